@@ -1,0 +1,102 @@
+import { join } from "node:path";
+import type { Cluster } from "./cluster.js";
+import type { Host } from "./host.js";
+import { type Reply, request } from "./http.js";
+import type { LabProcess } from "./process.js";
+
+export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd cut"] as const;
+export type Fault = (typeof FAULTS)[number];
+
+export interface ApiserverOptions {
+  readonly flags?: readonly string[];
+  /** Names for its certificate, beyond kubeadm's own. */
+  readonly certificateNames?: readonly string[];
+}
+
+/** One real kube-apiserver on a host of its own, and the things that can go wrong with it. */
+export class Apiserver {
+  process!: LabProcess;
+  readonly ip: string;
+  /** As `ip:port`, with brackets for IPv6. */
+  readonly address: string;
+
+  constructor(
+    private readonly cluster: Cluster,
+    readonly host: Host,
+    private options: ApiserverOptions,
+  ) {
+    this.ip = cluster.family === 4 ? host.ipv4 : host.ipv6;
+    this.address = cluster.family === 4 ? `${this.ip}:6443` : `[${this.ip}]:6443`;
+  }
+
+  get name(): string {
+    return this.host.name;
+  }
+
+  async start(options: ApiserverOptions = this.options): Promise<void> {
+    this.options = options;
+    const { pki, serviceCidr, network, tokenFile } = this.cluster;
+    const certificates = await pki.issueServing(this.name, this.ip, options.certificateNames ?? []);
+    this.process = this.host.spawn([
+      "kube-apiserver",
+      `--etcd-servers=http://${network.hub.ipv4}:2379`,
+      `--advertise-address=${this.ip}`,
+      `--service-cluster-ip-range=${serviceCidr}`,
+      `--tls-cert-file=${join(certificates, "apiserver.crt")}`,
+      `--tls-private-key-file=${join(certificates, "apiserver.key")}`,
+      `--client-ca-file=${join(pki.dir, "ca.crt")}`,
+      `--service-account-key-file=${join(pki.dir, "sa.pub")}`,
+      `--service-account-signing-key-file=${join(pki.dir, "sa.key")}`,
+      "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+      `--token-auth-file=${tokenFile}`,
+      "--authorization-mode=Node,RBAC",
+      "--enable-bootstrap-token-auth",
+      ...(options.flags ?? []),
+    ]);
+    await this.ready();
+  }
+
+  /** A request straight to this replica, as the cluster's administrator. */
+  request(path: string, method: string = "GET", body?: object): Promise<Reply> {
+    const { pki, admin } = this.cluster;
+    const type = method === "PATCH" ? "application/merge-patch+json" : "application/json";
+    const options = { host: this.ip, port: 6443, path, method, headers: { "content-type": type }, ca: pki.ca, ...admin };
+    return request(options, body && JSON.stringify(body));
+  }
+
+  /** Causes the fault. The function returned repairs it, and resolves once the replica serves again. */
+  async inflict(fault: Fault): Promise<() => Promise<void>> {
+    const { network } = this.cluster;
+    const thenReady = (repair: () => unknown) => async (): Promise<void> => {
+      await repair();
+      await this.ready();
+    };
+    switch (fault) {
+      case "crash":
+      case "stop":
+        this.process.signal(fault === "crash" ? "SIGKILL" : "SIGTERM");
+        return async () => {
+          await this.process.stop();
+          await this.start();
+        };
+      case "unplug":
+        await network.unplug(this.host);
+        return thenReady(() => network.plug(this.host));
+      case "freeze":
+        this.process.signal("SIGSTOP");
+        return thenReady(() => this.process.signal("SIGCONT"));
+      case "etcd cut":
+        await this.host.nft("table inet etcd_cut { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }");
+        return thenReady(() => this.host.nft("delete table inet etcd_cut"));
+    }
+  }
+
+  private async ready(): Promise<void> {
+    const answers = async (path: string): Promise<boolean> => (await this.request(path)).status === 200;
+    await this.process.until(
+      `${this.name} to be ready`,
+      async () => (await answers("/readyz")) && (await answers("/api/v1/namespaces/default/endpoints/kubernetes")),
+      120_000,
+    );
+  }
+}

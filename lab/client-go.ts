@@ -1,0 +1,99 @@
+import { get } from "node:http";
+import type { Cluster } from "./cluster.js";
+import type { Host } from "./host.js";
+import { type Reply, request } from "./http.js";
+import type { LabProcess } from "./process.js";
+import { waitFor } from "./wait.js";
+
+const READ_INTERVAL_MS = 100;
+/** It needs etcd, as a lease renewal does. */
+const READ_PATH = "/api/v1/namespaces/default";
+
+export interface OpenWatch {
+  /** When it ended, on the clock of `performance.now()`. */
+  endedAt: number | undefined;
+  received: string;
+  close(): void;
+}
+
+/** A real client-go client with one long HTTP/2 connection: `kubectl proxy`, driven over a Unix socket. */
+export class ClientGo {
+  private constructor(
+    readonly process: LabProcess,
+    private readonly socketPath: string,
+  ) {}
+
+  static async start(cluster: Cluster, host: Host, kubeconfig: string): Promise<ClientGo> {
+    const socketPath = cluster.path("kubectl.sock");
+    const process = host.spawn(["kubectl", "proxy", "--kubeconfig", kubeconfig, "--unix-socket", socketPath]);
+    const client = new ClientGo(process, socketPath);
+    await process.until("kubectl proxy to reach the API", async () => (await client.get(READ_PATH)).status === 200);
+    return client;
+  }
+
+  get(path: string): Promise<Reply> {
+    return request({ socketPath: this.socketPath, path });
+  }
+
+  /** The advertised address of the replica that this client is connected to. */
+  async replica(): Promise<string> {
+    return JSON.parse((await this.get("/api")).body).serverAddressByClientCIDRs[0].serverAddress;
+  }
+
+  /** Resolves once the watch has delivered its first event, after which it is idle. */
+  async watch(path: string = "/api/v1/namespaces?watch=1"): Promise<OpenWatch> {
+    const outgoing = get({ socketPath: this.socketPath, path, agent: false }, (response) => {
+      response.on("data", (chunk: Buffer) => (watch.received += chunk)).on("error", () => {});
+    });
+    const watch: OpenWatch = { endedAt: undefined, received: "", close: () => outgoing.destroy() };
+    outgoing.on("error", () => {}).on("close", () => (watch.endedAt = performance.now()));
+    await waitFor("the watch's first event", () => watch.received.includes("ADDED"));
+    return watch;
+  }
+
+  startReading(): Reader {
+    return new Reader(this);
+  }
+
+  async stop(): Promise<void> {
+    await this.process.stop();
+  }
+}
+
+/** Starts a read every 100 ms, whether or not the last has ended, and notes when one succeeds. */
+export class Reader {
+  longestGapMs = 0;
+  failures = 0;
+  private lastSuccessAt = performance.now();
+  private readonly successfulStarts: number[] = [];
+  private readonly timer: NodeJS.Timeout;
+
+  constructor(client: ClientGo) {
+    this.timer = setInterval(async () => {
+      const startedAt = performance.now();
+      const reply = await client.get(READ_PATH).catch(() => undefined);
+      if (reply?.status !== 200) return void this.failures++;
+      this.noteGap();
+      this.successfulStarts.push(startedAt);
+    }, READ_INTERVAL_MS);
+  }
+
+  /** Resolves to whether ten reads that began after this call succeeded in time. */
+  recovers(patienceMs: number): Promise<boolean> {
+    const from = performance.now();
+    const enough = (): boolean => this.successfulStarts.filter((startedAt) => startedAt > from).length >= 10;
+    return waitFor("reads to succeed", enough, patienceMs).catch(() => false);
+  }
+
+  /** Returns the longest time without a successful read, in milliseconds. */
+  stop(): number {
+    clearInterval(this.timer);
+    this.noteGap();
+    return this.longestGapMs;
+  }
+
+  private noteGap(): void {
+    this.longestGapMs = Math.max(this.longestGapMs, performance.now() - this.lastSuccessAt);
+    this.lastSuccessAt = performance.now();
+  }
+}

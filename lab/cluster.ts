@@ -1,0 +1,134 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { stringify } from "yaml";
+import { Apiserver, type ApiserverOptions } from "./apiserver.js";
+import { Network } from "./network.js";
+import { Pki, type User } from "./pki.js";
+import type { LabProcess } from "./process.js";
+import { waitFor } from "./wait.js";
+
+export interface ClusterOptions extends ApiserverOptions {
+  readonly replicas?: number;
+  /** The family of the advertised addresses and of the Service range. */
+  readonly family?: 4 | 6;
+}
+
+export interface KubeconfigOptions {
+  readonly server: string;
+  /** A client certificate, or a kubeconfig's `user` fields. The default is the administrator. */
+  readonly user?: User | Readonly<Record<string, unknown>>;
+  readonly cluster?: Readonly<Record<string, unknown>>;
+  readonly path?: string;
+}
+
+/** Bearer tokens that every replica accepts: two administrators, and a user with no rights. */
+export const TOKENS = { admin: "lab-admin-token", other: "lab-other-token", nobody: "lab-nobody-token" };
+
+/** A real control plane: etcd on the hub, and kube-apiservers on hosts of their own. */
+export class Cluster {
+  readonly replicas: Apiserver[] = [];
+  readonly family: 4 | 6;
+  readonly serviceCidr: string;
+  readonly serviceIp: string;
+  readonly tokenFile: string;
+  pki!: Pki;
+  admin!: User;
+  etcd!: LabProcess;
+  private fileCount = 0;
+
+  private constructor(
+    readonly network: Network,
+    private readonly options: ClusterOptions,
+  ) {
+    this.family = options.family ?? 4;
+    [this.serviceCidr, this.serviceIp] = this.family === 4 ? ["10.96.0.0/16", "10.96.0.1"] : ["fd96::/112", "fd96::1"];
+    this.tokenFile = this.writeFile(
+      "tokens.csv",
+      `${TOKENS.admin},token-admin,1,system:masters\n${TOKENS.other},token-other,2,system:masters\n${TOKENS.nobody},nobody,3\n`,
+    );
+  }
+
+  static async start(options: ClusterOptions = {}): Promise<Cluster> {
+    const cluster = new Cluster(await Network.create(), options);
+    const { hub, dir } = cluster.network;
+    cluster.etcd = hub.spawn([
+      "etcd",
+      `--data-dir=${join(dir, "etcd")}`,
+      `--listen-client-urls=http://${hub.ipv4}:2379`,
+      `--advertise-client-urls=http://${hub.ipv4}:2379`,
+      // Without progress notices, a watch with no resourceVersion fails with "Too large resource version".
+      "--experimental-watch-progress-notify-interval=1s",
+    ]);
+    cluster.pki = await Pki.create(hub, join(dir, "pki"), cluster.serviceCidr);
+    cluster.admin = await cluster.pki.issueUser("admin", "system:masters");
+    await Promise.all(Array.from({ length: options.replicas ?? 3 }, (_, index) => cluster.addReplica(index + 1)));
+    cluster.replicas.sort((a, b) => a.name.localeCompare(b.name));
+    await cluster.allListed();
+    return cluster;
+  }
+
+  /** Starts replica cp-`number`, whose address ends in 10 + `number`. */
+  async addReplica(number: number, options: ApiserverOptions = this.options): Promise<Apiserver> {
+    const replica = new Apiserver(this, await this.network.addHost(`cp-${number}`, 10 + number), options);
+    await replica.start();
+    this.replicas.push(replica);
+    return replica;
+  }
+
+  /** Every replica's address, as `--server` takes them. */
+  get servers(): string {
+    return this.replicas.map((replica) => replica.address).join(",");
+  }
+
+  replicaAt(address: string): Apiserver {
+    const found = this.replicas.find((replica) => replica.address === address || replica.name === address);
+    if (!found) throw new Error(`no replica at ${address}`);
+    return found;
+  }
+
+  /** Resolves once the `kubernetes` endpoints name every running replica. */
+  async allListed(): Promise<void> {
+    const running = this.replicas.filter((replica) => replica.process.running);
+    await waitFor("the endpoints to list every replica", async () => {
+      const reply = await running[0]?.request("/api/v1/namespaces/default/endpoints/kubernetes");
+      return running.every((replica) => reply?.body.includes(`"${replica.ip}"`));
+    });
+  }
+
+  /** A fresh path in the lab's folder. */
+  path(name: string): string {
+    return join(this.network.dir, `${++this.fileCount}-${name}`);
+  }
+
+  writeFile(name: string, content: string): string {
+    const path = this.path(name);
+    writeFileSync(path, content, { mode: 0o600 });
+    return path;
+  }
+
+  /** Writes a kubeconfig, and returns its path. */
+  kubeconfig({ server, user = this.admin, cluster, path = this.path("kubeconfig") }: KubeconfigOptions): string {
+    const encode = (pem: unknown): string => Buffer.from(String(pem)).toString("base64");
+    const credentials = "cert" in user ? { "client-certificate-data": encode(user.cert), "client-key-data": encode(user.key) } : user;
+    const connection = { server: `https://${server}`, "certificate-authority-data": encode(this.pki.ca), ...cluster };
+    const content = {
+      apiVersion: "v1",
+      kind: "Config",
+      clusters: [{ name: "lab", cluster: connection }],
+      users: [{ name: "lab", user: credentials }],
+      contexts: [{ name: "lab", context: { cluster: "lab", user: "lab" } }],
+      "current-context": "lab",
+    };
+    writeFileSync(path, stringify(content, { lineWidth: 0 }), { mode: 0o600 });
+    return path;
+  }
+
+  /** A kubeconfig for a door that is not named in the certificates, such as a proxy on loopback. */
+  kubeconfigThrough(server: string, user?: KubeconfigOptions["user"]): string {
+    return this.kubeconfig({ server, user, cluster: { "tls-server-name": "kubernetes" } });
+  }
+
+  close(): Promise<void> {
+    return this.network.close();
+  }
+}

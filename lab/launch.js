@@ -1,0 +1,47 @@
+// The entry point of `npm test`, `npm run demo` and `npm run bench`. It is plain JavaScript with no dependencies,
+// because on a fresh clone it is what installs them.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { inSandbox } from "./sandbox.js";
+import { ensureNpmPackages, ensurePrograms, runOrExit, SetupError } from "./setup.js";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+const [task, ...args] = process.argv.slice(2);
+const vitest = (project) => [process.execPath, "node_modules/vitest/vitest.mjs", "run", "--project", project, ...args];
+const script = (path) => [process.execPath, "--import", "tsx", path, ...args];
+
+/** `npm test -- test/lab/x.test.ts` runs only the project that holds that file. */
+function wanted(project) {
+  const paths = args.filter((arg) => arg.startsWith("test/") && existsSync(join(root, arg)));
+  return paths.length === 0 || paths.some((path) => path.startsWith(`test/${project}`));
+}
+
+const tasks = {
+  unit: () => runOrExit(vitest("unit")),
+  test() {
+    ensurePrograms("test");
+    if (wanted("unit")) runOrExit(vitest("unit"));
+    if (wanted("lab")) runOrExit(inSandbox(vitest("lab")));
+    if (wanted("outside")) runOrExit(vitest("outside"));
+  },
+  demo() {
+    ensurePrograms("demo");
+    runOrExit(inSandbox(script("lab/demo.ts")));
+  },
+  bench() {
+    ensurePrograms("bench");
+    runOrExit(inSandbox(script("bench/main.ts")));
+  },
+};
+
+try {
+  process.chdir(root);
+  ensureNpmPackages();
+  runOrExit([process.execPath, "node_modules/typescript/bin/tsc"]);
+  tasks[task]();
+} catch (error) {
+  if (!(error instanceof SetupError)) throw error;
+  console.error(`\nThe lab cannot start. ${error.message}`);
+  process.exit(1);
+}

@@ -1,0 +1,95 @@
+import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { Host } from "./host.js";
+
+/** Exists only inside a sandbox: see sandbox.js. */
+const SANDBOX_DIR = "/run/kubemoor-lab";
+
+/** One bridge, with hosts on it. The calling process lives on the hub, which holds the bridge. */
+export class Network {
+  readonly hub = Host.here("hub", "10.77.0.1", "fd77::1");
+  readonly dir = mkdtempSync(`${SANDBOX_DIR}/lab-`);
+  private readonly hosts: Host[] = [];
+  private podCount = 0;
+
+  static async create(): Promise<Network> {
+    if (!existsSync(SANDBOX_DIR)) {
+      throw new Error("the lab runs only in its sandbox: use `npm test -- FILE`, `npm run demo` or `npm run bench`");
+    }
+    const network = new Network();
+    await network.hub.sysctl("net/ipv6/conf/default/accept_dad", "0");
+    await network.hub.ip(
+      // Without an address of its own, a bridge changes its MAC as ports come and go.
+      "link add bridge0 address 02:77:00:00:00:01 type bridge",
+      `address add ${network.hub.ipv4}/24 dev bridge0`,
+      `address add ${network.hub.ipv6}/64 dev bridge0 nodad`,
+      "link set bridge0 up",
+    );
+    return network;
+  }
+
+  /** A host whose addresses end in `number`, with its default route to the hub. */
+  async addHost(name: string, number: number): Promise<Host> {
+    const host = await Host.create(name, `10.77.0.${number}`, `fd77::${number}`);
+    this.hosts.push(host);
+    await this.hub.ip(`link add ${name} type veth peer name eth0 netns ${host.netns}`, `link set ${name} master bridge0 up`);
+    await configureLink(host, this.hub.ipv4, this.hub.ipv6);
+    return host;
+  }
+
+  /** A pod: a namespace routed through `node`, as the ptp CNI plugin wires it. Nobody else has a route to it. */
+  async addPod(node: Host): Promise<Host> {
+    const subnet = ++this.podCount;
+    const pod = await Host.create(`pod${subnet}`, `10.244.${subnet}.2`, `fd44:${subnet}::2`);
+    this.hosts.push(pod);
+    const [gateway4, gateway6] = [`10.244.${subnet}.1`, `fd44:${subnet}::1`];
+    await node.ip(
+      `link add ${pod.name} type veth peer name eth0 netns ${pod.netns}`,
+      `address add ${gateway4}/24 dev ${pod.name}`,
+      `address add ${gateway6}/64 dev ${pod.name} nodad`,
+      `link set ${pod.name} up`,
+    );
+    await node.sysctl("net/ipv4/ip_forward", "1");
+    await node.sysctl("net/ipv6/conf/all/forwarding", "1");
+    await configureLink(pod, gateway4, gateway6);
+    return pod;
+  }
+
+  /** Takes the host's port off the bridge: silence, even to a SYN. */
+  unplug(host: Host): Promise<void> {
+    return this.hub.ip(`link set ${host.name} nomaster`);
+  }
+
+  plug(host: Host): Promise<void> {
+    return this.hub.ip(`link set ${host.name} master bridge0`);
+  }
+
+  /** Drops a share of the packets between `host` and `peers`, in each direction. Returns the repair. */
+  async losePackets(host: Host, peers: readonly Host[], percent: number): Promise<() => Promise<void>> {
+    // Each side drops on arrival, since a drop on the way out is reported to the sender.
+    const drop = (from: readonly Host[]): string => `table inet loss { chain arrival {
+      type filter hook prerouting priority -300
+      ip saddr { ${from.map((peer) => peer.ipv4).join(", ")} } tcp dport != 2379 tcp sport != 2379 numgen random mod 100 < ${percent} drop
+    }; }`;
+    await Promise.all([host.nft(drop(peers)), ...peers.map((peer) => peer.nft(drop([host])))]);
+    return async () => void (await Promise.all([host, ...peers].map((each) => each.nft("delete table inet loss"))));
+  }
+
+  async close(): Promise<void> {
+    await this.hub.stopProcesses();
+    // The kernel frees a namespace's links lazily, and the next lab wants their names now.
+    const links = this.hosts.filter((host) => !host.name.startsWith("pod")).map((host) => `link delete ${host.name}`);
+    await this.hub.ip(...links, "link delete bridge0");
+    await Promise.all(this.hosts.map((host) => host.destroy()));
+    rmSync(this.dir, { recursive: true, force: true });
+  }
+}
+
+function configureLink(host: Host, gateway4: string, gateway6: string): Promise<void> {
+  return host.ip(
+    `address add ${host.ipv4}/24 dev eth0`,
+    `address add ${host.ipv6}/64 dev eth0 nodad`,
+    "link set eth0 up",
+    `route add default via ${gateway4}`,
+    `route add default via ${gateway6}`,
+  );
+}

@@ -1,0 +1,73 @@
+import { generateKeyPairSync } from "node:crypto";
+import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse, stringify } from "yaml";
+import type { Host } from "./host.js";
+
+export interface User {
+  readonly cert: string;
+  readonly key: string;
+}
+
+/** The cluster's certificates. The real kubeadm issues them, so they carry the names that users have. */
+export class Pki {
+  private constructor(
+    private readonly hub: Host,
+    readonly dir: string,
+    private readonly serviceCidr: string,
+  ) {}
+
+  static async create(hub: Host, dir: string, serviceCidr: string): Promise<Pki> {
+    const pki = new Pki(hub, dir, serviceCidr);
+    const config = pki.writeConfig(dir, hub.name, hub.ipv4, []);
+    await hub.run(["kubeadm", "init", "phase", "certs", "ca", "--config", config]);
+    const { publicKey, privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
+    writeFileSync(join(dir, "sa.pub"), publicKey.export({ type: "spki", format: "pem" }));
+    writeFileSync(join(dir, "sa.key"), privateKey.export({ type: "sec1", format: "pem" }));
+    return pki;
+  }
+
+  get ca(): string {
+    return readFileSync(join(this.dir, "ca.crt"), "utf8");
+  }
+
+  /** Returns the folder that holds apiserver.crt and apiserver.key. */
+  async issueServing(name: string, ip: string, extraNames: readonly string[]): Promise<string> {
+    const dir = join(this.dir, [name, ...extraNames].join("+"));
+    const config = this.writeConfig(dir, name, ip, extraNames);
+    for (const file of ["ca.crt", "ca.key"]) copyFileSync(join(this.dir, file), join(dir, file));
+    await this.hub.run(["kubeadm", "init", "phase", "certs", "apiserver", "--config", config]);
+    return dir;
+  }
+
+  async issueUser(name: string, group?: string): Promise<User> {
+    const identity = ["--client-name", name, ...(group ? ["--org", group] : [])];
+    const config = join(this.dir, "kubeadm.yaml");
+    const { user } = parse(await this.hub.run(["kubeadm", "kubeconfig", "user", "--config", config, ...identity])).users[0];
+    const decode = (field: string): string => Buffer.from(user[field], "base64").toString();
+    return { cert: decode("client-certificate-data"), key: decode("client-key-data") };
+  }
+
+  private writeConfig(dir: string, name: string, ip: string, certSANs: readonly string[]): string {
+    const apiVersion = "kubeadm.k8s.io/v1beta4";
+    const documents = [
+      {
+        apiVersion,
+        kind: "InitConfiguration",
+        localAPIEndpoint: { advertiseAddress: ip },
+        nodeRegistration: { name, criSocket: "unix:///run/none.sock" },
+      },
+      {
+        apiVersion,
+        kind: "ClusterConfiguration",
+        kubernetesVersion: "v1.34.0",
+        certificatesDir: dir,
+        networking: { serviceSubnet: this.serviceCidr },
+        apiServer: { certSANs },
+      },
+    ];
+    mkdirSync(dir, { recursive: true });
+    writeFileSync(join(dir, "kubeadm.yaml"), documents.map((document) => stringify(document)).join("---\n"));
+    return join(dir, "kubeadm.yaml");
+  }
+}

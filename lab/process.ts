@@ -1,0 +1,81 @@
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { waitFor } from "./wait.js";
+
+export interface SpawnOptions {
+  readonly env?: Readonly<Record<string, string>>;
+  readonly cwd?: string;
+  readonly input?: string;
+}
+
+/** Apiservers log a lot during faults; only the recent past helps. */
+const KEPT_OUTPUT_CHARS = 4_000_000;
+
+/** A process that the lab started, with what it has printed. */
+export class LabProcess {
+  stdout = "";
+  stderr = "";
+  running = true;
+  /** The exit code, or null after a signal. */
+  readonly exited: Promise<number | null>;
+  readonly child: ChildProcessWithoutNullStreams;
+
+  constructor(
+    readonly command: readonly string[],
+    options: SpawnOptions = {},
+  ) {
+    const [program = "", ...args] = command;
+    // A clean environment, so that the developer's KUBECONFIG or proxy settings cannot reach in.
+    const env = { PATH: process.env.PATH, HOME: "/run/kubemoor-lab", ...options.env };
+    this.child = spawn(program, args, { env, cwd: options.cwd });
+    for (const stream of ["stdout", "stderr"] as const) {
+      this.child[stream].setEncoding("utf8").on("data", (text: string) => {
+        this[stream] += text;
+        if (this[stream].length > 2 * KEPT_OUTPUT_CHARS) this[stream] = this[stream].slice(-KEPT_OUTPUT_CHARS);
+      });
+    }
+    this.child.on("error", (error) => (this.stderr += error.message));
+    this.child.stdin.on("error", () => {});
+    if (options.input !== undefined) this.child.stdin.end(options.input);
+    this.exited = new Promise((resolve) =>
+      this.child.on("close", (code) => {
+        this.running = false;
+        resolve(code);
+      }),
+    );
+  }
+
+  get pid(): number {
+    return this.child.pid ?? 0;
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.child.kill(signal);
+  }
+
+  async stop(signal: NodeJS.Signals = "SIGKILL"): Promise<number | null> {
+    this.signal(signal);
+    return this.exited;
+  }
+
+  /** Resolves to stdout, or throws with stderr if the exit code is not 0. */
+  async output(): Promise<string> {
+    const code = await this.exited;
+    if (code !== 0) throw new Error(`${this.command.join(" ")} exited with ${code}: ${this.stderr.slice(-2000)}`);
+    return this.stdout;
+  }
+
+  /** Like `waitFor`, but a failure shows what this process printed. */
+  async until<T>(what: string, attempt: () => T | Promise<T>, patienceMs?: number): Promise<NonNullable<T>> {
+    try {
+      return await waitFor(what, attempt, patienceMs);
+    } catch (error) {
+      throw new Error(`${(error as Error).message}; the process printed:\n${this.stderr.slice(-4000)}`, { cause: error });
+    }
+  }
+
+  memoryMb(field: "VmRSS" | "VmHWM" = "VmRSS"): number {
+    const status = readFileSync(`/proc/${this.pid}/status`, "utf8");
+    return Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)?.[1]) / 1024;
+  }
+}

@@ -1,0 +1,89 @@
+// Installs what the lab needs and is missing, or says exactly what to install.
+import { spawnSync } from "node:child_process";
+import { existsSync, statSync } from "node:fs";
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
+
+export class SetupError extends Error {}
+
+const KUBERNETES_VERSION = "1.34.3";
+const KUBERNETES_PACKAGES = [
+  `kubernetes-server=${KUBERNETES_VERSION}`,
+  `kubernetes-client=${KUBERNETES_VERSION}`,
+  "etcd",
+];
+
+/** Programs (or files) with the Debian package of each. */
+const BASIC = { ip: "iproute2", nft: "nftables", unshare: "util-linux", nsenter: "util-linux", setpriv: "util-linux" };
+const PEERS = { haproxy: "haproxy", nginx: "nginx-light", "/usr/lib/nginx/modules/ngx_stream_module.so": "libnginx-mod-stream" };
+const DEBIAN = {
+  demo: BASIC,
+  test: { ...BASIC, git: "git" },
+  bench: { ...BASIC, ...PEERS, wrk: "wrk", iperf3: "iperf3" },
+};
+
+const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];
+const KUBERNETES = {
+  demo: CONTROL_PLANE,
+  test: [...CONTROL_PLANE, "kube-controller-manager", "kubelet", "kube-proxy"],
+  bench: [...CONTROL_PLANE, "kube-proxy"],
+};
+
+const searchPath = () => process.env.PATH.split(delimiter);
+const isInstalled = (name) => (name.startsWith("/") ? existsSync(name) : searchPath().some((dir) => existsSync(join(dir, name))));
+const setSearchPath = (...dirs) => (process.env.PATH = dirs.filter(Boolean).join(delimiter));
+const succeeds = ([program, ...args]) => spawnSync(program, args, { stdio: ["inherit", 2, 2] }).status === 0;
+
+export function runOrExit([program, ...args]) {
+  const { status } = spawnSync(program, args, { stdio: "inherit" });
+  if (status !== 0) process.exit(status ?? 1);
+}
+
+export function ensureNpmPackages() {
+  const installed = statSync("node_modules/.package-lock.json", { throwIfNoEntry: false });
+  if (installed && installed.mtimeMs >= statSync("package-lock.json").mtimeMs - 1000) return;
+  console.error("Installing npm packages...");
+  if (!succeeds(["npm", "ci", "--ignore-scripts"])) throw new SetupError("`npm ci` failed; its output is above.");
+}
+
+/** Leaves PATH so that every program of the task is found. */
+export function ensurePrograms(task) {
+  if (process.platform !== "linux") throw new SetupError("It needs Linux. `npm run test:unit` runs anywhere.");
+  setSearchPath(process.env.KUBEBUILDER_ASSETS, ...searchPath(), "/usr/sbin", "/sbin");
+  ensureDebianPackages(DEBIAN[task]);
+  ensureKubernetes(KUBERNETES[task]);
+}
+
+function ensureDebianPackages(needed) {
+  const missing = [...new Set(Object.entries(needed).flatMap(([name, pkg]) => (isInstalled(name) ? [] : [pkg])))];
+  if (missing.length === 0) return;
+
+  const asRoot = process.getuid() === 0 ? [] : ["sudo", ...(process.stdin.isTTY ? [] : ["--non-interactive"])];
+  const apt = (...args) => succeeds([...asRoot, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", ...args]);
+  console.error(`Installing Debian packages: ${missing.join(" ")}...`);
+  if (!isInstalled("apt-get") || !apt("update", "-qq") || !apt("install", "-y", "--no-install-recommends", ...missing)) {
+    throw new SetupError(`Install these Debian packages, or your system's equivalents: ${missing.join(" ")}`);
+  }
+}
+
+function ensureKubernetes(needed) {
+  if (!needed.every(isInstalled)) ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed);
+}
+
+/** Installs conda-forge packages into the user's cache, once, and puts them first on PATH so that versions match. */
+function ensureFromConda(name, packages, programs) {
+  const prefix = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
+  const bin = join(prefix, "bin");
+  if (!programs.every((program) => existsSync(join(bin, program)))) {
+    const create = ["create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", ...packages];
+    const conda = ["micromamba", "mamba", "conda"].find(isInstalled);
+    if (conda) console.error(`Installing ${packages.join(" ")} from conda-forge into ${prefix}...`);
+    if (!conda || !succeeds([conda, ...create])) {
+      throw new SetupError(
+        `It needs ${programs.join(", ")}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names, ` +
+          `or install micromamba (https://mamba.readthedocs.io) and run:\n  micromamba ${create.join(" ")}`,
+      );
+    }
+  }
+  setSearchPath(bin, ...searchPath());
+}

@@ -1,0 +1,27 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
+export { sleep };
+
+/** Long enough for an apiserver to start on two busy cores. */
+const DEFAULT_PATIENCE_MS = 60_000;
+const POLL_MS = 50;
+
+/** Polls until `attempt` gives a truthy value. An attempt that throws counts as "not yet". */
+export async function waitFor<T>(
+  what: string,
+  attempt: () => T | Promise<T>,
+  patienceMs: number = DEFAULT_PATIENCE_MS,
+): Promise<NonNullable<T>> {
+  const deadline = performance.now() + patienceMs;
+  let lastError: unknown;
+  do {
+    try {
+      const value = await attempt();
+      if (value) return value;
+    } catch (error) {
+      lastError = error;
+    }
+    await sleep(POLL_MS);
+  } while (performance.now() < deadline);
+  throw new Error(`gave up after ${patienceMs} ms waiting for ${what}`, { cause: lastError });
+}
