@@ -60,7 +60,15 @@ export class Apiserver {
   request(path: string, method: string = "GET", body?: object): Promise<Reply> {
     const { pki, admin } = this.cluster;
     const type = method === "PATCH" ? "application/merge-patch+json" : "application/json";
-    const options = { host: this.ip, port: 6443, path, method, headers: { "content-type": type }, ca: pki.ca, ...admin };
+    const options = {
+      host: this.ip,
+      port: 6443,
+      path,
+      method,
+      headers: { "content-type": type },
+      ca: pki.ca,
+      ...admin,
+    };
     return request(options, body && JSON.stringify(body));
   }
 
@@ -86,7 +94,9 @@ export class Apiserver {
         this.process.signal("SIGSTOP");
         return thenReady(() => this.process.signal("SIGCONT"));
       case "etcd cut":
-        await this.host.nft("table inet etcd_cut { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }");
+        await this.host.nft(
+          "table inet etcd_cut { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }",
+        );
         return thenReady(() => this.host.nft("delete table inet etcd_cut"));
     }
   }

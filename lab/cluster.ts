@@ -109,7 +109,8 @@ export class Cluster {
   /** Writes a kubeconfig, and returns its path. */
   kubeconfig({ server, user = this.admin, cluster, path = this.path("kubeconfig") }: KubeconfigOptions): string {
     const encode = (pem: unknown): string => Buffer.from(String(pem)).toString("base64");
-    const credentials = "cert" in user ? { "client-certificate-data": encode(user.cert), "client-key-data": encode(user.key) } : user;
+    const credentials =
+      "cert" in user ? { "client-certificate-data": encode(user.cert), "client-key-data": encode(user.key) } : user;
     const connection = { server: `https://${server}`, "certificate-authority-data": encode(this.pki.ca), ...cluster };
     const content = {
       apiVersion: "v1",

@@ -31,7 +31,10 @@ export class Network {
   async addHost(name: string, number: number): Promise<Host> {
     const host = await Host.create(name, `10.77.0.${number}`, `fd77::${number}`);
     this.hosts.push(host);
-    await this.hub.ip(`link add ${name} type veth peer name eth0 netns ${host.netns}`, `link set ${name} master bridge0 up`);
+    await this.hub.ip(
+      `link add ${name} type veth peer name eth0 netns ${host.netns}`,
+      `link set ${name} master bridge0 up`,
+    );
     await configureLink(host, this.hub.ipv4, this.hub.ipv6);
     return host;
   }

@@ -43,7 +43,8 @@ export class Pki {
   async issueUser(name: string, group?: string): Promise<User> {
     const identity = ["--client-name", name, ...(group ? ["--org", group] : [])];
     const config = join(this.dir, "kubeadm.yaml");
-    const { user } = parse(await this.hub.run(["kubeadm", "kubeconfig", "user", "--config", config, ...identity])).users[0];
+    const { user } = parse(await this.hub.run(["kubeadm", "kubeconfig", "user", "--config", config, ...identity]))
+      .users[0];
     const decode = (field: string): string => Buffer.from(user[field], "base64").toString();
     return { cert: decode("client-certificate-data"), key: decode("client-key-data") };
   }

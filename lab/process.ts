@@ -70,7 +70,9 @@ export class LabProcess {
     try {
       return await waitFor(what, attempt, patienceMs);
     } catch (error) {
-      throw new Error(`${(error as Error).message}; the process printed:\n${this.stderr.slice(-4000)}`, { cause: error });
+      throw new Error(`${(error as Error).message}; the process printed:\n${this.stderr.slice(-4000)}`, {
+        cause: error,
+      });
     }
   }
 

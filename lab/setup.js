@@ -15,7 +15,11 @@ const KUBERNETES_PACKAGES = [
 
 /** Programs (or files) with the Debian package of each. */
 const BASIC = { ip: "iproute2", nft: "nftables", unshare: "util-linux", nsenter: "util-linux", setpriv: "util-linux" };
-const PEERS = { haproxy: "haproxy", nginx: "nginx-light", "/usr/lib/nginx/modules/ngx_stream_module.so": "libnginx-mod-stream" };
+const PEERS = {
+  haproxy: "haproxy",
+  nginx: "nginx-light",
+  "/usr/lib/nginx/modules/ngx_stream_module.so": "libnginx-mod-stream",
+};
 const DEBIAN = {
   demo: BASIC,
   test: { ...BASIC, git: "git" },
@@ -30,7 +34,8 @@ const KUBERNETES = {
 };
 
 const searchPath = () => process.env.PATH.split(delimiter);
-const isInstalled = (name) => (name.startsWith("/") ? existsSync(name) : searchPath().some((dir) => existsSync(join(dir, name))));
+const isInstalled = (name) =>
+  name.startsWith("/") ? existsSync(name) : searchPath().some((dir) => existsSync(join(dir, name)));
 const setSearchPath = (...dirs) => (process.env.PATH = dirs.filter(Boolean).join(delimiter));
 const succeeds = ([program, ...args]) => spawnSync(program, args, { stdio: ["inherit", 2, 2] }).status === 0;
 
@@ -61,7 +66,11 @@ function ensureDebianPackages(needed) {
   const asRoot = process.getuid() === 0 ? [] : ["sudo", ...(process.stdin.isTTY ? [] : ["--non-interactive"])];
   const apt = (...args) => succeeds([...asRoot, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", ...args]);
   console.error(`Installing Debian packages: ${missing.join(" ")}...`);
-  if (!isInstalled("apt-get") || !apt("update", "-qq") || !apt("install", "-y", "--no-install-recommends", ...missing)) {
+  if (
+    !isInstalled("apt-get") ||
+    !apt("update", "-qq") ||
+    !apt("install", "-y", "--no-install-recommends", ...missing)
+  ) {
     throw new SetupError(`Install these Debian packages, or your system's equivalents: ${missing.join(" ")}`);
   }
 }
@@ -75,7 +84,16 @@ function ensureFromConda(name, packages, programs) {
   const prefix = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
   const bin = join(prefix, "bin");
   if (!programs.every((program) => existsSync(join(bin, program)))) {
-    const create = ["create", "--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", ...packages];
+    const create = [
+      "create",
+      "--yes",
+      "--prefix",
+      prefix,
+      "--override-channels",
+      "--channel",
+      "conda-forge",
+      ...packages,
+    ];
     const conda = ["micromamba", "mamba", "conda"].find(isInstalled);
     if (conda) console.error(`Installing ${packages.join(" ")} from conda-forge into ${prefix}...`);
     if (!conda || !succeeds([conda, ...create])) {

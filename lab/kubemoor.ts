@@ -1,0 +1,113 @@
+import { fileURLToPath } from "node:url";
+import type { BalancerStatus, ReplicaStatus } from "../src/balancer/status.js";
+import type { Host } from "./host.js";
+import { request, sumMetric } from "./http.js";
+import type { LabProcess, SpawnOptions } from "./process.js";
+
+/** The built executable, as users run it. */
+export const KUBEMOOR = [process.execPath, fileURLToPath(new URL("../dist/cli/main.js", import.meta.url))];
+
+export interface BalancerOptions extends SpawnOptions {
+  /** A command to run it under, such as prlimit. */
+  readonly wrapper?: readonly string[];
+  readonly stateDir?: string;
+}
+
+export interface LogLine {
+  readonly level: string;
+  readonly msg: string;
+  readonly [field: string]: unknown;
+}
+
+let balancersStarted = 0;
+
+/** A `kubemoor balancer` process on a lab host, on ports of its own. */
+export class LabBalancer {
+  readonly port = 7500 + 2 * balancersStarted++;
+  readonly address = `127.0.0.1:${this.port}`;
+  readonly admin = `127.0.0.1:${this.port + 1}`;
+  readonly stateDir: string;
+  process!: LabProcess;
+
+  private constructor(
+    readonly host: Host,
+    private readonly flags: readonly string[],
+    private readonly options: BalancerOptions,
+  ) {
+    this.stateDir = options.stateDir ?? `/run/kubemoor-lab/state-${process.pid}-${this.port}`;
+  }
+
+  static async start(host: Host, flags: readonly string[], options: BalancerOptions = {}): Promise<LabBalancer> {
+    const balancer = new LabBalancer(host, flags, options);
+    await balancer.start();
+    return balancer;
+  }
+
+  /** Starts it, or starts it again with the same ports and state. */
+  async start(flags: readonly string[] = this.flags): Promise<void> {
+    const own = ["--listen", this.address, "--admin-listen", this.admin, "--state-dir", this.stateDir];
+    this.process = this.host.spawn(
+      [...(this.options.wrapper ?? []), ...KUBEMOOR, "balancer", ...own, ...flags],
+      this.options,
+    );
+    await this.process.until("the balancer to listen", () => this.process.stderr.includes("listening on"));
+  }
+
+  get log(): LogLine[] {
+    return this.process.stderr
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  }
+
+  /** Runs `kubemoor status` on its host. */
+  async printStatus(...flags: readonly string[]): Promise<string> {
+    const run = this.host.spawn([...KUBEMOOR, "status", "--admin-listen", this.admin, ...flags]);
+    await run.exited;
+    return run.stdout;
+  }
+
+  async status(): Promise<BalancerStatus> {
+    if (this.host.name !== "hub") return JSON.parse(await this.printStatus("-o", "json")).balancer;
+    return JSON.parse(await this.page("/status"));
+  }
+
+  /** Only for a balancer on the hub. */
+  async metric(name: string, ...having: readonly string[]): Promise<number> {
+    return sumMetric(await this.page("/metrics"), name, ...having);
+  }
+
+  until(what: string, holds: (status: BalancerStatus) => unknown, patienceMs?: number): Promise<BalancerStatus> {
+    const attempt = async (): Promise<BalancerStatus | undefined> => {
+      const status = await this.status();
+      return holds(status) ? status : undefined;
+    };
+    return this.process.until(what, attempt, patienceMs);
+  }
+
+  untilHealthy(count: number): Promise<BalancerStatus> {
+    return this.until(
+      `${count} healthy replicas`,
+      ({ replicas }) => replicas.filter(({ state }) => state === "healthy").length === count,
+    );
+  }
+
+  async untilState(address: string, state: string, patienceMs?: number): Promise<ReplicaStatus> {
+    const find = ({ replicas }: BalancerStatus): ReplicaStatus | undefined =>
+      replicas.find((each) => each.address === address && each.state === state);
+    return find(await this.until(`${address} to be ${state}`, find, patienceMs)) as ReplicaStatus;
+  }
+
+  /** The address that new connections go to. */
+  async inUse(): Promise<string> {
+    return (await this.status()).replicas.find(({ inUse }) => inUse)?.address ?? "";
+  }
+
+  async stop(): Promise<void> {
+    await this.process.stop();
+  }
+
+  private async page(path: string): Promise<string> {
+    return (await request({ host: "127.0.0.1", port: this.port + 1, path })).body;
+  }
+}

@@ -1,0 +1,163 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { Agent, request } from "node:https";
+import { isIP } from "node:net";
+import { checkServerIdentity, type PeerCertificate, type TLSSocket } from "node:tls";
+import type { Endpoint } from "../base/address.js";
+import { SECOND } from "../base/clock.js";
+import { VERSION } from "../base/version.js";
+import type { Identity } from "../kubeconfig/credentials.js";
+import { type Progress, TransportError } from "./transport-error.js";
+
+/** TCP keepalives cost the apiserver nothing, and show within some 15 s that an idle connection's host is gone. */
+const KEEPALIVE_AFTER_MS = 5 * SECOND;
+
+export interface ApiRequest {
+  readonly method?: string;
+  readonly path: string;
+  readonly headers?: OutgoingHttpHeaders;
+  readonly body?: string;
+  readonly signal?: AbortSignal;
+  /** Called when the host answers a SYN, if this request has to open a connection. */
+  readonly onConnect?: () => void;
+}
+
+export interface ChannelOptions {
+  readonly maxIdleConnections: number;
+  /** The DNS name by which the user knows this address. */
+  readonly knownAs?: string;
+  /** Called when the last connection ends while idle, which is often the first sign of a stop. */
+  readonly onLost?: () => void;
+}
+
+/**
+ * Requests to one replica, over connections that are kept warm. It speaks HTTP/1.1, because an apiserver closes an
+ * HTTP/2 connection after each anonymous request.
+ */
+export class Channel {
+  /** The DNS names in the replica's certificate, once it has been verified. */
+  certificateNames: readonly string[] = [];
+  private pool: { readonly agent: Agent; readonly tls: Identity["tls"] | undefined } | undefined;
+  private readonly sockets = new Set<TLSSocket>();
+  private readonly idle = new WeakSet<TLSSocket>();
+
+  constructor(
+    private readonly endpoint: Endpoint,
+    private readonly options: ChannelOptions,
+  ) {}
+
+  /**
+   * Resolves when the answer's headers arrive, or rejects with a TransportError. Without an identity there is no CA to
+   * verify the server by, and there are no credentials to send it.
+   */
+  send(
+    identity: Identity | undefined,
+    { method, path, headers, body, signal, onConnect }: ApiRequest,
+  ): Promise<IncomingMessage> {
+    return new Promise((resolve, reject) => {
+      const progress: Progress = { connected: false, certificateRejected: false, sent: false, reused: false };
+      const outgoing = request({
+        ...this.endpoint,
+        agent: this.agentFor(identity),
+        method,
+        path,
+        signal,
+        headers: {
+          accept: "application/json",
+          "user-agent": `kubemoor/${VERSION}`,
+          ...headers,
+          ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
+        },
+      });
+      outgoing.once("socket", (socket: TLSSocket) => {
+        this.idle.delete(socket);
+        if (outgoing.reusedSocket) return void Object.assign(progress, { connected: true, sent: true, reused: true });
+        this.track(socket);
+        socket.once("connect", () => {
+          progress.connected = true;
+          onConnect?.();
+        });
+        socket.once("secureConnect", () => (progress.sent = true));
+      });
+      outgoing.on("error", (error) => {
+        progress.certificateRejected =
+          identity !== undefined && Boolean((outgoing.socket as TLSSocket | null)?.authorizationError);
+        reject(new TransportError(error, progress));
+      });
+      outgoing.once("response", resolve).end(body);
+    });
+  }
+
+  /** Ends every connection, busy or idle. The channel stays usable. */
+  disconnect(): void {
+    const sockets = [...this.sockets];
+    this.sockets.clear();
+    for (const socket of sockets) socket.destroy(new Error("the connection was cut"));
+  }
+
+  private track(socket: TLSSocket): void {
+    this.sockets.add(socket);
+    // A request reports its own errors, and an idle connection's need no report.
+    socket.on("error", () => {});
+    socket.on("free", () => this.idle.add(socket));
+    socket.once("close", () => {
+      if (this.sockets.delete(socket) && this.sockets.size === 0 && this.idle.has(socket)) this.options.onLost?.();
+    });
+  }
+
+  private agentFor(identity: Identity | undefined): Agent {
+    if (this.pool && this.pool.tls === identity?.tls) return this.pool.agent;
+    this.retirePool();
+    const names = this.acceptedNames(identity);
+    const agent = new Agent({
+      keepAlive: true,
+      keepAliveMsecs: KEEPALIVE_AFTER_MS,
+      maxFreeSockets: this.options.maxIdleConnections,
+      // A resumed session would skip the check of the certificate.
+      maxCachedSessions: 0,
+      secureContext: identity?.tls,
+      rejectUnauthorized: identity !== undefined,
+      servername: names.find((name) => !isIP(name) && name !== "kubernetes") ?? "",
+      checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate),
+    });
+    this.pool = { agent, tls: identity?.tls };
+    return agent;
+  }
+
+  /** Requests in flight finish on the old credentials, and their connections are not used again. */
+  private retirePool(): void {
+    if (!this.pool) return;
+    this.pool.agent.maxFreeSockets = 0;
+    for (const socket of this.sockets) {
+      if (this.idle.delete(socket)) socket.destroy();
+    }
+  }
+
+  private acceptedNames(identity: Identity | undefined): string[] {
+    if (identity?.tlsServerName) return [identity.tlsServerName];
+    return [this.options.knownAs, identity?.serverHost, this.endpoint.host, "kubernetes"].filter(
+      (name) => name !== undefined,
+    );
+  }
+
+  private checkNames(names: readonly string[], certificate: PeerCertificate): Error | undefined {
+    const errors = names.map((name) => checkServerIdentity(name, certificate));
+    if (!errors.includes(undefined)) return errors[0];
+    this.certificateNames = [...(certificate.subjectaltname ?? "").matchAll(/(?:^|, )DNS:([\w.-]+)/g)].map(
+      (match) => match[1] ?? "",
+    );
+    return undefined;
+  }
+}
+
+export class BodyTooLargeError extends Error {}
+
+export async function readBody(response: IncomingMessage, maxBytes: number): Promise<string> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of response as AsyncIterable<Buffer>) {
+    size += chunk.length;
+    if (size > maxBytes) throw new BodyTooLargeError(`the answer is over the limit of ${maxBytes} bytes`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks).toString();
+}

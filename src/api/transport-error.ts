@@ -1,0 +1,44 @@
+import { codeOf, isLocalShortage, messageOf } from "../base/errors.js";
+
+export type TransportFailure =
+  /** Nothing listens on the port. */
+  | "refused"
+  /** No TCP connection came about. */
+  | "unreachable"
+  /** Its certificate is not the cluster's. */
+  | "untrusted"
+  /** A connection was made, and then failed or fell silent. */
+  | "broken"
+  /** This machine is short of something. */
+  | "local";
+
+/** How far a request got. */
+export interface Progress {
+  connected: boolean;
+  certificateRejected: boolean;
+  /** Any of the request may have left this machine. */
+  sent: boolean;
+  /** It used a connection that had been idle, which the server may just have closed. */
+  reused: boolean;
+}
+
+/** A request that got no HTTP answer. */
+export class TransportError extends Error {
+  readonly failure: TransportFailure;
+
+  constructor(
+    cause: unknown,
+    readonly progress: Readonly<Progress>,
+  ) {
+    super(messageOf(cause), { cause });
+    if (isLocalShortage(cause)) this.failure = "local";
+    else if (progress.certificateRejected) this.failure = "untrusted";
+    else if (progress.connected) this.failure = "broken";
+    else this.failure = codeOf(cause) === "ECONNREFUSED" ? "refused" : "unreachable";
+  }
+
+  /** The server ended a warm connection, perhaps before the request reached it. */
+  get closedWhileIdle(): boolean {
+    return this.progress.reused && ["ECONNRESET", "EPIPE"].includes(codeOf(this.cause) ?? "");
+  }
+}

@@ -1,0 +1,187 @@
+import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
+import { createAdminServer, type Routes } from "../base/admin-server.js";
+import { systemClock } from "../base/clock.js";
+import { Port } from "../base/listen.js";
+import { type Log, Problems } from "../base/log.js";
+import { VERSION } from "../base/version.js";
+import { KubeconfigFollower } from "../kubeconfig/follow.js";
+import { Memory } from "../uplink/memory.js";
+import type { Replica } from "../uplink/replica.js";
+import { chooseSeeds } from "../uplink/roster.js";
+import { label, logFields, Uplink } from "../uplink/uplink.js";
+import { isOwnDoor } from "./doors.js";
+import { Metrics, type Tallies } from "./metrics.js";
+import { Rebalancer } from "./rebalancer.js";
+import { Relay } from "./relay.js";
+import { type BalancerStatus, describeReplicas } from "./status.js";
+
+export interface BalancerSettings {
+  readonly server: readonly Endpoint[];
+  readonly kubeconfig: readonly string[];
+  readonly context: string | undefined;
+  readonly listen: readonly Endpoint[];
+  readonly adminListen: Endpoint | undefined;
+  readonly metricsListen: Endpoint | undefined;
+  readonly stateDir: string;
+  readonly maxConnections: number;
+  readonly rebalance: boolean;
+  readonly rebalanceInterval: number;
+  readonly returnWindow: number;
+}
+
+/** A node's door to its apiservers. This class only wires the parts together. */
+export class Balancer {
+  private readonly problems: Problems;
+  private readonly kubeconfig: KubeconfigFollower;
+  private readonly uplink: Uplink;
+  private readonly relay: Relay;
+  private readonly metrics: Metrics;
+  private readonly tallies: Tallies = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
+  private readonly listeners: readonly Port[];
+  private readonly adminPorts: readonly Port[];
+  private rebalancer: Rebalancer | undefined;
+  private seeds: readonly Endpoint[] = [];
+
+  constructor(
+    private readonly settings: BalancerSettings,
+    private readonly log: Log,
+  ) {
+    const problems = (this.problems = new Problems(log));
+    this.kubeconfig = new KubeconfigFollower(settings.kubeconfig, settings.context, problems, systemClock);
+    this.uplink = new Uplink({
+      credentials: this.kubeconfig,
+      returnWindowMs: settings.returnWindow,
+      memory: new Memory(settings.stateDir, problems, log),
+      isOurs: (endpoint) => this.isOurs(endpoint),
+      learnServiceIp: true,
+      log,
+      problems,
+    });
+    this.relay = new Relay(this.uplink.pool, settings.maxConnections, problems);
+    this.metrics = new Metrics(this.uplink, this.relay, this.tallies);
+
+    const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
+    this.listeners = settings.listen.map(
+      (endpoint) =>
+        new Port(this.relay.createServer(), endpoint, problems, {
+          flag: "--listen",
+          mayBeAbsent: hasIpv4 && endpoint.host === "::1",
+          ipv6Only: hasIpv4,
+        }),
+    );
+    const routes = this.routes();
+    const admin = (endpoint: Endpoint | undefined, flag: string, served: Routes): Port[] =>
+      endpoint ? [new Port(createAdminServer(served), endpoint, problems, { flag })] : [];
+    this.adminPorts = [
+      ...admin(settings.adminListen, "--admin-listen", routes),
+      ...admin(settings.metricsListen, "--metrics-listen", { "/metrics": routes["/metrics"] }),
+    ];
+  }
+
+  async start(): Promise<void> {
+    const { uplink, kubeconfig, log } = this;
+    await Promise.all([uplink.recall(), kubeconfig.start()]);
+
+    uplink.pool.on("cut", (replica) => this.cut(replica));
+    uplink.pool.on("home", (home) => log.info(logFields(home), `this node now prefers ${label(home)}`));
+    uplink.pool.on("order", () => this.checkSomewhereToGo());
+    kubeconfig.onChange = () => {
+      this.plantSeeds();
+      uplink.credentialsChanged();
+    };
+    this.plantSeeds();
+
+    await Promise.all(this.listeners.map((port) => port.open()));
+    if (this.listening.length === 0) throw new Error(this.listeners.find(({ failure }) => failure)?.failure);
+    await Promise.all(this.adminPorts.map((port) => port.open()));
+    if (this.settings.rebalance) this.startRebalancing();
+    log.info(
+      { listen: this.listening, seeds: this.seeds.map(formatEndpoint), version: VERSION },
+      `listening on ${this.listening.join(" and ")}`,
+    );
+  }
+
+  async stop(): Promise<void> {
+    for (const port of [...this.listeners, ...this.adminPorts]) port.close();
+    this.rebalancer?.close();
+    this.kubeconfig.close();
+    await Promise.all([this.relay.drain(), this.uplink.close()]);
+  }
+
+  private get listening(): string[] {
+    return this.listeners.filter(({ server }) => server.listening).map(({ endpoint }) => formatEndpoint(endpoint));
+  }
+
+  private isOurs(endpoint: Endpoint): boolean {
+    const serviceIps = [this.uplink.serviceIp, canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? "")];
+    return isOwnDoor(endpoint, { listen: this.settings.listen, serviceIps });
+  }
+
+  private plantSeeds(): void {
+    const wanted = chooseSeeds(this.settings.server, this.kubeconfig.context);
+    this.seeds = wanted.filter((seed) => !this.isOurs(seed));
+    const ignored = this.settings.server
+      .filter((seed) => this.isOurs(seed))
+      .map(formatEndpoint)
+      .join(", ");
+    this.problems.set(
+      "--server",
+      ignored ? `${ignored} is not used as a seed, since it is this balancer or the ClusterIP` : undefined,
+    );
+    this.uplink.setSeeds(this.seeds);
+  }
+
+  private checkSomewhereToGo(): void {
+    const nowhere = this.uplink.pool.order.length === 0 && this.seeds.every((seed) => this.isOurs(seed));
+    const advice = "give --server, or list them in the kubeconfig's kubemoor.io/servers extension";
+    this.problems.set(
+      "seeds",
+      nowhere ? `no apiserver is known, other than this balancer or the ClusterIP: ${advice}` : undefined,
+    );
+  }
+
+  private cut(replica: Replica): void {
+    const connections = this.relay.cut(replica);
+    this.tallies.cuts++;
+    this.tallies.connectionsCut += connections;
+    if (connections > 0)
+      this.log.warn({ ...logFields(replica), connections }, `cut ${connections} open to ${label(replica)}`);
+  }
+
+  private startRebalancing(): void {
+    this.rebalancer = new Rebalancer(this.uplink.pool, {
+      clock: systemClock,
+      random: Math.random,
+      intervalMs: this.settings.rebalanceInterval,
+      connections: () => this.relay.connections,
+      moved: (from, to) => {
+        this.tallies.connectionsMoved++;
+        this.log.info(logFields(from), `closed a quiet connection to ${label(from)}, so that it moves to ${label(to)}`);
+      },
+    });
+  }
+
+  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", Routes[string]> {
+    const { registry } = this.metrics;
+    return {
+      "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
+      // Restarting the balancer cannot mend the control plane, so liveness does not depend on it.
+      "/healthz": () => ({ body: "ok\n" }),
+      "/readyz": () => (this.uplink.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
+      "/metrics": async () => ({ type: registry.contentType, body: await registry.metrics() }),
+    };
+  }
+
+  private status(): BalancerStatus {
+    return {
+      version: VERSION,
+      startedAt: new Date(performance.timeOrigin).toISOString(),
+      ready: this.uplink.isServing,
+      listen: this.listening,
+      seeds: this.seeds.map(formatEndpoint),
+      connections: { open: this.relay.connections.size, limit: this.relay.limit },
+      replicas: describeReplicas(this.uplink),
+      problems: this.problems.list(),
+    };
+  }
+}

@@ -1,0 +1,150 @@
+import { Counter, Gauge, Registry } from "prom-client";
+import { SECOND } from "../base/clock.js";
+import { VERSION } from "../base/version.js";
+import { STATES } from "../uplink/choice.js";
+import type { Uplink } from "../uplink/uplink.js";
+import type { Relay } from "./relay.js";
+
+type Sample = readonly [labels: Record<string, string>, value: number];
+
+export interface Tallies {
+  cuts: number;
+  connectionsCut: number;
+  connectionsMoved: number;
+}
+
+/** Every value is read when scraped, so the data path keeps plain counts and a forgotten replica leaves no series. */
+export class Metrics {
+  readonly registry = new Registry();
+
+  constructor(uplink: Uplink, relay: Relay, tallies: Tallies) {
+    const { pool } = uplink;
+    const one = (value: () => number) => (): Sample[] => [[{}, value()]];
+    const perReplica = (value: (replica: (typeof pool.order)[number]) => number) => (): Sample[] =>
+      pool.order.map((replica) => [{ address: replica.address }, value(replica)]);
+
+    this.gauge("kubemoor_build_info", "Always 1.", ["version"], () => [[{ version: VERSION }, 1]]);
+    this.gauge(
+      "kubemoor_ready",
+      "1 while some replica is healthy.",
+      [],
+      one(() => Number(uplink.isServing)),
+    );
+    this.gauge("kubemoor_replica_info", "Always 1.", ["address", "name"], () =>
+      pool.order.map(({ address, name }) => [{ address, name }, 1]),
+    );
+    this.gauge("kubemoor_replica_state", "1 for the state that a replica is in.", ["address", "state"], () =>
+      pool.order.flatMap(({ address, state }) =>
+        STATES.map((each): Sample => [{ address, state: each }, Number(each === state)]),
+      ),
+    );
+    this.gauge(
+      "kubemoor_replica_in_use",
+      "1 for the replica that new connections go to.",
+      ["address"],
+      perReplica((replica) => Number(replica === pool.order[0])),
+    );
+    this.gauge(
+      "kubemoor_replica_latency_seconds",
+      "Smoothed time of a probe.",
+      ["address"],
+      perReplica(({ latencyMs = NaN }) => latencyMs / SECOND),
+    );
+    this.gauge(
+      "kubemoor_replica_connections",
+      "Connections open to a replica.",
+      ["address"],
+      perReplica(({ connections }) => connections),
+    );
+    this.counter(
+      "kubemoor_probe_requests_total",
+      "Requests made to check and discover replicas.",
+      [],
+      one(() => uplink.requests),
+    );
+    this.counter(
+      "kubemoor_cuts_total",
+      "Times that a replica was cut.",
+      [],
+      one(() => tallies.cuts),
+    );
+
+    this.gauge(
+      "kubemoor_connections_limit",
+      "Connections past which new ones are refused.",
+      [],
+      one(() => relay.limit),
+    );
+    this.counter(
+      "kubemoor_connections_accepted_total",
+      "Connections taken in.",
+      [],
+      one(() => relay.accepted),
+    );
+    this.counter("kubemoor_connections_refused_total", "Connections that reached no replica.", ["reason"], () =>
+      Object.entries(relay.refused).map(([reason, count]) => [{ reason }, count]),
+    );
+    this.counter(
+      "kubemoor_connections_cut_total",
+      "Connections ended because their replica failed.",
+      [],
+      one(() => tallies.connectionsCut),
+    );
+    this.counter(
+      "kubemoor_connections_moved_total",
+      "Connections closed to even out the load.",
+      [],
+      one(() => tallies.connectionsMoved),
+    );
+    this.counter("kubemoor_relayed_bytes_total", "Bytes passed through the listener.", ["to"], () => [
+      [{ to: "replicas" }, relay.bytes.toReplicas],
+      [{ to: "clients" }, relay.bytes.toClients],
+    ]);
+
+    this.gauge(
+      "process_resident_memory_bytes",
+      "Resident memory.",
+      [],
+      one(() => process.memoryUsage.rss()),
+    );
+    this.gauge(
+      "process_start_time_seconds",
+      "When the process started.",
+      [],
+      one(() => Math.round(performance.timeOrigin / SECOND)),
+    );
+    this.counter(
+      "process_cpu_seconds_total",
+      "User and system CPU time.",
+      [],
+      one(() => (process.cpuUsage().user + process.cpuUsage().system) / 1e6),
+    );
+  }
+
+  gauge(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
+    const gauge: Gauge = new Gauge({
+      name,
+      help,
+      labelNames,
+      registers: [this.registry],
+      collect: () => refill(gauge, samples()),
+    });
+  }
+
+  private counter(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
+    const counter: Counter = new Counter({
+      name,
+      help,
+      labelNames,
+      registers: [this.registry],
+      collect: () => refill(counter, samples()),
+    });
+  }
+}
+
+function refill(metric: Gauge | Counter, samples: readonly Sample[]): void {
+  metric.reset();
+  for (const [labels, value] of samples) {
+    if (!Number.isNaN(value)) metric.inc(labels, value);
+  }
+}

@@ -1,0 +1,49 @@
+import type { State } from "../uplink/choice.js";
+import type { Source } from "../uplink/roster.js";
+import type { Uplink } from "../uplink/uplink.js";
+
+/** What `kubemoor status -o json` prints. It only ever gains fields. */
+export interface BalancerStatus {
+  readonly version: string;
+  readonly startedAt: string;
+  /** Some replica is healthy. */
+  readonly ready: boolean;
+  readonly listen: readonly string[];
+  readonly seeds: readonly string[];
+  readonly connections: { readonly open: number; readonly limit: number };
+  readonly replicas: readonly ReplicaStatus[];
+  readonly problems: readonly { readonly topic: string; readonly message: string }[];
+}
+
+export interface ReplicaStatus {
+  readonly name: string;
+  readonly address: string;
+  readonly state: State;
+  readonly since: string;
+  readonly reason: string;
+  readonly learnedFrom: readonly Source[];
+  /** New connections go to it. */
+  readonly inUse: boolean;
+  readonly local: boolean;
+  readonly fallback: boolean;
+  readonly latencyMs: number | null;
+  readonly connections: number;
+}
+
+export function describeReplicas(uplink: Uplink): ReplicaStatus[] {
+  return uplink.pool.order
+    .map((replica, rank) => ({
+      name: replica.name,
+      address: replica.address,
+      state: replica.state,
+      since: new Date(Date.now() - (performance.now() - replica.since)).toISOString(),
+      reason: replica.reason,
+      learnedFrom: uplink.entryOf(replica)?.sources ?? [],
+      inUse: rank === 0,
+      local: replica.local,
+      fallback: replica.fallback,
+      latencyMs: replica.latencyMs === undefined ? null : Number(replica.latencyMs.toFixed(1)),
+      connections: replica.connections,
+    }))
+    .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
+}

@@ -1,0 +1,52 @@
+import { randomUUID } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { open, rename, rm } from "node:fs/promises";
+import { dirname } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { codeOf, ConfigError, messageOf } from "./errors.js";
+
+/** Room for a kubeconfig of some hundreds of clusters with inline certificates. */
+const MAX_FILE_MIB = 4;
+const MAX_FILE_BYTES = MAX_FILE_MIB * 1024 * 1024;
+
+export class MissingFileError extends ConfigError {}
+
+/** The file is there, but holds the wrong thing. */
+export class BadFileError extends ConfigError {}
+
+export async function readText(path: string): Promise<string> {
+  const bytes = await buffer(createReadStream(path, { end: MAX_FILE_BYTES })).catch((error: unknown) => {
+    if (codeOf(error) === "ENOENT") throw new MissingFileError(`${path} does not exist`);
+    throw new ConfigError(`cannot read ${path}: ${messageOf(error)}`);
+  });
+  if (bytes.length > MAX_FILE_BYTES) throw new BadFileError(`${path} is over the limit of ${MAX_FILE_MIB} MiB`);
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new BadFileError(`${path} is not UTF-8 text: save it as UTF-8`);
+  }
+}
+
+export interface Ownership {
+  readonly mode: number;
+  readonly uid?: number;
+  readonly gid?: number;
+}
+
+/** After a crash or a power cut, the file holds either all of its old content or all of the new. */
+export async function writeAtomically(path: string, content: string | Buffer, owner: Ownership): Promise<void> {
+  const temporary = `${path}.${randomUUID()}.tmp`;
+  const file = await open(temporary, "wx", 0o600);
+  try {
+    await file.writeFile(content);
+    await file.chown(owner.uid ?? -1, owner.gid ?? -1);
+    await file.chmod(owner.mode & 0o7777);
+    await file.sync();
+    await rename(temporary, path);
+  } finally {
+    await file.close();
+    await rm(temporary, { force: true });
+  }
+  const folder = await open(dirname(path), "r");
+  await folder.sync().finally(() => folder.close());
+}

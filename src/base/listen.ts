@@ -1,0 +1,72 @@
+import { once } from "node:events";
+import type { Server } from "node:net";
+import { type Endpoint, formatEndpoint } from "./address.js";
+import { Chore } from "./chore.js";
+import { SECOND, systemClock } from "./clock.js";
+import { codeOf, messageOf } from "./errors.js";
+import type { Problems } from "./log.js";
+
+/** A port is usually held by our own predecessor, which drains for at most 2 s. */
+const RETRY_MS = 2 * SECOND;
+/** The kernel lowers this to net.core.somaxconn. */
+const BACKLOG = 4096;
+
+const CAUSES: Readonly<Record<string, string>> = {
+  EADDRINUSE: "another program has that port (ss -ltnp shows which)",
+  EACCES: "a port below 1024 takes CAP_NET_BIND_SERVICE",
+  EADDRNOTAVAIL: "this machine does not have that address",
+  EAFNOSUPPORT: "IPv6 is off on this machine",
+};
+
+export interface PortOptions {
+  /** The setting that chose this address. */
+  readonly flag: string;
+  /** It is no problem if this machine lacks the address: [::1] where IPv6 is off. */
+  readonly mayBeAbsent?: boolean;
+  readonly ipv6Only?: boolean;
+}
+
+/** Opens a server's port, and keeps trying for as long as it cannot. */
+export class Port {
+  /** Why it is not open. */
+  failure: string | undefined;
+  private readonly opening = new Chore(systemClock, () => this.attempt());
+
+  constructor(
+    readonly server: Server,
+    readonly endpoint: Endpoint,
+    private readonly problems: Problems,
+    private readonly options: PortOptions,
+  ) {
+    // A failed accept is the loss of one connection, and must not end the process.
+    server.on("error", () => {});
+  }
+
+  /** Resolves after the first attempt, whatever came of it. */
+  open(): Promise<void> {
+    return this.opening.run();
+  }
+
+  close(): void {
+    void this.opening.stop();
+    this.server.close();
+  }
+
+  private async attempt(): Promise<number> {
+    const { flag, mayBeAbsent, ipv6Only } = this.options;
+    const address = formatEndpoint(this.endpoint);
+    try {
+      await once(this.server.listen({ ...this.endpoint, ipv6Only, backlog: BACKLOG }), "listening");
+      this.failure = undefined;
+    } catch (error) {
+      const code = codeOf(error) ?? "";
+      const absent = mayBeAbsent && (code === "EADDRNOTAVAIL" || code === "EAFNOSUPPORT");
+      this.failure = absent
+        ? undefined
+        : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${flag} sets the address`;
+    }
+    this.problems.set(`port ${address}`, this.failure);
+    if (this.failure === undefined) void this.opening.stop();
+    return RETRY_MS;
+  }
+}

@@ -1,0 +1,72 @@
+import { type Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments, parseDocument } from "yaml";
+import { ConfigError, messageOf } from "./errors.js";
+import { readText } from "./files.js";
+
+export type FieldPath = readonly PropertyKey[];
+
+/** A YAML or JSON file that a person wrote, able to point at the line of any field. */
+export class YamlFile {
+  readonly document: Document;
+  readonly value: unknown;
+  private readonly lines = new LineCounter();
+
+  constructor(
+    readonly path: string,
+    readonly text: string,
+  ) {
+    // Pretty errors quote the line, which may hold a credential.
+    const all = parseAllDocuments(text, { lineCounter: this.lines, prettyErrors: false, merge: true });
+    const [problem] = all.flatMap((document) => document.errors);
+    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code, problem.message)}`);
+
+    const [first, second] = all.filter(({ contents }) => !(isScalar(contents) && contents.value === null));
+    if (second) throw new ConfigError(`${this.lineAt(second.range[0])}: a second YAML document starts here; keep one`);
+    this.document = first ?? parseDocument("");
+    try {
+      this.value = this.document.toJS();
+    } catch (error) {
+      throw new ConfigError(`${path}: ${messageOf(error)}`);
+    }
+  }
+
+  static async read(path: string): Promise<YamlFile> {
+    return new YamlFile(path, await readText(path));
+  }
+
+  /** As `path:line`, for the field or else for its nearest parent that exists. */
+  locate(field: FieldPath): string {
+    if (field.length === 0) return this.lineAt(this.document.contents?.range?.[0] ?? 0);
+    const parent = this.document.getIn(field.slice(0, -1), true);
+    const node = isMap(parent)
+      ? parent.items.find(({ key }) => String(key) === String(field.at(-1)))?.key
+      : this.document.getIn(field, true);
+    return isNode(node) && node.range ? this.lineAt(node.range[0]) : this.locate(field.slice(0, -1));
+  }
+
+  refuse(field: FieldPath, why: string): never {
+    const name = field.findLast((step) => typeof step === "string");
+    throw new ConfigError(`${this.locate(field)}: ${name === undefined ? "" : `${name}: `}${why}`);
+  }
+
+  /** Runs `parse`, and gives any complaint of it the field's name and line. */
+  at<T>(field: FieldPath, parse: () => T): T {
+    try {
+      return parse();
+    } catch (error) {
+      if (error instanceof ConfigError) this.refuse(field, error.message);
+      throw error;
+    }
+  }
+
+  private lineAt(offset: number): string {
+    return `${this.path}:${Math.max(1, this.lines.linePos(offset).line)}`;
+  }
+}
+
+function explain(code: string, message: string): string {
+  if (code === "DUPLICATE_KEY") return "this key appears twice; keep one";
+  if (code === "RESOURCE_EXHAUSTION") return "this is nested too deeply";
+  // Some messages end by quoting the text that was not understood.
+  const cause = message.replace(/: .*/s, "");
+  return `not valid YAML: ${cause}${code === "UNEXPECTED_TOKEN" ? ' (quote values such as "[fd00::1]:6443")' : ""}`;
+}

@@ -1,0 +1,64 @@
+import type { BalancerSettings } from "../balancer/balancer.js";
+import { DEFAULT_REBALANCE_INTERVAL_MS } from "../balancer/rebalancer.js";
+import { HOUR, SECOND } from "../base/clock.js";
+import { formatDuration } from "../base/duration.js";
+import { DEFAULT_RETURN_WINDOW_MS } from "../uplink/pool.js";
+import * as kinds from "./kinds.js";
+import type { Table } from "./settings.js";
+
+export const BALANCER_CONFIG_KIND = "BalancerConfiguration";
+
+const LISTEN_PORT = 7445;
+const ADMIN_PORT = 7446;
+const METRICS_PORT = 7447;
+
+export const BALANCER_SETTINGS: Table<BalancerSettings> = {
+  server: {
+    kind: kinds.servers,
+    default: "",
+    help: "apiservers to start from; without it, those in the kubeconfig",
+  },
+  kubeconfig: {
+    kind: kinds.kubeconfigPaths,
+    default: "~/.kube/config",
+    alsoFromEnv: "KUBECONFIG",
+    help: "the cluster's CA, and credentials to probe and discover with; it may appear later",
+  },
+  context: { kind: kinds.optionalName, default: "", help: "the kubeconfig's context, if not its current one" },
+  listen: {
+    kind: kinds.listeners(LISTEN_PORT),
+    default: `127.0.0.1:${LISTEN_PORT},[::1]:${LISTEN_PORT}`,
+    help: "where clients connect to the balancer",
+  },
+  adminListen: {
+    kind: kinds.optionalListener(ADMIN_PORT, "loopback"),
+    default: `127.0.0.1:${ADMIN_PORT}`,
+    help: "the loopback address of /status, /healthz, /readyz and /metrics, or off",
+  },
+  metricsListen: {
+    kind: kinds.optionalListener(METRICS_PORT, "anywhere"),
+    default: "off",
+    help: "an address that serves /metrics alone",
+  },
+  stateDir: { kind: kinds.folder, default: "/var/lib/kubemoor", help: "where replicas are remembered across reboots" },
+  maxConnections: {
+    kind: kinds.count(1_000_000),
+    default: "2000",
+    help: "past this many, new connections are refused",
+  },
+  rebalance: {
+    kind: kinds.onOrOff,
+    default: "true",
+    help: "close quiet HTTP/2 connections to bring load back to a recovered replica",
+  },
+  rebalanceInterval: {
+    kind: kinds.duration(SECOND, 24 * HOUR),
+    default: formatDuration(DEFAULT_REBALANCE_INTERVAL_MS),
+    help: "the least time between two such closings",
+  },
+  returnWindow: {
+    kind: kinds.duration(SECOND, 24 * HOUR),
+    default: formatDuration(DEFAULT_RETURN_WINDOW_MS),
+    help: "a fleet's return to a recovered replica is spread over this time",
+  },
+};

@@ -1,0 +1,29 @@
+import { stripVTControlCharacters, styleText } from "node:util";
+import { Option } from "commander";
+import { stringify } from "yaml";
+
+export type Format = "json" | "yaml";
+
+export function outputOption(): Option {
+  return new Option("-o, --output <format>", "print data instead of a table").choices(["json", "yaml"]);
+}
+
+export function renderData(data: unknown, format: Format): string {
+  return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : stringify(data);
+}
+
+export function paint(
+  colour: "green" | "yellow" | "red",
+  text: string,
+  stream: NodeJS.WriteStream = process.stdout,
+): string {
+  return stream.isTTY && stream.hasColors() ? styleText(colour, text) : text;
+}
+
+/** Aligned columns, as kubectl prints them. */
+export function renderTable(rows: readonly (readonly string[])[]): string {
+  const widthOf = (cell: string = ""): number => stripVTControlCharacters(cell).length;
+  const pad = (cell: string, column: number): string =>
+    cell + " ".repeat(Math.max(...rows.map((row) => widthOf(row[column]))) - widthOf(cell));
+  return rows.map((row) => `${row.map(pad).join("   ").trimEnd()}\n`).join("");
+}

@@ -1,0 +1,150 @@
+// Settings come from a flag, else the environment, else the file, else the default, each one by itself.
+import { dirname } from "node:path";
+import { type Command, Option } from "commander";
+import { ConfigError } from "../base/errors.js";
+import { YamlFile } from "../base/yaml-file.js";
+
+const CONFIG_API_VERSION = "kubemoor.io/v1";
+const ENV_PREFIX = "KUBEMOOR_";
+
+/** One kind of value, such as a duration. */
+export interface Kind<T> {
+  /** How help shows the flag's argument. */
+  readonly placeholder: string;
+  readonly isList?: boolean;
+  readonly isSwitch?: boolean;
+  /** `texts` has one item unless this is a list. Relative paths start at `baseDir`. */
+  parse(texts: readonly string[], baseDir: string): T;
+  /** As a config file would hold it. */
+  show(value: T): unknown;
+}
+
+export interface Setting<T> {
+  readonly kind: Kind<T>;
+  readonly help: string;
+  /** The default, as someone would type it. */
+  readonly default: string;
+  /** A conventional variable, read after our own. */
+  readonly alsoFromEnv?: string;
+}
+
+export type Table<S> = { readonly [Key in keyof S]: Setting<S[Key]> };
+
+export interface Resolved<S> {
+  readonly values: S;
+  readonly origins: Readonly<Record<keyof S, string>>;
+  /** Variables that look like ours, and that no command reads. */
+  readonly strayVariables: readonly string[];
+}
+
+export interface Inputs {
+  /** As commander gives them. */
+  readonly flags: Readonly<Record<string, unknown>>;
+  readonly env: Readonly<Record<string, string | undefined>>;
+  readonly file?: YamlFile;
+}
+
+export const flagName = (key: string): string => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
+export const envName = (key: string): string => ENV_PREFIX + key.replace(/[A-Z]/g, "_$&").toUpperCase();
+
+export function addFlags<S>(
+  command: Command,
+  table: Table<S>,
+  keys: readonly (keyof S & string)[] = keysOf(table),
+): void {
+  for (const key of keys) {
+    const { kind, help, default: initial } = table[key];
+    const argument = kind.isSwitch ? `[${kind.placeholder}]` : `<${kind.placeholder}${kind.isList ? "..." : ""}>`;
+    command.addOption(new Option(`${flagName(key)} ${argument}`, initial ? `${help} (default: ${initial})` : help));
+    if (kind.isSwitch)
+      command.addOption(new Option(`--no-${flagName(key).slice(2)}`, `the same as ${flagName(key)}=false`));
+  }
+  command.option("--config <file>", "a YAML file of settings");
+}
+
+export async function readSettings<S>(table: Table<S>, fileKind: string, flags: Inputs["flags"]): Promise<Resolved<S>> {
+  const path = typeof flags.config === "string" ? flags.config : process.env[envName("config")];
+  return resolveSettings(table, fileKind, {
+    flags,
+    env: process.env,
+    file: path ? await YamlFile.read(path) : undefined,
+  });
+}
+
+export function resolveSettings<S>(table: Table<S>, fileKind: string, { flags, env, file }: Inputs): Resolved<S> {
+  const keys = keysOf(table);
+  const inFile = file ? readFileFields(file, fileKind, keys) : {};
+  const values: Partial<S> = {};
+  const origins: Partial<Record<keyof S, string>> = {};
+
+  for (const key of keys) {
+    const { kind, default: initial, alsoFromEnv } = table[key];
+    const layers: [origin: string, raw: unknown, baseDir?: string][] = [
+      [flagName(key), flags[key]],
+      [envName(key), env[envName(key)] || undefined],
+      [file?.locate([key]) ?? "", inFile[key] ?? undefined, file && dirname(file.path)],
+      [alsoFromEnv ?? "", (alsoFromEnv && env[alsoFromEnv]) || undefined],
+      ["default", initial],
+    ];
+    // Every layer is parsed, so that a mistake in the file does not hide behind a flag until the flag is dropped.
+    for (const [origin, raw, baseDir] of layers.toReversed()) {
+      if (raw === undefined) continue;
+      try {
+        values[key] = kind.parse(textsOf(raw, kind), baseDir ?? ".");
+        origins[key] = origin;
+      } catch (error) {
+        if (!(error instanceof ConfigError)) throw error;
+        throw new ConfigError(`${origin}: ${baseDir === undefined ? "" : `${key}: `}${error.message}`);
+      }
+    }
+  }
+  const ours = [...keys, "config"].map(envName);
+  // Kubernetes sets KUBEMOOR_PORT and the like in pods, for a Service of that name.
+  const strayVariables = Object.keys(env).filter(
+    (name) => name.startsWith(ENV_PREFIX) && !ours.includes(name) && !/_(SERVICE_HOST|PORT)(_|$)/.test(name),
+  );
+  return { values: values as S, origins: origins as Record<keyof S, string>, strayVariables };
+}
+
+/** A config file that gives these same settings, with each one's origin as a comment. */
+export function renderSettings<S>(table: Table<S>, fileKind: string, { values, origins }: Resolved<S>): string {
+  const rows = keysOf(table).map(
+    (key) => [`${key}: ${JSON.stringify(table[key].kind.show(values[key]))}`, origins[key]] as const,
+  );
+  const width = Math.min(56, Math.max(...rows.map(([setting]) => setting.length)));
+  const lines = rows.map(([setting, origin]) => `${setting.padEnd(width)}  # ${origin}`);
+  return [`apiVersion: ${CONFIG_API_VERSION}`, `kind: ${fileKind}`, ...lines, ""].join("\n");
+}
+
+function keysOf<S>(table: Table<S>): (keyof S & string)[] {
+  return Object.keys(table) as (keyof S & string)[];
+}
+
+function textsOf(raw: unknown, kind: Kind<unknown>): string[] {
+  if (Array.isArray(raw) && !kind.isList) throw new ConfigError("give one value, not a list");
+  return [raw].flat().map((item: unknown) => {
+    if (typeof item !== "object") return String(item).trim();
+    throw new ConfigError(
+      `give ${kind.isList ? "a list of plain values" : "a plain value"}, with quotes around any that holds brackets or ": "`,
+    );
+  });
+}
+
+function readFileFields(file: YamlFile, fileKind: string, keys: readonly string[]): Record<string, unknown> {
+  const content = file.value ?? {};
+  if (typeof content !== "object" || Array.isArray(content)) file.refuse([], "the file must hold `key: value` lines");
+  const { apiVersion = CONFIG_API_VERSION, kind = fileKind, ...fields } = content as Record<string, unknown>;
+  if (apiVersion !== CONFIG_API_VERSION)
+    file.refuse(["apiVersion"], `this version of kubemoor reads ${CONFIG_API_VERSION}`);
+  if (kind !== fileKind) file.refuse(["kind"], `this command reads ${fileKind}`);
+
+  const letters = (name: string): string => name.toLowerCase().replace(/[^a-z]|s$/g, "");
+  for (const unknown of Object.keys(fields).filter((name) => !keys.includes(name))) {
+    const meant = keys.find((key) => letters(key) === letters(unknown));
+    file.refuse(
+      [unknown],
+      `there is no such setting; ${meant ? `did you mean ${meant}?` : `there are ${keys.join(", ")}`}`,
+    );
+  }
+  return fields;
+}

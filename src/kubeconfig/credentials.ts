@@ -1,0 +1,132 @@
+import { X509Certificate } from "node:crypto";
+import { createSecureContext, type SecureContext } from "node:tls";
+import { SECOND } from "../base/clock.js";
+import { ConfigError, messageOf } from "../base/errors.js";
+import { readText } from "../base/files.js";
+import { type PluginCredential, runPlugin } from "./exec-plugin.js";
+import type { Context, Material } from "./load.js";
+
+/** Rotated files are picked up this soon. Reading a few small files at this rate costs nothing. */
+export const REREAD_MS = 2 * SECOND;
+
+/** What a request needs in order to trust a server, and to be known by it. */
+export interface Identity {
+  /** The CA and any client certificate. It stays the same object while they stay the same. */
+  readonly tls: SecureContext;
+  /** The only name that a server's certificate may be checked against. */
+  readonly tlsServerName?: string;
+  /** The kubeconfig's own name for the cluster. */
+  readonly serverHost: string;
+  readonly token?: string;
+  /** The same trust with no credentials; undefined if there are none to leave out. */
+  readonly anonymous?: Identity;
+}
+
+/** A context's certificates and tokens, kept fresh as their files rotate and as a plugin's answers expire. */
+export class Credentials {
+  /** Why the last reading failed, if it did. */
+  problem: string | undefined;
+  /** Available even when the user's own credentials are not. */
+  anonymous: Identity | undefined;
+  private identity: Identity | undefined;
+  private pems: { ca?: string; cert?: string; key?: string } = {};
+  private fromPlugin: PluginCredential | undefined;
+  private reading: Promise<Identity> | undefined;
+  private readAt = -Infinity;
+  private readonly closed = new AbortController();
+
+  constructor(private readonly context: Context) {}
+
+  /** If a reading fails after one has worked, the last good one stands: a kubelet's certificate is briefly missing as it rotates. */
+  async current(): Promise<Identity> {
+    if (this.identity && performance.now() - this.readAt < REREAD_MS && !this.pluginExpired()) return this.identity;
+    this.reading ??= this.readOrKeep().finally(() => (this.reading = undefined));
+    return this.reading;
+  }
+
+  /** A server has rejected `identity`, so the next use reads everything again. */
+  rejected(identity: Identity): void {
+    if (identity !== this.identity) return;
+    this.fromPlugin = undefined;
+    this.readAt = -Infinity;
+  }
+
+  close(): void {
+    this.closed.abort();
+  }
+
+  private pluginExpired(): boolean {
+    return this.fromPlugin !== undefined && Date.now() >= this.fromPlugin.expiresAt;
+  }
+
+  private async readOrKeep(): Promise<Identity> {
+    try {
+      this.identity = await this.read();
+      this.problem = undefined;
+    } catch (error) {
+      this.problem = messageOf(error);
+      // A plugin's credential is only ever replaced because it no longer works.
+      if (this.context.exec) this.identity = undefined;
+      if (!this.identity) throw error;
+    }
+    this.readAt = performance.now();
+    return this.identity;
+  }
+
+  private async read(): Promise<Identity> {
+    const { context } = this;
+    const ca = await contentOf(context.ca);
+    if (!this.anonymous || ca !== this.pems.ca) {
+      this.anonymous = {
+        tls: secureContext({ ca }),
+        tlsServerName: context.tlsServerName,
+        serverHost: context.server.host,
+      };
+      this.pems = { ca };
+    }
+    const { cert, key, token } = await this.readUser(ca);
+    if (token !== undefined && !/^[!-~]+$/.test(token)) {
+      throw new ConfigError("the token is empty, or holds spaces or other characters that a token cannot");
+    }
+    if (cert === undefined && token === undefined) return this.anonymous;
+
+    const unchanged = this.identity?.anonymous === this.anonymous && cert === this.pems.cert && key === this.pems.key;
+    if (unchanged && this.identity && token === this.identity.token) return this.identity;
+    const tls = unchanged && this.identity ? this.identity.tls : secureContext({ ca, cert, key });
+    this.pems = { ca, cert, key };
+    return { ...this.anonymous, tls, token, anonymous: this.anonymous };
+  }
+
+  private async readUser(ca: string | undefined): Promise<Omit<PluginCredential, "expiresAt">> {
+    const { context } = this;
+    const [cert, key, token] = await Promise.all([context.cert, context.key, context.token].map(contentOf));
+    // As in client-go, a plugin runs only when the kubeconfig gives nothing else.
+    if (!context.exec || cert !== undefined || token !== undefined) return { cert, key, token: token?.trim() };
+    if (!this.fromPlugin || this.pluginExpired()) {
+      this.fromPlugin = await runPlugin(context.exec, context, ca, this.closed.signal);
+    }
+    return this.fromPlugin;
+  }
+}
+
+async function contentOf(material: Material | undefined): Promise<string | undefined> {
+  return material && ("inline" in material ? material.inline : readText(material.file));
+}
+
+function secureContext(pems: { ca?: string; cert?: string; key?: string }): SecureContext {
+  const attempt = <T>(what: string, make: () => T): T => {
+    try {
+      return make();
+    } catch (error) {
+      throw new ConfigError(`${what} (${messageOf(error)})`);
+    }
+  };
+  // OpenSSL passes over a CA or certificate that is empty or unreadable, and the failure would only show later.
+  const { ca, cert } = pems;
+  if (ca !== undefined) attempt("the certificate authority is not a PEM certificate", () => new X509Certificate(ca));
+  if (cert !== undefined) attempt("the client certificate is not a PEM certificate", () => new X509Certificate(cert));
+  if (pems.key === "") throw new ConfigError("the client key is empty");
+  return attempt("the client key is unreadable, or does not belong to the client certificate", () =>
+    createSecureContext(pems),
+  );
+}

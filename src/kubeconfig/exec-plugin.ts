@@ -1,0 +1,81 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import * as z from "zod";
+import { formatEndpoint } from "../base/address.js";
+import { MINUTE } from "../base/clock.js";
+import { codeOf, ConfigError } from "../base/errors.js";
+import type { Context } from "./load.js";
+
+/** Long enough for a person to log in through a browser. */
+const PLUGIN_TIMEOUT_MS = 2 * MINUTE;
+
+const execCredential = z.object({
+  apiVersion: z.string(),
+  status: z.object({
+    token: z.string().nullish(),
+    clientCertificateData: z.string().nullish(),
+    clientKeyData: z.string().nullish(),
+    expirationTimestamp: z.string().nullish(),
+  }),
+});
+
+export interface PluginCredential {
+  readonly token?: string;
+  readonly cert?: string;
+  readonly key?: string;
+  /** In milliseconds since 1970. Without an expiry, it lasts until a server rejects it. */
+  readonly expiresAt: number;
+}
+
+export async function runPlugin(
+  plugin: NonNullable<Context["exec"]>,
+  context: Context,
+  ca: string | undefined,
+  signal: AbortSignal,
+): Promise<PluginCredential> {
+  const cluster = {
+    server: `https://${formatEndpoint(context.server)}`,
+    "tls-server-name": context.tlsServerName,
+    "certificate-authority-data": ca && Buffer.from(ca).toString("base64"),
+    config: plugin.clusterConfig,
+  };
+  const spec = { interactive: false, cluster: plugin.provideClusterInfo ? cluster : undefined };
+  const env = {
+    ...process.env,
+    ...Object.fromEntries(plugin.env.map(({ name, value }) => [name, value])),
+    KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion: plugin.apiVersion, kind: "ExecCredential", spec }),
+  };
+  const refuse = (why: string): never => {
+    throw new ConfigError(`the exec plugin ${plugin.command} ${why}`);
+  };
+
+  const running = promisify(execFile)(plugin.command, plugin.args, { env, signal, timeout: PLUGIN_TIMEOUT_MS });
+  running.child.stdin?.end();
+  // As with kubectl, a plugin talks to the person on stderr. Its arguments and stdout may be secret, so no error quotes them.
+  running.child.stderr?.on("data", (chunk: string) => process.stderr.write(chunk));
+  const { stdout } = await running.catch((error: unknown) => {
+    if (codeOf(error) === "ENOENT") return refuse(`is not installed. ${plugin.installHint ?? ""}`.trim());
+    return refuse(`failed (${codeOf(error) ?? running.child.signalCode ?? `exit code ${running.child.exitCode}`})`);
+  });
+
+  const { apiVersion, status } = parseOutput(stdout) ?? refuse("did not print an ExecCredential");
+  if (apiVersion !== plugin.apiVersion)
+    refuse(`answered with ${apiVersion}, but the kubeconfig asks for ${plugin.apiVersion}`);
+  if (!status.token && !(status.clientCertificateData && status.clientKeyData)) {
+    refuse("gave neither a token nor a certificate with its key");
+  }
+  return {
+    token: status.token || undefined,
+    cert: status.clientCertificateData || undefined,
+    key: status.clientKeyData || undefined,
+    expiresAt: Date.parse(status.expirationTimestamp ?? "") || Infinity,
+  };
+}
+
+function parseOutput(stdout: string): z.output<typeof execCredential> | undefined {
+  try {
+    return execCredential.parse(JSON.parse(stdout));
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,97 @@
+import { unwatchFile, watchFile } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { Chore } from "../base/chore.js";
+import type { Clock } from "../base/clock.js";
+import { messageOf } from "../base/errors.js";
+import { MissingFileError } from "../base/files.js";
+import type { Problems } from "../base/log.js";
+import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
+import { type Context, loadContext } from "./load.js";
+
+/** Follows a daemon's kubeconfig, which may appear late, change or break. The last good one stays in use. */
+export class KubeconfigFollower {
+  context: Context | undefined;
+  identity: Identity | undefined;
+  onChange: () => void = () => {};
+  private credentials: Credentials | undefined;
+  private stale = true;
+  private readonly reloading: Chore;
+  private readonly refreshing: Chore;
+  private readonly markStale = (): void => void (this.stale = true);
+
+  constructor(
+    private readonly paths: readonly string[],
+    private readonly contextName: string | undefined,
+    private readonly problems: Problems,
+    clock: Clock,
+  ) {
+    // Two chores, since an exec plugin can take minutes, and the seeds must not wait for it.
+    this.reloading = new Chore(clock, () => this.reload());
+    this.refreshing = new Chore(clock, () => this.refresh());
+  }
+
+  async start(): Promise<void> {
+    for (const path of this.paths) watchFile(path, { interval: REREAD_MS / 2, persistent: false }, this.markStale);
+    await this.reloading.run();
+    // Files are read in a moment, and spare the first probes a second handshake. A plugin is not waited for.
+    if (!this.context?.exec) await this.refreshing.run();
+  }
+
+  rejected(identity: Identity): void {
+    this.credentials?.rejected(identity);
+  }
+
+  close(): void {
+    for (const path of this.paths) unwatchFile(path, this.markStale);
+    this.credentials?.close();
+    void this.reloading.stop();
+    void this.refreshing.stop();
+  }
+
+  private async reload(): Promise<number> {
+    if (!this.stale) return REREAD_MS / 2;
+    this.stale = false;
+    try {
+      const context = await loadContext(this.paths, this.contextName);
+      this.problems.set(
+        "kubeconfig",
+        context.unsupported.map((what) => `${what}, and has no effect`).join("; ") || undefined,
+      );
+      if (!isDeepStrictEqual(context, this.context)) this.adopt(context);
+    } catch (error) {
+      this.stale = true;
+      const meanwhile = this.context
+        ? "the last good one stays in use"
+        : "until there is a usable one, replicas are neither verified nor discovered";
+      this.problems.set(
+        "kubeconfig",
+        `${messageOf(error)}${error instanceof MissingFileError ? " yet" : ""}; ${meanwhile}`,
+      );
+    }
+    return REREAD_MS / 2;
+  }
+
+  private adopt(context: Context): void {
+    this.context = context;
+    this.credentials?.close();
+    this.credentials = new Credentials(context);
+    void this.refreshing.run();
+    this.onChange();
+  }
+
+  private async refresh(): Promise<number> {
+    const { credentials } = this;
+    if (!credentials) return REREAD_MS;
+    const identity = await credentials.current().catch(() => credentials.anonymous ?? this.identity);
+    if (credentials !== this.credentials) return 0;
+    this.problems.set(
+      "credentials",
+      credentials.problem && `cannot read the kubeconfig's credentials: ${credentials.problem}`,
+    );
+    if (identity !== this.identity) {
+      this.identity = identity;
+      this.onChange();
+    }
+    return REREAD_MS;
+  }
+}

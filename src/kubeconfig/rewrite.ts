@@ -1,0 +1,52 @@
+import { type Document, isMap, isSeq } from "yaml";
+import { type Endpoint, formatEndpoint } from "../base/address.js";
+import type { YamlFile } from "../base/yaml-file.js";
+import { selectEntries } from "./load.js";
+import { SERVERS_EXTENSION, serversExtension } from "./servers-extension.js";
+
+/** Every apiserver's certificate has this name, and kubeadm's have no loopback address. */
+const NAME_IN_EVERY_CERTIFICATE = "kubernetes";
+
+export interface Rewrite {
+  readonly balancer: Endpoint;
+  readonly seeds: readonly Endpoint[];
+  readonly contextName?: string;
+}
+
+/** The file's text with one context's cluster pointed at the balancer, in the file's own style. */
+export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName }: Rewrite): string {
+  const { cluster } = selectEntries([file], contextName);
+  const document = file.document.clone();
+  const fields = document.getIn(cluster.at);
+  const extensions = isMap(fields) ? fields.get("extensions") : undefined;
+  if (!isMap(fields) || fields.anchor || (cluster.fields.extensions.length > 0 && !isSeq(extensions))) {
+    return file.refuse(
+      cluster.at,
+      "it shares its fields through a YAML anchor; write them out, so that only it changes",
+    );
+  }
+
+  fields.set("server", `https://${formatEndpoint(balancer)}`);
+  fields.set("tls-server-name", cluster.fields["tls-server-name"] ?? NAME_IN_EVERY_CERTIFICATE);
+  const ours = document.createNode({ name: SERVERS_EXTENSION, extension: serversExtension(seeds) });
+  const index = cluster.fields.extensions.findIndex(({ name }) => name === SERVERS_EXTENSION);
+  if (!isSeq(extensions)) fields.set("extensions", document.createNode([ours]));
+  else if (index < 0) extensions.add(ours);
+  else if (cluster.fields.extensions[index] && !sameSeeds(cluster.fields.extensions[index].extension, seeds))
+    extensions.set(index, ours);
+
+  const text = render(document, file.text);
+  return file.text.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
+}
+
+function sameSeeds(extension: unknown, seeds: readonly Endpoint[]): boolean {
+  return JSON.stringify(extension) === JSON.stringify(serversExtension(seeds));
+}
+
+function render(document: Document, original: string): string {
+  if (original.trimStart().startsWith("{")) {
+    return `${JSON.stringify(document.toJS(), null, /^[ \t]+/m.exec(original)?.[0] ?? "")}\n`;
+  }
+  // kubectl and kubeadm write list items level with their key.
+  return document.toString({ lineWidth: 0, indentSeq: !/^- /m.test(original) });
+}

@@ -1,0 +1,51 @@
+// Which replica a node uses. A node keeps all its connections on one replica, its home, drawn at random: a fleet then
+// spreads evenly however few connections each node has, and each node has only one replica to watch closely.
+
+/** From best to worst as a place for a new connection. */
+export const STATES = [
+  "healthy",
+  "unchecked",
+  "suspect",
+  "unready",
+  "draining",
+  "stopped",
+  "down",
+  "untrusted",
+] as const;
+export type State = (typeof STATES)[number];
+
+export interface Candidate {
+  readonly state: State;
+  /** It is not itself a replica: a load balancer, say. */
+  readonly fallback: boolean;
+  /** It runs on this machine, and so has the version that this node was built for. */
+  readonly local: boolean;
+  /** This node's random taste for it. */
+  readonly draw: number;
+  /** When a node that settled elsewhere may move to it. */
+  readonly returnAt: number;
+}
+
+/** States that a node moves house for. Doubts only divert new connections, so that a false alarm moves nobody. */
+export function isOut(state: State): boolean {
+  return STATES.indexOf(state) >= STATES.indexOf("draining");
+}
+
+/** The order in which to dial. Every replica is in it, since a bad one beats none. */
+export function dialOrder<T extends Candidate>(all: readonly T[], home: T | undefined): T[] {
+  // At start-up, another replica's first answer coming a moment sooner is no reason to pass over home.
+  const tier = (each: T): number => (each === home && each.state === "unchecked" ? 0 : STATES.indexOf(each.state));
+  return all.toSorted((a, b) => tier(a) - tier(b) || Number(b === home) - Number(a === home) || byPreference(a, b));
+}
+
+export function chooseHome<T extends Candidate>(all: readonly T[], home: T | undefined, now: number): T | undefined {
+  const best = dialOrder(all, undefined)[0];
+  if (!home || !all.includes(home)) return best;
+  if (!best || isOut(best.state)) return home;
+  if (isOut(home.state)) return best;
+  return best.state === "healthy" && best.returnAt <= now && byPreference(best, home) < 0 ? best : home;
+}
+
+function byPreference(a: Candidate, b: Candidate): number {
+  return Number(a.fallback) - Number(b.fallback) || Number(b.local) - Number(a.local) || a.draw - b.draw;
+}

@@ -1,0 +1,156 @@
+import { EventEmitter } from "node:events";
+import { type Endpoint, formatEndpoint } from "../base/address.js";
+import { Alarm, type Clock, MINUTE, type Random, SECOND } from "../base/clock.js";
+import { TokenBucket } from "../base/token-bucket.js";
+import { Brake } from "./brake.js";
+import { chooseHome, dialOrder, isOut, type State } from "./choice.js";
+import type { Prober } from "./probe.js";
+import { Replica, type Surroundings } from "./replica.js";
+import { type Census, restInterval } from "./schedule.js";
+
+export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
+/** Nobody returns in this first part of the window, in case the replica fails again. Its own machine returns right after. */
+const PROBATION_SHARE = 0.05;
+/** Replicas found this soon after the first good answer are part of starting up, and need no gradual approach. */
+const START_UP_MS = 10 * SECOND;
+/** Slowness is what overload looks like, so the trials that it starts are rationed. */
+const DOUBT_BURST = 6;
+const DOUBT_REFILL_MS = 10 * SECOND;
+
+export interface Member {
+  readonly endpoint: Endpoint;
+  readonly name: string;
+  readonly fallback: boolean;
+  readonly local: boolean;
+}
+
+export interface PoolOptions {
+  readonly clock: Clock;
+  readonly random: Random;
+  /** A fleet's return to a recovered replica is spread over this time. */
+  readonly returnWindowMs: number;
+  proberFor(endpoint: Endpoint): Prober;
+}
+
+interface PoolEvents {
+  state: [replica: Replica, from: State];
+  /** Its open connections must be reset now. */
+  cut: [replica: Replica];
+  home: [replica: Replica];
+  /** `order` may have changed. */
+  order: [];
+  removed: [replica: Replica];
+}
+
+/** The failover policy, whole and with no I/O: which replicas to watch how closely, which to use, and when to cut. */
+export class Pool extends EventEmitter<PoolEvents> {
+  /** The replica that this node has settled on. */
+  home: Replica | undefined;
+  /** Every replica, best first for a new connection. */
+  order: readonly Replica[] = [];
+  private readonly byAddress = new Map<string, Replica>();
+  /** Replicas that were out, or joined late, and have not been healthy since. */
+  private readonly away = new WeakSet<Replica>();
+  private readonly around: Surroundings;
+  private readonly returnAlarm: Alarm;
+  private firstHealthyAt = Infinity;
+  private census: Census = { inUse: 0, standby: 0 };
+
+  constructor(private readonly options: PoolOptions) {
+    super();
+    // Each of a program's requests and watches may listen for cuts.
+    this.setMaxListeners(0);
+    const { clock, random } = options;
+    const brake = new Brake(clock, random);
+    const doubts = new TokenBucket(clock, DOUBT_BURST, DOUBT_REFILL_MS);
+    this.returnAlarm = new Alarm(clock);
+    this.around = {
+      clock,
+      random,
+      isInUse: (replica) => this.isInUse(replica),
+      restInterval: (replica) => restInterval(this.isInUse(replica), this.census),
+      mayDoubt: () => doubts.take(),
+      patienceMs: () => brake.patienceMs(),
+      witnesses: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
+      stateChanged: (replica, from) => this.stateChanged(replica, from),
+      useChanged: () => this.reschedule(),
+      cut: (replica, hostAnswers) => {
+        if (replica.connections > 0) brake.recordCut(hostAnswers);
+        this.emit("cut", replica);
+      },
+    };
+  }
+
+  get(address: string): Replica | undefined {
+    return this.byAddress.get(address);
+  }
+
+  /** A replica that is left out stays, as a fallback and still watched, for as long as it has connections. */
+  setMembers(members: readonly Member[]): void {
+    const departed = new Set(this.byAddress.values());
+    for (const { endpoint, name, fallback, local } of members) {
+      const replica = this.byAddress.get(formatEndpoint(endpoint)) ?? this.add(endpoint);
+      departed.delete(Object.assign(replica, { name, fallback, local }));
+    }
+    for (const replica of departed) {
+      replica.fallback = true;
+      if (replica.connections === 0) this.remove(replica);
+    }
+    this.choose();
+  }
+
+  close(): void {
+    this.returnAlarm.clear();
+    for (const replica of this.byAddress.values()) replica.close();
+  }
+
+  private add(endpoint: Endpoint): Replica {
+    const replica = new Replica(endpoint, this.options.proberFor(endpoint), this.around);
+    if (this.options.clock.now() > this.firstHealthyAt + START_UP_MS) this.away.add(replica);
+    this.byAddress.set(replica.address, replica);
+    return replica;
+  }
+
+  private remove(replica: Replica): void {
+    replica.close();
+    this.byAddress.delete(replica.address);
+    this.emit("removed", replica);
+  }
+
+  private stateChanged(replica: Replica, from: State): void {
+    const { clock, random, returnWindowMs } = this.options;
+    if (isOut(replica.state)) this.away.add(replica);
+    if (replica.state === "healthy") {
+      this.firstHealthyAt = Math.min(this.firstHealthyAt, clock.now());
+      const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
+      if (this.away.delete(replica)) replica.returnAt = clock.now() + share * returnWindowMs;
+    }
+    this.emit("state", replica, from);
+    this.choose();
+  }
+
+  private choose(): void {
+    const all = [...this.byAddress.values()];
+    const now = this.options.clock.now();
+    const previous = this.home;
+    this.home = chooseHome(all, previous, now);
+    this.order = dialOrder(all, this.home);
+
+    const nextReturnAt = Math.min(...all.map(({ returnAt }) => returnAt).filter((at) => at > now));
+    if (nextReturnAt < Infinity) this.returnAlarm.set(nextReturnAt - now, () => this.choose());
+    this.reschedule();
+    if (this.home && this.home !== previous) this.emit("home", this.home);
+    this.emit("order");
+  }
+
+  private isInUse(replica: Replica): boolean {
+    return replica.connections > 0 || replica === this.order[0];
+  }
+
+  private reschedule(): void {
+    const inUse = this.order.filter((replica) => this.isInUse(replica)).length;
+    const standby = this.order.filter((replica) => !this.isInUse(replica) && replica.state === "healthy").length;
+    this.census = { inUse, standby };
+    for (const replica of this.order) replica.reschedule();
+  }
+}
