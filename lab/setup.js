@@ -23,7 +23,7 @@ const PEERS = {
 const DEBIAN = {
   demo: BASIC,
   test: { ...BASIC, git: "git" },
-  bench: { ...BASIC, ...PEERS, wrk: "wrk", iperf3: "iperf3" },
+  bench: { ...BASIC, ...PEERS, wrk: "wrk" },
 };
 
 const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];

@@ -17,6 +17,7 @@ export interface ApiRequest {
   readonly headers?: OutgoingHttpHeaders;
   readonly body?: string;
   readonly signal?: AbortSignal;
+  readonly connectTimeoutMs?: number;
   /** Called when the host answers a SYN, if this request has to open a connection. */
   readonly onConnect?: () => void;
 }
@@ -51,7 +52,7 @@ export class Channel {
    */
   send(
     identity: Identity | undefined,
-    { method, path, headers, body, signal, onConnect }: ApiRequest,
+    { method, path, headers, body, signal, connectTimeoutMs, onConnect }: ApiRequest,
   ): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
       const progress: Progress = { connected: false, certificateRejected: false, sent: false, reused: false };
@@ -72,7 +73,11 @@ export class Channel {
         this.idle.delete(socket);
         if (outgoing.reusedSocket) return void Object.assign(progress, { connected: true, sent: true, reused: true });
         this.track(socket);
+        const giveUp = (): void => void outgoing.destroy(new Error("no answer to a connection attempt"));
+        const connecting = connectTimeoutMs === undefined ? undefined : setTimeout(giveUp, connectTimeoutMs).unref();
+        socket.once("close", () => clearTimeout(connecting));
         socket.once("connect", () => {
+          clearTimeout(connecting);
           progress.connected = true;
           onConnect?.();
         });

@@ -1,6 +1,6 @@
 import type { Clock } from "./clock.js";
 
-/** Allows `burst` uses at once, and one more for each `refillMs` that passes. */
+/** Holds up to `burst` tokens, and gains one for each `refillMs` that passes. */
 export class TokenBucket {
   private tokens: number;
   private countedAt: number;
@@ -14,12 +14,15 @@ export class TokenBucket {
     this.countedAt = clock.now();
   }
 
-  take(): boolean {
+  get isEmpty(): boolean {
     const now = this.clock.now();
     this.tokens = Math.min(this.burst, this.tokens + (now - this.countedAt) / this.refillMs);
     this.countedAt = now;
-    if (this.tokens < 1) return false;
-    this.tokens -= 1;
-    return true;
+    return this.tokens < 1;
+  }
+
+  /** For work that goes ahead regardless. The debt is bounded, so that it is repaid soon after the work ends. */
+  charge(): void {
+    if (!this.isEmpty || this.tokens > -this.burst / 2) this.tokens -= 1;
   }
 }

@@ -6,8 +6,10 @@ import type { Identity } from "../kubeconfig/credentials.js";
 import { type Lookup, REPLICA_LOOKUPS } from "./discovery.js";
 import type { Outcome, ProbeListener, Prober, Question } from "./probe.js";
 
-/** Verdicts do not wait for this. It only bounds what is left in flight, and outlasts the longest gap between duels. */
-const PROBE_TIMEOUT_MS = 10 * SECOND;
+/** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
+const CONNECT_TIMEOUT_MS = 8 * SECOND;
+/** Verdicts do not wait for this. It outlasts the longest gap between duels, so a replica that recovers has a read to answer. */
+const ANSWER_TIMEOUT_MS = 35 * SECOND;
 /** The endpoints of a thousand replicas would fit. */
 const MAX_ANSWER_BYTES = 1024 * 1024;
 /** A refusal by authentication or RBAC is believed for this long, so that it does not cost a request on every probe. */
@@ -112,9 +114,13 @@ export class ApiProber implements Prober {
   private async send(identity: Identity | undefined, request: ApiRequest): Promise<Answer> {
     this.onRequest();
     const timeout = new AbortController();
-    const timer = setTimeout(() => timeout.abort(), PROBE_TIMEOUT_MS).unref();
+    const timer = setTimeout(() => timeout.abort(), ANSWER_TIMEOUT_MS).unref();
     try {
-      const response = await this.channel.send(identity, { ...request, signal: timeout.signal });
+      const response = await this.channel.send(identity, {
+        ...request,
+        signal: timeout.signal,
+        connectTimeoutMs: CONNECT_TIMEOUT_MS,
+      });
       const answer = { status: response.statusCode ?? 0, body: await readBody(response, MAX_ANSWER_BYTES) };
       if (answer.status === 401 && identity?.anonymous) {
         this.noteRefusal(identity, "");
@@ -142,7 +148,7 @@ export class ApiProber implements Prober {
 }
 
 class ProbeTimeout extends Error {
-  override readonly message: string = `no answer in ${PROBE_TIMEOUT_MS / SECOND} s`;
+  override readonly message: string = `no answer in ${ANSWER_TIMEOUT_MS / SECOND} s`;
 }
 
 const BUSY: Outcome = { kind: "busy", detail: "it is shedding load (429)" };

@@ -13,9 +13,13 @@ export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
 const PROBATION_SHARE = 0.05;
 /** Replicas found this soon after the first good answer are part of starting up, and need no gradual approach. */
 const START_UP_MS = 10 * SECOND;
-/** Slowness is what overload looks like, so the trials that it starts are rationed. */
+/** Slowness is what overload looks like, so the requests that it sets off are rationed: a few trials at once, then few. */
+const TRIAL_REQUEST_BURST = 12;
+const TRIAL_REQUEST_REFILL_MS = 30 * SECOND;
 const DOUBT_BURST = 6;
 const DOUBT_REFILL_MS = 10 * SECOND;
+/** A node that left an overloaded replica stays away this many times longer, since its return would be the next overload. */
+const OVERLOADED_RETURN_FACTOR = 100;
 
 export interface Member {
   readonly endpoint: Endpoint;
@@ -61,23 +65,19 @@ export class Pool extends EventEmitter<PoolEvents> {
     // Each of a program's requests and watches may listen for cuts.
     this.setMaxListeners(0);
     const { clock, random } = options;
-    const brake = new Brake(clock, random);
-    const doubts = new TokenBucket(clock, DOUBT_BURST, DOUBT_REFILL_MS);
     this.returnAlarm = new Alarm(clock);
     this.around = {
       clock,
       random,
       isInUse: (replica) => this.isInUse(replica),
       restInterval: (replica) => restInterval(this.isInUse(replica), this.census),
-      mayDoubt: () => doubts.take(),
-      patienceMs: () => brake.patienceMs(),
+      allowance: new TokenBucket(clock, TRIAL_REQUEST_BURST, TRIAL_REQUEST_REFILL_MS),
+      doubts: new TokenBucket(clock, DOUBT_BURST, DOUBT_REFILL_MS),
+      brake: new Brake(clock, random),
       witnesses: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
       stateChanged: (replica, from) => this.stateChanged(replica, from),
       useChanged: () => this.reschedule(),
-      cut: (replica, hostAnswers) => {
-        if (replica.connections > 0) brake.recordCut(hostAnswers);
-        this.emit("cut", replica);
-      },
+      cut: (replica) => this.emit("cut", replica),
     };
   }
 
@@ -123,7 +123,9 @@ export class Pool extends EventEmitter<PoolEvents> {
     if (replica.state === "healthy") {
       this.firstHealthyAt = Math.min(this.firstHealthyAt, clock.now());
       const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
-      if (this.away.delete(replica)) replica.returnAt = clock.now() + share * returnWindowMs;
+      if (this.away.delete(replica))
+        replica.returnAt =
+          clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
     }
     this.emit("state", replica, from);
     this.choose();

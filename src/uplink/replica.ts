@@ -1,15 +1,19 @@
 import { type Endpoint, formatEndpoint } from "../base/address.js";
 import { Alarm, type Clock, jitter, type Random, SECOND } from "../base/clock.js";
+import type { TokenBucket } from "../base/token-bucket.js";
+import type { Brake } from "./brake.js";
 import { type Candidate, isOut, type State } from "./choice.js";
 import type { Outcome, Prober, Question } from "./probe.js";
 import { PROBE_JITTER, recheckInterval } from "./schedule.js";
 import { Trial, type Witness } from "./trial.js";
 import { DOUBT_MS } from "./verdict.js";
 
-/** A probe unanswered for this long starts a trial even when the allowance for trials is spent. */
-const OVERDUE_MS = 1.5 * SECOND;
+/** A probe unanswered for this long starts a trial even when the allowance is spent. It outlasts /readyz's wait for etcd. */
+const OVERDUE_MS = 2.5 * SECOND;
 /** A replica that was cut for being slow must read faster than this to come back. */
 const RECOVERED_READ_MS = SECOND;
+/** One that is still too busy gets this much extra rest from us, or a fleet's rechecks alone could keep it so. */
+const STILL_BUSY_PAUSE_MS = 30 * SECOND;
 /** Whatever happens to its connections, a replica is not probed more often than this. */
 const MIN_PROBE_GAP_MS = 500;
 /** An apiserver finishes its requests within 60 s of closing its port. What is still open after this is stale. */
@@ -24,13 +28,15 @@ export interface Surroundings {
   readonly random: Random;
   isInUse(replica: Replica): boolean;
   restInterval(replica: Replica): number;
-  /** Spends one from the allowance of trials on mere slowness. */
-  mayDoubt(): boolean;
-  patienceMs(): number;
+  /** Requests for trials. While it is empty, mere slowness starts none. */
+  readonly allowance: TokenBucket;
+  /** Trials at the word of a client, whose request may simply be a slow one. */
+  readonly doubts: TokenBucket;
+  readonly brake: Brake;
   witnesses(replica: Replica): readonly Witness[];
   stateChanged(replica: Replica, from: State): void;
   useChanged(): void;
-  cut(replica: Replica, hostAnswers: boolean): void;
+  cut(replica: Replica): void;
 }
 
 /** One apiserver as this node sees it: its state, and the probes that keep that true. */
@@ -49,11 +55,15 @@ export class Replica implements Candidate, Witness {
   connections = 0;
   /** Users add one whenever its host sends them anything. */
   heard = 0;
+  /** It was last cut for being slow while its /readyz was fine, and has not restarted since. */
+  wasOverloaded = false;
 
   /** What the probes last established. `state` is this, unless a trial has made it suspect. */
   private standing: Pick<Replica, "state" | "reason"> = { state: this.state, reason: this.reason };
   /** /readyz alone cannot clear a replica that was cut: it stays quick on one that is too busy to read. */
   private mustProveRead = false;
+  /** Its latest /readyz passed, and the next is not overdue. */
+  private ready = false;
   private trial: Trial | undefined;
   /** Identifies the routine probe in flight. */
   private probe: object | undefined;
@@ -93,7 +103,10 @@ export class Replica implements Candidate, Witness {
 
   /** Something sent to it at `since` has had no answer. */
   doubt(since: number): void {
-    if (this.mayBeTried() && this.around.mayDoubt()) this.openTrial(since);
+    const { allowance, doubts } = this.around;
+    if (!this.mayBeTried() || allowance.isEmpty || doubts.isEmpty) return;
+    doubts.charge();
+    this.openTrial(since);
   }
 
   /** Something suggests that its state has changed, such as a refused or broken connection. */
@@ -104,7 +117,7 @@ export class Replica implements Candidate, Witness {
 
   /** Works out again when the next probe is due. */
   reschedule(): void {
-    if (this.closed || this.trial || this.probe) return;
+    if (this.closed || this.probe) return;
     this.nextProbe.set(this.probedAt + this.probeGapMs() - this.around.clock.now(), () => this.ask("readiness"));
   }
 
@@ -129,8 +142,11 @@ export class Replica implements Candidate, Witness {
     this.recheckWanted = false;
     this.stretch = jitter(1, PROBE_JITTER, random);
     this.impatience.set(this.doubtMs, () => {
-      this.doubt(askedAt);
-      this.impatience.set(OVERDUE_MS - this.doubtMs, () => this.mayBeTried() && this.openTrial(askedAt));
+      if (this.mayBeTried() && !this.around.allowance.isEmpty) this.openTrial(askedAt);
+      this.impatience.set(OVERDUE_MS - this.doubtMs, () => {
+        this.noteReady(false);
+        if (this.mayBeTried()) this.openTrial(askedAt);
+      });
     });
     this.prober.ask(question, {
       done: (outcome) => {
@@ -138,6 +154,7 @@ export class Replica implements Candidate, Witness {
         this.probe = undefined;
         this.impatience.clear();
         this.rechecks++;
+        if (question === "readiness") this.noteReady(outcome.kind === "served");
         if (!this.trial) this.weigh(question, outcome, askedAt);
         this.reschedule();
       },
@@ -150,12 +167,11 @@ export class Replica implements Candidate, Witness {
       case "served":
         this.noteLatency(tookMs);
         if (this.mustProveRead && question === "readiness") return this.ask("read");
-        if (this.mustProveRead && tookMs > RECOVERED_READ_MS + this.doubtMs) return;
+        if (this.mustProveRead && tookMs > RECOVERED_READ_MS + this.doubtMs) return this.leaveInPeace();
         this.mustProveRead = false;
         return this.settle("healthy", outcome.detail);
       case "busy":
-        if (!this.mustProveRead) this.settle("healthy", outcome.detail);
-        return;
+        return this.mustProveRead ? this.leaveInPeace() : this.settle("healthy", outcome.detail);
       case "failed":
       case "silent":
         if (this.mayBeTried()) this.openTrial(askedAt);
@@ -166,13 +182,23 @@ export class Replica implements Candidate, Witness {
     }
   }
 
+  private noteReady(ready: boolean): void {
+    this.ready = ready;
+    this.trial?.reconsider();
+  }
+
+  private leaveInPeace(): void {
+    this.probedAt = this.around.clock.now() + STILL_BUSY_PAUSE_MS;
+  }
+
   /** Outcomes that speak for themselves. None of them cuts at once: a replica that is shutting down may finish. */
   private accept({ kind, detail }: Outcome): void {
     if (kind === "unready" || kind === "draining" || kind === "untrusted") this.settle(kind, detail);
     if (kind !== "refused") return;
+    this.wasOverloaded = false;
     this.settle("stopped", detail);
     const stale = this.connections > 0 && this.around.clock.now() - this.since > STOPPED_LIMIT_MS;
-    if (stale && this.around.witnesses(this).length > 0) this.around.cut(this, false);
+    if (stale && this.around.witnesses(this).length > 0) this.around.cut(this);
   }
 
   /** One that is out and unused has nothing left to lose, so plain rechecks will do. */
@@ -182,28 +208,36 @@ export class Replica implements Candidate, Witness {
 
   private openTrial(since: number): void {
     const { around } = this;
-    this.nextProbe.clear();
+    const [patienceMs, patienceIfReadyMs] = [around.brake.patienceMs(), around.brake.patienceIfReadyMs()];
+    const looksOverloaded = (): boolean => this.ready && patienceIfReadyMs > 0;
     this.trial = new Trial(
       {
         clock: around.clock,
         suspect: this.prober,
+        allowance: around.allowance,
         doubtMs: this.doubtMs,
-        patienceMs: () => around.patienceMs(),
+        patienceMs: () => Math.max(patienceMs, looksOverloaded() ? patienceIfReadyMs : 0),
         witnesses: () => around.witnesses(this),
         heard: () => this.heard,
         suspected: (reason) => !isOut(this.state) && this.show("suspect", reason),
         answered: (outcome) => {
           this.trial = undefined;
+          if (this.state === "suspect" && (outcome.kind === "served" || outcome.kind === "busy"))
+            around.brake.recordSlowAnswer();
+          // The read stands in for a routine probe, so that false alarms add little to the cost at rest.
+          if (outcome.kind === "served" && this.standing.state === "healthy") this.probedAt = around.clock.now();
           this.accept(outcome);
           this.show(this.standing.state, this.standing.reason);
           this.reschedule();
         },
         convicted: (reason, hostAnswers) => {
+          this.wasOverloaded = hostAnswers && looksOverloaded();
+          if (this.connections > 0) around.brake.recordCut(hostAnswers);
           this.abandonProbes();
           this.mustProveRead = true;
           this.probedAt = around.clock.now();
           this.settle("down", reason);
-          around.cut(this, hostAnswers);
+          around.cut(this);
           this.reschedule();
         },
       },
@@ -214,6 +248,7 @@ export class Replica implements Candidate, Witness {
   private abandonProbes(): void {
     this.trial?.end();
     this.trial = this.probe = undefined;
+    this.ready = false;
     this.nextProbe.clear();
     this.impatience.clear();
     this.prober.disconnect();

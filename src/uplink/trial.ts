@@ -1,16 +1,14 @@
 import { Alarm, type Clock } from "../base/clock.js";
 import { formatSeconds } from "../base/duration.js";
+import type { TokenBucket } from "../base/token-bucket.js";
 import type { Outcome, Prober } from "./probe.js";
 import { BASE_PATIENCE_MS, type Duel, type Evidence, nextStep } from "./verdict.js";
 
-const TICK_MS = 25;
-/** A tick this late means that we were the ones paused, and the replica's answers may be waiting unread. */
+/** A timer this late means that we were the ones paused, and the replica's answers may be waiting unread. */
 const OWN_PAUSE_MS = 300;
 /** Enough for `nextStep`, whose intervals stop growing by then. */
 const KEPT_DUELS = 8;
 const KEPT_KNOCKS = 16;
-/** Two, so that one more dead replica does not delay the verdict. */
-const WITNESSES_PER_DUEL = 2;
 
 export interface Witness {
   readonly name: string;
@@ -20,8 +18,11 @@ export interface Witness {
 export interface Court {
   readonly clock: Clock;
   readonly suspect: Prober;
+  /** Once the suspect proves slow, each request and handshake that reaches an apiserver is charged to this. */
+  readonly allowance: TokenBucket;
   /** How long the suspect may take over an answer before that is worth reporting. */
   readonly doubtMs: number;
+  /** It may change during the trial. */
   patienceMs(): number;
   /** Other replicas, best first. */
   witnesses(): readonly Witness[];
@@ -38,7 +39,7 @@ export class Trial {
   private evidence: Evidence;
   private readonly alarm: Alarm;
   private readonly heardAtStart: number;
-  private tickedAt: number;
+  private wakeAt = 0;
   private duelsHeld = 0;
   private lastFailure: string | undefined;
   private reported = false;
@@ -50,10 +51,9 @@ export class Trial {
   ) {
     this.alarm = new Alarm(court.clock);
     this.heardAtStart = court.heard();
-    this.tickedAt = court.clock.now();
     // The wait before the trial counts, but not without limit: it may have been our own pause.
-    this.evidence = this.open(Math.max(since, this.tickedAt - BASE_PATIENCE_MS));
-    this.alarm.set(TICK_MS, () => this.tick());
+    this.evidence = this.open(Math.max(since, court.clock.now() - BASE_PATIENCE_MS));
+    this.wake();
   }
 
   end(): void {
@@ -61,9 +61,15 @@ export class Trial {
     this.alarm.clear();
   }
 
+  /** Looks again now, since something has changed. */
+  reconsider(): void {
+    // If the alarm is overdue, it must ring as it is, to show that we were paused.
+    if (this.wakeAt > this.court.clock.now()) this.wake();
+  }
+
   private open(since: number): Evidence {
-    this.askSuspect();
     const { clock } = this.court;
+    this.askSuspect();
     return {
       since,
       askedAt: clock.now(),
@@ -74,42 +80,57 @@ export class Trial {
     };
   }
 
-  private tick(): void {
-    const now = this.court.clock.now();
-    if (now - this.tickedAt > OWN_PAUSE_MS) this.evidence = this.open(now);
-    this.tickedAt = now;
-    this.alarm.set(TICK_MS, () => this.tick());
+  private wake(at: number = this.court.clock.now()): void {
+    if (this.over) return;
+    this.wakeAt = at;
+    this.alarm.set(at - this.court.clock.now(), () => this.proceed());
+  }
 
-    const { evidence, court } = this;
+  private proceed(): void {
+    const { court } = this;
+    const now = court.clock.now();
+    if (now - this.wakeAt > OWN_PAUSE_MS) this.evidence = this.open(now);
+    const { evidence } = this;
     evidence.hostAnswers ||= court.heard() !== this.heardAtStart;
-    if (!this.reported && now - evidence.askedAt >= court.doubtMs) {
+    if (evidence.patienceMs !== court.patienceMs()) {
+      evidence.patienceMs = court.patienceMs();
+      if (evidence.hostAnswers) evidence.duels.length = 0;
+    }
+
+    const reportAt = evidence.askedAt + court.doubtMs;
+    if (!this.reported && now >= reportAt) {
       this.reported = true;
+      court.allowance.charge();
       court.suspected(this.lastFailure ?? `no answer for ${formatSeconds(now - evidence.since)}`);
     }
 
-    const step = nextStep(evidence, now);
-    if (step.action === "knock") {
-      keepLast(evidence.knocks, now, KEPT_KNOCKS);
-      this.askSuspect();
-    } else if (step.action === "duel") {
-      this.holdDuel(now);
-    } else if (step.action === "convict") {
-      this.end();
-      const charge = evidence.hostAnswers
-        ? "its host answers, but it has served no read"
-        : "its host has answered nothing";
-      const error = this.lastFailure ? ` (${this.lastFailure})` : "";
-      const witness = `${step.witness} answered in ${Math.ceil(step.witnessMs)} ms`;
-      court.convicted(
-        `${charge} for ${formatSeconds(now - evidence.since)}${error}, while ${witness}`,
-        evidence.hostAnswers,
-      );
-    }
+    const step = nextStep(evidence, now, court.allowance.isEmpty);
+    if (step.action === "wait") return this.wake(Math.min(step.until, this.reported ? Infinity : reportAt));
+    if (step.action === "convict") return this.convict(`${step.witness} answered in ${Math.ceil(step.witnessMs)} ms`);
+    if (step.action === "knock") keepLast(evidence.knocks, now, KEPT_KNOCKS);
+    else this.callWitness(now);
+    if (evidence.hostAnswers) court.allowance.charge();
+    this.askSuspect();
+    this.wake();
+  }
+
+  private convict(testimony: string): void {
+    this.end();
+    const { hostAnswers, since } = this.evidence;
+    const charge = hostAnswers ? "its host answers, but it has served no read" : "its host has answered nothing";
+    const time = formatSeconds(this.court.clock.now() - since);
+    this.court.convicted(
+      `${charge} for ${time}${this.lastFailure ? ` (${this.lastFailure})` : ""}, while ${testimony}`,
+      hostAnswers,
+    );
   }
 
   private askSuspect(): void {
     this.court.suspect.ask("read", {
-      connected: () => (this.evidence.hostAnswers = true),
+      connected: () => {
+        if (this.reported) this.court.allowance.charge();
+        this.evidence.hostAnswers = true;
+      },
       done: (outcome) => {
         if (this.over || outcome.kind === "silent") return;
         if (outcome.kind === "failed") return void (this.lastFailure = outcome.detail);
@@ -119,24 +140,21 @@ export class Trial {
     });
   }
 
-  private holdDuel(now: number): void {
+  private callWitness(now: number): void {
     const duel: Duel = { at: now };
     keepLast(this.evidence.duels, duel, KEPT_DUELS);
-    this.askSuspect();
-
-    // Later duels move down the list, in case the best replicas have failed too.
-    const all = this.court.witnesses();
-    const first = this.duelsHeld++ * WITNESSES_PER_DUEL;
-    const called = all.filter(
-      (_, index) => (index + all.length - (first % all.length)) % all.length < WITNESSES_PER_DUEL,
-    );
-    for (const { name, prober } of called) {
-      prober.ask("read", {
-        done: ({ kind, throughEtcd = false }) => {
-          if (kind === "served") duel.witness ??= { name, answeredAt: this.court.clock.now(), throughEtcd };
-        },
-      });
-    }
+    // Each duel calls the next one down the list, in case the best has failed too.
+    const witnesses = this.court.witnesses();
+    const witness = witnesses[this.duelsHeld++ % witnesses.length];
+    if (!witness) return;
+    this.court.allowance.charge();
+    witness.prober.ask("read", {
+      done: ({ kind, throughEtcd = false }) => {
+        if (kind !== "served") return;
+        duel.witness = { name: witness.name, answeredAt: this.court.clock.now(), throughEtcd };
+        this.reconsider();
+      },
+    });
   }
 }
 

@@ -22,6 +22,8 @@ const DUEL_MARGIN = 4;
 const WITNESS_LIMIT_MS = 1000;
 /** Duels that decide nothing come half as often each time, down to this. */
 const MAX_DUEL_INTERVAL_MS = 8000;
+/** Under lasting overload, asking more often than this would help to keep it going. */
+const FRUGAL_DUEL_INTERVAL_MS = 30_000;
 /** /readyz can repeat a stale etcd result for 2 s. A witness that has only that to offer must win twice, this far apart. */
 const WEAK_WINS_APART_MS = 2200;
 
@@ -36,7 +38,7 @@ export interface Evidence {
   /** When we first asked it ourselves. */
   readonly askedAt: number;
   /** How long it gets if its host answers. */
-  readonly patienceMs: number;
+  patienceMs: number;
   hostAnswers: boolean;
   readonly knocks: number[];
   /** The latest few, oldest first. */
@@ -44,30 +46,36 @@ export interface Evidence {
 }
 
 export type Step =
-  | { readonly action: "wait" | "knock" | "duel" }
+  | { readonly action: "knock" | "duel" }
+  | { readonly action: "wait"; readonly until: number }
   | { readonly action: "convict"; readonly witness: string; readonly witnessMs: number };
 
-export function nextStep(evidence: Readonly<Evidence>, now: number): Step {
+/** `frugal` says that this node has spent its allowance of requests. */
+export function nextStep(evidence: Readonly<Evidence>, now: number, frugal: boolean): Step {
   const verdictAt = evidence.since + (evidence.hostAnswers ? evidence.patienceMs : SILENT_HOST_MS);
   // A duel held long before the verdict is due says nothing about that moment.
   const duels = evidence.duels.filter(({ at }) => at >= verdictAt - DUEL_MS);
   const duel = duels.at(-1);
   const witness = duel && promptWitness(duel);
+  const duelAt = (time: number): Step => (now >= time ? { action: "duel" } : { action: "wait", until: time });
 
-  if (duel && witness) {
-    const witnessMs = witness.answeredAt - duel.at;
-    const suspectHadItsTime = now >= duel.at + Math.max(DUEL_MS, DUEL_MARGIN * witnessMs);
-    if (!suspectHadItsTime || !hostIsKnown(evidence, witness.answeredAt, now)) return knockOrWait(evidence, now);
-
-    const previous = duels.at(-2);
-    const proven = witness.throughEtcd || !evidence.hostAnswers || (previous && promptWitness(previous));
-    if (proven) return { action: "convict", witness: witness.name, witnessMs };
-    return { action: now >= duel.at + WEAK_WINS_APART_MS ? "duel" : "wait" };
+  if (!duel || !witness) {
+    const step = duelAt(
+      duel ? duel.at + duelInterval(duels.length, frugal && evidence.hostAnswers) : verdictAt - DUEL_MS,
+    );
+    return step.action === "wait" && now < evidence.askedAt + SILENT_HOST_MS
+      ? knockUntil(step.until, evidence, now)
+      : step;
   }
 
-  const nextDuelAt = duel ? duel.at + duelInterval(duels.length) : verdictAt - DUEL_MS;
-  if (now >= nextDuelAt) return { action: "duel" };
-  return now < evidence.askedAt + SILENT_HOST_MS ? knockOrWait(evidence, now) : { action: "wait" };
+  const witnessMs = witness.answeredAt - duel.at;
+  const suspectsLastMoment = duel.at + Math.max(DUEL_MS, DUEL_MARGIN * witnessMs);
+  if (now < suspectsLastMoment) return knockUntil(suspectsLastMoment, evidence, now);
+  if (!hostIsKnown(evidence, witness.answeredAt, now)) return knockUntil(now + KNOCK_AGE_MS, evidence, now);
+
+  const previous = duels.at(-2);
+  const proven = witness.throughEtcd || !evidence.hostAnswers || (previous && promptWitness(previous));
+  return proven ? { action: "convict", witness: witness.name, witnessMs } : duelAt(duel.at + WEAK_WINS_APART_MS);
 }
 
 function promptWitness({ at, witness }: Duel): Duel["witness"] {
@@ -81,10 +89,11 @@ function hostIsKnown({ hostAnswers, knocks }: Readonly<Evidence>, witnessAt: num
   );
 }
 
-function knockOrWait({ hostAnswers, knocks, askedAt }: Readonly<Evidence>, now: number): Step {
-  return { action: !hostAnswers && now >= (knocks.at(-1) ?? askedAt) + KNOCK_INTERVAL_MS ? "knock" : "wait" };
+function knockUntil(until: number, { hostAnswers, knocks, askedAt }: Readonly<Evidence>, now: number): Step {
+  const knockAt = hostAnswers ? Infinity : (knocks.at(-1) ?? askedAt) + KNOCK_INTERVAL_MS;
+  return now >= knockAt ? { action: "knock" } : { action: "wait", until: Math.min(until, knockAt) };
 }
 
-function duelInterval(held: number): number {
-  return Math.min(MAX_DUEL_INTERVAL_MS, WITNESS_LIMIT_MS * 2 ** (held - 1));
+function duelInterval(held: number, frugal: boolean): number {
+  return frugal ? FRUGAL_DUEL_INTERVAL_MS : Math.min(MAX_DUEL_INTERVAL_MS, WITNESS_LIMIT_MS * 2 ** (held - 1));
 }

@@ -1,0 +1,65 @@
+import type { Apiserver } from "../lab/apiserver.js";
+import { ClientGo } from "../lab/client-go.js";
+import type { Cluster } from "../lab/cluster.js";
+import type { Host } from "../lab/host.js";
+import { LabBalancer } from "../lab/kubemoor.js";
+import { type PeerName, startPeer } from "../lab/peers.js";
+import type { LabProcess } from "../lab/process.js";
+
+export const KUBEMOOR = "kubemoor";
+export const TUNED = "HAProxy, tuned";
+
+export interface Contender {
+  readonly name: string;
+  readonly proxy: LabProcess;
+  readonly client: ClientGo;
+}
+
+export interface Field {
+  /** The replica that every contender's client is connected to. */
+  readonly victim: Apiserver;
+  readonly contenders: readonly Contender[];
+  stop(): Promise<void>;
+}
+
+/** The balancer with a kubelet's rights and one seed, as on a real node. */
+export async function startBalancer(cluster: Cluster, node: Host, flags: readonly string[] = []): Promise<LabBalancer> {
+  const user = await cluster.pki.issueUser(`system:node:${node.name}`, "system:nodes");
+  const kubeconfig = cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user });
+  await cluster.allListed();
+  const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, ...flags]);
+  await balancer.untilHealthy(cluster.replicas.length);
+  return balancer;
+}
+
+export function startPeerFor(cluster: Cluster, node: Host, name: PeerName): ReturnType<typeof startPeer> {
+  const servers = cluster.replicas.map(({ address }) => address);
+  return startPeer(name, node, { servers, writeFile: (file, content) => cluster.writeFile(file, content) });
+}
+
+/** Starts clients until one lands on `victim`. */
+export async function clientOn(victim: Apiserver, cluster: Cluster, host: Host, door: string): Promise<ClientGo> {
+  for (;;) {
+    const client = await ClientGo.start(cluster, host, cluster.kubeconfigThrough(door));
+    if ((await client.replica()) === victim.address) return client;
+    await client.stop();
+  }
+}
+
+/** Fresh proxies side by side, each with a client-go client on the same replica, so that one fault tries them all. */
+export async function lineUp(cluster: Cluster, node: Host, peers: readonly PeerName[]): Promise<Field> {
+  const balancer = await startBalancer(cluster, node);
+  const victim = cluster.replicaAt(await balancer.inUse());
+  const contenders: Contender[] = [
+    { name: KUBEMOOR, proxy: balancer.process, client: await clientOn(victim, cluster, node, balancer.address) },
+  ];
+  for (const name of peers) {
+    const { address, process: proxy } = await startPeerFor(cluster, node, name);
+    contenders.push({ name, proxy, client: await clientOn(victim, cluster, node, address) });
+  }
+  const stop = async (): Promise<void> => {
+    await Promise.all(contenders.map(({ client }) => client.stop()));
+    await Promise.all(contenders.map(({ proxy }) => proxy.stop("SIGTERM")));
+  };
+  return { victim, contenders, stop };
+}

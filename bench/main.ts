@@ -1,0 +1,21 @@
+// `npm run bench` runs every part, and `npm run bench -- failover rest` only those named.
+import { cpus, release } from "node:os";
+import { failover } from "./failover.js";
+import { Report } from "./report.js";
+import { rest } from "./rest.js";
+import { simulation } from "./simulation.js";
+import { throughput } from "./throughput.js";
+
+const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = { failover, rest, throughput, simulation };
+
+const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
+const unknown = wanted.find((name) => !Object.hasOwn(PARTS, name));
+if (unknown) {
+  console.error(`There is no part named ${unknown}. The parts are ${Object.keys(PARTS).join(", ")}.`);
+  process.exit(2);
+}
+
+console.log(`${cpus().length} x ${cpus()[0]?.model}, Linux ${release()}, Node ${process.version}`);
+const report = new Report();
+for (const name of wanted) await PARTS[name]?.(report);
+process.exit(report.finish() ? 0 : 1);

@@ -1,0 +1,54 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { ClientGo } from "../lab/client-go.js";
+import { Cluster } from "../lab/cluster.js";
+import { PEERS } from "../lab/peers.js";
+import { countNewConnections } from "../lab/syn-counter.js";
+import { sleep } from "../lab/wait.js";
+import { KUBEMOOR, startBalancer, startPeerFor } from "./contenders.js";
+import { progress, type Report } from "./report.js";
+
+/** Two rounds of the balancer's slowest probe, and longer than an apiserver keeps an idle connection. */
+const WINDOW_S = 150;
+const SETTLE_MS = 5000;
+const POLICY = "/run/kubemoor-lab/audit-policy.json";
+const AUDIT_LOG = "/run/kubemoor-lab/audit.log";
+
+/** What each proxy costs while its one client only watches. Requests are counted by the apiservers, in their audit log. */
+export async function rest(report: Report): Promise<void> {
+  const rules = [{ level: "Metadata", userGroups: ["system:nodes", "system:unauthenticated"] }];
+  writeFileSync(
+    POLICY,
+    JSON.stringify({ apiVersion: "audit.k8s.io/v1", kind: "Policy", omitStages: ["RequestReceived"], rules }),
+  );
+  writeFileSync(AUDIT_LOG, "");
+  const cluster = await Cluster.start({ flags: [`--audit-policy-file=${POLICY}`, `--audit-log-path=${AUDIT_LOG}`] });
+
+  const nodes = [];
+  for (const [index, name] of ([KUBEMOOR, ...PEERS] as const).entries()) {
+    const host = await cluster.network.addHost(`node-${index}`, 21 + index);
+    const proxy = name === KUBEMOOR ? await startBalancer(cluster, host) : await startPeerFor(cluster, host, name);
+    await (await ClientGo.start(cluster, host, cluster.kubeconfigThrough(proxy.address))).watch();
+    nodes.push({ name, host, process: proxy.process });
+  }
+  await sleep(SETTLE_MS);
+  progress(`at rest for ${WINDOW_S} s`);
+  const counters = await Promise.all(nodes.map(({ host }) => countNewConnections(host)));
+  const loggedBefore = readFileSync(AUDIT_LOG).length;
+  await sleep(WINDOW_S * 1000);
+  const logged = readFileSync(AUDIT_LOG).subarray(loggedBefore).toString().split("\n");
+
+  const rows = [];
+  for (const [index, { name, host, process }] of nodes.entries()) {
+    const requests = logged.filter((line) => line.includes(`"sourceIPs":["${host.ipv4}"]`)).length / WINDOW_S;
+    const handshakes = (await counters[index]?.()) ?? NaN;
+    rows.push([name, requests.toFixed(2), String(handshakes), name === "nginx" ? "-" : process.memoryMb().toFixed(0)]);
+    if (name === KUBEMOOR) {
+      report.atMost("At rest: requests a second", requests, 0.5);
+      report.atMost("At rest: new TLS handshakes", handshakes, 0);
+      report.atMost("At rest: resident MB", process.memoryMb(), 80);
+    }
+    await process.stop("SIGTERM");
+  }
+  report.table(`At rest for ${WINDOW_S} s`, [["", "REQUESTS A SECOND", "TLS HANDSHAKES", "RESIDENT MB"], ...rows]);
+  await cluster.close();
+}

@@ -1,0 +1,42 @@
+import { oneTurnsSlow, rollingRestart } from "../lab/sim/scenarios.js";
+import { progress, type Report } from "./report.js";
+
+const NODES = 5000;
+const SEED = 1;
+const MINUTES = 30;
+const PERIOD = 5;
+
+export async function simulation(report: Report): Promise<void> {
+  progress(`${NODES} nodes through a rolling restart`);
+  const { justAfter, tenMinutesLater } = rollingRestart(NODES, SEED);
+  const percent = (shares: readonly number[]): string[] => shares.map((share) => `${(100 * share).toFixed(0)}%`);
+  report.table("Each replica's load after a rolling restart, where 100% is even", [
+    ["just after", ...percent(justAfter)],
+    ["10 minutes later", ...percent(tenMinutesLater)],
+  ]);
+  report.atMost(
+    "Rolling restart: percent off an even share",
+    100 * Math.max(...tenMinutesLater.map((share) => Math.abs(share - 1))),
+    10,
+  );
+
+  const periods = Array.from({ length: MINUTES / PERIOD }, (_, index) => index * PERIOD);
+  const rows = [0.7, 0.3].map((keeps) => {
+    progress(`${NODES} nodes at 80% load, one replica down to ${100 * keeps}% of its capacity`);
+    const minutes = oneTurnsSlow(NODES, SEED, keeps, MINUTES);
+    const cuts = periods.map((start) =>
+      minutes.slice(start, start + PERIOD).reduce((sum, minute) => sum + minute.cuts, 0),
+    );
+    report.atMost(
+      `One replica at ${100 * keeps}%: last ${PERIOD} minutes' cuts, as percent of the first`,
+      (100 * (cuts.at(-1) ?? NaN)) / (cuts[0] ?? NaN),
+      2,
+    );
+    const latencies = minutes.at(-1)?.latencyMs.map((ms) => (ms / 1000).toFixed(1)) ?? [];
+    return [`${100 * keeps}%`, ...cuts.map(String), latencies.join(" / ")];
+  });
+  report.table("Cuts after one replica turns slow, by minute", [
+    ["IT KEEPS", ...periods.map((start) => `${start}-${start + PERIOD}`), "FINAL LATENCIES, S"],
+    ...rows,
+  ]);
+}

@@ -1,0 +1,83 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { LabBalancer } from "../lab/kubemoor.js";
+import { Network } from "../lab/network.js";
+import { startPeer } from "../lab/peers.js";
+import { KUBEMOOR, TUNED } from "./contenders.js";
+import { median, progress, type Report, spread } from "./report.js";
+import { startWebServer, wrk } from "./web-load.js";
+
+const RUNS = 5;
+const RUN_SECONDS = 3;
+const CHURNED_CONNECTIONS = 100_000;
+/** The heap reaches its working size within these, and only growth after that is a leak. */
+const WARM_UP_CONNECTIONS = 20_000;
+/** Less than this over 100,000 connections is under 50 bytes each: the noise of garbage collection. */
+const FLAT_MB = 5;
+
+export async function throughput(report: Report): Promise<void> {
+  const network = await Network.create();
+  const [node, backend] = [await network.addHost("node", 21), await network.addHost("backend", 11)];
+  // Churn would otherwise run out of ports in TIME_WAIT.
+  await node.sysctl("net/ipv4/tcp_tw_reuse", "1");
+  const web = await startWebServer(backend, network.dir);
+  const server = `${backend.ipv4}:6443`;
+  const writeFile = (name: string, content: string): string => {
+    writeFileSync(join(network.dir, name), content);
+    return join(network.dir, name);
+  };
+  const ours = await LabBalancer.start(node, ["--server", server]);
+  const haproxy = await startPeer(TUNED, node, { servers: [server], unchecked: true, writeFile });
+  const nginx = await startPeer("nginx", node, { servers: [server], writeFile });
+  const doors = Object.entries({
+    [KUBEMOOR]: ours.address,
+    HAProxy: haproxy.address,
+    nginx: nginx.address,
+    "no proxy": server,
+  });
+  const results = doors.map(([name, address]) => ({
+    name,
+    address,
+    megabytes: [] as number[],
+    requests: [] as number[],
+  }));
+
+  for (let run = 1; run <= RUNS; run++) {
+    progress(`throughput, run ${run} of ${RUNS}`);
+    for (const { address, megabytes, requests } of results) {
+      megabytes.push((await wrk(node, `http://${address}/large`, 4, RUN_SECONDS)).bytesPerSecond / 1e6);
+      requests.push((await wrk(node, `http://${address}/small`, 32, RUN_SECONDS)).requestsPerSecond);
+    }
+  }
+  const rows = results.map(({ name, megabytes, requests }) => [name, spread(megabytes, 0), spread(requests, 0)]);
+  report.table("Throughput", [["", "MB A SECOND", "SMALL REQUESTS A SECOND"], ...rows]);
+  const ratio = (of: "megabytes" | "requests"): number =>
+    median(results[0]?.[of] ?? []) / median(results[1]?.[of] ?? []);
+  report.atLeast("Bytes a second: ratio to HAProxy", ratio("megabytes"), 0.9);
+  report.atLeast("Small requests a second: ratio to HAProxy", ratio("requests"), 0.8);
+
+  progress(`${CHURNED_CONNECTIONS} connections`);
+  /** Returns the median of the resident memory as the connections came and went. */
+  const churn = async (count: number): Promise<number> => {
+    const samples = [];
+    for (let made = 0; made < count; samples.push(ours.process.memoryMb())) {
+      made += (await wrk(node, `http://${ours.address}/small`, 32, 1, "-H", "Connection: close")).requests;
+    }
+    return median(samples);
+  };
+  await churn(WARM_UP_CONNECTIONS);
+  const before = await churn(WARM_UP_CONNECTIONS);
+  await churn(CHURNED_CONNECTIONS);
+  const after = await churn(WARM_UP_CONNECTIONS);
+  const peak = ours.process.memoryMb("VmHWM");
+  report.table("Resident MB under load", [
+    ["", "PEAK", `BEFORE ${CHURNED_CONNECTIONS} CONNECTIONS`, "AFTER"],
+    [KUBEMOOR, peak.toFixed(0), before.toFixed(0), after.toFixed(0)],
+    ["HAProxy", haproxy.process.memoryMb("VmHWM").toFixed(0), "-", "-"],
+  ]);
+  report.atMost("Under load: peak resident MB", peak, 128);
+  report.atMost(`Growth over ${CHURNED_CONNECTIONS} connections, MB`, after - before, FLAT_MB);
+
+  await Promise.all([web, nginx.process].map((each) => each.stop("SIGTERM")));
+  await network.close();
+}

@@ -1,0 +1,38 @@
+import type { Apiserver } from "./apiserver.js";
+import type { Cluster } from "./cluster.js";
+import type { Host } from "./host.js";
+import type { LabProcess } from "./process.js";
+import { sleep } from "./wait.js";
+
+export interface Scene {
+  readonly cluster: Cluster;
+  /** The replica that the clients are connected to. */
+  readonly replica: Apiserver;
+  readonly node: Host;
+  readonly proxies: readonly LabProcess[];
+}
+
+/** Trouble that passes by itself, or that no other replica could help with. None of it should cost anyone a watch. */
+export const FALSE_ALARMS: Readonly<Record<string, (scene: Scene) => Promise<void>>> = {
+  "1 s pause of one replica": ({ replica }) => pause([replica.process], 1000),
+  "8 s stall of etcd": ({ cluster }) => pause([cluster.etcd], 8000),
+  "5% packet loss for 15 s": async ({ cluster, node }) => {
+    const repair = await cluster.network.losePackets(
+      node,
+      cluster.replicas.map(({ host }) => host),
+      5,
+    );
+    await sleep(15_000);
+    await repair();
+  },
+  "3 s pause of the proxy itself": ({ proxies }) => pause(proxies, 3000),
+};
+
+/** A wrong verdict may come late. This outlasts the slowest. */
+export const AFTERMATH_MS = 3500;
+
+async function pause(processes: readonly LabProcess[], ms: number): Promise<void> {
+  for (const each of processes) each.signal("SIGSTOP");
+  await sleep(ms);
+  for (const each of processes) each.signal("SIGCONT");
+}

@@ -1,0 +1,143 @@
+// Nodes that run the real policy code (the pool and the rebalancer) against modelled apiservers, in virtual time.
+import { DEFAULT_REBALANCE_INTERVAL_MS, type Movable, Rebalancer } from "../../src/balancer/rebalancer.js";
+import { formatEndpoint } from "../../src/base/address.js";
+import { jitter, type Random } from "../../src/base/clock.js";
+import { DEFAULT_RETURN_WINDOW_MS, Pool } from "../../src/uplink/pool.js";
+import type { Replica } from "../../src/uplink/replica.js";
+import { seededRandom, VirtualClock } from "./clock.js";
+import { type Attached, COST, SimServer } from "./server.js";
+
+/** The requests whose slowness the balancer notices, as a kubelet's heartbeats. The rest are only counted as load. */
+const HEARTBEAT_MS = 10_000;
+/** client-go's reflectors come back after about this long. */
+const RECONNECT_MS = 800;
+const QUIET_SHARE = 0.7;
+
+export interface FleetOptions {
+  readonly nodes: number;
+  readonly seed: number;
+  readonly replicas?: number;
+  /** The default stands for a kubelet and a service proxy. */
+  readonly connectionsPerNode?: number;
+  /** Clients that only watch, and so give no sign of trouble. */
+  readonly idle?: boolean;
+}
+
+export class Fleet {
+  readonly clock = new VirtualClock();
+  readonly random: Random;
+  readonly servers: SimServer[];
+  readonly nodes: SimNode[];
+  /** When each cut that ended connections happened. */
+  readonly cuts: number[] = [];
+  readonly moves: number[] = [];
+
+  constructor(readonly options: FleetOptions) {
+    this.random = seededRandom(options.seed);
+    this.servers = Array.from(
+      { length: options.replicas ?? 3 },
+      (_, index) => new SimServer(index + 1, this.clock, this.random),
+    );
+    this.nodes = Array.from({ length: options.nodes }, () => new SimNode(this));
+  }
+
+  serverOf({ endpoint }: Pick<Replica, "endpoint">): SimServer {
+    return this.servers.find((server) => server.endpoint === endpoint) as SimServer;
+  }
+
+  /** Each replica's connections, where 1 is an even share. */
+  shares(): number[] {
+    const total = this.servers.reduce((sum, { connections }) => sum + connections.size, 0);
+    return this.servers.map(({ connections }) => (connections.size * this.servers.length) / total);
+  }
+}
+
+export class SimNode {
+  readonly pool: Pool;
+  readonly connections: SimConnection[];
+
+  constructor(readonly fleet: Fleet) {
+    const { clock, random, servers, options } = fleet;
+    this.pool = new Pool({
+      clock,
+      random,
+      returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
+      proberFor: (endpoint) =>
+        fleet.serverOf({ endpoint }).prober(() => this.pool.get(formatEndpoint(endpoint))?.recheck()),
+    });
+    this.pool.setMembers(
+      servers.map(({ endpoint }) => ({ endpoint, name: endpoint.host, fallback: false, local: false })),
+    );
+    this.connections = Array.from({ length: options.connectionsPerNode ?? 2 }, () => new SimConnection(this));
+    this.pool.on("cut", (replica) => {
+      const affected = this.connections.filter((connection) => connection.replica === replica);
+      if (affected.length > 0) fleet.cuts.push(clock.now());
+      for (const connection of affected) connection.dropped();
+    });
+    const moved = (): void => void fleet.moves.push(clock.now());
+    new Rebalancer(this.pool, {
+      clock,
+      random,
+      intervalMs: DEFAULT_REBALANCE_INTERVAL_MS,
+      connections: () => this.connections,
+      moved,
+    });
+  }
+}
+
+class SimConnection implements Movable, Attached {
+  offersHttp2 = true;
+  replica: Replica | undefined;
+  openedAt = 0;
+  private release: (() => void) | undefined;
+  private readonly fleet: Fleet;
+
+  constructor(private readonly node: SimNode) {
+    this.fleet = node.fleet;
+    const { clock, random, options } = this.fleet;
+    clock.after(random() * HEARTBEAT_MS, () => {
+      this.connect();
+      if (!options.idle) this.heartbeat();
+    });
+  }
+
+  isQuiet(): boolean {
+    return this.fleet.random() < QUIET_SHARE;
+  }
+
+  close(): void {
+    this.dropped();
+  }
+
+  dropped(): void {
+    if (this.replica) this.fleet.serverOf(this.replica).connections.delete(this);
+    this.release?.();
+    this.replica = this.release = undefined;
+    this.fleet.clock.after(jitter(RECONNECT_MS, 0.5, this.fleet.random), () => this.connect());
+  }
+
+  private connect(): void {
+    for (const replica of this.node.pool.order) {
+      const server = this.fleet.serverOf(replica);
+      if (server.condition === "crashed" || server.condition === "unplugged") {
+        replica.recheck();
+        continue;
+      }
+      this.replica = replica;
+      this.openedAt = this.fleet.clock.now();
+      this.release = replica.hold();
+      server.connections.add(this);
+      return server.addWork(COST.handshake + COST.relist);
+    }
+    this.dropped();
+  }
+
+  private heartbeat(): void {
+    const { clock, random } = this.fleet;
+    const { replica } = this;
+    const sentAt = clock.now();
+    if (replica && this.fleet.serverOf(replica).latencyMs > replica.doubtMs)
+      clock.after(replica.doubtMs, () => replica.doubt(sentAt));
+    clock.after(jitter(HEARTBEAT_MS, 0.04, random), () => this.heartbeat());
+  }
+}

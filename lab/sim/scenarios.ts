@@ -1,0 +1,56 @@
+import { MINUTE, SECOND } from "../../src/base/clock.js";
+import { Fleet } from "./fleet.js";
+import { COST } from "./server.js";
+
+export interface RollingRestart {
+  /** Each replica's load, where 1 is an even share. */
+  readonly justAfter: readonly number[];
+  readonly tenMinutesLater: readonly number[];
+  readonly cuts: number;
+}
+
+/** Each replica in turn is away for 20 s, and the next goes 20 s after it is back. */
+export function rollingRestart(nodes: number, seed: number): RollingRestart {
+  const fleet = new Fleet({ nodes, seed });
+  fleet.clock.advance(30 * SECOND);
+  for (const server of fleet.servers) {
+    for (const condition of ["crashed", "up"] as const) {
+      server.become(condition);
+      fleet.clock.advance(condition === "up" && server === fleet.servers.at(-1) ? 0 : 20 * SECOND);
+    }
+  }
+  const justAfter = fleet.shares();
+  fleet.clock.advance(10 * MINUTE);
+  return { justAfter, tenMinutesLater: fleet.shares(), cuts: fleet.cuts.length };
+}
+
+export interface Minute {
+  readonly cuts: number;
+  readonly probesPerNodePerSecond: number;
+  /** Each replica's, at the end of the minute. */
+  readonly latencyMs: readonly number[];
+}
+
+/** Replicas run at 80% of their capacity, until one keeps only `keeps` of its own, for good. */
+export function oneTurnsSlow(nodes: number, seed: number, keeps: number, minutes: number): Minute[] {
+  const fleet = new Fleet({ nodes, seed });
+  fleet.clock.advance(30 * SECOND);
+  const demand = fleet.servers.reduce(
+    (sum, { connections }) => sum + connections.size * COST.perConnectionPerSecond,
+    0,
+  );
+  for (const server of fleet.servers) server.capacity = demand / fleet.servers.length / 0.8;
+  fleet.clock.advance(30 * SECOND);
+  for (const server of fleet.servers.slice(0, 1)) server.capacity *= keeps;
+
+  const probes = (): number => fleet.servers.reduce((sum, server) => sum + server.probes, 0);
+  return Array.from({ length: minutes }, () => {
+    const [cutsBefore, probesBefore] = [fleet.cuts.length, probes()];
+    fleet.clock.advance(MINUTE);
+    return {
+      cuts: fleet.cuts.length - cutsBefore,
+      probesPerNodePerSecond: (probes() - probesBefore) / nodes / 60,
+      latencyMs: fleet.servers.map(({ latencyMs }) => latencyMs),
+    };
+  });
+}
