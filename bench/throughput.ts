@@ -7,8 +7,8 @@ import { KUBEMOOR, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";
 import { startWebServer, wrk } from "./web-load.js";
 
-const RUNS = 5;
-const RUN_SECONDS = 3;
+const RUNS = 9;
+const RUN_SECONDS = 2;
 const CHURNED_CONNECTIONS = 100_000;
 /** The heap reaches its working size within these, and only growth after that is a leak. */
 const WARM_UP_CONNECTIONS = 20_000;
@@ -42,6 +42,7 @@ export async function throughput(report: Report): Promise<void> {
     requests: [] as number[],
   }));
 
+  for (const { address } of results) await wrk(node, `http://${address}/small`, 32, RUN_SECONDS);
   for (let run = 1; run <= RUNS; run++) {
     progress(`throughput, run ${run} of ${RUNS}`);
     for (const { address, megabytes, requests } of results) {

@@ -1,9 +1,10 @@
 import type { Socket } from "node:net";
+import { performance } from "node:perf_hooks";
 import type { Cancel } from "../base/clock.js";
 import type { Replica } from "../uplink/replica.js";
 import { offersHttp2 } from "./client-hello.js";
 import { dial } from "./dial.js";
-import { ReadBuffer } from "./read-buffer.js";
+import { Flow, withOnread } from "./flow.js";
 import type { Movable } from "./rebalancer.js";
 
 /** A ClientHello fits in one TLS record. More than this before any answer is not kept for a replay. */
@@ -12,6 +13,7 @@ const MAX_OPENING_BYTES = 17 * 1024;
 const QUIET_AFTER_REQUEST_MS = 1000;
 /** A busy watch never pauses for long, and loses nothing by being closed between events. */
 const QUIET_AFTER_ANSWER_MS = 200;
+const NO_BYTES = Buffer.alloc(0);
 
 export interface Switchboard {
   /** Best first. */
@@ -27,28 +29,30 @@ export class Connection implements Movable {
   replica: Replica | undefined;
   offersHttp2 = false;
 
+  private readonly client: Socket;
   private upstream: Socket | undefined;
+  private readonly requests = new Flow((chunk) => this.noteRequest(chunk));
+  private readonly answers = new Flow((chunk) => this.noteAnswer(chunk));
   /** Undoes the dial in progress, or the hold on the replica. */
   private letGo: Cancel | undefined;
-  private readonly buffer = new ReadBuffer();
   private readonly tried: Replica[] = [];
   /** All that the client has sent, until a replica answers. Up to then, it can be sent to another instead. */
-  private opening: Buffer | undefined = Buffer.alloc(0);
+  private opening: Buffer | undefined = NO_BYTES;
   private waitingSince: number | undefined;
   private waitTimer: NodeJS.Timeout | undefined;
   private requestAt = this.openedAt;
   private answerAt = this.openedAt;
   private finished = false;
 
-  /** `client` must be paused. */
+  /** `accepted` must be paused. */
   constructor(
-    private readonly client: Socket,
+    accepted: Socket,
     private readonly board: Switchboard,
   ) {
-    client.on("data", (chunk: Buffer) => this.fromClient(chunk));
-    client.on("end", () => this.upstream?.end());
-    client.on("error", () => this.reset());
-    client.on("close", () => this.finishIfClosed());
+    this.client = this.requests.from = this.answers.to = withOnread(accepted, this.requests.onread);
+    this.client.on("end", () => this.upstream?.end());
+    this.client.on("error", () => this.reset());
+    this.client.on("close", () => this.finishIfClosed());
     this.connect();
   }
 
@@ -57,7 +61,7 @@ export class Connection implements Movable {
       this.waitingSince === undefined &&
       now - this.requestAt >= QUIET_AFTER_REQUEST_MS &&
       now - this.answerAt >= QUIET_AFTER_ANSWER_MS &&
-      this.client.writableLength === 0
+      !this.answers.isBlocked
     );
   }
 
@@ -70,10 +74,9 @@ export class Connection implements Movable {
   /** Its replica is gone. A client that has had no answer yet never finds out. */
   cut(): void {
     if (!this.opening || this.client.readableEnded || this.client.destroyed) return this.reset();
-    const { upstream } = this;
-    this.upstream = this.replica = undefined;
-    if (upstream) abort(upstream);
+    if (this.upstream) abort(this.upstream);
     this.letGo?.();
+    this.use(undefined, undefined);
     this.client.pause();
     this.connect();
   }
@@ -85,42 +88,32 @@ export class Connection implements Movable {
 
   private connect(): void {
     const untried = this.board.replicas().filter((replica) => !this.tried.includes(replica));
-    const onread = {
-      buffer: () => this.buffer.next(),
-      callback: (size: number, into: Uint8Array) => this.fromReplica(into.subarray(0, size)),
-    };
-    this.letGo = dial(untried, onread, (result) => {
+    this.letGo = dial(untried, this.answers.onread, (result) => {
       if ("socket" in result) return this.attach(result.socket, result.replica);
       this.board.failed(result.failure);
       this.reset();
     });
   }
 
-  private attach(upstream: Socket, replica: Replica): void {
-    this.upstream = upstream;
+  private use(upstream: Socket | undefined, replica: Replica | undefined): void {
+    this.upstream = this.requests.to = this.answers.from = upstream;
     this.replica = replica;
+    this.letGo = replica?.hold();
+    this.waitingSince = undefined;
+  }
+
+  private attach(upstream: Socket, replica: Replica): void {
+    this.use(upstream, replica);
     this.tried.push(replica);
-    this.letGo = replica.hold();
-    const whileCurrent = (action: () => void) => (): void => void (this.upstream === upstream && action());
     const broke = (): void => {
+      if (this.upstream !== upstream) return;
       replica.recheck();
       this.cut();
     };
-    upstream.on(
-      "drain",
-      whileCurrent(() => this.client.resume()),
-    );
-    upstream.on(
-      "end",
-      whileCurrent(() => (this.opening?.length && !this.client.readableEnded ? broke() : this.client.end())),
-    );
-    upstream.on("error", whileCurrent(broke));
-    upstream.on(
-      "close",
-      whileCurrent(() => this.finishIfClosed()),
-    );
+    upstream.on("end", () => (this.opening?.length && !this.client.readableEnded ? broke() : this.client.end()));
+    upstream.on("error", broke);
+    upstream.on("close", () => this.finishIfClosed());
 
-    this.waitingSince = undefined;
     if (this.opening?.length) {
       upstream.write(this.opening);
       this.expectAnswer();
@@ -129,29 +122,21 @@ export class Connection implements Movable {
     this.client.resume();
   }
 
-  private fromClient(chunk: Buffer): void {
+  private noteRequest(chunk: Buffer): void {
     this.board.bytes.toReplicas += chunk.length;
-    if (this.opening)
-      this.opening =
-        this.opening.length + chunk.length > MAX_OPENING_BYTES ? undefined : Buffer.concat([this.opening, chunk]);
+    if (this.opening) {
+      const fits = this.opening.length + chunk.length <= MAX_OPENING_BYTES;
+      this.opening = fits ? Buffer.concat([this.opening, chunk]) : undefined;
+    }
     if (!isMereAcknowledgement(chunk)) this.expectAnswer();
-    if (!this.upstream?.write(chunk)) this.client.pause();
   }
 
-  /** Returns whether to go on reading. `chunk` is our own buffer, so the next read must wait until it has been written. */
-  private fromReplica(chunk: Uint8Array): boolean {
+  private noteAnswer(chunk: Buffer): void {
     this.board.bytes.toClients += chunk.length;
     if (this.replica) this.replica.heard++;
     if (this.opening) this.offersHttp2 = offersHttp2(this.opening);
     this.opening = this.waitingSince = undefined;
     this.answerAt = performance.now();
-
-    this.client.write(chunk);
-    const pending = this.client.writableLength > 0;
-    this.buffer.noteRead(chunk.length, pending);
-    // An empty write completes after those before it. Passing a callback every time would slow the usual case.
-    if (pending) this.client.write(NOTHING, (error) => error || this.upstream?.resume());
-    return !pending;
   }
 
   private expectAnswer(): void {
@@ -167,7 +152,7 @@ export class Connection implements Movable {
     const remainingMs = this.waitingSince + this.replica.doubtMs - performance.now();
     if (remainingMs > 0) this.waitTimer = setTimeout(() => this.checkWait(), remainingMs);
     // While the client is slow to take what it has been sent, we are not reading, and would miss an answer.
-    else if (this.client.writableLength === 0) this.replica.doubt(this.waitingSince);
+    else if (!this.answers.isBlocked) this.replica.doubt(this.waitingSince);
   }
 
   private finishIfClosed(): void {
@@ -175,12 +160,11 @@ export class Connection implements Movable {
     this.finished = true;
     clearTimeout(this.waitTimer);
     this.letGo?.();
-    this.buffer.release();
+    this.requests.release();
+    this.answers.release();
     this.board.closed(this);
   }
 }
-
-const NOTHING = Buffer.alloc(0);
 
 /**
  * HTTP/2 frames that get no answer, told by their size under TLS 1.3: a settings acknowledgement is 31 bytes, a window

@@ -1,37 +1,9 @@
 #!/usr/bin/env node
-import { Command, CommanderError } from "commander";
-import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import { VERSION } from "../base/version.js";
-import { addBalancerCommand } from "./balancer.js";
-import { addKubeconfigCommand } from "./kubeconfig.js";
-import { addStatusCommand } from "./status.js";
+import { setFlagsFromString } from "node:v8";
 
-const EXIT_FAILURE = 1;
-const EXIT_WRONG_CALL = 2;
+// V8 would grow its young generation to 48 MB, and let the old one quadruple between collections. A process that runs on
+// every node should collect a little more often instead. This comes first, since loading modules sets the growth off.
+setFlagsFromString("--semi-space-growth-factor=1");
+setFlagsFromString("--heap-growing-percent=50");
 
-const EXAMPLES = `
-Examples:
-  kubemoor balancer --server 10.0.0.11,10.0.0.12 --kubeconfig /etc/kubernetes/kubelet.conf
-  kubemoor status
-  kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write`;
-
-const program = new Command("kubemoor")
-  .description("Keeps a Kubernetes node attached to its control plane, with no load balancer.")
-  .version(VERSION)
-  .addHelpText("after", EXAMPLES)
-  .showHelpAfterError("(--help shows the usage)")
-  .exitOverride();
-addBalancerCommand(program);
-addStatusCommand(program);
-addKubeconfigCommand(program);
-
-// As in `kubemoor status | head`.
-process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
-
-try {
-  await program.parseAsync();
-} catch (error) {
-  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_WRONG_CALL);
-  console.error(`error: ${messageOf(error)}`);
-  process.exit(error instanceof ConfigError ? EXIT_WRONG_CALL : EXIT_FAILURE);
-}
+await import("./program.js");
