@@ -1,4 +1,4 @@
-import { generateKeyPairSync } from "node:crypto";
+import { createHash, generateKeyPairSync, X509Certificate } from "node:crypto";
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
@@ -29,6 +29,12 @@ export class Pki {
 
   get ca(): string {
     return readFileSync(join(this.dir, "ca.crt"), "utf8");
+  }
+
+  /** As `kubeadm join` pins it. */
+  get caHash(): string {
+    const key = new X509Certificate(this.ca).publicKey.export({ type: "spki", format: "der" });
+    return `sha256:${createHash("sha256").update(key).digest("hex")}`;
   }
 
   /** Returns the folder that holds apiserver.crt and apiserver.key. */

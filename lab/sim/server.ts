@@ -109,7 +109,7 @@ export class SimServer {
         this.clock.after(ROUND_TRIP_MS, () => listener.connected?.());
       }
       if (question === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "draining");
-      if (question === "readiness" && condition === "no etcd") return reply(ETCD_CHECK_TIMEOUT_MS, "failed");
+      if (question === "readiness" && condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
       if (this.latencyMs === Infinity) {
         this.stalled.push(attempt);
         return reply(Infinity, "silent");

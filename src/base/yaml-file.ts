@@ -1,5 +1,5 @@
 import { type Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments, parseDocument } from "yaml";
-import { ConfigError, messageOf } from "./errors.js";
+import { ConfigError } from "./errors.js";
 import { readText } from "./files.js";
 
 export type FieldPath = readonly PropertyKey[];
@@ -14,18 +14,19 @@ export class YamlFile {
     readonly path: string,
     readonly text: string,
   ) {
-    // Pretty errors quote the line, which may hold a credential.
     const all = parseAllDocuments(text, { lineCounter: this.lines, prettyErrors: false, merge: true });
     const [problem] = all.flatMap((document) => document.errors);
-    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code, problem.message)}`);
+    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code)}`);
 
     const [first, second] = all.filter(({ contents }) => !(isScalar(contents) && contents.value === null));
     if (second) throw new ConfigError(`${this.lineAt(second.range[0])}: a second YAML document starts here; keep one`);
     this.document = first ?? parseDocument("");
     try {
       this.value = this.document.toJS();
-    } catch (error) {
-      throw new ConfigError(`${path}: ${messageOf(error)}`);
+    } catch {
+      throw new ConfigError(
+        `${path}: a YAML alias (*) has no anchor, or expands too far; quote values that start with *`,
+      );
     }
   }
 
@@ -63,10 +64,10 @@ export class YamlFile {
   }
 }
 
-function explain(code: string, message: string): string {
+/** The parser's own messages can quote the text, which may be a credential. */
+function explain(code: string): string {
   if (code === "DUPLICATE_KEY") return "this key appears twice; keep one";
   if (code === "RESOURCE_EXHAUSTION") return "this is nested too deeply";
-  // Some messages end by quoting the text that was not understood.
-  const cause = message.replace(/: .*/s, "");
-  return `not valid YAML: ${cause}${code === "UNEXPECTED_TOKEN" ? ' (quote values such as "[fd00::1]:6443")' : ""}`;
+  const hint = code === "UNEXPECTED_TOKEN" ? '; quote values such as "[fd00::1]:6443"' : "";
+  return `not valid YAML (${code.toLowerCase().replaceAll("_", " ")})${hint}`;
 }

@@ -1,6 +1,7 @@
-import { type Document, isMap, isSeq } from "yaml";
+import { isDeepStrictEqual } from "node:util";
+import { Document, isMap, isSeq } from "yaml";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
-import type { YamlFile } from "../base/yaml-file.js";
+import type { FieldPath, YamlFile } from "../base/yaml-file.js";
 import { selectEntries } from "./load.js";
 import { SERVERS_EXTENSION, serversExtension } from "./servers-extension.js";
 
@@ -19,12 +20,9 @@ export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName }
   const document = file.document.clone();
   const fields = document.getIn(cluster.at);
   const extensions = isMap(fields) ? fields.get("extensions") : undefined;
-  if (!isMap(fields) || fields.anchor || (cluster.fields.extensions.length > 0 && !isSeq(extensions))) {
-    return file.refuse(
-      cluster.at,
-      "it shares its fields through a YAML anchor; write them out, so that only it changes",
-    );
-  }
+  const refuseSharing = (): never =>
+    file.refuse(cluster.at, "it shares fields through a YAML anchor; write them out, so that only it changes");
+  if (!isMap(fields) || (cluster.fields.extensions.length > 0 && !isSeq(extensions))) return refuseSharing();
 
   fields.set("server", `https://${formatEndpoint(balancer)}`);
   fields.set("tls-server-name", cluster.fields["tls-server-name"] ?? NAME_IN_EVERY_CERTIFICATE);
@@ -32,15 +30,20 @@ export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName }
   const index = cluster.fields.extensions.findIndex(({ name }) => name === SERVERS_EXTENSION);
   if (!isSeq(extensions)) fields.set("extensions", document.createNode([ours]));
   else if (index < 0) extensions.add(ours);
-  else if (cluster.fields.extensions[index] && !sameSeeds(cluster.fields.extensions[index].extension, seeds))
+  else if (!isDeepStrictEqual(cluster.fields.extensions[index]?.extension, serversExtension(seeds)))
     extensions.set(index, ours);
+
+  if (!isDeepStrictEqual(without(document, cluster.at), without(file.document, cluster.at))) refuseSharing();
 
   const text = render(document, file.text);
   return file.text.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
 }
 
-function sameSeeds(extension: unknown, seeds: readonly Endpoint[]): boolean {
-  return JSON.stringify(extension) === JSON.stringify(serversExtension(seeds));
+/** The document's values, with aliases followed and one entry left out. */
+function without(document: Document, path: FieldPath): unknown {
+  const expanded = new Document(document.toJS(), { aliasDuplicateObjects: false });
+  expanded.deleteIn(path);
+  return expanded.toJS();
 }
 
 function render(document: Document, original: string): string {

@@ -10,6 +10,8 @@ import type { Outcome, ProbeListener, Prober, Question } from "./probe.js";
 const CONNECT_TIMEOUT_MS = 8 * SECOND;
 /** Verdicts do not wait for this. It outlasts the longest gap between duels, so a replica that recovers has a read to answer. */
 const ANSWER_TIMEOUT_MS = 35 * SECOND;
+/** How long an apiserver waits for etcd before its /readyz says so. Until then it repeats the last result. */
+const ETCD_CHECK_TIMEOUT_MS = 2 * SECOND;
 /** The endpoints of a thousand replicas would fit. */
 const MAX_ANSWER_BYTES = 1024 * 1024;
 /** A refusal by authentication or RBAC is believed for this long, so that it does not cost a request on every probe. */
@@ -81,7 +83,8 @@ export class ApiProber implements Prober {
     if (failing.includes("shutdown")) return { kind: "draining", detail: "it is shutting down" };
     if (failing.length === 0) return { kind: "failed", detail: `/readyz got ${status}` };
     const detail = `/readyz fails: ${failing.slice(0, 3).join(", ")}${failing.length > 3 ? ", ..." : ""}`;
-    return { kind: failing.some((check) => check.startsWith("etcd")) ? "failed" : "unready", detail };
+    if (!failing.some((check) => check.startsWith("etcd"))) return { kind: "unready", detail };
+    return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
   }
 
   private async firstAllowed<T>(

@@ -17,7 +17,7 @@ const START_UP_MS = 10 * SECOND;
 const TRIAL_REQUEST_BURST = 12;
 const TRIAL_REQUEST_REFILL_MS = 30 * SECOND;
 const DOUBT_BURST = 6;
-const DOUBT_REFILL_MS = 10 * SECOND;
+const DOUBT_REFILL_MS = 20 * SECOND;
 /** A node that left an overloaded replica stays away this many times longer, since its return would be the next overload. */
 const OVERLOADED_RETURN_FACTOR = 100;
 

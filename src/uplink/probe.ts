@@ -20,6 +20,8 @@ export interface Outcome {
   readonly detail: string;
   /** The answer came through etcd just now. /readyz does not prove that, since it caches etcd's result. */
   readonly throughEtcd?: boolean;
+  /** The failure is known to have lasted this long already. */
+  readonly failingForMs?: number;
 }
 
 export interface ProbeListener {

@@ -174,7 +174,7 @@ export class Replica implements Candidate, Witness {
         return this.mustProveRead ? this.leaveInPeace() : this.settle("healthy", outcome.detail);
       case "failed":
       case "silent":
-        if (this.mayBeTried()) this.openTrial(askedAt);
+        if (this.mayBeTried()) this.openTrial(askedAt - Math.max(0, (outcome.failingForMs ?? 0) - tookMs));
         if (outcome.kind === "failed" && !isOut(this.standing.state)) this.settle("unready", outcome.detail);
         return;
       default:

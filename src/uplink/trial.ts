@@ -40,7 +40,7 @@ export class Trial {
   private readonly alarm: Alarm;
   private readonly heardAtStart: number;
   private wakeAt = 0;
-  private duelsHeld = 0;
+  private readonly called = new Set<Witness>();
   private lastFailure: string | undefined;
   private reported = false;
   private over = false;
@@ -143,10 +143,12 @@ export class Trial {
   private callWitness(now: number): void {
     const duel: Duel = { at: now };
     keepLast(this.evidence.duels, duel, KEPT_DUELS);
-    // Each duel calls the next one down the list, in case the best has failed too.
+    // Witnesses take turns, best first, in case the best has failed too.
     const witnesses = this.court.witnesses();
-    const witness = witnesses[this.duelsHeld++ % witnesses.length];
+    if (witnesses.every((each) => this.called.has(each))) this.called.clear();
+    const witness = witnesses.find((each) => !this.called.has(each));
     if (!witness) return;
+    this.called.add(witness);
     this.court.allowance.charge();
     witness.prober.ask("read", {
       done: ({ kind, throughEtcd = false }) => {

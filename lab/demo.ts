@@ -1,0 +1,61 @@
+// `npm run demo`: a real control plane loses replicas under a live client.
+import { createInterface } from "node:readline";
+import { formatSeconds } from "../src/base/duration.js";
+import { paint, renderTable } from "../src/cli/output.js";
+import type { Fault } from "./apiserver.js";
+import { ClientGo } from "./client-go.js";
+import { Cluster } from "./cluster.js";
+import { LabBalancer, type LogLine } from "./kubemoor.js";
+
+const RECOVERY_LIMIT_MS = 30_000;
+const ACTS: readonly [Fault, (name: string) => string][] = [
+  ["crash", (name) => `Killing ${name} with SIGKILL.`],
+  ["freeze", (name) => `Freezing ${name} with SIGSTOP. Its kernel still accepts connections.`],
+  ["unplug", (name) => `Unplugging ${name}. Nothing comes back, not even a reset.`],
+];
+
+const startedAt = performance.now();
+const say = (text: string): void => console.log(`${formatSeconds(performance.now() - startedAt).padStart(7)}  ${text}`);
+
+say("Starting etcd and three kube-apiservers, in network namespaces with no link to this machine...");
+const cluster = await Cluster.start();
+const node = await cluster.network.addHost("node", 21);
+
+say("Starting the balancer on a node, with a kubelet's kubeconfig that names cp-1 alone.");
+const user = await cluster.pki.issueUser("system:node:node", "system:nodes");
+const kubeconfig = cluster.kubeconfig({ server: cluster.replicaAt("cp-1").address, user });
+const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig]);
+await balancer.untilHealthy(3);
+const clients = { kubectl: await ClientGo.start(cluster, node, cluster.kubeconfigThrough(balancer.address)) };
+say("kubectl now reads through it ten times a second, on one HTTP/2 connection, as a kubelet would.");
+console.log(`\n$ kubemoor status\n${await balancer.printStatus()}`);
+
+createInterface({ input: balancer.process.child.stderr }).on("line", (line) => {
+  const { level, msg } = JSON.parse(line) as LogLine;
+  say(`  ${paint(level === "info" ? "green" : "yellow", "balancer:")} ${msg}`);
+});
+
+const summary = [["LONGEST PAUSE", ...Object.keys(clients)]];
+for (const [fault, describe] of ACTS) {
+  const victim = cluster.replicaAt(await clients.kubectl.replica());
+  const readers = Object.entries(clients).map(([name, client]) => ({ name, client, reader: client.startReading() }));
+  say(paint("red", describe(victim.name)));
+  const repair = await victim.inflict(fault);
+  const pauses = await Promise.all(
+    readers.map(async ({ name, client, reader }) => {
+      if (!(await reader.recovers(RECOVERY_LIMIT_MS))) throw new Error(`${name} did not recover from the ${fault}`);
+      const pause = formatSeconds(reader.stop());
+      say(`${name} reads from ${cluster.replicaAt(await client.replica()).name}, after a pause of ${pause}.`);
+      return pause;
+    }),
+  );
+  summary.push([fault, ...pauses]);
+  if (fault === "unplug") console.log(`\n$ kubemoor status\n${await balancer.printStatus()}`);
+  say(`Bringing ${victim.name} back.`);
+  await repair();
+  await balancer.untilHealthy(3);
+  console.log();
+}
+
+console.log(renderTable(summary));
+await cluster.close();

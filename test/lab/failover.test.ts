@@ -1,0 +1,161 @@
+import { once } from "node:events";
+import { get } from "node:https";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/false-alarms.js";
+import { sleep, waitFor } from "../../lab/wait.js";
+import { useCluster } from "../support/lab.js";
+
+const lab = useCluster();
+
+/** A balancer with a client-go client and its idle watch, and the replica that they are on. */
+async function connected(flags: string[] = []) {
+  const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, ...flags]);
+  await balancer.untilHealthy(3);
+  const client = await lab.client(balancer.address);
+  return { balancer, client, watch: await client.watch(), replica: lab.cluster.replicaAt(await client.replica()) };
+}
+
+describe("a client moves, and the log says why", () => {
+  test.each([
+    ["crash", "stopped", "it refuses connections"],
+    ["unplug", "down", "its host has answered nothing"],
+    ["freeze", "down", "its host answers, but it has served no read"],
+    ["etcd cut", "down", "its host answers, but it has served no read"],
+  ] as const)("%s, under an idle watch: within 7 s", async (fault, state, reason) => {
+    const { balancer, client, watch, replica } = await connected();
+    const repair = await lab.inflict(replica, fault);
+    await waitFor("the watch to end", () => watch.endedAt, 7000);
+    expect(await client.replica()).not.toBe(replica.address);
+
+    expect((await balancer.untilState(replica.address, state)).reason).toContain(reason);
+    expect(balancer.log).toContainEqual(
+      expect.objectContaining({
+        level: "warn",
+        replica: replica.name,
+        address: replica.address,
+        state,
+        reason: expect.stringContaining(reason),
+      }),
+    );
+    expect(await balancer.printStatus()).toMatch(
+      new RegExp(`${replica.name} +${replica.address} +${state} +\\d+s .*${reason}`),
+    );
+    expect(await balancer.metric("kubemoor_replica_state", replica.address, `"${state}"`)).toBe(1);
+    await repair();
+    await balancer.untilHealthy(3);
+  });
+});
+
+test("a new connection to a replica that has just frozen is handed to another, unseen", async () => {
+  const balancer = await lab.balancer();
+  const frozen = lab.cluster.replicaAt(await balancer.inUse());
+  await lab.inflict(frozen, "freeze");
+  const kubeconfig = lab.cluster.kubeconfigThrough(balancer.address);
+  const kubectl = lab.hub.spawn(["kubectl", "--kubeconfig", kubeconfig, "get", "--raw", "/api", "-v=6"]);
+  expect(await kubectl.output()).not.toContain(frozen.ip);
+  expect(kubectl.stderr.match(/"Response"/g)).toHaveLength(1);
+});
+
+test("a controller-manager keeps its lease through each fault in turn", async () => {
+  const balancer = await lab.balancer();
+  const kubeconfig = lab.cluster.kubeconfigThrough(balancer.address);
+  const manager = lab.hub.spawn([
+    "kube-controller-manager",
+    `--kubeconfig=${kubeconfig}`,
+    "--controllers=namespace",
+    "--secure-port=0",
+  ]);
+  onTestFinished(async () => void (await manager.stop()));
+  const path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";
+  const lease = async (from = lab.cluster.replicas[0]!) => JSON.parse((await from.request(path)).body).spec;
+  const first = await manager.until("the lease", lease);
+
+  for (const fault of ["freeze", "etcd cut", "unplug", "crash", "stop"] as const) {
+    const { replicas } = await balancer.until("the manager's connections", (status) => status.connections.open > 0);
+    const victim = lab.cluster.replicaAt(replicas.toSorted((a, b) => b.connections - a.connections)[0]!.address);
+    const repair = await lab.inflict(victim, fault);
+    // A renewal that was begun after the fault, and got through.
+    const faultAt = Date.now() + 100;
+    const survivor = lab.cluster.replicas.find((replica) => replica !== victim);
+    await manager.until(
+      `a renewal after the ${fault}`,
+      async () => Date.parse((await lease(survivor)).renewTime) > faultAt,
+      15_000,
+    );
+    await repair();
+    await balancer.untilHealthy(3);
+  }
+  expect(manager.running).toBe(true);
+  expect(await lease()).toMatchObject({ holderIdentity: first.holderIdentity, acquireTime: first.acquireTime });
+});
+
+test("no false alarm costs a watch", async () => {
+  const { balancer, client, watch, replica } = await connected();
+  const reader = client.startReading();
+  onTestFinished(() => void reader.stop());
+  for (const [alarm, raise] of Object.entries(FALSE_ALARMS)) {
+    await raise({ cluster: lab.cluster, replica, node: lab.hub, proxies: [balancer.process] });
+    await sleep(AFTERMATH_MS);
+    expect(watch.endedAt, alarm).toBeUndefined();
+  }
+  expect(balancer.log.map(({ state }) => state)).toContain("suspect");
+  expect(balancer.log.map(({ state }) => state)).not.toContain("down");
+});
+
+test("a replica that is shutting down gets no new connections, and is left to finish", async () => {
+  const { cluster } = lab;
+  const leaving = await cluster.addReplica(4, { flags: ["--shutdown-delay-duration=60s"] });
+  onTestFinished(async () => void (await cluster.replicas.pop()!.process.stop()));
+  // On its own host, so that the balancer prefers it.
+  const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", cluster.servers], {
+    host: leaving.host,
+  });
+  await balancer.untilHealthy(4);
+  const old = await lab.client(balancer.address, leaving.host);
+  const watch = await old.watch();
+  expect(await old.replica()).toBe(leaving.address);
+
+  leaving.process.signal("SIGTERM");
+  expect(await balancer.untilState(leaving.address, "draining")).toMatchObject({ local: true, connections: 1 });
+  expect(await (await lab.client(balancer.address, leaving.host)).replica()).not.toBe(leaving.address);
+  await sleep(AFTERMATH_MS);
+  expect([watch.endedAt, await old.replica()]).toEqual([undefined, leaving.address]);
+});
+
+test("load returns to a recovered replica: HTTP/2 is moved, an upgraded connection is not, and the setting turns it off", async () => {
+  const quickly = ["--kubeconfig", lab.kubeletConf, "--return-window", "2s", "--rebalance-interval", "1s"];
+  const balancer = await lab.balancer([...quickly, "--server", lab.cluster.servers]);
+  await balancer.until(
+    "three healthy",
+    ({ replicas }) => replicas.filter(({ state }) => state === "healthy").length === 3,
+  );
+  const home = lab.cluster.replicaAt(await balancer.inUse());
+  const still = await lab.balancer([...quickly, "--no-rebalance"], { host: home.host });
+  await still.untilHealthy(3);
+
+  const repair = await lab.inflict(home, "crash");
+  const [moving, staying] = [await lab.client(balancer.address), await lab.client(still.address, home.host)];
+  const [moved, kept] = [await moving.watch(), await staying.watch()];
+  const headers = {
+    connection: "Upgrade",
+    upgrade: "websocket",
+    origin: "http://test",
+    "sec-websocket-version": 13,
+    "sec-websocket-key": "dGhlIHNhbXBsZSBub25jZQ==",
+  };
+  const tls = { ca: lab.cluster.pki.ca, ...lab.cluster.admin, servername: "kubernetes", ALPNProtocols: ["http/1.1"] };
+  const [, upgraded] = await once(
+    get(`https://${balancer.address}/api/v1/namespaces?watch=1`, { ...tls, headers }),
+    "upgrade",
+  );
+  onTestFinished(() => void upgraded.destroy());
+  upgraded.resume();
+
+  await repair();
+  await waitFor("the HTTP/2 connection to be closed", () => moved.endedAt);
+  expect(await moving.replica()).toBe(home.address);
+  await sleep(4000);
+  expect(await still.inUse()).toBe(home.address);
+  expect([upgraded.closed, kept.endedAt]).toEqual([false, undefined]);
+  expect(await balancer.metric("kubemoor_connections_moved_total")).toBe(1);
+});

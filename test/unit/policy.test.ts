@@ -1,0 +1,220 @@
+// The real pool and rebalancer, against modelled apiservers in virtual time.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { Fleet } from "../../lab/sim/fleet.js";
+import { oneTurnsSlow, rollingRestart } from "../../lab/sim/scenarios.js";
+import { MINUTE, SECOND } from "../../src/base/clock.js";
+import { DISCOVERY_INTERVAL_MS } from "../../src/uplink/schedule.js";
+import { SEEDED } from "../support/scratch.js";
+
+/** One settled node whose clients only watch. */
+function settledNode(seed = 1, replicas = 3) {
+  const fleet = new Fleet({ nodes: 1, seed, replicas, idle: true });
+  fleet.clock.advance(15 * SECOND + Math.floor(fleet.random() * 5 * SECOND));
+  const { pool, connections } = fleet.nodes[0]!;
+  const home = () => fleet.serverOf(pool.home!);
+  /** Has a client's request go unanswered now, and returns the time until the next cut. */
+  const timeToCut = (limitMs = 2 * MINUTE) => {
+    const [from, cuts, replica] = [fleet.clock.now(), fleet.cuts.length, connections[0]!.replica!];
+    fleet.clock.after(replica.doubtMs, () => replica.doubt(from));
+    while (fleet.cuts.length === cuts && fleet.clock.now() < from + limitMs) fleet.clock.advance(10);
+    return (fleet.cuts[cuts] ?? Infinity) - from;
+  };
+  return { fleet, clock: fleet.clock, pool, connections, home, timeToCut };
+}
+
+const forSeeds = (check: (seed: number) => void, numRuns = 30) =>
+  fc.assert(fc.property(fc.nat(), check), { ...SEEDED, numRuns });
+
+describe("a failed replica is cut", () => {
+  test.each([
+    ["unplugged", 1300],
+    ["frozen", 2100],
+    ["no etcd", 2100],
+  ] as const)("%s: %i ms after a request goes unanswered", (condition, expectedMs) => {
+    forSeeds((seed) => {
+      const { home, timeToCut } = settledNode(seed);
+      home().become(condition);
+      expect(timeToCut()).toSatisfy((ms: number) => ms >= expectedMs && ms <= expectedMs + 150);
+    });
+  });
+
+  test.each(["unplugged", "frozen", "no etcd"] as const)(
+    "%s under idle watches: within 7 s, even with every replica in use",
+    (condition) => {
+      forSeeds((seed) => {
+        const { fleet, clock, pool, home } = settledNode(seed);
+        for (const replica of pool.order) replica.hold();
+        clock.advance(Math.floor(fleet.random() * 10 * SECOND));
+        home().become(condition);
+        clock.advance(7 * SECOND);
+        expect(fleet.cuts).toHaveLength(1);
+      });
+    },
+  );
+
+  test("when the next best has failed too, the third is found", () => {
+    const { fleet, clock, pool, connections, timeToCut } = settledNode();
+    const [first, second, third] = pool.order;
+    for (const replica of [first!, second!]) fleet.serverOf(replica).become("unplugged");
+    expect(timeToCut()).toBeLessThan(3 * SECOND);
+    clock.advance(3 * SECOND);
+    expect(connections.map(({ replica }) => replica)).toEqual([third, third]);
+  });
+
+  test("once another is proven better, after all had failed", () => {
+    const { fleet, clock, home, timeToCut } = settledNode();
+    const stuck = home();
+    for (const server of fleet.servers) server.become("no etcd");
+    expect(timeToCut(2 * MINUTE)).toBe(Infinity);
+    for (const server of fleet.servers) if (server !== stuck) server.become("up");
+    clock.advance(35 * SECOND);
+    expect(fleet.cuts).toHaveLength(1);
+  });
+
+  test("after one cut, a host that answers gets longer, by a different amount on each node, and a silent one does not", () => {
+    const secondCut = (seed: number, condition: "frozen" | "unplugged") => {
+      const { clock, home, timeToCut } = settledNode(seed);
+      home().become("frozen");
+      timeToCut();
+      clock.advance(5 * SECOND);
+      home().become(condition);
+      return timeToCut();
+    };
+    const slow = Array.from({ length: 20 }, (_, seed) => secondCut(seed, "frozen"));
+    expect(Math.min(...slow)).toBeGreaterThan(3 * SECOND);
+    expect(Math.max(...slow)).toBeLessThan(6 * SECOND);
+    expect(new Set(slow).size).toBeGreaterThan(10);
+    expect(secondCut(1, "unplugged")).toBeLessThan(1500);
+  });
+});
+
+describe("nothing is cut or moved", () => {
+  test("by any series of short pauses, stalls of etcd and pauses of our own", () => {
+    const trouble = fc.oneof(
+      fc.record({ kind: fc.constantFrom("frozen", "unplugged"), ms: fc.integer({ min: 1, max: 1000 }) }),
+      fc.record({ kind: fc.constantFrom("etcd stall", "own pause"), ms: fc.integer({ min: 1, max: 60_000 }) }),
+    );
+    fc.assert(
+      fc.property(
+        fc.nat(),
+        fc.array(fc.tuple(trouble, fc.integer({ min: 1000, max: 8000 })), { maxLength: 6 }),
+        (seed, script) => {
+          const { fleet, clock, pool, home } = settledNode(seed);
+          const before = pool.home!;
+          for (const [{ kind, ms }, calmMs] of script) {
+            const from = clock.now();
+            clock.after(before.doubtMs, () => before.doubt(from));
+            if (kind === "etcd stall") for (const server of fleet.servers) server.become("no etcd");
+            else if (kind !== "own pause") home().become(kind);
+            clock[kind === "own pause" ? "pause" : "advance"](ms);
+            for (const server of fleet.servers) server.become("up");
+            clock.advance(calmMs);
+          }
+          clock.advance(2 * MINUTE);
+          expect([fleet.cuts, fleet.moves, pool.home === before, before.state]).toEqual([[], [], true, "healthy"]);
+        },
+      ),
+      { ...SEEDED, numRuns: 150 },
+    );
+  });
+
+  test("when our own pause falls in the middle of a trial", () => {
+    for (let pauseAt = 300; pauseAt < 2000; pauseAt += 100) {
+      const { fleet, clock, home, timeToCut } = settledNode();
+      home().become("frozen");
+      timeToCut(pauseAt);
+      // It thaws during the pause, and its answers are read only after our overdue timers have run.
+      clock.pause(3 * SECOND);
+      home().become("up");
+      clock.advance(10 * SECOND);
+      expect(fleet.cuts).toEqual([]);
+    }
+  });
+
+  test("by lost SYNs during a pause of the process", () => {
+    forSeeds((seed) => {
+      const { fleet, clock, home, timeToCut } = settledNode(seed);
+      home().synLoss = 0.1;
+      home().become("frozen");
+      timeToCut(1700);
+      home().become("up");
+      clock.advance(10 * SECOND);
+      expect(fleet.cuts).toEqual([]);
+    }, 200);
+  });
+
+  test("on a replica that is shutting down, though it gets no new connections", () => {
+    const { fleet, clock, pool, home } = settledNode();
+    const leaving = pool.home!;
+    home().become("draining");
+    clock.advance(MINUTE);
+    expect([leaving.state, leaving.connections, fleet.cuts, fleet.moves]).toEqual(["draining", 2, [], []]);
+    expect(pool.order.at(-1)).toBe(leaving);
+  });
+
+  test("on the only replica", () => {
+    const { home, timeToCut } = settledNode(1, 1);
+    home().become("unplugged");
+    expect(timeToCut()).toBe(Infinity);
+  });
+});
+
+describe("the cost of probing", () => {
+  const rate = (fleet: Fleet, ms: number) => {
+    const count = () => fleet.servers.reduce((sum, { probes }) => sum + probes, 0);
+    const before = count();
+    fleet.clock.advance(ms);
+    return ((count() - before) / ms + 1 / DISCOVERY_INTERVAL_MS) * SECOND;
+  };
+
+  test.each([1, 3, 5, 7])("is under 0.5 requests a second at rest, with %i replicas", (replicas) => {
+    expect(rate(settledNode(1, replicas).fleet, 20 * MINUTE)).toBeLessThan(0.5);
+  });
+
+  test("hardly rises when a client raises doubts all the time", () => {
+    const { fleet, clock, pool } = settledNode();
+    const nag = () => (pool.home!.doubt(clock.now() - 250), clock.after(100, nag));
+    nag();
+    expect(rate(fleet, 10 * MINUTE)).toBeLessThan(0.55);
+  });
+});
+
+describe("load returns", () => {
+  test("to the replica on this machine, one connection at a time, and only those that offer HTTP/2", () => {
+    const fleet = new Fleet({ nodes: 1, seed: 3, connectionsPerNode: 4 });
+    const { pool, connections } = fleet.nodes[0]!;
+    pool.setMembers(
+      fleet.servers.map(({ endpoint }, index) => ({ endpoint, name: "", fallback: false, local: index === 2 })),
+    );
+    connections[0]!.offersHttp2 = false;
+    fleet.clock.advance(15 * SECOND);
+    const local = fleet.servers[2]!;
+    expect(local.connections.size).toBe(4);
+
+    for (const condition of ["crashed", "up"] as const) {
+      local.become(condition);
+      fleet.clock.advance(10 * SECOND);
+    }
+    expect(local.connections.size).toBe(0);
+    fleet.clock.advance(2 * MINUTE);
+    expect([...local.connections]).toEqual(expect.arrayContaining(connections.slice(1)));
+    expect(local.connections.size).toBe(3);
+    expect(fleet.moves.slice(1).every((at, index) => at - fleet.moves[index]! >= 10 * SECOND)).toBe(true);
+  });
+
+  test("evenly across a fleet, after a rolling restart has left one replica empty", () => {
+    const { justAfter, tenMinutesLater, cuts } = rollingRestart(2000, 2);
+    expect(Math.min(...justAfter)).toBe(0);
+    expect(Math.max(...tenMinutesLater.map((share) => Math.abs(share - 1)))).toBeLessThan(0.1);
+    expect(cuts).toBe(0);
+  });
+});
+
+test("when one of three loaded replicas turns slow, the cuts die out and the fleet finds room", () => {
+  const minutes = oneTurnsSlow(300, 1, 0.7, 30);
+  expect(minutes[0]!.cuts).toBeGreaterThan(0);
+  expect(minutes.slice(20).map(({ cuts }) => cuts)).toEqual(Array(10).fill(0));
+  expect(Math.max(...minutes.at(-1)!.latencyMs)).toBeLessThan(SECOND);
+  expect(Math.max(...minutes.map((minute) => minute.probesPerNodePerSecond))).toBeLessThan(1);
+});
