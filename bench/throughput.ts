@@ -7,6 +7,7 @@ import { KUBEMOOR, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";
 import { startWebServer, wrk } from "./web-load.js";
 
+const SERVICE_IP = "10.96.0.1";
 const RUNS = 9;
 const RUN_SECONDS = 2;
 const CHURNED_CONNECTIONS = 100_000;
@@ -26,13 +27,14 @@ export async function throughput(report: Report): Promise<void> {
     writeFileSync(join(network.dir, name), content);
     return join(network.dir, name);
   };
-  const ours = await LabBalancer.start(node, ["--server", server]);
+  const ours = await LabBalancer.start(node, ["--server", server, "--service-ip", SERVICE_IP]);
   const haproxy = await startPeer(TUNED, node, { servers: [server], unchecked: true, writeFile });
   const nginx = await startPeer("nginx", node, { servers: [server], writeFile });
   const doors = Object.entries({
     [KUBEMOOR]: ours.address,
     HAProxy: haproxy.address,
     nginx: nginx.address,
+    "kubemoor, ClusterIP": `${SERVICE_IP}:443`,
     "no proxy": server,
   });
   const results = doors.map(([name, address]) => ({
@@ -52,10 +54,17 @@ export async function throughput(report: Report): Promise<void> {
   }
   const rows = results.map(({ name, megabytes, requests }) => [name, spread(megabytes, 0), spread(requests, 0)]);
   report.table("Throughput", [["", "MB A SECOND", "SMALL REQUESTS A SECOND"], ...rows]);
-  const ratio = (of: "megabytes" | "requests"): number =>
-    median(results[0]?.[of] ?? []) / median(results[1]?.[of] ?? []);
-  report.atLeast("Bytes a second: ratio to HAProxy", ratio("megabytes"), 0.9);
-  report.atLeast("Small requests a second: ratio to HAProxy", ratio("requests"), 0.8);
+  const ratio = (name: string, of: "megabytes" | "requests"): number => {
+    const typical = (whose: string): number => median(results.find((result) => result.name === whose)?.[of] ?? []);
+    return typical(name) / typical("HAProxy");
+  };
+  report.atLeast(
+    "Bytes a second through the ClusterIP: ratio to HAProxy",
+    ratio("kubemoor, ClusterIP", "megabytes"),
+    1.5,
+  );
+  report.atLeast("Bytes a second: ratio to HAProxy", ratio(KUBEMOOR, "megabytes"), 0.9);
+  report.atLeast("Small requests a second: ratio to HAProxy", ratio(KUBEMOOR, "requests"), 0.8);
 
   progress(`${CHURNED_CONNECTIONS} connections`);
   /** Returns the median of the resident memory as the connections came and went. */

@@ -51,14 +51,7 @@ export class Cluster {
   static async start(options: ClusterOptions = {}): Promise<Cluster> {
     const cluster = new Cluster(await Network.create(), options);
     const { hub, dir } = cluster.network;
-    cluster.etcd = hub.spawn([
-      "etcd",
-      `--data-dir=${join(dir, "etcd")}`,
-      `--listen-client-urls=http://${hub.ipv4}:2379`,
-      `--advertise-client-urls=http://${hub.ipv4}:2379`,
-      // Without progress notices, a watch with no resourceVersion fails with "Too large resource version".
-      "--experimental-watch-progress-notify-interval=1s",
-    ]);
+    cluster.startEtcd();
     cluster.pki = await Pki.create(hub, join(dir, "pki"), cluster.serviceCidr);
     cluster.admin = await cluster.pki.issueUser("admin", "system:masters");
     await Promise.all(Array.from({ length: options.replicas ?? 3 }, (_, index) => cluster.addReplica(index + 1)));
@@ -78,6 +71,11 @@ export class Cluster {
   /** Every replica's address, as `--server` takes them. */
   get servers(): string {
     return this.replicas.map((replica) => replica.address).join(",");
+  }
+
+  /** The `kubernetes` ClusterIP, as `ip:port`. */
+  get serviceAddress(): string {
+    return this.family === 4 ? `${this.serviceIp}:443` : `[${this.serviceIp}]:443`;
   }
 
   replicaAt(address: string): Apiserver {
@@ -131,5 +129,26 @@ export class Cluster {
 
   close(): Promise<void> {
     return this.network.close();
+  }
+
+  /** conda-forge's etcd is old, and has died after a long SIGSTOP. It is started again, as an init system would. */
+  private startEtcd(): void {
+    const { hub, dir } = this.network;
+    const etcd = hub.spawn([
+      "etcd",
+      `--data-dir=${join(dir, "etcd")}`,
+      `--listen-client-urls=http://${hub.ipv4}:2379`,
+      `--advertise-client-urls=http://${hub.ipv4}:2379`,
+      // Without progress notices, a watch with no resourceVersion fails with "Too large resource version".
+      "--experimental-watch-progress-notify-interval=1s",
+    ]);
+    this.etcd = etcd;
+    void etcd.exited.then(() => {
+      if (etcd.child.signalCode === "SIGKILL") return;
+      console.error(
+        `etcd ended by itself:\n${etcd.stderr.slice(Math.max(0, etcd.stderr.search(/^(panic|fatal)/m))).slice(0, 3000)}`,
+      );
+      if (etcd.stderr.includes("ready to serve")) this.startEtcd();
+    });
   }
 }

@@ -24,10 +24,16 @@ const node = await cluster.network.addHost("node", 21);
 say("Starting the balancer on a node, with a kubelet's kubeconfig that names cp-1 alone.");
 const user = await cluster.pki.issueUser("system:node:node", "system:nodes");
 const kubeconfig = cluster.kubeconfig({ server: cluster.replicaAt("cp-1").address, user });
-const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig]);
+const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, "--service-ip", cluster.serviceIp]);
 await balancer.untilHealthy(3);
-const clients = { kubectl: await ClientGo.start(cluster, node, cluster.kubeconfigThrough(balancer.address)) };
-say("kubectl now reads through it ten times a second, on one HTTP/2 connection, as a kubelet would.");
+await balancer.until("the ClusterIP's rule", ({ serviceIp }) => serviceIp?.state === "active");
+const pod = await cluster.network.addPod(node);
+const clients = {
+  "the node": await ClientGo.start(cluster, node, cluster.kubeconfigThrough(balancer.address)),
+  "the pod": await ClientGo.start(cluster, pod, cluster.kubeconfig({ server: cluster.serviceAddress })),
+};
+say("Two kubectls will read ten times a second, each on one HTTP/2 connection: one on the node, through");
+say(`${balancer.address}, and one in a pod, through ${cluster.serviceAddress}. There is no kube-proxy.`);
 console.log(`\n$ kubemoor status\n${await balancer.printStatus()}`);
 
 createInterface({ input: balancer.process.child.stderr }).on("line", (line) => {
@@ -35,9 +41,9 @@ createInterface({ input: balancer.process.child.stderr }).on("line", (line) => {
   say(`  ${paint(level === "info" ? "green" : "yellow", "balancer:")} ${msg}`);
 });
 
-const summary = [["LONGEST PAUSE", ...Object.keys(clients)]];
+const summary = [["LONGEST PAUSE", ...Object.keys(clients).map((name) => name.toUpperCase())]];
 for (const [fault, describe] of ACTS) {
-  const victim = cluster.replicaAt(await clients.kubectl.replica());
+  const victim = cluster.replicaAt(await clients["the node"].replica());
   const readers = Object.entries(clients).map(([name, client]) => ({ name, client, reader: client.startReading() }));
   say(paint("red", describe(victim.name)));
   const repair = await victim.inflict(fault);
@@ -45,7 +51,9 @@ for (const [fault, describe] of ACTS) {
     readers.map(async ({ name, client, reader }) => {
       if (!(await reader.recovers(RECOVERY_LIMIT_MS))) throw new Error(`${name} did not recover from the ${fault}`);
       const pause = formatSeconds(reader.stop());
-      say(`${name} reads from ${cluster.replicaAt(await client.replica()).name}, after a pause of ${pause}.`);
+      say(
+        `The client of ${name} reads from ${cluster.replicaAt(await client.replica()).name}, after a pause of ${pause}.`,
+      );
       return pause;
     }),
   );

@@ -68,6 +68,7 @@ export class SimNode {
     this.pool.setMembers(
       servers.map(({ endpoint }) => ({ endpoint, name: endpoint.host, fallback: false, local: false })),
     );
+    this.pool.start();
     this.connections = Array.from({ length: options.connectionsPerNode ?? 2 }, () => new SimConnection(this));
     this.pool.on("cut", (replica) => {
       const affected = this.connections.filter((connection) => connection.replica === replica);

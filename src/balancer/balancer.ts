@@ -1,6 +1,7 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
 import { createAdminServer, type Routes } from "../base/admin-server.js";
-import { systemClock } from "../base/clock.js";
+import { SECOND, systemClock } from "../base/clock.js";
 import { Port } from "../base/listen.js";
 import { type Log, Problems } from "../base/log.js";
 import { VERSION } from "../base/version.js";
@@ -13,13 +14,20 @@ import { isOwnDoor } from "./doors.js";
 import { Metrics, type Tallies } from "./metrics.js";
 import { Rebalancer } from "./rebalancer.js";
 import { Relay } from "./relay.js";
+import { ServiceIp } from "./service-ip.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
+
+/** The ClusterIP's rule is written before the first API call, unless a stuck nft would hold up failover too. */
+const FIRST_RULE_WAIT_MS = SECOND;
 
 export interface BalancerSettings {
   readonly server: readonly Endpoint[];
   readonly kubeconfig: readonly string[];
   readonly context: string | undefined;
   readonly listen: readonly Endpoint[];
+  /** An address, "auto", or undefined for no rule. */
+  readonly serviceIp: string | undefined;
+  readonly serviceIpLease: number;
   readonly adminListen: Endpoint | undefined;
   readonly metricsListen: Endpoint | undefined;
   readonly stateDir: string;
@@ -35,6 +43,7 @@ export class Balancer {
   private readonly kubeconfig: KubeconfigFollower;
   private readonly uplink: Uplink;
   private readonly relay: Relay;
+  private readonly serviceIp: ServiceIp | undefined;
   private readonly metrics: Metrics;
   private readonly tallies: Tallies = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
   private readonly listeners: readonly Port[];
@@ -58,7 +67,9 @@ export class Balancer {
       problems,
     });
     this.relay = new Relay(this.uplink.pool, settings.maxConnections, problems);
-    this.metrics = new Metrics(this.uplink, this.relay, this.tallies);
+    const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
+    this.serviceIp = setting ? new ServiceIp(this.uplink, { setting, leaseMs, log, problems }) : undefined;
+    this.metrics = new Metrics(this.uplink, this.relay, this.tallies, this.serviceIp);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
     this.listeners = settings.listen.map(
@@ -93,6 +104,8 @@ export class Balancer {
 
     await Promise.all(this.listeners.map((port) => port.open()));
     if (this.listening.length === 0) throw new Error(this.listeners.find(({ failure }) => failure)?.failure);
+    await Promise.race([this.serviceIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
+    uplink.pool.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
     if (this.settings.rebalance) this.startRebalancing();
     log.info(
@@ -105,7 +118,7 @@ export class Balancer {
     for (const port of [...this.listeners, ...this.adminPorts]) port.close();
     this.rebalancer?.close();
     this.kubeconfig.close();
-    await Promise.all([this.relay.drain(), this.uplink.close()]);
+    await Promise.all([this.relay.drain(), this.uplink.close(), this.serviceIp?.close()]);
   }
 
   private get listening(): string[] {
@@ -113,7 +126,11 @@ export class Balancer {
   }
 
   private isOurs(endpoint: Endpoint): boolean {
-    const serviceIps = [this.uplink.serviceIp, canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? "")];
+    const serviceIps = [
+      this.settings.serviceIp,
+      this.uplink.serviceIp,
+      canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? ""),
+    ];
     return isOwnDoor(endpoint, { listen: this.settings.listen, serviceIps });
   }
 
@@ -180,7 +197,8 @@ export class Balancer {
       listen: this.listening,
       seeds: this.seeds.map(formatEndpoint),
       connections: { open: this.relay.connections.size, limit: this.relay.limit },
-      replicas: describeReplicas(this.uplink),
+      replicas: describeReplicas(this.uplink, this.relay),
+      serviceIp: this.serviceIp?.status ?? null,
       problems: this.problems.list(),
     };
   }

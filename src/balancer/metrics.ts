@@ -4,6 +4,7 @@ import { VERSION } from "../base/version.js";
 import { STATES } from "../uplink/choice.js";
 import type { Uplink } from "../uplink/uplink.js";
 import type { Relay } from "./relay.js";
+import type { ServiceIp } from "./service-ip.js";
 
 type Sample = readonly [labels: Record<string, string>, value: number];
 
@@ -17,7 +18,7 @@ export interface Tallies {
 export class Metrics {
   readonly registry = new Registry();
 
-  constructor(uplink: Uplink, relay: Relay, tallies: Tallies) {
+  constructor(uplink: Uplink, relay: Relay, tallies: Tallies, serviceIp: ServiceIp | undefined) {
     const { pool } = uplink;
     const one = (value: () => number) => (): Sample[] => [[{}, value()]];
     const perReplica = (value: (replica: (typeof pool.order)[number]) => number) => (): Sample[] =>
@@ -54,7 +55,7 @@ export class Metrics {
       "kubemoor_replica_connections",
       "Connections open to a replica.",
       ["address"],
-      perReplica(({ connections }) => connections),
+      perReplica((replica) => relay.connectionsTo(replica).length),
     );
     this.counter(
       "kubemoor_probe_requests_total",
@@ -101,6 +102,21 @@ export class Metrics {
       [{ to: "clients" }, relay.bytes.toClients],
     ]);
 
+    if (serviceIp) {
+      this.gauge(
+        "kubemoor_service_ip_active",
+        "1 while the ClusterIP's rule is kept.",
+        [],
+        one(() => Number(serviceIp.status.state === "active")),
+      );
+      this.counter(
+        "kubemoor_service_ip_connections_cut_total",
+        "Connections through the ClusterIP that a cut ended.",
+        [],
+        one(() => serviceIp.connectionsCut),
+      );
+    }
+
     this.gauge(
       "process_resident_memory_bytes",
       "Resident memory.",
@@ -121,7 +137,7 @@ export class Metrics {
     );
   }
 
-  gauge(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
+  private gauge(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
     const gauge: Gauge = new Gauge({
       name,
       help,

@@ -58,9 +58,13 @@ export class Relay {
     );
   }
 
+  connectionsTo(replica: Replica): Connection[] {
+    return [...this.connections].filter((connection) => connection.replica === replica);
+  }
+
   /** Returns how many connections it ended or moved. */
   cut(replica: Replica): number {
-    const affected = [...this.connections].filter((connection) => connection.replica === replica);
+    const affected = this.connectionsTo(replica);
     for (const connection of affected) connection.cut();
     return affected.length;
   }

@@ -1,6 +1,7 @@
 import type { State } from "../uplink/choice.js";
 import type { Source } from "../uplink/roster.js";
 import type { Uplink } from "../uplink/uplink.js";
+import type { Relay } from "./relay.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
 export interface BalancerStatus {
@@ -12,6 +13,8 @@ export interface BalancerStatus {
   readonly seeds: readonly string[];
   readonly connections: { readonly open: number; readonly limit: number };
   readonly replicas: readonly ReplicaStatus[];
+  /** Null without --service-ip. */
+  readonly serviceIp: ServiceIpStatus | null;
   readonly problems: readonly { readonly topic: string; readonly message: string }[];
 }
 
@@ -27,10 +30,21 @@ export interface ReplicaStatus {
   readonly local: boolean;
   readonly fallback: boolean;
   readonly latencyMs: number | null;
+  /** Through the listener. */
   readonly connections: number;
 }
 
-export function describeReplicas(uplink: Uplink): ReplicaStatus[] {
+export interface ServiceIpStatus {
+  /** Null while `auto` has not learned it. */
+  readonly address: string | null;
+  readonly state: "active" | "waiting" | "failed";
+  readonly reason: string;
+  /** The replica that the rule sends new connections to. */
+  readonly target: string | null;
+  readonly wakesIdlePods: boolean;
+}
+
+export function describeReplicas(uplink: Uplink, relay: Relay): ReplicaStatus[] {
   return uplink.pool.order
     .map((replica, rank) => ({
       name: replica.name,
@@ -43,7 +57,7 @@ export function describeReplicas(uplink: Uplink): ReplicaStatus[] {
       local: replica.local,
       fallback: replica.fallback,
       latencyMs: replica.latencyMs === undefined ? null : Number(replica.latencyMs.toFixed(1)),
-      connections: replica.connections,
+      connections: relay.connectionsTo(replica).length,
     }))
     .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
 }

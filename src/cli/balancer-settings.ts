@@ -30,6 +30,16 @@ export const BALANCER_SETTINGS: Table<BalancerSettings> = {
     default: `127.0.0.1:${LISTEN_PORT},[::1]:${LISTEN_PORT}`,
     help: "where clients connect to the balancer",
   },
+  serviceIp: {
+    kind: kinds.serviceIp,
+    default: "off",
+    help: "serve the kubernetes ClusterIP from nftables, for the host and pods; auto learns and remembers it",
+  },
+  serviceIpLease: {
+    kind: kinds.duration(3 * SECOND, HOUR),
+    default: "1m",
+    help: "how long that rule outranks a service proxy's, once the balancer has stopped",
+  },
   adminListen: {
     kind: kinds.optionalListener(ADMIN_PORT, "loopback"),
     default: `127.0.0.1:${ADMIN_PORT}`,

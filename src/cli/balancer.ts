@@ -5,6 +5,7 @@ import { addFlags, readSettings, renderSettings } from "./settings.js";
 const EXAMPLES = `
 Examples:
   kubemoor balancer --server 10.0.0.11,10.0.0.12 --kubeconfig /etc/kubernetes/kubelet.conf
+  kubemoor balancer --server api.example.com --service-ip 10.96.0.1
   kubemoor balancer --config /etc/kubemoor/balancer.yaml --print-config
 
 Each flag is also a variable (--state-dir is KUBEMOOR_STATE_DIR) and a key of the config file (stateDir).

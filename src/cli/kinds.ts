@@ -2,7 +2,16 @@
 import { isIP } from "node:net";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
-import { type Endpoint, formatEndpoint, isLoopback, parseEndpoint, parseServer, splitList } from "../base/address.js";
+import {
+  canonicalIp,
+  type Endpoint,
+  formatEndpoint,
+  isLoopback,
+  isWildcard,
+  parseEndpoint,
+  parseServer,
+  splitList,
+} from "../base/address.js";
 import { formatDuration, parseDuration } from "../base/duration.js";
 import { ConfigError } from "../base/errors.js";
 import { splitKubeconfigPaths } from "../kubeconfig/load.js";
@@ -64,6 +73,20 @@ export const optionalListener = (defaultPort: number, reach: "loopback" | "anywh
   },
   show: (endpoint) => (endpoint ? formatEndpoint(endpoint) : "off"),
 });
+
+export const serviceIp: Kind<string | undefined> = {
+  placeholder: "ip|auto",
+  parse([text = ""]) {
+    if (OFF.test(text)) return undefined;
+    if (text.toLowerCase() === "auto") return "auto";
+    const ip = canonicalIp(text.replace(/^\[(.*)\]$/, "$1"));
+    if (ip && !isLoopback(ip) && !isWildcard(ip) && !ip.includes("%")) return ip;
+    return refuse(
+      `"${text}" is not a ClusterIP: give the kubernetes Service's one address, such as 10.96.0.1, or auto`,
+    );
+  },
+  show: (value) => value ?? "off",
+};
 
 export const kubeconfigPaths: Kind<readonly string[]> = {
   placeholder: "file",

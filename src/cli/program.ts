@@ -2,6 +2,7 @@ import { Command, CommanderError } from "commander";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { VERSION } from "../base/version.js";
 import { addBalancerCommand } from "./balancer.js";
+import { addCleanupCommand } from "./cleanup.js";
 import { addKubeconfigCommand } from "./kubeconfig.js";
 import { addStatusCommand } from "./status.js";
 
@@ -23,6 +24,7 @@ const program = new Command("kubemoor")
 addBalancerCommand(program);
 addStatusCommand(program);
 addKubeconfigCommand(program);
+addCleanupCommand(program);
 
 // As in `kubemoor status | head`.
 process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));

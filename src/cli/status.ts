@@ -22,7 +22,8 @@ Examples:
   kubemoor status
   kubemoor status -o json | jq '.balancer.replicas[] | select(.state != "healthy")'
 
-It exits with 0 while some replica is healthy, and with 1 if none is or the balancer does not answer.`;
+It exits with 0 while some replica is healthy, and with 1 if none is, if the ClusterIP's rule cannot be written,
+or if the balancer does not answer.`;
 
 export function addStatusCommand(program: Command): void {
   const command = program.command("status").description("show what this node's balancer sees, and why");
@@ -34,11 +35,11 @@ export function addStatusCommand(program: Command): void {
     if (!adminListen) throw new ConfigError("the admin port is off, and status is read from it; set --admin-listen");
     const balancer = await fetchStatus(adminListen);
     process.stdout.write(flags.output ? renderData({ balancer }, flags.output) : renderBalancer(balancer, Date.now()));
-    process.exitCode = balancer.ready ? 0 : 1;
+    process.exitCode = balancer.ready && balancer.serviceIp?.state !== "failed" ? 0 : 1;
   });
 }
 
-async function fetchStatus(admin: Endpoint): Promise<BalancerStatus> {
+export async function fetchStatus(admin: Endpoint): Promise<BalancerStatus> {
   const signal = AbortSignal.timeout(STATUS_TIMEOUT_MS);
   try {
     const [response] = (await once(get({ ...admin, path: "/status", agent: false, signal }), "response")) as [
@@ -85,8 +86,13 @@ function renderBalancer(status: BalancerStatus, now: number): string {
     ["  NAME", "ADDRESS", "STATE", "SINCE", "LEARNED FROM", "LATENCY", "CONNS", "REASON"],
     ...rows,
   ]);
-  const problems = status.problems.map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`).join("");
-  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, problems].filter(Boolean).join("\n");
+  const { serviceIp } = status;
+  const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
+  const problems = status.problems
+    .filter(({ topic }) => topic !== "ClusterIP")
+    .map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`)
+    .join("");
+  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
 }
 
 function colourOf({ state }: ReplicaStatus): "green" | "yellow" | "red" {

@@ -57,6 +57,7 @@ export class Pool extends EventEmitter<PoolEvents> {
   private readonly away = new WeakSet<Replica>();
   private readonly around: Surroundings;
   private readonly returnAlarm: Alarm;
+  private started = false;
   private firstHealthyAt = Infinity;
   private census: Census = { inUse: 0, standby: 0 };
 
@@ -69,6 +70,7 @@ export class Pool extends EventEmitter<PoolEvents> {
     this.around = {
       clock,
       random,
+      hasStarted: () => this.started,
       isInUse: (replica) => this.isInUse(replica),
       restInterval: (replica) => restInterval(this.isInUse(replica), this.census),
       allowance: new TokenBucket(clock, TRIAL_REQUEST_BURST, TRIAL_REQUEST_REFILL_MS),
@@ -97,6 +99,12 @@ export class Pool extends EventEmitter<PoolEvents> {
       if (replica.connections === 0) this.remove(replica);
     }
     this.choose();
+  }
+
+  /** No probe is sent before this. */
+  start(): void {
+    this.started = true;
+    this.reschedule();
   }
 
   close(): void {

@@ -26,6 +26,7 @@ const MAX_ROUND_TRIP_MS = 500;
 export interface Surroundings {
   readonly clock: Clock;
   readonly random: Random;
+  hasStarted(): boolean;
   isInUse(replica: Replica): boolean;
   restInterval(replica: Replica): number;
   /** Requests for trials. While it is empty, mere slowness starts none. */
@@ -117,7 +118,7 @@ export class Replica implements Candidate, Witness {
 
   /** Works out again when the next probe is due. */
   reschedule(): void {
-    if (this.closed || this.probe) return;
+    if (this.closed || this.probe || !this.around.hasStarted()) return;
     this.nextProbe.set(this.probedAt + this.probeGapMs() - this.around.clock.now(), () => this.ask("readiness"));
   }
 

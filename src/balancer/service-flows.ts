@@ -1,0 +1,108 @@
+import { type Endpoint, formatEndpoint } from "../base/address.js";
+import { Chore } from "../base/chore.js";
+import { type Cancel, MINUTE, systemClock } from "../base/clock.js";
+import { messageOf } from "../base/errors.js";
+import type { Problems } from "../base/log.js";
+import { forgetFlows, listFlows, type TrackedFlow } from "../kernel/conntrack.js";
+import { checkPodAccess, destroySockets } from "../kernel/sockets.js";
+import type { Pool } from "../uplink/pool.js";
+import type { Replica } from "../uplink/replica.js";
+
+/** Reading conntrack costs a pass over its whole table, and all it can tell us is that a replica may be watched less. */
+const CENSUS_INTERVAL_MS = MINUTE;
+
+/** The connections that go through the ClusterIP. They live in the kernel, so the balancer has to look them up. */
+export class ServiceFlows {
+  /** Whether a cut can wake an idle client in a pod. */
+  wakesPods = false;
+  private front: Endpoint | undefined;
+  private target: Replica | undefined;
+  private counted = false;
+  private readonly holds = new Map<Replica, Cancel>();
+  private readonly census = new Chore(systemClock, () => this.count());
+
+  constructor(
+    private readonly pool: Pool,
+    private readonly problems: Problems,
+  ) {}
+
+  async checkAbilities(): Promise<void> {
+    const why = await checkPodAccess().then(() => undefined, messageOf);
+    this.wakesPods = why === undefined;
+    this.problems.set(
+      "pods",
+      why && `after a cut, idle clients in pods will wake late (client-go takes up to 30 s), since ${why}`,
+    );
+  }
+
+  /** The rule now sends new connections to `target`. Until now they went to `before`, which is `front` if there was no rule. */
+  async redirected(front: Endpoint, target: Replica | undefined, before: Endpoint): Promise<void> {
+    this.front = front;
+    this.target = target;
+    if (target) this.hold(target);
+    // A client that is still repeating its SYN would go on repeating it to the same place.
+    await this.reporting(() => forgetFlows(front, before, "unanswered"));
+    void this.census.run();
+  }
+
+  /** Ends the connections to `replica`. Resolves to how many there were, and how many of their clients were woken. */
+  async cut(replica: Replica): Promise<{ connections: number; woken: number }> {
+    const { front } = this;
+    const result = { connections: 0, woken: 0 };
+    // With nowhere better to reconnect to, ending them helps nobody.
+    if (!front || replica === this.target) return result;
+    await this.reporting(async () => {
+      const clients = (await listFlows(front)).filter((flow) => leadsTo(flow, replica)).map(({ client }) => client);
+      result.connections = clients.length;
+      try {
+        result.woken = await destroySockets(front, clients, this.wakesPods);
+      } finally {
+        await forgetFlows(front, replica.endpoint, "all");
+      }
+    });
+    this.release(replica);
+    return result;
+  }
+
+  close(): void {
+    void this.census.stop();
+  }
+
+  /** Keeps a close watch on each replica that has connections, such as those made before this process started. */
+  private async count(): Promise<number> {
+    const { front, target } = this;
+    if (!front || (this.counted && [...this.holds.keys()].every((replica) => replica === target)))
+      return CENSUS_INTERVAL_MS;
+    await this.reporting(async () => {
+      const flows = await listFlows(front);
+      for (const replica of this.pool.order) {
+        if (flows.some((flow) => leadsTo(flow, replica))) this.hold(replica);
+        else if (replica !== target && replica !== this.target) this.release(replica);
+      }
+      // A connection to an address that we do not know yet may be to a replica that we are about to discover.
+      this.counted = flows.every((flow) => this.pool.order.some((replica) => leadsTo(flow, replica)));
+    });
+    return CENSUS_INTERVAL_MS;
+  }
+
+  private hold(replica: Replica): void {
+    if (!this.holds.has(replica)) this.holds.set(replica, replica.hold());
+  }
+
+  private release(replica: Replica): void {
+    this.holds.get(replica)?.();
+    this.holds.delete(replica);
+  }
+
+  private async reporting(work: () => Promise<void>): Promise<void> {
+    const why = await work().then(() => undefined, messageOf);
+    this.problems.set(
+      "ClusterIP connections",
+      why && `open connections through the ClusterIP cannot be ended when a replica fails, since ${why}`,
+    );
+  }
+}
+
+function leadsTo({ backend }: TrackedFlow, { address }: Replica): boolean {
+  return formatEndpoint(backend) === address;
+}

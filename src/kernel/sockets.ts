@@ -1,0 +1,79 @@
+// Ending other programs' sockets, on the host and in pods. Deleting a conntrack entry does not wake an idle client; this does.
+import { readdir, readFile, stat } from "node:fs/promises";
+import { type Endpoint, formatEndpoint } from "../base/address.js";
+import { run } from "./run.js";
+
+/** ss compiles its filter into a program of limited size. */
+const CLIENTS_PER_CALL = 200;
+/** Each is a process of a few milliseconds, and a node may have a hundred pods. */
+const NAMESPACES_AT_ONCE = 8;
+const OWN_NAMESPACE = "/proc/self/ns/net";
+
+/** Rejects, with the remedy, if pods' network namespaces cannot be entered. */
+export async function checkPodAccess(): Promise<void> {
+  await run("nsenter", [`--net=${OWN_NAMESPACE}`, "true"]);
+}
+
+/** Destroys the sockets from `clients` to `server`, and no others. Resolves to how many it found. */
+export async function destroySockets(server: Endpoint, clients: readonly Endpoint[], inPods: boolean): Promise<number> {
+  let destroyed = await destroyIn(undefined, server, clients);
+  const pods = inPods && destroyed < clients.length ? await otherNamespaces() : [];
+  const work = async (): Promise<void> => {
+    for (let pid = pods.pop(); pid && destroyed < clients.length; pid = pods.pop()) {
+      // A pod may end at any moment, and one that cannot be entered must not keep the rest waiting.
+      const count = await destroyInPod(pid, server, clients).catch(() => 0);
+      destroyed += count;
+    }
+  };
+  await Promise.all(Array.from({ length: NAMESPACES_AT_ONCE }, work));
+  return destroyed;
+}
+
+async function destroyInPod(pid: string, server: Endpoint, clients: readonly Endpoint[]): Promise<number> {
+  // Reading a socket table is far cheaper than starting ss. Ports alone narrow it down, and ss matches exactly.
+  const tables = await Promise.all(
+    ["tcp", "tcp6"].map((name) => readFile(`/proc/${pid}/net/${name}`, "latin1").catch(() => "")),
+  );
+  const pairs = [...tables.join("").matchAll(/^ *\d+: \w+:(\w{4}) \w+:(\w{4}) /gm)];
+  const ports = new Set(
+    pairs.flatMap(([, local = "", remote = ""]) => (parseInt(remote, 16) === server.port ? [parseInt(local, 16)] : [])),
+  );
+  return destroyIn(
+    pid,
+    server,
+    clients.filter(({ port }) => ports.has(port)),
+  );
+}
+
+async function destroyIn(pid: string | undefined, server: Endpoint, clients: readonly Endpoint[]): Promise<number> {
+  let destroyed = 0;
+  for (let start = 0; start < clients.length; start += CLIENTS_PER_CALL) {
+    const sources = clients.slice(start, start + CLIENTS_PER_CALL).map((client) => `src ${formatEndpoint(client)}`);
+    const args = [
+      "--kill",
+      "--tcp",
+      "--numeric",
+      "--no-header",
+      `dst ${formatEndpoint(server)} and ( ${sources.join(" or ")} )`,
+    ];
+    const killed = await (pid ? run("nsenter", [`--net=/proc/${pid}/ns/net`, "ss", ...args]) : run("ss", args));
+    destroyed += killed.split("\n").filter(Boolean).length;
+  }
+  return destroyed;
+}
+
+/** One process from each network namespace but our own. */
+async function otherNamespaces(): Promise<string[]> {
+  const pids = (await readdir("/proc")).filter((name) => /^\d+$/.test(name));
+  const identify = (path: string): Promise<number | undefined> =>
+    stat(path).then(
+      ({ ino }) => ino,
+      () => undefined,
+    );
+  const byNamespace = new Map(
+    await Promise.all(pids.map(async (pid) => [await identify(`/proc/${pid}/ns/net`), pid] as const)),
+  );
+  byNamespace.delete(undefined);
+  byNamespace.delete(await identify(OWN_NAMESPACE));
+  return [...byNamespace.values()];
+}

@@ -1,0 +1,293 @@
+import { once } from "node:events";
+import { mkdirSync } from "node:fs";
+import { createServer } from "node:http";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/false-alarms.js";
+import type { Host } from "../../lab/host.js";
+import { startKubeProxy } from "../../lab/kube-proxy.js";
+import { sleep, waitFor } from "../../lab/wait.js";
+import { kubemoor, useCluster } from "../support/lab.js";
+
+type Lab = ReturnType<typeof useCluster>;
+let nodeCount = 0;
+
+/** A new node with an empty ruleset, and a pod on it. */
+async function newNode({ cluster }: Lab) {
+  const node = await cluster.network.addHost(`node-${++nodeCount}`, 20 + nodeCount);
+  onTestFinished(() => node.stopProcesses());
+  return { node, pod: await cluster.network.addPod(node) };
+}
+
+async function serving(lab: Lab, host: Host, flags: string[] = [], wrapper?: string[]) {
+  const balancer = await lab.balancer(
+    ["--kubeconfig", lab.kubeletConf, "--service-ip", lab.cluster.serviceIp, ...flags],
+    { host, wrapper },
+  );
+  await balancer.until("the rule to settle", ({ replicas, serviceIp }) => {
+    const settled = replicas.filter(({ state }) => state === "healthy").length === lab.cluster.replicas.length;
+    return settled && serviceIp?.target === replicas.find(({ inUse }) => inUse)?.address;
+  });
+  return balancer;
+}
+
+/** The replica that a new connection to the ClusterIP reaches, verified as in-cluster clients do it. */
+async function reached({ cluster }: Lab, from: Host) {
+  const kubeconfig = cluster.kubeconfig({ server: cluster.serviceAddress });
+  const api = await from.run(["kubectl", "--kubeconfig", kubeconfig, "--request-timeout=3s", "get", "--raw", "/api"]);
+  return JSON.parse(api).serverAddressByClientCIDRs[0].serverAddress;
+}
+
+/** A program that holds one idle TCP connection, and exits when it ends. */
+async function idleSocket(from: Host, host: string, port: number) {
+  const script = `require("net").connect(${port}, "${host}", () => console.log("open")).on("error", (error) => console.log(error.code)).resume()`;
+  const holder = from.spawn([process.execPath, "-e", script]);
+  await holder.until("the connection", () => holder.stdout.includes("open"));
+  return holder;
+}
+
+const warnings = ({ problems }) => problems.map(({ message }) => message).join("\n");
+
+async function expectCutWakesOnlyItsOwn(lab: Lab, fault: "unplug" | "freeze" | "etcd cut", mapped: string) {
+  const { cluster } = lab;
+  const { node, pod } = await newNode(lab);
+  const balancer = await serving(lab, node);
+  const victim = cluster.replicaAt(await balancer.inUse());
+  const clients = [await lab.client(cluster.serviceAddress, node), await lab.client(cluster.serviceAddress, pod)];
+  const watches = await Promise.all(clients.map((client) => client.watch()));
+  const [dualStack, direct] = [await idleSocket(pod, mapped, 443), await idleSocket(node, victim.ip, 6443)];
+
+  await lab.inflict(victim, fault);
+  await waitFor("the idle watches to end", () => watches.every(({ endedAt }) => endedAt), 7000);
+  for (const client of clients) expect(await client.replica()).not.toBe(victim.address);
+  await dualStack.until("the dual-stack socket to end", () => !dualStack.running, 2000);
+  expect(direct.stdout).toBe("open\n");
+  await balancer.process.until("the log", () =>
+    balancer.log.some(({ connections, woken }) => connections === 3 && woken === 3),
+  );
+}
+
+describe("IPv4", () => {
+  const lab = useCluster();
+
+  test("the rule is written from seeds alone, with no apiserver in reach", async () => {
+    const { node } = await newNode(lab);
+    await lab.cluster.network.unplug(node);
+    const balancer = await lab.balancer(["--server", "10.77.0.11", "--service-ip", "10.96.0.1"], { host: node });
+    expect(await node.run(["nft", "list", "table", "inet", "kubemoor_balancer"])).toContain(
+      "dnat ip to 10.77.0.11:6443",
+    );
+    expect(await balancer.printStatus()).toContain(
+      "ClusterIP 10.96.0.1:443 is active: new connections go to 10.77.0.11:6443",
+    );
+    expect((await balancer.status()).ready).toBe(false);
+  });
+
+  test.each(["unplug", "freeze", "etcd cut"] as const)(
+    "%s: idle clients on the host and in a pod are woken, and no one else",
+    (fault) => expectCutWakesOnlyItsOwn(lab, fault, "::ffff:10.96.0.1"),
+  );
+
+  test("connections made before a restart are still watched, and those to other replicas outlive a cut", async () => {
+    const { cluster } = lab;
+    const { node, pod } = await newNode(lab);
+    const watches = [];
+    for (const { address } of cluster.replicas) {
+      // With no credentials and no memory, it knows only its seed.
+      const pinned = await lab.balancer(["--server", address, "--service-ip", cluster.serviceIp], { host: node });
+      watches.push(await (await lab.client(cluster.serviceAddress, pod)).watch());
+      await pinned.stop();
+    }
+    const inUse = await (await serving(lab, node, ["--server", cluster.servers])).inUse();
+    const victim = cluster.replicas.findIndex(({ address }) => address !== inUse);
+    await lab.inflict(cluster.replicas[victim]!, "freeze");
+    await waitFor("the watch to end", () => watches[victim].endedAt, 8000);
+    expect(watches.map(({ endedAt }) => endedAt !== undefined)).toEqual(watches.map((_, index) => index === victim));
+  });
+
+  test("a pause or an etcd stall costs a pod no watch", async () => {
+    const { node, pod } = await newNode(lab);
+    const balancer = await serving(lab, node);
+    const client = await lab.client(lab.cluster.serviceAddress, pod);
+    const [watch, replica] = [await client.watch(), lab.cluster.replicaAt(await client.replica())];
+    for (const [alarm, raise] of Object.entries(FALSE_ALARMS)) {
+      if (!alarm.includes("loss")) await raise({ cluster: lab.cluster, replica, node, proxies: [balancer.process] });
+      await sleep(1000);
+    }
+    await sleep(AFTERMATH_MS);
+    expect(watch.endedAt).toBeUndefined();
+  });
+
+  test("it works on a host whose default route leads elsewhere, and on a control-plane node", async () => {
+    const { node, pod } = await newNode(lab);
+    await node.ip(
+      "link add wan type veth peer name isp",
+      "address add 192.0.2.2/24 dev wan",
+      "link set isp up",
+      "link set wan up",
+      "route replace default via 192.0.2.1",
+    );
+    const inUse = await (await serving(lab, node)).inUse();
+    expect([await reached(lab, node), await reached(lab, pod)]).toEqual([inUse, inUse]);
+
+    const { host, address } = lab.cluster.replicas[1]!;
+    const localPod = await lab.cluster.network.addPod(host);
+    await serving(lab, host);
+    expect([await reached(lab, host), await reached(lab, localPod)]).toEqual([address, address]);
+  });
+
+  test("it is back within 5 s of a flush, changes no other table, and cleanup removes it", async () => {
+    const { node, pod } = await newNode(lab);
+    const ruleset = () => node.run(["nft", "list", "ruleset"]);
+    const firewall =
+      "flush ruleset; table inet firewall { chain input { type filter hook input priority 0; tcp dport 23 drop; }; }";
+    await node.nft(firewall);
+    const before = await ruleset();
+    const balancer = await serving(lab, node);
+
+    for (const damage of [firewall, "flush table inet kubemoor_balancer", "flush set inet kubemoor_balancer lease"]) {
+      await node.nft(damage);
+      await waitFor(
+        "the rule to be back",
+        async () => /elements = \{ 10.96.0.1.*dnat ip to/s.test(await ruleset()),
+        5000,
+      );
+    }
+    expect(await reached(lab, pod)).toBe(await balancer.inUse());
+
+    const cleanup = () => kubemoor(node, ["cleanup", "--admin-listen", balancer.admin]);
+    expect(await cleanup()).toMatchObject({ code: 1, stderr: expect.stringContaining("stop it first") });
+    await balancer.process.stop("SIGTERM");
+    expect(await cleanup()).toMatchObject({ code: 0, stdout: "table inet kubemoor_balancer removed\n" });
+    expect(await ruleset()).toBe(before);
+    expect((await cleanup()).code).toBe(0);
+  });
+
+  test.each(["nftables", "iptables"] as const)(
+    "it outranks kube-proxy's %s rule while it lives, and is only the fallback once dead",
+    async (mode) => {
+      const { cluster } = lab;
+      const { node, pod } = await newNode(lab);
+      const only = cluster.replicas[0]!.address;
+      // With no credentials it knows one replica, where kube-proxy spreads over three.
+      const balancer = await lab.balancer(
+        ["--server", only, "--service-ip", cluster.serviceIp, "--service-ip-lease", "3s"],
+        { host: node },
+      );
+      const proxy = await startKubeProxy(cluster, node, mode, cluster.serviceAddress);
+      const watch = await (await lab.client(cluster.serviceAddress, pod)).watch();
+      const backends = async (from: Host) => {
+        const script = `for (let i = 0; i < 40; i++) require("tls").connect({ host: "${cluster.serviceIp}", port: 443, ca: process.env.CA }, function () { console.log(this.getPeerCertificate().subjectaltname); this.end(); })`;
+        return [
+          ...new Set(
+            (await from.run([process.execPath, "-e", script], { env: { CA: cluster.pki.ca } })).match(/cp-\d/g),
+          ),
+        ].toSorted();
+      };
+      await sleep(3500);
+      expect([await backends(node), await backends(pod)]).toEqual([["cp-1"], ["cp-1"]]);
+
+      await balancer.stop();
+      await sleep(3500);
+      expect([await backends(node), await backends(pod)]).toEqual(Array(2).fill(["cp-1", "cp-2", "cp-3"]));
+
+      await proxy.stop();
+      await node.run(["kube-proxy", "--cleanup"]).catch(() => {});
+      expect([await backends(node), await backends(pod)]).toEqual([["cp-1"], ["cp-1"]]);
+      await balancer.start();
+      expect(watch.endedAt).toBeUndefined();
+    },
+  );
+
+  test("kube-proxy, given only the ClusterIP, starts on an empty node, and again after a reboot with the seed dead", async () => {
+    const { cluster, hub } = lab;
+    const seed = cluster.replicas[0]!;
+    const web = createServer((_, response) => response.end("hello from the Service"));
+    await once(web.listen(8080, hub.ipv4), "listening");
+    onTestFinished(() => void web.close());
+    await seed.request("/api/v1/namespaces/default/services", "POST", {
+      metadata: { name: "web" },
+      spec: { clusterIP: "10.96.0.80", ports: [{ port: 80 }] },
+    });
+    await seed.request("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", "POST", {
+      metadata: { name: "web", labels: { "kubernetes.io/service-name": "web" } },
+      addressType: "IPv4",
+      endpoints: [{ addresses: [hub.ipv4] }],
+      ports: [{ name: "", port: 8080 }],
+    });
+    const { node } = await newNode(lab);
+    const expectServiceWorks = async () => {
+      await startKubeProxy(cluster, node, "nftables", cluster.serviceIp);
+      const script = 'fetch("http://10.96.0.80").then((response) => response.text()).then(console.log)';
+      expect(await node.run([process.execPath, "-e", script])).toBe("hello from the Service\n");
+    };
+
+    const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--service-ip", "auto"], { host: node });
+    await balancer.until("the address to be learned", ({ serviceIp }) => serviceIp?.address === "10.96.0.1:443");
+    await expectServiceWorks();
+
+    await node.stopProcesses();
+    await node.nft("flush ruleset");
+    await node.run(["conntrack", "-F"]);
+    await lab.inflict(seed, "unplug");
+    // With no kubeconfig now, the address and the other replicas can only come from memory.
+    await balancer.start(["--server", seed.address, "--service-ip", "auto"]);
+    await expectServiceWorks();
+  });
+
+  test("without CAP_SYS_ADMIN it says that pods wake late, and their next request moves them", async () => {
+    const { node, pod } = await newNode(lab);
+    const balancer = await serving(lab, node, [], ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"]);
+    expect(await balancer.printStatus()).toMatch(/idle clients in pods will wake late.*CAP_SYS_ADMIN/);
+    const [onHost, inPod] = [
+      await lab.client(lab.cluster.serviceAddress, node),
+      await lab.client(lab.cluster.serviceAddress, pod),
+    ];
+    const [hostWatch, podWatch] = [await onHost.watch(), await inPod.watch()];
+    const victim = lab.cluster.replicaAt(await inPod.replica());
+
+    await lab.inflict(victim, "unplug");
+    await balancer.process.until("the cut", () =>
+      balancer.log.some(({ connections, woken }) => connections === 2 && woken === 1),
+    );
+    await waitFor("the host's watch to end", () => hostWatch.endedAt, 1000);
+    expect(podWatch.endedAt).toBeUndefined();
+    expect(await waitFor("the pod to move", () => inPod.replica(), 5000)).not.toBe(victim.address);
+  });
+
+  test.each([
+    ["nft is not installed: install the nftables package", "no nft"],
+    ["nft needs CAP_NET_ADMIN: run as root", "no privileges"],
+    ["there is no route to 10.96.0.1", "no route"],
+    ["--service-ip is 10.96.0.2, but the kubernetes Service has 10.96.0.1", "a wrong address"],
+  ])("%j is said, and the listener serves regardless", async (message, lack) => {
+    const { node } = await newNode(lab);
+    const empty = lab.cluster.path("empty");
+    mkdirSync(empty);
+    const wrapper = {
+      "no nft": ["unshare", "--mount", "sh", "-c", `mount --bind ${empty} /usr/sbin && exec "$@"`, "sh"],
+      "no privileges": ["setpriv", "--bounding-set=-all", "--inh-caps=-all"],
+    }[lack];
+    if (lack === "no route") await node.ip("route delete default");
+    const flags = [
+      "--kubeconfig",
+      lab.kubeletConf,
+      "--service-ip",
+      lack === "a wrong address" ? "10.96.0.2" : "10.96.0.1",
+    ];
+    const balancer = await lab.balancer(flags, { host: node, wrapper });
+    await balancer.until("the message", (status) => warnings(status).includes(message));
+    expect(await balancer.printStatus()).toContain(message);
+    expect((await (await lab.client(balancer.address, node)).get("/api")).status).toBe(200);
+
+    if (lack !== "no route") return;
+    await node.ip("route add 10.96.0.1 dev eth0");
+    await balancer.until("the warning to go", ({ problems }) => problems.length === 0);
+    expect(await reached(lab, node)).toBe(await balancer.inUse());
+  });
+});
+
+describe("IPv6", () => {
+  const lab = useCluster({ replicas: 2, family: 6 });
+
+  test("the host and a pod are served, and woken by a cut", () => expectCutWakesOnlyItsOwn(lab, "unplug", "fd96::1"));
+});
