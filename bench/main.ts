@@ -1,12 +1,21 @@
 // `npm run bench` runs every part, and `npm run bench -- failover rest` only those named.
 import { cpus, release } from "node:os";
 import { failover } from "./failover.js";
+import { library } from "./library.js";
+import { pods } from "./pods.js";
 import { Report } from "./report.js";
 import { rest } from "./rest.js";
 import { simulation } from "./simulation.js";
 import { throughput } from "./throughput.js";
 
-const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = { failover, rest, throughput, simulation };
+const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
+  failover,
+  pods,
+  library,
+  rest,
+  throughput,
+  simulation,
+};
 
 const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
 const unknown = wanted.find((name) => !Object.hasOwn(PARTS, name));

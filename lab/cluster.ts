@@ -88,8 +88,10 @@ export class Cluster {
   async allListed(): Promise<void> {
     const running = this.replicas.filter((replica) => replica.process.running);
     await waitFor("the endpoints to list every replica", async () => {
-      const reply = await running[0]?.request("/api/v1/namespaces/default/endpoints/kubernetes");
-      return running.every((replica) => reply?.body.includes(`"${replica.ip}"`));
+      const reply = await Promise.any(
+        running.map((replica) => replica.request("/api/v1/namespaces/default/endpoints/kubernetes")),
+      );
+      return running.every((replica) => reply.body.includes(`"${replica.ip}"`));
     });
   }
 

@@ -13,8 +13,18 @@ const KUBERNETES_PACKAGES = [
   "etcd",
 ];
 
+/** The current LTS, which version 2 of the official client needs. */
+const NEWER_NODE_VERSION = "26";
+
 /** Programs (or files) with the Debian package of each. */
-const BASIC = { ip: "iproute2", nft: "nftables", unshare: "util-linux", nsenter: "util-linux", setpriv: "util-linux" };
+const BASIC = {
+  ip: "iproute2",
+  nft: "nftables",
+  conntrack: "conntrack",
+  unshare: "util-linux",
+  nsenter: "util-linux",
+  setpriv: "util-linux",
+};
 const PEERS = {
   haproxy: "haproxy",
   nginx: "nginx-light",
@@ -22,7 +32,7 @@ const PEERS = {
 };
 const DEBIAN = {
   demo: BASIC,
-  test: { ...BASIC, git: "git" },
+  test: { ...BASIC, git: "git", iptables: "iptables" },
   bench: { ...BASIC, ...PEERS, wrk: "wrk" },
 };
 
@@ -57,6 +67,7 @@ export function ensurePrograms(task) {
   setSearchPath(process.env.KUBEBUILDER_ASSETS, ...searchPath(), "/usr/sbin", "/sbin");
   ensureDebianPackages(DEBIAN[task]);
   ensureKubernetes(KUBERNETES[task]);
+  if (task === "test") process.env.NEWER_NODE ??= findNewerNode();
 }
 
 function ensureDebianPackages(needed) {
@@ -76,11 +87,26 @@ function ensureDebianPackages(needed) {
 }
 
 function ensureKubernetes(needed) {
-  if (!needed.every(isInstalled)) ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed);
+  if (needed.every(isInstalled)) return;
+  const advice = `It needs ${needed.join(", ")}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names`;
+  // First on PATH, so that the versions match.
+  setSearchPath(
+    ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed, advice),
+    ...searchPath(),
+  );
 }
 
-/** Installs conda-forge packages into the user's cache, once, and puts them first on PATH so that versions match. */
-function ensureFromConda(name, packages, programs) {
+function findNewerNode() {
+  if (parseInt(process.versions.node) >= Number(NEWER_NODE_VERSION)) return process.execPath;
+  const advice = `It needs Node ${NEWER_NODE_VERSION} as well. Set NEWER_NODE to its path`;
+  return join(
+    ensureFromConda(`node-${NEWER_NODE_VERSION}`, [`nodejs=${NEWER_NODE_VERSION}`], ["node"], advice),
+    "node",
+  );
+}
+
+/** Installs conda-forge packages into the user's cache, once. Returns their bin folder. */
+function ensureFromConda(name, packages, programs, advice) {
   const prefix = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
   const bin = join(prefix, "bin");
   if (!programs.every((program) => existsSync(join(bin, program)))) {
@@ -98,10 +124,9 @@ function ensureFromConda(name, packages, programs) {
     if (conda) console.error(`Installing ${packages.join(" ")} from conda-forge into ${prefix}...`);
     if (!conda || !succeeds([conda, ...create])) {
       throw new SetupError(
-        `It needs ${programs.join(", ")}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names, ` +
-          `or install micromamba (https://mamba.readthedocs.io) and run:\n  micromamba ${create.join(" ")}`,
+        `${advice}, or install micromamba (https://mamba.readthedocs.io) and run:\n  micromamba ${create.join(" ")}`,
       );
     }
   }
-  setSearchPath(bin, ...searchPath());
+  return bin;
 }

@@ -1,7 +1,7 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { Agent, request } from "node:https";
 import { isIP } from "node:net";
-import { checkServerIdentity, type PeerCertificate, type TLSSocket } from "node:tls";
+import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import type { Endpoint } from "../base/address.js";
 import { SECOND } from "../base/clock.js";
 import { VERSION } from "../base/version.js";
@@ -15,11 +15,15 @@ export interface ApiRequest {
   readonly method?: string;
   readonly path: string;
   readonly headers?: OutgoingHttpHeaders;
-  readonly body?: string;
+  readonly body?: Buffer;
   readonly signal?: AbortSignal;
   readonly connectTimeoutMs?: number;
   /** Called when the host answers a SYN, if this request has to open a connection. */
   readonly onConnect?: () => void;
+  /** Called when the request starts to leave this machine. */
+  readonly onSent?: () => void;
+  /** Holds the body back until the server asks for it (100 Continue), and then sends it only if this returns true. */
+  readonly onContinue?: () => boolean;
 }
 
 export interface ChannelOptions {
@@ -52,10 +56,10 @@ export class Channel {
    */
   send(
     identity: Identity | undefined,
-    { method, path, headers, body, signal, connectTimeoutMs, onConnect }: ApiRequest,
+    { method, path, headers, body, signal, connectTimeoutMs, onConnect, onSent, onContinue }: ApiRequest,
   ): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
-      const progress: Progress = { connected: false, certificateRejected: false, sent: false, reused: false };
+      const progress: Progress = { connected: false, certificateRejected: false, reused: false };
       const outgoing = request({
         ...this.endpoint,
         agent: this.agentFor(identity),
@@ -66,29 +70,44 @@ export class Channel {
           accept: "application/json",
           "user-agent": `kubemoor/${VERSION}`,
           ...headers,
+          ...(body && { "content-length": body.length }),
+          ...(onContinue && { expect: "100-continue" }),
           ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
         },
       });
       outgoing.once("socket", (socket: TLSSocket) => {
         this.idle.delete(socket);
-        if (outgoing.reusedSocket) return void Object.assign(progress, { connected: true, sent: true, reused: true });
-        this.track(socket);
+        if (outgoing.reusedSocket) {
+          progress.connected = progress.reused = true;
+          return onSent?.();
+        }
         const giveUp = (): void => void outgoing.destroy(new Error("no answer to a connection attempt"));
         const connecting = connectTimeoutMs === undefined ? undefined : setTimeout(giveUp, connectTimeoutMs).unref();
         socket.once("close", () => clearTimeout(connecting));
         socket.once("connect", () => {
           clearTimeout(connecting);
+          socket.setKeepAlive(true, KEEPALIVE_AFTER_MS);
           progress.connected = true;
           onConnect?.();
         });
-        socket.once("secureConnect", () => (progress.sent = true));
+        socket.once("secureConnect", () => onSent?.());
       });
       outgoing.on("error", (error) => {
         progress.certificateRejected =
           identity !== undefined && Boolean((outgoing.socket as TLSSocket | null)?.authorizationError);
         reject(new TransportError(error, progress));
       });
-      outgoing.once("response", resolve).end(body);
+      outgoing.once("response", (response) => {
+        // A request that was refused before its body was sent cannot be finished.
+        if (!outgoing.writableEnded) response.once("end", () => outgoing.destroy());
+        resolve(response);
+      });
+      outgoing.once("upgrade", (response, socket, head) => {
+        socket.unshift(head);
+        resolve(response);
+      });
+      if (onContinue) outgoing.once("continue", () => onContinue() && outgoing.end(body));
+      else outgoing.end(body);
     });
   }
 
@@ -99,14 +118,22 @@ export class Channel {
     for (const socket of sockets) socket.destroy(new Error("the connection was cut"));
   }
 
-  private track(socket: TLSSocket): void {
+  dropIdle(): void {
+    for (const socket of this.sockets) {
+      if (this.idle.delete(socket)) socket.destroy();
+    }
+  }
+
+  private track(socket: TLSSocket): TLSSocket {
     this.sockets.add(socket);
     // A request reports its own errors, and an idle connection's need no report.
     socket.on("error", () => {});
-    socket.on("free", () => this.idle.add(socket));
+    // A request that is aborted at once hands its connection to the pool before it has even been made.
+    socket.on("free", () => (socket.bytesRead > 0 ? this.idle.add(socket) : socket.destroy()));
     socket.once("close", () => {
       if (this.sockets.delete(socket) && this.sockets.size === 0 && this.idle.has(socket)) this.options.onLost?.();
     });
+    return socket;
   }
 
   private agentFor(identity: Identity | undefined): Agent {
@@ -117,13 +144,12 @@ export class Channel {
       keepAlive: true,
       keepAliveMsecs: KEEPALIVE_AFTER_MS,
       maxFreeSockets: this.options.maxIdleConnections,
-      // A resumed session would skip the check of the certificate.
-      maxCachedSessions: 0,
       secureContext: identity?.tls,
       rejectUnauthorized: identity !== undefined,
       servername: names.find((name) => !isIP(name) && name !== "kubernetes") ?? "",
       checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate),
     });
+    Object.assign(agent, { createConnection: (options: ConnectionOptions) => this.track(connect(options)) });
     this.pool = { agent, tls: identity?.tls };
     return agent;
   }
@@ -132,9 +158,7 @@ export class Channel {
   private retirePool(): void {
     if (!this.pool) return;
     this.pool.agent.maxFreeSockets = 0;
-    for (const socket of this.sockets) {
-      if (this.idle.delete(socket)) socket.destroy();
-    }
+    this.dropIdle();
   }
 
   private acceptedNames(identity: Identity | undefined): string[] {
@@ -157,12 +181,17 @@ export class Channel {
 export class BodyTooLargeError extends Error {}
 
 export async function readBody(response: IncomingMessage, maxBytes: number): Promise<string> {
+  return (await readBytes(response, maxBytes)).toString();
+}
+
+export async function readBytes(response: IncomingMessage, maxBytes: number, onProgress?: () => void): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of response as AsyncIterable<Buffer>) {
     size += chunk.length;
-    if (size > maxBytes) throw new BodyTooLargeError(`the answer is over the limit of ${maxBytes} bytes`);
+    if (size > maxBytes) throw new BodyTooLargeError(`the body is over the limit of ${maxBytes} bytes`);
     chunks.push(chunk);
+    onProgress?.();
   }
-  return Buffer.concat(chunks).toString();
+  return Buffer.concat(chunks);
 }

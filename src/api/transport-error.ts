@@ -16,8 +16,6 @@ export type TransportFailure =
 export interface Progress {
   connected: boolean;
   certificateRejected: boolean;
-  /** Any of the request may have left this machine. */
-  sent: boolean;
   /** It used a connection that had been idle, which the server may just have closed. */
   reused: boolean;
 }

@@ -21,6 +21,10 @@ export class TokenBucket {
     return this.tokens < 1;
   }
 
+  credit(tokens: number): void {
+    this.tokens = Math.min(this.burst, this.tokens + tokens);
+  }
+
   /** For work that goes ahead regardless. The debt is bounded, so that it is repaid soon after the work ends. */
   charge(): void {
     if (!this.isEmpty || this.tokens > -this.burst / 2) this.tokens -= 1;

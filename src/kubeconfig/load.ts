@@ -4,7 +4,14 @@ import { type Endpoint, parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
 import { type FieldPath, YamlFile } from "../base/yaml-file.js";
-import { type ClusterFields, type ExecFields, type KubeconfigFields, readFields, type UserFields } from "./schema.js";
+import {
+  type ClusterFields,
+  type ExecFields,
+  type KubeconfigFields,
+  readClusters,
+  readFields,
+  type UserFields,
+} from "./schema.js";
 import { readServersExtension, SERVERS_EXTENSION } from "./servers-extension.js";
 
 /** A certificate, key or token: given in place, or in a file that may change. */
@@ -33,7 +40,7 @@ export interface Entry<T> {
   readonly at: FieldPath;
 }
 
-const HTTPS_PORT = 443;
+export const HTTPS_PORT = 443;
 const UNSUPPORTED_CLUSTER_FIELDS = ["insecure-skip-tls-verify", "proxy-url"];
 const UNSUPPORTED_USER_FIELDS = ["auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra"];
 
@@ -109,6 +116,16 @@ export function selectEntries(files: readonly YamlFile[], contextName?: string):
     among.find(({ name }) => name === (context.fields[kind] ?? "")) ??
     context.file.refuse([...context.at, kind], `there is no ${kind} "${context.fields[kind] ?? ""}"`);
   return { cluster: named(clusters, "cluster"), user: context.fields.user ? named(users, "user") : undefined };
+}
+
+/** Each cluster's `kubemoor.io/servers`, by the cluster's name. */
+export function serversByCluster(file: YamlFile): Map<string, Endpoint[]> {
+  return new Map(
+    readClusters(file).map(({ name, cluster }, index) => [
+      name,
+      extensionServers({ name, fields: cluster, file, at: ["clusters", index, "cluster"] }),
+    ]),
+  );
 }
 
 function extensionServers({ fields, file, at }: Entry<ClusterFields>): Endpoint[] {

@@ -57,7 +57,16 @@ export type ExecFields = z.output<typeof exec>;
 export type KubeconfigFields = z.output<typeof kubeconfig>;
 
 export function readFields(file: YamlFile): KubeconfigFields {
-  const parsed = kubeconfig.safeParse(file.value ?? {});
+  return read(kubeconfig, file);
+}
+
+/** For a file whose users are somebody else's to understand. */
+export function readClusters(file: YamlFile): KubeconfigFields["clusters"] {
+  return read(kubeconfig.pick({ clusters: true }), file).clusters;
+}
+
+function read<T>(schema: z.ZodType<T>, file: YamlFile): T {
+  const parsed = schema.safeParse(file.value ?? {});
   if (parsed.success) return parsed.data;
   const { path = [], message = "" } = parsed.error.issues[0] ?? {};
   return file.refuse(path, `not as a kubeconfig has it (${message})`);

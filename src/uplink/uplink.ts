@@ -28,6 +28,8 @@ export interface UplinkOptions {
   readonly memory?: Memory;
   /** Addresses that lead back to the caller, and must never be used. */
   isOurs?(endpoint: Endpoint): boolean;
+  /** Whether to learn other replicas from the endpoints. The default is true. */
+  readonly discover?: boolean | undefined;
   /** Whether to find out the `kubernetes` ClusterIP. */
   readonly learnServiceIp?: boolean;
 }
@@ -95,7 +97,6 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
     return this.entries.get(replica.address);
   }
 
-  /** The first call starts the probing. */
   setSeeds(seeds: readonly Endpoint[]): void {
     this.seeds = seeds;
     this.resolver.follow(seeds);
@@ -173,7 +174,7 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
     const { problems, credentials } = this.options;
     const replica = this.pool.order.find(({ state }) => state === "healthy");
     const prober = replica && this.probers.get(replica.address);
-    if (!prober) return DISCOVERY_INTERVAL_MS;
+    if (!prober || this.options.discover === false) return DISCOVERY_INTERVAL_MS;
     try {
       const listed = await prober.lookUp(REPLICA_LOOKUPS);
       problems.set("discovery", listed || !credentials.identity ? undefined : whyNoDiscovery(prober, credentials));

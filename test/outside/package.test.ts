@@ -1,8 +1,8 @@
 // The package as a user gets it: installed far from the checkout.
 import { execFile } from "node:child_process";
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 
@@ -58,6 +58,30 @@ describe.each([
     expect(await kubemoor("--version")).toBe(`${version}\n`);
     expect(await kubemoor("balancer", "--help")).toContain("Examples:");
     expect(await kubemoor("balancer", "--server", "cp", "--print-config")).toMatch(/server: \["cp:6443"\] +# --server/);
+  });
+
+  test("the library loads without the official client, and its types compile", async () => {
+    const imports = 'console.log(typeof (await import("kubemoor")).connect)';
+    expect(await run(project, process.execPath, "--input-type=module", "-e", imports)).toBe("function\n");
+
+    mkdirSync(join(project, "node_modules/@kubernetes"));
+    symlinkSync(resolve("node_modules/@kubernetes/client-node"), join(project, "node_modules/@kubernetes/client-node"));
+    cpSync("test/fixtures/consumer.ts", join(project, "main.ts"));
+    const flags = [
+      "--strict",
+      "--noEmit",
+      "--module",
+      "nodenext",
+      "--target",
+      "es2022",
+      "--types",
+      "node",
+      "--typeRoots",
+      resolve("node_modules/@types"),
+    ];
+    expect(
+      await run(project, resolve("node_modules/.bin/tsc"), ...flags, "main.ts").catch(({ stdout }) => stdout),
+    ).toBe("");
   });
 
   test("the daemon's own dependencies are installed too", async () => {

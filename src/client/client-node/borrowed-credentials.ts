@@ -1,0 +1,56 @@
+import type { RequestOptions } from "node:https";
+import { isDeepStrictEqual } from "node:util";
+import type { Endpoint } from "../../base/address.js";
+import { Credentials, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
+import type { Context, Material } from "../../kubeconfig/load.js";
+import type { CredentialSource } from "../link.js";
+
+/** Credentials as the official client works them out, so that each of its authenticators keeps working. */
+export class BorrowedCredentials implements CredentialSource {
+  private context: Context | undefined;
+  private credentials: Credentials | undefined;
+  private latest: Promise<Identity> | undefined;
+  private readAt = 0;
+
+  constructor(
+    private readonly server: Endpoint,
+    private readonly tlsServerName: string | undefined,
+    private readonly fill: (options: RequestOptions) => Promise<void>,
+  ) {}
+
+  current(): Promise<Identity> {
+    if (!this.latest || performance.now() - this.readAt >= REREAD_MS) {
+      this.readAt = performance.now();
+      this.latest = this.read();
+    }
+    return this.latest;
+  }
+
+  rejected(): void {
+    this.latest = undefined;
+  }
+
+  close(): void {}
+
+  private async read(): Promise<Identity> {
+    const options: RequestOptions & { headers: Record<string, string> } = { headers: {} };
+    await this.fill(options);
+    const inline = (value: unknown): Material | undefined => (value ? { inline: String(value) } : undefined);
+    const context: Context = {
+      server: this.server,
+      servers: [],
+      tlsServerName: this.tlsServerName,
+      ca: inline(options.ca),
+      cert: inline(options.cert),
+      key: inline(options.key),
+      token: inline(/^Bearer (.*)/s.exec(options.headers.Authorization ?? "")?.[1]),
+      unsupported: [],
+    };
+    // The same credentials must stay the same object, or warm connections would be dropped.
+    if (!this.credentials || !isDeepStrictEqual(context, this.context)) {
+      this.context = context;
+      this.credentials = new Credentials(context);
+    }
+    return this.credentials.current();
+  }
+}

@@ -1,0 +1,206 @@
+// An HTTP server with no port. The official client talks to it in memory, and it passes each request on with failover.
+import { once } from "node:events";
+import { createServer, type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse } from "node:http";
+import { type Duplex, duplexPair, pipeline } from "node:stream";
+import { readBytes } from "../../api/channel.js";
+import { SECOND } from "../../base/clock.js";
+import { messageOf } from "../../base/errors.js";
+import { changesAfter, DEFAULT_STALL_TIMEOUT_MS } from "../changes.js";
+import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../errors.js";
+import type { Link } from "../link.js";
+import { Mirror } from "../mirror.js";
+import { type Limits, perform } from "../perform.js";
+import type { Answer, Call } from "../race.js";
+import { deleteOptionsIn, isPassedOn, withQuery } from "../request-path.js";
+import { Scope } from "../signals.js";
+import { follow } from "../watch.js";
+
+/** An apiserver's own limit on a request is 60 s, and the official client sets none. */
+const TIMEOUT_MS = 70 * SECOND;
+/** An apiserver takes 3 MB, but a proxied upload may be larger. */
+const MAX_REQUEST_BYTES = 256 * 1024 * 1024;
+const HOP_BY_HOP = ["host", "connection", "keep-alive", "transfer-encoding", "content-length", "expect"];
+
+export class Gateway {
+  private readonly server = createServer(
+    { keepAliveTimeout: 0 },
+    (request, response) => void this.serve(request, response),
+  );
+
+  /** `link` is called for each request, and may reject. */
+  constructor(private readonly link: () => Promise<Link>) {
+    this.server.on("upgrade", (request, client, head) => {
+      this.tunnel(request, client, head).catch((error: Error) =>
+        client.end(`HTTP/1.1 503 Service Unavailable\r\n\r\n${error.message}`),
+      );
+    });
+  }
+
+  /** A new connection to it. Nothing outside this process can make one. */
+  connect(): Duplex {
+    const [near, far] = duplexPair();
+    // HTTP clients expect a socket's methods. The real connections beyond are what keep the process alive.
+    for (const [side, other] of [
+      [near, far],
+      [far, near],
+    ] as const) {
+      const self = (): Duplex => side;
+      Object.assign(side, { ref: self, unref: self, setTimeout: self, setNoDelay: self, setKeepAlive: self });
+      side.on("error", () => {}).on("close", () => (side.writableFinished ? other.end() : other.destroy()));
+    }
+    this.server.emit("connection", far);
+    return near;
+  }
+
+  private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const gone = new AbortController();
+    response.on("close", () => response.writableFinished || gone.abort());
+    try {
+      const link = await this.link();
+      const call = await callFor(request);
+      const limits = { signal: gone.signal, timeoutMs: TIMEOUT_MS };
+      if (isJsonWatch(call)) await relayWatch(link, call, response, limits);
+      else relayAnswer(await perform(link, call, limits), call, response);
+    } catch (error) {
+      const status = { kind: "Status", apiVersion: "v1", status: "Failure", ...statusFor(error) };
+      if (response.headersSent) response.end(`${JSON.stringify({ type: "ERROR", object: status })}\n`);
+      else response.writeHead(status.code, { "content-type": "application/json" }).end(JSON.stringify(status));
+    }
+  }
+
+  private async tunnel(request: IncomingMessage, client: Duplex, head: Buffer): Promise<void> {
+    const link = await this.link();
+    const limits = { timeoutMs: TIMEOUT_MS };
+    // An exec cannot be sent twice, so a harmless read first finds a replica that answers.
+    await perform(link, { method: "GET", path: "/version", kind: "read" }, limits);
+    const headers = { ...endToEnd(request), connection: "Upgrade" };
+    const { status, response, body, replica } = await perform(
+      link,
+      { method: request.method ?? "GET", path: request.url ?? "/", headers, kind: "opaque" },
+      limits,
+    );
+
+    const answered = {
+      ...endToEnd(response),
+      ...(status === 101 ? { connection: "Upgrade" } : { "content-length": body.length }),
+    };
+    const lines = Object.entries(answered).map(([name, value]) => `${name}: ${value}\r\n`);
+    client.write(`HTTP/1.1 ${status} ${response.statusMessage}\r\n${lines.join("")}\r\n`);
+    if (status !== 101) return void client.end(body);
+    client.unshift(head);
+    pipeline(client, response.socket, client, () => {});
+    response.socket.once("close", replica.hold());
+  }
+}
+
+async function callFor(request: IncomingMessage): Promise<Call> {
+  const { method = "GET", url: path = "/" } = request;
+  const headers = endToEnd(request);
+  if (method === "GET" || method === "HEAD") {
+    const goesOn = isPassedOn(path) || /[?&](watch|follow)=(true|1)|\/log(\?|$)/.test(path);
+    return {
+      method,
+      path,
+      headers,
+      kind: goesOn ? "stream" : "read",
+      weight: namesOneObject(path) ? "object" : "collection",
+    };
+  }
+  const body = await readBytes(request, MAX_REQUEST_BYTES);
+  if (isPassedOn(path) || (body.length === 0 && method !== "DELETE"))
+    return { method, path, headers, body, kind: "opaque" };
+  if (body.length > 0) return { method, path, headers, body, kind: "write" };
+  return {
+    method,
+    path,
+    headers: { ...headers, "content-type": "application/json" },
+    body: Buffer.from(JSON.stringify(deleteOptionsIn(path))),
+    kind: "write",
+  };
+}
+
+function namesOneObject(path: string): boolean {
+  return /^\/(api|apis\/[^/]+)\/[^/]+(\/namespaces\/[^/]+\/[^/]+\/[^/]+|(?!\/namespaces\/[^/]+\/)\/[^/]+\/[^/]+)/.test(
+    path.split("?")[0] ?? "",
+  );
+}
+
+/** Other watches are passed through as they are, and end if their replica does. */
+function isJsonWatch({ path, headers, kind }: Call): boolean {
+  return (
+    kind === "stream" &&
+    /[?&]watch=(true|1)/.test(path) &&
+    !isPassedOn(path) &&
+    !/sendInitialEvents=/.test(path) &&
+    !/protobuf|cbor|;as=/.test(String(headers?.accept))
+  );
+}
+
+function relayAnswer(
+  { status, response: from, body, replica }: Answer,
+  { kind }: Call,
+  response: ServerResponse,
+): void {
+  response.writeHead(status, endToEnd(from));
+  if (kind !== "stream" || status >= 300) return void response.end(body);
+  response.flushHeaders();
+  const release = replica.hold();
+  pipeline(from, response, () => release());
+}
+
+/** The client sees one unbroken stream, so an informer never meets the reset that would stop it. */
+async function relayWatch(
+  link: Link,
+  { path, headers }: Call,
+  response: ServerResponse,
+  limits: Limits,
+): Promise<void> {
+  const url = new URL(path, "https://any");
+  const take = (name: string): string => {
+    const value = url.searchParams.get(name) ?? "";
+    url.searchParams.delete(name);
+    return value;
+  };
+  const [, version, bookmarks, seconds] = [
+    take("watch"),
+    take("resourceVersion"),
+    take("allowWatchBookmarks"),
+    Number(take("timeoutSeconds")),
+  ];
+  const scope = new Scope(limits.signal, link.closed, seconds > 0 ? AbortSignal.timeout(seconds * SECOND) : undefined);
+  // We read the events ourselves, so they must come uncompressed.
+  const { "accept-encoding": _, ...passed } = headers ?? {};
+  const watchLimits = { ...limits, signal: scope.signal, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS, headers: passed };
+  const collection = withQuery(url.pathname + url.search);
+  // With no version, the first events are in no order, so only a list gives a point to resume from.
+  const updates =
+    version === "" || version === "0"
+      ? follow(link, collection, new Mirror(), watchLimits)
+      : changesAfter(link, collection, version, watchLimits);
+
+  try {
+    for await (const update of updates) {
+      if (!response.headersSent) response.writeHead(200, { "content-type": "application/json" }).flushHeaders();
+      if (!("object" in update) || (update.type === "BOOKMARK" && bookmarks !== "true")) continue;
+      if (!response.write(`${JSON.stringify(update)}\n`)) await once(response, "drain", { signal: scope.signal });
+    }
+  } catch (error) {
+    if (!scope.signal.aborted) throw error;
+    response.end();
+  } finally {
+    scope.release();
+  }
+}
+
+function endToEnd({ headers }: IncomingMessage): OutgoingHttpHeaders {
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => !HOP_BY_HOP.includes(name)));
+}
+
+function statusFor(error: unknown): Status {
+  if (error instanceof ApiError) return error.status;
+  const message = messageOf(error);
+  if (error instanceof OutcomeUnknownError) return { code: 504, reason: "OutcomeUnknown", message };
+  return error instanceof UnavailableError
+    ? { code: 503, reason: "ServiceUnavailable", message }
+    : { code: 502, reason: "BadGateway", message };
+}

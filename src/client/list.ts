@@ -1,0 +1,67 @@
+import { ApiError } from "./errors.js";
+import type { Link } from "./link.js";
+import { type Limits, succeed } from "./perform.js";
+import { withQuery } from "./request-path.js";
+import type { KubernetesObject, List } from "./types.js";
+
+/** As kubectl's. */
+const DEFAULT_PAGE_SIZE = 500;
+/** A list's snapshot lasts about 5 minutes. One that outlives it this often will not finish. */
+const MAX_RESTARTS = 2;
+
+interface Page<T> {
+  readonly apiVersion?: string;
+  readonly kind?: string;
+  readonly metadata?: { readonly resourceVersion?: string; readonly continue?: string };
+  readonly items?: T[] | null;
+}
+
+/** Every page names the same snapshot in etcd, so any replica can serve the next. */
+export async function listAll<T>(
+  link: Link,
+  path: string,
+  limits: Limits,
+  pageSize: number = DEFAULT_PAGE_SIZE,
+): Promise<List<T>> {
+  if (!Number.isInteger(pageSize) || pageSize < 1)
+    throw new RangeError(`pageSize must be a whole number above 0, not ${pageSize}`);
+  let items: T[] = [];
+  let token: string | undefined;
+  for (let restarts = 0; ;) {
+    try {
+      const page = await readPage<T>(link, pagePath(path, pageSize, token), limits);
+      for (const item of page.items ?? []) items.push(withType(item, page));
+      token = page.metadata?.continue;
+      if (!token) return { items, resourceVersion: page.metadata?.resourceVersion ?? "" };
+    } catch (error) {
+      if (!(token && error instanceof ApiError && error.code === 410 && restarts++ < MAX_RESTARTS)) throw error;
+      [items, token] = [[], undefined];
+    }
+  }
+}
+
+function pagePath(path: string, limit: number, token: string | undefined): string {
+  // The token holds the version, and the server refuses to be given both.
+  return withQuery(path, token ? { limit, continue: token, resourceVersion: "", resourceVersionMatch: "" } : { limit });
+}
+
+async function readPage<T>(link: Link, path: string, limits: Limits): Promise<Page<T>> {
+  const { body, response } = await succeed(
+    link,
+    { method: "GET", path, headers: limits.headers, kind: "read", weight: "collection" },
+    limits,
+  );
+  const page = (response.headers["content-type"]?.includes("json") ? JSON.parse(body.toString()) : {}) as Page<T>;
+  if ("items" in page) return page;
+  throw new TypeError(
+    `${path.split("?")[0]} is not a collection; for one object, use its collection with fieldSelector metadata.name=NAME`,
+  );
+}
+
+/** Items of a list come without the type that the same objects have in a watch. */
+function withType<T>(item: T, { apiVersion, kind }: Page<T>): T {
+  const object = item as KubernetesObject;
+  object.apiVersion ??= apiVersion;
+  object.kind ??= kind?.replace(/List$/, "");
+  return item;
+}

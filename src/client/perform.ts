@@ -1,0 +1,116 @@
+// A call from start to finish: passes over the replicas, the pauses between them, and the deadline.
+import { type OutgoingHttpHeaders, STATUS_CODES } from "node:http";
+import { TransportError } from "../api/transport-error.js";
+import { SECOND } from "../base/clock.js";
+import { formatDuration } from "../base/duration.js";
+import { ConfigError, messageOf } from "../base/errors.js";
+import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "./errors.js";
+import type { Link } from "./link.js";
+import { type Answer, type Call, describe, type NoAnswer, Race } from "./race.js";
+import { backOffMs, pause, Scope, unlessAborted } from "./signals.js";
+
+/** As much of a refusal that is not a Status as belongs in a message. */
+const MAX_QUOTED_CHARS = 300;
+
+export interface Limits {
+  readonly signal?: AbortSignal | undefined;
+  readonly timeoutMs: number;
+  /** For each request of a list or a watch, such as those that impersonate a user. */
+  readonly headers?: OutgoingHttpHeaders;
+}
+
+/** Resolves to the final answer, whatever its status. */
+export async function perform(link: Link, call: Call, { signal: outer, timeoutMs }: Limits): Promise<Answer> {
+  const scope = new Scope(outer, link.closed);
+  const { signal } = scope;
+  const deadline = performance.now() + timeoutMs;
+  let failures: NoAnswer["failures"] = new Map();
+  const timer = setTimeout(() => scope.abort(unavailable(link, call, timeoutMs, failures)), timeoutMs);
+
+  try {
+    for (let pass = 0, renewed = false; ; pass++) {
+      const identity = await unlessAborted(link.currentIdentity(), signal);
+      const result = await new Race(link, identity, call, signal).result;
+      if ("failures" in result) {
+        failures = result.failures;
+        refuseIfUntrusted(failures);
+        await pause(backOffMs(pass), signal);
+        continue;
+      }
+      // Behind a proxy path the answer is somebody else's, and promises nothing about what was done.
+      if (call.kind === "opaque") return result;
+      if (result.status === 401 && !renewed) {
+        renewed = true;
+        link.rejected(identity);
+        if ((await unlessAborted(link.currentIdentity(), signal)) !== identity) continue;
+      }
+      const waitMs = askedToWaitMs(link, result);
+      if (waitMs === undefined || performance.now() + waitMs >= deadline) return result;
+      await pause(waitMs + backOffMs(pass), signal);
+    }
+  } finally {
+    clearTimeout(timer);
+    scope.release();
+  }
+}
+
+/** Like `perform`, but an answer that is not a success is thrown. */
+export async function succeed(link: Link, call: Call, limits: Limits): Promise<Answer> {
+  const answer = await perform(link, call, limits);
+  if (answer.status < 300) return answer;
+  const error = new ApiError(describe(call), statusOf(answer), answer.replica.address);
+  // An apiserver that times out waiting for etcd answers 500 or 504, and etcd may go on to commit.
+  const mayHaveActed = answer.delivered && answer.status >= 500 && !wasTurnedAway(answer);
+  throw mayHaveActed ? new OutcomeUnknownError(describe(call), error.replica, error) : error;
+}
+
+/** These are sent before a request is acted on, so even a write may be repeated. */
+function wasTurnedAway({ status, response }: Answer): boolean {
+  return (status === 429 || status === 503) && response.headers["retry-after"] !== undefined;
+}
+
+function askedToWaitMs(link: Link, answer: Answer): number | undefined {
+  const { replica, status, response, delivered } = answer;
+  const header = response.headers["retry-after"];
+  if (header === undefined || !(wasTurnedAway(answer) || (status >= 500 && !delivered))) return undefined;
+  // A replica that is shutting down asks for 5 s, but speaks only for itself.
+  if (
+    /shutting down/.test(answer.body.toString()) &&
+    link.replicas().some((other) => other !== replica && other.state === "healthy")
+  ) {
+    link.noteOutrun(replica);
+    replica.recheck();
+    return 0;
+  }
+  return /^\d+$/.test(header) ? Number(header) * SECOND : Math.max(0, Date.parse(header) - Date.now() || SECOND);
+}
+
+function statusOf({ status: code, body }: Answer): Status {
+  try {
+    const parsed = JSON.parse(body.toString()) as Status & { kind?: string };
+    if (parsed.kind === "Status") return { ...parsed, code };
+  } catch {
+    // Errors from outside the API's own handlers are plain text.
+  }
+  return { code, message: body.toString().trim().slice(0, MAX_QUOTED_CHARS) || STATUS_CODES[code] };
+}
+
+/** Waiting will not mend a wrong CA. */
+function refuseIfUntrusted(failures: NoAnswer["failures"]): void {
+  const errors = [...failures.values()];
+  if (errors.length === 0 || !errors.every((error) => error instanceof TransportError && error.failure === "untrusted"))
+    return;
+  throw new ConfigError(
+    `no apiserver has a certificate that the kubeconfig's CA and tls-server-name accept: ${listFailures(failures)}`,
+  );
+}
+
+function unavailable(link: Link, call: Call, timeoutMs: number, failures: NoAnswer["failures"]): UnavailableError {
+  const states = link.uplink.pool.order.map(({ address, state }) => `${address} is ${state}`).join(", ");
+  const cause = listFailures(failures) || states || "no server's name has resolved";
+  return new UnavailableError(`${describe(call)} got no answer in ${formatDuration(timeoutMs)} (${cause})`);
+}
+
+function listFailures(failures: NoAnswer["failures"]): string {
+  return [...failures].map(([{ address }, error]) => `${address}: ${messageOf(error)}`).join("; ");
+}

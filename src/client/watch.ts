@@ -1,0 +1,47 @@
+import { changesAfter, isTransient, MAX_WATCH_BACKOFF_MS, type WatchLimits } from "./changes.js";
+import { ApiError } from "./errors.js";
+import type { Link } from "./link.js";
+import { listAll } from "./list.js";
+import type { Mirror } from "./mirror.js";
+import { backOffMs, pause } from "./signals.js";
+import type { KubernetesObject, WatchEvent } from "./types.js";
+
+/** LISTED comes before the events that a list gives, and SYNCED after them. */
+export type Update<T> = WatchEvent<T> | { readonly type: "LISTED" | "SYNCED" };
+
+export function isEvent<T>(update: { readonly type: string } | WatchEvent<T>): update is WatchEvent<T> {
+  return update.type === "ADDED" || update.type === "MODIFIED" || update.type === "DELETED";
+}
+
+/** Lists and then watches, and lists again whenever the history needed is gone. `mirror` takes each event just before it is yielded. */
+export async function* follow<T extends KubernetesObject>(
+  link: Link,
+  path: string,
+  mirror: Mirror<T>,
+  limits: WatchLimits & { readonly pageSize?: number | undefined },
+): AsyncGenerator<Update<T>, never> {
+  for (let failures = 0; ; failures++) {
+    try {
+      // With no version given, a list is read through etcd, so a lagging replica cannot take us back in time.
+      const { items, resourceVersion } = await listAll<T>(link, path, limits, limits.pageSize);
+      yield { type: "LISTED" };
+      // The array is emptied, or it would pin the first version of every object for as long as the watch lasts.
+      for (const event of mirror.difference(items.splice(0))) {
+        limits.signal.throwIfAborted();
+        mirror.apply(event);
+        yield event;
+      }
+      yield { type: "SYNCED" };
+
+      for await (const change of changesAfter<T>(link, path, resourceVersion, limits)) {
+        if (change.type !== "OPENED") failures = 0;
+        if (!isEvent(change)) continue;
+        mirror.apply(change);
+        yield change;
+      }
+    } catch (error) {
+      if (!isTransient(error) && !(error instanceof ApiError && error.code === 410)) throw error;
+    }
+    await pause(backOffMs(failures, MAX_WATCH_BACKOFF_MS), limits.signal);
+  }
+}

@@ -1,0 +1,443 @@
+import { once } from "node:events";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:https";
+import { inspect } from "node:util";
+import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { TOKENS } from "../../lab/cluster.js";
+import { installConsumer } from "../../lab/consumer.js";
+import { Pki } from "../../lab/pki.js";
+import { sleep, waitFor } from "../../lab/wait.js";
+import { audit, libraryDriver, Workload } from "../../lab/workload.js";
+import {
+  ApiError,
+  ConfigError,
+  connect,
+  type ConnectOptions,
+  OutcomeUnknownError,
+  UnavailableError,
+} from "../../src/client/index.js";
+import { useCluster } from "../support/lab.js";
+
+const lab = useCluster();
+const replica = (index: number) => lab.cluster.replicas[index]!;
+const adminConf = (options = {}) => lab.cluster.kubeconfig({ server: replica(0).address, ...options });
+const named = (name: string, data = {}) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data });
+let namespaceCount = 0;
+
+async function open(options: ConnectOptions = {}) {
+  const states = new Map<string, string>();
+  const note = ({ address, state }) => void (state && states.set(address, state));
+  const cluster = await connect({ kubeconfig: adminConf(), log: { info: note, warn: note }, ...options });
+  onTestFinished(() => cluster.close());
+  const healthy = (count: number) =>
+    waitFor(
+      `${count} healthy replicas`,
+      () => [...states.values()].filter((state) => state === "healthy").length === count,
+    );
+  const inUse = async () =>
+    lab.cluster.replicaAt(
+      (await cluster.get<{ serverAddressByClientCIDRs }>("/api")).serverAddressByClientCIDRs[0].serverAddress,
+    );
+  const namespace = `test-${++namespaceCount}`;
+  await replica(2).request("/api/v1/namespaces", "POST", { metadata: { name: namespace } });
+  return { cluster, healthy, inUse, namespace, maps: `/api/v1/namespaces/${namespace}/configmaps` };
+}
+
+/** Collects a watch's events in the background, as "TYPE name". */
+function record(watch: AsyncIterable<{ type: string; object: { metadata?: { name?: string } } }>) {
+  const events: string[] = [];
+  const ended = (async () => {
+    for await (const { type, object } of watch) events.push(`${type} ${object.metadata!.name}`);
+  })();
+  return {
+    events,
+    ended,
+    reach: (count: number) => waitFor(`${count} events, of ${events}`, () => events.length >= count, 30_000),
+  };
+}
+
+const whoami = async (cluster) =>
+  (await cluster.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})).status.userInfo.username;
+
+describe("connecting", () => {
+  const stubEnv = (env: Record<string, string>) => {
+    for (const [name, value] of Object.entries({
+      HOME: "/run/nobody",
+      KUBECONFIG: "",
+      KUBERNETES_SERVICE_HOST: "",
+      ...env,
+    }))
+      vi.stubEnv(name, value);
+    onTestFinished(() => void vi.unstubAllEnvs());
+  };
+
+  test("with no arguments it takes KUBECONFIG, with the seeds in its extension", async () => {
+    const extensions = [{ name: "kubemoor.io/servers", extension: [replica(1).address] }];
+    stubEnv({
+      KUBECONFIG: `/absent:${adminConf({ server: "127.0.0.1:1", cluster: { extensions, "tls-server-name": "kubernetes" } })}`,
+    });
+    const { cluster, healthy } = await open({ kubeconfig: undefined });
+    expect(await whoami(cluster)).toBe("admin");
+    await healthy(3);
+  });
+
+  test("in a pod it takes the service account, and follows the token file as it rotates", async () => {
+    const dir = "/var/run/secrets/kubernetes.io/serviceaccount";
+    mkdirSync(dir, { recursive: true });
+    writeFileSync(`${dir}/ca.crt`, lab.cluster.pki.ca);
+    writeFileSync(`${dir}/token`, TOKENS.admin);
+    stubEnv({ KUBERNETES_SERVICE_HOST: replica(0).ip, KUBERNETES_SERVICE_PORT: "6443" });
+    const { cluster } = await open({ kubeconfig: undefined });
+    expect(await whoami(cluster)).toBe("token-admin");
+    writeFileSync(`${dir}/token`, TOKENS.other);
+    await waitFor("the new token", async () => (await whoami(cluster)) === "token-other", 10_000);
+    expect(inspect(cluster, { depth: 20 })).not.toContain(TOKENS.other);
+  });
+
+  test("with nothing to go on it says what to set", async () => {
+    stubEnv({});
+    await expect(connect()).rejects.toThrow(
+      "there is no kubeconfig at /run/nobody/.kube/config, and this is not a pod",
+    );
+  });
+
+  test("a plugin whose token is rejected is run again, unseen by the caller", async () => {
+    const marker = lab.cluster.path("ran");
+    const credential =
+      '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"%s"}}';
+    const script = `[ -e ${marker} ] || GOOD=revoked; touch ${marker}; printf '${credential}' "$GOOD"`;
+    const exec = {
+      apiVersion: "client.authentication.k8s.io/v1",
+      command: "sh",
+      args: ["-c", script],
+      env: [{ name: "GOOD", value: TOKENS.admin }],
+    };
+    expect(await whoami((await open({ kubeconfig: adminConf({ user: { exec } }) })).cluster)).toBe("token-admin");
+  });
+
+  test("a wrong CA fails at once, by name", async () => {
+    const other = await Pki.create(lab.hub, lab.cluster.path("other-pki"), lab.cluster.serviceCidr);
+    const { cluster } = await open({
+      kubeconfig: adminConf({ cluster: { "certificate-authority-data": btoa(other.ca) } }),
+    });
+    await expect(cluster.get("/api")).rejects.toThrow(ConfigError);
+  });
+});
+
+describe("calls", () => {
+  test("create, get, replace, each kind of patch, and delete", async () => {
+    const { cluster, maps } = await open();
+    const created = await cluster.create(maps, named("a", { word: "héllo ✓" }));
+    expect(await cluster.get(`${maps}/a`)).toEqual(created);
+    await cluster.replace(`${maps}/a`, { ...created, data: { replaced: "1" } });
+    await expect(cluster.replace(`${maps}/a`, created)).rejects.toMatchObject({
+      code: 409,
+      status: { reason: "Conflict" },
+    });
+
+    await cluster.patch(`${maps}/a`, { data: { merge: "1" } });
+    await cluster.patch(`${maps}/a`, [{ op: "add", path: "/data/json", value: "1" }], { type: "json" });
+    await cluster.patch(`${maps}/a`, { data: { strategic: "1" } }, { type: "strategic" });
+    const apply = (force: boolean) =>
+      cluster.patch<{ data }>(`${maps}/a`, named("a", { merge: "2" }), {
+        type: "apply",
+        fieldManager: "me & you",
+        force,
+      });
+    await expect(apply(false)).rejects.toMatchObject({ code: 409 });
+    expect((await apply(true)).data).toEqual({ replaced: "1", merge: "2", json: "1", strategic: "1" });
+
+    await cluster.delete(`${maps}/a`, { query: { dryRun: "All" } });
+    await expect(cluster.delete(`${maps}/a`, { preconditions: { uid: "another" } })).rejects.toMatchObject({
+      code: 409,
+    });
+    await cluster.delete(`${maps}/a`);
+    const error = await cluster.get(`${maps}/a`).catch((failure) => failure);
+    expect(error).toBeInstanceOf(ApiError);
+    expect(error).toMatchObject({
+      code: 404,
+      replica: expect.stringMatching(/^10\.77\.0\.1\d:6443$/),
+      status: { reason: "NotFound", details: { name: "a" } },
+    });
+    expect(await cluster.get("/livez")).toBe("ok");
+  });
+
+  test("a list follows its pages, and a selector stays text", async () => {
+    const { cluster, maps } = await open();
+    await Promise.all(
+      Array.from({ length: 25 }, (_, index) =>
+        cluster.create(maps, { metadata: { name: `m${index}`, labels: { odd: String(index % 2) } } }),
+      ),
+    );
+    const { items, resourceVersion } = await cluster.list(maps, { pageSize: 4, labelSelector: "odd in (0, 2)" });
+    expect(new Set(items.map(({ kind, metadata }) => `${kind} ${metadata!.name}`))).toEqual(
+      new Set(Array.from({ length: 13 }, (_, index) => `ConfigMap m${2 * index}`)),
+    );
+    expect(resourceVersion).toMatch(/^\d+$/);
+    await expect(cluster.list(maps, { labelSelector: "odd=1&watch=1" })).rejects.toMatchObject({ code: 400 });
+    await expect(cluster.list(`${maps}/m1`)).rejects.toThrow("is not a collection");
+  });
+
+  test("a write that is refused before its body is an ordinary error", async () => {
+    const { cluster, maps } = await open({ kubeconfig: adminConf({ user: { token: TOKENS.nobody } }) });
+    for (let round = 0; round < 3; round++)
+      await expect(cluster.create(maps, named("a"))).rejects.toMatchObject({ code: 403 });
+    await expect(cluster.watch(maps).next()).rejects.toMatchObject({ code: 403 });
+    const cache = cluster.cache(maps);
+    await expect(cache.synced).rejects.toMatchObject({ code: 403 });
+    expect(() => cache.list()).toThrow(ApiError);
+  });
+
+  test("with no replica answering, a deadline, a signal and close() each end a call, and a write is known not to have happened", async () => {
+    const { cluster, maps } = await open({ discover: false });
+    await cluster.get(maps);
+    const repair = await lab.inflict(replica(0), "freeze");
+    await expect(cluster.get(maps, { timeoutMs: 300 })).rejects.toThrow(UnavailableError);
+    await expect(cluster.create(maps, named("never"), { timeoutMs: 300 })).rejects.toThrow(UnavailableError);
+    await expect(cluster.get(maps, { signal: AbortSignal.timeout(100) })).rejects.toMatchObject({
+      name: "TimeoutError",
+    });
+    const pending = expect(cluster.get(maps)).rejects.toThrow("the cluster was closed");
+    await cluster.close();
+    await pending;
+    await repair();
+    expect((await replica(0).request(`${maps}/never`)).status).toBe(404);
+  });
+
+  test("a write that a frozen replica never asked for goes to another", async () => {
+    const { cluster, maps, healthy, inUse } = await open();
+    await healthy(3);
+    const repair = await lab.inflict(await inUse(), "freeze");
+    await cluster.create(maps, { metadata: { generateName: "once-" } });
+    await repair();
+    expect((await cluster.list(maps)).items).toHaveLength(1);
+  });
+
+  test("a write that arrived and got no answer has an unknown outcome, and is not sent again", async () => {
+    const { cluster, maps, healthy, inUse } = await open();
+    await healthy(3);
+    await cluster.create(maps, named("warm-up"));
+    const victim = await inUse();
+    const repair = await lab.inflict(victim, "etcd cut");
+    const error = await cluster.create(maps, { metadata: { generateName: "unknown-" } }).catch((failure) => failure);
+    expect(error).toBeInstanceOf(OutcomeUnknownError);
+    expect(error.replica).toBe(victim.address);
+    expect((await cluster.list(maps)).items).toHaveLength(1);
+    await repair();
+  });
+
+  test("Retry-After is waited for, unless that would pass the deadline, and a write's 500 is an unknown outcome", async () => {
+    // A real apiserver cannot be made to give these answers on cue.
+    const dir = await lab.cluster.pki.issueServing("scripted", lab.hub.ipv4, []);
+    const arrivals: number[] = [];
+    const server = createServer(
+      { cert: readFileSync(`${dir}/apiserver.crt`), key: readFileSync(`${dir}/apiserver.key`) },
+      (request, response) => {
+        request.resume().on("end", () => {
+          if (request.url === "/broken")
+            return void response.writeHead(500).end('{"kind":"Status","message":"etcdserver: request timed out"}');
+          const busy = request.url === "/always" || (request.url === "/once" && arrivals.push(performance.now()) === 1);
+          response.writeHead(busy ? 429 : 200, busy ? { "retry-after": 1 } : {}).end("ok");
+        });
+      },
+    );
+    await once(server.listen(6445, lab.hub.ipv4), "listening");
+    onTestFinished(() => void server.close());
+    const { cluster } = await open({ servers: `${lab.hub.ipv4}:6445`, discover: false });
+
+    expect(await cluster.create("/once", {})).toBe("ok");
+    expect(arrivals[1]! - arrivals[0]!).toBeGreaterThanOrEqual(1000);
+    await expect(cluster.get("/always", { timeoutMs: 900 })).rejects.toMatchObject({ name: "ApiError", code: 429 });
+    await expect(cluster.create("/broken", {})).rejects.toMatchObject({
+      name: "OutcomeUnknownError",
+      status: { code: 500 },
+    });
+    await expect(cluster.get("/broken")).rejects.toMatchObject({ name: "ApiError", code: 500 });
+  });
+});
+
+test("through every fault no read fails, no write is applied twice, and a watch sees each event once and in order", async () => {
+  const { cluster, maps, namespace, healthy, inUse } = await open();
+  await healthy(3);
+  const workload = new Workload(libraryDriver(cluster, namespace), 40);
+  onTestFinished(() => workload.stop());
+  for (const fault of ["unplug", "freeze", "etcd cut", "crash", "stop"] as const) {
+    const repair = await lab.inflict(await inUse(), fault);
+    const seen = workload.account.events.length;
+    await waitFor(`events after the ${fault}`, () => workload.account.events.length > seen + 50);
+    await repair();
+    await healthy(3);
+  }
+  await workload.stop();
+
+  const { account } = workload;
+  const stored = (await cluster.list<{ data }>(maps)).items.map(({ data }) => Number(data.serial));
+  await waitFor("the watch to catch up", () => account.events.length >= stored.length);
+  expect(audit(account, stored)).toEqual({ appliedTwice: 0, missing: 0, lost: 0, repeated: 0, reordered: 0 });
+  expect(account.failedReads).toBe(0);
+  expect([...account.failedWrites.values()].filter((error) => !(error instanceof OutcomeUnknownError))).toEqual([]);
+});
+
+describe("watches", () => {
+  test("what exists comes first, a cache says when it has it all, and close() ends both quietly", async () => {
+    const { cluster, maps, namespace } = await open();
+    for (const name of ["a", "b", "c"]) await cluster.create(maps, named(name));
+    const watch = record(cluster.watch(maps, { pageSize: 2 }));
+    const cache = cluster.cache(maps, { pageSize: 2 });
+    expect(cache.hasSynced).toBe(false);
+    await cache.synced;
+    expect([cache.hasSynced, cache.list().length]).toEqual([true, 3]);
+
+    await watch.reach(3);
+    await cluster.patch(`${maps}/a`, { data: { x: "1" } });
+    await cluster.delete(`${maps}/b`);
+    await watch.reach(5);
+    expect(watch.events).toEqual(["ADDED a", "ADDED b", "ADDED c", "MODIFIED a", "DELETED b"]);
+    await waitFor("the cache to follow", () => !cache.get("b", namespace));
+    expect(cache.get("a", namespace)).toMatchObject({ data: { x: "1" } });
+
+    const aborted = record(cluster.watch(maps, { signal: AbortSignal.timeout(200) }));
+    await expect(aborted.ended).rejects.toMatchObject({ name: "TimeoutError" });
+    await cluster.close();
+    await Promise.all([watch.ended, cache.done]);
+  });
+
+  test("after 410 Gone it yields the difference, deletions and replacements included", async () => {
+    const { cluster, maps } = await open({ discover: false });
+    for (const name of ["changed", "deleted", "replaced", "same"]) await cluster.create(maps, named(name));
+    const watch = record(cluster.watch(maps));
+    await watch.reach(4);
+
+    // A restarted apiserver has no history from before its start.
+    const repair = await lab.inflict(replica(0), "crash");
+    for (const value of ["1", "2"]) await replica(1).request(`${maps}/changed`, "PATCH", { data: { value } });
+    for (const name of ["deleted", "replaced"]) await replica(1).request(`${maps}/${name}`, "DELETE");
+    for (const name of ["replaced", "new"]) await replica(1).request(maps, "POST", named(name));
+    await repair();
+    await watch.reach(9);
+    await cluster.create(maps, named("last"));
+    await watch.reach(10);
+    expect(watch.events.slice(4)).toEqual([
+      "DELETED deleted",
+      "DELETED replaced",
+      "MODIFIED changed",
+      "ADDED replaced",
+      "ADDED new",
+      "ADDED last",
+    ]);
+  });
+
+  test("it does not go back in time on a lagging replica", async () => {
+    const { cluster, maps, healthy, inUse } = await open({
+      servers: [replica(0).address, replica(1).address],
+      discover: false,
+    });
+    await healthy(2);
+    const ahead = await inUse();
+    await cluster.create(maps, named("old"));
+    const watch = record(cluster.watch(maps));
+    await watch.reach(1);
+
+    const catchUp = await lab.inflict(ahead === replica(0) ? replica(1) : replica(0), "etcd cut");
+    await cluster.delete(`${maps}/old`);
+    await cluster.create(maps, named("new"));
+    await watch.reach(3);
+    await lab.inflict(ahead, "freeze");
+    await lab.hub.run(["ss", "--kill", "--tcp", `dst ${ahead.address}`]);
+    await sleep(2000);
+    await catchUp();
+    await replica(2).request(maps, "POST", named("last"));
+    await watch.reach(4);
+    expect(watch.events).toEqual(["ADDED old", "DELETED old", "ADDED new", "ADDED last"]);
+  });
+
+  test("it notices when its own stream stalls, though the replica is fine", async () => {
+    const { cluster, maps } = await open({ discover: false });
+    await cluster.create(maps, named("before"));
+    const watch = record(cluster.watch(maps, { stallTimeoutMs: 2000 }));
+    await watch.reach(1);
+    await cluster.create(maps, named("streamed"));
+    await watch.reach(2);
+
+    // As a middlebox that has lost its state would: the open connections get nothing more, and new ones work.
+    const ports = [
+      ...(await lab.hub.run(["ss", "-Htn", `dst ${replica(0).address}`])).matchAll(/10\.77\.0\.1:(\d+)/g),
+    ].map(([, port]) => port);
+    await lab.hub.nft(
+      `table inet stall { chain in { type filter hook input priority 0; tcp dport { ${ports} } drop; }; }`,
+    );
+    onTestFinished(() => lab.hub.nft("delete table inet stall"));
+    await replica(1).request(maps, "POST", named("after"));
+    await waitFor("the event", () => watch.events.includes("ADDED after"), 12_000);
+    expect(watch.events).toHaveLength(3);
+  });
+
+  test("a slow consumer holds the server back, and then gets everything", async () => {
+    const { cluster, maps } = await open({ discover: false });
+    await cluster.create(maps, named("big"));
+    const watch = cluster.watch<{ metadata; data }>(maps, { stallTimeoutMs: 1000 });
+    await watch.next();
+    const pending = watch.next();
+    for (let index = 0; index < 60; index++)
+      await cluster.patch(`${maps}/big`, { data: { index: String(index), filler: "é".repeat(150_000) } });
+    await sleep(1200);
+
+    const unsent = (await replica(0).host.run(["ss", "-Htn", "sport = :6443"]))
+      .trim()
+      .split("\n")
+      .map((line) => Number(line.split(/\s+/)[2]));
+    expect(Math.max(...unsent)).toBeGreaterThan(0);
+    const received = [(await pending).value!];
+    while (received.length < 60) received.push((await watch.next()).value!);
+    expect(received.map(({ object }) => [Number(object.data.index), object.data.filler.length])).toEqual(
+      Array.from({ length: 60 }, (_, index) => [index, 150_000]),
+    );
+  });
+});
+
+describe("in a program of its own", () => {
+  let project: string;
+  beforeAll(() => void (project = installConsumer(lab.cluster.path("project"), 1)));
+  const run = async (source: string) => {
+    const program = lab.hub.spawn([process.execPath, "--input-type=module", "-e", source], {
+      cwd: project,
+      env: { KUBECONFIG: adminConf() },
+    });
+    await program.until("the program to end by itself", () => !program.running, 20_000);
+    return program.output();
+  };
+
+  test("importing it starts nothing", async () => {
+    const source = `const library = await import("kubemoor");
+      await new Promise(setImmediate);
+      const active = process.getActiveResourcesInfo().filter((kind) => kind !== "Immediate");
+      console.log(JSON.stringify([Object.keys(library), active]));`;
+    expect(JSON.parse(await run(source))).toEqual([
+      ["ApiError", "ConfigError", "OutcomeUnknownError", "UnavailableError", "connect"],
+      [],
+    ]);
+  });
+
+  test("after close() nothing keeps it alive, even with a replica unplugged", async () => {
+    await lab.inflict(replica(2), "unplug");
+    const source = `import { connect } from "kubemoor";
+      const cluster = await connect({ servers: "${lab.cluster.servers}" });
+      await cluster.cache("/api/v1/namespaces").synced;
+      await cluster.close();
+      const closedAt = Date.now();
+      process.on("exit", () => console.log(Date.now() - closedAt < 3000));`;
+    expect(await run(source)).toBe("true\n");
+  });
+
+  const examples = [...readFileSync("docs/library.md", "utf8").matchAll(/```js\n(.*?)```/gs)].map(
+    ([, source]) => source!,
+  );
+  test.each(examples.map((source, index) => [index + 1, source] as const))(
+    "example %i of the manual prints what it says",
+    async (_, source) => {
+      const promised = [...source.matchAll(/\/\/ prints: (.*)/g)].map(([, line]) => `${line}\n`).join("");
+      expect(promised).not.toBe("");
+      expect(await run(source)).toBe(promised);
+    },
+  );
+});

@@ -1,0 +1,70 @@
+// Kubernetes' own clients, with all that they send: kubectl through the balancer, and @kubernetes/client-node through the library.
+import { copyFileSync } from "node:fs";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { installConsumer } from "../../lab/consumer.js";
+import { useCluster } from "../support/lab.js";
+import { STAND_IN_FLAGS, startStandInKubelet } from "../support/stand-in-kubelet.js";
+
+const lab = useCluster({ flags: STAND_IN_FLAGS });
+beforeAll(() => startStandInKubelet(lab.cluster));
+
+test("kubectl exec and logs pass through the balancer", async () => {
+  const kubectl = ["kubectl", "--kubeconfig", lab.cluster.kubeconfigThrough((await lab.balancer()).address)];
+  expect(await lab.hub.run([...kubectl, "exec", "shell", "--", "echo", "hello"])).toBe("hello");
+  expect(await lab.hub.run([...kubectl, "logs", "shell"])).toBe("a line of the log\n");
+});
+
+test.each([
+  [1, "this Node", process.execPath],
+  [2, "the newer Node", process.env.NEWER_NODE!],
+] as const)(
+  "client-node %i on %s: calls, watches, informers, exec and logs come through a freeze and an unplugging",
+  async (major, _, node) => {
+    const { cluster, hub } = lab;
+    const namespace = `official-${major}`;
+    await cluster.replicas[0]!.request("/api/v1/namespaces", "POST", { metadata: { name: namespace } });
+    const project = installConsumer(cluster.path("project"), major);
+    copyFileSync("test/fixtures/official-client.mjs", `${project}/main.mjs`);
+    // The kubeconfig's own server is dead, so only the extension can lead anywhere.
+    const extensions = [{ name: "kubemoor.io/servers", extension: [cluster.replicas[0]!.address] }];
+    const KUBECONFIG = cluster.kubeconfig({ server: "127.0.0.1:6999", cluster: { extensions } });
+    const program = hub.spawn([node, "main.mjs", namespace], { cwd: project, env: { KUBECONFIG } });
+    onTestFinished(async () => void (await program.stop()));
+
+    const names: string[] = [];
+    const round = async (name: string) => {
+      program.child.stdin.write(`${name}\n`);
+      const line = names.push(name) - 1;
+      const result = await program.until(`round ${name}`, () => JSON.parse(program.stdout.split("\n")[line]!), 30_000);
+      expect(result).toMatchObject({
+        absent: 404,
+        exec: `Success ${name}`,
+        log: "a line of the log\n",
+        informer: names,
+        watch: names,
+        errors: [],
+      });
+      return cluster.replicaAt(result.replica);
+    };
+    await round("first");
+    let inUse = await round("settled");
+    for (const fault of ["freeze", "unplug"] as const) {
+      const repair = await lab.inflict(inUse, fault);
+      const next = await round(fault);
+      expect(next).not.toBe(inUse);
+      await repair();
+      inUse = await round(`after-${fault}`);
+    }
+    program.child.stdin.end();
+    await program.until("the program to end by itself", () => !program.running, 20_000);
+    expect(await program.exited).toBe(0);
+  },
+);
+
+test("the balancer runs on the newer Node too", async () => {
+  // The wrapper drops the first word, which is this Node's path.
+  const wrapper = ["sh", "-c", `shift; exec ${process.env.NEWER_NODE} "$@"`, "sh"];
+  const balancer = await lab.balancer(undefined, { wrapper });
+  expect((await (await lab.client(balancer.address)).get("/openapi/v2")).body.length).toBeGreaterThan(1_000_000);
+  expect(balancer.process.stderr).not.toMatch(/Warning|illegal/i);
+});

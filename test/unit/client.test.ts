@@ -1,0 +1,95 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { VirtualClock } from "../../lab/sim/clock.js";
+import { Hedging } from "../../src/client/hedging.js";
+import { ConfigError, connect } from "../../src/client/index.js";
+import { Mirror } from "../../src/client/mirror.js";
+import { withQuery } from "../../src/client/request-path.js";
+import { scratch, SEEDED } from "../support/scratch.js";
+
+test("the difference between any two lists leads from one to the other, with no needless event", () => {
+  const object = fc.record({
+    name: fc.constantFrom("a", "b", "c"),
+    namespace: fc.constantFrom("x", undefined),
+    uid: fc.constantFrom("1", "2"),
+    resourceVersion: fc.constantFrom("9", "10"),
+  });
+  const list = fc
+    .uniqueArray(object, { selector: ({ name, namespace }) => `${namespace}/${name}` })
+    .map((all) => all.map((metadata) => ({ metadata })));
+  fc.assert(
+    fc.property(fc.array(list), (lists) => {
+      const mirror = new Mirror();
+      for (const items of lists) {
+        for (const event of mirror.difference(items)) {
+          const { name, namespace, uid, resourceVersion } = event.object.metadata!;
+          const before = mirror.get(name!, namespace)?.metadata;
+          if (event.type === "ADDED") expect(before).toBeUndefined();
+          else
+            expect([before?.uid, before?.resourceVersion === resourceVersion]).toEqual([uid, event.type === "DELETED"]);
+          mirror.apply(event);
+        }
+        expect(new Set(mirror.list())).toEqual(new Set(items));
+      }
+    }),
+    { ...SEEDED, numRuns: 300 },
+  );
+});
+
+test("any text in a query stays one value", () => {
+  fc.assert(
+    fc.property(fc.string({ unit: "grapheme" }), (labelSelector) => {
+      const path = withQuery("/api/v1/pods?limit=1", { labelSelector, unset: undefined });
+      expect(path).toMatch(/^[!-~]+$/);
+      expect([...new URL(path, "https://any").searchParams]).toEqual([
+        ["limit", "1"],
+        ["labelSelector", labelSelector],
+      ]);
+    }),
+    SEEDED,
+  );
+});
+
+test.each([
+  "api/v1",
+  "https://elsewhere/api",
+  "//elsewhere/api",
+  "/api/v1/pods/",
+  "/api/v1/namespaces//pods",
+  "/api/v1/pods/%2E./x",
+  "/pods/a b",
+  "/pods/a\r\nX: y",
+  "/pods/a#b",
+])("the path %j is refused", (path) => expect(() => withQuery(path)).toThrow("is not an API path"));
+
+test("second copies are limited to a burst and then 2%, and wait longer where slow is usual", () => {
+  const hedging = new Hedging(new VirtualClock());
+  expect(hedging.delayMs("object")).toBe(150);
+  const granted = Array.from(
+    { length: 10_000 },
+    () => (hedging.noteAnswer("collection", 1000), hedging.spend()),
+  ).filter(Boolean).length;
+  expect(granted).toBeGreaterThan(250);
+  expect(granted).toBeLessThanOrEqual(300);
+  expect([hedging.delayMs("object"), Math.round(hedging.delayMs("collection"))]).toEqual([150, 4000]);
+});
+
+test.each([
+  ["insecure-skip-tls-verify: true", "", "insecure-skip-tls-verify is not supported"],
+  ["proxy-url: socks5://proxy", "", "proxy-url is not supported"],
+  ["", "auth-provider: { name: oidc }", "auth-provider is not supported"],
+  ["", "as: root", ":2: as is not supported"],
+  ["certificate-authority: absent.crt", "", "absent.crt does not exist"],
+  [
+    "",
+    "exec: { apiVersion: client.authentication.k8s.io/v1, command: absent-plugin, installHint: Ask IT. }",
+    "is not installed. Ask IT.",
+  ],
+])("connect refuses %s%s by name", async (cluster, user, message) => {
+  const config = `clusters: [{ name: c, cluster: { server: "https://cp", ${cluster} } }]
+users: [{ name: u, user: { ${user} } }]
+contexts: [{ name: x, context: { cluster: c, user: u } }]`;
+  const connecting = connect({ kubeconfig: scratch({ config })("config") });
+  await expect(connecting).rejects.toThrow(ConfigError);
+  await expect(connecting).rejects.toThrow(message);
+});
