@@ -69,10 +69,11 @@ export class Channel {
         headers: {
           accept: "application/json",
           "user-agent": `kubemoor/${VERSION}`,
+          // A caller's own token wins: it may be acting for someone with fewer rights.
+          ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
           ...headers,
           ...(body && { "content-length": body.length }),
           ...(onContinue && { expect: "100-continue" }),
-          ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
         },
       });
       outgoing.once("socket", (socket: TLSSocket) => {
@@ -118,6 +119,12 @@ export class Channel {
     for (const socket of sockets) socket.destroy(new Error("the connection was cut"));
   }
 
+  /** Requests in flight finish, and their connections are not used again. */
+  retire(): void {
+    if (this.pool) this.pool.agent.maxFreeSockets = 0;
+    this.dropIdle();
+  }
+
   dropIdle(): void {
     for (const socket of this.sockets) {
       if (this.idle.delete(socket)) socket.destroy();
@@ -138,7 +145,7 @@ export class Channel {
 
   private agentFor(identity: Identity | undefined): Agent {
     if (this.pool && this.pool.tls === identity?.tls) return this.pool.agent;
-    this.retirePool();
+    this.retire();
     const names = this.acceptedNames(identity);
     const agent = new Agent({
       keepAlive: true,
@@ -152,13 +159,6 @@ export class Channel {
     Object.assign(agent, { createConnection: (options: ConnectionOptions) => this.track(connect(options)) });
     this.pool = { agent, tls: identity?.tls };
     return agent;
-  }
-
-  /** Requests in flight finish on the old credentials, and their connections are not used again. */
-  private retirePool(): void {
-    if (!this.pool) return;
-    this.pool.agent.maxFreeSockets = 0;
-    this.dropIdle();
   }
 
   private acceptedNames(identity: Identity | undefined): string[] {

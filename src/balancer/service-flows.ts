@@ -39,6 +39,8 @@ export class ServiceFlows {
   async redirected(front: Endpoint, target: Replica | undefined, before: Endpoint): Promise<void> {
     this.front = front;
     this.target = target;
+    // While our rule was missing or elsewhere, connections may have gone to any replica.
+    this.counted = false;
     if (target) this.hold(target);
     // A client that is still repeating its SYN would go on repeating it to the same place.
     await this.reporting(() => forgetFlows(front, before, "unanswered"));
@@ -61,6 +63,17 @@ export class ServiceFlows {
       }
     });
     this.release(replica);
+    if (this.wakesPods && result.connections > 0) {
+      const missed = result.connections - result.woken;
+      const causes =
+        "they had gone already, or are outside this PID namespace, or the kernel lacks CONFIG_INET_DIAG_DESTROY";
+      this.problems.set(
+        "pods",
+        missed > 0
+          ? `the last cut could not wake ${missed} of its ${result.connections} clients: ${causes}`
+          : undefined,
+      );
+    }
     return result;
   }
 

@@ -16,7 +16,7 @@ export class YamlFile {
   ) {
     const all = parseAllDocuments(text, { lineCounter: this.lines, prettyErrors: false, merge: true });
     const [problem] = all.flatMap((document) => document.errors);
-    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code)}`);
+    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code, text)}`);
 
     const [first, second] = all.filter(({ contents }) => !(isScalar(contents) && contents.value === null));
     if (second) throw new ConfigError(`${this.lineAt(second.range[0])}: a second YAML document starts here; keep one`);
@@ -64,10 +64,19 @@ export class YamlFile {
   }
 }
 
+/** Mistakes that are hard to see, or that a parser's message does not point to. */
+const LIKELY_CAUSES: readonly [RegExp, string][] = [
+  [/\u00a0/, "it has non-breaking spaces, as text copied from a web page does"],
+  [/^```/m, "remove the ``` lines"],
+  [/\r(?!\n)/, "its lines end in a bare carriage return"],
+  [/\[[\da-f:]+\]:\d/i, 'quote addresses such as "[fd00::1]:6443"'],
+];
+
 /** The parser's own messages can quote the text, which may be a credential. */
-function explain(code: string): string {
+function explain(code: string, text: string): string {
   if (code === "DUPLICATE_KEY") return "this key appears twice; keep one";
   if (code === "RESOURCE_EXHAUSTION") return "this is nested too deeply";
-  const hint = code === "UNEXPECTED_TOKEN" ? '; quote values such as "[fd00::1]:6443"' : "";
+  const likely = LIKELY_CAUSES.find(([sign]) => sign.test(text))?.[1];
+  const hint = likely ? `; ${likely}` : "";
   return `not valid YAML (${code.toLowerCase().replaceAll("_", " ")})${hint}`;
 }

@@ -28,6 +28,8 @@ addCleanupCommand(program);
 
 // As in `kubemoor status | head`.
 process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
+// A closed log pipe must not end a daemon.
+process.stderr.on("error", () => {});
 
 try {
   await program.parseAsync();

@@ -1,6 +1,7 @@
 // The changes to a collection after a given version, through any number of replica failures.
 import type { IncomingMessage } from "node:http";
 import { jitter, MINUTE, SECOND } from "../base/clock.js";
+import { PluginFailure } from "../kubeconfig/exec-plugin.js";
 import type { Replica } from "../uplink/replica.js";
 import { ApiError, type Status, UnavailableError } from "./errors.js";
 import type { Link } from "./link.js";
@@ -66,7 +67,8 @@ export async function* changesAfter<T extends KubernetesObject>(
 }
 
 export function isTransient(error: unknown): boolean {
-  return error instanceof UnavailableError || (error instanceof ApiError && (error.code === 429 || error.code >= 500));
+  if (error instanceof ApiError) return error.code === 429 || error.code >= 500;
+  return error instanceof UnavailableError || error instanceof PluginFailure;
 }
 
 /** The events of one stream. It just ends if the connection breaks, stalls, or is on a replica that is no longer healthy. */

@@ -65,9 +65,11 @@ export class Link {
       log,
       problems: new Problems(log),
     });
-    this.uplink.pool
-      .on("cut", (replica) => this.disconnect(replica))
-      .on("removed", (replica) => this.disconnect(replica));
+    this.uplink.pool.on("cut", (replica) => this.channels.get(replica)?.disconnect());
+    this.uplink.pool.on("removed", (replica) => {
+      this.channels.get(replica)?.retire();
+      this.channels.delete(replica);
+    });
     this.uplink.setSeeds(options.seeds);
     this.uplink.pool.start();
     if (!options.interactive) void this.refreshing.run();
@@ -115,13 +117,7 @@ export class Link {
   async close(): Promise<void> {
     this.closing.abort(new DOMException("the cluster was closed", "AbortError"));
     this.options.credentials.close();
-    for (const replica of this.channels.keys()) this.disconnect(replica);
+    for (const channel of this.channels.values()) channel.disconnect();
     await Promise.all([this.uplink.close(), this.refreshing.stop()]);
-  }
-
-  private disconnect(replica: Replica): void {
-    const channel = this.channels.get(replica);
-    this.channels.delete(replica);
-    channel?.disconnect();
   }
 }

@@ -7,6 +7,7 @@ import { ConfigError, messageOf } from "../base/errors.js";
 import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "./errors.js";
 import type { Link } from "./link.js";
 import { type Answer, type Call, describe, type NoAnswer, Race } from "./race.js";
+import { isPassedOn } from "./request-path.js";
 import { backOffMs, pause, Scope, unlessAborted } from "./signals.js";
 
 /** As much of a refusal that is not a Status as belongs in a message. */
@@ -38,7 +39,7 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
         continue;
       }
       // Behind a proxy path the answer is somebody else's, and promises nothing about what was done.
-      if (call.kind === "opaque") return result;
+      if (isPassedOn(call.path)) return result;
       if (result.status === 401 && !renewed) {
         renewed = true;
         link.rejected(identity);

@@ -8,6 +8,7 @@ import type { Replica } from "../uplink/replica.js";
 import { OutcomeUnknownError } from "./errors.js";
 import type { Weight } from "./hedging.js";
 import type { Link } from "./link.js";
+import { isPassedOn } from "./request-path.js";
 
 /** Half of the longest string that Node can hold. A larger collection needs pages. */
 const MAX_ANSWER_BYTES = 256 * 1024 * 1024;
@@ -81,6 +82,11 @@ export class Race {
     else this.tryNext();
   }
 
+  /** What lies beyond the apiserver may be slow or failing by itself, and must not be asked twice for that. */
+  private get isPassedOn(): boolean {
+    return this.call.kind === "opaque" || isPassedOn(this.call.path);
+  }
+
   private untried(): Replica | undefined {
     return this.link.replicas().find((replica) => !this.tried.has(replica));
   }
@@ -96,14 +102,20 @@ export class Race {
     for (const { replica, startedAt } of this.running) {
       if (performance.now() - startedAt >= replica.doubtMs) replica.doubt(startedAt);
     }
-    const next = this.committed || this.call.kind === "opaque" ? undefined : this.untried();
+    if (this.committed || this.isPassedOn) return;
+    // One that failed earlier in this pass may have recovered, while we wait on a last resort.
+    for (const replica of this.failures.keys()) {
+      if (replica.state === "healthy" && this.failures.delete(replica)) this.tried.delete(replica);
+    }
+    const next = this.untried();
     const allOut = [...this.running].every(({ replica }) => isOut(replica.state));
-    if (next && (allOut || (!isOut(next.state) && this.link.hedging.spend()))) this.start(next);
+    if (next && (allOut || this.link.hedging.spend())) this.start(next);
   }
 
   private start(replica: Replica): void {
     const attempt: Attempt = { replica, startedAt: performance.now(), abort: new AbortController() };
     this.tried.add(replica);
+    this.failures.delete(replica);
     this.running.add(attempt);
     this.impatience.refresh();
     this.send(attempt).then(
@@ -144,7 +156,7 @@ export class Race {
     replica.heard++;
     // A replica that has only just started refuses what it will allow a second later, once its caches have filled.
     const tooEarly = status >= 400 && (isOut(replica.state) || replica.state === "unready");
-    if (!delivered && (status >= 500 || tooEarly)) {
+    if (!delivered && !this.isPassedOn && (status >= 500 || tooEarly)) {
       this.poorAnswer ??= answer;
       replica.recheck();
       if (this.running.size > 0) return;

@@ -1,7 +1,7 @@
 // Ending other programs' sockets, on the host and in pods. Deleting a conntrack entry does not wake an idle client; this does.
 import { readdir, readFile, stat } from "node:fs/promises";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
-import { run } from "./run.js";
+import { KernelError, run } from "./run.js";
 
 /** ss compiles its filter into a program of limited size. */
 const CLIENTS_PER_CALL = 200;
@@ -11,7 +11,11 @@ const OWN_NAMESPACE = "/proc/self/ns/net";
 
 /** Rejects, with the remedy, if pods' network namespaces cannot be entered. */
 export async function checkPodAccess(): Promise<void> {
+  await run("ss", ["--version"]);
   await run("nsenter", [`--net=${OWN_NAMESPACE}`, "true"]);
+  await stat("/proc/1/ns/net").catch(() => {
+    throw new KernelError("other users' processes cannot be inspected: run as root, or grant CAP_SYS_PTRACE too");
+  });
 }
 
 /** Destroys the sockets from `clients` to `server`, and no others. Resolves to how many it found. */

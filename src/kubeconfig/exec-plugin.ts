@@ -19,6 +19,9 @@ const execCredential = z.object({
   }),
 });
 
+/** It ran and failed, as it will while its identity provider is out of reach. */
+export class PluginFailure extends ConfigError {}
+
 export interface PluginCredential {
   readonly token?: string;
   readonly cert?: string;
@@ -55,7 +58,8 @@ export async function runPlugin(
   running.child.stderr?.on("data", (chunk: string) => process.stderr.write(chunk));
   const { stdout } = await running.catch((error: unknown) => {
     if (codeOf(error) === "ENOENT") return refuse(`is not installed. ${plugin.installHint ?? ""}`.trim());
-    return refuse(`failed (${codeOf(error) ?? running.child.signalCode ?? `exit code ${running.child.exitCode}`})`);
+    const how = codeOf(error) ?? running.child.signalCode ?? `exit code ${running.child.exitCode}`;
+    throw new PluginFailure(`the exec plugin ${plugin.command} failed (${how})`);
   });
 
   const { apiVersion, status } = parseOutput(stdout) ?? refuse("did not print an ExecCredential");

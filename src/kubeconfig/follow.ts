@@ -1,12 +1,15 @@
 import { unwatchFile, watchFile } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { Chore } from "../base/chore.js";
-import type { Clock } from "../base/clock.js";
+import { type Clock, MINUTE } from "../base/clock.js";
 import { messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
 import type { Problems } from "../base/log.js";
 import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
 import { type Context, loadContext } from "./load.js";
+
+/** A plugin that keeps failing, or whose answers keep being rejected, is run ever less often, down to this. */
+const MAX_PLUGIN_PAUSE_MS = MINUTE;
 
 /** Follows a daemon's kubeconfig, which may appear late, change or break. The last good one stays in use. */
 export class KubeconfigFollower {
@@ -14,6 +17,7 @@ export class KubeconfigFollower {
   identity: Identity | undefined;
   onChange: () => void = () => {};
   private credentials: Credentials | undefined;
+  private unsettledRuns = 0;
   private stale = true;
   private readonly reloading: Chore;
   private readonly refreshing: Chore;
@@ -88,10 +92,10 @@ export class KubeconfigFollower {
       "credentials",
       credentials.problem && `cannot read the kubeconfig's credentials: ${credentials.problem}`,
     );
-    if (identity !== this.identity) {
-      this.identity = identity;
-      this.onChange();
-    }
-    return REREAD_MS;
+    const changed = identity !== this.identity;
+    this.identity = identity;
+    if (changed) this.onChange();
+    this.unsettledRuns = this.context?.exec && (changed || credentials.problem) ? this.unsettledRuns + 1 : 0;
+    return Math.min(MAX_PLUGIN_PAUSE_MS, REREAD_MS * 2 ** this.unsettledRuns);
   }
 }

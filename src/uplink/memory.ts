@@ -17,6 +17,8 @@ const knowledge = z.object({
   ),
   /** The last good answer for each seed's DNS name, since DNS may itself need the cluster. */
   names: z.record(z.string(), z.array(ip)),
+  /** The seeds that those replicas were learned from. */
+  seeds: z.array(z.string()),
   serviceIp: ip.optional(),
 });
 const stateFile = knowledge.extend({ version: z.literal(VERSION) });
@@ -24,7 +26,7 @@ const stateFile = knowledge.extend({ version: z.literal(VERSION) });
 /** What a node has learned about its control plane. */
 export type Knowledge = z.output<typeof knowledge>;
 
-export const NO_KNOWLEDGE: Knowledge = { replicas: [], names: {} };
+export const NO_KNOWLEDGE: Knowledge = { replicas: [], names: {}, seeds: [] };
 
 /** Keeps knowledge across reboots. A disk that fails costs only the memory, never the traffic. */
 export class Memory {

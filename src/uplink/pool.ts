@@ -135,6 +135,10 @@ export class Pool extends EventEmitter<PoolEvents> {
         replica.returnAt =
           clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
     }
+    // With nothing healthy left, one that was out and has come back must be found now.
+    if (from === "healthy" && !this.order.some(({ state }) => state === "healthy")) {
+      for (const other of this.order) if (isOut(other.state)) other.recheck();
+    }
     this.emit("state", replica, from);
     this.choose();
   }

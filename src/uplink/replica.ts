@@ -70,6 +70,7 @@ export class Replica implements Candidate, Witness {
   private probe: object | undefined;
   private probedAt = -Infinity;
   private rechecks = 0;
+  private slowRechecks = 0;
   private recheckWanted = false;
   private stretch = 1;
   private roundTripMs = Infinity;
@@ -155,6 +156,8 @@ export class Replica implements Candidate, Witness {
         this.probe = undefined;
         this.impatience.clear();
         this.rechecks++;
+        // Even during a trial, or a distant replica's every probe would start one.
+        if (outcome.kind === "served") this.noteLatency(clock.now() - askedAt);
         if (question === "readiness") this.noteReady(outcome.kind === "served");
         if (!this.trial) this.weigh(question, outcome, askedAt);
         this.reschedule();
@@ -166,7 +169,6 @@ export class Replica implements Candidate, Witness {
     const tookMs = this.around.clock.now() - askedAt;
     switch (outcome.kind) {
       case "served":
-        this.noteLatency(tookMs);
         if (this.mustProveRead && question === "readiness") return this.ask("read");
         if (this.mustProveRead && tookMs > RECOVERED_READ_MS + this.doubtMs) return this.leaveInPeace();
         this.mustProveRead = false;
@@ -176,7 +178,7 @@ export class Replica implements Candidate, Witness {
       case "failed":
       case "silent":
         if (this.mayBeTried()) this.openTrial(askedAt - Math.max(0, (outcome.failingForMs ?? 0) - tookMs));
-        if (outcome.kind === "failed" && !isOut(this.standing.state)) this.settle("unready", outcome.detail);
+        if (outcome.failingForMs && !isOut(this.standing.state)) this.settle("unready", outcome.detail);
         return;
       default:
         return this.accept(outcome);
@@ -189,7 +191,8 @@ export class Replica implements Candidate, Witness {
   }
 
   private leaveInPeace(): void {
-    this.probedAt = this.around.clock.now() + STILL_BUSY_PAUSE_MS;
+    // The first slow answer may only have been waiting for the fault to end.
+    if (this.slowRechecks++ > 0) this.probedAt = this.around.clock.now() + STILL_BUSY_PAUSE_MS;
   }
 
   /** Outcomes that speak for themselves. None of them cuts at once: a replica that is shutting down may finish. */
@@ -256,7 +259,7 @@ export class Replica implements Candidate, Witness {
   }
 
   private settle(state: State, reason: string): void {
-    if (state !== this.standing.state) this.rechecks = 0;
+    if (state !== this.standing.state) this.rechecks = this.slowRechecks = 0;
     this.standing = { state, reason };
     this.show(state, reason);
   }

@@ -63,6 +63,14 @@ export function roster({ seeds, known, listed, isOurs }: Facts): Entry[] {
   const isAdvertised = ({ sources }: Pick<Entry, "sources">): boolean =>
     sources.includes("endpoints") || sources.includes("memory");
   const all = [...entries.values()];
+  // A node that was reset and given new seeds may remember another cluster, whose replicas look healthy until there is a CA.
+  const related =
+    seeds.some((seed) => known.seeds.includes(formatEndpoint(seed))) ||
+    all.some((entry) => isAdvertised(entry) && entry.sources.length > 1);
+  if (listed.size === 0 && known.seeds.length > 0 && seeds.length > 0 && !related) {
+    return all.map((entry) => ({ ...entry, fallback: isAdvertised(entry) }));
+  }
+
   const advertised = all.filter(isAdvertised).length;
   // An address that no replica advertises leads to several, as the old load balancer's does. But where the replicas all
   // advertise the load balancer's address, it is that one address which is the front, and the seeds that are the replicas.

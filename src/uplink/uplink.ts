@@ -98,6 +98,7 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
   }
 
   setSeeds(seeds: readonly Endpoint[]): void {
+    if (this.closed) return;
     this.seeds = seeds;
     this.resolver.follow(seeds);
     this.update();
@@ -192,6 +193,7 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
   private takeList(listed: readonly Endpoint[]): void {
     this.listed = new Set(listed.map(formatEndpoint));
     this.known = learn(this.known, listed, Date.now(), (address) => this.pool.get(address)?.state === "healthy");
+    this.known = { ...this.known, seeds: this.seeds.map(formatEndpoint) };
     this.update();
   }
 

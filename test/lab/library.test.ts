@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { inspect } from "node:util";
 import { beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
@@ -115,6 +115,21 @@ describe("connecting", () => {
     expect(await whoami((await open({ kubeconfig: adminConf({ user: { exec } }) })).cluster)).toBe("token-admin");
   });
 
+  test("a watch outlives a plugin that fails for a while", async () => {
+    const broken = lab.cluster.path("broken");
+    const status = `{"token":"${TOKENS.admin}","expirationTimestamp":"2001-01-01T00:00:00Z"}`;
+    const script = `[ ! -e ${broken} ] && echo '{"apiVersion":"client.authentication.k8s.io/v1","status":${status}}'`;
+    const exec = { apiVersion: "client.authentication.k8s.io/v1", command: "sh", args: ["-c", script] };
+    const { cluster, maps } = await open({ kubeconfig: adminConf({ user: { exec } }) });
+    await cluster.create(maps, named("a"));
+    writeFileSync(broken, "");
+    const watch = record(cluster.watch(maps));
+    await expect(cluster.get(maps)).rejects.toThrow("the exec plugin sh failed");
+    await sleep(300);
+    rmSync(broken);
+    await watch.reach(1);
+  });
+
   test("a wrong CA fails at once, by name", async () => {
     const other = await Pki.create(lab.hub, lab.cluster.path("other-pki"), lab.cluster.serviceCidr);
     const { cluster } = await open({
@@ -202,6 +217,21 @@ describe("calls", () => {
     await pending;
     await repair();
     expect((await replica(0).request(`${maps}/never`)).status).toBe(404);
+  });
+
+  test("a call that has fallen through to a dead replica goes back to one that recovers", async () => {
+    const { cluster, maps, healthy } = await open({
+      servers: [replica(0).address, replica(1).address],
+      discover: false,
+    });
+    await healthy(2);
+    const repair = await lab.inflict(replica(0), "crash");
+    await lab.inflict(replica(1), "freeze");
+    const reading = cluster.get(maps, { timeoutMs: 60_000 });
+    await replica(0).process.exited;
+    const restarted = repair();
+    expect(await reading).toMatchObject({ kind: "ConfigMapList" });
+    await restarted;
   });
 
   test("a write that a frozen replica never asked for goes to another", async () => {

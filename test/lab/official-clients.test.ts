@@ -1,7 +1,16 @@
 // Kubernetes' own clients, with all that they send: kubectl through the balancer, and @kubernetes/client-node through the library.
 import { copyFileSync } from "node:fs";
+import {
+  AuthenticationV1Api,
+  type ConfigurationOptions,
+  CoreV1Api,
+  makeInformer,
+  setHeaderOptions,
+} from "@kubernetes/client-node";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { TOKENS } from "../../lab/cluster.js";
 import { installConsumer } from "../../lab/consumer.js";
+import { KubeConfig } from "../../src/client/client-node/index.js";
 import { useCluster } from "../support/lab.js";
 import { STAND_IN_FLAGS, startStandInKubelet } from "../support/stand-in-kubelet.js";
 
@@ -60,6 +69,27 @@ test.each([
     expect(await program.exited).toBe(0);
   },
 );
+
+test("a token set for one call wins, a reloaded kubeconfig takes effect, and close() stops informers", async () => {
+  const withToken = (token: string) =>
+    lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address, user: { token } });
+  const config = new KubeConfig();
+  onTestFinished(() => config.close());
+  config.loadFromFile(withToken(TOKENS.admin));
+  const whoami = async (options?: ConfigurationOptions) =>
+    (await config.makeApiClient(AuthenticationV1Api).createSelfSubjectReview({ body: {} }, options)).status!.userInfo!
+      .username;
+  expect(await whoami()).toBe("token-admin");
+  expect(await whoami(setHeaderOptions("Authorization", `Bearer ${TOKENS.nobody}`))).toBe("nobody");
+  config.loadFromFile(withToken(TOKENS.other));
+  expect(await whoami()).toBe("token-other");
+
+  const informer = makeInformer(config, "/api/v1/namespaces", () => config.makeApiClient(CoreV1Api).listNamespace());
+  const stopped = new Promise((resolve) => informer.on("error", resolve));
+  await informer.start();
+  await config.close();
+  expect(await stopped).toMatchObject({ statusCode: 502 });
+});
 
 test("the balancer runs on the newer Node too", async () => {
   // The wrapper drops the first word, which is this Node's path.

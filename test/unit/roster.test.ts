@@ -22,6 +22,13 @@ describe("membership", () => {
     expect(members(at(9, 1), three)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2", "10.0.0.3"]);
   });
 
+  test("after a move to seeds that have nothing to do with the memory, it is the memory that is the fallback", () => {
+    const known = { ...learn(NO_KNOWLEDGE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
+    expect(members(at(50), known)).toEqual(["10.0.0.50", "10.0.0.1 fallback", "10.0.0.2 fallback"]);
+    expect(members(at(9), known)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2"]);
+    expect(members(at(2), known)).toEqual(["10.0.0.2", "10.0.0.1"]);
+  });
+
   test("where the replicas all advertise one address, that address is the fallback", () => {
     expect(members(at(1, 2), learn(NO_KNOWLEDGE, at(9), 0, never))).toEqual([
       "10.0.0.1",

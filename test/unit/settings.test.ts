@@ -62,6 +62,7 @@ test.each([
   ["listen: :7445", "names no address"],
   ["adminListen: 0.0.0.0:7446", "--metrics-listen offers"],
   ["server:\n  - [fd00::1]:6443", ":2: not valid YAML"],
+  ["server:\u00a0a\nlisten: 1", "non-breaking spaces"],
   ["server: a\nserver: b", ":2: this key appears twice"],
   ["server: a\n---\nlisten: 1", ":2: a second YAML document"],
   ["apiVersion: kubemoor.io/v9", ":1: apiVersion: this version of kubemoor reads kubemoor.io/v1"],

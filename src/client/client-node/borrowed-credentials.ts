@@ -1,8 +1,9 @@
 import type { RequestOptions } from "node:https";
 import { isDeepStrictEqual } from "node:util";
-import type { Endpoint } from "../../base/address.js";
+import type { KubeConfig } from "@kubernetes/client-node";
+import { parseServer } from "../../base/address.js";
 import { Credentials, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
-import type { Context, Material } from "../../kubeconfig/load.js";
+import { type Context, HTTPS_PORT, type Material } from "../../kubeconfig/load.js";
 import type { CredentialSource } from "../link.js";
 
 /** Credentials as the official client works them out, so that each of its authenticators keeps working. */
@@ -12,11 +13,7 @@ export class BorrowedCredentials implements CredentialSource {
   private latest: Promise<Identity> | undefined;
   private readAt = 0;
 
-  constructor(
-    private readonly server: Endpoint,
-    private readonly tlsServerName: string | undefined,
-    private readonly fill: (options: RequestOptions) => Promise<void>,
-  ) {}
+  constructor(private readonly lender: KubeConfig) {}
 
   current(): Promise<Identity> {
     if (!this.latest || performance.now() - this.readAt >= REREAD_MS) {
@@ -34,12 +31,13 @@ export class BorrowedCredentials implements CredentialSource {
 
   private async read(): Promise<Identity> {
     const options: RequestOptions & { headers: Record<string, string> } = { headers: {} };
-    await this.fill(options);
+    await this.lender.applyToHTTPSOptions(options);
+    const cluster = this.lender.getCurrentCluster();
     const inline = (value: unknown): Material | undefined => (value ? { inline: String(value) } : undefined);
     const context: Context = {
-      server: this.server,
+      server: parseServer(cluster?.server ?? "", HTTPS_PORT),
       servers: [],
-      tlsServerName: this.tlsServerName,
+      tlsServerName: cluster?.tlsServerName,
       ca: inline(options.ca),
       cert: inline(options.cert),
       key: inline(options.key),

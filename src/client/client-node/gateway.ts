@@ -19,6 +19,8 @@ import { follow } from "../watch.js";
 const TIMEOUT_MS = 70 * SECOND;
 /** An apiserver takes 3 MB, but a proxied upload may be larger. */
 const MAX_REQUEST_BYTES = 256 * 1024 * 1024;
+/** Version 2 gives a watch up after 30 s of silence. Both versions pass over an empty line. */
+const HEARTBEAT_MS = 10 * SECOND;
 const HOP_BY_HOP = ["host", "connection", "keep-alive", "transfer-encoding", "content-length", "expect"];
 
 export class Gateway {
@@ -131,7 +133,7 @@ function isJsonWatch({ path, headers, kind }: Call): boolean {
     kind === "stream" &&
     /[?&]watch=(true|1)/.test(path) &&
     !isPassedOn(path) &&
-    !/sendInitialEvents=/.test(path) &&
+    !/sendInitialEvents=|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//.test(path) &&
     !/protobuf|cbor|;as=/.test(String(headers?.accept))
   );
 }
@@ -178,6 +180,7 @@ async function relayWatch(
       ? follow(link, collection, new Mirror(), watchLimits)
       : changesAfter(link, collection, version, watchLimits);
 
+  const heartbeat = setInterval(() => response.headersSent && response.write("\n"), HEARTBEAT_MS);
   try {
     for await (const update of updates) {
       if (!response.headersSent) response.writeHead(200, { "content-type": "application/json" }).flushHeaders();
@@ -188,6 +191,7 @@ async function relayWatch(
     if (!scope.signal.aborted) throw error;
     response.end();
   } finally {
+    clearInterval(heartbeat);
     scope.release();
   }
 }

@@ -1,17 +1,13 @@
 // `import { KubeConfig } from "kubemoor/client-node"`: the official client's KubeConfig, with failover.
-import { Agent, type RequestOptions } from "node:https";
-import { createRequire } from "node:module";
-import type { Duplex } from "node:stream";
+import type { Agent } from "node:https";
 import { KubeConfig as OfficialKubeConfig } from "@kubernetes/client-node";
-import { type Endpoint, parseServer } from "../../base/address.js";
+import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml-file.js";
-import { HTTPS_PORT, serversByCluster } from "../../kubeconfig/load.js";
+import { serversByCluster } from "../../kubeconfig/load.js";
 import { parseServers } from "../configure.js";
-import { Link } from "../link.js";
 import type { ConnectOptions } from "../types.js";
-import { BorrowedCredentials } from "./borrowed-credentials.js";
-import { Gateway } from "./gateway.js";
+import { Route } from "./route.js";
 
 export type FailoverOptions = Pick<ConnectOptions, "servers" | "discover" | "log">;
 
@@ -21,17 +17,6 @@ type RequestContext = Parameters<OfficialKubeConfig["applySecurityAuthentication
 interface EitherContext {
   setAgent?(agent: Agent): void;
   setDispatcher?(dispatcher: unknown): void;
-}
-
-interface Undici {
-  Agent: new (options: { connect(target: unknown, done: (error: null, socket: Duplex) => void): void }) => unknown;
-}
-
-interface Route {
-  readonly gateway: Gateway;
-  readonly agent: Agent;
-  dispatcher?: unknown;
-  link?: Promise<Link>;
 }
 
 export class KubeConfig extends OfficialKubeConfig {
@@ -55,27 +40,22 @@ export class KubeConfig extends OfficialKubeConfig {
 
   override async applySecurityAuthentication(context: RequestContext): Promise<void> {
     await super.applySecurityAuthentication(context);
+    dropToken(context.getHeaders());
     const route = this.#route();
     const either = context as EitherContext;
-    if (!either.setDispatcher) return either.setAgent?.(route.agent);
-    either.setDispatcher((route.dispatcher ??= dispatcherFor(route.gateway)));
+    if (either.setDispatcher) either.setDispatcher(route.dispatcher);
+    else either.setAgent?.(route.agent);
   }
 
   override async applyToHTTPSOptions(options: Parameters<OfficialKubeConfig["applyToHTTPSOptions"]>[0]): Promise<void> {
     await super.applyToHTTPSOptions(options);
+    dropToken((options.headers ?? {}) as Record<string, unknown>);
     options.agent = this.#route().agent;
   }
 
-  /** Ends calls and watches in progress, and stops probing. An idle one does not keep the process alive anyway. */
+  /** Ends calls, watches and informers, and stops probing. An idle one does not keep the process alive anyway. */
   async close(): Promise<void> {
-    const links = [...this.#routes.values()].map(({ link }) =>
-      link?.then(
-        (open) => open.close(),
-        () => {},
-      ),
-    );
-    this.#routes.clear();
-    await Promise.all(links);
+    await Promise.all([...this.#routes.values()].map((route) => route.close()));
   }
 
   #route(): Route {
@@ -83,35 +63,17 @@ export class KubeConfig extends OfficialKubeConfig {
     if (!cluster) throw new ConfigError("the kubeconfig has no current cluster");
     if (cluster.skipTLSVerify) throw new ConfigError("insecure-skip-tls-verify is not supported");
     if (cluster.proxyUrl) throw new ConfigError("proxy-url is not supported");
+
+    const listed = this.#servers.length > 0 ? this.#servers : (this.#serversInFile.get(cluster.name) ?? []);
     const key = JSON.stringify([cluster.server, cluster.name, user?.name]);
-    const known = this.#routes.get(key);
-    if (known) return known;
-
-    const server = parseServer(cluster.server, HTTPS_PORT);
-    const seeds = [this.#servers, this.#serversInFile.get(cluster.name) ?? []].find(({ length }) => length > 0) ?? [
-      server,
-    ];
-    // A copy, so that a later change of context cannot send another user's credentials to this cluster.
-    const lender = new OfficialKubeConfig();
-    lender.loadFromClusterAndUser(cluster, user ?? { name: "anonymous" });
-    const credentials = new BorrowedCredentials(server, cluster.tlsServerName, (options: RequestOptions) =>
-      lender.applyToHTTPSOptions(options),
-    );
-
-    const gateway = new Gateway(() => {
-      route.link ??= Link.open({ ...this.#options, seeds, credentials, interactive: user?.exec !== undefined });
-      route.link.catch(() => delete route.link);
-      return route.link;
-    });
-    const agent = Object.assign(new Agent({ keepAlive: true }), { createConnection: () => gateway.connect() });
-    const route: Route = { gateway, agent };
+    const route = this.#routes.get(key) ?? new Route(this.#options);
     this.#routes.set(key, route);
+    route.configure(cluster, user, listed);
     return route;
   }
 }
 
-function dispatcherFor(gateway: Gateway): unknown {
-  // It must be the client's own undici, since dispatchers differ between versions.
-  const undici = createRequire(import.meta.resolve("@kubernetes/client-node"))("undici") as Undici;
-  return new undici.Agent({ connect: (_target, done) => process.nextTick(done, null, gateway.connect()) });
+/** The gateway adds the kubeconfig's token itself, fresh for each reconnection. One that still reaches it is the caller's own. */
+function dropToken(headers: Record<string, unknown>): void {
+  if (String(headers.Authorization).startsWith("Bearer ")) delete headers.Authorization;
 }
