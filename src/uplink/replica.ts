@@ -66,8 +66,8 @@ export class Replica implements Candidate, Witness {
   /** Its latest /readyz passed, and the next is not overdue. */
   private ready = false;
   private trial: Trial | undefined;
-  /** Identifies the routine probe in flight. */
-  private probe: object | undefined;
+  /** The routine probe in flight. */
+  private probe: { overdue: boolean } | undefined;
   private probedAt = -Infinity;
   private rechecks = 0;
   private slowRechecks = 0;
@@ -139,13 +139,15 @@ export class Replica implements Candidate, Witness {
 
   private ask(question: Question): void {
     const { clock, random } = this.around;
-    const probe = (this.probe = {});
+    const probe = { overdue: false };
+    this.probe = probe;
     const askedAt = (this.probedAt = clock.now());
     this.recheckWanted = false;
     this.stretch = jitter(1, PROBE_JITTER, random);
     this.impatience.set(this.doubtMs, () => {
       if (this.mayBeTried() && !this.around.allowance.isEmpty) this.openTrial(askedAt);
       this.impatience.set(OVERDUE_MS - this.doubtMs, () => {
+        probe.overdue = true;
         this.noteReady(false);
         if (this.mayBeTried()) this.openTrial(askedAt);
       });
@@ -226,6 +228,8 @@ export class Replica implements Candidate, Witness {
         suspected: (reason) => !isOut(this.state) && this.show("suspect", reason),
         answered: (outcome) => {
           this.trial = undefined;
+          // It may be stuck on one dead connection, and waiting for it would leave us blind.
+          if (this.probe?.overdue) this.probe = undefined;
           if (this.state === "suspect" && (outcome.kind === "served" || outcome.kind === "busy"))
             around.brake.recordSlowAnswer();
           // The read stands in for a routine probe, so that false alarms add little to the cost at rest.

@@ -89,6 +89,17 @@ describe("a failed replica is cut", () => {
   });
 });
 
+test("a probe that is lost with its connection does not hold up the next ones", () => {
+  const { fleet, clock, pool, home } = settledNode();
+  const { prober } = pool.home!;
+  const ask = prober.ask;
+  prober.ask = () => (prober.ask = ask);
+  clock.advance(8 * SECOND);
+  home().become("frozen");
+  clock.advance(7 * SECOND);
+  expect(fleet.cuts).toHaveLength(1);
+});
+
 describe("nothing is cut or moved", () => {
   test("by any series of short pauses, stalls of etcd and pauses of our own", () => {
     const trouble = fc.oneof(
