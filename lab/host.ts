@@ -18,7 +18,7 @@ export class Host {
 
   /** A new host with only a loopback link. */
   static async create(name: string, ipv4: string, ipv6: string): Promise<Host> {
-    const prepare = 'echo "$0" >/proc/sys/kernel/hostname && ip link set lo up && echo ready && exec sleep infinity';
+    const prepare = 'hostname "$0" && ip link set lo up && echo ready && exec sleep infinity';
     const holder = new LabProcess(["unshare", "--net", "--uts", "sh", "-c", prepare, name]);
     await holder.until(`the namespaces of ${name}`, () => holder.stdout.includes("ready"));
     const host = new Host(name, ipv4, ipv6, holder);
