@@ -5,10 +5,10 @@ import { Network } from "../lab/network.js";
 import { startPeer } from "../lab/peers.js";
 import { KUBEMOOR, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";
-import { startWebServer, wrk } from "./web-load.js";
+import { download, startWebServer, wrk } from "./web-load.js";
 
 const SERVICE_IP = "10.96.0.1";
-const RUNS = 9;
+const RUNS = 7;
 const RUN_SECONDS = 2;
 const CHURNED_CONNECTIONS = 100_000;
 /** The heap reaches its working size within these, and only growth after that is a leak. */
@@ -48,7 +48,7 @@ export async function throughput(report: Report): Promise<void> {
   for (let run = 1; run <= RUNS; run++) {
     progress(`throughput, run ${run} of ${RUNS}`);
     for (const { address, megabytes, requests } of results) {
-      megabytes.push((await wrk(node, `http://${address}/large`, 4, RUN_SECONDS)).bytesPerSecond / 1e6);
+      megabytes.push((await download(node, address, 4, RUN_SECONDS)) / 1e6);
       requests.push((await wrk(node, `http://${address}/small`, 32, RUN_SECONDS)).requestsPerSecond);
     }
   }

@@ -1,6 +1,7 @@
-// An apiserver would be the bottleneck, so data paths are measured between wrk and a plain web server.
+// An apiserver would be the bottleneck, so data paths are measured against a plain web server.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { fileURLToPath } from "node:url";
 import type { Host } from "../lab/host.js";
 import { nginxCommand } from "../lab/peers.js";
 import type { LabProcess } from "../lab/process.js";
@@ -11,7 +12,6 @@ const SMALL_BYTES = 500;
 export interface Load {
   readonly requests: number;
   readonly requestsPerSecond: number;
-  readonly bytesPerSecond: number;
 }
 
 /** Serves /large and /small on port 6443. Stop it with SIGTERM. */
@@ -44,10 +44,16 @@ export async function wrk(
 ): Promise<Load> {
   const output = await host.run(["wrk", "-t1", `-c${connections}`, `-d${seconds}s`, "--timeout", "10s", ...flags, url]);
   if (/Socket errors|Non-2xx/.test(output)) throw new Error(`wrk saw errors:\n${output}`);
-  const [, amount, unit = ""] = /Transfer\/sec:\s+([\d.]+)([KMG]?)B/.exec(output) ?? [];
   return {
     requests: Number(/(\d+) requests in/.exec(output)?.[1]),
     requestsPerSecond: Number(/Requests\/sec:\s+([\d.]+)/.exec(output)?.[1]),
-    bytesPerSecond: Number(amount) * 1024 ** ["", "K", "M", "G"].indexOf(unit),
   };
+}
+
+/** Resolves to the bytes a second. */
+export async function download(host: Host, address: string, connections: number, seconds: number): Promise<number> {
+  const script = fileURLToPath(new URL("download.js", import.meta.url));
+  return Number(
+    await host.run([process.execPath, script, ...address.split(":"), String(connections), String(seconds)]),
+  );
 }

@@ -91,7 +91,7 @@ export class Apiserver {
         await network.unplug(this.host);
         return thenReady(() => network.plug(this.host));
       case "freeze":
-        this.process.signal("SIGSTOP");
+        await this.process.freeze();
         return thenReady(() => this.process.signal("SIGCONT"));
       case "etcd cut":
         await this.host.nft(

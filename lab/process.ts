@@ -1,5 +1,5 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { waitFor } from "./wait.js";
 
 export interface SpawnOptions {
@@ -51,6 +51,14 @@ export class LabProcess {
 
   signal(signal: NodeJS.Signals): void {
     this.child.kill(signal);
+  }
+
+  /** SIGSTOP takes a moment to reach every thread, and until then the process still answers. */
+  async freeze(): Promise<void> {
+    this.signal("SIGSTOP");
+    const tasks = `/proc/${this.pid}/task`;
+    const isStopped = (task: string): boolean => /\) T /.test(readFileSync(`${tasks}/${task}/stat`, "utf8"));
+    await waitFor("every thread to stop", () => readdirSync(tasks).every(isStopped));
   }
 
   async stop(signal: NodeJS.Signals = "SIGKILL"): Promise<number | null> {
