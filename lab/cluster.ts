@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { type Cluster as Api, connect } from "../src/client/index.js";
 import { Apiserver, type ApiserverOptions } from "./apiserver.js";
 import { Network } from "./network.js";
 import { Pki, type User } from "./pki.js";
@@ -11,6 +12,8 @@ export interface ClusterOptions extends ApiserverOptions {
   readonly replicas?: number;
   /** The family of the advertised addresses and of the Service range. */
   readonly family?: 4 | 6;
+  /** Gives an IPv4 cluster an IPv6 Service range as well. */
+  readonly dualStack?: boolean;
 }
 
 export interface KubeconfigOptions {
@@ -34,6 +37,7 @@ export class Cluster {
   pki!: Pki;
   admin!: User;
   etcd!: LabProcess;
+  private readonly clients: Api[] = [];
   private fileCount = 0;
 
   private constructor(
@@ -42,6 +46,7 @@ export class Cluster {
   ) {
     this.family = options.family ?? 4;
     [this.serviceCidr, this.serviceIp] = this.family === 4 ? ["10.96.0.0/16", "10.96.0.1"] : ["fd96::/112", "fd96::1"];
+    if (options.dualStack) this.serviceCidr += ",fd96::/112";
     this.tokenFile = this.writeFile(
       "tokens.csv",
       `${TOKENS.admin},token-admin,1,system:masters\n${TOKENS.other},token-other,2,system:masters\n${TOKENS.nobody},nobody,3\n`,
@@ -129,8 +134,16 @@ export class Cluster {
     return this.kubeconfig({ server, user, cluster: { "tls-server-name": "kubernetes" } });
   }
 
-  close(): Promise<void> {
-    return this.network.close();
+  /** The library, as the administrator. It closes with the cluster. */
+  async connect(): Promise<Api> {
+    const api = await connect({ kubeconfig: this.kubeconfig({ server: this.servers.split(",")[0] ?? "" }) });
+    this.clients.push(api);
+    return api;
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.clients.map((client) => client.close()));
+    await this.network.close();
   }
 
   /** conda-forge's etcd is old, and has died after a long SIGSTOP. It is started again, as an init system would. */

@@ -17,17 +17,28 @@ export async function startKubeProxy(
     ),
   );
 
-  const kubeconfig = cluster.kubeconfig({ server, user: await cluster.pki.issueUser("system:kube-proxy") });
-  const flags = [
-    `--kubeconfig=${kubeconfig}`,
+  const proxy = spawnKubeProxy(node, [
+    `--kubeconfig=${await proxyKubeconfig(cluster, server)}`,
     `--proxy-mode=${mode}`,
-    "--conntrack-max-per-core=0",
-    "--oom-score-adj=0",
-    "-v=2",
-  ];
-  const proxy = node.spawn(["kube-proxy", ...flags]);
-  await proxy.until("kube-proxy's first sync", () =>
-    new RegExp(`"SyncProxyRules complete".*IPv${cluster.family}`, "i").test(proxy.stderr),
-  );
+  ]);
+  await untilKubeProxySynced(proxy, [cluster.family]);
   return proxy;
+}
+
+/** With the stock `system:node-proxier` role, and no more. */
+export async function proxyKubeconfig(cluster: Cluster, server: string): Promise<string> {
+  return cluster.kubeconfig({ server, user: await cluster.pki.issueUser("system:kube-proxy") });
+}
+
+/** These keep a proxy from settings that belong to the real host. */
+export const HARMLESS_FLAGS = ["--conntrack-max-per-core=0", "--oom-score-adj=0"];
+
+export function spawnKubeProxy(node: Host, flags: readonly string[]): LabProcess {
+  return node.spawn(["kube-proxy", ...HARMLESS_FLAGS, "-v=2", ...flags]);
+}
+
+export async function untilKubeProxySynced(proxy: LabProcess, families: readonly number[]): Promise<void> {
+  const hasSynced = (family: number): boolean =>
+    new RegExp(`"SyncProxyRules complete".*IPv${family}`, "i").test(proxy.stderr);
+  await proxy.until("kube-proxy's first sync", () => families.every(hasSynced));
 }

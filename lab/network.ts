@@ -9,6 +9,7 @@ export class Network {
   readonly hub = Host.here("hub", "10.77.0.1", "fd77::1");
   readonly dir = mkdtempSync(`${SANDBOX_DIR}/lab-`);
   private readonly hosts: Host[] = [];
+  private readonly bridgePorts: string[] = [];
   private podCount = 0;
 
   static async create(): Promise<Network> {
@@ -29,8 +30,8 @@ export class Network {
 
   /** A host whose addresses end in `number`, with its default route to the hub. */
   async addHost(name: string, number: number): Promise<Host> {
-    const host = await Host.create(name, `10.77.0.${number}`, `fd77::${number}`);
-    this.hosts.push(host);
+    const host = await this.addIsolated(name, `10.77.0.${number}`, `fd77::${number}`);
+    this.bridgePorts.push(name);
     await this.hub.ip(
       `link add ${name} type veth peer name eth0 netns ${host.netns}`,
       `link set ${name} master bridge0 up`,
@@ -42,8 +43,7 @@ export class Network {
   /** A pod: a namespace routed through `node`, as the ptp CNI plugin wires it. Nobody else has a route to it. */
   async addPod(node: Host): Promise<Host> {
     const subnet = ++this.podCount;
-    const pod = await Host.create(`pod${subnet}`, `10.244.${subnet}.2`, `fd44:${subnet}::2`);
-    this.hosts.push(pod);
+    const pod = await this.addIsolated(`pod${subnet}`, `10.244.${subnet}.2`, `fd44:${subnet}::2`);
     const [gateway4, gateway6] = [`10.244.${subnet}.1`, `fd44:${subnet}::1`];
     await node.ip(
       `link add ${pod.name} type veth peer name eth0 netns ${pod.netns}`,
@@ -55,6 +55,13 @@ export class Network {
     await node.sysctl("net/ipv6/conf/all/forwarding", "1");
     await configureLink(pod, gateway4, gateway6);
     return pod;
+  }
+
+  /** A machine that is not on the bridge, and has no link yet. */
+  async addIsolated(name: string, ipv4: string, ipv6: string): Promise<Host> {
+    const host = await Host.create(name, ipv4, ipv6);
+    this.hosts.push(host);
+    return host;
   }
 
   /** Takes the host's port off the bridge: silence, even to a SYN. */
@@ -80,8 +87,7 @@ export class Network {
   async close(): Promise<void> {
     await this.hub.stopProcesses();
     // The kernel frees a namespace's links lazily, and the next lab wants their names now.
-    const links = this.hosts.filter((host) => !host.name.startsWith("pod")).map((host) => `link delete ${host.name}`);
-    await this.hub.ip(...links, "link delete bridge0");
+    await this.hub.ip(...[...this.bridgePorts, "bridge0"].map((link) => `link delete ${link}`));
     await Promise.all(this.hosts.map((host) => host.destroy()));
     rmSync(this.dir, { recursive: true, force: true });
   }

@@ -179,13 +179,12 @@ export class Balancer {
   }
 
   private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", Routes[string]> {
-    const { registry } = this.metrics;
     return {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
       // Restarting the balancer cannot mend the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () => (this.uplink.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
-      "/metrics": async () => ({ type: registry.contentType, body: await registry.metrics() }),
+      "/metrics": () => this.metrics.page(),
     };
   }
 

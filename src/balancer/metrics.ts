@@ -1,12 +1,9 @@
-import { Counter, Gauge, Registry } from "prom-client";
 import { SECOND } from "../base/clock.js";
-import { VERSION } from "../base/version.js";
+import { Meters, one, type Sample } from "../base/metrics.js";
 import { STATES } from "../uplink/choice.js";
 import type { Uplink } from "../uplink/uplink.js";
 import type { Relay } from "./relay.js";
 import type { ServiceIp } from "./service-ip.js";
-
-type Sample = readonly [labels: Record<string, string>, value: number];
 
 export interface Tallies {
   cuts: number;
@@ -15,16 +12,13 @@ export interface Tallies {
 }
 
 /** Every value is read when scraped, so the data path keeps plain counts and a forgotten replica leaves no series. */
-export class Metrics {
-  readonly registry = new Registry();
-
+export class Metrics extends Meters {
   constructor(uplink: Uplink, relay: Relay, tallies: Tallies, serviceIp: ServiceIp | undefined) {
+    super();
     const { pool } = uplink;
-    const one = (value: () => number) => (): Sample[] => [[{}, value()]];
     const perReplica = (value: (replica: (typeof pool.order)[number]) => number) => (): Sample[] =>
       pool.order.map((replica) => [{ address: replica.address }, value(replica)]);
 
-    this.gauge("kubemoor_build_info", "Always 1.", ["version"], () => [[{ version: VERSION }, 1]]);
     this.gauge(
       "kubemoor_ready",
       "1 while some replica is healthy.",
@@ -116,51 +110,5 @@ export class Metrics {
         one(() => serviceIp.connectionsCut),
       );
     }
-
-    this.gauge(
-      "process_resident_memory_bytes",
-      "Resident memory.",
-      [],
-      one(() => process.memoryUsage.rss()),
-    );
-    this.gauge(
-      "process_start_time_seconds",
-      "When the process started.",
-      [],
-      one(() => Math.round(performance.timeOrigin / SECOND)),
-    );
-    this.counter(
-      "process_cpu_seconds_total",
-      "User and system CPU time.",
-      [],
-      one(() => (process.cpuUsage().user + process.cpuUsage().system) / 1e6),
-    );
-  }
-
-  private gauge(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
-    const gauge: Gauge = new Gauge({
-      name,
-      help,
-      labelNames,
-      registers: [this.registry],
-      collect: () => refill(gauge, samples()),
-    });
-  }
-
-  private counter(name: string, help: string, labelNames: string[], samples: () => Sample[]): void {
-    const counter: Counter = new Counter({
-      name,
-      help,
-      labelNames,
-      registers: [this.registry],
-      collect: () => refill(counter, samples()),
-    });
-  }
-}
-
-function refill(metric: Gauge | Counter, samples: readonly Sample[]): void {
-  metric.reset();
-  for (const [labels, value] of samples) {
-    if (!Number.isNaN(value)) metric.inc(labels, value);
   }
 }

@@ -10,15 +10,16 @@ const IDLE_TIMEOUT_MS = 5 * SECOND;
 export interface Page {
   readonly status?: number;
   readonly type?: string;
+  readonly headers?: Readonly<Record<string, string | number>>;
   readonly body: string;
 }
 
 export type Routes = Readonly<Record<string, () => Page | Promise<Page>>>;
 
-/** A read-only HTTP server for probes, metrics and status. */
-export function createAdminServer(routes: Routes): Server {
+/** A read-only HTTP server for probes, metrics and status. The route `*` takes any other path. */
+export function createAdminServer(routes: Routes, maxConnections: number = MAX_CONNECTIONS): Server {
   const pageFor = async (method: string | undefined, path: string): Promise<Page> => {
-    const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
+    const route = Object.hasOwn(routes, path) ? routes[path] : routes["*"];
     if (!route) return { status: 404, body: `not found; this port serves ${Object.keys(routes).join(", ")}\n` };
     return method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
   };
@@ -27,8 +28,9 @@ export function createAdminServer(routes: Routes): Server {
       status: 500,
       body: `${messageOf(error)}\n`,
     }));
-    response.writeHead(page.status ?? 200, { "content-type": page.type ?? "text/plain; charset=utf-8" }).end(page.body);
+    const { status = 200, type = "text/plain; charset=utf-8", headers, body } = page;
+    response.writeHead(status, { "content-type": type, ...headers }).end(body);
   });
-  server.maxConnections = MAX_CONNECTIONS;
+  server.maxConnections = maxConnections;
   return server.setTimeout(IDLE_TIMEOUT_MS);
 }

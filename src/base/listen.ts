@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import type { Server } from "node:net";
-import { type Endpoint, formatEndpoint } from "./address.js";
+import { type Endpoint, formatEndpoint, isWildcard } from "./address.js";
 import { Chore } from "./chore.js";
 import { SECOND, systemClock } from "./clock.js";
 import { codeOf, messageOf } from "./errors.js";
@@ -19,11 +19,14 @@ const CAUSES: Readonly<Record<string, string>> = {
 };
 
 export interface PortOptions {
-  /** The setting that chose this address. */
+  /** The setting or field that chose this address. */
   readonly flag: string;
   /** It is no problem if this machine lacks the address: [::1] where IPv6 is off. */
   readonly mayBeAbsent?: boolean;
   readonly ipv6Only?: boolean;
+  /** 0.0.0.0 stands for IPv6 too, as it does in Go programs. */
+  readonly bothFamilies?: boolean;
+  readonly retryMs?: number;
 }
 
 /** Opens a server's port, and keeps trying for as long as it cannot. */
@@ -48,15 +51,20 @@ export class Port {
   }
 
   close(): void {
-    void this.opening.stop();
     this.server.close();
+    // An attempt may be under way.
+    void this.opening.stop().then(() => {
+      if (this.server.listening) this.server.close();
+      this.problems.set(`port ${formatEndpoint(this.endpoint)}`, undefined);
+    });
   }
 
   private async attempt(): Promise<number> {
-    const { flag, mayBeAbsent, ipv6Only } = this.options;
+    const { flag, mayBeAbsent, ipv6Only, bothFamilies, retryMs = RETRY_MS } = this.options;
+    const host = bothFamilies && isWildcard(this.endpoint.host) ? undefined : this.endpoint.host;
     const address = formatEndpoint(this.endpoint);
     try {
-      await once(this.server.listen({ ...this.endpoint, ipv6Only, backlog: BACKLOG }), "listening");
+      await once(this.server.listen({ ...this.endpoint, host, ipv6Only, backlog: BACKLOG }), "listening");
       this.failure = undefined;
     } catch (error) {
       const code = codeOf(error) ?? "";
@@ -67,6 +75,6 @@ export class Port {
     }
     this.problems.set(`port ${address}`, this.failure);
     if (this.failure === undefined) void this.opening.stop();
-    return RETRY_MS;
+    return retryMs;
   }
 }

@@ -41,18 +41,18 @@ export const BALANCER_SETTINGS: Table<BalancerSettings> = {
     help: "how long that rule outranks a service proxy's, once the balancer has stopped",
   },
   adminListen: {
-    kind: kinds.optionalListener(ADMIN_PORT, "loopback"),
+    kind: kinds.optionalListener(ADMIN_PORT, "--metrics-listen"),
     default: `127.0.0.1:${ADMIN_PORT}`,
     help: "the loopback address of /status, /healthz, /readyz and /metrics, or off",
   },
   metricsListen: {
-    kind: kinds.optionalListener(METRICS_PORT, "anywhere"),
+    kind: kinds.optionalListener(METRICS_PORT),
     default: "off",
     help: "an address that serves /metrics alone",
   },
   stateDir: { kind: kinds.folder, default: "/var/lib/kubemoor", help: "where replicas are remembered across reboots" },
   maxConnections: {
-    kind: kinds.count(1_000_000),
+    kind: kinds.integer(1, 1_000_000),
     default: "2000",
     help: "past this many, new connections are refused",
   },

@@ -14,6 +14,7 @@ import {
 } from "../base/address.js";
 import { formatDuration, parseDuration } from "../base/duration.js";
 import { ConfigError } from "../base/errors.js";
+import { canonicalSubnet } from "../base/subnet.js";
 import { splitKubeconfigPaths } from "../kubeconfig/load.js";
 import { MAX_REPLICAS } from "../uplink/roster.js";
 import type { Kind } from "./settings.js";
@@ -21,7 +22,7 @@ import type { Kind } from "./settings.js";
 const OFF = /^(|off|false|no|none)$/i;
 const LOOPBACK = "127.0.0.1";
 
-function refuse(why: string): never {
+export function refuse(why: string): never {
   throw new ConfigError(why);
 }
 
@@ -63,13 +64,14 @@ export const listeners = (defaultPort: number): Kind<readonly Endpoint[]> => ({
   show: (all) => all.map(formatEndpoint),
 });
 
-export const optionalListener = (defaultPort: number, reach: "loopback" | "anywhere"): Kind<Endpoint | undefined> => ({
+/** With a `metricsFlag` to point to instead, it takes only loopback addresses. */
+export const optionalListener = (defaultPort: number, metricsFlag?: string): Kind<Endpoint | undefined> => ({
   placeholder: "ip:port",
   parse([text = ""]) {
     if (OFF.test(text)) return undefined;
     const endpoint = parseListener(text, defaultPort);
-    if (reach === "anywhere" || isLoopback(endpoint.host)) return endpoint;
-    return refuse(`"${text}" is not a loopback address; --metrics-listen offers the metrics to other machines`);
+    if (!metricsFlag || isLoopback(endpoint.host)) return endpoint;
+    return refuse(`"${text}" is not a loopback address; ${metricsFlag} offers the metrics to other machines`);
   },
   show: (endpoint) => (endpoint ? formatEndpoint(endpoint) : "off"),
 });
@@ -98,6 +100,12 @@ export const kubeconfigPaths: Kind<readonly string[]> = {
   show: (paths) => paths,
 };
 
+/** With none, the library's own search applies. */
+export const optionalKubeconfigPaths: Kind<readonly string[]> = {
+  ...kubeconfigPaths,
+  parse: (texts, baseDir) => (texts.join("") === "" ? [] : kubeconfigPaths.parse(texts, baseDir)),
+};
+
 export const folder: Kind<string> = {
   placeholder: "dir",
   parse: ([text], baseDir) => (text ? absolute(text, baseDir) : refuse("give a path")),
@@ -120,19 +128,58 @@ export const onOrOff: Kind<boolean> = {
   show: (value) => value,
 };
 
-export const count = (max: number): Kind<number> => ({
+export const integer = (min: number, max: number): Kind<number> => ({
   placeholder: "number",
   parse([text = ""]) {
-    const value = /^\d+$/.test(text) ? Number(text) : 0;
-    return value >= 1 && value <= max ? value : refuse(`"${text}" is not a whole number from 1 to ${max}`);
+    const value = /^-?\d+$/.test(text) ? Number(text) : NaN;
+    return value >= min && value <= max ? value : refuse(`"${text}" is not a whole number from ${min} to ${max}`);
   },
   show: (value) => value,
 });
 
+export const oneOf = <T extends string>(choices: readonly T[]): Kind<T> => ({
+  placeholder: choices.join("|"),
+  parse: ([text = ""]) =>
+    choices.find((choice) => choice.toLowerCase() === text.toLowerCase()) ??
+    refuse(`"${text}" is not one of ${choices.join(", ")}`),
+  show: (choice) => choice,
+});
+
+export const subnets: Kind<readonly string[]> = {
+  placeholder: "subnet",
+  isList: true,
+  parse: (texts) =>
+    texts
+      .flatMap(splitList)
+      .map((text) => canonicalSubnet(text) ?? refuse(`"${text}" is not a subnet, such as 10.244.0.0/16 or fd00::/48`)),
+  show: (all) => all,
+};
+
+export const nodeName: Kind<string> = {
+  placeholder: "name",
+  parse([text = ""]) {
+    // As the kubelet does to its hostname.
+    const name = text.toLowerCase();
+    return /^(?=.{1,253}$)[a-z0-9]([a-z0-9.-]*[a-z0-9])?$/.test(name)
+      ? name
+      : refuse(`"${text}" cannot be a Node's name`);
+  },
+  show: (name) => name,
+};
+
+export const linkName: Kind<string | undefined> = {
+  placeholder: "name",
+  parse: ([text = ""]) =>
+    /^[\w.-]{0,15}$/.test(text)
+      ? text || undefined
+      : refuse(`"${text}" is not a link's name: give at most 15 letters, digits, dots, dashes or underscores`),
+  show: (name) => name ?? "",
+};
+
 export const duration = (minMs: number, maxMs: number): Kind<number> => ({
   placeholder: "duration",
   parse([text = ""]) {
-    const ms = parseDuration(text);
+    const ms = text === "0" ? 0 : parseDuration(text);
     return ms >= minMs && ms <= maxMs
       ? ms
       : refuse(`${text} is not between ${formatDuration(minMs)} and ${formatDuration(maxMs)}`);

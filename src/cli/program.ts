@@ -4,6 +4,7 @@ import { VERSION } from "../base/version.js";
 import { addBalancerCommand } from "./balancer.js";
 import { addCleanupCommand } from "./cleanup.js";
 import { addKubeconfigCommand } from "./kubeconfig.js";
+import { addProxyCommand } from "./proxy.js";
 import { addStatusCommand } from "./status.js";
 
 const EXIT_FAILURE = 1;
@@ -22,6 +23,7 @@ const program = new Command("kubemoor")
   .showHelpAfterError("(--help shows the usage)")
   .exitOverride();
 addBalancerCommand(program);
+addProxyCommand(program);
 addStatusCommand(program);
 addKubeconfigCommand(program);
 addCleanupCommand(program);

@@ -2,7 +2,7 @@
 import { dirname } from "node:path";
 import { type Command, Option } from "commander";
 import { ConfigError } from "../base/errors.js";
-import { YamlFile } from "../base/yaml-file.js";
+import { type FieldPath, YamlFile } from "../base/yaml-file.js";
 
 const CONFIG_API_VERSION = "kubemoor.io/v1";
 const ENV_PREFIX = "KUBEMOOR_";
@@ -26,6 +26,8 @@ export interface Setting<T> {
   readonly default: string;
   /** A conventional variable, read after our own. */
   readonly alsoFromEnv?: string;
+  /** Another program's flag for the same thing, as a key. */
+  readonly alsoFromFlag?: string;
 }
 
 export type Table<S> = { readonly [Key in keyof S]: Setting<S[Key]> };
@@ -42,6 +44,13 @@ export interface Inputs {
   readonly flags: Readonly<Record<string, unknown>>;
   readonly env: Readonly<Record<string, string | undefined>>;
   readonly file?: YamlFile;
+  /** Where each setting is in the file, if that is in another program's format. */
+  readonly foreignFields?: Readonly<Record<string, FileField>>;
+}
+
+export interface FileField {
+  readonly at: FieldPath;
+  readonly value: unknown;
 }
 
 export const flagName = (key: string): string => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
@@ -53,9 +62,10 @@ export function addFlags<S>(
   keys: readonly (keyof S & string)[] = keysOf(table),
 ): void {
   for (const key of keys) {
-    const { kind, help, default: initial } = table[key];
+    const { kind, help, default: initial, alsoFromFlag } = table[key];
     const argument = kind.isSwitch ? `[${kind.placeholder}]` : `<${kind.placeholder}${kind.isList ? "..." : ""}>`;
     command.addOption(new Option(`${flagName(key)} ${argument}`, initial ? `${help} (default: ${initial})` : help));
+    if (alsoFromFlag) command.addOption(new Option(`${flagName(alsoFromFlag)} ${argument}`).hideHelp());
     if (kind.isSwitch)
       command.addOption(new Option(`--no-${flagName(key).slice(2)}`, `the same as ${flagName(key)}=false`));
   }
@@ -63,26 +73,28 @@ export function addFlags<S>(
 }
 
 export async function readSettings<S>(table: Table<S>, fileKind: string, flags: Inputs["flags"]): Promise<Resolved<S>> {
-  const path = typeof flags.config === "string" ? flags.config : process.env[envName("config")];
-  return resolveSettings(table, fileKind, {
-    flags,
-    env: process.env,
-    file: path ? await YamlFile.read(path) : undefined,
-  });
+  return resolveSettings(table, fileKind, { flags, env: process.env, file: await readConfigFile(flags) });
 }
 
-export function resolveSettings<S>(table: Table<S>, fileKind: string, { flags, env, file }: Inputs): Resolved<S> {
+export async function readConfigFile(flags: Inputs["flags"]): Promise<YamlFile | undefined> {
+  const path = typeof flags.config === "string" ? flags.config : process.env[envName("config")];
+  return path ? YamlFile.read(path) : undefined;
+}
+
+export function resolveSettings<S>(table: Table<S>, fileKind: string, inputs: Inputs): Resolved<S> {
+  const { flags, env, file, foreignFields } = inputs;
   const keys = keysOf(table);
-  const inFile = file ? readFileFields(file, fileKind, keys) : {};
+  const inFile = foreignFields ?? (file ? readFileFields(file, fileKind, keys) : {});
   const values: Partial<S> = {};
   const origins: Partial<Record<keyof S, string>> = {};
 
   for (const key of keys) {
-    const { kind, default: initial, alsoFromEnv } = table[key];
+    const { kind, default: initial, alsoFromEnv, alsoFromFlag = "" } = table[key];
     const layers: [origin: string, raw: unknown, baseDir?: string][] = [
       [flagName(key), flags[key]],
+      [flagName(alsoFromFlag), flags[alsoFromFlag]],
       [envName(key), env[envName(key)] || undefined],
-      [file?.locate([key]) ?? "", inFile[key] ?? undefined, file && dirname(file.path)],
+      [file?.locate(inFile[key]?.at ?? []) ?? "", inFile[key]?.value ?? undefined, file && dirname(file.path)],
       [alsoFromEnv ?? "", (alsoFromEnv && env[alsoFromEnv]) || undefined],
       ["default", initial],
     ];
@@ -94,7 +106,9 @@ export function resolveSettings<S>(table: Table<S>, fileKind: string, { flags, e
         origins[key] = origin;
       } catch (error) {
         if (!(error instanceof ConfigError)) throw error;
-        throw new ConfigError(`${origin}: ${baseDir === undefined ? "" : `${key}: `}${error.message}`);
+        throw new ConfigError(
+          `${origin}: ${baseDir === undefined ? "" : `${inFile[key]?.at.join(".")}: `}${error.message}`,
+        );
       }
     }
   }
@@ -130,7 +144,7 @@ function textsOf(raw: unknown, kind: Kind<unknown>): string[] {
   });
 }
 
-function readFileFields(file: YamlFile, fileKind: string, keys: readonly string[]): Record<string, unknown> {
+function readFileFields(file: YamlFile, fileKind: string, keys: readonly string[]): Record<string, FileField> {
   const content = file.value ?? {};
   if (typeof content !== "object" || Array.isArray(content)) file.refuse([], "the file must hold `key: value` lines");
   const { apiVersion = CONFIG_API_VERSION, kind = fileKind, ...fields } = content as Record<string, unknown>;
@@ -146,5 +160,5 @@ function readFileFields(file: YamlFile, fileKind: string, keys: readonly string[
       `there is no such setting; ${meant ? `did you mean ${meant}?` : `there are ${keys.join(", ")}`}`,
     );
   }
-  return fields;
+  return Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, { at: [key], value }]));
 }

@@ -1,101 +1,67 @@
-import { once } from "node:events";
-import { get, type IncomingMessage } from "node:http";
-import type { Command } from "commander";
-import * as z from "zod";
-import { readBody } from "../api/channel.js";
-import type { BalancerStatus, ReplicaStatus } from "../balancer/status.js";
-import { type Endpoint, formatEndpoint } from "../base/address.js";
-import { SECOND } from "../base/clock.js";
-import { formatAge } from "../base/duration.js";
-import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import { isOut } from "../uplink/choice.js";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "./balancer-settings.js";
-import { type Format, outputOption, paint, renderData, renderTable } from "./output.js";
-import { addFlags, readSettings } from "./settings.js";
-
-/** The balancer answers from memory, so one that takes longer is stuck. */
-const STATUS_TIMEOUT_MS = 3 * SECOND;
-const MAX_STATUS_BYTES = 1024 * 1024;
+import { existsSync } from "node:fs";
+import { Argument, type Command } from "commander";
+import type { Endpoint } from "../base/address.js";
+import { ConfigError, messageOf } from "../base/errors.js";
+import { stateFileIn } from "../uplink/memory.js";
+import { fetchStatus, StuckError } from "./admin-client.js";
+import { addDaemonFlags, findDaemons } from "./daemon-ports.js";
+import { type Format, outputOption, renderData } from "./output.js";
+import { renderBalancer, renderProxy } from "./status-text.js";
 
 const EXAMPLES = `
 Examples:
   kubemoor status
+  kubemoor status proxy
   kubemoor status -o json | jq '.balancer.replicas[] | select(.state != "healthy")'
 
-It exits with 0 while some replica is healthy, and with 1 if none is, if the ClusterIP's rule cannot be written,
-or if the balancer does not answer.`;
+It exits with 1 if no replica is healthy, if the ClusterIP's rule cannot be written, if the proxy has not synced or is
+stuck, or if a daemon that should run here does not answer.`;
 
 export function addStatusCommand(program: Command): void {
-  const command = program.command("status").description("show what this node's balancer sees, and why");
-  addFlags(command, BALANCER_SETTINGS, ["adminListen"]);
+  const command = program.command("status").description("show what this node's balancer and proxy see, and why");
+  command.addArgument(new Argument("[daemon]", "only this one").choices(["balancer", "proxy"]));
+  addDaemonFlags(command);
   command.addOption(outputOption()).addHelpText("after", EXAMPLES);
 
-  command.action(async (flags: { output?: Format }) => {
-    const { adminListen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
-    if (!adminListen) throw new ConfigError("the admin port is off, and status is read from it; set --admin-listen");
-    const balancer = await fetchStatus(adminListen);
-    process.stdout.write(flags.output ? renderData({ balancer }, flags.output) : renderBalancer(balancer, Date.now()));
-    process.exitCode = balancer.ready && balancer.serviceIp?.state !== "failed" ? 0 : 1;
+  command.action(async (only: string | undefined, flags: { output?: Format; config?: string }) => {
+    const { balancer: settings, proxyAdmin } = await findDaemons(flags);
+    const [proxyAnswer, balancerAnswer] = await Promise.allSettled([
+      only === "balancer" ? undefined : ask("proxy", proxyAdmin, "--proxy-admin-listen"),
+      only === "proxy" ? undefined : ask("balancer", settings.values.adminListen, "--admin-listen"),
+    ]);
+    const proxy = proxyAnswer.status === "fulfilled" ? proxyAnswer.value : undefined;
+    const balancer = balancerAnswer.status === "fulfilled" ? balancerAnswer.value : undefined;
+
+    // A node may run either alone. But a balancer that has run here, and is now gone, must not pass as fine.
+    const isBalancerExpected =
+      !proxy || settings.origins.adminListen !== "default" || existsSync(stateFileIn(settings.values.stateDir));
+    const failures = [
+      failureOf(balancerAnswer, isBalancerExpected),
+      failureOf(proxyAnswer, only === "proxy" || "proxyAdminListen" in flags),
+    ].filter((failure) => failure !== undefined);
+    if (!balancer && !proxy) throw failures[0];
+
+    const texts = [balancer && renderBalancer(balancer, Date.now()), proxy && renderProxy(proxy, Date.now())];
+    process.stdout.write(
+      flags.output ? renderData({ balancer, proxy }, flags.output) : texts.filter(Boolean).join("\n"),
+    );
+    for (const failure of failures) console.error(`error: ${messageOf(failure)}`);
+    const isBalancerFine = !balancer || (balancer.ready && balancer.serviceIp?.state !== "failed");
+    const isProxyFine = !proxy || (proxy.synced && proxy.healthy);
+    process.exitCode = isBalancerFine && isProxyFine && failures.length === 0 ? 0 : 1;
   });
 }
 
-export async function fetchStatus(admin: Endpoint): Promise<BalancerStatus> {
-  const signal = AbortSignal.timeout(STATUS_TIMEOUT_MS);
-  try {
-    const [response] = (await once(get({ ...admin, path: "/status", agent: false, signal }), "response")) as [
-      IncomingMessage,
-    ];
-    const status: unknown = JSON.parse(await readBody(response, MAX_STATUS_BYTES));
-    z.object({ ready: z.boolean(), replicas: z.array(z.unknown()) }).parse(status);
-    return status as BalancerStatus;
-  } catch (error) {
-    const where = formatEndpoint(admin);
-    if (signal.aborted)
-      throw new Error(
-        `the balancer at ${where} gave no answer in ${STATUS_TIMEOUT_MS / SECOND} s: it may be stopped or stuck`,
-      );
-    const cause =
-      codeOf(error) === "ECONNREFUSED"
-        ? "nothing listens there"
-        : codeOf(error)
-          ? messageOf(error)
-          : "another program has that port";
-    throw new Error(`no balancer answers at ${where} (${cause}); start one, or give its --admin-listen or --config`);
-  }
+async function ask<Name extends "balancer" | "proxy">(
+  daemon: Name,
+  admin: Endpoint | undefined,
+  flag: string,
+): ReturnType<typeof fetchStatus<Name>> {
+  if (!admin) throw new ConfigError(`the admin port is off, and status is read from it; set ${flag}`);
+  return fetchStatus(daemon, admin);
 }
 
-function renderBalancer(status: BalancerStatus, now: number): string {
-  const age = (time: string): string => formatAge(now - Date.parse(time));
-  const healthy = status.replicas.filter(({ state }) => state === "healthy").length;
-  const { open, limit } = status.connections;
-  const heading =
-    `Balancer ${status.version} on ${status.listen.join(" and ")}, up ${age(status.startedAt)}: ` +
-    `${healthy} of ${status.replicas.length} replicas healthy, ${open} of ${limit} connections open\n`;
-
-  const rows = status.replicas.map((replica) => [
-    `${replica.inUse ? "*" : " "} ${replica.name}`,
-    replica.address,
-    paint(colourOf(replica), replica.state),
-    age(replica.since),
-    replica.learnedFrom.join(",") + (replica.local ? " (local)" : "") + (replica.fallback ? " (fallback)" : ""),
-    replica.latencyMs === null || isOut(replica.state) ? "-" : `${replica.latencyMs}ms`,
-    String(replica.connections),
-    replica.reason,
-  ]);
-  const table = renderTable([
-    ["  NAME", "ADDRESS", "STATE", "SINCE", "LEARNED FROM", "LATENCY", "CONNS", "REASON"],
-    ...rows,
-  ]);
-  const { serviceIp } = status;
-  const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
-  const problems = status.problems
-    .filter(({ topic }) => topic !== "ClusterIP")
-    .map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`)
-    .join("");
-  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
-}
-
-function colourOf({ state }: ReplicaStatus): "green" | "yellow" | "red" {
-  if (state === "healthy") return "green";
-  return isOut(state) ? "red" : "yellow";
+function failureOf(answer: PromiseSettledResult<unknown>, isExpected: boolean): unknown {
+  if (answer.status === "fulfilled") return undefined;
+  return isExpected || answer.reason instanceof StuckError ? answer.reason : undefined;
 }

@@ -24,6 +24,8 @@ const MAX_LINE_CHARS = 64 * 1024 * 1024;
 export interface WatchLimits extends Limits {
   readonly signal: AbortSignal;
   readonly stallTimeoutMs: number;
+  /** In place of `headers`, for the streams. */
+  readonly streamHeaders?: Limits["headers"];
 }
 
 /** OPENED says that a replica has accepted the watch. */
@@ -45,7 +47,12 @@ export async function* changesAfter<T extends KubernetesObject>(
       const query = { watch: true, resourceVersion: version, allowWatchBookmarks: true, timeoutSeconds };
       const { response, replica } = await succeed(
         link,
-        { method: "GET", path: withQuery(path, query), headers: limits.headers, kind: "stream" },
+        {
+          method: "GET",
+          path: withQuery(path, query),
+          headers: limits.streamHeaders ?? limits.headers,
+          kind: "stream",
+        },
         limits,
       );
       for await (const event of readEvents<T>(link, replica, response, limits)) {

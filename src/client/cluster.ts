@@ -15,7 +15,7 @@ import type * as Api from "./types.js";
 import { follow, isEvent, type Update } from "./watch.js";
 
 /** Long enough to ride out the restart of a lone apiserver. */
-export const DEFAULT_TIMEOUT_MS = 30 * SECOND;
+const DEFAULT_TIMEOUT_MS = 30 * SECOND;
 
 const JSON_TYPE = "application/json";
 const PATCH_TYPES = {
@@ -36,6 +36,10 @@ export async function openCluster(options: Api.ConnectOptions): Promise<Api.Clus
     discover: options.discover,
     log: options.log,
   });
+  return clusterOver(link, timeoutMs);
+}
+
+export function clusterOver(link: Link, timeoutMs: number = DEFAULT_TIMEOUT_MS): Api.Cluster {
   return new LinkedCluster(link, timeoutMs);
 }
 
@@ -55,7 +59,7 @@ class LinkedCluster implements Api.Cluster {
   }
 
   async list<T>(path: string, options: Api.ListOptions = {}): Promise<Api.List<T>> {
-    return listAll(this.#link, selecting(path, options), this.#limits(options), options.pageSize);
+    return listAll(this.#link, selecting(path, options), { ...this.#limits(options), pageSize: options.pageSize });
   }
 
   create<T extends object>(path: string, object: T, options: Api.WriteOptions = {}): Promise<T> {

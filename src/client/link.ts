@@ -28,6 +28,16 @@ export interface LinkOptions {
   readonly interactive: boolean;
   readonly discover?: boolean;
   readonly log?: Log;
+  readonly problems?: Problems;
+  /** Told of each answer to a call, for metrics. */
+  readonly onAnswer?: (answer: Answered) => void;
+}
+
+export interface Answered {
+  readonly method: string;
+  readonly status: number;
+  readonly address: string;
+  readonly tookMs: number;
 }
 
 /** What a program's calls share: the uplink, the credentials, and warm connections to each replica. */
@@ -63,7 +73,7 @@ export class Link {
       returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
       discover,
       log,
-      problems: new Problems(log),
+      problems: options.problems ?? new Problems(log),
     });
     this.uplink.pool.on("cut", (replica) => this.channels.get(replica)?.disconnect());
     this.uplink.pool.on("removed", (replica) => {
@@ -81,6 +91,10 @@ export class Link {
 
   async currentIdentity(): Promise<Identity> {
     return (this.identity = await this.options.credentials.current());
+  }
+
+  noteAnswer(answer: Answered): void {
+    this.options.onAnswer?.(answer);
   }
 
   rejected(identity: Identity): void {

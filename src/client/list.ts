@@ -16,13 +16,15 @@ interface Page<T> {
   readonly items?: T[] | null;
 }
 
+export interface Reading<T> {
+  readonly pageSize?: number | undefined;
+  /** Cuts each object down as it arrives, so that a large collection is never held whole. It must not throw. */
+  readonly keep?: ((object: never) => T) | undefined;
+}
+
 /** Every page names the same snapshot in etcd, so any replica can serve the next. */
-export async function listAll<T>(
-  link: Link,
-  path: string,
-  limits: Limits,
-  pageSize: number = DEFAULT_PAGE_SIZE,
-): Promise<List<T>> {
+export async function listAll<T>(link: Link, path: string, limits: Limits & Reading<T>): Promise<List<T>> {
+  const { pageSize = DEFAULT_PAGE_SIZE, keep } = limits;
   if (!Number.isInteger(pageSize) || pageSize < 1)
     throw new RangeError(`pageSize must be a whole number above 0, not ${pageSize}`);
   let items: T[] = [];
@@ -30,7 +32,7 @@ export async function listAll<T>(
   for (let restarts = 0; ;) {
     try {
       const page = await readPage<T>(link, pagePath(path, pageSize, token), limits);
-      for (const item of page.items ?? []) items.push(withType(item, page));
+      for (const item of page.items ?? []) items.push(keep ? keep(item as never) : withType(item, page));
       token = page.metadata?.continue;
       if (!token) return { items, resourceVersion: page.metadata?.resourceVersion ?? "" };
     } catch (error) {

@@ -9,6 +9,7 @@ interface Seen<T> {
 
 /** What a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
 export class Mirror<T extends KubernetesObject> {
+  onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
   private readonly seen = new Map<string, Seen<T>>();
 
   get(name: string, namespace?: string): T | undefined {
@@ -20,8 +21,11 @@ export class Mirror<T extends KubernetesObject> {
   }
 
   apply({ type, object }: WatchEvent<T>): void {
-    if (type === "DELETED") this.seen.delete(keyOf(object));
-    else this.seen.set(keyOf(object), { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
+    const key = keyOf(object);
+    const before = this.seen.get(key)?.object;
+    if (type === "DELETED") this.seen.delete(key);
+    else this.seen.set(key, { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
+    this.onChange?.(before, type === "DELETED" ? undefined : object);
   }
 
   /** The events that lead from here to `items`. Deletions come first, and the rest in the order that they happened. */

@@ -31,6 +31,7 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
   try {
     for (let pass = 0, renewed = false; ; pass++) {
       const identity = await unlessAborted(link.currentIdentity(), signal);
+      const sentAt = performance.now();
       const result = await new Race(link, identity, call, signal).result;
       if ("failures" in result) {
         failures = result.failures;
@@ -38,9 +39,11 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
         await pause(backOffMs(pass), signal);
         continue;
       }
+      const { status, replica } = result;
+      link.noteAnswer({ method: call.method, status, address: replica.address, tookMs: performance.now() - sentAt });
       // Behind a proxy path the answer is somebody else's, and promises nothing about what was done.
       if (isPassedOn(call.path)) return result;
-      if (result.status === 401 && !renewed) {
+      if (status === 401 && !renewed) {
         renewed = true;
         link.rejected(identity);
         if ((await unlessAborted(link.currentIdentity(), signal)) !== identity) continue;

@@ -1,7 +1,7 @@
 import { changesAfter, isTransient, MAX_WATCH_BACKOFF_MS, type WatchLimits } from "./changes.js";
 import { ApiError } from "./errors.js";
 import type { Link } from "./link.js";
-import { listAll } from "./list.js";
+import { listAll, type Reading } from "./list.js";
 import type { Mirror } from "./mirror.js";
 import { backOffMs, pause } from "./signals.js";
 import type { KubernetesObject, WatchEvent } from "./types.js";
@@ -18,12 +18,12 @@ export async function* follow<T extends KubernetesObject>(
   link: Link,
   path: string,
   mirror: Mirror<T>,
-  limits: WatchLimits & { readonly pageSize?: number | undefined },
+  limits: WatchLimits & Reading<T>,
 ): AsyncGenerator<Update<T>, never> {
   for (let failures = 0; ; failures++) {
     try {
       // With no version given, a list is read through etcd, so a lagging replica cannot take us back in time.
-      const { items, resourceVersion } = await listAll<T>(link, path, limits, limits.pageSize);
+      const { items, resourceVersion } = await listAll<T>(link, path, limits);
       yield { type: "LISTED" };
       // The array is emptied, or it would pin the first version of every object for as long as the watch lasts.
       for (const event of mirror.difference(items.splice(0))) {
@@ -36,8 +36,9 @@ export async function* follow<T extends KubernetesObject>(
       for await (const change of changesAfter<T>(link, path, resourceVersion, limits)) {
         if (change.type !== "OPENED") failures = 0;
         if (!isEvent(change)) continue;
-        mirror.apply(change);
-        yield change;
+        const event = limits.keep ? { ...change, object: limits.keep(change.object as never) } : change;
+        mirror.apply(event);
+        yield event;
       }
     } catch (error) {
       if (!isTransient(error) && !(error instanceof ApiError && error.code === 410)) throw error;

@@ -1,12 +1,45 @@
+import { randomUUID } from "node:crypto";
+import { closeSync, openSync, unlinkSync, writeSync } from "node:fs";
+import { MINUTE } from "../base/clock.js";
+import type { Family } from "../base/subnet.js";
 import { KernelError, run } from "./run.js";
 
-/** Every table that kubemoor makes. It changes no other. */
-export const TABLES = { balancer: "inet kubemoor_balancer" } as const;
-export type Table = (typeof TABLES)[keyof typeof TABLES];
+/** Every table that kubemoor makes. */
+export const TABLES = {
+  balancer: "inet kubemoor_balancer",
+  proxy4: "ip kubemoor_proxy",
+  proxy6: "ip6 kubemoor_proxy",
+} as const;
+export const KUBE_PROXY_TABLES = ["ip kube-proxy", "ip6 kube-proxy"] as const;
+export type Table = (typeof TABLES)[keyof typeof TABLES] | (typeof KUBE_PROXY_TABLES)[number];
 
-/** Applies the lines as one transaction: packets see all of it or none. */
+/** A small machine takes minutes over tens of thousands of Services, and giving up would only start that again. */
+const LARGE_TIMEOUT_MS = 10 * MINUTE;
+/** In memory, so a full disk does not matter, and writable even in a container whose root is not. */
+const SCRIPT_FOLDER = "/dev/shm";
+
+export function proxyTable(family: Family): Table {
+  return family === 4 ? TABLES.proxy4 : TABLES.proxy6;
+}
+
+/** Applies a few lines as one transaction: packets see all of it or none. */
 export async function transact(lines: readonly string[]): Promise<void> {
-  await run("nft", ["-f", "-"], `${lines.join("\n")}\n`);
+  await run("nft", ["-f", "-"], { input: `${lines.join("\n")}\n` });
+}
+
+/** Like `transact`, for any size. It goes through a file: if we were killed while filling a pipe, nft would apply the half it got. */
+export async function transactLarge(lines: readonly string[]): Promise<void> {
+  const path = `${SCRIPT_FOLDER}/kubemoor-${randomUUID()}.nft`;
+  const file = openSync(path, "wx+", 0o600);
+  try {
+    unlinkSync(path);
+    const script = Buffer.from(`${lines.join("\n")}\n`);
+    // Writing at a position leaves the file's offset at the start, where nft must begin.
+    if (writeSync(file, script, 0, script.length, 0) < script.length) throw new KernelError(`${SCRIPT_FOLDER} is full`);
+    await run("nft", ["-f", "-"], { input: file, timeoutMs: LARGE_TIMEOUT_MS });
+  } finally {
+    closeSync(file);
+  }
 }
 
 /** Lines that remove a table whether or not it exists. `destroy` would need nft 1.0.8. */
@@ -14,10 +47,34 @@ export function removal(table: Table): string[] {
   return [`add table ${table}`, `delete table ${table}`];
 }
 
-/** One table's rules, without counters or time left, or undefined if it does not exist. The whole ruleset can be huge. */
-export async function listTable(table: Table): Promise<string | undefined> {
+/** One table, without counters or time left, or undefined if it does not exist. The whole ruleset can be huge. */
+export function listTable(table: Table): Promise<string | undefined> {
+  return list(["--stateless", "list", "table", ...table.split(" ")]);
+}
+
+/** Like `listTable`, without the elements of its sets. */
+export function listOutline(table: Table): Promise<string | undefined> {
+  return list(["--terse", "list", "table", ...table.split(" ")]);
+}
+
+export function listChain(table: Table, chain: string): Promise<string | undefined> {
+  return list(["--terse", "list", "chain", ...table.split(" "), chain]);
+}
+
+/** The elements of a set or map, as nft writes them, with protocols and ports as numbers. */
+export async function listElements(table: Table, kind: "set" | "map", name: string): Promise<string[]> {
+  const listing = await list(["--numeric", "list", kind, ...table.split(" "), name]);
+  return (
+    /elements = \{([^}]*)\}/
+      .exec(listing ?? "")?.[1]
+      ?.trim()
+      .split(/\s*,\s*/) ?? []
+  );
+}
+
+async function list(args: readonly string[]): Promise<string | undefined> {
   try {
-    return await run("nft", ["--stateless", "list", "table", ...table.split(" ")]);
+    return await run("nft", args, { timeoutMs: LARGE_TIMEOUT_MS });
   } catch (error) {
     if (error instanceof KernelError && error.stderr.includes("No such file or directory")) return undefined;
     throw error;

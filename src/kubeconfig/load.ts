@@ -22,6 +22,7 @@ export interface Context {
   readonly server: Endpoint;
   /** From the `kubemoor.io/servers` extension. */
   readonly servers: readonly Endpoint[];
+  readonly namespace?: string;
   readonly tlsServerName?: string;
   readonly ca?: Material;
   readonly cert?: Material;
@@ -67,13 +68,14 @@ export async function loadContext(paths: readonly string[], contextName?: string
 }
 
 export function contextOf(files: readonly YamlFile[], contextName?: string): Context {
-  const { cluster, user } = selectEntries(files, contextName);
+  const { cluster, user, namespace } = selectEntries(files, contextName);
   return {
     server: cluster.file.at([...cluster.at, "server"], () => {
       if (cluster.fields.server === undefined) throw new ConfigError(`cluster "${cluster.name}" has none`);
       return parseServer(cluster.fields.server, HTTPS_PORT);
     }),
     servers: extensionServers(cluster),
+    namespace,
     tlsServerName: cluster.fields["tls-server-name"],
     ca: pemField(cluster, "certificate-authority"),
     ...(user && userMaterial(user, cluster)),
@@ -87,6 +89,7 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
 export interface Selection {
   readonly cluster: Entry<ClusterFields>;
   readonly user: Entry<UserFields> | undefined;
+  readonly namespace: string | undefined;
 }
 
 export function selectEntries(files: readonly YamlFile[], contextName?: string): Selection {
@@ -115,7 +118,8 @@ export function selectEntries(files: readonly YamlFile[], contextName?: string):
   const named = <T>(among: Entry<T>[], kind: "cluster" | "user"): Entry<T> =>
     among.find(({ name }) => name === (context.fields[kind] ?? "")) ??
     context.file.refuse([...context.at, kind], `there is no ${kind} "${context.fields[kind] ?? ""}"`);
-  return { cluster: named(clusters, "cluster"), user: context.fields.user ? named(users, "user") : undefined };
+  const { user, namespace } = context.fields;
+  return { cluster: named(clusters, "cluster"), user: user ? named(users, "user") : undefined, namespace };
 }
 
 /** Each cluster's `kubemoor.io/servers`, by the cluster's name. */

@@ -43,12 +43,14 @@ const user = z.looseObject({
   exec: exec.nullish(),
 });
 
+const context = z.object({ cluster: text, user: text, namespace: text.catch(undefined) });
+
 const kubeconfig = z.object({
   kind: z.literal("Config").nullish(),
   "current-context": text,
   clusters: list(z.object({ name: z.string(), cluster: fields(cluster) })),
   users: list(z.object({ name: z.string(), user: fields(user) })),
-  contexts: list(z.object({ name: z.string(), context: fields(z.object({ cluster: text, user: text })) })),
+  contexts: list(z.object({ name: z.string(), context: fields(context) })),
 });
 
 export type ClusterFields = z.output<typeof cluster>;

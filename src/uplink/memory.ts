@@ -7,7 +7,6 @@ import { BadFileError, MissingFileError, readText, writeAtomically } from "../ba
 import type { Log, Problems } from "../base/log.js";
 
 const VERSION = 1;
-const FILE_NAME = "uplink.json";
 
 const ip = z.string().refine((text) => canonicalIp(text) === text, "not an IP address");
 const knowledge = z.object({
@@ -28,6 +27,10 @@ export type Knowledge = z.output<typeof knowledge>;
 
 export const NO_KNOWLEDGE: Knowledge = { replicas: [], names: {}, seeds: [] };
 
+export function stateFileIn(dir: string): string {
+  return join(dir, "uplink.json");
+}
+
 /** Keeps knowledge across reboots. A disk that fails costs only the memory, never the traffic. */
 export class Memory {
   private readonly path: string;
@@ -40,7 +43,7 @@ export class Memory {
     private readonly problems: Problems,
     private readonly log: Log,
   ) {
-    this.path = join(dir, FILE_NAME);
+    this.path = stateFileIn(dir);
   }
 
   async load(): Promise<Knowledge> {

@@ -1,0 +1,96 @@
+// The fields of Kubernetes' own objects that kubemoor reads.
+
+export type Labels = Readonly<Record<string, string>>;
+
+export interface ObjectMeta {
+  name?: string;
+  namespace?: string;
+  uid?: string;
+  resourceVersion?: string;
+  generation?: number;
+  creationTimestamp?: string;
+  deletionTimestamp?: string;
+  labels?: Labels;
+  annotations?: Labels;
+}
+
+/** What a watch needs in order to tell one version of an object from another. */
+export type Stamp = Pick<ObjectMeta, "name" | "namespace" | "uid" | "resourceVersion">;
+
+export function stampOf({ name, namespace, uid, resourceVersion }: ObjectMeta): Stamp {
+  return { name, namespace, uid, resourceVersion };
+}
+
+/** A key such as "constructor" is a valid label. */
+export function labelOf(labels: Labels | undefined, key: string): string | undefined {
+  return labels && Object.hasOwn(labels, key) ? labels[key] : undefined;
+}
+
+export const ZONE_LABEL = "topology.kubernetes.io/zone";
+
+export interface ServiceObject {
+  metadata: ObjectMeta;
+  spec?: {
+    type?: string;
+    selector?: Labels;
+    clusterIP?: string;
+    clusterIPs?: string[];
+    externalIPs?: string[];
+    externalName?: string;
+    ports?: { name?: string; protocol?: string; port: number; targetPort?: string | number; nodePort?: number }[];
+    internalTrafficPolicy?: string;
+    externalTrafficPolicy?: string;
+    trafficDistribution?: string;
+    healthCheckNodePort?: number;
+    loadBalancerSourceRanges?: string[];
+    sessionAffinity?: string;
+    sessionAffinityConfig?: { clientIP?: { timeoutSeconds?: number } };
+  };
+  status?: { loadBalancer?: { ingress?: { ip?: string; ipMode?: string }[] } };
+}
+
+export interface EndpointSliceObject {
+  metadata: ObjectMeta;
+  addressType: string;
+  ports?: { name?: string; protocol?: string; port?: number }[] | null;
+  endpoints?: EndpointObject[] | null;
+}
+
+export interface EndpointObject {
+  addresses: string[];
+  nodeName?: string;
+  zone?: string;
+  conditions?: { ready?: boolean; serving?: boolean; terminating?: boolean };
+  hints?: { forNodes?: { name: string }[]; forZones?: { name: string }[] };
+}
+
+export interface NodeAddress {
+  type: string;
+  address: string;
+}
+
+export interface Taint {
+  key: string;
+  value?: string;
+  effect: string;
+}
+
+export interface Condition {
+  type: string;
+  status: string;
+  reason?: string;
+  message?: string;
+  lastTransitionTime?: string;
+  observedGeneration?: number;
+}
+
+export interface NodeObject {
+  metadata: ObjectMeta;
+  spec?: { podCIDRs?: string[]; providerID?: string; taints?: Taint[] };
+  status?: { addresses?: NodeAddress[]; conditions?: Condition[] };
+}
+
+export interface ServiceCidrObject {
+  metadata: ObjectMeta;
+  spec?: { cidrs?: string[] };
+}

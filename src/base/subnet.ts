@@ -1,0 +1,55 @@
+import { isIP } from "node:net";
+import { networkInterfaces } from "node:os";
+import ipaddr from "ipaddr.js";
+import { canonicalIp } from "./address.js";
+
+export type Family = 4 | 6;
+export const FAMILIES: readonly Family[] = [4, 6];
+
+/** For an address or a subnet that is already canonical. */
+export function familyOf(ip: string): Family {
+  return ip.includes(":") ? 6 : 4;
+}
+
+/** The one spelling of an address in an API object. Old objects may have leading zeros, which Kubernetes reads as decimal. */
+export function storedIp(text: string): string | undefined {
+  if (isIP(text) === 4) return text;
+  return text.includes("%") ? undefined : canonicalIp(text.includes(":") ? text : text.replace(/\b0+(?=\d)/g, ""));
+}
+
+/** The one spelling of a subnet, with the host's bits cleared, or undefined if `text` is not one. */
+export function canonicalSubnet(text: string): string | undefined {
+  const [, address = "", length] = /^([^/]+)\/(\d{1,3})$/.exec(text.trim()) ?? [];
+  const ip = storedIp(address);
+  if (!ip || !ipaddr.isValidCIDR(`${ip}/${Number(length)}`)) return undefined;
+  const kind = familyOf(ip) === 4 ? ipaddr.IPv4 : ipaddr.IPv6;
+  return `${kind.networkAddressFromCIDR(`${ip}/${Number(length)}`)}/${Number(length)}`;
+}
+
+export function subnetOfOne(ip: string): string {
+  return `${ip}/${familyOf(ip) === 4 ? 32 : 128}`;
+}
+
+export function subnetOfAll(family: Family): string {
+  return family === 4 ? "0.0.0.0/0" : "::/0";
+}
+
+export function inAnySubnet(ip: string, subnets: readonly string[]): boolean {
+  return subnets.some(
+    (subnet) => familyOf(subnet) === familyOf(ip) && ipaddr.parse(ip).match(ipaddr.parseCIDR(subnet)),
+  );
+}
+
+const NOT_ROUTABLE = /^(0\.|127\.|169\.254\.|22[4-9]\.|23\d\.|255\.255\.255\.255$|::1?$|fe[89ab].:|ff..:)/;
+
+/** Whether another machine could send to it: it is not loopback, link-local, multicast or unspecified. */
+export function isRoutable(ip: string): boolean {
+  return !NOT_ROUTABLE.test(ip);
+}
+
+/** This machine's routable addresses, on links that are up. */
+export function ownAddresses(): string[] {
+  return Object.values(networkInterfaces())
+    .flatMap((link) => link?.flatMap(({ address }) => canonicalIp(address) ?? []) ?? [])
+    .filter(isRoutable);
+}

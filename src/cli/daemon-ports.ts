@@ -1,0 +1,23 @@
+// Where this node's daemons are, for the commands that ask them something.
+import type { Command } from "commander";
+import type { BalancerSettings } from "../balancer/balancer.js";
+import type { Endpoint } from "../base/address.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "./balancer-settings.js";
+import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./proxy-settings.js";
+import { addFlags, type Inputs, readSettings, type Resolved, resolveSettings } from "./settings.js";
+
+const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };
+
+export function addDaemonFlags(command: Command): void {
+  addFlags(command, { ...BALANCER_SETTINGS, ...PROXY_PORT }, ["adminListen", "proxyAdminListen"]);
+}
+
+/** `--config` is the balancer's file. */
+export async function findDaemons(
+  flags: Inputs["flags"],
+): Promise<{ balancer: Resolved<BalancerSettings>; proxyAdmin: Endpoint | undefined }> {
+  return {
+    balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags),
+    proxyAdmin: resolveSettings(PROXY_PORT, PROXY_CONFIG_KIND, { flags, env: process.env }).values.proxyAdminListen,
+  };
+}

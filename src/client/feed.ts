@@ -1,0 +1,90 @@
+import { SECOND } from "../base/clock.js";
+import { messageOf } from "../base/errors.js";
+import type { Problems } from "../base/log.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "./changes.js";
+import { ApiError } from "./errors.js";
+import type { Link } from "./link.js";
+import type { Reading } from "./list.js";
+import { Mirror } from "./mirror.js";
+import { backOffMs, pause, Scope } from "./signals.js";
+import type { KubernetesObject } from "./types.js";
+import { follow } from "./watch.js";
+
+/** For a page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
+const PAGE_TIMEOUT_MS = 60 * SECOND;
+/** A refusal lasts until somebody grants a right or installs an API. */
+const MAX_REFUSAL_BACKOFF_MS = 30 * SECOND;
+const METADATA_ONLY = {
+  headers: { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" },
+  streamHeaders: { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1" },
+};
+
+export interface FeedOptions<T> extends Reading<T> {
+  /** What problems call it, such as "Services". */
+  readonly what: string;
+  readonly problems: Problems;
+  /** A cluster may not have this API, or may withhold it, and that is no problem. */
+  readonly optional?: boolean;
+  readonly metadataOnly?: boolean;
+  onChange(before: T | undefined, after: T | undefined): void;
+  /** After each list, and after each refusal. */
+  onSettled?(): void;
+}
+
+/** A daemon's copy of a collection. It never gives up, and keeps what it has for as long as it can get no better. */
+export class Feed<T extends KubernetesObject> {
+  hasSynced = false;
+  /** It has been listed, or the apiserver has said no. */
+  isSettled = false;
+  private readonly mirror = new Mirror<T>();
+  private readonly scope: Scope;
+
+  constructor(
+    private readonly link: Link,
+    private readonly path: string,
+    private readonly options: FeedOptions<T>,
+  ) {
+    this.scope = new Scope(link.closed);
+    void this.followForever();
+  }
+
+  get(name: string, namespace?: string): T | undefined {
+    return this.mirror.get(name, namespace);
+  }
+
+  list(): T[] {
+    return this.mirror.list();
+  }
+
+  close(): void {
+    this.scope.abort();
+    this.scope.release();
+    this.options.problems.set(this.options.what, undefined);
+  }
+
+  private async followForever(): Promise<void> {
+    const { what, problems, optional, metadataOnly, keep, pageSize, onChange, onSettled } = this.options;
+    const { signal } = this.scope;
+    const timeouts = { timeoutMs: PAGE_TIMEOUT_MS, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
+    const limits = { signal, keep, pageSize, ...timeouts, ...(metadataOnly && METADATA_ONLY) };
+    this.mirror.onChange = onChange;
+
+    for (let failures = 0; !signal.aborted; failures++) {
+      try {
+        for await (const update of follow(this.link, this.path, this.mirror, limits)) {
+          if (update.type !== "SYNCED") continue;
+          this.hasSynced = this.isSettled = true;
+          problems.set(what, undefined);
+          onSettled?.();
+        }
+      } catch (error) {
+        if (signal.aborted) return;
+        const isRefusal = error instanceof ApiError && (error.code === 403 || error.code === 404);
+        problems.set(what, optional && isRefusal ? undefined : `cannot watch ${what}: ${messageOf(error)}`);
+        this.isSettled = true;
+        onSettled?.();
+      }
+      await pause(backOffMs(failures + 3, MAX_REFUSAL_BACKOFF_MS), signal).catch(() => {});
+    }
+  }
+}

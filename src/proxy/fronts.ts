@@ -1,0 +1,108 @@
+// A Service's front ends on one node: each address and port that it claims, and where a connection to it goes.
+import { type Endpoint, formatEndpoint } from "../base/address.js";
+import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../base/subnet.js";
+import { type Choice, chooseInCluster, chooseOnNode } from "./choice.js";
+import type { OwnNode } from "./node.js";
+import type { Protocol, Service, ServicePort } from "./service.js";
+import { type Backend, backendsOf, type Slice } from "./slice.js";
+
+export type FrontKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
+
+/** Whose source address is replaced by the node's, so that replies come back this way. */
+export type Masquerade = "as-configured" | "always" | "unless-pod" | "never";
+
+export interface Route {
+  readonly choice: Choice;
+  readonly masquerade: Masquerade;
+}
+
+export interface Front {
+  readonly service: Service;
+  readonly servicePort: ServicePort;
+  readonly kind: FrontKind;
+  readonly family: Family;
+  /** Undefined for a NodePort, which is on each address that serves those. */
+  readonly host: string | undefined;
+  readonly port: number;
+  readonly route: Route;
+  /** For pods and the node itself, where they are treated differently from outside clients. */
+  readonly insideRoute: Route | undefined;
+  /** The only subnets that may connect, if there is a restriction. */
+  readonly allowed: readonly string[] | undefined;
+  /** Every backend of the port, chosen or not. */
+  readonly backends: readonly Backend[];
+}
+
+/** Fronts with the same id compete. */
+export function frontId(protocol: Protocol, { host, port }: Endpoint): string {
+  return `${formatEndpoint({ host, port })}/${protocol.toUpperCase()}`;
+}
+
+export function nodePortId(protocol: Protocol, port: number, family: Family): string {
+  return `IPv${family} NodePort ${port}/${protocol.toUpperCase()}`;
+}
+
+export function idOf({ servicePort: { protocol }, host, port, family }: Front): string {
+  return host === undefined ? nodePortId(protocol, port, family) : frontId(protocol, { host, port });
+}
+
+export function frontsOf(service: Service, slices: readonly Slice[], node: OwnNode): Front[] {
+  const fronts = service.clusterIps.flatMap((clusterIp) =>
+    service.ports.flatMap((port) => frontsOfPort(service, port, clusterIp, slices, node)),
+  );
+  // Where an externalIP repeats a load balancer's address, the first stands, and with it the source ranges.
+  return [...new Map(fronts.toReversed().map((front) => [idOf(front), front])).values()].reverse();
+}
+
+function frontsOfPort(
+  service: Service,
+  servicePort: ServicePort,
+  clusterIp: string,
+  slices: readonly Slice[],
+  node: OwnNode,
+): Front[] {
+  const family = familyOf(clusterIp);
+  const ofFamily = (ips: readonly string[]): string[] => ips.filter((ip) => familyOf(ip) === family);
+  const backends = backendsOf(slices, servicePort, family);
+  const [inCluster, onNode] = [chooseInCluster(backends, node), chooseOnNode(backends, node)];
+
+  const internal: Route = {
+    choice: service.internalPolicy === "Local" ? onNode : inCluster,
+    masquerade: "as-configured",
+  };
+  // Local keeps an outside client's address. Inside clients never went through the load balancer that avoids this node.
+  const [external, inside]: [Route, Route?] =
+    service.externalPolicy === "Local"
+      ? [
+          { choice: onNode, masquerade: "never" },
+          { choice: inCluster, masquerade: "unless-pod" },
+        ]
+      : [{ choice: inCluster, masquerade: "always" }];
+  const vips = ofFamily(service.loadBalancerIps);
+  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, node);
+
+  const front = (kind: FrontKind, host: string | undefined, port: number = servicePort.port): Front => ({
+    service,
+    servicePort,
+    kind,
+    family,
+    host,
+    port,
+    route: kind === "ClusterIP" ? internal : external,
+    insideRoute: kind === "ClusterIP" ? undefined : inside,
+    allowed: kind === "LoadBalancer" ? allowed : undefined,
+    backends,
+  });
+  return [
+    front("ClusterIP", clusterIp),
+    ...vips.map((ip) => front("LoadBalancer", ip)),
+    ...ofFamily(service.externalIps).map((ip) => front("ExternalIP", ip)),
+    ...(servicePort.nodePort ? [front("NodePort", undefined, servicePort.nodePort)] : []),
+  ];
+}
+
+/** A node that holds the load balancer's address uses it as the source of its own connections to it. */
+function allowedSources(ranges: readonly string[], vips: readonly string[], node: OwnNode): string[] | undefined {
+  if (ranges.length === 0) return undefined;
+  return [...ranges, ...(node.ips.some((ip) => inAnySubnet(ip, ranges)) ? vips.map(subnetOfOne) : [])];
+}

@@ -1,0 +1,112 @@
+// What load balancers and probes ask a service proxy, answered as kube-proxy answers.
+import { createAdminServer, type Page, type Routes } from "../base/admin-server.js";
+import type { Endpoint } from "../base/address.js";
+import { MINUTE } from "../base/clock.js";
+import { Port } from "../base/listen.js";
+import type { Problems } from "../base/log.js";
+import { type Family, familyOf } from "../base/subnet.js";
+import type { FrontChange } from "./claims.js";
+import type { Front } from "./fronts.js";
+
+/** kube-proxy's: a change that has waited this long makes the proxy unhealthy. */
+const STUCK_AFTER_MS = MINUTE;
+/** kube-proxy holds these ports until it stops, and a load balancer must not notice the change of hands. */
+const TAKE_OVER_RETRY_MS = 200;
+/** Cloud load balancers probe from dozens of addresses at once. */
+const MAX_PROBERS = 256;
+
+export function kubeProxyPort(endpoint: Endpoint, routes: Routes, flag: string, problems: Problems): Port {
+  const options = { flag, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
+  return new Port(createAdminServer(routes, MAX_PROBERS), endpoint, problems, options);
+}
+
+export interface Progress {
+  /** When the oldest change that the kernel lacks arrived, in milliseconds since 1970. */
+  readonly waitingSince: number | undefined;
+  readonly lastSyncAt: number | undefined;
+}
+
+export function isHealthy({ waitingSince }: Progress, now: number): boolean {
+  return waitingSince === undefined || now - waitingSince < STUCK_AFTER_MS;
+}
+
+/** /livez, or /healthz if `nodeEligible` is given. */
+export function healthPage(progress: Progress, families: readonly Family[], now: number, nodeEligible?: boolean): Page {
+  const healthy = isHealthy(progress, now);
+  const each = { lastUpdated: new Date(healthy ? now : (progress.lastSyncAt ?? 0)), healthy };
+  const status = Object.fromEntries(families.map((family) => [`IPv${family}`, each]));
+  return jsonPage(healthy && nodeEligible !== false, { ...each, currentTime: new Date(now), nodeEligible, status });
+}
+
+function jsonPage(isOk: boolean, content: object, headers?: Page["headers"]): Page {
+  return {
+    status: isOk ? 200 : 503,
+    type: "application/json",
+    headers: { "X-Content-Type-Options": "nosniff", ...headers },
+    body: JSON.stringify(content),
+  };
+}
+
+/** Each Service's healthCheckNodePort, which tells its load balancer whether this node has a ready endpoint. */
+export class HealthCheckPorts {
+  /** The ClusterIP fronts of the Service that has each port. */
+  private readonly planned = new Map<number, ReadonlySet<Front>>();
+  /** The same, as the kernel holds them. A load balancer must not hear of an endpoint before the rules do. */
+  private fronts: ReadonlyMap<number, ReadonlySet<Front>> = new Map();
+  private readonly open = new Map<string, Port>();
+
+  constructor(
+    private readonly nodeName: string,
+    private readonly isProxyHealthy: () => boolean,
+    private readonly problems: Problems,
+  ) {}
+
+  expect(changes: readonly FrontChange[]): void {
+    const edit = (front: Front | undefined, action: "add" | "delete"): void => {
+      const port = front?.kind === "ClusterIP" && front.service.healthCheckPort;
+      if (!front || !port) return;
+      const fronts = new Set(this.planned.get(port));
+      fronts[action](front);
+      if (fronts.size > 0) this.planned.set(port, fronts);
+      else this.planned.delete(port);
+    };
+    for (const { before, after } of changes) {
+      edit(before, "delete");
+      edit(after, "add");
+    }
+  }
+
+  /** Call it once the kernel holds what was expected. `findHosts` gives the addresses to listen on. */
+  publish(findHosts: () => readonly string[]): void {
+    this.fronts = new Map(this.planned);
+    const hosts = this.fronts.size > 0 ? findHosts() : [];
+    const wanted = new Map(
+      [...this.fronts.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
+    );
+    for (const [id, port] of this.open) if (!wanted.has(id) && this.open.delete(id)) port.close();
+    for (const [id, endpoint] of wanted) {
+      if (this.open.has(id)) continue;
+      const routes = { "*": () => this.page(endpoint.port) };
+      const port = kubeProxyPort(endpoint, routes, "a Service's healthCheckNodePort", this.problems);
+      this.open.set(id, port);
+      void port.open();
+    }
+  }
+
+  private page(port: number): Page {
+    const fronts = [...(this.fronts.get(port) ?? [])];
+    const { namespace, name } = fronts[0]?.service.metadata ?? {};
+    const local = fronts.flatMap(({ backends }) =>
+      backends.filter(({ ready, node }) => ready && node === this.nodeName),
+    );
+    // A dual-stack pod is one endpoint.
+    const countIn = (family: Family): number =>
+      new Set(local.filter(({ host }) => familyOf(host) === family).map(({ host }) => host)).size;
+    const [localEndpoints, serviceProxyHealthy] = [Math.max(countIn(4), countIn(6)), this.isProxyHealthy()];
+    return jsonPage(
+      localEndpoints > 0 && serviceProxyHealthy,
+      { service: { namespace, name }, localEndpoints, serviceProxyHealthy },
+      { "X-Load-Balancing-Endpoint-Weight": localEndpoints },
+    );
+  }
+}

@@ -1,0 +1,104 @@
+import type { Endpoint } from "../base/address.js";
+import type { Family } from "../base/subnet.js";
+import { Claims, type FrontChange } from "./claims.js";
+import { type Front, frontId, frontsOf } from "./fronts.js";
+import type { OwnNode } from "./node.js";
+import type { Service } from "./service.js";
+import type { Slice } from "./slice.js";
+
+export const API_SERVICE = "default/kubernetes";
+
+interface Entry {
+  service: Service | undefined;
+  slices: readonly Slice[];
+  fronts: readonly Front[];
+}
+
+/** What one node should do with every Service. It does no I/O, and a change costs only the Services that it touches. */
+export class Plan {
+  readonly claims = new Claims();
+  /** Why something of a Service is left out, by the Service's key. */
+  readonly skipped = new Map<string, readonly string[]>();
+  private readonly entries = new Map<string, Entry>();
+  private readonly stale = new Set<string>();
+
+  constructor(
+    private node: OwnNode,
+    private readonly families: readonly Family[],
+  ) {}
+
+  changeService(before: Service | undefined, after: Service | undefined): void {
+    const key = (after ?? before)?.key;
+    if (key) this.touch(key).service = after;
+  }
+
+  changeSlice(before: Slice | undefined, after: Slice | undefined): void {
+    if (before) this.editSlices(before.service, (slices) => slices.filter((slice) => slice !== before));
+    if (after) this.editSlices(after.service, (slices) => [...slices, after]);
+  }
+
+  setNode(node: OwnNode): void {
+    this.node = node;
+    for (const key of this.entries.keys()) this.stale.add(key);
+  }
+
+  /** The addresses that no Service may capture: those given, and those that the `kubernetes` Service leads to. */
+  protect(known: readonly Endpoint[]): Endpoint[] {
+    const { service, slices = [] } = this.entries.get(API_SERVICE) ?? {};
+    const listed = slices.flatMap(({ members, ports }) =>
+      members.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
+    );
+    // In a pod the ClusterIP is a seed, but it is no replica's own address.
+    const all = [...known, ...listed].filter(({ host }) => !service?.clusterIps.includes(host));
+    this.claims.reserve(new Set(all.map((endpoint) => frontId("tcp", endpoint))));
+    return all;
+  }
+
+  /** The fronts that a Service claims, whether or not it has them. */
+  frontsOf(key: string): readonly Front[] {
+    return this.entries.get(key)?.fronts ?? [];
+  }
+
+  *services(): Generator<Service> {
+    for (const { service } of this.entries.values()) if (service?.clusterIps.length) yield service;
+  }
+
+  /** Decides whatever has changed since the last call. `reviewed` are the Services whose `skipped` may differ. */
+  settle(): { changes: FrontChange[]; reviewed: Set<string> } {
+    for (const key of this.stale) this.decide(key);
+    const { changes, involved } = this.claims.settle();
+    const reviewed = new Set([...this.stale, ...involved]);
+    this.stale.clear();
+    for (const key of reviewed) this.review(key);
+    return { changes, reviewed };
+  }
+
+  private decide(key: string): void {
+    const entry = this.touch(key);
+    const all = entry.service ? frontsOf(entry.service, entry.slices, this.node) : [];
+    const fronts = all.filter(({ family }) => this.families.includes(family));
+    this.claims.replace(entry.fronts, fronts);
+    entry.fronts = fronts;
+    if (!entry.service && entry.slices.length === 0) this.entries.delete(key);
+  }
+
+  private review(key: string): void {
+    const { service, slices = [], fronts = [] } = this.entries.get(key) ?? {};
+    const lost = fronts.flatMap((front) => this.claims.whyLost(front) ?? []);
+    const reasons = service ? [...service.faults, ...slices.flatMap(({ faults }) => faults), ...lost] : [];
+    if (reasons.length > 0) this.skipped.set(key, reasons);
+    else this.skipped.delete(key);
+  }
+
+  private editSlices(key: string, change: (slices: readonly Slice[]) => Slice[]): void {
+    const entry = this.touch(key);
+    entry.slices = change(entry.slices);
+  }
+
+  private touch(key: string): Entry {
+    const entry = this.entries.get(key) ?? { service: undefined, slices: [], fronts: [] };
+    this.entries.set(key, entry);
+    this.stale.add(key);
+    return entry;
+  }
+}

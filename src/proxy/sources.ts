@@ -1,0 +1,119 @@
+import { isIP } from "node:net";
+import { isDeepStrictEqual } from "node:util";
+import { type ServiceCidrObject, stampOf } from "../api/objects.js";
+import { type Endpoint, isLoopback } from "../base/address.js";
+import type { Problems } from "../base/log.js";
+import { canonicalSubnet } from "../base/subnet.js";
+import { Feed } from "../client/feed.js";
+import type { Link } from "../client/link.js";
+import { withQuery } from "../client/request-path.js";
+import { type OwnNode, readNode } from "./node.js";
+import type { Plan } from "./plan.js";
+import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
+import { type ProxySettings, whatNodeLacks, withBindAddress } from "./settings.js";
+import { readSlice, type Slice } from "./slice.js";
+
+/** Fewer round trips than kubectl's 500, and still only a few megabytes to hold at once. */
+const PAGE_SIZE = 1000;
+const SERVICES = withQuery("/api/v1/services", {
+  labelSelector: `!${PROXY_NAME_LABEL}`,
+  fieldSelector: "spec.clusterIP!=None",
+});
+const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
+  labelSelector: "!service.kubernetes.io/headless",
+});
+
+export interface Listener {
+  serviceChanged(service: Service | undefined): void;
+  sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
+  /** Anything that may call for a sync, the above included. */
+  changed(): void;
+}
+
+/** Keeps a plan fed from the API, with no more rights than kube-proxy has. */
+export class Sources {
+  /** The last that was seen of it: a Node that is deleted under a running proxy keeps its traffic. */
+  node: OwnNode;
+  private readonly required: readonly { readonly hasSynced: boolean }[];
+  private readonly nodes: Feed<OwnNode>;
+  private readonly serviceCidrs: Feed<ServiceCidrObject>;
+
+  constructor(
+    private readonly link: Link,
+    private readonly plan: Plan,
+    private readonly settings: ProxySettings,
+    private readonly problems: Problems,
+    private readonly listener: Listener,
+  ) {
+    this.node = unknownNode(settings);
+    const common = { problems, pageSize: PAGE_SIZE, onSettled: () => listener.changed() };
+    const services = new Feed(link, SERVICES, {
+      ...common,
+      what: "Services",
+      keep: readService,
+      onChange(before, after) {
+        plan.changeService(before, after);
+        listener.serviceChanged(after);
+        listener.changed();
+      },
+    });
+    const slices = new Feed(link, SLICES, {
+      ...common,
+      what: "EndpointSlices",
+      keep: readSlice,
+      onChange(before, after) {
+        plan.changeSlice(before, after);
+        listener.sliceChanged(before, after);
+        listener.changed();
+      },
+    });
+    this.nodes = new Feed(link, withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }), {
+      problems,
+      what: "this Node",
+      keep: readNode,
+      onChange: () => this.takeNode(),
+      onSettled: () => this.takeNode(),
+    });
+    this.serviceCidrs = new Feed<ServiceCidrObject>(link, "/apis/networking.k8s.io/v1/servicecidrs", {
+      ...common,
+      what: "ServiceCIDRs",
+      // Served since Kubernetes 1.33.
+      optional: true,
+      keep: ({ metadata, spec }: ServiceCidrObject) => ({ metadata: stampOf(metadata), spec }),
+      onChange: () => listener.changed(),
+    });
+    this.required = [services, slices, this.nodes];
+    link.uplink.pool.on("order", () => listener.changed());
+  }
+
+  /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
+  get areComplete(): boolean {
+    return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled;
+  }
+
+  get serviceSubnets(): string[] {
+    return this.serviceCidrs
+      .list()
+      .flatMap(({ spec }) => spec?.cidrs?.flatMap((cidr) => canonicalSubnet(cidr) ?? []) ?? []);
+  }
+
+  get apiservers(): Endpoint[] {
+    const all = this.link.uplink.pool.order.map(({ endpoint }) => endpoint);
+    return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
+  }
+
+  private takeNode(): void {
+    const found = this.nodes.get(this.settings.nodeName);
+    const before = this.node;
+    this.node = found ? withBindAddress(this.settings, found) : before;
+    if (this.nodes.hasSynced) this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined));
+    // Most updates are the kubelet's reports, which change nothing here.
+    if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
+      this.plan.setNode(this.node);
+    this.listener.changed();
+  }
+}
+
+export function unknownNode(settings: ProxySettings): OwnNode {
+  return withBindAddress(settings, readNode({ metadata: { name: settings.nodeName } }));
+}

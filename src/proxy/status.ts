@@ -1,0 +1,23 @@
+/** What `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
+export interface ProxyStatus {
+  readonly version: string;
+  readonly startedAt: string;
+  readonly node: string;
+  /** The kernel has been given the whole cluster at least once. */
+  readonly synced: boolean;
+  /** As /livez has it: no change has waited a minute. */
+  readonly healthy: boolean;
+  readonly lastSync: LastSync | null;
+  /** Endpoints are counted once for each port and family. */
+  readonly counts: { readonly services: number; readonly fronts: number; readonly endpoints: number };
+  /** The apiserver that new requests go to, if any is healthy. */
+  readonly apiserver: string | null;
+  readonly skipped: readonly { readonly service: string; readonly reason: string }[];
+  readonly problems: readonly { readonly topic: string; readonly message: string }[];
+}
+
+export interface LastSync {
+  readonly at: string;
+  readonly kind: "full" | "partial";
+  readonly tookMs: number;
+}

@@ -1,0 +1,107 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { Chore } from "../base/chore.js";
+import { HOUR, SECOND, systemClock } from "../base/clock.js";
+import { messageOf } from "../base/errors.js";
+import type { Log, Problems } from "../base/log.js";
+import { TokenBucket } from "../base/token-bucket.js";
+import { backOffMs } from "../client/signals.js";
+import type { Progress } from "./health.js";
+import type { LastSync } from "./status.js";
+import type { Tables, Write } from "./tables.js";
+
+/** With the time to write the rules again, a flush is mended within 5 s. */
+const CHECK_EVERY_MS = 2 * SECOND;
+/** Mends what the check cannot see, such as an element that somebody deleted. */
+const REWRITE_EVERY_MS = HOUR;
+const MAX_RETRY_MS = 4 * SECOND;
+/** A lone change is written at once. In a storm changes are gathered, so that nft does not take a whole core. */
+const WRITE_BURST = 10;
+const WRITE_REFILL_MS = 100;
+
+export interface Steps {
+  /** Brings the tables' ledger up to date. */
+  prepare(): void;
+  written(write: Write, tookMs: number): void;
+  failed(): void;
+}
+
+/** When the tables are written. The backlog is a set of changed Services, so however fast changes come it stays bounded. */
+export class Syncer implements Progress {
+  waitingSince: number | undefined;
+  lastSyncAt: number | undefined;
+  lastWrite: LastSync | undefined;
+  private firstUntakenAt: number | undefined;
+  private rewriteAt = 0;
+  private checkAt = Infinity;
+  private failures = 0;
+  private readonly allowance = new TokenBucket(systemClock, WRITE_BURST, WRITE_REFILL_MS);
+  private readonly chore = new Chore(systemClock, () => this.turn());
+
+  constructor(
+    private readonly tables: Tables,
+    private readonly steps: Steps,
+    private readonly log: Log,
+    private readonly problems: Problems,
+  ) {}
+
+  request(): void {
+    this.firstUntakenAt ??= Date.now();
+    this.waitingSince ??= this.firstUntakenAt;
+    if (this.failures === 0) void this.chore.run();
+  }
+
+  stop(): Promise<void> {
+    return this.chore.stop();
+  }
+
+  private async turn(): Promise<number> {
+    try {
+      if (this.waitingSince !== undefined) await this.sync();
+      await this.checkKernel();
+      this.failures = 0;
+      this.problems.set("nftables", undefined);
+      return this.waitingSince === undefined ? this.checkAt - performance.now() : 0;
+    } catch (error) {
+      this.steps.failed();
+      this.problems.set("nftables", `cannot write the rules, and will try again: ${messageOf(error)}`);
+      return backOffMs(this.failures++, MAX_RETRY_MS);
+    }
+  }
+
+  private async sync(): Promise<void> {
+    // The events of one network read, or of one list, all arrive before the next turn.
+    await (this.allowance.isEmpty ? sleep(WRITE_REFILL_MS) : nextTurn());
+    const startedAt = performance.now();
+    this.firstUntakenAt = undefined;
+    this.steps.prepare();
+    const write = await this.tables.write();
+    const tookMs = performance.now() - startedAt;
+
+    this.lastSyncAt = Date.now();
+    this.waitingSince = this.firstUntakenAt;
+    if (write === "full") {
+      this.checkAt = fromNow(CHECK_EVERY_MS);
+      this.rewriteAt = fromNow(REWRITE_EVERY_MS);
+    }
+    if (write !== "none") {
+      this.allowance.charge();
+      this.lastWrite = { at: new Date().toISOString(), kind: write, tookMs: Math.round(tookMs) };
+    }
+    this.steps.written(write, tookMs);
+  }
+
+  private async checkKernel(): Promise<void> {
+    if (performance.now() < this.checkAt) return;
+    this.checkAt = fromNow(CHECK_EVERY_MS);
+    const intact = await this.tables.areIntact();
+    if (!intact)
+      this.log.warn({}, "something removed the proxy's rules, such as a firewall reload; writing them again");
+    if (intact && performance.now() < this.rewriteAt) return;
+    this.tables.distrust();
+    this.request();
+  }
+}
+
+function fromNow(ms: number): number {
+  return performance.now() + ms;
+}

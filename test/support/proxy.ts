@@ -1,0 +1,78 @@
+import { beforeAll, expect, onTestFinished } from "vitest";
+import type { Agent, Target } from "../../lab/agent.js";
+import type { ClusterOptions } from "../../lab/cluster.js";
+import { proxyKubeconfig } from "../../lab/kube-proxy.js";
+import { LabProxy, siteFlags } from "../../lab/proxy.js";
+import { createSiteNode, LabService, type ServiceOptions } from "../../lab/services.js";
+import { Site } from "../../lab/site.js";
+import type { Cluster as Api } from "../../src/client/index.js";
+import { useCluster } from "./lab.js";
+
+export const NODE_LABELS = { "kubernetes.io/hostname": "node", "topology.kubernetes.io/zone": "a" };
+
+/** A dual-stack cluster with a Node, and twin sites that can each play that Node. */
+export function useSites(options?: ClusterOptions) {
+  const base = useCluster({ replicas: 1, dualStack: true, ...options });
+  const lab = Object.assign(base, {
+    api: undefined as unknown as Api,
+    site: undefined as unknown as Site,
+    twin: undefined as unknown as Site,
+    kubeconfig: "",
+    flags: [] as string[],
+
+    /** It ends with the test, and its rules with it. */
+    spawnProxy(flags: string[] = [], site = lab.site, env?: Record<string, string>) {
+      const isOverridden = (flag: string) => flags.some((other) => other.split("=")[0] === flag.split("=")[0]);
+      const proxy = new LabProxy(site, [...lab.flags.filter((flag) => !isOverridden(flag)), ...flags], { env });
+      onTestFinished(async () => {
+        await proxy.process.stop();
+        await site.node.nft("flush ruleset");
+      });
+      return proxy;
+    },
+    proxy: (flags: string[] = [], site = lab.site) => lab.spawnProxy(flags, site).synced(),
+
+    async service(name: string, options?: ServiceOptions) {
+      const service = await LabService.apply(lab.api, name, options);
+      onTestFinished(() => service.delete());
+      return service;
+    },
+  });
+  beforeAll(async () => {
+    const { cluster } = lab;
+    lab.api = await cluster.connect();
+    [lab.site, lab.twin, lab.kubeconfig] = await Promise.all([
+      Site.create(cluster.network, 101),
+      Site.create(cluster.network, 102),
+      proxyKubeconfig(cluster, cluster.replicas[0]!.address),
+      createSiteNode(lab.api, NODE_LABELS),
+    ]);
+    lab.flags = siteFlags(lab.kubeconfig);
+  });
+  return lab;
+}
+
+export const PATIENTLY = { timeout: 20_000, interval: 25 };
+
+/** Waits until new connections reach exactly these backends, or meet "reject" or "drop". */
+export function reaches(agent: Agent, target: Target, expected: string[], tries?: number) {
+  return expect.poll(() => agent.reach(target, tries), PATIENTLY).toEqual(expected.toSorted());
+}
+
+/** The proxy's tables, in a form that does not depend on the order in which things were added. */
+export async function tablesOf(site: Site) {
+  const listings = await Promise.all(
+    ["ip", "ip6"].map((family) => site.node.run(["nft", "--stateless", "list", "table", family, "kubemoor_proxy"])),
+  );
+  const sorted = (_: string, elements: string) =>
+    `elements ${elements
+      .trim()
+      .split(/\s*,\s*/)
+      .sort()
+      .join("\n")}`;
+  return listings.map((listing) =>
+    Array.from(listing.matchAll(/^\t\w+ .*?^\t\}/gms), ([block]) =>
+      block.replace(/elements = \{([^}]*)\}/, sorted),
+    ).sort(),
+  );
+}
