@@ -38,7 +38,7 @@ const tasks = {
 try {
   process.chdir(root);
   ensureNpmPackages();
-  runOrExit([process.execPath, "node_modules/typescript/bin/tsc"]);
+  runOrExit([process.execPath, "build.js"]);
   tasks[task]();
 } catch (error) {
   if (!(error instanceof SetupError)) throw error;

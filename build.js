@@ -1,0 +1,33 @@
+// Compiles the library, and bundles the executable into one file: loading its hundreds of modules one by one would double
+// the time that a daemon takes to start.
+import { execFileSync } from "node:child_process";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { build } from "esbuild";
+
+execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
+
+const { metafile } = await build({
+  entryPoints: ["src/cli/main.ts"],
+  outfile: "dist/cli/main.js",
+  bundle: true,
+  platform: "node",
+  target: "node20",
+  format: "esm",
+  metafile: true,
+  // The CommonJS packages in it require Node's own modules.
+  banner: {
+    js: 'import { createRequire as requireFor } from "node:module"; const require = requireFor(import.meta.url);',
+  },
+});
+
+const packages = Object.keys(metafile.inputs).flatMap(
+  (path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [],
+);
+const licences = [...new Set(packages)].sort().map((dir) => {
+  const { name, version, license } = JSON.parse(readFileSync(`${dir}/package.json`, "utf8"));
+  const files = readdirSync(dir).filter((file) => /^licen[cs]e/i.test(file));
+  return [`${name} ${version} (${license})`, ...files.map((file) => readFileSync(`${dir}/${file}`, "utf8"))].join(
+    "\n\n",
+  );
+});
+writeFileSync("dist/cli/LICENSES.txt", `main.js includes these packages.\n\n${licences.join("\n\n")}`);
