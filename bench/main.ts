@@ -3,10 +3,14 @@ import { cpus, release } from "node:os";
 import { failover } from "./failover.js";
 import { library } from "./library.js";
 import { pods } from "./pods.js";
+import { proxy } from "./proxy.js";
 import { Report } from "./report.js";
 import { rest } from "./rest.js";
 import { simulation } from "./simulation.js";
 import { throughput } from "./throughput.js";
+
+const SLOW_FLAG = "--slow";
+const names = process.argv.slice(2).filter((arg) => arg !== SLOW_FLAG);
 
 const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   failover,
@@ -15,9 +19,10 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   rest,
   throughput,
   simulation,
+  proxy: (report) => proxy(report, process.argv.includes(SLOW_FLAG)),
 };
 
-const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(PARTS);
+const wanted = names.length > 0 ? names : Object.keys(PARTS);
 const unknown = wanted.find((name) => !Object.hasOwn(PARTS, name));
 if (unknown) {
   console.error(`There is no part named ${unknown}. The parts are ${Object.keys(PARTS).join(", ")}.`);

@@ -1,6 +1,6 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
-import { waitFor } from "./wait.js";
+import { sleep, waitFor } from "./wait.js";
 
 export interface SpawnOptions {
   readonly env?: Readonly<Record<string, string>>;
@@ -82,6 +82,17 @@ export class LabProcess {
         cause: error,
       });
     }
+  }
+
+  /** Its own and its finished children's. */
+  get cpuSeconds(): number {
+    const fields = readFileSync(`/proc/${this.pid}/stat`, "utf8").split(") ")[1]?.split(" ") ?? [];
+    return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
+  }
+
+  /** Resolves after a second in which it used under a tenth of a core. */
+  async untilIdle(): Promise<void> {
+    for (let before = -Infinity; this.cpuSeconds - before > 0.1; await sleep(1000)) before = this.cpuSeconds;
   }
 
   memoryMb(field: "VmRSS" | "VmHWM" = "VmRSS"): number {

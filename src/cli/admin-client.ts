@@ -51,9 +51,13 @@ export async function fetchStatus<Name extends keyof Statuses>(daemon: Name, adm
   }
 }
 
+/** Rejects if the daemon is there and stuck. */
 export async function statusIfRunning<Name extends keyof Statuses>(
   daemon: Name,
   admin: Endpoint | undefined,
 ): Promise<Statuses[Name] | undefined> {
-  return admin && fetchStatus(daemon, admin).catch(() => undefined);
+  if (!admin) return undefined;
+  return fetchStatus(daemon, admin).catch((error: unknown) =>
+    error instanceof StuckError ? Promise.reject(error) : undefined,
+  );
 }

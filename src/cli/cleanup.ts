@@ -1,5 +1,5 @@
 import { Argument, type Command } from "commander";
-import { listOutline, removal, type Table, TABLES, transact } from "../kernel/nft.js";
+import { hasTable, removal, type Table, TABLES, transact } from "../kernel/nft.js";
 import { findLeftovers, isKubeProxyRunning } from "../proxy/leftovers.js";
 import type { ProxyStatus } from "../proxy/status.js";
 import { statusIfRunning } from "./admin-client.js";
@@ -34,8 +34,8 @@ export function addCleanupCommand(program: Command): void {
 }
 
 async function removeTables(tables: readonly Table[]): Promise<void> {
-  const outlines = await Promise.all(tables.map(listOutline));
-  const present = tables.filter((_, index) => outlines[index] !== undefined);
+  const exist = await Promise.all(tables.map(hasTable));
+  const present = tables.filter((_, index) => exist[index]);
   if (present.length === 0) return console.log(`table ${tables[0]} was not there`);
   await transact(present.flatMap(removal));
   for (const table of present) console.log(`table ${table} removed`);
@@ -46,10 +46,11 @@ async function removeKubeProxys(proxy: ProxyStatus | undefined, force: boolean):
   const leftovers = await findLeftovers();
   if (leftovers.length === 0) return console.log("kube-proxy has left nothing here");
 
-  const danger = proxy?.synced
+  const isServing = proxy?.synced && proxy.healthy && !proxy.problems.some(({ topic }) => topic === "nftables");
+  const danger = isServing
     ? leftovers.find((each) => each.danger)?.danger
-    : "kubemoor's proxy has not synced on this node, so Services would stop working";
-  if (danger && !force) throw new Error(`${danger}; mend that first, or give --force`);
+    : "kubemoor's proxy is not in sync on this node, so Services would stop working";
+  if (danger && !force) throw new Error(`${danger}. Mend that first, or give --force`);
   for (const { what, remove } of leftovers) {
     await remove();
     console.log(`removed ${what}`);

@@ -32,7 +32,7 @@ const FIELDS: Partial<Record<keyof ProxySettings, string>> = {
   conntrackTcpTimeoutCloseWait: "conntrack.tcpCloseWaitTimeout",
   conntrackTcpBeLiberal: "conntrack.tcpBeLiberal",
   conntrackUdpTimeout: "conntrack.udpTimeout",
-  conntrackUdpTimeoutStream: "conntrack.udpTimeoutStream",
+  conntrackUdpTimeoutStream: "conntrack.udpStreamTimeout",
   oomScoreAdj: "oomScoreAdj",
 };
 

@@ -1,6 +1,7 @@
 import { hostname } from "node:os";
-import { canonicalIp, isWildcard, splitList } from "../base/address.js";
+import { isWildcard, splitList } from "../base/address.js";
 import { HOUR } from "../base/clock.js";
+import { storedIp } from "../base/subnet.js";
 import { DETECT_LOCAL_MODES, type ProxySettings } from "../proxy/settings.js";
 import { ACCESS_SETTINGS } from "./access.js";
 import * as kinds from "./kinds.js";
@@ -28,8 +29,8 @@ const nodePortAddresses: Kind<ProxySettings["nodeportAddresses"]> = {
 const ownAddress: Kind<string | undefined> = {
   placeholder: "ip",
   parse([text = ""]) {
-    const ip = text === "" || text.includes("%") ? "::" : canonicalIp(text);
-    return ip && isWildcard(ip) ? undefined : (ip ?? kinds.refuse(`"${text}" is not an IP address`));
+    const ip = storedIp(text || "::") ?? kinds.refuse(`"${text}" is not an IP address`);
+    return isWildcard(ip) ? undefined : ip;
   },
   show: (ip) => ip ?? "",
 };

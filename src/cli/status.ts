@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { Argument, type Command } from "commander";
 import type { Endpoint } from "../base/address.js";
 import { ConfigError, messageOf } from "../base/errors.js";
+import { hasTable, TABLES } from "../kernel/nft.js";
 import { stateFileIn } from "../uplink/memory.js";
 import { fetchStatus, StuckError } from "./admin-client.js";
 import { addDaemonFlags, findDaemons } from "./daemon-ports.js";
@@ -32,13 +33,13 @@ export function addStatusCommand(program: Command): void {
     const proxy = proxyAnswer.status === "fulfilled" ? proxyAnswer.value : undefined;
     const balancer = balancerAnswer.status === "fulfilled" ? balancerAnswer.value : undefined;
 
-    // A node may run either alone. But a balancer that has run here, and is now gone, must not pass as fine.
+    // A node may run either alone. But one that has left its state or its rules here, and is now gone, must not pass as fine.
     const isBalancerExpected =
       !proxy || settings.origins.adminListen !== "default" || existsSync(stateFileIn(settings.values.stateDir));
-    const failures = [
-      failureOf(balancerAnswer, isBalancerExpected),
-      failureOf(proxyAnswer, only === "proxy" || "proxyAdminListen" in flags),
-    ].filter((failure) => failure !== undefined);
+    const isProxyExpected = only === "proxy" || "proxyAdminListen" in flags || (!proxy && (await hasProxyRules()));
+    const failures = [failureOf(balancerAnswer, isBalancerExpected), failureOf(proxyAnswer, isProxyExpected)].filter(
+      (failure) => failure !== undefined,
+    );
     if (!balancer && !proxy) throw failures[0];
 
     const texts = [balancer && renderBalancer(balancer, Date.now()), proxy && renderProxy(proxy, Date.now())];
@@ -59,6 +60,13 @@ async function ask<Name extends "balancer" | "proxy">(
 ): ReturnType<typeof fetchStatus<Name>> {
   if (!admin) throw new ConfigError(`the admin port is off, and status is read from it; set ${flag}`);
   return fetchStatus(daemon, admin);
+}
+
+/** False too for a user who may not look. */
+async function hasProxyRules(): Promise<boolean> {
+  return (
+    await Promise.all([TABLES.proxy4, TABLES.proxy6].map((table) => hasTable(table).catch(() => false)))
+  ).includes(true);
 }
 
 function failureOf(answer: PromiseSettledResult<unknown>, isExpected: boolean): unknown {

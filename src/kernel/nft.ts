@@ -52,13 +52,36 @@ export function listTable(table: Table): Promise<string | undefined> {
   return list(["--stateless", "list", "table", ...table.split(" ")]);
 }
 
-/** Like `listTable`, without the elements of its sets. */
+/** Like `listTable`, without the elements of its sets, though nft still reads them. */
 export function listOutline(table: Table): Promise<string | undefined> {
   return list(["--terse", "list", "table", ...table.split(" ")]);
 }
 
+export async function hasTable(table: Table): Promise<boolean> {
+  return (await run("nft", ["list", "tables"])).split("\n").includes(`table ${table}`);
+}
+
 export function listChain(table: Table, chain: string): Promise<string | undefined> {
   return list(["--terse", "list", "chain", ...table.split(" "), chain]);
+}
+
+/**
+ * Whether a set exists, holds `element` if one is given, and is used by a rule. Listing even one chain has nft read the whole
+ * table. So this asks, as a dry run, whether the set could be deleted: the kernel says "busy" only if a rule refers to it.
+ */
+export async function isInUse(table: Table, set: string, element?: number): Promise<boolean> {
+  const lines = [
+    element === undefined ? "" : `delete element ${table} ${set} { ${element} }`,
+    `delete set ${table} ${set}`,
+  ];
+  try {
+    await run("nft", ["--check", "-f", "-"], { input: `${lines.join("\n")}\n` });
+    return false;
+  } catch (error) {
+    if (isMissing(error)) return false;
+    if (error instanceof KernelError && /resource busy/i.test(error.stderr)) return true;
+    throw error;
+  }
 }
 
 /** The elements of a set or map, as nft writes them, with protocols and ports as numbers. */
@@ -76,7 +99,11 @@ async function list(args: readonly string[]): Promise<string | undefined> {
   try {
     return await run("nft", args, { timeoutMs: LARGE_TIMEOUT_MS });
   } catch (error) {
-    if (error instanceof KernelError && error.stderr.includes("No such file or directory")) return undefined;
+    if (isMissing(error)) return undefined;
     throw error;
   }
+}
+
+function isMissing(error: unknown): boolean {
+  return error instanceof KernelError && /No such file or directory|does not exist/.test(error.stderr);
 }

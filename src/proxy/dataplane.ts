@@ -8,7 +8,7 @@ import type { Plan } from "./plan.js";
 import { nodePortSubnets, podMatch, type ProxySettings } from "./settings.js";
 import type { Slice } from "./slice.js";
 import { Syncer } from "./syncer.js";
-import { Tables, type Write } from "./tables.js";
+import { Table, type Write } from "./table.js";
 import { UdpCleaner } from "./udp-cleaner.js";
 import { UdpFlows } from "./udp-flows.js";
 
@@ -34,7 +34,7 @@ export interface DataplaneOptions {
 /** Carries a plan out on this machine: first the rules, and then what must follow them. */
 export class Dataplane {
   readonly syncer: Syncer;
-  private readonly tables: Tables;
+  private readonly tables: readonly Table[];
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
   private readonly healthChecks: HealthCheckPorts;
@@ -47,8 +47,8 @@ export class Dataplane {
     private readonly options: DataplaneOptions,
   ) {
     const { settings, families, metrics, log, problems } = options;
-    this.tables = new Tables(families, settings.nodeName);
-    this.udpFlows = new UdpFlows(plan.claims, this.tables.ledger);
+    this.tables = families.map((family) => new Table(family, settings.nodeName));
+    this.udpFlows = new UdpFlows(plan.claims, this.tables);
     this.udpCleaner = new UdpCleaner(this.udpFlows, {
       problems,
       nodePortIps: () => this.nodePortIps(),
@@ -85,14 +85,15 @@ export class Dataplane {
     const { changes } = settled;
     this.nodePortSubnets = nodePortSubnets(settings, node);
     this.udpFlows.note(changes);
-    this.tables.update(changes, {
+    const around = {
       pods: podMatch(settings, node),
       masqueradeAll: settings.masqueradeAll,
       masqueradeBit: settings.masqueradeBit,
       nodePortSubnets: this.nodePortSubnets,
       serviceSubnets,
       apiservers: protectedAddresses,
-    });
+    };
+    for (const table of this.tables) table.update(changes, around);
     this.healthChecks.expect(changes);
     for (const trigger of this.triggers.values()) trigger.isTaken = true;
     metrics.syncStarted();

@@ -1,9 +1,10 @@
 // What kube-proxy leaves in the kernel when it stops, in any of its modes.
 import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { KUBE_PROXY_TABLES, listChain, removal, transact } from "../kernel/nft.js";
+import { hasTable, KUBE_PROXY_TABLES, removal, transact } from "../kernel/nft.js";
 import { type Iptables, KernelError, MissingToolError, run } from "../kernel/run.js";
 
 const IPVS_LINK = "kube-ipvs0";
+const IPVS_CONNECTIONS = "/proc/net/ip_vs_conn";
 /** Not KUBE-FIREWALL, KUBE-KUBELET-CANARY or KUBE-IPTABLES-HINT, which are the kubelet's, nor kube-router's. */
 const CHAIN =
   /^KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|FORWARD|PROXY-(CANARY|FIREWALL)|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS(-OUT)?-FILTER|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z2-7]{16})$/;
@@ -36,7 +37,7 @@ export function isKubeProxyRunning(): boolean {
 }
 
 async function inNftables(table: (typeof KUBE_PROXY_TABLES)[number]): Promise<Leftover[]> {
-  if ((await listChain(table, "services")) === undefined) return [];
+  if (!(await hasTable(table))) return [];
   return [{ what: `table ${table}`, remove: () => transact(removal(table)) }];
 }
 
@@ -103,7 +104,10 @@ async function inIpvs(): Promise<Leftover[]> {
     throw error;
   }
   const remove = async (): Promise<void> => void (await run("ip", ["link", "delete", IPVS_LINK]));
-  return [
-    { what: `link ${IPVS_LINK} (its virtual servers are now idle, and \`ipvsadm --clear\` removes them)`, remove },
-  ];
+  // Connections that IPVS took on never meet our rules, and need their ClusterIP to stay on that link.
+  const open = existsSync(IPVS_CONNECTIONS)
+    ? readFileSync(IPVS_CONNECTIONS, "utf8").match(/ ESTABLISHED /g)?.length
+    : 0;
+  const danger = open ? `${open} connections still go through IPVS, and would be cut` : undefined;
+  return [{ what: `link ${IPVS_LINK}; \`ipvsadm --clear\` removes its virtual servers`, danger, remove }];
 }

@@ -5,7 +5,7 @@ import { Meters, one, type Sample } from "../base/metrics.js";
 import type { Family } from "../base/subnet.js";
 import type { Answered } from "../client/link.js";
 import type { Plan } from "./plan.js";
-import type { Write } from "./tables.js";
+import type { Write } from "./table.js";
 
 const SYNC = "kubeproxy_sync_proxy_rules";
 const BY_FAMILY = ["ip_family"];

@@ -81,11 +81,13 @@ export function backendsOf(slices: readonly Slice[], wanted: ServicePort, family
   for (const slice of slices.toSorted((a, b) => compareText(a.metadata.name ?? "", b.metadata.name ?? ""))) {
     const port = slice.ports.find(({ name, protocol }) => name === wanted.name && protocol === wanted.protocol)?.port;
     if (slice.family !== family || port === undefined) continue;
-    for (const member of slice.members) {
-      const backend = { ...member, port };
-      const twin = byAddress.get(formatEndpoint(backend));
+    // Spelled out, since a spread makes objects that are larger and several times slower to build.
+    for (const { host, node, zone, ready, serving, terminating, forNodes, forZones } of slice.members) {
+      const backend = { host, port, node, zone, ready, serving, terminating, forNodes, forZones };
+      const address = formatEndpoint(backend);
+      const twin = byAddress.get(address);
       // An address is listed twice while it moves between slices, or when a new pod takes over a dying one's.
-      if (!twin || liveliness(backend) > liveliness(twin)) byAddress.set(formatEndpoint(backend), backend);
+      if (!twin || liveliness(backend) > liveliness(twin)) byAddress.set(address, backend);
     }
   }
   return [...byAddress.values()].sort((a, b) => compareText(a.host, b.host) || a.port - b.port);

@@ -7,7 +7,7 @@ import { TokenBucket } from "../base/token-bucket.js";
 import { backOffMs } from "../client/signals.js";
 import type { Progress } from "./health.js";
 import type { LastSync } from "./status.js";
-import type { Tables, Write } from "./tables.js";
+import { type Table, type Write, writeAll } from "./table.js";
 
 /** With the time to write the rules again, a flush is mended within 5 s. */
 const CHECK_EVERY_MS = 2 * SECOND;
@@ -32,13 +32,13 @@ export class Syncer implements Progress {
   lastWrite: LastSync | undefined;
   private firstUntakenAt: number | undefined;
   private rewriteAt = 0;
-  private checkAt = Infinity;
+  private checkAt = 0;
   private failures = 0;
   private readonly allowance = new TokenBucket(systemClock, WRITE_BURST, WRITE_REFILL_MS);
   private readonly chore = new Chore(systemClock, () => this.turn());
 
   constructor(
-    private readonly tables: Tables,
+    private readonly tables: readonly Table[],
     private readonly steps: Steps,
     private readonly log: Log,
     private readonly problems: Problems,
@@ -74,7 +74,7 @@ export class Syncer implements Progress {
     const startedAt = performance.now();
     this.firstUntakenAt = undefined;
     this.steps.prepare();
-    const write = await this.tables.write();
+    const write = await writeAll(this.tables);
     const tookMs = performance.now() - startedAt;
 
     this.lastSyncAt = Date.now();
@@ -93,11 +93,14 @@ export class Syncer implements Progress {
   private async checkKernel(): Promise<void> {
     if (performance.now() < this.checkAt) return;
     this.checkAt = fromNow(CHECK_EVERY_MS);
-    const intact = await this.tables.areIntact();
+    const intact = (await Promise.all(this.tables.map((table) => table.isIntact()))).every(Boolean);
     if (!intact)
-      this.log.warn({}, "something removed the proxy's rules, such as a firewall reload; writing them again");
+      this.log.warn(
+        {},
+        "something removed or replaced the proxy's rules, such as a firewall reload; writing them again",
+      );
     if (intact && performance.now() < this.rewriteAt) return;
-    this.tables.distrust();
+    for (const table of this.tables) table.distrust();
     this.request();
   }
 }

@@ -1,11 +1,15 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Chore } from "../base/chore.js";
 import { HOUR, SECOND, systemClock } from "../base/clock.js";
 import { messageOf } from "../base/errors.js";
 import type { Problems } from "../base/log.js";
 import type { Family } from "../base/subnet.js";
+import { MissingToolError } from "../kernel/run.js";
 import type { Job, UdpFlows } from "./udp-flows.js";
 
 const RETRY_MS = 5 * SECOND;
+/** After each check it rests at least this long, and as long as the check took, so that churn cannot keep it running. */
+const MIN_PAUSE_MS = 100;
 
 export interface CleanerOptions {
   readonly problems: Problems;
@@ -31,17 +35,27 @@ export class UdpCleaner {
 
   private async work(): Promise<number> {
     const { problems, nodePortIps, cleaned } = this.options;
+    if (this.jobs.size === 0) return HOUR;
     let failure: string | undefined;
     for (const job of Array.from(this.jobs.values())) {
       const startedAt = performance.now();
       try {
-        cleaned(job, await this.flows.clean(job, nodePortIps()), performance.now() - startedAt);
-        if (this.jobs.get(job.family) === job) this.jobs.delete(job.family);
+        const flows = await this.flows.clean(job.family, nodePortIps());
+        this.finish(job);
+        cleaned(job, flows, performance.now() - startedAt);
       } catch (error) {
         failure = `stale UDP flows are not cleared: ${messageOf(error)}`;
+        // Waiting for the tool to be installed would only pile up the fronts that have gone.
+        if (error instanceof MissingToolError) this.finish(job);
       }
+      await sleep(Math.max(MIN_PAUSE_MS, performance.now() - startedAt));
     }
     problems.set("conntrack", failure);
-    return failure ? RETRY_MS : HOUR;
+    return this.jobs.size > 0 ? RETRY_MS : HOUR;
+  }
+
+  private finish(job: Job): void {
+    this.flows.finish(job);
+    if (this.jobs.get(job.family) === job) this.jobs.delete(job.family);
   }
 }

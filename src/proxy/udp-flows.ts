@@ -7,7 +7,8 @@ import type { Claims, FrontChange } from "./claims.js";
 import { type Front, frontId, nodePortId } from "./fronts.js";
 import { UDP_SETS } from "./rules/frame.js";
 import { udpTrace } from "./rules/front-parts.js";
-import type { Ledger } from "./rules/ledger.js";
+import type { Backend } from "./slice.js";
+import type { Table } from "./table.js";
 
 type Place = Pick<Front, "family" | "host" | "port">;
 
@@ -19,7 +20,7 @@ export class UdpFlows {
 
   constructor(
     private readonly claims: Claims,
-    private readonly ledger: Ledger,
+    private readonly tables: readonly Table[],
   ) {}
 
   /** Takes over the UDP fronts that an earlier run left in the kernel, any of which may have gone since. */
@@ -35,7 +36,9 @@ export class UdpFlows {
     for (const { before, after } of changes) {
       const front = after ?? before;
       if (front?.servicePort.protocol !== "udp") continue;
-      this.unchecked.add(front.family);
+      const remaining = new Set(after?.backends.filter(isServing).map(formatEndpoint));
+      const hasLost = before?.backends.some((each) => isServing(each) && !remaining.has(formatEndpoint(each)));
+      if (!before || !after || hasLost) this.unchecked.add(front.family);
       if (!after) this.retire(front);
     }
   }
@@ -55,7 +58,7 @@ export class UdpFlows {
   }
 
   /** Resolves to the number of flows that it removed. */
-  async clean({ family, retired }: Job, nodePortIps: readonly string[]): Promise<number> {
+  async clean(family: Family, nodePortIps: readonly string[]): Promise<number> {
     const stale = new Map<string, TrackedFlow>();
     let count = 0;
     await eachUdpFlow(family, (flow) => {
@@ -64,11 +67,15 @@ export class UdpFlows {
       count++;
     });
     for (const { front, backend } of stale.values()) await forgetUdpFlows(front, backend);
-    // One that has come back and gone again meanwhile has a new entry, and waits for the next job.
-    for (const [id, place] of retired) {
-      if (this.retired.get(id) === place && this.retired.delete(id)) this.ledger.replace([udpTrace(place)], []);
-    }
     return count;
+  }
+
+  /** A front that has come back and gone again since the job began has a new entry, and waits for the next. */
+  finish({ retired }: Job): void {
+    for (const [id, place] of retired) {
+      if (this.retired.get(id) === place && this.retired.delete(id))
+        this.ledgerOf(place)?.replace([udpTrace(place)], []);
+    }
   }
 
   /** A flow to a backend that still serves is left alone, whatever the policy would choose for a new one. */
@@ -77,17 +84,23 @@ export class UdpFlows {
     if (nodePortIps.includes(front.host)) ids.push(nodePortId("udp", front.port, familyOf(front.host)));
     const holder = ids.map((id) => this.claims.holderOf(id)).find(Boolean);
     if (!holder) return formatEndpoint(front) !== formatEndpoint(backend) && ids.some((id) => this.retired.has(id));
-    return !holder.backends.some(
-      ({ host, port, ready, serving }) => host === backend.host && port === backend.port && (ready || serving),
-    );
+    return !holder.backends.some((each) => each.host === backend.host && each.port === backend.port && isServing(each));
   }
 
   private retire({ family, host, port }: Place): void {
     const id = host === undefined ? nodePortId("udp", port, family) : frontId("udp", { host, port });
     const place = { family, host, port };
-    if (!this.retired.has(id)) this.ledger.replace([], [udpTrace(place)]);
+    if (!this.retired.has(id)) this.ledgerOf(place)?.replace([], [udpTrace(place)]);
     this.retired.set(id, place);
   }
+
+  private ledgerOf({ family }: Place): Table["ledger"] | undefined {
+    return this.tables.find((table) => table.family === family)?.ledger;
+  }
+}
+
+function isServing({ ready, serving }: Backend): boolean {
+  return ready || serving;
 }
 
 export interface Job {

@@ -71,6 +71,15 @@ describe("staying up", () => {
       await lab.site.node.nft(damage);
       await expect.poll(() => lab.site.from.pod.reach(target, 1), { timeout: 5000, interval: 25 }).toEqual([R0]);
     }
+    // A firewall reload brings back the rules of the day that they were saved.
+    const saved = await lab.site.node.run(["nft", "list", "table", "ip", "kubemoor_proxy"]);
+    await web.setEndpoints([remote(2), remote(1)]);
+    await reaches(lab.site.from.pod, at(web), [R1, R2]);
+    await lab.site.node.nft(`delete table ip kubemoor_proxy\n${saved}`);
+    await reaches(lab.site.from.pod, at(web), [R1, R2]);
+    await web.setEndpoints([remote(0)]);
+    await reaches(lab.site.from.pod, at(web), [R0]);
+
     writeFileSync(`${dir}/broken`, "");
     await web.setEndpoints([remote(1)]);
     await proxy.until("the failure", ({ problems }) => problems.some(({ message }) => message.includes("no memory")));
@@ -465,13 +474,20 @@ describe("beside kube-proxy", () => {
 
   test("the balancer's ClusterIP rule keeps precedence", async () => {
     const { node } = lab.site;
-    await lab.proxy();
-    await lab.balancer(["--kubeconfig", lab.kubeletConf, "--service-ip", lab.cluster.serviceIp], { host: node });
+    const proxy = await lab.proxy();
+    const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--service-ip", lab.cluster.serviceIp], {
+      host: node,
+    });
     const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
     await expect.poll(rules, PATIENTLY).toContain("dnat");
     // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
     const entry = `element ip kubemoor_proxy fronts { ${lab.cluster.serviceIp} . tcp . 443`;
     await node.nft(`delete ${entry} }; add ${entry} : drop }`);
     expect((await lab.site.from.pod.get(`http://${lab.cluster.serviceAddress}/`)).status).toBe(400);
+
+    const status = () => kubemoor(node, ["status", "--admin-listen", balancer.admin, "-o", "json"]);
+    expect(Object.keys(JSON.parse((await status()).stdout))).toEqual(["balancer", "proxy"]);
+    await proxy.process.stop();
+    expect(await status()).toMatchObject({ code: 1, stderr: expect.stringContaining("no proxy answers") });
   });
 });

@@ -10,8 +10,8 @@ const TRANSLATE = -105;
 const REFUSE = -70;
 const SOURCE_NAT = 100;
 
-/** Present in every table, so that its loss shows a flush. */
-export const WITNESS_CHAIN = "translate_output";
+/** Holds the sum of the table's content. No packet meets the rule that uses it, which is there so that its loss shows a flush. */
+export const CHECKSUM_SET = "checksum";
 /** The UDP fronts that flows may have gone through. One stays here after its Service has gone, until its flows have too. */
 export const UDP_SETS = { address: "udp_fronts", nodePort: "udp_nodeports" } as const;
 
@@ -31,6 +31,7 @@ export function frameParts(family: Family, around: Surroundings): Part[] {
   const apiservers = around.apiservers.filter(({ host }) => familyOf(host) === family);
   return [
     ...sets(family),
+    chain(family, "witness", [`meta mark @${CHECKSUM_SET}`]),
     ...masquerading(family, around),
     ...translating(family, around),
     ...refusing(family, around),
@@ -52,6 +53,7 @@ function sets(family: Family): SetPart[] {
     apiservers: front,
     cluster_ips: addressType,
     hairpins: `${addressType} . ${addressType}`,
+    [CHECKSUM_SET]: "mark",
     [UDP_SETS.address]: `${addressType} . inet_service`,
     [UDP_SETS.nodePort]: "inet_service",
   };

@@ -1,15 +1,18 @@
-import { isSame, type Part, partId } from "./parts.js";
+import { crc32 } from "node:zlib";
+import { contentOf, type Part, partId } from "./parts.js";
 
 export interface PartChange {
   readonly before: Part | undefined;
   readonly after: Part | undefined;
 }
 
-/** What the tables should hold. A part stays for as long as anything needs it. */
+/** What a table should hold. A part stays for as long as anything needs it. */
 export class Ledger {
+  /** Of all that is held, in whatever order it came. */
+  checksum = 0;
   private readonly held = new Map<string, { part: Part; holders: number }>();
-  /** What the kernel has, for each part touched since the last `takeChanges`. */
-  private readonly touched = new Map<string, Part | undefined>();
+  /** What the kernel has, for each part touched since the last taking. There is nothing to compare with before the first. */
+  private touched: Map<string, Part | undefined> | undefined;
 
   replace(before: readonly Part[], after: readonly Part[]): void {
     for (const part of before) this.count(part, -1);
@@ -17,21 +20,25 @@ export class Ledger {
   }
 
   takeChanges(): PartChange[] {
-    const changes = Array.from(this.touched, ([id, before]) => ({ before, after: this.held.get(id)?.part }));
-    this.touched.clear();
-    return changes.filter(({ before, after }) => (before && after ? !isSame(before, after) : before !== after));
+    const changes = Array.from(this.touched ?? [], ([id, before]) => ({ before, after: this.held.get(id)?.part }));
+    this.touched = new Map();
+    return changes.filter(({ before, after }) =>
+      before && after ? contentOf(before) !== contentOf(after) : before !== after,
+    );
   }
 
   takeAll(): Part[] {
-    this.touched.clear();
+    this.touched = new Map();
     return Array.from(this.held.values(), ({ part }) => part);
   }
 
   private count(part: Part, step: 1 | -1): void {
     const id = partId(part);
     const entry = this.held.get(id);
-    if (!this.touched.has(id)) this.touched.set(id, entry?.part);
-    if (!entry) this.held.set(id, { part, holders: 1 });
-    else if ((entry.holders += step) === 0) this.held.delete(id);
+    if (this.touched?.has(id) === false) this.touched.set(id, entry?.part);
+    if (entry && (entry.holders += step) > 0) return;
+    if (entry) this.held.delete(id);
+    else this.held.set(id, { part, holders: 1 });
+    this.checksum = (this.checksum + step * crc32(id + contentOf(part))) >>> 0;
   }
 }

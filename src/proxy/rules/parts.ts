@@ -49,10 +49,10 @@ export function chain(family: Family, name: string, rules: readonly string[], ho
 }
 
 export function partId(part: Part): string {
-  return `${part.family}${part.kind[0]}${part.name}${part.kind === "element" ? ` ${part.key}` : ""}`;
+  return `${part.kind[0]}${part.name}${part.kind === "element" ? ` ${part.key}` : ""}`;
 }
 
-export function isSame(a: Part, b: Part): boolean {
-  if (a.kind === "element" && b.kind === "element") return a.value === b.value;
-  return a.kind === "chain" && b.kind === "chain" ? a.rules.join() === b.rules.join() : true;
+/** What can differ between two parts with one id. */
+export function contentOf(part: Part): string {
+  return part.kind === "element" ? (part.value ?? "") : part.kind === "chain" ? part.rules.join() : part.declaration;
 }

@@ -1,6 +1,6 @@
 // Parts as nft commands, in an order in which nothing is used before it exists or removed while in use.
 import type { Family } from "../../base/subnet.js";
-import { proxyTable } from "../../kernel/nft.js";
+import { proxyTable, removal } from "../../kernel/nft.js";
 import type { PartChange } from "./ledger.js";
 import type { ChainPart, ElementPart, Part, SetPart } from "./parts.js";
 
@@ -21,26 +21,20 @@ export function renderChanges(changes: readonly PartChange[]): string[] {
   ];
 }
 
-/** Replaces whatever the tables hold, but for the clients that affinity remembers. `outlines` is their listing. */
-export function renderWhole(parts: readonly Part[], outlines: ReadonlyMap<Family, string>): string[] {
-  const kept = new Set(parts.filter((part) => part.kind === "set" && part.isFilledByPackets).map(where));
-  const clearing = [...outlines].flatMap(([family, outline]) => {
-    const found = Array.from(outline.matchAll(/^\t(set|map|chain) (\S+) \{$/gm), ([, kind, name = ""]): Named => ({
+/** Replaces whatever the table holds. Given its `outline`, it keeps the clients that affinity remembers. */
+export function renderWhole(family: Family, parts: readonly Part[], outline?: string): string[] {
+  const table = proxyTable(family);
+  if (outline === undefined) return [...removal(table), `add table ${table}`, ...additions(parts)];
+
+  const kept = new Set(parts.filter((part) => part.kind === "set" && part.isFilledByPackets).map(({ name }) => name));
+  const found = (kinds: string): Named[] =>
+    Array.from(outline.matchAll(new RegExp(`^\\t(${kinds}) (\\S+) \\{$`, "gm")), ([, kind, name = ""]) => ({
       kind: kind as Named["kind"],
       family,
       name,
     }));
-    const unwanted = found.filter((each) => !kept.has(where(each)));
-    return [
-      `add table ${proxyTable(family)}`,
-      `flush table ${proxyTable(family)}`,
-      ...deletions([
-        ...unwanted.filter(({ kind }) => kind !== "chain"),
-        ...unwanted.filter(({ kind }) => kind === "chain"),
-      ]),
-    ];
-  });
-  return [...clearing, ...additions(parts)];
+  const unwanted = [...found("set|map").filter(({ name }) => !kept.has(name)), ...found("chain")];
+  return [`add table ${table}`, `flush table ${table}`, ...deletions(unwanted), ...additions(parts)];
 }
 
 function additions(parts: readonly Part[]): string[] {

@@ -1,0 +1,181 @@
+import { sumMetric } from "../lab/http.js";
+import { AT } from "../lab/site.js";
+import { sleep } from "../lab/wait.js";
+import { Fleet, PROXIES, type ProxyName, unusedIp, wallClock } from "./proxy-fleet.js";
+import { median, progress, type Report, spread } from "./report.js";
+import { wrk } from "./web-load.js";
+
+const SIZES = [100, 1000, 10_000, 30_000];
+const STARTS = 3;
+const CHANGES = 9;
+/** Longer than kube-proxy's least time between syncs, so that it is never measured while holding back. */
+const REST_MS = 1200;
+const LOAD_SECONDS = 2;
+const LARGE_ENDPOINTS = 5000;
+const CHURN_PER_SECOND = 200;
+const CHURN_SECONDS = 30;
+
+interface Figures {
+  readonly startMs: number[];
+  readonly changeMs: number[];
+  readonly connections: number[];
+  readonly peakMb: number;
+  readonly withToolsMb: number;
+}
+
+/** `withSlowPeer` also runs kube-proxy at 10,000 Services, which takes it minutes. */
+export async function proxy(report: Report, withSlowPeer: boolean): Promise<void> {
+  const fleet = await Fleet.create();
+  const results = new Map<string, Figures>();
+  for (const size of SIZES) {
+    await fleet.growTo(size);
+    const peers = size <= 1000 || (size === 10_000 && withSlowPeer) ? PROXIES : (["kubemoor"] as const);
+    for (const name of peers) results.set(`${name} ${size}`, await measure(fleet, name));
+    if (size === 1000) await largeService(fleet, report);
+    if (size === 10_000) await churn(fleet, report);
+  }
+  await fleet.cluster.close();
+
+  report.table("The service proxy, by Services of 5 endpoints", [
+    ["", "FIRST PACKET, S", "CHANGE, MS", "PEAK MB", "WITH NFT, MB", "CONNECTIONS/S"],
+    ...Array.from(results, ([name, { startMs, changeMs, peakMb, withToolsMb, connections }]) => [
+      name,
+      spread(
+        startMs.map((ms) => ms / 1000),
+        2,
+      ),
+      spread(changeMs, 0),
+      peakMb.toFixed(0),
+      withToolsMb.toFixed(0),
+      spread(connections, 0),
+    ]),
+  ]);
+  judge(report, results, withSlowPeer);
+}
+
+function judge(report: Report, results: ReadonlyMap<string, Figures>, withSlowPeer: boolean): void {
+  const figure = (run: string, field: keyof Figures): number => median([results.get(run)?.[field] ?? NaN].flat());
+  const toPeer = (size: number, field: keyof Figures): number =>
+    figure(`kubemoor ${size}`, field) / figure(`kube-proxy ${size}`, field);
+  const growth = (from: number, to: number, field: keyof Figures): number =>
+    figure(`kubemoor ${to}`, field) / figure(`kubemoor ${from}`, field);
+
+  report.atMost("proxy: first packet at 1,000, to kube-proxy", toPeer(1000, "startMs"), 0.6);
+  report.atMost("proxy: a change at 1,000, to kube-proxy", toPeer(1000, "changeMs"), 0.25);
+  report.atMost("proxy: a change at 10,000, to its own at 100", growth(100, 10_000, "changeMs"), 2);
+  // Runs of the same proxy differ by about a tenth.
+  report.atLeast("proxy: connections at 1,000, to kube-proxy", toPeer(1000, "connections"), 0.9);
+  report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), 0.9);
+  report.atMost("proxy: first packet at 30,000, to 10,000", growth(10_000, 30_000, "startMs"), 3);
+  report.atMost("proxy: memory at 30,000, to 10,000", growth(10_000, 30_000, "peakMb"), 3);
+  if (!withSlowPeer) return;
+  report.atLeast("proxy: first packet at 10,000, times faster", 1 / toPeer(10_000, "startMs"), 25);
+  report.atLeast("proxy: a change at 10,000, times faster", 1 / toPeer(10_000, "changeMs"), 50);
+  report.atMost("proxy: memory at 10,000, to kube-proxy", toPeer(10_000, "peakMb"), 0.75);
+}
+
+async function measure(fleet: Fleet, name: ProxyName): Promise<Figures> {
+  progress(`${name} with ${fleet.size} Services`);
+  const isSlow = name === "kube-proxy" && fleet.size > 1000;
+  await sleep(REST_MS);
+  let running = await fleet.start(name);
+  const startMs = [running.startMs];
+  while (!isSlow && startMs.length < STARTS) {
+    await running.stop();
+    running = await fleet.start(name);
+    startMs.push(running.startMs);
+  }
+  const changeMs: number[] = [];
+  while (changeMs.length < (isSlow ? 3 : CHANGES)) changeMs.push(await timeChange(fleet));
+  const connections: number[] = [];
+  await sleep(REST_MS);
+  while (connections.length < 5) connections.push(await connectionRate(fleet));
+  const memory = { peakMb: running.process.memoryMb("VmHWM"), withToolsMb: running.peakWithToolsMb };
+  await running.stop();
+  progress(
+    `${median(startMs).toFixed(0)} ms to start, ${median(changeMs).toFixed(0)} ms a change, ${memory.peakMb.toFixed(0)} MB`,
+  );
+  return { startMs, changeMs, connections, ...memory };
+}
+
+let changes = 0;
+
+/** From just before the API write until a pod's connection reaches the new endpoint. The count of endpoints changes too. */
+async function timeChange(fleet: Fleet): Promise<number> {
+  const [at, count] = changes++ % 2 === 0 ? [AT.local, 4] : [AT.remote, 5];
+  const ips = Array.from({ length: count }, (_, each) => at(each)[4]);
+  await sleep(REST_MS);
+  const reached = fleet.site.from.pod.firstReach(fleet.target(0), ips[0]?.slice(0, -2) ?? "", 2);
+  const startedAt = wallClock();
+  await fleet.setEndpoints(0, ips);
+  return (await reached) - startedAt;
+}
+
+async function connectionRate({ site, webUrl }: Fleet): Promise<number> {
+  // Or the connections of earlier runs would fill the table.
+  await site.node.run(["conntrack", "-F"]);
+  return (await wrk(site.from.pod.host, webUrl, 32, LOAD_SECONDS, "-H", "Connection: close")).requestsPerSecond;
+}
+
+/** With most endpoints unreachable no packet can time it, so this reads the proxy's own clock. */
+async function largeService(fleet: Fleet, report: Report): Promise<void> {
+  const rows = [["ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
+  const times: number[] = [];
+  const running = await fleet.start("kubemoor");
+  for (const [offset, count] of [LARGE_ENDPOINTS / 5, LARGE_ENDPOINTS].entries()) {
+    const index = 40_000 + offset;
+    const ips = Array.from({ length: count }, (_, each) => unusedIp(500_000 + each));
+    await fleet.addService(index, ips);
+    const syncs: number[] = [];
+    for (let round = 1; round <= 5; round++) {
+      await fleet.setEndpoints(index, ips.slice(round, 1000));
+      await sleep(REST_MS);
+      syncs.push(JSON.parse((await fleet.site.from.node.get("http://127.0.0.1:7448/status")).body).lastSync.tookMs);
+    }
+    times.push(median(syncs));
+    rows.push([String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
+    await fleet.removeService(index);
+  }
+  await running.stop();
+  report.table("One large Service, among 1,000", rows);
+  report.atMost("proxy: a change among 5,000 endpoints, to 1,000", (times[1] ?? NaN) / (times[0] ?? NaN), 5);
+}
+
+async function churn(fleet: Fleet, report: Report): Promise<void> {
+  progress(`${CHURN_PER_SECOND} changes a second`);
+  const running = await fleet.start("kubemoor");
+  const [startedAt, cpuBefore] = [performance.now(), running.process.cpuSeconds];
+  const total = CHURN_PER_SECOND * CHURN_SECONDS;
+  const writes: Promise<void>[] = [];
+  const [lags, backlogs]: [number[], number[]] = [[], []];
+  const watching = (async () => {
+    while (writes.length < total) {
+      const { body } = await fleet.site.from.node.get("http://127.0.0.1:10249/metrics");
+      backlogs.push(sumMetric(body, "kubeproxy_sync_proxy_rules_endpoint_changes_pending"));
+      lags.push(await timeChange(fleet));
+    }
+  })();
+  for (let done = 0; done < total; done++) {
+    await sleep(startedAt + (done * 1000) / CHURN_PER_SECOND - performance.now());
+    const ips = Array.from({ length: 4 + (done % 3) }, (_, each) => unusedIp(600_000 + done * 6 + each));
+    writes.push(fleet.setEndpoints(1 + done, ips));
+  }
+  await Promise.all(writes);
+  const seconds = (performance.now() - startedAt) / 1000;
+  const cores = (running.process.cpuSeconds - cpuBefore) / seconds;
+  await watching;
+  const [early, late] = [lags.slice(0, lags.length / 2), lags.slice(lags.length / 2)];
+  report.table("Churn, among 10,000 Services", [
+    ["CHANGES/S", "LAG, FIRST HALF, MS", "SECOND HALF", "MOST PENDING", "CORES", "PEAK MB"],
+    [
+      (total / seconds).toFixed(0),
+      spread(early, 0),
+      spread(late, 0),
+      String(Math.max(...backlogs)),
+      cores.toFixed(2),
+      running.process.memoryMb("VmHWM").toFixed(0),
+    ],
+  ]);
+  report.atMost("proxy: seconds of changes pending under churn", Math.max(...backlogs) / CHURN_PER_SECOND, 1);
+  await running.stop();
+}

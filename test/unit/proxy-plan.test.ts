@@ -1,0 +1,138 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { canonicalSubnet, storedIp } from "../../src/base/subnet.js";
+import { frontsOf } from "../../src/proxy/fronts.js";
+import { healthPage } from "../../src/proxy/health.js";
+import { iptablesRemoval } from "../../src/proxy/leftovers.js";
+import { readNode } from "../../src/proxy/node.js";
+import { Plan } from "../../src/proxy/plan.js";
+import { frontParts } from "../../src/proxy/rules/front-parts.js";
+import { renderWhole } from "../../src/proxy/rules/script.js";
+import { readService } from "../../src/proxy/service.js";
+import { backendsOf, readSlice } from "../../src/proxy/slice.js";
+
+const node = readNode({ metadata: { name: "node" } });
+const service = (name: string, spec = {}, status = {}) =>
+  readService({
+    metadata: { name, namespace: "ns" },
+    spec: { clusterIP: "10.96.0.9", ports: [{ port: 80 }], ...spec },
+    status,
+  });
+const slice = (name: string, endpoints: object[], more = {}) =>
+  readSlice({
+    metadata: { name, namespace: "ns", labels: { "kubernetes.io/service-name": "web" } },
+    addressType: "IPv4",
+    ports: [{ port: 8080 }],
+    endpoints: endpoints as never,
+    ...more,
+  });
+
+test.each([
+  ["010.001.000.010", "10.1.0.10"],
+  ["FD00:0::1", "fd00::1"],
+  ["::ffff:10.0.0.1", "10.0.0.1"],
+  ["fe80::1%eth0", undefined],
+  ["10.1", undefined],
+])("the stored address %s is %s", (text, ip) => {
+  expect(storedIp(text)).toBe(ip);
+});
+
+test.each([
+  [" 10.1.2.3/8 ", "10.0.0.0/8"],
+  ["FD00::1/64", "fd00::/64"],
+  ["10.0.0.0/33", undefined],
+  ["10.0.0.0", undefined],
+])("the subnet %j is %s", (text, subnet) => {
+  expect(canonicalSubnet(text)).toBe(subnet);
+});
+
+test("an address of the wrong family is left out and named, and the rest of its slice stands", () => {
+  const plan = new Plan(node, [4, 6]);
+  plan.changeService(undefined, service("web"));
+  plan.changeSlice(undefined, slice("a", [{ addresses: ["fd00::1"] }, { addresses: ["10.0.0.1"] }, { addresses: [] }]));
+  expect(plan.settle().changes[0]?.after?.route.choice.backends.map(({ host }) => host)).toEqual(["10.0.0.1"]);
+  expect(plan.skipped.get("ns/web")).toContain('its slice a lists "fd00::1", which is not IPv4');
+});
+
+test("a load balancer whose only source range is unreadable is closed, not opened", () => {
+  const locked = service(
+    "web",
+    { loadBalancerSourceRanges: ["nonsense"] },
+    { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
+  );
+  expect(frontsOf(locked, [], node).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
+  expect(locked.faults).toEqual(['its source range "nonsense" is no subnet']);
+});
+
+test("an address listed twice counts once, as the one that is not terminating, in any order", () => {
+  const dying = slice("a", [{ addresses: ["10.0.0.1"], conditions: { ready: false, terminating: true } }]);
+  const fresh = slice("b", [{ addresses: ["10.0.0.1"] }]);
+  for (const slices of [
+    [dying, fresh],
+    [fresh, dying],
+  ])
+    expect(backendsOf(slices, service("web").ports[0]!, 4)).toMatchObject([{ host: "10.0.0.1", ready: true }]);
+});
+
+test("no text of an API object reaches nft", () => {
+  const text = fc.string().map((inner) => `"EVIL${inner}`);
+  const address = fc.oneof(
+    text,
+    fc.ipV4(),
+    fc.ipV6(),
+    text.map((zone) => `fd00::1%${zone}`),
+  );
+  const property = fc.property(
+    text,
+    address,
+    address,
+    fc.constantFrom("None", "ClientIP"),
+    (name, front, backend, sessionAffinity) => {
+      const ports = [
+        { name, port: 80, nodePort: 30080 },
+        { name: "other", port: 81, protocol: name },
+      ];
+      const spec = {
+        ports,
+        sessionAffinity,
+        externalIPs: [front],
+        loadBalancerSourceRanges: [`${front}/8`, "10.0.0.0/8"],
+      };
+      const web = service(name, spec, { loadBalancer: { ingress: [{ ip: front }] } });
+      const members = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
+      const fronts = frontsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], node);
+      const script = renderWhole(
+        4,
+        fronts.flatMap((each) => frontParts(each, name)),
+      ).join("\n");
+      expect(script).toContain("10.0.0.1");
+      expect(script).not.toMatch(/EVIL|["%#]/i);
+    },
+  );
+  fc.assert(property, { seed: 1, numRuns: 300 });
+});
+
+test("a change that waits a minute makes the proxy unhealthy, and starting up does not", () => {
+  const statusAt = (waitingSince: number | undefined) =>
+    healthPage({ waitingSince, lastSyncAt: undefined }, [4], 100_000).status;
+  expect([undefined, 41_000, 40_000].map(statusAt)).toEqual([200, 200, 503]);
+});
+
+test("removing kube-proxy's iptables chains spares the kubelet's, and one that another program jumps to", () => {
+  const saved = `*nat
+:PREROUTING ACCEPT [0:0]
+:KUBE-SERVICES - [0:0]
+:KUBE-MARK-MASQ - [0:0]
+:KUBE-KUBELET-CANARY - [0:0]
+-A PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
+-A KUBE-SERVICES -j KUBE-MARK-MASQ
+-A CNI-DN-1 -j KUBE-MARK-MASQ
+COMMIT
+`;
+  expect(iptablesRemoval(saved).script).toBe(`*nat
+:KUBE-SERVICES - [0:0]
+-D PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
+-X KUBE-SERVICES
+COMMIT
+`);
+});
