@@ -8,6 +8,7 @@ import { Report } from "./report.js";
 import { rest } from "./rest.js";
 import { simulation } from "./simulation.js";
 import { throughput } from "./throughput.js";
+import { topology } from "./topology.js";
 
 const SLOW_FLAG = "--slow";
 const names = process.argv.slice(2).filter((arg) => arg !== SLOW_FLAG);
@@ -20,6 +21,7 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   throughput,
   simulation,
   proxy: (report) => proxy(report, process.argv.includes(SLOW_FLAG)),
+  topology,
 };
 
 const wanted = names.length > 0 ? names : Object.keys(PARTS);

@@ -51,6 +51,8 @@ export class Apiserver {
       `--token-auth-file=${tokenFile}`,
       "--authorization-mode=Node,RBAC",
       "--enable-bootstrap-token-auth",
+      "--enable-admission-plugins=NodeRestriction",
+      "--allow-privileged",
       ...(options.flags ?? []),
     ]);
     await this.ready();

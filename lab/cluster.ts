@@ -134,6 +134,20 @@ export class Cluster {
     return this.kubeconfig({ server, user, cluster: { "tls-server-name": "kubernetes" } });
   }
 
+  /** Runs on the hub, with only the controllers named. */
+  startControllerManager(controllers: readonly string[], ...flags: readonly string[]): LabProcess {
+    return this.network.hub.spawn([
+      "kube-controller-manager",
+      `--kubeconfig=${this.kubeconfig({ server: this.replicas[0]?.address ?? "" })}`,
+      `--controllers=${controllers.join()}`,
+      "--leader-elect=false",
+      "--secure-port=0",
+      // It would otherwise make this folder on the real host.
+      `--flex-volume-plugin-dir=${this.network.dir}`,
+      ...flags,
+    ]);
+  }
+
   /** The library, as the administrator. It closes with the cluster. */
   async connect(): Promise<Api> {
     const api = await connect({ kubeconfig: this.kubeconfig({ server: this.servers.split(",")[0] ?? "" }) });

@@ -7,19 +7,23 @@ import { codeOf, ConfigError, messageOf } from "./errors.js";
 
 /** Room for a kubeconfig of some hundreds of clusters with inline certificates. */
 const MAX_FILE_MIB = 4;
-const MAX_FILE_BYTES = MAX_FILE_MIB * 1024 * 1024;
 
 export class MissingFileError extends ConfigError {}
 
 /** The file is there, but holds the wrong thing. */
 export class BadFileError extends ConfigError {}
 
-export async function readText(path: string): Promise<string> {
-  const bytes = await buffer(createReadStream(path, { end: MAX_FILE_BYTES })).catch((error: unknown) => {
+export const STANDARD_INPUT = "standard input";
+
+export async function readText(path: string, maxMib: number = MAX_FILE_MIB): Promise<string> {
+  const maxBytes = maxMib * 1024 * 1024;
+  const bytes = await buffer(
+    createReadStream(path, { end: maxBytes, fd: path === STANDARD_INPUT ? 0 : undefined }),
+  ).catch((error: unknown) => {
     if (codeOf(error) === "ENOENT") throw new MissingFileError(`${path} does not exist`);
     throw new ConfigError(`cannot read ${path}: ${messageOf(error)}`);
   });
-  if (bytes.length > MAX_FILE_BYTES) throw new BadFileError(`${path} is over the limit of ${MAX_FILE_MIB} MiB`);
+  if (bytes.length > maxBytes) throw new BadFileError(`${path} is over the limit of ${maxMib} MiB`);
   try {
     return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
   } catch {

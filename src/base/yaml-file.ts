@@ -1,6 +1,6 @@
 import { type Document, isMap, isNode, isScalar, LineCounter, parseAllDocuments, parseDocument } from "yaml";
 import { ConfigError } from "./errors.js";
-import { readText } from "./files.js";
+import { readText, STANDARD_INPUT } from "./files.js";
 
 export type FieldPath = readonly PropertyKey[];
 
@@ -8,17 +8,16 @@ export type FieldPath = readonly PropertyKey[];
 export class YamlFile {
   readonly document: Document;
   readonly value: unknown;
-  private readonly lines = new LineCounter();
+  private readonly lines: LineCounter;
 
+  /** `parsed` picks one document of several. */
   constructor(
     readonly path: string,
     readonly text: string,
+    parsed: Parsed = parseAll(path, text),
   ) {
-    const all = parseAllDocuments(text, { lineCounter: this.lines, prettyErrors: false, merge: true });
-    const [problem] = all.flatMap((document) => document.errors);
-    if (problem) throw new ConfigError(`${this.lineAt(problem.pos[0])}: ${explain(problem.code, text)}`);
-
-    const [first, second] = all.filter(({ contents }) => !(isScalar(contents) && contents.value === null));
+    const [first, second] = parsed.documents;
+    this.lines = parsed.lines;
     if (second) throw new ConfigError(`${this.lineAt(second.range[0])}: a second YAML document starts here; keep one`);
     this.document = first ?? parseDocument("");
     try {
@@ -32,6 +31,14 @@ export class YamlFile {
 
   static async read(path: string): Promise<YamlFile> {
     return new YamlFile(path, await readText(path));
+  }
+
+  /** One for each document in the file. The path - is standard input. */
+  static async readEach(given: string, maxMib: number): Promise<YamlFile[]> {
+    const path = given === "-" ? STANDARD_INPUT : given;
+    const text = await readText(path, maxMib);
+    const { documents, lines } = parseAll(path, text);
+    return documents.map((document) => new YamlFile(path, text, { documents: [document], lines }));
   }
 
   /** As `path:line`, for the field or else for its nearest parent that exists. */
@@ -60,8 +67,26 @@ export class YamlFile {
   }
 
   private lineAt(offset: number): string {
-    return `${this.path}:${Math.max(1, this.lines.linePos(offset).line)}`;
+    return lineAt(this.path, this.lines, offset);
   }
+}
+
+interface Parsed {
+  /** Those that are not empty. */
+  readonly documents: readonly Document.Parsed[];
+  readonly lines: LineCounter;
+}
+
+function parseAll(path: string, text: string): Parsed {
+  const lines = new LineCounter();
+  const all = parseAllDocuments(text, { lineCounter: lines, prettyErrors: false, merge: true });
+  const [problem] = all.flatMap((document) => document.errors);
+  if (problem) throw new ConfigError(`${lineAt(path, lines, problem.pos[0])}: ${explain(problem.code, text)}`);
+  return { documents: all.filter(({ contents }) => !(isScalar(contents) && contents.value === null)), lines };
+}
+
+function lineAt(path: string, lines: LineCounter, offset: number): string {
+  return `${path}:${Math.max(1, lines.linePos(offset).line)}`;
 }
 
 /** Mistakes that are hard to see, or that a parser's message does not point to. */

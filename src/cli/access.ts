@@ -1,6 +1,8 @@
-import type { Access } from "../client/session.js";
+import type { Command } from "commander";
+import { SECOND } from "../base/clock.js";
+import type { Access, Session } from "../client/session.js";
 import * as kinds from "./kinds.js";
-import type { Table } from "./settings.js";
+import { addPlainFlags, type Inputs, resolveSettings, type Table } from "./settings.js";
 
 /** The settings of every command that calls the API through the library. */
 export const ACCESS_SETTINGS: Table<Access> = {
@@ -12,3 +14,21 @@ export const ACCESS_SETTINGS: Table<Access> = {
   },
   context: { kind: kinds.optionalName, default: "", help: "the kubeconfig's context, if not its current one" },
 };
+
+/** A person is waiting, so a command gives up sooner than a program would. */
+const CALL_TIMEOUT_MS = 15 * SECOND;
+
+export function addAccessFlags(command: Command): void {
+  addPlainFlags(command, ACCESS_SETTINGS);
+}
+
+export async function withSession<T>(flags: Inputs["flags"], work: (session: Session) => Promise<T>): Promise<T> {
+  const { openSession } = await import("../client/session.js");
+  const { values } = resolveSettings(ACCESS_SETTINGS, "", { flags, env: process.env });
+  const session = await openSession(values, { timeoutMs: CALL_TIMEOUT_MS });
+  try {
+    return await work(session);
+  } finally {
+    await session.link.close();
+  }
+}

@@ -6,7 +6,7 @@ import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "./balancer-settings.js"
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./proxy-settings.js";
 import { addFlags, type Inputs, readSettings, type Resolved, resolveSettings } from "./settings.js";
 
-const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };
+export const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };
 
 export function addDaemonFlags(command: Command): void {
   addFlags(command, { ...BALANCER_SETTINGS, ...PROXY_PORT }, ["adminListen", "proxyAdminListen"]);
@@ -18,6 +18,10 @@ export async function findDaemons(
 ): Promise<{ balancer: Resolved<BalancerSettings>; proxyAdmin: Endpoint | undefined }> {
   return {
     balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags),
-    proxyAdmin: resolveSettings(PROXY_PORT, PROXY_CONFIG_KIND, { flags, env: process.env }).values.proxyAdminListen,
+    proxyAdmin: findProxyAdmin(flags),
   };
+}
+
+export function findProxyAdmin(flags: Inputs["flags"]): Endpoint | undefined {
+  return resolveSettings(PROXY_PORT, PROXY_CONFIG_KIND, { flags, env: process.env }).values.proxyAdminListen;
 }

@@ -2,6 +2,7 @@
 import { type Command, Option } from "commander";
 import { ConfigError } from "../base/errors.js";
 import type { YamlFile } from "../base/yaml-file.js";
+import { fieldBehind } from "../proxy/kube-proxy-fields.js";
 import type { ProxySettings } from "../proxy/settings.js";
 import { oneOf } from "./kinds.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./proxy-settings.js";
@@ -11,30 +12,6 @@ const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 const KIND = "KubeProxyConfiguration";
 const MODES = oneOf(["nftables", "iptables", "ipvs"] as const);
 type Mode = ReturnType<typeof MODES.parse>;
-
-/** The field behind each setting. MODE stands for the section that the proxy mode reads. */
-const FIELDS: Partial<Record<keyof ProxySettings, string>> = {
-  kubeconfig: "clientConnection.kubeconfig",
-  nodeName: "hostnameOverride",
-  clusterCidr: "clusterCIDR",
-  detectLocalMode: "detectLocalMode",
-  podBridgeInterface: "detectLocal.bridgeInterface",
-  podInterfaceNamePrefix: "detectLocal.interfaceNamePrefix",
-  masqueradeAll: "MODE.masqueradeAll",
-  masqueradeBit: "MODE.masqueradeBit",
-  nodeportAddresses: "nodePortAddresses",
-  bindAddress: "bindAddress",
-  healthzBindAddress: "healthzBindAddress",
-  metricsBindAddress: "metricsBindAddress",
-  conntrackMaxPerCore: "conntrack.maxPerCore",
-  conntrackMin: "conntrack.min",
-  conntrackTcpTimeoutEstablished: "conntrack.tcpEstablishedTimeout",
-  conntrackTcpTimeoutCloseWait: "conntrack.tcpCloseWaitTimeout",
-  conntrackTcpBeLiberal: "conntrack.tcpBeLiberal",
-  conntrackUdpTimeout: "conntrack.udpTimeout",
-  conntrackUdpTimeoutStream: "conntrack.udpStreamTimeout",
-  oomScoreAdj: "oomScoreAdj",
-};
 
 const IDLE_FLAGS = `boot-id-file config-sync-period feature-gates iptables-min-sync-period iptables-sync-period
   ipvs-exclude-cidrs ipvs-min-sync-period ipvs-scheduler ipvs-sync-period ipvs-tcp-timeout ipvs-tcpfin-timeout
@@ -118,9 +95,9 @@ function leavesOf(value: unknown, at: readonly string[]): Map<string, FileField>
 /** Takes the fields that are understood out of `leaves`. */
 function takeFields(leaves: Map<string, FileField>, mode: Mode): Record<string, FileField> {
   const fields: Record<string, FileField> = {};
-  for (const [key, pattern] of Object.entries(FIELDS)) {
-    const name = pattern.replace("MODE", mode === "nftables" ? mode : "iptables");
-    const field = leaves.get(name);
+  for (const [key, { alsoFromFlag = key }] of Object.entries(PROXY_SETTINGS)) {
+    const name = fieldBehind(flagName(alsoFromFlag).slice(2), mode);
+    const field = name && leaves.get(name);
     if (field && leaves.delete(name)) fields[key] = field;
   }
   for (const name of ["apiVersion", "kind", "mode"]) leaves.delete(name);

@@ -22,8 +22,14 @@ export function paint(
 
 /** Aligned columns, as kubectl prints them. */
 export function renderTable(rows: readonly (readonly string[])[]): string {
-  const widthOf = (cell: string = ""): number => stripVTControlCharacters(cell).length;
-  const pad = (cell: string, column: number): string =>
-    cell + " ".repeat(Math.max(...rows.map((row) => widthOf(row[column]))) - widthOf(cell));
+  const widthOf = (cell: string): number => stripVTControlCharacters(cell).length;
+  const widths: number[] = [];
+  for (const row of rows)
+    row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, widthOf(cell))));
+  const pad = (cell: string, column: number): string => cell + " ".repeat((widths[column] ?? 0) - widthOf(cell));
   return rows.map((row) => `${row.map(pad).join("   ").trimEnd()}\n`).join("");
+}
+
+export function indent(text: string): string {
+  return text.replace(/^(?=.)/gm, "  ");
 }

@@ -3,6 +3,7 @@ import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { VERSION } from "../base/version.js";
 import { addBalancerCommand } from "./balancer.js";
 import { addCleanupCommand } from "./cleanup.js";
+import { addExplainCommand } from "./explain.js";
 import { addKubeconfigCommand } from "./kubeconfig.js";
 import { addProxyCommand } from "./proxy.js";
 import { addStatusCommand } from "./status.js";
@@ -25,6 +26,7 @@ const program = new Command("kubemoor")
 addBalancerCommand(program);
 addProxyCommand(program);
 addStatusCommand(program);
+addExplainCommand(program);
 addKubeconfigCommand(program);
 addCleanupCommand(program);
 

@@ -48,6 +48,7 @@ export function renderProxy(status: ProxyStatus, now: number): string {
   const summary = [
     `Proxy ${status.version} for ${status.node}, up ${age(status.startedAt)}: ${state}`,
     `  ${counts.services} Services, ${counts.fronts} front ends, ${counts.endpoints} endpoints`,
+    status.watchesNodes && "  watching all Nodes' labels, for topology keys",
     lastSync && `  last sync ${age(lastSync.at)} ago: ${lastSync.kind}, in ${lastSync.tookMs} ms`,
     status.apiserver ? `  apiserver ${status.apiserver}` : "  no apiserver is healthy, so the rules stay as they are",
   ];

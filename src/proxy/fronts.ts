@@ -1,7 +1,7 @@
 // A Service's front ends on one node: each address and port that it claims, and where a connection to it goes.
 import { type Endpoint, formatEndpoint } from "../base/address.js";
 import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../base/subnet.js";
-import { type Choice, chooseInCluster, chooseOnNode } from "./choice.js";
+import { type Choice, chooseInCluster, chooseOnNode, type Viewpoint } from "./choice.js";
 import type { OwnNode } from "./node.js";
 import type { Protocol, Service, ServicePort } from "./service.js";
 import { type Backend, backendsOf, type Slice } from "./slice.js";
@@ -46,9 +46,9 @@ export function idOf({ servicePort: { protocol }, host, port, family }: Front): 
   return host === undefined ? nodePortId(protocol, port, family) : frontId(protocol, { host, port });
 }
 
-export function frontsOf(service: Service, slices: readonly Slice[], node: OwnNode): Front[] {
+export function frontsOf(service: Service, slices: readonly Slice[], view: Viewpoint): Front[] {
   const fronts = service.clusterIps.flatMap((clusterIp) =>
-    service.ports.flatMap((port) => frontsOfPort(service, port, clusterIp, slices, node)),
+    service.ports.flatMap((port) => frontsOfPort(service, port, clusterIp, slices, view)),
   );
   // Where an externalIP repeats a load balancer's address, the first stands, and with it the source ranges.
   return [...new Map(fronts.toReversed().map((front) => [idOf(front), front])).values()].reverse();
@@ -59,12 +59,12 @@ function frontsOfPort(
   servicePort: ServicePort,
   clusterIp: string,
   slices: readonly Slice[],
-  node: OwnNode,
+  view: Viewpoint,
 ): Front[] {
   const family = familyOf(clusterIp);
   const ofFamily = (ips: readonly string[]): string[] => ips.filter((ip) => familyOf(ip) === family);
   const backends = backendsOf(slices, servicePort, family);
-  const [inCluster, onNode] = [chooseInCluster(backends, node), chooseOnNode(backends, node)];
+  const [inCluster, onNode] = [chooseInCluster(backends, service.topology, view), chooseOnNode(backends, view.node)];
 
   const internal: Route = {
     choice: service.internalPolicy === "Local" ? onNode : inCluster,
@@ -79,7 +79,7 @@ function frontsOfPort(
         ]
       : [{ choice: inCluster, masquerade: "always" }];
   const vips = ofFamily(service.loadBalancerIps);
-  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, node);
+  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, view.node);
 
   const front = (kind: FrontKind, host: string | undefined, port: number = servicePort.port): Front => ({
     service,

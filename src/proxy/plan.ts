@@ -1,5 +1,6 @@
 import type { Endpoint } from "../base/address.js";
 import type { Family } from "../base/subnet.js";
+import { keysNeedingLabels, type Viewpoint } from "./choice.js";
 import { Claims, type FrontChange } from "./claims.js";
 import { type Front, frontId, frontsOf } from "./fronts.js";
 import type { OwnNode } from "./node.js";
@@ -21,6 +22,9 @@ export class Plan {
   readonly skipped = new Map<string, readonly string[]>();
   private readonly entries = new Map<string, Entry>();
   private readonly stale = new Set<string>();
+  /** The label keys that each Service matches against other Nodes, for those that have any. */
+  private readonly labelKeys = new Map<string, readonly string[]>();
+  private labels: Viewpoint["labelsOf"] | "loading" = "loading";
 
   constructor(
     private node: OwnNode,
@@ -29,7 +33,9 @@ export class Plan {
 
   changeService(before: Service | undefined, after: Service | undefined): void {
     const key = (after ?? before)?.key;
-    if (key) this.touch(key).service = after;
+    if (!key) return;
+    this.touch(key).service = after;
+    this.noteLabelKeys(key);
   }
 
   changeSlice(before: Slice | undefined, after: Slice | undefined): void {
@@ -39,7 +45,29 @@ export class Plan {
 
   setNode(node: OwnNode): void {
     this.node = node;
-    for (const key of this.entries.keys()) this.stale.add(key);
+    for (const key of this.entries.keys()) {
+      this.stale.add(key);
+      this.noteLabelKeys(key);
+    }
+  }
+
+  get needsLabels(): boolean {
+    return this.labelKeys.size > 0;
+  }
+
+  /** While they are loading, a Service that needs them keeps the rules that it has. */
+  setLabels(labels: Viewpoint["labelsOf"] | "loading"): void {
+    this.labels = labels;
+    for (const key of this.labelKeys.keys()) this.stale.add(key);
+  }
+
+  /** Returns whether any Service has an endpoint on that node, and a key whose value `differs`. */
+  changeLabels(node: string, differs: (labelKey: string) => boolean): boolean {
+    const isThere = (key: string): boolean | undefined =>
+      this.entries.get(key)?.slices.some(({ members }) => members.some((member) => member.node === node));
+    const affected = [...this.labelKeys].filter(([key, labelKeys]) => labelKeys.some(differs) && isThere(key));
+    for (const [key] of affected) this.stale.add(key);
+    return affected.length > 0;
   }
 
   /** The addresses that no Service may capture: those given, and those that the `kubernetes` Service leads to. */
@@ -65,17 +93,19 @@ export class Plan {
 
   /** Decides whatever has changed since the last call. `reviewed` are the Services whose `skipped` may differ. */
   settle(): { changes: FrontChange[]; reviewed: Set<string> } {
-    for (const key of this.stale) this.decide(key);
+    const due = [...this.stale].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
+    for (const key of due) this.decide(key);
     const { changes, involved } = this.claims.settle();
-    const reviewed = new Set([...this.stale, ...involved]);
-    this.stale.clear();
+    const reviewed = new Set([...due, ...involved]);
+    for (const key of due) this.stale.delete(key);
     for (const key of reviewed) this.review(key);
     return { changes, reviewed };
   }
 
   private decide(key: string): void {
     const entry = this.touch(key);
-    const all = entry.service ? frontsOf(entry.service, entry.slices, this.node) : [];
+    const view = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
+    const all = entry.service ? frontsOf(entry.service, entry.slices, view) : [];
     const fronts = all.filter(({ family }) => this.families.includes(family));
     this.claims.replace(entry.fronts, fronts);
     entry.fronts = fronts;
@@ -88,6 +118,12 @@ export class Plan {
     const reasons = service ? [...service.faults, ...slices.flatMap(({ faults }) => faults), ...lost] : [];
     if (reasons.length > 0) this.skipped.set(key, reasons);
     else this.skipped.delete(key);
+  }
+
+  private noteLabelKeys(key: string): void {
+    const labelKeys = keysNeedingLabels(this.entries.get(key)?.service?.topology, this.node);
+    if (labelKeys.length > 0) this.labelKeys.set(key, labelKeys);
+    else this.labelKeys.delete(key);
   }
 
   private editSlices(key: string, change: (slices: readonly Slice[]) => Slice[]): void {

@@ -10,10 +10,11 @@ import { Dataplane } from "./dataplane.js";
 import { healthPage, isHealthy, kubeProxyPort } from "./health.js";
 import { ProxyMetrics } from "./metrics.js";
 import { Plan } from "./plan.js";
-import type { ProxySettings } from "./settings.js";
+import { podMatch, type ProxySettings } from "./settings.js";
 import { Sources, unknownNode } from "./sources.js";
 import type { ProxyStatus } from "./status.js";
 import { tune } from "./tuning.js";
+import { Warnings } from "./warnings.js";
 
 /** The file is missing where the kernel was started without IPv6. */
 export function kernelFamilies(): readonly Family[] {
@@ -53,14 +54,18 @@ export class ServiceProxy {
     const { settings, log, problems, metrics, dataplane } = this;
     const options = { log, problems, onAnswer: metrics.answered.bind(metrics) };
     [this.session] = await Promise.all([openSession(settings, options), dataplane.open()]);
+    const warnings = new Warnings(this.session.api, log);
     this.sources = new Sources(this.session.link, this.plan, settings, problems, {
-      serviceChanged: () => metrics.changed("service"),
+      serviceChanged(before, after) {
+        metrics.changed("service");
+        warnings.serviceChanged(before, after);
+      },
       sliceChanged(before, after) {
         metrics.changed("endpoint");
         if (after) dataplane.noteTrigger(before, after);
       },
       changed: () => {
-        if (!this.sources?.areComplete) return;
+        if (!this.hasSynced && !this.sources?.areComplete) return;
         metrics.queued();
         dataplane.syncer.request();
       },
@@ -126,6 +131,7 @@ export class ServiceProxy {
 
   private status(): ProxyStatus {
     const { syncer } = this.dataplane;
+    const pods = podMatch(this.settings, this.sources?.node ?? unknownNode(this.settings));
     return {
       version: VERSION,
       startedAt: new Date(performance.timeOrigin).toISOString(),
@@ -135,6 +141,8 @@ export class ServiceProxy {
       lastSync: syncer.lastWrite ?? null,
       counts: this.counts(),
       apiserver: this.session?.link.replicas().find(({ state }) => state === "healthy")?.address ?? null,
+      detectsPods: "link" in pods || pods.subnets.length > 0,
+      watchesNodes: this.sources?.labels.isWatching ?? false,
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),
       problems: this.problems.list(),
     };

@@ -1,6 +1,7 @@
 // A Service, cut down to what routing needs. Every address and number in the result has been checked.
 import { type ServiceObject, type Stamp, stampOf } from "../api/objects.js";
 import { canonicalSubnet, isRoutable, storedIp } from "../base/subnet.js";
+import { readTopology, type Topology } from "./topology.js";
 
 export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
 const DEFAULT_AFFINITY_SECONDS = 10_800;
@@ -31,6 +32,9 @@ export interface Service {
   readonly externalPolicy: Policy;
   readonly affinitySeconds: number | undefined;
   readonly healthCheckPort: number | undefined;
+  readonly topology: Topology | undefined;
+  /** Why its topology annotations are ignored. */
+  readonly topologyFault: string | undefined;
   /** A sentence for each part that was left out. */
   readonly faults: readonly string[];
 }
@@ -58,6 +62,8 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
   const sourceRanges = sift(ranges, canonicalSubnet, (text) => `its source range ${JSON.stringify(text)} is no subnet`);
   // Leaving out every range would open the load balancer to everyone.
   const isLocked = ranges.length > 0 && sourceRanges.length === 0;
+  const { topology, fault: topologyFault } = readTopology(metadata.annotations);
+  if (topologyFault) faults.push(`its topology is ignored: ${topologyFault}`);
   const externalPolicy = spec.externalTrafficPolicy === "Local" ? "Local" : "Cluster";
 
   return {
@@ -74,6 +80,8 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
     affinitySeconds: spec.sessionAffinity === "ClientIP" ? affinitySeconds(spec) : undefined,
     healthCheckPort:
       externalPolicy === "Local" && isPort(spec.healthCheckNodePort) ? spec.healthCheckNodePort : undefined,
+    topology,
+    topologyFault,
     faults,
   };
 }

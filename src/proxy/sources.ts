@@ -7,6 +7,7 @@ import { canonicalSubnet } from "../base/subnet.js";
 import { Feed } from "../client/feed.js";
 import type { Link } from "../client/link.js";
 import { withQuery } from "../client/request-path.js";
+import { NodeLabels } from "./node-labels.js";
 import { type OwnNode, readNode } from "./node.js";
 import type { Plan } from "./plan.js";
 import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
@@ -24,7 +25,7 @@ const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
 });
 
 export interface Listener {
-  serviceChanged(service: Service | undefined): void;
+  serviceChanged(before: Service | undefined, after: Service | undefined): void;
   sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
   /** Anything that may call for a sync, the above included. */
   changed(): void;
@@ -34,6 +35,7 @@ export interface Listener {
 export class Sources {
   /** The last that was seen of it: a Node that is deleted under a running proxy keeps its traffic. */
   node: OwnNode;
+  readonly labels: NodeLabels;
   private readonly required: readonly { readonly hasSynced: boolean }[];
   private readonly nodes: Feed<OwnNode>;
   private readonly serviceCidrs: Feed<ServiceCidrObject>;
@@ -46,6 +48,7 @@ export class Sources {
     private readonly listener: Listener,
   ) {
     this.node = unknownNode(settings);
+    const labels = (this.labels = new NodeLabels(link, plan, problems, () => listener.changed()));
     const common = { problems, pageSize: PAGE_SIZE, onSettled: () => listener.changed() };
     const services = new Feed(link, SERVICES, {
       ...common,
@@ -53,7 +56,8 @@ export class Sources {
       keep: readService,
       onChange(before, after) {
         plan.changeService(before, after);
-        listener.serviceChanged(after);
+        labels.adjust();
+        listener.serviceChanged(before, after);
         listener.changed();
       },
     });
@@ -88,7 +92,7 @@ export class Sources {
 
   /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
   get areComplete(): boolean {
-    return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled;
+    return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled && !this.labels.isLoading;
   }
 
   get serviceSubnets(): string[] {
@@ -110,6 +114,7 @@ export class Sources {
     // Most updates are the kubelet's reports, which change nothing here.
     if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
       this.plan.setNode(this.node);
+    this.labels.adjust();
     this.listener.changed();
   }
 }

@@ -64,6 +64,7 @@ test("a controller-manager keeps its lease through each fault in turn", async ()
     `--kubeconfig=${kubeconfig}`,
     "--controllers=namespace",
     "--secure-port=0",
+    `--flex-volume-plugin-dir=${lab.cluster.network.dir}`,
   ]);
   onTestFinished(async () => void (await manager.stop()));
   const path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/kube-controller-manager";

@@ -60,7 +60,7 @@ test("a load balancer whose only source range is unreadable is closed, not opene
     { loadBalancerSourceRanges: ["nonsense"] },
     { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
   );
-  expect(frontsOf(locked, [], node).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
+  expect(frontsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
   expect(locked.faults).toEqual(['its source range "nonsense" is no subnet']);
 });
 
@@ -100,7 +100,10 @@ test("no text of an API object reaches nft", () => {
       };
       const web = service(name, spec, { loadBalancer: { ingress: [{ ip: front }] } });
       const members = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
-      const fronts = frontsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], node);
+      const fronts = frontsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], {
+        node,
+        labelsOf: undefined,
+      });
       const script = renderWhole(
         4,
         fronts.flatMap((each) => frontParts(each, name)),

@@ -1,0 +1,110 @@
+import { hostname } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isOnThisMachine } from "../base/address.js";
+import { SECOND } from "../base/clock.js";
+import { ConfigError } from "../base/errors.js";
+import { YamlFile } from "../base/yaml-file.js";
+import { explain, nodesOf, type Question } from "../proxy/explain/explain.js";
+import { snapshotOfCluster } from "../proxy/explain/from-cluster.js";
+import { snapshotOfFiles } from "../proxy/explain/from-files.js";
+import { checkKernel } from "../proxy/explain/kernel-check.js";
+import { parseSubject, type Snapshot, type Subject } from "../proxy/explain/snapshot.js";
+import type { Explanation, KernelCheck, ProxyKind } from "../proxy/explain/types.js";
+import { readNode } from "../proxy/node.js";
+import type { ProxyStatus } from "../proxy/status.js";
+import { withSession } from "./access.js";
+import { statusIfRunning, StuckError } from "./admin-client.js";
+import { findProxyAdmin } from "./daemon-ports.js";
+import { renderExplanation } from "./explain-text.js";
+import { type Format, renderData } from "./output.js";
+
+/** The kernel may be a moment behind the API, so a difference counts only if it is still there after this. */
+const SETTLE_MS = SECOND;
+/** Parsing YAML takes about a second for each megabyte. */
+const MAX_DUMP_MIB = 16;
+
+export type ExplainFlags = {
+  readonly namespace?: string;
+  readonly node?: string;
+  readonly allNodes?: boolean;
+  readonly filename?: readonly string[];
+  readonly proxy?: ProxyKind;
+  readonly output?: Format;
+};
+
+export async function runExplain(text: string | undefined, flags: ExplainFlags): Promise<void> {
+  const subject = text === undefined ? undefined : parseSubject(text.trim());
+  const explanation = await (flags.filename ? fromFiles(flags.filename, subject, flags) : fromCluster(subject, flags));
+  process.stdout.write(flags.output ? renderData(explanation, flags.output) : renderExplanation(explanation));
+  process.exitCode = explanation.kernel.state === "differs" ? 1 : 0;
+}
+
+async function fromFiles(
+  paths: readonly string[],
+  subject: Subject | undefined,
+  flags: ExplainFlags,
+): Promise<Explanation> {
+  const files = await Promise.all(paths.map((path) => YamlFile.readEach(path, MAX_DUMP_MIB)));
+  const snapshot = snapshotOfFiles(files.flat(), subject, flags.namespace);
+  const { fronts: _, ...explanation } = explain(snapshot, questionOf(snapshot, subject, flags, undefined, undefined));
+  return { ...explanation, kernel: notChecked("this is from files") };
+}
+
+async function fromCluster(subject: Subject | undefined, flags: ExplainFlags): Promise<Explanation> {
+  if (!subject) throw new ConfigError("name a Service, or give files with -f");
+  const running = await statusIfRunning("proxy", findProxyAdmin(flags)).catch((error: unknown) => {
+    if (error instanceof StuckError) return undefined;
+    throw error;
+  });
+  return withSession(flags, async ({ api, namespace }) => {
+    const attempt = async (): Promise<Explanation> => {
+      const snapshot = await snapshotOfCluster(api, subject, flags.namespace ?? namespace);
+      const here = thisMachine(snapshot, running);
+      const { fronts, ...explanation } = explain(snapshot, questionOf(snapshot, subject, flags, here, running));
+      if (explanation.node.name !== here)
+        return { ...explanation, kernel: notChecked("this machine is not that node") };
+      if (explanation.proxy.kind === "kube-proxy")
+        return { ...explanation, kernel: notChecked("its rules are kube-proxy's") };
+      return { ...explanation, kernel: await checkKernel(fronts) };
+    };
+    const first = await attempt();
+    return first.kernel.state === "differs" ? sleep(SETTLE_MS).then(attempt) : first;
+  });
+}
+
+function thisMachine({ nodes }: Snapshot, running: ProxyStatus | undefined): string | undefined {
+  const all = nodes.map(readNode);
+  const named = (name: string | undefined): string | undefined => all.find((node) => node.name === name)?.name;
+  if (running) return all.length === 0 ? running.node : named(running.node);
+  return named(hostname().toLowerCase()) ?? all.find(({ ips }) => ips.some(isOnThisMachine))?.name;
+}
+
+function questionOf(
+  snapshot: Snapshot,
+  subject: Subject | undefined,
+  flags: ExplainFlags,
+  here: string | undefined,
+  running: ProxyStatus | undefined,
+): Question {
+  const names = nodesOf(snapshot).map(({ metadata }) => metadata.name);
+  if (flags.node !== undefined && snapshot.nodes.length > 0 && !names.includes(flags.node))
+    throw new Error(
+      `there is no Node "${flags.node}"; there are ${names.slice(0, 5).join(", ")}${names.length > 5 ? " and more" : ""}`,
+    );
+  const name = flags.node ?? here ?? names[0] ?? "any node";
+  const guessed = name === here ? "this machine" : "the first node; --node chooses another";
+  const local =
+    running?.node === name
+      ? { kind: "kubemoor" as const, because: "it runs on this machine", detectsPods: running.detectsPods }
+      : {};
+  return {
+    node: { name, chosenBecause: flags.node === undefined ? guessed : "--node" },
+    proxy: flags.proxy ? { kind: flags.proxy, because: "--proxy" } : local,
+    port: subject && "port" in subject ? subject.port : undefined,
+    allNodes: flags.allNodes ?? false,
+  };
+}
+
+function notChecked(why: string): KernelCheck {
+  return { state: "not checked", details: [why] };
+}

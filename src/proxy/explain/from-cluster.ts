@@ -1,0 +1,79 @@
+import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../api/objects.js";
+import { ApiError } from "../../client/errors.js";
+import type { Cluster, ListOptions } from "../../client/types.js";
+import { SERVICE_NAME_LABEL } from "../slice.js";
+import { configMapNames, isServiceProxy } from "./installed-proxy.js";
+import {
+  type ConfigMapObject,
+  type DaemonSetObject,
+  findByAddress,
+  type PodLike,
+  type Snapshot,
+  type Subject,
+} from "./snapshot.js";
+
+const SYSTEM = "kube-system";
+
+/** Only the Service and its slices must be readable, and by listing, which is all that a proxy's own credentials may do. */
+export async function snapshotOfCluster(api: Cluster, subject: Subject, defaultNamespace: string): Promise<Snapshot> {
+  const unreadable: string[] = [];
+  const list = async <T>(path: string, options?: ListOptions): Promise<T[]> => (await api.list<T>(path, options)).items;
+  const ifAllowed = <T>(what: string, reading: Promise<T>): Promise<T | undefined> =>
+    reading.catch((error: unknown) => {
+      if (!(error instanceof ApiError) || (error.code !== 403 && error.code !== 404)) throw error;
+      if (error.code === 403) unreadable.push(what);
+      return undefined;
+    });
+  const slicesOf = (namespace: string, name: string): Promise<EndpointSliceObject[]> =>
+    list(`/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`, {
+      labelSelector: `${SERVICE_NAME_LABEL}=${name}`,
+    });
+
+  const [nodes = [], daemonSets = [], everyService] = await Promise.all([
+    ifAllowed("Nodes", list<NodeObject>("/api/v1/nodes")),
+    ifAllowed(`DaemonSets in ${SYSTEM}`, list<DaemonSetObject>(`/apis/apps/v1/namespaces/${SYSTEM}/daemonsets`)),
+    "host" in subject ? list<ServiceObject>("/api/v1/services") : undefined,
+  ]);
+  const service =
+    "host" in subject
+      ? findByAddress(subject, everyService ?? [], nodes)
+      : await findByName(api, subject.namespace ?? defaultNamespace, subject.name);
+  const { namespace = "", name = "" } = service.metadata;
+  const labelSelector = Object.entries(service.spec?.selector ?? {})
+    .map((pair) => pair.join("="))
+    .join();
+  const canCompete = Boolean(service.spec?.externalIPs?.length || service.status?.loadBalancer?.ingress?.length);
+  const proxies = daemonSets.filter(isServiceProxy);
+  const readConfigMap = (each: string): Promise<ConfigMapObject | undefined> =>
+    ifAllowed(
+      `ConfigMap ${SYSTEM}/${each}`,
+      api.get(`/api/v1/namespaces/${SYSTEM}/configmaps/${encodeURIComponent(each)}`),
+    );
+
+  const [slices, pods, rivals = [], apiSlices = [], configMaps] = await Promise.all([
+    slicesOf(namespace, name),
+    labelSelector
+      ? ifAllowed(`pods in ${namespace}`, list<PodLike>(`/api/v1/namespaces/${namespace}/pods`, { labelSelector }))
+      : undefined,
+    everyService ?? (canCompete ? ifAllowed("other Services", list<ServiceObject>("/api/v1/services")) : undefined),
+    canCompete ? ifAllowed("the apiservers' endpoints", slicesOf("default", "kubernetes")) : undefined,
+    Promise.all(proxies.flatMap(configMapNames).map(readConfigMap)),
+  ]);
+  return {
+    ...{ isLive: true, service, slices, nodes, pods, rivals, apiSlices, unreadable },
+    daemonSets: proxies,
+    configMaps: configMaps.filter((each) => each !== undefined),
+  };
+}
+
+async function findByName(api: Cluster, namespace: string, name: string): Promise<ServiceObject> {
+  const named = { fieldSelector: `metadata.name=${name}` };
+  const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/services`;
+  const [service] = (await api.list<ServiceObject>(path, named)).items;
+  if (service) return service;
+  const elsewhere = await api.list<ServiceObject>("/api/v1/services", named).catch(() => undefined);
+  const others = elsewhere?.items.map(({ metadata }) => `${metadata.namespace}/${name}`) ?? [];
+  throw new Error(
+    `there is no Service ${namespace}/${name}${others.length > 0 ? `; there is ${others.join(", ")}` : ""}`,
+  );
+}

@@ -1,0 +1,165 @@
+// Manifests and `kubectl get` dumps. No apiserver has checked these, so their shape is checked here.
+import * as z from "zod";
+import type { ObjectMeta, ServiceObject } from "../../api/objects.js";
+import { ConfigError } from "../../base/errors.js";
+import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
+import { SERVICE_NAME_LABEL } from "../slice.js";
+import { isServiceProxy } from "./installed-proxy.js";
+import { findByAddress, matchesAll, type Snapshot, type Subject } from "./snapshot.js";
+
+/** As the API reads it: null is the same as absent. */
+const maybe = <T extends z.ZodType>(schema: T): z.ZodType<z.output<T> | undefined> =>
+  schema.nullish().transform((value) => value ?? undefined);
+const some = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<Partial<z.output<z.ZodObject<Shape>>>> =>
+  z.looseObject(
+    Object.fromEntries(Object.entries(shape).map(([key, each]) => [key, maybe(each as z.ZodType)])),
+  ) as never;
+
+const text = z.string("must be text; put quotes around it");
+const [texts, labels] = [z.array(text), z.record(z.string(), text)];
+const port = z.int("must be a number, without quotes").min(0).max(65535);
+const protocol = z.enum(["TCP", "UDP", "SCTP"]);
+const policy = z.enum(["Cluster", "Local"]);
+const metadata = some({ name: text, namespace: text, creationTimestamp: text, labels, annotations: labels });
+const names = z.array(z.object({ name: text }));
+const requirements = z.array(z.object({ key: text, operator: text, values: maybe(texts) }));
+const containers = z.array(some({ command: texts, args: texts, ports: z.array(some({ name: text, protocol })) }));
+const terms = some({ nodeSelectorTerms: z.array(some({ matchExpressions: requirements, matchFields: requirements })) });
+const pod = some({
+  metadata,
+  spec: some({
+    containers,
+    initContainers: containers,
+    nodeSelector: labels,
+    volumes: z.array(some({ configMap: some({ name: text }) })),
+    affinity: some({ nodeAffinity: some({ requiredDuringSchedulingIgnoredDuringExecution: terms }) }),
+  }),
+});
+const workload = z.object({ metadata, spec: maybe(some({ template: pod })) });
+const servicePort = z
+  .object({ port })
+  .and(some({ name: text, protocol, nodePort: port, targetPort: z.union([text, port]) }));
+const endpoint = some({
+  nodeName: text,
+  zone: text,
+  conditions: some({ ready: z.boolean(), serving: z.boolean(), terminating: z.boolean() }),
+  hints: some({ forNodes: names, forZones: names }),
+});
+
+const SCHEMAS = {
+  Service: z.object({
+    metadata,
+    spec: some({
+      type: z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
+      ...{ selector: labels, clusterIP: text, clusterIPs: texts, externalIPs: texts, loadBalancerSourceRanges: texts },
+      ...{ ports: z.array(servicePort), internalTrafficPolicy: policy, externalTrafficPolicy: policy },
+    }),
+    status: maybe(some({ loadBalancer: some({ ingress: z.array(some({ ip: text, ipMode: text })) }) })),
+  }),
+  EndpointSlice: z.object({
+    metadata,
+    addressType: z.enum(["IPv4", "IPv6", "FQDN"]),
+    ports: maybe(z.array(some({ name: text, protocol, port }))),
+    endpoints: maybe(z.array(z.object({ addresses: texts }).and(endpoint))),
+  }),
+  Node: z.object({
+    metadata,
+    status: maybe(
+      some({
+        addresses: z.array(z.object({ type: text, address: text })),
+        conditions: z.array(z.object({ type: text, status: text })),
+      }),
+    ),
+  }),
+  ConfigMap: z.object({ metadata, data: maybe(labels) }),
+  Pod: z.object({ metadata }).and(pod),
+  Deployment: workload,
+  StatefulSet: workload,
+  DaemonSet: workload,
+  ReplicaSet: workload,
+};
+type Kind = keyof typeof SCHEMAS;
+
+interface Item {
+  readonly kind: unknown;
+  readonly value: unknown;
+  readonly file: YamlFile;
+  readonly at: FieldPath;
+}
+
+/** With no subject, the files must hold just one Service. */
+export function snapshotOfFiles(
+  files: readonly YamlFile[],
+  subject: Subject | undefined,
+  namespace?: string,
+): Snapshot {
+  const items = files.flatMap(itemsOf);
+  const all = <K extends Kind>(kind: K): z.output<(typeof SCHEMAS)[K]>[] => {
+    const objects = items.filter((item) => item.kind === kind).map((item) => check(item, SCHEMAS[kind]));
+    for (const { metadata: meta } of objects) meta.namespace ??= namespace ?? "default";
+    // As when they are applied in turn, the last of a name stands.
+    return [...new Map(objects.map((object) => [keyOf(object), object])).values()] as never;
+  };
+  const [services, nodes, slices] = [all("Service"), all("Node"), all("EndpointSlice")];
+  const service =
+    subject && "host" in subject ? findByAddress(subject, services, nodes) : pick(services, subject, namespace);
+  const slicesOf = (key: string): typeof slices =>
+    slices.filter(({ metadata: meta }) => `${meta.namespace}/${meta.labels?.[SERVICE_NAME_LABEL]}` === key);
+
+  const workloads = (["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"] as const).flatMap(all);
+  const isNear = ({ metadata: meta }: { metadata: ObjectMeta }): boolean =>
+    meta.namespace === service.metadata.namespace;
+  const pods = [...all("Pod").filter(isNear), ...workloads.filter(isNear).flatMap(({ spec }) => spec?.template ?? [])];
+  return {
+    ...{ isLive: false, service, nodes, rivals: services, unreadable: [] },
+    slices: slicesOf(keyOf(service)),
+    apiSlices: slicesOf("default/kubernetes"),
+    pods:
+      pods.length > 0
+        ? pods.filter((each) => matchesAll(each.metadata?.labels, service.spec?.selector ?? {}))
+        : undefined,
+    daemonSets: all("DaemonSet").filter(isServiceProxy),
+    configMaps: all("ConfigMap"),
+  };
+}
+
+function keyOf({ metadata: meta }: { metadata: ObjectMeta }): string {
+  return `${meta.namespace}/${meta.name}`;
+}
+
+function itemsOf(file: YamlFile): Item[] {
+  const { kind, items } = Object(file.value) as { kind?: unknown; items?: unknown };
+  if (typeof kind !== "string") file.refuse([], "this is not a Kubernetes object: it has no kind");
+  if (!kind.endsWith("List") || !Array.isArray(items)) return [{ kind, value: file.value, file, at: [] }];
+  // The API's own lists leave the kind out of their items.
+  return items.map((value: unknown, index) => ({
+    kind: (Object(value) as { kind?: unknown }).kind ?? kind.replace(/List$/, ""),
+    value,
+    file,
+    at: ["items", index],
+  }));
+}
+
+function check({ value, file, at }: Item, schema: (typeof SCHEMAS)[Kind]): { metadata: ObjectMeta } {
+  const parsed = schema.safeParse(value);
+  if (parsed.success)
+    return parsed.data.metadata.name ? parsed.data : file.refuse([...at, "metadata"], "it has no name");
+  const { path = [], message = "" } = parsed.error.issues[0] ?? {};
+  return file.refuse([...at, ...path], message);
+}
+
+function pick(
+  services: readonly ServiceObject[],
+  wanted: { readonly namespace: string | undefined; readonly name: string } | undefined,
+  namespace: string | undefined,
+): ServiceObject {
+  const [found, ...others] = services.filter(
+    ({ metadata: meta }) =>
+      (!wanted || meta.name === wanted.name) && meta.namespace === (wanted?.namespace ?? namespace ?? meta.namespace),
+  );
+  if (found && others.length === 0) return found;
+  if (services.length === 0) throw new ConfigError("the files hold no Service");
+  const among = (found ? [found, ...others] : services).map(keyOf);
+  const listed = among.slice(0, 10).join(", ") + (among.length > 10 ? ` and ${among.length - 10} more` : "");
+  throw new ConfigError(`${found ? "several Services fit" : "the files hold no such Service"}; name one of ${listed}`);
+}

@@ -1,0 +1,83 @@
+// Follows the kernel's own maps as a packet would, and compares where it ends up with the decision.
+import { formatEndpoint } from "../../base/address.js";
+import { messageOf } from "../../base/errors.js";
+import { type Family, storedIp } from "../../base/subnet.js";
+import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nft.js";
+import { type Front, idOf, type Route } from "../fronts.js";
+import { CHECKSUM_SET } from "../rules/frame.js";
+import { outcomeOf } from "./decision.js";
+import type { KernelCheck } from "./types.js";
+
+const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 };
+
+export async function checkKernel(fronts: readonly Front[]): Promise<KernelCheck> {
+  const reader = new TableReader();
+  const details: string[] = [];
+  try {
+    for (const family of new Set(fronts.map((front) => front.family))) {
+      if (!(await isInUse(proxyTable(family), CHECKSUM_SET)))
+        return { state: "differs", details: [`table ${proxyTable(family)} is missing or has no rules`] };
+    }
+    for (const front of fronts) {
+      const map = front.host === undefined ? "nodeports" : "fronts";
+      for (const [name, route, who] of [
+        [map, front.route, ""],
+        [`inside_${map}`, front.insideRoute, " from inside"],
+      ] as const) {
+        const [decided, held] = [spell(route), await reader.follow(front, name)];
+        if (decided !== held)
+          details.push(`${idOf(front)}${who}: the decision is ${decided}, and the kernel has ${held}`);
+      }
+    }
+  } catch (error) {
+    return { state: "not checked", details: [messageOf(error)] };
+  }
+  return { state: details.length > 0 ? "differs" : "agrees", details };
+}
+
+const NO_RULE = "no rule";
+
+function spell(route: Route | undefined): string {
+  if (!route) return NO_RULE;
+  return route.choice.backends.map(formatEndpoint).sort().join(", ") || outcomeOf(route.choice);
+}
+
+class TableReader {
+  private readonly maps = new Map<string, Promise<Map<string, string>>>();
+
+  async follow({ family, host, port, servicePort }: Front, map: string): Promise<string> {
+    const key = [host, PROTOCOL_NUMBERS[servicePort.protocol], port].filter(Boolean).join(" . ");
+    const verdict = (await this.read(family, map)).get(key);
+    const chain = /^goto (\w+)$/.exec(verdict ?? "")?.[1];
+    if (!chain) return verdict === "accept" ? "reject" : (verdict ?? NO_RULE);
+
+    const slots = chain.startsWith("sticky_") ? 0 : Number(chain.split("_").at(-1));
+    const rules = (slots === 0 && (await listChain(proxyTable(family), chain))) || "";
+    const backends = slots > 0 ? await this.read(family, chain) : undefined;
+    const found = backends
+      ? Array.from({ length: slots }, (_, slot) => backends.get(`${key} . ${slot}`)?.split(" . ") ?? [])
+      : Array.from(rules.matchAll(/dnat to \[?([^\s\]]+)\]?:(\d+)$/gm), (match) => match.slice(1));
+    const spelled = found.map(([ip, number]) =>
+      ip ? formatEndpoint({ host: canonical(ip), port: Number(number) }) : "a gap",
+    );
+    return [...new Set(spelled)].sort().join(", ") || "an empty chain";
+  }
+
+  private read(family: Family, name: string): Promise<Map<string, string>> {
+    const pairs = async (): Promise<Map<string, string>> => {
+      const elements = await listElements(proxyTable(family), "map", name);
+      return new Map(
+        elements
+          .map((element) => element.split(" : "))
+          .map(([key = "", value = ""]) => [key.replace(/^\S+/, canonical), value]),
+      );
+    };
+    const map = this.maps.get(`${family} ${name}`) ?? pairs();
+    this.maps.set(`${family} ${name}`, map);
+    return map;
+  }
+}
+
+function canonical(word: string): string {
+  return storedIp(word) ?? word;
+}

@@ -1,0 +1,76 @@
+// What `kubemoor explain -o json` prints. It only ever gains fields.
+import type { Rule } from "../choice.js";
+import type { FrontKind } from "../fronts.js";
+
+export const CLIENTS = ["pod", "node", "outside"] as const;
+export type Client = (typeof CLIENTS)[number];
+export type ProxyKind = "kubemoor" | "kube-proxy";
+
+export interface Explanation {
+  /** As `namespace/name`. */
+  readonly service: string;
+  readonly node: { readonly name: string; readonly zone: string | null; readonly chosenBecause: string };
+  readonly proxy: { readonly kind: ProxyKind; readonly because: string };
+  readonly ports: readonly PortExplanation[];
+  readonly findings: readonly Finding[];
+  readonly kernel: KernelCheck;
+}
+
+export interface PortExplanation {
+  readonly name: string;
+  readonly protocol: string;
+  readonly port: number;
+  readonly family: "IPv4" | "IPv6";
+  readonly routes: readonly RouteExplanation[];
+  /** With --all-nodes. */
+  readonly allNodes?: Spread;
+}
+
+/** One kind of client, at one front end. */
+export interface RouteExplanation extends Decision {
+  readonly front: FrontKind;
+  /** As `ip:port`, or `:port` for a NodePort. Null while it is not allocated. */
+  readonly address: string | null;
+  readonly client: Client;
+  /** The only subnets that may connect, or null for all. */
+  readonly allowedSources: readonly string[] | null;
+}
+
+export interface Decision {
+  readonly outcome: "forward" | "reject" | "drop";
+  readonly rule: Rule;
+  readonly reason: string;
+  readonly keysTried: readonly { key: string; value: string | null; matches: number; won: boolean }[];
+  readonly endpoints: readonly EndpointVerdict[];
+}
+
+export interface EndpointVerdict {
+  readonly address: string;
+  readonly node: string | null;
+  readonly zone: string | null;
+  readonly used: boolean;
+  readonly why: string;
+}
+
+/** Where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
+export interface Spread {
+  readonly nodes: readonly (Pick<Decision, "outcome" | "rule"> & {
+    name: string;
+    zone: string | null;
+    sendsTo: string[];
+  })[];
+  readonly endpoints: readonly (Pick<EndpointVerdict, "address" | "node" | "zone"> & { share: number })[];
+  readonly unservedShare: number;
+}
+
+export interface Finding {
+  readonly id: string;
+  readonly message: string;
+  readonly remedy: string;
+}
+
+export interface KernelCheck {
+  readonly state: "agrees" | "differs" | "not checked";
+  /** The differences, or why there was no check. */
+  readonly details: readonly string[];
+}
