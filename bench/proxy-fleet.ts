@@ -30,6 +30,7 @@ export function unusedIp(index: number): string {
 
 export class Fleet {
   size = 1;
+  private webServer: LabProcess | undefined;
   /** A Service whose backends are a web server, which is faster than the lab's agents. */
   readonly webUrl = `http://${this.target(WEB_SERVICE).host}/small`;
 
@@ -46,11 +47,16 @@ export class Fleet {
     await createSiteNode(api);
     const flags = siteFlags(await proxyKubeconfig(cluster, cluster.servers));
     const fleet = new Fleet(cluster, api, await Site.create(cluster.network, 101), flags);
-    await startWebServer(fleet.site.otherNode, cluster.network.dir);
+    fleet.webServer = await startWebServer(fleet.site.otherNode, cluster.network.dir);
     const backends = Array.from({ length: ENDPOINTS_EACH }, (_, each) => AT.remote(each)[4]);
     await fleet.addService(WEB_SERVICE, backends, WEB_PORT);
     await fleet.addService(0, backends);
     return fleet;
+  }
+
+  async close(): Promise<void> {
+    await this.webServer?.stop("SIGTERM");
+    await this.cluster.close();
   }
 
   /** Service 0 has backends that answer. The others' are spread over a hundred nodes, and only fill the tables. */

@@ -6,7 +6,7 @@ import { median, progress, type Report, spread } from "./report.js";
 import { wrk } from "./web-load.js";
 
 const SIZES = [100, 1000, 10_000, 30_000];
-const STARTS = 3;
+const STARTS = 5;
 const CHANGES = 9;
 /** Longer than kube-proxy's least time between syncs, so that it is never measured while holding back. */
 const REST_MS = 1200;
@@ -34,7 +34,7 @@ export async function proxy(report: Report, withSlowPeer: boolean): Promise<void
     if (size === 1000) await largeService(fleet, report);
     if (size === 10_000) await churn(fleet, report);
   }
-  await fleet.cluster.close();
+  await fleet.close();
 
   report.table("The service proxy, by Services of 5 endpoints", [
     ["", "FIRST PACKET, S", "CHANGE, MS", "PEAK MB", "WITH NFT, MB", "CONNECTIONS/S"],

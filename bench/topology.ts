@@ -65,7 +65,7 @@ export async function topology(report: Report): Promise<void> {
     rows.push([keys, ...figures.map((each) => each.toFixed(1)), reroutes.length > 0 ? spread(reroutes, 0) : "-"]);
     await running.stop();
   }
-  await cluster.close();
+  await fleet.close();
   report.table(`Topology keys, with ${NODES} Nodes and 100 Services`, rows);
 }
 

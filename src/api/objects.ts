@@ -87,7 +87,7 @@ export interface Condition {
 export interface NodeObject {
   metadata: ObjectMeta;
   spec?: { podCIDRs?: string[]; providerID?: string; taints?: Taint[] };
-  status?: { addresses?: NodeAddress[]; conditions?: Condition[] };
+  status?: { addresses?: NodeAddress[]; conditions?: Condition[]; allocatable?: { cpu?: string } };
 }
 
 export interface ServiceCidrObject {

@@ -11,6 +11,10 @@ export function familyOf(ip: string): Family {
   return ip.includes(":") ? 6 : 4;
 }
 
+export function familiesOf(ips: readonly string[]): Family[] {
+  return FAMILIES.filter((family) => ips.some((ip) => familyOf(ip) === family));
+}
+
 /** The one spelling of an address in an API object. Old objects may have leading zeros, which Kubernetes reads as decimal. */
 export function storedIp(text: string): string | undefined {
   if (isIP(text) === 4) return text;

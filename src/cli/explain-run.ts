@@ -4,7 +4,8 @@ import { isOnThisMachine } from "../base/address.js";
 import { SECOND } from "../base/clock.js";
 import { ConfigError } from "../base/errors.js";
 import { YamlFile } from "../base/yaml-file.js";
-import { explain, nodesOf, type Question } from "../proxy/explain/explain.js";
+import { hasTable, proxyTable } from "../kernel/nft.js";
+import { explain, nodesOf, type Question, type Worked } from "../proxy/explain/explain.js";
 import { snapshotOfCluster } from "../proxy/explain/from-cluster.js";
 import { snapshotOfFiles } from "../proxy/explain/from-files.js";
 import { checkKernel } from "../proxy/explain/kernel-check.js";
@@ -46,7 +47,7 @@ async function fromFiles(
 ): Promise<Explanation> {
   const files = await Promise.all(paths.map((path) => YamlFile.readEach(path, MAX_DUMP_MIB)));
   const snapshot = snapshotOfFiles(files.flat(), subject, flags.namespace);
-  const { fronts: _, ...explanation } = explain(snapshot, questionOf(snapshot, subject, flags, undefined, undefined));
+  const { explanation } = explain(snapshot, questionOf(snapshot, subject, flags, undefined, undefined));
   return { ...explanation, kernel: notChecked("this is from files") };
 }
 
@@ -60,16 +61,28 @@ async function fromCluster(subject: Subject | undefined, flags: ExplainFlags): P
     const attempt = async (): Promise<Explanation> => {
       const snapshot = await snapshotOfCluster(api, subject, flags.namespace ?? namespace);
       const here = thisMachine(snapshot, running);
-      const { fronts, ...explanation } = explain(snapshot, questionOf(snapshot, subject, flags, here, running));
-      if (explanation.node.name !== here)
-        return { ...explanation, kernel: notChecked("this machine is not that node") };
-      if (explanation.proxy.kind === "kube-proxy")
-        return { ...explanation, kernel: notChecked("its rules are kube-proxy's") };
-      return { ...explanation, kernel: await checkKernel(fronts) };
+      const worked = explain(snapshot, questionOf(snapshot, subject, flags, here, running));
+      const why = await whyNoKernelCheck(worked, snapshot, here);
+      return { ...worked.explanation, kernel: why ? notChecked(why) : await checkKernel(worked.fronts) };
     };
     const first = await attempt();
     return first.kernel.state === "differs" ? sleep(SETTLE_MS).then(attempt) : first;
   });
+}
+
+async function whyNoKernelCheck(
+  { explanation, fronts, proxy }: Worked,
+  snapshot: Snapshot,
+  here: string | undefined,
+): Promise<string | undefined> {
+  const [front] = fronts;
+  if (explanation.node.name !== here) return "this machine is not that node";
+  if (proxy.kind === "kube-proxy") return "its rules are kube-proxy's";
+  if (!front) return "the Service should have no rules";
+  if (explanation.findings.some(({ id }) => id === "no-nodes") || snapshot.unreadable.includes("other Services"))
+    return "the decision depends on what could not be read";
+  const isAbsent = proxy.isAssumed && !(await hasTable(proxyTable(front.family)).catch(() => true));
+  return isAbsent ? "kubemoor's proxy has no rules here, so another proxy may run; see --proxy" : undefined;
 }
 
 function thisMachine({ nodes }: Snapshot, running: ProxyStatus | undefined): string | undefined {
@@ -95,7 +108,7 @@ function questionOf(
   const guessed = name === here ? "this machine" : "the first node; --node chooses another";
   const local =
     running?.node === name
-      ? { kind: "kubemoor" as const, because: "it runs on this machine", detectsPods: running.detectsPods }
+      ? { kind: "kubemoor" as const, because: "it runs on this machine", detectsPodsIn: running.detectsPodsIn }
       : {};
   return {
     node: { name, chosenBecause: flags.node === undefined ? guessed : "--node" },

@@ -57,8 +57,13 @@ export function listOutline(table: Table): Promise<string | undefined> {
   return list(["--terse", "list", "table", ...table.split(" ")]);
 }
 
+/** Every table's family and name, ours or not. */
+export async function listTables(): Promise<string[]> {
+  return Array.from((await run("nft", ["list", "tables"])).matchAll(/^table (.*)$/gm), ([, table = ""]) => table);
+}
+
 export async function hasTable(table: Table): Promise<boolean> {
-  return (await run("nft", ["list", "tables"])).split("\n").includes(`table ${table}`);
+  return (await listTables()).includes(table);
 }
 
 export function listChain(table: Table, chain: string): Promise<string | undefined> {

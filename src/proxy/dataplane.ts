@@ -1,6 +1,7 @@
 import type { Endpoint } from "../base/address.js";
 import type { Log, Problems } from "../base/log.js";
 import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../base/subnet.js";
+import { listTables, proxyTable } from "../kernel/nft.js";
 import { HealthCheckPorts, isHealthy } from "./health.js";
 import type { ProxyMetrics } from "./metrics.js";
 import type { OwnNode } from "./node.js";
@@ -34,6 +35,7 @@ export interface DataplaneOptions {
 /** Carries a plan out on this machine: first the rules, and then what must follow them. */
 export class Dataplane {
   readonly syncer: Syncer;
+  isOpen = false;
   private readonly tables: readonly Table[];
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
@@ -68,7 +70,10 @@ export class Dataplane {
 
   /** Rejects if nft cannot be run at all. */
   async open(): Promise<void> {
-    await Promise.all(this.options.families.map((family) => this.udpFlows.adopt(family)));
+    const present = await listTables();
+    const earlier = this.options.families.filter((family) => present.includes(proxyTable(family)));
+    await Promise.all(earlier.map((family) => this.udpFlows.adopt(family)));
+    this.isOpen = true;
   }
 
   noteTrigger(before: Slice | undefined, { metadata, family, triggeredAt }: Slice): void {

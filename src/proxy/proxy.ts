@@ -3,7 +3,7 @@ import { createAdminServer, type Page } from "../base/admin-server.js";
 import { formatSeconds } from "../base/duration.js";
 import { Port } from "../base/listen.js";
 import { type Log, Problems } from "../base/log.js";
-import { FAMILIES, type Family } from "../base/subnet.js";
+import { FAMILIES, familiesOf, type Family } from "../base/subnet.js";
 import { VERSION } from "../base/version.js";
 import { openSession, type Session } from "../client/session.js";
 import { Dataplane } from "./dataplane.js";
@@ -53,7 +53,7 @@ export class ServiceProxy {
   async start(): Promise<void> {
     const { settings, log, problems, metrics, dataplane } = this;
     const options = { log, problems, onAnswer: metrics.answered.bind(metrics) };
-    [this.session] = await Promise.all([openSession(settings, options), dataplane.open()]);
+    this.session = await openSession(settings, options);
     const warnings = new Warnings(this.session.api, log);
     this.sources = new Sources(this.session.link, this.plan, settings, problems, {
       serviceChanged(before, after) {
@@ -64,12 +64,10 @@ export class ServiceProxy {
         metrics.changed("endpoint");
         if (after) dataplane.noteTrigger(before, after);
       },
-      changed: () => {
-        if (!this.hasSynced && !this.sources?.areComplete) return;
-        metrics.queued();
-        dataplane.syncer.request();
-      },
+      changed: () => this.syncIfReady(),
     });
+    await dataplane.open();
+    this.syncIfReady();
     await Promise.all(this.ports().map((port) => port.open()));
     log.info({ node: settings.nodeName, version: VERSION }, `proxying for ${settings.nodeName}; listing Services`);
   }
@@ -77,6 +75,12 @@ export class ServiceProxy {
   /** The rules stay, so that traffic goes on until the next proxy starts. */
   async stop(): Promise<void> {
     await Promise.all([this.session?.link.close(), this.dataplane.syncer.stop()]);
+  }
+
+  private syncIfReady(): void {
+    if (!this.hasSynced && !(this.dataplane.isOpen && this.sources?.areComplete)) return;
+    this.metrics.queued();
+    this.dataplane.syncer.request();
   }
 
   private rewritten(tookMs: number): void {
@@ -141,7 +145,7 @@ export class ServiceProxy {
       lastSync: syncer.lastWrite ?? null,
       counts: this.counts(),
       apiserver: this.session?.link.replicas().find(({ state }) => state === "healthy")?.address ?? null,
-      detectsPods: "link" in pods || pods.subnets.length > 0,
+      detectsPodsIn: "link" in pods ? FAMILIES : familiesOf(pods.subnets),
       watchesNodes: this.sources?.labels.isWatching ?? false,
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),
       problems: this.problems.list(),

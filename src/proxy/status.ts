@@ -12,8 +12,8 @@ export interface ProxyStatus {
   readonly counts: { readonly services: number; readonly fronts: number; readonly endpoints: number };
   /** The apiserver that new requests go to, if any is healthy. */
   readonly apiserver: string | null;
-  /** Its settings let it tell a pod from an outside client. */
-  readonly detectsPods: boolean;
+  /** The families in which its settings let it tell a pod from an outside client. */
+  readonly detectsPodsIn: readonly (4 | 6)[];
   /** Some Service's topology keys need the other Nodes' labels. */
   readonly watchesNodes: boolean;
   readonly skipped: readonly { readonly service: string; readonly reason: string }[];

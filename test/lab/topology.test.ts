@@ -203,7 +203,8 @@ describe("routing", () => {
 describe("explain", () => {
   test("on the node it exits with 1 when the kernel differs, and finds a Service by its address", async () => {
     const web = await lab.service("web", {
-      spec: { type: "NodePort", sessionAffinity: "ClientIP" },
+      spec: { type: "LoadBalancer", sessionAffinity: "ClientIP", loadBalancerSourceRanges: ["192.168.0.0/16"] },
+      ingress: [{ ip: "203.0.113.1" }],
       endpoints: [remote(0), remote(1)],
     });
     const proxy = await lab.proxy();
@@ -225,9 +226,11 @@ describe("explain", () => {
 
     await proxy.process.stop();
     await web.setEndpoints([remote(1)]);
+    await lab.api.patch(`${SERVICES}/web`, { spec: { loadBalancerSourceRanges: ["10.0.0.0/8"] } });
     const stale = await explainOn(lab.site.node, "web");
     expect(stale.code).toBe(1);
     expect(stale.stdout).toContain(`the decision is ${R1}:8080, and the kernel has ${R0}:8080, ${R1}:8080`);
+    expect(stale.stdout).toContain("203.0.113.1:80/TCP: the kernel has other source ranges");
     expect((await explainOn(lab.hub, "web", "--node", "node")).code).toBe(0);
     const limited = await kubemoor(lab.hub, ["explain", "web", "--kubeconfig", lab.kubeconfig]);
     expect(limited).toMatchObject({ code: 0, stdout: expect.stringContaining("may not read DaemonSets") });

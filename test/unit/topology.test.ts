@@ -92,8 +92,13 @@ test.each([
 });
 
 const MANIFESTS = readFileSync("test/fixtures/dns-manifests.yaml", "utf8");
+const STRANGER = "kind: Pod\nmetadata: {name: other, namespace: kube-system}";
 const explain = (input: string, ...args: string[]) =>
   spawnSync(process.execPath, ["dist/cli/main.js", "explain", ...args, "-f", "-"], { input, encoding: "utf8" });
+
+test("a pod that is in the files does not hide those that are not", () => {
+  expect(JSON.parse(explain(`${MANIFESTS}---\n${STRANGER}`, "-o", "json").stdout).findings).toEqual([]);
+});
 
 test("the manual's examples are what explain prints from files", () => {
   for (const args of [[], ["--all-nodes"]]) {
@@ -115,6 +120,8 @@ test.each([
     "node-without-zone no-hints",
   ],
   [MANIFESTS.split("---")[0]!, "no-slices"],
+  [MANIFESTS.split("---").slice(0, 2).join("---"), "no-nodes"],
+  [`${MANIFESTS.split("---")[0]}---\n${STRANGER}`, "selector-matches-nothing no-slices"],
 ])("a usual cause is named, with a remedy: %#", (input, ids) => {
   const { findings } = JSON.parse(explain(input, "-o", "json").stdout);
   expect(findings).toMatchObject(ids.split(" ").map((id) => ({ id, remedy: expect.stringMatching(/\w+.*\.$/) })));

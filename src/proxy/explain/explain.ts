@@ -39,17 +39,28 @@ export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
   return [...byName].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true })).map(([, node]) => node);
 }
 
-/** `fronts` are those that the node's kernel should hold. */
-export function explain(snapshot: Snapshot, question: Question): Omit<Explanation, "kernel"> & { fronts: Front[] } {
+export interface Worked {
+  readonly explanation: Omit<Explanation, "kernel">;
+  /** Those that the node's kernel should hold. */
+  readonly fronts: readonly Front[];
+  readonly proxy: InstalledProxy;
+}
+
+export function explain(snapshot: Snapshot, question: Question): Worked {
   const nodes = new Map(nodesOf(snapshot).map((object) => [object.metadata.name, readNode(object)]));
   const node = nodes.get(question.node.name) ?? readNode({ metadata: { name: question.node.name } });
   const viewFrom = (each: OwnNode): Viewpoint => ({ node: each, labelsOf: (name) => nodes.get(name)?.labels });
   const installedOn = installedProxies(snapshot);
   const proxyOn = (each: OwnNode): InstalledProxy => {
-    const isAnswered = each === node || question.proxy.detectsPods === undefined;
+    const isAnswered = each === node || question.proxy.detectsPodsIn === undefined;
     const found = installedOn(each);
     if (!isAnswered || !question.proxy.kind) return found;
-    return { ...found, findings: found.kind === question.proxy.kind ? found.findings : [], ...question.proxy };
+    return {
+      ...found,
+      findings: found.kind === question.proxy.kind ? found.findings : [],
+      ...question.proxy,
+      isAssumed: false,
+    };
   };
   const service = readService(allocated(snapshot));
   const asSeenOn = (each: OwnNode): Service =>
@@ -83,14 +94,14 @@ export function explain(snapshot: Snapshot, question: Question): Omit<Explanatio
         allNodes: everywhere && spreadOf(backends, view, everywhere, choose),
       };
     });
-  return {
+  const explanation = {
     service: service.key,
     node: { ...question.node, zone: node.labels[ZONE_LABEL] ?? null },
     proxy: { kind: proxy.kind, because: proxy.because },
     ports,
     findings: findingsOf({ snapshot, service, fronts, view, proxy, skipped }),
-    fronts,
   };
+  return { explanation, fronts, proxy };
 }
 
 function planOf({ rivals, apiSlices }: Snapshot, service: Service, slices: readonly Slice[], view: Viewpoint): Plan {
@@ -125,7 +136,7 @@ function allocated({ service, slices, isLive }: Snapshot): ServiceObject {
   };
 }
 
-function routesOf(front: Front, view: Viewpoint, { detectsPods }: InstalledProxy): RouteExplanation[] {
+function routesOf(front: Front, view: Viewpoint, { detectsPodsIn }: InstalledProxy): RouteExplanation[] {
   const { host = "", port, service } = front;
   const isStandIn = host
     ? Object.values(UNALLOCATED).includes(host)
@@ -135,7 +146,7 @@ function routesOf(front: Front, view: Viewpoint, { detectsPods }: InstalledProxy
     address: isStandIn ? null : formatEndpoint({ host, port }),
     client,
     allowedSources: front.allowed ?? null,
-    ...describeChoice(front, routeFor(front, client, detectsPods).choice, view),
+    ...describeChoice(front, routeFor(front, client, detectsPodsIn.includes(front.family)).choice, view),
   }));
 }
 

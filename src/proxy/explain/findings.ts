@@ -1,10 +1,9 @@
 // The usual reasons why a Service does not route as its owner expects. Each check is a function of the same facts.
 import { labelOf, type NodeObject, ZONE_LABEL } from "../../api/objects.js";
-import { formatEndpoint } from "../../base/address.js";
 import { isReady, type Viewpoint } from "../choice.js";
 import type { Front } from "../fronts.js";
 import { PROXY_NAME_LABEL, type Service } from "../service.js";
-import { SERVICE_NAME_LABEL } from "../slice.js";
+import { type Backend, SERVICE_NAME_LABEL } from "../slice.js";
 import { KEYS_ANNOTATION, labelKeys } from "../topology.js";
 import type { InstalledProxy } from "./installed-proxy.js";
 import type { Snapshot } from "./snapshot.js";
@@ -14,6 +13,8 @@ const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 /** The older annotation wins if both are there. */
 const AUTO_ANNOTATIONS = ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
 const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+/** The most that Auto lets an endpoint take, against an even share. */
+const AUTO_OVERLOAD = 1.2;
 const MAX_NAMED = 3;
 
 export interface Case {
@@ -32,7 +33,7 @@ type Check = (facts: Case) => Iterable<Finding>;
 const finding = (id: string, message: string, remedy: string): Finding => ({ id, message, remedy });
 
 export function findingsOf(facts: Case): Finding[] {
-  const routing = facts.fronts.length > 0 ? [endpoints, topologyKeys, hints, localPolicy] : [];
+  const routing = facts.fronts.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
   const checks: Check[] = [notProxied, selector, ...routing, removedField, leftOut];
   const all = [...checks.flatMap((check) => [...check(facts)]), ...facts.proxy.findings];
   return [...new Map(all.map((each) => [each.message, each])).values()];
@@ -128,6 +129,17 @@ function* endpoints({ snapshot: { service, slices, pods, isLive }, fronts }: Cas
   }
 }
 
+function* unknownNodes({ snapshot, service, fronts }: Case): Iterable<Finding> {
+  const backends = fronts.flatMap((front) => front.backends);
+  const matters = labelKeys(service.topology).length > 0 || backends.some(({ forZones }) => forZones);
+  if (snapshot.nodes.length === 0 && backends.length > 0 && matters)
+    yield finding(
+      "no-nodes",
+      "The Nodes' labels are not known, and the routing depends on them, so what is shown may be wrong.",
+      snapshot.isLive ? "Use credentials that may list Nodes." : "Add the output of kubectl get nodes -o yaml.",
+    );
+}
+
 function* topologyKeys({
   service: { topology, topologyFault },
   proxy,
@@ -148,11 +160,11 @@ function* topologyKeys({
       `${view.node.name} runs stock kube-proxy, on which ${KEYS_ANNOTATION} has no effect.`,
       "Run kubemoor proxy, or use trafficDistribution or internalTrafficPolicy: Local.",
     );
-  if (!snapshot.isLive && snapshot.nodes.length === 0 && snapshot.slices.length > 0 && labelKeys(topology).length > 0)
+  if (proxy.isAssumed && snapshot.isLive)
     yield finding(
-      "no-nodes",
-      "The files hold no Nodes, so labels are not known.",
-      "Add the output of kubectl get nodes -o yaml.",
+      "proxy-assumed",
+      `Nothing shows that ${view.node.name} runs kubemoor proxy, and under any other ${KEYS_ANNOTATION} has no effect.`,
+      "Run kubemoor status on the node, and give --proxy.",
     );
   const hosts = fronts.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
   for (const key of snapshot.nodes.length > 0 ? labelKeys(topology) : []) {
@@ -206,6 +218,7 @@ function* hints({ snapshot, service, fronts, view: { node }, proxy }: Case): Ite
         );
     }
     const hasHints = ready.some(({ forZones }) => forZones);
+    if (snapshot.nodes.length === 0) continue;
     if ((asker || hasHints) && !zone)
       yield finding(
         "node-without-zone",
@@ -219,7 +232,8 @@ function* hints({ snapshot, service, fronts, view: { node }, proxy }: Case): Ite
         "Run a pod in that zone, as topologySpreadConstraints would.",
       );
     if (hasHints || !asker) continue;
-    if (isAuto) yield whyAutoIsOff(new Set(ready.map(formatEndpoint)).size, snapshot.nodes);
+    const cause = isAuto && spec?.selector ? whyAutoIsOff(ready, snapshot.nodes) : undefined;
+    if (cause) yield cause;
     else if (!ready.some(({ forNodes }) => forNodes))
       yield finding(
         "no-hints",
@@ -230,21 +244,27 @@ function* hints({ snapshot, service, fronts, view: { node }, proxy }: Case): Ite
 }
 
 /** The EndpointSlice controller's own conditions, in its order. */
-function whyAutoIsOff(endpointCount: number, nodes: readonly NodeObject[]): Finding {
+function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): Finding | undefined {
   const counted = nodes.filter(
     ({ metadata, status }) =>
       CONTROL_PLANE_LABELS.every((label) => metadata.labels?.[label] === undefined) &&
       status?.conditions?.some(({ type, status: holds }) => type === "Ready" && holds === "True"),
   );
-  const zoneless = counted
-    .filter(({ metadata }) => !metadata.labels?.[ZONE_LABEL])
-    .map(({ metadata }) => metadata.name ?? "");
-  const zones = new Set(counted.map(({ metadata }) => metadata.labels?.[ZONE_LABEL])).size;
+  const zoneless = [
+    ...counted.flatMap(({ metadata }) => (metadata.labels?.[ZONE_LABEL] ? [] : (metadata.name ?? []))),
+    ...ready.flatMap(({ node, zone }) => (zone ? [] : (node ?? []))),
+  ];
+  const cpuByZone = new Map<string | undefined, number>();
+  for (const { metadata, status } of counted) {
+    const [zone, cpu] = [metadata.labels?.[ZONE_LABEL], String(status?.allocatable?.cpu)];
+    cpuByZone.set(zone, (cpuByZone.get(zone) ?? 0) + parseFloat(cpu) / (cpu.endsWith("m") ? 1000 : 1));
+  }
+  const [zones, endpointCount] = [cpuByZone.size, ready.length];
   const instead = "trafficDistribution: PreferClose, which has no such condition";
   if (zoneless.length > 0)
     return finding(
       "node-without-zone",
-      `Auto gives no hints while any ready worker has no zone label, as ${some(zoneless)} has not.`,
+      `Auto gives no hints while any ready worker or endpoint's node has no zone label, as ${some(zoneless)} has not.`,
       `Run kubectl label node ${zoneless[0]} ${ZONE_LABEL}=ZONE.`,
     );
   if (zones < 2)
@@ -253,6 +273,12 @@ function whyAutoIsOff(endpointCount: number, nodes: readonly NodeObject[]): Find
       `Auto needs ready workers in two zones, and there are ${zones}.`,
       `Use ${instead}.`,
     );
+  const allCpu = [...cpuByZone.values()].reduce((sum, cpu) => sum + cpu);
+  const needed = [...cpuByZone.values()].reduce(
+    (sum, cpu) => sum + Math.ceil((endpointCount * cpu) / allCpu / AUTO_OVERLOAD),
+    0,
+  );
+  if (endpointCount >= zones && !(needed > endpointCount)) return undefined;
   const why =
     endpointCount < zones
       ? "that is fewer than one for each"
@@ -265,7 +291,7 @@ function whyAutoIsOff(endpointCount: number, nodes: readonly NodeObject[]): Find
 }
 
 function* localPolicy({ fronts, proxy, view }: Case): Iterable<Finding> {
-  for (const { kind, route, insideRoute } of fronts) {
+  for (const { kind, route, insideRoute, family } of fronts) {
     if (route.choice.backends.length > 0 || route.choice.otherwise !== "drop") continue;
     if (kind === "ClusterIP")
       yield finding(
@@ -273,7 +299,7 @@ function* localPolicy({ fronts, proxy, view }: Case): Iterable<Finding> {
         `internalTrafficPolicy is Local and ${view.node.name} has no endpoint, so its pods' connections hang.`,
         `Run a pod on every node, or use ${KEYS_ANNOTATION}: "kubernetes.io/hostname, *" to fall back.`,
       );
-    else if (insideRoute && !proxy.detectsPods)
+    else if (insideRoute && !proxy.detectsPodsIn.includes(family))
       yield finding(
         "pods-not-detected",
         "The proxy cannot tell pods from outside clients, so externalTrafficPolicy Local drops their connections too.",

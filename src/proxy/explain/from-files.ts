@@ -110,13 +110,16 @@ export function snapshotOfFiles(
   const isNear = ({ metadata: meta }: { metadata: ObjectMeta }): boolean =>
     meta.namespace === service.metadata.namespace;
   const pods = [...all("Pod").filter(isNear), ...workloads.filter(isNear).flatMap(({ spec }) => spec?.template ?? [])];
+  const selected = pods.filter((each) => matchesAll(each.metadata?.labels, service.spec?.selector ?? {}));
+  const own = slicesOf(keyOf(service));
   return {
     ...{ isLive: false, service, nodes, rivals: services, unreadable: [] },
-    slices: slicesOf(keyOf(service)),
+    slices: own,
     apiSlices: slicesOf("default/kubernetes"),
+    // Endpoints show that there are pods, though the files leave them out.
     pods:
-      pods.length > 0
-        ? pods.filter((each) => matchesAll(each.metadata?.labels, service.spec?.selector ?? {}))
+      selected.length > 0 || (pods.length > 0 && !own.some(({ endpoints }) => endpoints?.length))
+        ? selected
         : undefined,
     daemonSets: all("DaemonSet").filter(isServiceProxy),
     configMaps: all("ConfigMap"),

@@ -2,6 +2,8 @@
 import { basename } from "node:path";
 import { parse } from "yaml";
 import { labelOf } from "../../api/objects.js";
+import { splitList } from "../../base/address.js";
+import { FAMILIES, familiesOf, type Family } from "../../base/subnet.js";
 import { fieldBehind } from "../kube-proxy-fields.js";
 import type { OwnNode } from "../node.js";
 import { type DaemonSetObject, matchesAll, type Requirement, type Snapshot } from "./snapshot.js";
@@ -13,8 +15,10 @@ const SURVIVORS = /^(config|hostname-override|master|cleanup|init-only|write-con
 export interface InstalledProxy {
   readonly kind: ProxyKind;
   readonly because: string;
-  /** It can tell a pod from an outside client. */
-  readonly detectsPods: boolean;
+  /** Nothing showed which it is. */
+  readonly isAssumed: boolean;
+  /** The families in which it can tell a pod from an outside client. */
+  readonly detectsPodsIn: readonly Family[];
   readonly findings: readonly Finding[];
 }
 
@@ -35,7 +39,8 @@ export function installedProxies({ daemonSets, configMaps }: Snapshot): (node: O
   const assumed: InstalledProxy = {
     kind: "kubemoor",
     because: "assumed: no kube-proxy DaemonSet was seen for this node; --proxy says otherwise",
-    detectsPods: true,
+    isAssumed: true,
+    detectsPodsIn: FAMILIES,
     findings: [],
   };
   return (node) => all.find(({ daemonSet }) => runsOn(daemonSet, node))?.proxy ?? assumed;
@@ -58,9 +63,11 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
   return {
     kind,
     because: `${name} runs on this node`,
-    detectsPods: Boolean(
-      (path && !file) || inForce("cluster-cidr") || (inForce("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR",
-    ),
+    isAssumed: false,
+    detectsPodsIn:
+      (path && !file) || (inForce("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR"
+        ? FAMILIES
+        : familiesOf(splitList(String(inForce("cluster-cidr") ?? ""))),
     findings: discarded.map((flag) => {
       const [field, value] = [fieldBehind(flag, file?.mode), inFile(flag)];
       const instead =

@@ -5,6 +5,7 @@ import { type Family, storedIp } from "../../base/subnet.js";
 import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nft.js";
 import { type Front, idOf, type Route } from "../fronts.js";
 import { CHECKSUM_SET } from "../rules/frame.js";
+import { firewall } from "../rules/front-parts.js";
 import { outcomeOf } from "./decision.js";
 import type { KernelCheck } from "./types.js";
 
@@ -19,6 +20,11 @@ export async function checkKernel(fronts: readonly Front[]): Promise<KernelCheck
         return { state: "differs", details: [`table ${proxyTable(family)} is missing or has no rules`] };
     }
     for (const front of fronts) {
+      if (
+        (await reader.verdictOf(front, "restricted_fronts")) !==
+        (front.allowed && firewall(front, front.allowed).verdict)
+      )
+        details.push(`${idOf(front)}: the kernel has other source ranges`);
       const map = front.host === undefined ? "nodeports" : "fronts";
       for (const [name, route, who] of [
         [map, front.route, ""],
@@ -45,9 +51,12 @@ function spell(route: Route | undefined): string {
 class TableReader {
   private readonly maps = new Map<string, Promise<Map<string, string>>>();
 
-  async follow({ family, host, port, servicePort }: Front, map: string): Promise<string> {
-    const key = [host, PROTOCOL_NUMBERS[servicePort.protocol], port].filter(Boolean).join(" . ");
-    const verdict = (await this.read(family, map)).get(key);
+  async verdictOf(front: Front, map: string): Promise<string | undefined> {
+    return (await this.read(front.family, map)).get(listedKey(front));
+  }
+
+  async follow(front: Front, map: string): Promise<string> {
+    const [{ family }, key, verdict] = [front, listedKey(front), await this.verdictOf(front, map)];
     const chain = /^goto (\w+)$/.exec(verdict ?? "")?.[1];
     if (!chain) return verdict === "accept" ? "reject" : (verdict ?? NO_RULE);
 
@@ -76,6 +85,10 @@ class TableReader {
     this.maps.set(`${family} ${name}`, map);
     return map;
   }
+}
+
+function listedKey({ host, servicePort, port }: Front): string {
+  return [host, PROTOCOL_NUMBERS[servicePort.protocol], port].filter(Boolean).join(" . ");
 }
 
 function canonical(word: string): string {

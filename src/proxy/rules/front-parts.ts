@@ -116,7 +116,7 @@ function sticky({ family, service, servicePort }: Front, route: Route, seconds: 
   };
 }
 
-function firewall({ family }: Front, allowed: readonly string[]): Target {
+export function firewall({ family }: Front, allowed: readonly string[]): Target {
   const rules = [...allowed.map((subnet) => `${SYNTAX[family].ip} saddr ${subnet} return`), "drop"];
   const name = `allow_${digest(...rules)}`;
   return { verdict: `jump ${name}`, parts: [chain(family, name, rules)] };
