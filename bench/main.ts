@@ -2,6 +2,7 @@
 import { cpus, release } from "node:os";
 import { failover } from "./failover.js";
 import { library } from "./library.js";
+import { nodes } from "./nodes.js";
 import { pods } from "./pods.js";
 import { proxy } from "./proxy.js";
 import { Report } from "./report.js";
@@ -22,6 +23,7 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   simulation,
   proxy: (report) => proxy(report, process.argv.includes(SLOW_FLAG)),
   topology,
+  nodes,
 };
 
 const wanted = names.length > 0 ? names : Object.keys(PARTS);

@@ -134,6 +134,11 @@ export class Cluster {
     return this.kubeconfig({ server, user, cluster: { "tls-server-name": "kubernetes" } });
   }
 
+  kubectl(args: readonly string[], input: string = ""): Promise<string> {
+    const kubeconfig = this.kubeconfig({ server: this.replicas[0]?.address ?? "" });
+    return this.network.hub.run(["kubectl", `--kubeconfig=${kubeconfig}`, ...args], { input });
+  }
+
   /** Runs on the hub, with only the controllers named. */
   startControllerManager(controllers: readonly string[], ...flags: readonly string[]): LabProcess {
     return this.network.hub.spawn([

@@ -30,9 +30,17 @@ const PEERS = {
   nginx: "nginx-light",
   "/usr/lib/nginx/modules/ngx_stream_module.so": "libnginx-mod-stream",
 };
+const CONTAINERS = {
+  containerd: "containerd",
+  runc: "runc",
+  umoci: "umoci",
+  skopeo: "skopeo",
+  "/usr/lib/cni/ptp": "containernetworking-plugins",
+  "/usr/share/doc/busybox-static": "busybox-static",
+};
 const DEBIAN = {
   demo: BASIC,
-  test: { ...BASIC, git: "git", iptables: "iptables" },
+  test: { ...BASIC, ...CONTAINERS, git: "git", iptables: "iptables" },
   bench: { ...BASIC, ...PEERS, wrk: "wrk" },
 };
 

@@ -1,6 +1,7 @@
 // What every long-running command shares: its log, and how it stops.
 import { setTimeout as sleep } from "node:timers/promises";
 import { destination, type DestinationStream, pino, stdTimeFunctions } from "pino";
+import { HOUR } from "../base/clock.js";
 import type { Log } from "../base/log.js";
 import { paint } from "./output.js";
 
@@ -40,6 +41,8 @@ export async function runDaemon(daemon: Daemon, log: Log): Promise<never> {
     log.info({}, "SIGHUP does nothing: the kubeconfig is followed anyway, and settings take a restart"),
   );
 
+  // Our own timers never keep a process alive, and a daemon may have no port open and no apiserver in reach.
+  setInterval(() => {}, HOUR);
   const signal = await Promise.race([signalled, daemon.start().then(() => signalled)]);
   log.info({ signal }, `stopping on ${signal}`);
   await Promise.race([daemon.stop(), sleep(STOP_LIMIT_MS)]);

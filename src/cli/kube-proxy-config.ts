@@ -63,7 +63,6 @@ export function resolveProxySettings(inputs: Inputs): Resolved<ProxySettings> & 
       isIdleAndSet(name, value) ? [`${file?.locate(at)}: ${noEffect(name)}`] : [],
     ),
     ...unusedDetectors(resolved.values),
-    ...resolved.strayVariables.map((name) => `${name} is not a setting of the proxy, and has no effect`),
   ];
   if (mode === "iptables" && leaves?.get("iptables.localhostNodePorts")?.value !== false)
     warnings.push("unlike kube-proxy's iptables mode, the proxy serves no NodePorts on 127.0.0.1");

@@ -33,3 +33,13 @@ export function renderTable(rows: readonly (readonly string[])[]): string {
 export function indent(text: string): string {
   return text.replace(/^(?=.)/gm, "  ");
 }
+
+/** Says on stderr what a command is waiting for, whenever that changes. */
+export class Waiting {
+  private said = "";
+
+  because(reason: string): void {
+    if (reason !== this.said) console.error(`waiting: ${reason}`);
+    this.said = reason;
+  }
+}

@@ -3,8 +3,11 @@ import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { VERSION } from "../base/version.js";
 import { addBalancerCommand } from "./balancer.js";
 import { addCleanupCommand } from "./cleanup.js";
+import { addControllerCommand } from "./controller.js";
 import { addExplainCommand } from "./explain.js";
 import { addKubeconfigCommand } from "./kubeconfig.js";
+import { addManifestsCommand } from "./manifests.js";
+import { addNodeIpCommand } from "./node-ip.js";
 import { addProxyCommand } from "./proxy.js";
 import { addStatusCommand } from "./status.js";
 
@@ -25,9 +28,12 @@ const program = new Command("kubemoor")
   .exitOverride();
 addBalancerCommand(program);
 addProxyCommand(program);
+addControllerCommand(program);
 addStatusCommand(program);
 addExplainCommand(program);
+addNodeIpCommand(program);
 addKubeconfigCommand(program);
+addManifestsCommand(program);
 addCleanupCommand(program);
 
 // As in `kubemoor status | head`.

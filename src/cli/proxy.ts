@@ -1,7 +1,8 @@
 import type { Command } from "commander";
+import { addDaemonCommand } from "./daemon-command.js";
 import { addKubeProxyFlags, resolveProxySettings } from "./kube-proxy-config.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./proxy-settings.js";
-import { addFlags, readConfigFile, renderSettings } from "./settings.js";
+import { readConfigFile } from "./settings.js";
 
 const EXAMPLES = `
 Examples:
@@ -14,24 +15,11 @@ and each one that has no effect is named in a warning.`;
 
 export function addProxyCommand(program: Command): void {
   const command = program.command("proxy").description("serve Services from nftables, in place of kube-proxy");
-  addFlags(command, PROXY_SETTINGS);
-  addKubeProxyFlags(command);
-  command
-    .option("--print-config", "print each setting and where it came from, and exit")
-    .addHelpText("after", EXAMPLES);
-
-  command.action(async (flags: Record<string, unknown>) => {
-    const settings = resolveProxySettings({ flags, env: process.env, file: await readConfigFile(flags) });
-    if (flags.printConfig) {
-      for (const warning of settings.warnings) console.error(`warning: ${warning}`);
-      return void process.stdout.write(renderSettings(PROXY_SETTINGS, PROXY_CONFIG_KIND, settings));
-    }
-    const [{ ServiceProxy }, { createLog, runDaemon }] = await Promise.all([
-      import("../proxy/proxy.js"),
-      import("./daemon.js"),
-    ]);
-    const log = createLog();
-    for (const warning of settings.warnings) log.warn({}, warning);
-    await runDaemon(new ServiceProxy(settings.values, log), log);
+  addDaemonCommand(command.addHelpText("after", EXAMPLES), {
+    table: PROXY_SETTINGS,
+    fileKind: PROXY_CONFIG_KIND,
+    read: async (flags) => resolveProxySettings({ flags, env: process.env, file: await readConfigFile(flags) }),
+    create: async (settings, log) => new (await import("../proxy/proxy.js")).ServiceProxy(settings, log),
   });
+  addKubeProxyFlags(command);
 }

@@ -26,7 +26,7 @@ export async function findContext({ kubeconfig, context: name }: ConnectOptions)
 function inClusterContext(noFile: Error): Context {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = process.env;
   if (!host || !port)
-    throw new ConfigError(`${noFile.message}, and this is not a pod: set KUBECONFIG, or pass kubeconfig`);
+    throw new MissingFileError(`${noFile.message}, and this is not a pod: set KUBECONFIG, or pass kubeconfig`);
   return {
     server: parseEndpoint(host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`, Number(port)),
     servers: [],

@@ -23,8 +23,10 @@ export interface FeedOptions<T> extends Reading<T> {
   /** What problems call it, such as "Services". */
   readonly what: string;
   readonly problems: Problems;
-  /** A cluster may not have this API, or may withhold it, and that is no problem. */
-  readonly optional?: boolean;
+  /** Refusals that are no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
+  readonly optional?: readonly number[];
+  /** The longest pause after a refusal. */
+  readonly retryMs?: number;
   readonly metadataOnly?: boolean;
   onChange(before: T | undefined, after: T | undefined): void;
   /** After each list, and after each refusal. */
@@ -36,6 +38,8 @@ export class Feed<T extends KubernetesObject> {
   hasSynced = false;
   /** It has been listed, or the apiserver has said no. */
   isSettled = false;
+  /** The status code with which the apiserver last said no, until it says yes. */
+  refusal: number | undefined;
   private readonly mirror = new Mirror<T>();
   private readonly scope: Scope;
 
@@ -74,17 +78,21 @@ export class Feed<T extends KubernetesObject> {
         for await (const update of follow(this.link, this.path, this.mirror, limits)) {
           if (update.type !== "SYNCED") continue;
           this.hasSynced = this.isSettled = true;
+          this.refusal = undefined;
           problems.set(what, undefined);
           onSettled?.();
         }
       } catch (error) {
         if (signal.aborted) return;
-        const isRefusal = error instanceof ApiError && (error.code === 403 || error.code === 404);
-        problems.set(what, optional && isRefusal ? undefined : `cannot watch ${what}: ${messageOf(error)}`);
+        this.refusal = error instanceof ApiError ? error.code : undefined;
+        problems.set(
+          what,
+          optional?.includes(this.refusal ?? 0) ? undefined : `cannot watch ${what}: ${messageOf(error)}`,
+        );
         this.isSettled = true;
         onSettled?.();
       }
-      await pause(backOffMs(failures + 3, MAX_REFUSAL_BACKOFF_MS), signal).catch(() => {});
+      await pause(backOffMs(failures + 3, this.options.retryMs ?? MAX_REFUSAL_BACKOFF_MS), signal).catch(() => {});
     }
   }
 }

@@ -82,7 +82,7 @@ export class Sources {
       ...common,
       what: "ServiceCIDRs",
       // Served since Kubernetes 1.33.
-      optional: true,
+      optional: [403, 404],
       keep: ({ metadata, spec }: ServiceCidrObject) => ({ metadata: stampOf(metadata), spec }),
       onChange: () => listener.changed(),
     });

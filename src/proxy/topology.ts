@@ -1,4 +1,5 @@
 // The annotations that keep a Service's traffic near its client.
+import { isLabelKey } from "../api/labels.js";
 import type { Labels } from "../api/objects.js";
 import { splitList } from "../base/address.js";
 
@@ -12,8 +13,6 @@ const MAX_KEYS = 16;
 const MAX_MIN_ENDPOINTS = 10_000;
 /** An annotation may be 256 kB, and its fault is repeated in logs and Events. */
 const MAX_QUOTED_CHARS = 80;
-const PREFIX = /^(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$/;
-const NAME = /^(?=.{1,63}$)[A-Za-z0-9]([-\w.]*[A-Za-z0-9])?$/;
 
 export interface Topology {
   /** Nearest first. */
@@ -39,11 +38,6 @@ export function readTopology(annotations: Labels = {}): { topology?: Topology; f
 /** The keys that are matched against other Nodes' labels. An endpoint names its own node, so the hostname needs none. */
 export function labelKeys(topology: Topology | undefined): string[] {
   return topology?.keys.filter((key) => key !== ANYWHERE && key !== HOSTNAME_LABEL) ?? [];
-}
-
-export function isLabelKey(key: string): boolean {
-  const [name = "", prefix, ...more] = key.split("/").reverse();
-  return more.length === 0 && NAME.test(name) && (prefix === undefined || PREFIX.test(prefix));
 }
 
 function faultOfKeys(keys: readonly string[]): string | undefined {

@@ -4,7 +4,8 @@ import type { Target } from "../../lab/agent.js";
 import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/kube-proxy.js";
 import { LabService, local, remote, type ServiceOptions, SLICES, TERMINATING, UNREADY } from "../../lab/services.js";
 import { AT, both, type Site } from "../../lab/site.js";
-import { PATIENTLY, useSites } from "../support/proxy.js";
+import { PATIENTLY } from "../support/lab.js";
+import { useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const FAMILIES = [4, 6] as const;

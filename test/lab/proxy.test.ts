@@ -8,8 +8,8 @@ import { KUBEMOOR } from "../../lab/kubemoor.js";
 import { LabService, local, remote, SLICES, TERMINATING, UNREADY } from "../../lab/services.js";
 import { AT, both } from "../../lab/site.js";
 import { sleep } from "../../lab/wait.js";
-import { kubemoor } from "../support/lab.js";
-import { NODE_LABELS, PATIENTLY, reaches, tablesOf, useSites } from "../support/proxy.js";
+import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { NODE_LABELS, reaches, tablesOf, useSites } from "../support/proxy.js";
 
 const lab = useSites({ flags: ["--service-node-port-range=6000-32767"] });
 const [R0, R1, R2] = [0, 1, 2].map((index) => AT.remote(index)[4]) as [string, string, string];

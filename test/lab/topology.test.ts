@@ -5,8 +5,8 @@ import { sumMetric } from "../../lab/http.js";
 import { LabService, local, remote, SERVICES, TERMINATING, UNREADY } from "../../lab/services.js";
 import { AT } from "../../lab/site.js";
 import type { Explanation } from "../../src/proxy/explain/types.js";
-import { kubemoor } from "../support/lab.js";
-import { NODE_LABELS, PATIENTLY, reaches, useSites } from "../support/proxy.js";
+import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { NODE_LABELS, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const [HOST, RACK, ZONE] = ["kubernetes.io/hostname", "example.com/rack", "topology.kubernetes.io/zone"];
@@ -242,8 +242,7 @@ describe("explain", () => {
       /^( +)- --hostname-override.*/m,
       "$&\n$1- --feature-gates=ServiceTopology=true",
     );
-    const kubectl = (...args: string[]) =>
-      lab.hub.run(["kubectl", `--kubeconfig=${admin}`, ...args], { input: manifests });
+    const kubectl = (...args: string[]) => lab.cluster.kubectl(args, manifests);
     await kubectl("apply", "-f", "-");
     onTestFinished(async () => void (await kubectl("delete", "daemonset", "-n", "kube-system", "kube-proxy")));
     await lab.service("dns", { annotations: keys(HOST), endpoints: [local(0), remote(0)] });
@@ -323,7 +322,7 @@ describe("explain", () => {
     const input = readFileSync("test/fixtures/dns-manifests.yaml", "utf8")
       .split("---")[0]!
       .replace("  ports:", `  topologyKeys: [${HOST}]\n  ports:`);
-    await lab.hub.run(["kubectl", `--kubeconfig=${admin}`, "apply", "--validate=false", "-f", "-"], { input });
+    await lab.cluster.kubectl(["apply", "--validate=false", "-f", "-"], input);
     expect(await findings("kube-system/kube-dns")).toContain("topology-keys-field");
   });
 });

@@ -1,9 +1,15 @@
+import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { ClientGo } from "../../lab/client-go.js";
 import { Cluster, type ClusterOptions } from "../../lab/cluster.js";
 import type { Host } from "../../lab/host.js";
 import { type BalancerOptions, KUBEMOOR, LabBalancer } from "../../lab/kubemoor.js";
 import type { Apiserver, Fault } from "../../lab/apiserver.js";
+
+export const PATIENTLY = { timeout: 20_000, interval: 25 };
+
+/** containerd needs more than the one user that an ordinary user's sandbox has. */
+export const canRunContainers = !/^\s*0\s+\d+\s+1\s*$/.test(readFileSync("/proc/self/uid_map", "utf8"));
 
 /** One control plane for the enclosing suite. What a test starts through it ends with that test. */
 export function useCluster(options?: ClusterOptions) {

@@ -6,7 +6,7 @@ import { LabProxy, siteFlags } from "../../lab/proxy.js";
 import { createSiteNode, LabService, type ServiceOptions } from "../../lab/services.js";
 import { Site } from "../../lab/site.js";
 import type { Cluster as Api } from "../../src/client/index.js";
-import { useCluster } from "./lab.js";
+import { PATIENTLY, useCluster } from "./lab.js";
 
 export const NODE_LABELS = { "kubernetes.io/hostname": "node", "topology.kubernetes.io/zone": "a" };
 
@@ -51,8 +51,6 @@ export function useSites(options?: ClusterOptions) {
   });
   return lab;
 }
-
-export const PATIENTLY = { timeout: 20_000, interval: 25 };
 
 /** Waits until new connections reach exactly these backends, or meet "reject" or "drop". */
 export function reaches(agent: Agent, target: Target, expected: string[], tries?: number) {

@@ -2,7 +2,20 @@ import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 
 // As docs/architecture.md lists them.
-const LAYERS = ["cli", "balancer", "proxy", "client", "uplink", "api", "kubeconfig", "kernel", "base"];
+const LAYERS = [
+  "cli",
+  "deploy",
+  "controller",
+  "balancer",
+  "proxy",
+  "nodes",
+  "client",
+  "uplink",
+  "api",
+  "kubeconfig",
+  "kernel",
+  "base",
+];
 
 test("imports point down the list of layers", () => {
   const upward = readdirSync("src", { recursive: true, encoding: "utf8" })

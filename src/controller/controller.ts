@@ -1,0 +1,80 @@
+import type { Endpoint } from "../base/address.js";
+import { createAdminServer, type Routes } from "../base/admin-server.js";
+import { Port } from "../base/listen.js";
+import { type Log, Problems } from "../base/log.js";
+import { Meters, one } from "../base/metrics.js";
+import { VERSION } from "../base/version.js";
+import { type Access, openSession, type Session } from "../client/session.js";
+import { NodeInitialiser } from "../nodes/initialiser.js";
+import { Election } from "./election.js";
+
+export interface ControllerSettings extends Access {
+  readonly allowedSubnets: readonly string[];
+  readonly leaseDuration: number;
+  readonly controllerListen: Endpoint | undefined;
+}
+
+/** Runs the cluster-wide jobs for as long as it is the leader. This class only wires the parts together. */
+export class Controller {
+  private readonly problems: Problems;
+  private readonly meters = new Meters();
+  private session: Session | undefined;
+  private election: Election | undefined;
+  private nodes: NodeInitialiser | undefined;
+
+  constructor(
+    private readonly settings: ControllerSettings,
+    private readonly log: Log,
+  ) {
+    this.problems = new Problems(log);
+    this.meters.gauge(
+      "kubemoor_controller_leader",
+      "1 while this controller leads.",
+      [],
+      one(() => Number(this.election?.isLeader ?? false)),
+    );
+    this.meters.gauge(
+      "kubemoor_controller_nodes",
+      "Nodes, by the reason in their AddressesAssigned condition.",
+      ["reason"],
+      () => Array.from(this.nodes?.census() ?? [], ([reason, count]) => [{ reason }, count]),
+    );
+  }
+
+  async start(): Promise<void> {
+    const { settings, log, problems } = this;
+    const session = (this.session = await openSession(settings, { log, problems }));
+    const routes: Routes = {
+      // Restarting the controller cannot mend the control plane, so liveness does not depend on it.
+      "/healthz": () => ({ body: "ok\n" }),
+      "/readyz": () =>
+        session.link.uplink.isServing ? { body: "ok\n" } : { status: 503, body: "no apiserver is healthy\n" },
+      "/metrics": () => this.meters.page(),
+    };
+    const { controllerListen: listen } = settings;
+    if (listen) await new Port(createAdminServer(routes), listen, problems, { flag: "--controller-listen" }).open();
+
+    log.info({ version: VERSION }, "waiting to lead");
+    this.election = new Election(session.api, settings.leaseDuration, problems, (isLeader) =>
+      isLeader ? this.lead(session) : this.stepDown(),
+    );
+    this.election.start();
+  }
+
+  async stop(): Promise<void> {
+    await this.election?.stop();
+    await this.session?.link.close();
+  }
+
+  private lead(session: Session): void {
+    const { settings, log, problems } = this;
+    log.info({}, "leading");
+    this.nodes = new NodeInitialiser(session, { allowedSubnets: settings.allowedSubnets, log, problems });
+  }
+
+  private stepDown(): void {
+    this.log.info({}, "no longer leading");
+    this.nodes?.close();
+    this.nodes = undefined;
+  }
+}

@@ -1,0 +1,34 @@
+import { lookup } from "node:dns/promises";
+import { isLoopback } from "../base/address.js";
+import { storedIp } from "../base/subnet.js";
+import { type DefaultRoute, type Link, listDefaultRoutes, listLinks, type Route, routeTo } from "../kernel/links.js";
+
+/** All that the choice of an address depends on. */
+export interface Survey {
+  readonly links: readonly Link[];
+  readonly defaultRoutes: readonly DefaultRoute[];
+  /** One for each address of each apiserver. A name that does not resolve has no `ip`. */
+  readonly servers: readonly { readonly name: string; readonly ip?: string; readonly route?: Route }[];
+}
+
+export async function takeSurvey(serverHosts: readonly string[]): Promise<Survey> {
+  const locate = async (name: string): Promise<Survey["servers"]> => {
+    const ips = await addressesOf(name);
+    // The balancer's door says nothing about which link leads to the cluster.
+    const remote = ips.filter((ip) => !isLoopback(ip));
+    return ips.length === 0
+      ? [{ name }]
+      : Promise.all(remote.map(async (ip) => ({ name, ip, route: await routeTo(ip) })));
+  };
+  const [links, defaultRoutes, servers] = await Promise.all([
+    listLinks(),
+    listDefaultRoutes(),
+    Promise.all(serverHosts.map(locate)),
+  ]);
+  return { links, defaultRoutes, servers: servers.flat() };
+}
+
+export async function addressesOf(name: string): Promise<string[]> {
+  const records = await lookup(name, { all: true }).catch(() => []);
+  return records.flatMap(({ address }) => storedIp(address) ?? []);
+}
