@@ -5,6 +5,7 @@ import { library } from "./library.js";
 import { nodes } from "./nodes.js";
 import { pods } from "./pods.js";
 import { proxy } from "./proxy.js";
+import { replicas } from "./replicas.js";
 import { Report } from "./report.js";
 import { rest } from "./rest.js";
 import { simulation } from "./simulation.js";
@@ -24,6 +25,7 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   proxy: (report) => proxy(report, process.argv.includes(SLOW_FLAG)),
   topology,
   nodes,
+  replicas,
 };
 
 const wanted = names.length > 0 ? names : Object.keys(PARTS);

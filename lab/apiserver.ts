@@ -11,6 +11,13 @@ export interface ApiserverOptions {
   readonly flags?: readonly string[];
   /** Names for its certificate, beyond kubeadm's own. */
   readonly certificateNames?: readonly string[];
+  /** Another Kubernetes version than the lab's own, such as 1.33. */
+  readonly version?: string;
+}
+
+/** setup.js says where the older versions are, in variables such as KUBERNETES_1_33. */
+export function programOf(name: string, version: string | undefined): string {
+  return version ? join(process.env[`KUBERNETES_${version.replace(".", "_")}`] ?? "", name) : name;
 }
 
 /** One real kube-apiserver on a host of its own, and the things that can go wrong with it. */
@@ -38,14 +45,17 @@ export class Apiserver {
     const { pki, serviceCidr, network, tokenFile } = this.cluster;
     const certificates = await pki.issueServing(this.name, this.ip, options.certificateNames ?? []);
     this.process = this.host.spawn([
-      "kube-apiserver",
+      programOf("kube-apiserver", options.version),
       `--etcd-servers=http://${network.hub.ipv4}:2379`,
       `--advertise-address=${this.ip}`,
       `--service-cluster-ip-range=${serviceCidr}`,
       `--tls-cert-file=${join(certificates, "apiserver.crt")}`,
       `--tls-private-key-file=${join(certificates, "apiserver.key")}`,
       `--client-ca-file=${join(pki.dir, "ca.crt")}`,
-      `--service-account-key-file=${join(pki.dir, "sa.pub")}`,
+      // This flag adds up when it is repeated, where the others are replaced.
+      ...(options.flags?.some((flag) => flag.startsWith("--service-account-key-file"))
+        ? []
+        : [`--service-account-key-file=${join(pki.dir, "sa.pub")}`]),
       `--service-account-signing-key-file=${join(pki.dir, "sa.key")}`,
       "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
       `--token-auth-file=${tokenFile}`,
@@ -56,6 +66,12 @@ export class Apiserver {
       ...(options.flags ?? []),
     ]);
     await this.ready();
+  }
+
+  /** Kills it, and starts it with other options. */
+  async restart(options: ApiserverOptions): Promise<void> {
+    await this.process.stop();
+    await this.start(options);
   }
 
   /** A request straight to this replica, as the cluster's administrator. */

@@ -25,3 +25,12 @@ export function newNode(name: string, addresses: readonly string[] | undefined, 
     status: { addresses: [{ type: "Hostname", address: name }] },
   };
 }
+
+export function widgetCrd(name: string): object {
+  const group = `${name}.example.com`;
+  const versions = [{ name: "v1", served: true, storage: true, schema: { openAPIV3Schema: { type: "object" } } }];
+  return {
+    metadata: { name: `widgets.${group}` },
+    spec: { group, scope: "Cluster", names: { plural: "widgets", kind: "Widget" }, versions },
+  };
+}

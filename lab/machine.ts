@@ -57,6 +57,8 @@ export const KUBELET_SETTINGS = {
 };
 
 export class Machine {
+  /** More for the KubeletConfiguration of `startKubelet`. */
+  kubeletSettings: object = {};
   private init!: LabProcess;
   private readonly disk: string;
 
@@ -162,7 +164,12 @@ export class Machine {
       "/etc/kubernetes/kubelet.conf",
       readFileSync(cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user }), "utf8"),
     );
-    const config = { apiVersion: "kubelet.config.k8s.io/v1beta1", kind: "KubeletConfiguration", ...KUBELET_SETTINGS };
+    const config = {
+      apiVersion: "kubelet.config.k8s.io/v1beta1",
+      kind: "KubeletConfiguration",
+      ...KUBELET_SETTINGS,
+      ...this.kubeletSettings,
+    };
     this.write("/etc/kubernetes/kubelet.yaml", stringify(config));
     const own = [
       "--kubeconfig=/etc/kubernetes/kubelet.conf",

@@ -13,6 +13,9 @@ const KUBERNETES_PACKAGES = [
   "etcd",
 ];
 
+/** For version skew. */
+const OLDER_VERSIONS = ["1.33.4"];
+
 /** The current LTS, which version 2 of the official client needs. */
 const NEWER_NODE_VERSION = "26";
 
@@ -75,7 +78,18 @@ export function ensurePrograms(task) {
   setSearchPath(process.env.KUBEBUILDER_ASSETS, ...searchPath(), "/usr/sbin", "/sbin");
   ensureDebianPackages(DEBIAN[task]);
   ensureKubernetes(KUBERNETES[task]);
-  if (task === "test") process.env.NEWER_NODE ??= findNewerNode();
+  if (task !== "test") return;
+  process.env.NEWER_NODE ??= findNewerNode();
+  for (const version of OLDER_VERSIONS) {
+    const variable = `KUBERNETES_${version.split(".").slice(0, 2).join("_")}`;
+    const advice = `It needs kube-apiserver ${version} as well. Set ${variable} to its folder`;
+    process.env[variable] ??= ensureFromConda(
+      `kubernetes-${version}`,
+      [`kubernetes-server=${version}`],
+      ["kube-apiserver"],
+      advice,
+    );
+  }
 }
 
 function ensureDebianPackages(needed) {

@@ -1,5 +1,6 @@
 // kubemoor's own API objects. Their schemas are in src/deploy/crds.ts, and only ever gain fields.
-import type { Labels, ObjectMeta } from "./objects.js";
+import { APISERVER_PORT, type Endpoint } from "../base/address.js";
+import type { Condition, Labels, ObjectMeta } from "./objects.js";
 
 export const GROUP = "kubemoor.io";
 export const API_VERSION = `${GROUP}/v1`;
@@ -9,4 +10,64 @@ export const INVENTORIES = `/apis/${API_VERSION}/nodeinventories`;
 export interface NodeInventory {
   metadata: ObjectMeta;
   spec?: { internalIPs?: string[]; externalIPs?: string[]; zone?: string; region?: string; labels?: Labels };
+}
+
+export const REPLICAS = `/apis/${API_VERSION}/apiserverreplicas`;
+export const CONTROL_PLANES = `/apis/${API_VERSION}/controlplanes`;
+export const CONTROL_PLANE_NAME = "cluster";
+
+/** From the address, so that a client can match a drain by an object's name alone. */
+export function replicaObjectName({ host, port }: Endpoint): string {
+  const name = host.includes(":") ? `ip-${host.replaceAll(":", "-")}`.replace(/-$/, "-0") : host;
+  return port === APISERVER_PORT ? name : `${name}-port-${port}`;
+}
+
+export interface ApiServerReplica {
+  metadata: ObjectMeta;
+  spec: { address: string; drained?: boolean };
+  status?: {
+    name: string;
+    state: string;
+    since: string;
+    startedAt?: string;
+    version?: string;
+    emulatedVersion?: string;
+    featureGates?: Readonly<Record<string, boolean>>;
+    apis?: Readonly<Record<string, string[]>>;
+    storageVersions?: Labels;
+    serviceAccountKeys?: string[];
+    configurations?: Labels;
+    serviceRange?: string;
+    certificate?: { issuer: string; notAfter: string; names: string[] };
+  };
+}
+
+export interface Departure {
+  topic: string;
+  subject: string;
+  replicas: string[];
+  message: string;
+  remedy: string;
+}
+
+export interface ControlPlane {
+  metadata: ObjectMeta;
+  spec?: {
+    version?: string;
+    featureGates?: Readonly<Record<string, boolean>>;
+    certificateNames?: string[];
+    ignore?: string[];
+    gracePeriod?: string;
+    forgetAfter?: string;
+  };
+  status?: {
+    replicas: number;
+    readyReplicas: number;
+    version?: string;
+    featureGates?: string[];
+    apis?: string[];
+    findingCount: number;
+    findings: Departure[];
+    conditions: Condition[];
+  };
 }

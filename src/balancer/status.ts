@@ -29,6 +29,7 @@ export interface ReplicaStatus {
   readonly inUse: boolean;
   readonly local: boolean;
   readonly fallback: boolean;
+  readonly drained: boolean;
   readonly latencyMs: number | null;
   /** Through the listener. */
   readonly connections: number;
@@ -56,6 +57,7 @@ export function describeReplicas(uplink: Uplink, relay: Relay): ReplicaStatus[] 
       inUse: rank === 0,
       local: replica.local,
       fallback: replica.fallback,
+      drained: replica.drained,
       latencyMs: replica.latencyMs === undefined ? null : Number(replica.latencyMs.toFixed(1)),
       connections: relay.connectionsTo(replica).length,
     }))

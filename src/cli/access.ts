@@ -1,4 +1,6 @@
+import { isIP } from "node:net";
 import type { Command } from "commander";
+import type { Endpoint } from "../base/address.js";
 import { SECOND } from "../base/clock.js";
 import type { Access, Session } from "../client/session.js";
 import * as kinds from "./kinds.js";
@@ -22,10 +24,20 @@ export function addAccessFlags(command: Command): void {
   addPlainFlags(command, ACCESS_SETTINGS);
 }
 
+/** Those that the user named by address, each of which is expected to answer. */
+export function givenServers(flags: Inputs["flags"]): { endpoint: Endpoint }[] {
+  return readAccess(flags)
+    .server.filter(({ host }) => isIP(host))
+    .map((endpoint) => ({ endpoint }));
+}
+
+function readAccess(flags: Inputs["flags"]): Access {
+  return resolveSettings(ACCESS_SETTINGS, "", { flags, env: process.env }).values;
+}
+
 export async function withSession<T>(flags: Inputs["flags"], work: (session: Session) => Promise<T>): Promise<T> {
   const { openSession } = await import("../client/session.js");
-  const { values } = resolveSettings(ACCESS_SETTINGS, "", { flags, env: process.env });
-  const session = await openSession(values, { timeoutMs: CALL_TIMEOUT_MS });
+  const session = await openSession(readAccess(flags), { timeoutMs: CALL_TIMEOUT_MS });
   try {
     return await work(session);
   } finally {

@@ -16,6 +16,11 @@ export const CONTROLLER_SETTINGS: Table<ControllerSettings> = {
     default: "",
     help: "where a node's internal addresses must be; without it, anywhere",
   },
+  replicaInterval: {
+    kind: kinds.duration(SECOND, 60 * MINUTE),
+    default: "15s",
+    help: "the pause between two comparisons of the replicas",
+  },
   leaseDuration: {
     kind: kinds.duration(2 * SECOND, 10 * MINUTE),
     default: "15s",
@@ -37,7 +42,7 @@ With --server, or a kubeconfig that names an apiserver, it needs no pod network 
 export function addControllerCommand(program: Command): void {
   const command = program
     .command("controller")
-    .description("initialise Nodes, as the cloud provider of machines that have no cloud");
+    .description("initialise Nodes that have no cloud, and publish whether the apiservers agree");
   addDaemonCommand(command.addHelpText("after", EXAMPLES), {
     table: CONTROLLER_SETTINGS,
     fileKind: CONFIG_KIND,

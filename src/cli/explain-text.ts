@@ -1,3 +1,5 @@
+import { groupBy } from "../base/collections.js";
+import { listSome } from "../base/text.js";
 import type { Decision, Explanation, PortExplanation, RouteExplanation, Spread } from "../proxy/explain/types.js";
 import { indent, paint, renderTable } from "./output.js";
 
@@ -77,17 +79,4 @@ function renderSpread({ nodes, endpoints, unservedShare }: Spread): string {
   ].join("\n");
 }
 
-function shorten(names: readonly string[]): string {
-  return (
-    names.slice(0, MAX_LISTED).join(", ") + (names.length > MAX_LISTED ? ` and ${names.length - MAX_LISTED} more` : "")
-  );
-}
-
-function groupBy<T>(items: readonly T[], keyOf: (item: T) => string): [T, ...T[]][] {
-  const groups = new Map<string, [T, ...T[]]>();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
-  }
-  return [...groups.values()];
-}
+const shorten = (names: readonly string[]): string => listSome(names, MAX_LISTED);

@@ -1,9 +1,12 @@
 import { Argument, type Command } from "commander";
 import { stringify } from "yaml";
 import { crds } from "../deploy/crds.js";
-import { controllerRights, proxyRights } from "../deploy/rbac.js";
+import { controllerRights, drainRights, proxyRights } from "../deploy/rbac.js";
 
-const PARTS: Readonly<Record<string, () => object[]>> = { crds, rbac: () => [...proxyRights(), ...controllerRights()] };
+const PARTS: Readonly<Record<string, () => object[]>> = {
+  crds,
+  rbac: () => [...proxyRights(), ...controllerRights(), ...drainRights()],
+};
 
 export function addManifestsCommand(program: Command): void {
   program

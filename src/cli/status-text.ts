@@ -15,7 +15,7 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   const rows = status.replicas.map((replica) => [
     `${replica.inUse ? "*" : " "} ${replica.name}`,
     replica.address,
-    paint(colourOf(replica), replica.state),
+    paint(colourOf(replica), replica.state) + (replica.drained ? ", drained" : ""),
     age(replica.since),
     replica.learnedFrom.join(",") + (replica.local ? " (local)" : "") + (replica.fallback ? " (fallback)" : ""),
     replica.latencyMs === null || isOut(replica.state) ? "-" : `${replica.latencyMs}ms`,

@@ -89,7 +89,10 @@ async function* readEvents<T>(
   const leave = (): void => void response.destroy();
   // Resuming loses nothing, so unlike the balancer we need not wait for a verdict.
   const leaveIfBetterElsewhere = (): void => {
-    if (replica.state !== "healthy" && replica.state !== "unchecked" && pool.order[0]?.state === "healthy") leave();
+    const [best] = pool.order;
+    const isUnwanted =
+      (replica.state !== "healthy" && replica.state !== "unchecked") || (replica.drained && !best?.drained);
+    if (isUnwanted && best?.state === "healthy") leave();
   };
   const onStall = (): void => {
     // Whatever swallowed this connection, such as a firewall that lost its state, may have taken the warm ones too.

@@ -14,7 +14,7 @@ import { follow } from "./watch.js";
 const PAGE_TIMEOUT_MS = 60 * SECOND;
 /** A refusal lasts until somebody grants a right or installs an API. */
 const MAX_REFUSAL_BACKOFF_MS = 30 * SECOND;
-const METADATA_ONLY = {
+export const METADATA_ONLY = {
   headers: { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" },
   streamHeaders: { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1" },
 };

@@ -101,9 +101,13 @@ export class Link {
     this.options.credentials.rejected(identity);
   }
 
-  /** Best first: the uplink's order, but for a replica that has just been too slow. */
+  /** Best first: the uplink's order, but for a replica that has just been too slow, or is drained. */
   replicas(): readonly Replica[] {
-    const { order } = this.uplink.pool;
+    const all = this.uplink.pool.order;
+    // Not even as a second try, since it may have been drained for giving wrong answers.
+    const order = all.some(({ state, drained }) => state === "healthy" && !drained)
+      ? all.filter(({ drained }) => !drained)
+      : all;
     const now = performance.now();
     const isFresh = (replica: Replica): boolean =>
       replica.state === "healthy" && (this.outrunUntil.get(replica) ?? 0) <= now;

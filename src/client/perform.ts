@@ -4,6 +4,7 @@ import { TransportError } from "../api/transport-error.js";
 import { SECOND } from "../base/clock.js";
 import { formatDuration } from "../base/duration.js";
 import { ConfigError, messageOf } from "../base/errors.js";
+import type { Replica } from "../uplink/replica.js";
 import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "./errors.js";
 import type { Link } from "./link.js";
 import { type Answer, type Call, describe, type NoAnswer, Race } from "./race.js";
@@ -26,6 +27,7 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
   const { signal } = scope;
   const deadline = performance.now() + timeoutMs;
   let failures: NoAnswer["failures"] = new Map();
+  const rejecting = new Set<Replica>();
   const timer = setTimeout(() => scope.abort(unavailable(link, call, timeoutMs, failures)), timeoutMs);
 
   try {
@@ -47,6 +49,16 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
         renewed = true;
         link.rejected(identity);
         if ((await unlessAborted(link.currentIdentity(), signal)) !== identity) continue;
+      }
+      if (status === 401) {
+        // One replica with the wrong keys rejects what the others accept. A rejected request was not acted on.
+        rejecting.add(replica);
+        link.noteOutrun(replica);
+        if (
+          link.replicas().some((other) => other.state === "healthy" && !rejecting.has(other)) &&
+          pass <= link.replicas().length
+        )
+          continue;
       }
       const waitMs = askedToWaitMs(link, result);
       if (waitMs === undefined || performance.now() + waitMs >= deadline) return result;

@@ -6,10 +6,12 @@ import { Meters, one } from "../base/metrics.js";
 import { VERSION } from "../base/version.js";
 import { type Access, openSession, type Session } from "../client/session.js";
 import { NodeInitialiser } from "../nodes/initialiser.js";
+import { ReplicaPublisher } from "../replicas/publisher.js";
 import { Election } from "./election.js";
 
 export interface ControllerSettings extends Access {
   readonly allowedSubnets: readonly string[];
+  readonly replicaInterval: number;
   readonly leaseDuration: number;
   readonly controllerListen: Endpoint | undefined;
 }
@@ -21,6 +23,7 @@ export class Controller {
   private session: Session | undefined;
   private election: Election | undefined;
   private nodes: NodeInitialiser | undefined;
+  private replicas: ReplicaPublisher | undefined;
 
   constructor(
     private readonly settings: ControllerSettings,
@@ -38,6 +41,23 @@ export class Controller {
       "Nodes, by the reason in their AddressesAssigned condition.",
       ["reason"],
       () => Array.from(this.nodes?.census() ?? [], ([reason, count]) => [{ reason }, count]),
+    );
+    this.meters.gauge(
+      "kubemoor_control_plane_condition",
+      "1 for each condition's present status and reason.",
+      ["type", "status", "reason"],
+      () =>
+        (this.replicas?.status?.conditions ?? []).map(({ type, status, reason = "" }) => [{ type, status, reason }, 1]),
+    );
+    this.meters.gauge(
+      "kubemoor_control_plane_replica",
+      "1 for each replica's present state.",
+      ["name", "state", "drained"],
+      () =>
+        (this.replicas?.replicas ?? []).map(({ spec, status }) => [
+          { name: status?.name ?? "", state: status?.state ?? "", drained: String(spec.drained ?? false) },
+          1,
+        ]),
     );
   }
 
@@ -70,11 +90,13 @@ export class Controller {
     const { settings, log, problems } = this;
     log.info({}, "leading");
     this.nodes = new NodeInitialiser(session, { allowedSubnets: settings.allowedSubnets, log, problems });
+    this.replicas = new ReplicaPublisher(session, { intervalMs: settings.replicaInterval, log, problems });
   }
 
   private stepDown(): void {
     this.log.info({}, "no longer leading");
     this.nodes?.close();
-    this.nodes = undefined;
+    this.replicas?.close();
+    this.nodes = this.replicas = undefined;
   }
 }

@@ -46,6 +46,12 @@ export function proxyRights(): object[] {
   return [serviceAccount(PROXY), binding(PROXY, "system:node-proxier", [account(PROXY)])];
 }
 
+/** Balancers use their kubelet's credentials. */
+export function drainRights(): object[] {
+  const readers = [{ apiGroup: RBAC, kind: "Group", name: "system:nodes" }, account(PROXY), account(CONTROLLER)];
+  return grant("kubemoor-drain-reader", readers, [allow(GROUP, "apiserverreplicas", "list watch")]);
+}
+
 export function controllerRights(): object[] {
   const us = [account(CONTROLLER)];
   const everywhere = [
@@ -54,10 +60,23 @@ export function controllerRights(): object[] {
     allow("", "nodes/status", "patch"),
     allow("", "pods", "list"),
     allow(GROUP, "nodeinventories", "list watch"),
+    // It cannot change a replica's spec, so only a person drains.
+    allow(GROUP, "apiserverreplicas", "list create delete"),
+    allow(GROUP, "controlplanes", "get create"),
+    allow(GROUP, "apiserverreplicas/status controlplanes/status", "update"),
+    allow("", "services", "list"),
+    allow("", "namespaces", "get", "kube-system"),
+    allow("networking.k8s.io", "ipaddresses servicecidrs", "list"),
+    allow("apiextensions.k8s.io", "customresourcedefinitions", "list"),
+    { nonResourceURLs: ["/metrics", "/openid/v1/jwks"], verbs: ["get"] },
   ];
-  const inDefault = [allow("events.k8s.io", "events", "create"), allow("", "endpoints", "get", "kubernetes")];
+  const inDefault = [
+    allow("events.k8s.io", "events", "create"),
+    allow("", "events", "list"),
+    allow("", "endpoints", "get", "kubernetes"),
+  ];
   const inSystem = [
-    allow("coordination.k8s.io", "leases", "create"),
+    allow("coordination.k8s.io", "leases", "list create"),
     allow("coordination.k8s.io", "leases", "get update", LEASE_NAME),
   ];
   return [

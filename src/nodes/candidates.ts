@@ -1,5 +1,6 @@
 // Which of a machine's addresses could be its node's, and what rules each of the others out.
 import { familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
+import { fitsPattern } from "../base/text.js";
 import type { Address, Link } from "../kernel/links.js";
 
 const VPN_KINDS = /^(tun|wireguard|xfrm|vti6?|ovpn.*)$/;
@@ -107,5 +108,5 @@ function originOf(address: Address): Origin {
 }
 
 function fitsAny(name: string, patterns: readonly string[]): boolean {
-  return patterns.some((pattern) => new RegExp(`^${pattern.replaceAll(".", "\\.").replace(/\*+/g, ".*")}$`).test(name));
+  return patterns.some((pattern) => fitsPattern(name, pattern));
 }

@@ -1,7 +1,7 @@
 // Chooses a node's address from a survey. It never breaks a tie by order or by number: two equal candidates are an error.
 import ipaddr from "ipaddr.js";
 import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
-import type { Route } from "../kernel/links.js";
+import type { Link, Route } from "../kernel/links.js";
 import {
   type Candidate,
   candidatesOf,
@@ -16,7 +16,7 @@ import {
 import type { Survey } from "./survey.js";
 
 export interface Wishes extends Selection {
-  /** One, or a pair in order. With none, that of the apiservers or of --subnet, else IPv4 if there is one. */
+  /** One, or a pair in order. With none, a remembered pair, else that of the apiservers or of --subnet, else IPv4 if there is one. */
   readonly family: readonly Family[];
 }
 
@@ -60,10 +60,9 @@ export function chooseAddresses(survey: Survey, wishes: Wishes, remembered: read
     );
   const singles = familiesToTry(survey, wishes, remembered).map((family) => attempt([family]));
   // A tie in the first family must be settled by a person, and not by moving on to the second.
+  const wanted = wishes.family.length === 0 && remembered.length > 1 ? remembered.map(familyOf) : wishes.family;
   const contests =
-    wishes.family.length > 0
-      ? attempt(wishes.family)
-      : (singles.find(([each]) => each?.winner || each?.isTied) ?? singles.flat());
+    wanted.length > 0 ? attempt(wanted) : (singles.find(([each]) => each?.winner || each?.isTied) ?? singles.flat());
 
   const failure = contests.find(({ winner }) => !winner)?.failure;
   const winners = failure ? [] : contests.flatMap(({ winner }) => winner ?? []);
@@ -136,13 +135,14 @@ function contest(
       return why === undefined || (reasons.set(each, why), false);
     });
   const hops = way.routes.flatMap(({ gateway, to }) => gateway ?? to ?? []);
+  // A DHCPv6 lease is a /128, and lies in the subnet of another address.
+  const nearSubnets = all.map(subnetOf).filter((subnet) => hops.some((hop) => inAnySubnet(hop, [subnet])));
   const preferences: Preference[] = [
     { holds: ({ ip }) => remembered.includes(ip), because: "was chosen before" },
     { holds: ({ link }) => link === first?.link, because: `is on the same link as ${first?.ip}` },
     { holds: stepsOn, because: `is on the link ${way.description}` },
     {
-      holds: (each) =>
-        hops.some((hop) => inAnySubnet(hop, [subnetOf(each)])) || (family === 6 && each.origin === "DHCP"),
+      holds: (each) => inAnySubnet(each.ip, nearSubnets),
       because: "is in the next hop's subnet",
     },
     { holds: ({ origin }) => origin !== "SLAAC", because: "is not made by SLAAC" },
@@ -187,17 +187,22 @@ function contest(
 }
 
 function wayOf(family: Family, { servers, defaultRoutes, links }: Survey, all: readonly Candidate[]): Way {
-  if (servers.length > 0) {
-    const routes = servers.flatMap(({ ip, route }) => {
+  const holderOf = (ip: string | undefined): Link | undefined => all.find((candidate) => candidate.ip === ip)?.link;
+  // A VIP that is announced by BGP sits on loopback or a dummy link, which leads nowhere.
+  const telling = servers.filter(({ ip }) => holderOf(ip)?.name !== "lo" && holderOf(ip)?.kind !== "dummy");
+  if (telling.length > 0) {
+    const routes = telling.flatMap(({ ip, route }) => {
       // The route to this machine's own apiserver is through loopback, so the link that holds its address stands for it.
-      const own = all.find((candidate) => candidate.ip === ip);
+      const own = holderOf(ip);
       return own
-        ? [{ link: own.link.name, gateway: undefined, source: undefined, to: ip }]
+        ? [{ link: own.name, gateway: undefined, source: undefined, to: ip }]
         : route
           ? [{ ...route, to: ip }]
           : [];
     });
-    const unresolved = servers.every(({ ip }) => !ip) ? ` (${servers[0]?.name} does not resolve)` : "";
+    const unresolved = telling.every(({ ip }) => !ip)
+      ? ` (${telling[0]?.name} resolves to nothing, or only to loopback)`
+      : "";
     return { routes, description: `that reaches the apiservers${unresolved}` };
   }
   const real = defaultRoutes.filter(
@@ -221,7 +226,7 @@ function doubtAbout(
 ): string | undefined {
   if (remembered.includes(winner.ip)) return undefined;
   const awaited = remembered.find(
-    (ip) => !survey.links.some(({ addresses }) => addresses.some((each) => each.ip === ip)),
+    (ip) => !candidatesOf(survey.links).some((each) => each.ip === ip && !whyUnusable(each)),
   );
   if (awaited) return `${awaited}, which was chosen before, may come back`;
   if (winner.origin === "SLAAC") return `a DHCPv6 lease may follow ${winner.ip}`;

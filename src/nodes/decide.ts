@@ -10,6 +10,8 @@ export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 /** Where a kubelet with an external provider puts its --node-ip. */
 export const PROVIDED_IP_ANNOTATION = "alpha.kubernetes.io/provided-node-ip";
 export const CONDITION = "AddressesAssigned";
+/** Marks a Node as ours where its providerID, which its kubelet set, cannot. */
+export const INITIALISED_ANNOTATION = "kubemoor.io/initialised";
 const REGION_LABEL = "topology.kubernetes.io/region";
 const PROVIDER = "kubemoor://";
 
@@ -32,6 +34,7 @@ export interface Decision extends Verdict {
   readonly labels?: Labels;
   readonly providerId?: string;
   readonly liftsTaint?: boolean;
+  readonly marks?: boolean;
   /** Addresses that hostNetwork pods may hold, and that the node is leaving or should leave. */
   readonly outdated?: readonly string[];
 }
@@ -59,8 +62,7 @@ export function decide(
 ): Decision | undefined {
   const claim = claimOf(node, inventory);
   const isNew = isUninitialised(node);
-  const wasOurs =
-    node.spec?.providerID?.startsWith(PROVIDER) || node.status?.conditions?.some(({ type }) => type === CONDITION);
+  const wasOurs = node.spec?.providerID?.startsWith(PROVIDER) || node.metadata.annotations?.[INITIALISED_ANNOTATION];
   // A running node that another provider set up, or whose kubelet keeps its own addresses, would fight us over them.
   if (!claim || node.metadata.deletionTimestamp || (!isNew && !wasOurs)) return undefined;
   const refusal = refuse(node, claim, around);
@@ -83,6 +85,7 @@ export function decide(
     labels,
     providerId: node.spec?.providerID ? undefined : `${PROVIDER}${node.metadata.name}`,
     liftsTaint: isTainted(node),
+    marks: !wasOurs && Boolean(node.spec?.providerID),
     outdated,
   };
 }
@@ -90,8 +93,7 @@ export function decide(
 /** The internal addresses that no other node may take. Before a node is initialised, its status is only its kubelet's guess. */
 export function heldBy(node: NodeObject, inventory: NodeInventory | undefined): readonly string[] {
   if (!isUninitialised(node)) return internalIps(node.status?.addresses);
-  const isBeingMoved = Boolean(node.spec?.providerID);
-  return [...(claimOf(node, inventory)?.internal ?? []), ...(isBeingMoved ? internalIps(node.status?.addresses) : [])];
+  return claimOf(node, inventory)?.internal ?? [];
 }
 
 function isTainted({ spec }: NodeObject): boolean {
@@ -100,7 +102,7 @@ function isTainted({ spec }: NodeObject): boolean {
 
 /** Somebody may have lifted the taint by hand, from a node that still has no address. */
 function isUninitialised(node: NodeObject): boolean {
-  return isTainted(node) || hostIps(node.status?.addresses).length === 0;
+  return isTainted(node) || !node.status?.addresses?.some(({ type }) => type.endsWith("IP"));
 }
 
 function claimOf({ metadata }: NodeObject, inventory: NodeInventory | undefined): Claim | undefined {

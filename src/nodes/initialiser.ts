@@ -3,13 +3,22 @@ import { type Condition, type NodeObject, type ObjectMeta, stampOf } from "../ap
 import { SECOND } from "../base/clock.js";
 import { messageOf } from "../base/errors.js";
 import type { Log, Problems } from "../base/log.js";
+import { listSome } from "../base/text.js";
 import { WorkQueue } from "../base/work-queue.js";
 import { ApiError } from "../client/errors.js";
 import { type Happening, recordEvent } from "../client/events.js";
 import { Feed } from "../client/feed.js";
 import type { Session } from "../client/session.js";
 import { ADDRESSES_ANNOTATION } from "./address-list.js";
-import { CONDITION, decide, type Decision, heldBy, PROVIDED_IP_ANNOTATION, UNINITIALIZED } from "./decide.js";
+import {
+  CONDITION,
+  decide,
+  type Decision,
+  heldBy,
+  INITIALISED_ANNOTATION,
+  PROVIDED_IP_ANNOTATION,
+  UNINITIALIZED,
+} from "./decide.js";
 
 /** Enough to keep an apiserver busy when a thousand nodes come at once, and few enough not to crowd out the kubelets. */
 const WORKERS = 8;
@@ -130,7 +139,7 @@ export class NodeInitialiser {
   /** Addresses first, and the taint last, together with the providerID and labels. A kill between the two only delays the second. */
   private async apply(node: NodeObject, decision: Decision): Promise<void> {
     const { name = "" } = node.metadata;
-    const { reason, addresses, labels, providerId: providerID, liftsTaint, outdated = [] } = decision;
+    const { reason, addresses, labels, providerId: providerID, liftsTaint, marks, outdated = [] } = decision;
     const stalePods = await this.describePodsHolding(name, outdated);
     const isAssigned = reason === "Assigned";
     const wanted = {
@@ -174,9 +183,14 @@ export class NodeInitialiser {
         reason: "StaleHostNetworkPods",
         note: `${stalePods} Delete them, so that they start again with ${decision.message}.`,
       });
-    if (!labels && !providerID && !liftsTaint) return;
+    if (!labels && !providerID && !liftsTaint && !marks) return;
     const taints = liftsTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;
-    await patch("", "merge", { spec: { providerID, taints } }, { labels });
+    await patch(
+      "",
+      "merge",
+      { spec: { providerID, taints } },
+      { labels, annotations: marks ? { [INITIALISED_ANNOTATION]: "true" } : undefined },
+    );
   }
 
   private async describePodsHolding(node: string, ips: readonly string[]): Promise<string | undefined> {
@@ -188,9 +202,9 @@ export class NodeInitialiser {
       .filter(({ spec, status }) => spec?.hostNetwork && status?.podIPs?.some(({ ip }) => ips.includes(ip)))
       .filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed")
       .map(({ metadata }) => `${metadata.namespace}/${metadata.name}`);
-    const more = names.length > MAX_PODS_NAMED ? ` and ${names.length - MAX_PODS_NAMED} more` : "";
+
     return names.length > 0
-      ? `These hostNetwork pods hold ${ips.join(",")}: ${names.slice(0, MAX_PODS_NAMED).join(", ")}${more}.`
+      ? `These hostNetwork pods hold ${ips.join(",")}: ${listSome(names, MAX_PODS_NAMED)}.`
       : undefined;
   }
 
@@ -228,8 +242,8 @@ function conditionOf({ status }: NodeObject): Condition | undefined {
 /** A whole Node is mostly its list of images. */
 function cutDown(node: NodeObject): NodeObject {
   const { metadata, spec, status } = node;
-  const annotations = Object.entries(metadata.annotations ?? {}).filter(
-    ([key]) => key === ADDRESSES_ANNOTATION || key === PROVIDED_IP_ANNOTATION,
+  const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) =>
+    [ADDRESSES_ANNOTATION, PROVIDED_IP_ANNOTATION, INITIALISED_ANNOTATION].includes(key),
   );
   return {
     metadata: {

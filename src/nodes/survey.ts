@@ -14,16 +14,17 @@ export interface Survey {
 export async function takeSurvey(serverHosts: readonly string[]): Promise<Survey> {
   const locate = async (name: string): Promise<Survey["servers"]> => {
     const ips = await addressesOf(name);
-    // The balancer's door says nothing about which link leads to the cluster.
+    // Debian gives a machine's own name a loopback address.
     const remote = ips.filter((ip) => !isLoopback(ip));
-    return ips.length === 0
+    return remote.length === 0
       ? [{ name }]
       : Promise.all(remote.map(async (ip) => ({ name, ip, route: await routeTo(ip) })));
   };
   const [links, defaultRoutes, servers] = await Promise.all([
     listLinks(),
     listDefaultRoutes(),
-    Promise.all(serverHosts.map(locate)),
+    // The balancer's door says nothing about which link leads to the cluster.
+    Promise.all(serverHosts.filter((host) => !isLoopback(host)).map(locate)),
   ]);
   return { links, defaultRoutes, servers: servers.flat() };
 }

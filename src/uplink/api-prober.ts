@@ -58,6 +58,7 @@ export class ApiProber implements Prober {
   async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T[] | undefined> {
     const found = await this.firstAllowed(lookups);
     if (!found) return undefined;
+    if (found.answer.status === 404 && found.lookup.isOptional) return [];
     if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered ${found.answer.status}`);
     return found.lookup.parse(JSON.parse(found.answer.body));
   }
@@ -98,7 +99,11 @@ export class ApiProber implements Prober {
       (a, b) => Number(this.allowed.has(b.path)) - Number(this.allowed.has(a.path)),
     )) {
       if (this.isRefused(identity, "") || this.isRefused(identity, lookup.path)) continue;
-      const answer = await this.send(identity, { path: lookup.path, onConnect });
+      const answer = await this.send(identity, {
+        path: lookup.path,
+        onConnect,
+        headers: lookup.accept ? { accept: lookup.accept } : {},
+      });
       if (answer.status === 200) this.allowed.add(lookup.path);
       if (answer.status === 403) this.noteRefusal(identity, lookup.path);
       else if (answer.status !== 401) return { lookup, answer };

@@ -18,6 +18,8 @@ export interface Candidate {
   readonly state: State;
   /** It is not itself a replica: a load balancer, say. */
   readonly fallback: boolean;
+  /** An operator has asked clients to keep off it. It is still better than one that does not serve. */
+  readonly drained?: boolean;
   /** It runs on this machine, and so has the version that this node was built for. */
   readonly local: boolean;
   /** This node's random taste for it. */
@@ -43,9 +45,11 @@ export function chooseHome<T extends Candidate>(all: readonly T[], home: T | und
   if (!home || !all.includes(home)) return best;
   if (!best || isOut(best.state)) return home;
   if (isOut(home.state)) return best;
-  return best.state === "healthy" && best.returnAt <= now && byPreference(best, home) < 0 ? best : home;
+  if (best.state !== "healthy" || byPreference(best, home) >= 0) return home;
+  return best.returnAt <= now || (home.drained && !best.drained) ? best : home;
 }
 
 function byPreference(a: Candidate, b: Candidate): number {
-  return Number(a.fallback) - Number(b.fallback) || Number(b.local) - Number(a.local) || a.draw - b.draw;
+  const drained = Number(a.drained ?? false) - Number(b.drained ?? false);
+  return drained || Number(a.fallback) - Number(b.fallback) || Number(b.local) - Number(a.local) || a.draw - b.draw;
 }

@@ -4,6 +4,9 @@ import { canonicalIp, type Endpoint } from "../base/address.js";
 
 export interface Lookup<T> {
   readonly path: string;
+  readonly accept?: string;
+  /** A 404 means that there is nothing. */
+  readonly isOptional?: boolean;
   /** Throws if the body is not what this path serves. */
   parse(body: unknown): T[];
 }

@@ -26,6 +26,7 @@ export interface Member {
   readonly name: string;
   readonly fallback: boolean;
   readonly local: boolean;
+  readonly drained?: boolean;
 }
 
 export interface PoolOptions {
@@ -90,9 +91,10 @@ export class Pool extends EventEmitter<PoolEvents> {
   /** A replica that is left out stays, as a fallback and still watched, for as long as it has connections. */
   setMembers(members: readonly Member[]): void {
     const departed = new Set(this.byAddress.values());
-    for (const { endpoint, name, fallback, local } of members) {
+    for (const { endpoint, name, fallback, local, drained = false } of members) {
       const replica = this.byAddress.get(formatEndpoint(endpoint)) ?? this.add(endpoint);
-      departed.delete(Object.assign(replica, { name, fallback, local }));
+      if (replica.drained && !drained) this.planReturnTo(replica);
+      departed.delete(Object.assign(replica, { name, fallback, local, drained }));
     }
     for (const replica of departed) {
       replica.fallback = true;
@@ -126,14 +128,10 @@ export class Pool extends EventEmitter<PoolEvents> {
   }
 
   private stateChanged(replica: Replica, from: State): void {
-    const { clock, random, returnWindowMs } = this.options;
     if (isOut(replica.state)) this.away.add(replica);
     if (replica.state === "healthy") {
-      this.firstHealthyAt = Math.min(this.firstHealthyAt, clock.now());
-      const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
-      if (this.away.delete(replica))
-        replica.returnAt =
-          clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
+      this.firstHealthyAt = Math.min(this.firstHealthyAt, this.options.clock.now());
+      if (this.away.delete(replica)) this.planReturnTo(replica);
     }
     // With nothing healthy left, one that was out and has come back must be found now.
     if (from === "healthy" && !this.order.some(({ state }) => state === "healthy")) {
@@ -141,6 +139,12 @@ export class Pool extends EventEmitter<PoolEvents> {
     }
     this.emit("state", replica, from);
     this.choose();
+  }
+
+  private planReturnTo(replica: Replica): void {
+    const { clock, random, returnWindowMs } = this.options;
+    const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
+    replica.returnAt = clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
   }
 
   private choose(): void {

@@ -45,6 +45,7 @@ export class Replica implements Candidate, Witness {
   readonly address: string;
   name: string;
   fallback = false;
+  drained = false;
   local = false;
   returnAt = 0;
   readonly draw: number;

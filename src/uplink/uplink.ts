@@ -1,5 +1,7 @@
 import { EventEmitter } from "node:events";
+import { isDeepStrictEqual } from "node:util";
 import { Channel } from "../api/channel.js";
+import { replicaObjectName } from "../api/kubemoor.js";
 import { type Endpoint, formatEndpoint, isOnThisMachine } from "../base/address.js";
 import { Chore } from "../base/chore.js";
 import { jitter, MINUTE, SECOND, systemClock } from "../base/clock.js";
@@ -8,6 +10,7 @@ import type { Log, Problems } from "../base/log.js";
 import { ApiProber, type IdentitySource } from "./api-prober.js";
 import { isOut } from "./choice.js";
 import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery.js";
+import { Drains, type Informant } from "./drains.js";
 import { type Knowledge, type Memory, NO_KNOWLEDGE } from "./memory.js";
 import { Pool } from "./pool.js";
 import type { Replica } from "./replica.js";
@@ -47,6 +50,11 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
   private closed = false;
   private readonly probers = new Map<string, ApiProber>();
   private readonly resolver: Resolver;
+  private drained: ReadonlySet<string> = new Set();
+  private readonly drains = new Drains(
+    () => this.informant(),
+    (names) => this.takeDrains(names),
+  );
   private readonly discovering = new Chore(systemClock, () => this.discover());
   private readonly saving = new Chore(systemClock, () => this.save());
 
@@ -107,6 +115,7 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
   credentialsChanged(): void {
     for (const replica of this.pool.order) replica.recheck();
     void this.discovering.run();
+    this.drains.reconsider();
   }
 
   /** Resolves once what was learned is on disk. */
@@ -114,11 +123,13 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
     this.closed = true;
     this.resolver.follow([]);
     void this.discovering.stop();
+    this.drains.close();
     this.pool.close();
     await this.saving.stop();
   }
 
-  private lookAround({ state }: Replica): void {
+  private lookAround({ state, endpoint }: Replica): void {
+    this.drains.reconsider(isOut(state) ? endpoint : undefined);
     if (state === "healthy" || isOut(state)) void this.discovering.run();
     if (isOut(state)) this.resolver.refresh();
   }
@@ -149,7 +160,12 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
     const entries = roster({ seeds: this.seeds, known: this.known, listed: this.listed, isOurs });
     this.entries = new Map(entries.map((entry) => [formatEndpoint(entry.endpoint), entry]));
     this.pool.setMembers(
-      entries.map((entry) => ({ ...entry, name: this.nameOf(entry), local: isOnThisMachine(entry.endpoint.host) })),
+      entries.map((entry) => ({
+        ...entry,
+        name: this.nameOf(entry),
+        local: isOnThisMachine(entry.endpoint.host),
+        drained: this.drained.has(replicaObjectName(entry.endpoint)),
+      })),
     );
     void this.saving.run();
   }
@@ -188,6 +204,27 @@ export class Uplink extends EventEmitter<{ serviceIp: [] }> {
         problems.set("discovery", `cannot read the kubernetes endpoints: ${messageOf(error)}`);
       return jitter(DISCOVERY_RETRY_MS, PROBE_JITTER, Math.random);
     }
+  }
+
+  private informant(): Informant | undefined {
+    const replica = this.pool.order.find(
+      ({ state, address }) => state === "healthy" && !this.probers.get(address)?.rejectsCredentials,
+    );
+    const prober = replica && this.probers.get(replica.address);
+    if (!prober || this.options.discover === false) return undefined;
+    return {
+      endpoint: replica.endpoint,
+      knownAs: this.entryOf(replica)?.knownAs,
+      prober,
+      identity: this.options.credentials.identity,
+    };
+  }
+
+  private takeDrains(names: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(names, this.drained)) return;
+    this.drained = names;
+    this.options.log.info({ drained: [...names] }, `drained replicas: ${[...names].join(", ") || "none"}`);
+    this.update();
   }
 
   private takeList(listed: readonly Endpoint[]): void {

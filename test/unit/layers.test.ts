@@ -9,6 +9,7 @@ const LAYERS = [
   "balancer",
   "proxy",
   "nodes",
+  "replicas",
   "client",
   "uplink",
   "api",

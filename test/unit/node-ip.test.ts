@@ -67,6 +67,13 @@ const CASES: [what: string, survey: Survey, flags: object, expected: string | Re
     "10.0.0.5",
   ],
   ["not kube-vip's /32", surveyOf(["eth0 10.0.0.2/32 10.0.0.5/24"], ["eth0"], ["10.0.0.2 lo"]), {}, "10.0.0.5"],
+  [
+    "not a VIP on loopback",
+    surveyOf(["lo 10.0.0.2/32", "eth0 10.0.0.5/24"], ["eth0"], ["10.0.0.2 lo"]),
+    {},
+    "10.0.0.5",
+  ],
+  ["static beats DHCPv6", surveyOf(["eth0 fd00::a/64 fd00::b/128,dynamic"], ["eth0"]), {}, "fd00::a"],
   ["not keepalived's secondary", surveyOf(["eth0 10.0.0.5/24 10.0.0.2/24,secondary"], ["eth0"]), {}, "10.0.0.5"],
   [
     "not a VIP that came before the lease",
@@ -191,6 +198,13 @@ test("a remembered address stands while it exists and is selected", () => {
     doubt: expect.stringContaining("may come back"),
   });
   expect(choose("fd00::5").addresses).toEqual(["10.0.2.15"]);
+});
+
+test("a remembered pair stays a pair, and a remembered address is awaited while it is tentative", () => {
+  const pair = ["2001:db8::5", "10.0.0.5"];
+  expect(chooseAddresses(surveyOf(DUAL, ["eth0"]), wishes(), pair).addresses).toEqual(pair);
+  const booting = surveyOf(["eth0 10.0.0.5/24 fd00::5/64,tentative"], ["eth0"]);
+  expect(chooseAddresses(booting, wishes(), ["fd00::5"]).doubt).toContain("fd00::5");
 });
 
 test("the stored format of version 1 opens, and any other content is named", () => {

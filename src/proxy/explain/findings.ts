@@ -1,5 +1,6 @@
 // The usual reasons why a Service does not route as its owner expects. Each check is a function of the same facts.
 import { labelOf, type NodeObject, ZONE_LABEL } from "../../api/objects.js";
+import { listSome } from "../../base/text.js";
 import { isReady, type Viewpoint } from "../choice.js";
 import type { Front } from "../fronts.js";
 import { PROXY_NAME_LABEL, type Service } from "../service.js";
@@ -330,10 +331,4 @@ function* leftOut({ skipped, snapshot, service }: Case): Iterable<Finding> {
     );
 }
 
-function some(names: readonly string[]): string {
-  const distinct = [...new Set(names)];
-  return (
-    distinct.slice(0, MAX_NAMED).join(", ") +
-    (distinct.length > MAX_NAMED ? ` and ${distinct.length - MAX_NAMED} more` : "")
-  );
-}
+const some = (names: readonly string[]): string => listSome(names, MAX_NAMED);

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import type { ObjectMeta, ServiceObject } from "../../api/objects.js";
 import { ConfigError } from "../../base/errors.js";
+import { listSome } from "../../base/text.js";
 import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
 import { SERVICE_NAME_LABEL } from "../slice.js";
 import { isServiceProxy } from "./installed-proxy.js";
@@ -163,6 +164,8 @@ function pick(
   if (found && others.length === 0) return found;
   if (services.length === 0) throw new ConfigError("the files hold no Service");
   const among = (found ? [found, ...others] : services).map(keyOf);
-  const listed = among.slice(0, 10).join(", ") + (among.length > 10 ? ` and ${among.length - 10} more` : "");
-  throw new ConfigError(`${found ? "several Services fit" : "the files hold no such Service"}; name one of ${listed}`);
+
+  throw new ConfigError(
+    `${found ? "several Services fit" : "the files hold no such Service"}; name one of ${listSome(among, 10)}`,
+  );
 }

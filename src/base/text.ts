@@ -1,0 +1,16 @@
+/** In `pattern`, * stands for anything, and all else for itself. It takes linear time, whoever wrote the pattern. */
+export function fitsPattern(text: string, pattern: string): boolean {
+  const [first = "", ...rest] = pattern.split("*");
+  const last = rest.pop();
+  if (last === undefined) return text === first;
+  let from = text.startsWith(first) ? first.length : Infinity;
+  for (const piece of rest)
+    from = text.includes(piece, from) ? Math.max(from, text.indexOf(piece, from) + piece.length) : Infinity;
+  return from + last.length <= text.length && text.endsWith(last);
+}
+
+/** The first few distinct names, and how many more there are. */
+export function listSome(names: readonly string[], most: number): string {
+  const distinct = [...new Set(names)];
+  return distinct.slice(0, most).join(", ") + (distinct.length > most ? ` and ${distinct.length - most} more` : "");
+}

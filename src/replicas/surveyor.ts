@@ -1,0 +1,193 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ObjectMeta } from "../api/objects.js";
+import type { Endpoint } from "../base/address.js";
+import { HOUR, MINUTE } from "../base/clock.js";
+import { listAll } from "../client/list.js";
+import { METADATA_ONLY } from "../client/feed.js";
+import type { Session } from "../client/session.js";
+import { checkAllocation, checkRanges, rangeOf } from "./allocation.js";
+import { checkCaches } from "./caches.js";
+import { checkCertificates } from "./certificates.js";
+import { APIS, compare, COMPARISONS, STORAGE_VERSIONS } from "./compare.js";
+import { checkComponents } from "./components.js";
+import { type Member, Members } from "./members.js";
+import { observe, type Observation, observeApis } from "./observe.js";
+import { checkReachability } from "./reachability.js";
+import { type Checked, describeFinding, type Finding, type Reading, TOPICS } from "./report.js";
+import { type Allocations, IDENTITY_LEASES, readAllocations, readLeases, readRangeEvents, SERVICES } from "./shared.js";
+import { checkTokens } from "./tokens.js";
+
+export const DEFAULT_FORGET_AFTER_MS = HOUR;
+/** A CRD reaches each replica by its own watch, so a difference in one counts only if it outlasts these pauses. */
+const CONFIRMATIONS_MS = [250, 750, 1500];
+/** Listing every Service is heavy in a large cluster, and what it finds is not urgent. */
+const ALLOCATIONS_KEPT_MS = 5 * MINUTE;
+const CRD_LIST_TIMEOUT_MS = MINUTE / 4;
+/** Groups that are compiled in, and so cannot be in the middle of a change. */
+const BUILT_IN =
+  /^[a-z]+(\.(apps|autoscaling|batch|policy|(admissionregistration|apiextensions|apiregistration|authentication|authorization|certificates|coordination|discovery|events|flowcontrol\.apiserver|internal\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage|storagemigration)\.k8s\.io))?(\/|$)/;
+
+export interface Known {
+  readonly endpoint: Endpoint;
+  readonly name?: string;
+  /** What was learned of its Service range while its Event lasted. */
+  readonly range?: { readonly startedAt: number; readonly value: string };
+}
+
+export interface SurveyOptions {
+  readonly known: readonly Known[];
+  readonly forgetAfterMs?: number;
+  readonly probe?: boolean;
+  readonly components?: boolean;
+}
+
+export interface Survey {
+  readonly members: readonly Member[];
+  readonly observations: readonly (Observation & { readonly range: Reading<string> })[];
+  readonly checks: readonly Checked[];
+}
+
+/** Looks at every replica and compares them. Used again, it skips the costly reads whose results cannot have changed. */
+export class Surveyor {
+  private readonly members: Members;
+  private storage = new Map<string, { readonly key: string; readonly versions: Observation["storage"] }>();
+  private allocations: { readonly value: Allocations; readonly at: number } | undefined;
+
+  constructor(private readonly session: Session) {
+    this.members = new Members(session);
+  }
+
+  async survey({ known, forgetAfterMs = DEFAULT_FORGET_AFTER_MS, probe, components }: SurveyOptions): Promise<Survey> {
+    const { api, link } = this.session;
+    const roll = await this.members.call(known);
+    const [observed, leases, events, allocations] = await Promise.all([
+      this.observeAll(roll.members.filter(({ state }) => state === "ready")),
+      readLeases(api),
+      readRangeEvents(api),
+      this.readAllocations(),
+    ]);
+    const now = observed[0]?.now ?? Date.now();
+    const reachability = checkReachability(roll, leases, now, forgetAfterMs);
+    const observations = observed.map((each) => {
+      const earlier = known.find(({ endpoint }) => endpoint.host === each.line.endpoint.host)?.range;
+      const range = rangeOf(each, observed, events, reachability.findings.length === 0);
+      return {
+        ...each,
+        range:
+          range.unknown && earlier && earlier.startedAt === each.exposed.value?.startedAt
+            ? { value: earlier.value }
+            : range,
+      };
+    });
+    const apiService = allocations.value.services.value?.find(
+      ({ metadata }) => metadata.namespace === "default" && metadata.name === "kubernetes",
+    );
+    const usedNames = [
+      link.identity.tlsServerName ?? link.identity.serverHost,
+      ...(apiService?.spec?.clusterIPs ?? []),
+    ];
+    const isOneCluster = new Set(observed.flatMap(({ clusterId }) => clusterId.value ?? [])).size <= 1;
+
+    const [apiChecks, ...others] = await Promise.all([
+      this.compareApis(observed),
+      // Two clusters' versions have nothing to do with each other.
+      isOneCluster
+        ? checkCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services })
+        : { topic: "watch-caches" as const, findings: [], unknown: ["the replicas are not one cluster"] },
+      ...(probe ? [checkTokens(observed)] : []),
+      ...(components ? [checkComponents(api, observed)] : []),
+    ]);
+    const checks = [
+      reachability,
+      ...COMPARISONS.filter((each) => each !== APIS && each !== STORAGE_VERSIONS).map((each) =>
+        compare(each, observed),
+      ),
+      checkCertificates(roll.members, usedNames, now),
+      checkRanges(observations.map(({ name, range }) => ({ name, ...range }))),
+      checkAllocation(allocations.value, observed, now - (performance.now() - allocations.at)),
+      ...apiChecks,
+      ...others,
+    ];
+    return {
+      members: roll.members,
+      observations,
+      checks: checks.sort((a, b) => TOPICS.indexOf(a.topic) - TOPICS.indexOf(b.topic)),
+    };
+  }
+
+  close(): void {
+    this.members.close();
+  }
+
+  /** A CRD's storage version can change with no change to discovery's tag, so the CRDs' versions are part of the key. */
+  private async observeAll(ready: readonly Member[]): Promise<Observation[]> {
+    const crds = this.storage.size > 0 ? await this.crdVersions() : undefined;
+    const keyOf = (tag: string | undefined, startedAt: number | undefined): string =>
+      JSON.stringify([crds, tag, startedAt]);
+    const observed = await Promise.all(
+      ready.map((member) =>
+        observe(member, ({ tag }, startedAt) => {
+          const kept = this.storage.get(member.address);
+          return crds !== undefined && kept?.key === keyOf(tag, startedAt) && kept.versions.value
+            ? kept.versions
+            : undefined;
+        }),
+      ),
+    );
+    const isSettled = compare(STORAGE_VERSIONS, observed).findings.length === 0;
+    const entries = observed.map(
+      ({ address, served, exposed, storage }) =>
+        [
+          address,
+          { key: isSettled ? keyOf(served.value?.tag, exposed.value?.startedAt) : "", versions: storage },
+        ] as const,
+    );
+    this.storage = new Map(entries);
+    return observed;
+  }
+
+  private async crdVersions(): Promise<string | undefined> {
+    const limits = {
+      ...METADATA_ONLY,
+      timeoutMs: CRD_LIST_TIMEOUT_MS,
+      keep: ({ metadata }: { metadata: ObjectMeta }) => metadata.resourceVersion,
+    };
+    const list = await listAll(
+      this.session.link,
+      "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+      limits,
+    ).catch(() => undefined);
+    return list?.items.join();
+  }
+
+  private async readAllocations(): Promise<NonNullable<Surveyor["allocations"]>> {
+    const at = performance.now();
+    if (!this.allocations || at - this.allocations.at > ALLOCATIONS_KEPT_MS)
+      this.allocations = { at, value: await readAllocations(this.session.api) };
+    return this.allocations;
+  }
+
+  private async compareApis(observed: readonly Observation[]): Promise<Checked[]> {
+    const compareBoth = (seen: readonly Observation[]): Checked[] =>
+      [APIS, STORAGE_VERSIONS].map((each) => compare(each, seen));
+    const mayPass = ({ subject }: Finding): boolean => !BUILT_IN.test(subject);
+    let checks = compareBoth(observed);
+    for (const pauseMs of CONFIRMATIONS_MS) {
+      if (!checks.some(({ findings }) => findings.some(mayPass))) break;
+      await sleep(pauseMs);
+      const recheckStorage = checks[1]?.findings.some(mayPass);
+      const again = await Promise.all(
+        observed.map(async (each) => ({
+          ...each,
+          ...(await observeApis(each, async () => (recheckStorage ? undefined : each.storage))),
+        })),
+      );
+      const lasting = new Set(compareBoth(again).flatMap(({ findings }) => findings.map(describeFinding)));
+      checks = checks.map((check) => ({
+        ...check,
+        findings: check.findings.filter((each) => !mayPass(each) || lasting.has(describeFinding(each))),
+      }));
+    }
+    return checks;
+  }
+}
