@@ -4,7 +4,7 @@ export default defineConfig({
   test: {
     projects: [
       { test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 120_000 } },
-      // A sandbox holds one lab at a time, and faults are timed, so these files take turns.
+      // A sandbox holds one lab at a time, so these files take turns.
       {
         test: {
           name: "lab",

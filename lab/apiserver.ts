@@ -42,7 +42,7 @@ export class Apiserver {
 
   async start(options: ApiserverOptions = this.options): Promise<void> {
     this.options = options;
-    const { pki, serviceCidr, network, tokenFile } = this.cluster;
+    const { pki, serviceCidr, network, tokenFile, admin } = this.cluster;
     const certificates = await pki.issueServing(this.name, this.ip, options.certificateNames ?? []);
     this.process = this.host.spawn([
       programOf("kube-apiserver", options.version),
@@ -63,6 +63,9 @@ export class Apiserver {
       "--enable-bootstrap-token-auth",
       "--enable-admission-plugins=NodeRestriction",
       "--allow-privileged",
+      `--kubelet-client-certificate=${this.cluster.writeFile("client.crt", admin.cert)}`,
+      `--kubelet-client-key=${this.cluster.writeFile("client.key", admin.key)}`,
+      "--kubelet-preferred-address-types=InternalIP",
       ...(options.flags ?? []),
     ]);
     await this.ready();

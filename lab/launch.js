@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { inSandbox } from "./sandbox.js";
-import { ensureNpmPackages, ensurePrograms, runOrExit, SetupError } from "./setup.js";
+import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup.js";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const [task, ...args] = process.argv.slice(2);
@@ -17,13 +17,31 @@ function wanted(project) {
   return paths.length === 0 || paths.some((path) => path.startsWith(`test/${project}`));
 }
 
+/** These judge how soon a failure is noticed, so they have the machine to themselves. */
+const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `test/lab/${name}.test.ts`);
+/** The rest mostly wait, so two sandboxes share them. */
+const LANES = 2;
+
+async function runLabTests() {
+  if (args.length > 0) return runOrExit(inSandbox(vitest("lab")));
+  const shared = [...vitest("lab"), ...TIMED.map((file) => `--exclude=${file}`)];
+  await runAllOrExit(
+    Array.from({ length: LANES }, (_, lane) => inSandbox([...shared, `--shard=${lane + 1}/${LANES}`])),
+  );
+  runOrExit(inSandbox([...vitest("lab"), ...TIMED]));
+}
+
 const tasks = {
   unit: () => runOrExit(vitest("unit")),
-  test() {
+  async test() {
     ensurePrograms("test");
     if (wanted("unit")) runOrExit(vitest("unit"));
-    if (wanted("lab")) runOrExit(inSandbox(vitest("lab")));
+    if (wanted("lab")) await runLabTests();
     if (wanted("outside")) runOrExit(vitest("outside"));
+  },
+  "test-newer"() {
+    ensurePrograms("test");
+    runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);
   },
   demo() {
     ensurePrograms("demo");
@@ -39,7 +57,7 @@ try {
   process.chdir(root);
   ensureNpmPackages();
   runOrExit([process.execPath, "build.js"]);
-  tasks[task]();
+  await tasks[task]();
 } catch (error) {
   if (!(error instanceof SetupError)) throw error;
   console.error(`\nThe lab cannot start. ${error.message}`);

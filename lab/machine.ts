@@ -47,7 +47,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 export const KUBELET_SETTINGS = {
   cgroupDriver: "cgroupfs",
   cgroupsPerQOS: false,
-  enforceNodeAllocatable: [],
+  enforceNodeAllocatable: ["none"],
   failSwapOn: false,
   makeIPTablesUtilChains: false,
   localStorageCapacityIsolation: false,

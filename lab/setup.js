@@ -1,5 +1,6 @@
 // Installs what the lab needs and is missing, or says exactly what to install.
-import { spawnSync } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
+import { once } from "node:events";
 import { existsSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
@@ -14,7 +15,7 @@ const KUBERNETES_PACKAGES = [
 ];
 
 /** For version skew. */
-const OLDER_VERSIONS = ["1.33.4"];
+const OLDER_VERSIONS = ["1.33.4", "1.32.3"];
 
 /** The current LTS, which version 2 of the official client needs. */
 const NEWER_NODE_VERSION = "26";
@@ -43,14 +44,21 @@ const CONTAINERS = {
 };
 const DEBIAN = {
   demo: BASIC,
-  test: { ...BASIC, ...CONTAINERS, git: "git", iptables: "iptables" },
+  test: {
+    ...BASIC,
+    ...CONTAINERS,
+    git: "git",
+    iptables: "iptables",
+    promtool: "prometheus",
+    "systemd-analyze": "systemd",
+  },
   bench: { ...BASIC, ...PEERS, wrk: "wrk" },
 };
 
 const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];
 const KUBERNETES = {
   demo: CONTROL_PLANE,
-  test: [...CONTROL_PLANE, "kube-controller-manager", "kubelet", "kube-proxy"],
+  test: [...CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"],
   bench: [...CONTROL_PLANE, "kube-proxy"],
 };
 
@@ -63,6 +71,13 @@ const succeeds = ([program, ...args]) => spawnSync(program, args, { stdio: ["inh
 export function runOrExit([program, ...args]) {
   const { status } = spawnSync(program, args, { stdio: "inherit" });
   if (status !== 0) process.exit(status ?? 1);
+}
+
+export async function runAllOrExit(commands) {
+  const endings = await Promise.all(
+    commands.map(([program, ...args]) => once(spawn(program, args, { stdio: "inherit" }), "exit")),
+  );
+  if (endings.some(([status]) => status !== 0)) process.exit(1);
 }
 
 export function ensureNpmPackages() {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
 import { createAdminServer, type Routes } from "../base/admin-server.js";
 import { SECOND, systemClock } from "../base/clock.js";
-import { Port } from "../base/listen.js";
+import { adoptSockets, type Listener, Port } from "../base/listen.js";
 import { type Log, Problems } from "../base/log.js";
 import { VERSION } from "../base/version.js";
 import { KubeconfigFollower } from "../kubeconfig/follow.js";
@@ -46,7 +46,8 @@ export class Balancer {
   private readonly serviceIp: ServiceIp | undefined;
   private readonly metrics: Metrics;
   private readonly tallies: Tallies = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
-  private readonly listeners: readonly Port[];
+  private readonly ownPorts: readonly Port[];
+  private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
   private rebalancer: Rebalancer | undefined;
   private seeds: readonly Endpoint[] = [];
@@ -72,7 +73,7 @@ export class Balancer {
     this.metrics = new Metrics(this.uplink, this.relay, this.tallies, this.serviceIp);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
-    this.listeners = settings.listen.map(
+    this.ownPorts = settings.listen.map(
       (endpoint) =>
         new Port(this.relay.createServer(), endpoint, problems, {
           flag: "--listen",
@@ -102,8 +103,7 @@ export class Balancer {
     };
     this.plantSeeds();
 
-    await Promise.all(this.listeners.map((port) => port.open()));
-    if (this.listening.length === 0) throw new Error(this.listeners.find(({ failure }) => failure)?.failure);
+    await this.listen();
     await Promise.race([this.serviceIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
     uplink.pool.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
@@ -121,6 +121,15 @@ export class Balancer {
     await Promise.all([this.relay.drain(), this.uplink.close(), this.serviceIp?.close()]);
   }
 
+  /** Only once the seeds are planted, since connections may already be waiting in an inherited socket. */
+  private async listen(): Promise<void> {
+    this.listeners = await adoptSockets(() => this.relay.createServer());
+    if (this.listeners.length > 0) return this.plantSeeds();
+    this.listeners = this.ownPorts;
+    await Promise.all(this.ownPorts.map((port) => port.open()));
+    if (this.listening.length === 0) throw new Error(this.ownPorts.find(({ failure }) => failure)?.failure);
+  }
+
   private get listening(): string[] {
     return this.listeners.filter(({ server }) => server.listening).map(({ endpoint }) => formatEndpoint(endpoint));
   }
@@ -131,7 +140,10 @@ export class Balancer {
       this.uplink.serviceIp,
       canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? ""),
     ];
-    return isOwnDoor(endpoint, { listen: this.settings.listen, serviceIps });
+    return isOwnDoor(endpoint, {
+      listen: [...this.settings.listen, ...this.listeners.map((each) => each.endpoint)],
+      serviceIps,
+    });
   }
 
   private plantSeeds(): void {

@@ -3,7 +3,7 @@ import type { Server } from "node:net";
 import { type Endpoint, formatEndpoint, isWildcard } from "./address.js";
 import { Chore } from "./chore.js";
 import { SECOND, systemClock } from "./clock.js";
-import { codeOf, messageOf } from "./errors.js";
+import { codeOf, ConfigError, messageOf } from "./errors.js";
 import type { Problems } from "./log.js";
 
 /** A port is usually held by our own predecessor, which drains for at most 2 s. */
@@ -28,6 +28,8 @@ export interface PortOptions {
   readonly bothFamilies?: boolean;
   readonly retryMs?: number;
 }
+
+export type Listener = Pick<Port, "server" | "endpoint" | "close">;
 
 /** Opens a server's port, and keeps trying for as long as it cannot. */
 export class Port {
@@ -77,4 +79,20 @@ export class Port {
     if (this.failure === undefined) void this.opening.stop();
     return retryMs;
   }
+}
+
+const FIRST_INHERITED_FD = 3;
+
+/** Listens on the sockets that systemd has passed in, and holds open across our restarts. There are none otherwise. */
+export function adoptSockets(createServer: () => Server): Promise<Listener[]> {
+  const count = Number(process.env.LISTEN_PID) === process.pid ? Number(process.env.LISTEN_FDS) : 0;
+  const adopt = async (_: unknown, index: number): Promise<Listener> => {
+    const server = createServer().on("error", () => {});
+    await once(server.listen({ fd: FIRST_INHERITED_FD + index, backlog: BACKLOG }), "listening");
+    const address = server.address();
+    if (!address || typeof address === "string")
+      throw new ConfigError("systemd passed a socket that is not a TCP port");
+    return { server, endpoint: { host: address.address, port: address.port }, close: () => void server.close() };
+  };
+  return Promise.all(Array.from({ length: count }, adopt));
 }

@@ -4,7 +4,7 @@ import type { Endpoint } from "../base/address.js";
 import { SECOND } from "../base/clock.js";
 import type { Access, Session } from "../client/session.js";
 import * as kinds from "./kinds.js";
-import { addPlainFlags, type Inputs, resolveSettings, type Table } from "./settings.js";
+import { addPlainFlags, type Inputs, resolveSettings, type Setting, type Table } from "./settings.js";
 
 /** The settings of every command that calls the API through the library. */
 export const ACCESS_SETTINGS: Table<Access> = {
@@ -15,6 +15,12 @@ export const ACCESS_SETTINGS: Table<Access> = {
     help: "the cluster's CA and credentials; without it, $KUBECONFIG, ~/.kube/config or the pod's service account",
   },
   context: { kind: kinds.optionalName, default: "", help: "the kubeconfig's context, if not its current one" },
+};
+
+export const MEMORY_SETTING: Setting<string | undefined> = {
+  kind: kinds.optionalPath("dir"),
+  default: "",
+  help: "a folder of its own in which to remember the replicas, in case every seed is dead at the next start",
 };
 
 /** A person is waiting, so a command gives up sooner than a program would. */

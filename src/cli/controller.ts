@@ -1,16 +1,17 @@
 import type { Command } from "commander";
 import { MINUTE, SECOND } from "../base/clock.js";
 import type { ControllerSettings } from "../controller/controller.js";
-import { ACCESS_SETTINGS } from "./access.js";
+import { ACCESS_SETTINGS, MEMORY_SETTING } from "./access.js";
 import { addDaemonCommand } from "./daemon-command.js";
 import * as kinds from "./kinds.js";
 import { readSettings, type Table } from "./settings.js";
 
 const CONFIG_KIND = "ControllerConfiguration";
-export const CONTROLLER_PORT = 7449;
+const CONTROLLER_PORT = 7449;
 
 export const CONTROLLER_SETTINGS: Table<ControllerSettings> = {
   ...ACCESS_SETTINGS,
+  stateDir: MEMORY_SETTING,
   allowedSubnets: {
     kind: kinds.subnets,
     default: "",

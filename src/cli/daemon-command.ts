@@ -7,8 +7,8 @@ export interface DaemonCommand<S> {
   readonly table: Table<S>;
   readonly fileKind: string;
   read(flags: Inputs["flags"]): Promise<Resolved<S> & { readonly warnings?: readonly string[] }>;
-  /** It imports the daemon only now, so that the other commands start quickly. */
-  create(settings: S, log: Log): Promise<Daemon>;
+  /** It imports the daemon only now, so that the other commands start quickly. It may also do a job and give none. */
+  create(settings: S, log: Log): Promise<Daemon | undefined>;
 }
 
 export function addDaemonCommand<S>(command: Command, { table, fileKind, read, create }: DaemonCommand<S>): void {
@@ -28,6 +28,7 @@ export function addDaemonCommand<S>(command: Command, { table, fileKind, read, c
     const { createLog, runDaemon } = await import("./daemon.js");
     const log = createLog();
     for (const warning of warnings) log.warn({}, warning);
-    await runDaemon(await create(settings.values, log), log);
+    const daemon = await create(settings.values, log);
+    if (daemon) await runDaemon(daemon, log);
   });
 }

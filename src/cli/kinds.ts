@@ -112,6 +112,12 @@ export const folder: Kind<string> = {
   show: (path) => path,
 };
 
+export const optionalPath = (placeholder: string): Kind<string | undefined> => ({
+  placeholder,
+  parse: ([text], baseDir) => (text ? absolute(text, baseDir) : undefined),
+  show: (path) => path ?? "",
+});
+
 export const optionalName: Kind<string | undefined> = {
   placeholder: "name",
   parse: ([text]) => text || undefined,

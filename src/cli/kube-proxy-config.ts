@@ -21,7 +21,6 @@ const IDLE_SWITCHES = ["bind-address-hard-fail", "iptables-localhost-nodeports",
 /** These would have kube-proxy do something and exit, so passing over them would be a surprise. */
 const REFUSED_FLAGS = {
   cleanup: "use `kubemoor cleanup`",
-  initOnly: "the proxy needs no init step, since a sysctl that it cannot set is only a warning",
   writeConfigTo: "use --print-config",
 };
 

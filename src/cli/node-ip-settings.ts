@@ -57,12 +57,6 @@ const families: Kind<readonly Family[]> = {
   show: (all) => all.map((family) => `ipv${family}`),
 };
 
-const optionalPath: Kind<string | undefined> = {
-  placeholder: "file",
-  parse: (texts, baseDir) => (texts[0] ? kinds.folder.parse(texts, baseDir) : undefined),
-  show: (path) => path ?? "",
-};
-
 export const NODE_IP_SETTINGS: Table<NodeIpSettings> = {
   server: {
     ...ACCESS_SETTINGS.server,
@@ -86,7 +80,11 @@ export const NODE_IP_SETTINGS: Table<NodeIpSettings> = {
     default: "10s",
     help: "with --wait, how long to hold out for a better address",
   },
-  envFile: { kind: optionalPath, default: "", help: "set KUBELET_NODE_IP in this file, for the kubelet's unit" },
+  envFile: {
+    kind: kinds.optionalPath("file"),
+    default: "",
+    help: "set KUBELET_NODE_IP in this file, for the kubelet's unit",
+  },
   stateDir: { ...BALANCER_SETTINGS.stateDir, help: "where the choice is remembered" },
   nodeName: PROXY_SETTINGS.nodeName,
   kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "with --publish, the kubelet's kubeconfig" },

@@ -2,6 +2,7 @@ import { Command, CommanderError } from "commander";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { VERSION } from "../base/version.js";
 import { addBalancerCommand } from "./balancer.js";
+import { addCheckCommand } from "./check.js";
 import { addCleanupCommand } from "./cleanup.js";
 import { addControllerCommand } from "./controller.js";
 import { addDrainCommands } from "./drain.js";
@@ -19,12 +20,15 @@ const EXIT_WRONG_CALL = 2;
 
 const EXAMPLES = `
 Examples:
+  kubemoor check
   kubemoor balancer --server 10.0.0.11,10.0.0.12 --kubeconfig /etc/kubernetes/kubelet.conf
   kubemoor status
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write`;
 
 const program = new Command("kubemoor")
-  .description("Keeps a Kubernetes node attached to its control plane, with no load balancer.")
+  .description(
+    "Keeps Kubernetes nodes attached to their control plane with no load balancer, and says what it is doing.",
+  )
   .version(VERSION)
   .addHelpText("after", EXAMPLES)
   .showHelpAfterError("(--help shows the usage)")
@@ -32,6 +36,7 @@ const program = new Command("kubemoor")
 addBalancerCommand(program);
 addProxyCommand(program);
 addControllerCommand(program);
+addCheckCommand(program);
 addStatusCommand(program);
 addExplainCommand(program);
 addNodeIpCommand(program);

@@ -3,7 +3,7 @@ import { isWildcard, splitList } from "../base/address.js";
 import { HOUR } from "../base/clock.js";
 import { storedIp } from "../base/subnet.js";
 import { DETECT_LOCAL_MODES, type ProxySettings } from "../proxy/settings.js";
-import { ACCESS_SETTINGS } from "./access.js";
+import { ACCESS_SETTINGS, MEMORY_SETTING } from "./access.js";
 import * as kinds from "./kinds.js";
 import type { Kind, Table } from "./settings.js";
 
@@ -48,6 +48,7 @@ export const PROXY_SETTINGS: Table<ProxySettings> = {
     alsoFromFlag: "hostnameOverride",
     help: "this machine's Node",
   },
+  stateDir: MEMORY_SETTING,
   clusterCidr: { kind: kinds.subnets, default: "", help: "the pods' subnets, by which ClusterCIDR mode knows a pod" },
   detectLocalMode: {
     kind: kinds.oneOf(DETECT_LOCAL_MODES),

@@ -19,7 +19,12 @@ export function addProxyCommand(program: Command): void {
     table: PROXY_SETTINGS,
     fileKind: PROXY_CONFIG_KIND,
     read: async (flags) => resolveProxySettings({ flags, env: process.env, file: await readConfigFile(flags) }),
-    create: async (settings, log) => new (await import("../proxy/proxy.js")).ServiceProxy(settings, log),
+    async create(settings, log) {
+      if (!command.opts().initOnly) return new (await import("../proxy/proxy.js")).ServiceProxy(settings, log);
+      await (await import("../proxy/tuning.js")).tuneAhead(settings, log);
+      return undefined;
+    },
   });
+  command.option("--init-only", "set the sysctls and exit, so that the proxy itself needs no privileged container");
   addKubeProxyFlags(command);
 }

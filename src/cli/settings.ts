@@ -140,6 +140,15 @@ export function renderSettings<S>(table: Table<S>, fileKind: string, { values, o
   return [`apiVersion: ${CONFIG_API_VERSION}`, `kind: ${fileKind}`, ...lines, ""].join("\n");
 }
 
+/** The flags that give these same settings, for those that are not at their default. */
+export function renderFlags<S>(table: Table<S>, values: S, except: readonly (keyof S)[] = []): string[] {
+  return keysOf(table).flatMap((key) => {
+    const { kind, default: initial } = table[key];
+    const [value, usual] = [values[key], kind.parse([initial], ".")].map((each) => String(kind.show(each)));
+    return value === usual || except.includes(key) ? [] : [`${flagName(key)}=${value}`];
+  });
+}
+
 function keysOf<S>(table: Table<S>): (keyof S & string)[] {
   return Object.keys(table) as (keyof S & string)[];
 }

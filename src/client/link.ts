@@ -5,6 +5,7 @@ import { Chore } from "../base/chore.js";
 import { SECOND, systemClock } from "../base/clock.js";
 import { type Log, Problems, silentLog } from "../base/log.js";
 import { type Identity, REREAD_MS } from "../kubeconfig/credentials.js";
+import type { Memory } from "../uplink/memory.js";
 import { DEFAULT_RETURN_WINDOW_MS } from "../uplink/pool.js";
 import type { Replica } from "../uplink/replica.js";
 import { Uplink } from "../uplink/uplink.js";
@@ -29,6 +30,7 @@ export interface LinkOptions {
   readonly discover?: boolean;
   readonly log?: Log;
   readonly problems?: Problems;
+  readonly memory?: Memory;
   /** Told of each answer to a call, for metrics. */
   readonly onAnswer?: (answer: Answered) => void;
 }
@@ -58,7 +60,11 @@ export class Link {
 
   /** Rejects if the credentials cannot be read. */
   static async open(options: LinkOptions): Promise<Link> {
-    return new Link(options, await options.credentials.current());
+    const link = new Link(options, await options.credentials.current());
+    await link.uplink.recall();
+    link.uplink.setSeeds(options.seeds);
+    link.uplink.pool.start();
+    return link;
   }
 
   private constructor(
@@ -72,6 +78,7 @@ export class Link {
       credentials: this,
       returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
       discover,
+      memory: options.memory,
       log,
       problems: options.problems ?? new Problems(log),
     });
@@ -80,8 +87,6 @@ export class Link {
       this.channels.get(replica)?.retire();
       this.channels.delete(replica);
     });
-    this.uplink.setSeeds(options.seeds);
-    this.uplink.pool.start();
     if (!options.interactive) void this.refreshing.run();
   }
 

@@ -28,14 +28,16 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
   const deadline = performance.now() + timeoutMs;
   let failures: NoAnswer["failures"] = new Map();
   const rejecting = new Set<Replica>();
+  let rejection: Answer | undefined;
   const timer = setTimeout(() => scope.abort(unavailable(link, call, timeoutMs, failures)), timeoutMs);
 
   try {
     for (let pass = 0, renewed = false; ; pass++) {
       const identity = await unlessAborted(link.currentIdentity(), signal);
       const sentAt = performance.now();
-      const result = await new Race(link, identity, call, signal).result;
+      const result = await new Race(link, identity, call, signal, rejecting).result;
       if ("failures" in result) {
+        if (rejection) return rejection;
         failures = result.failures;
         refuseIfUntrusted(failures);
         await pause(backOffMs(pass), signal);
@@ -50,15 +52,13 @@ export async function perform(link: Link, call: Call, { signal: outer, timeoutMs
         link.rejected(identity);
         if ((await unlessAborted(link.currentIdentity(), signal)) !== identity) continue;
       }
+      // One replica with the wrong keys rejects what the others accept, and a rejected request was not acted on.
       if (status === 401) {
-        // One replica with the wrong keys rejects what the others accept. A rejected request was not acted on.
+        rejection = result;
         rejecting.add(replica);
         link.noteOutrun(replica);
-        if (
-          link.replicas().some((other) => other.state === "healthy" && !rejecting.has(other)) &&
-          pass <= link.replicas().length
-        )
-          continue;
+        const mayServe = ({ state }: Replica): boolean => state === "healthy" || state === "unchecked";
+        if (link.replicas().some((other) => mayServe(other) && !rejecting.has(other))) continue;
       }
       const waitMs = askedToWaitMs(link, result);
       if (waitMs === undefined || performance.now() + waitMs >= deadline) return result;

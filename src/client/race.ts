@@ -74,6 +74,7 @@ export class Race {
     private readonly identity: Identity,
     private readonly call: Call,
     private readonly signal: AbortSignal,
+    private readonly shunned: ReadonlySet<Replica>,
   ) {
     this.result = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
     this.impatience = setTimeout(() => this.onSlow(), link.hedging.delayMs(call.weight ?? "object"));
@@ -88,7 +89,7 @@ export class Race {
   }
 
   private untried(): Replica | undefined {
-    return this.link.replicas().find((replica) => !this.tried.has(replica));
+    return this.link.replicas().find((replica) => !this.tried.has(replica) && !this.shunned.has(replica));
   }
 
   private tryNext(): void {

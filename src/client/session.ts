@@ -2,6 +2,7 @@
 import type { Endpoint } from "../base/address.js";
 import type { Log } from "../base/log.js";
 import { Credentials } from "../kubeconfig/credentials.js";
+import { Memory } from "../uplink/memory.js";
 import { chooseSeeds } from "../uplink/roster.js";
 import { clusterOver } from "./cluster.js";
 import { findContext } from "./configure.js";
@@ -28,10 +29,16 @@ export type SessionOptions = Pick<LinkOptions, "problems" | "onAnswer" | "discov
   readonly timeoutMs?: number;
 };
 
-export async function openSession(access: Access, options: SessionOptions = {}): Promise<Session> {
+/** With a `stateDir`, it remembers the replicas there across restarts. */
+export async function openSession(
+  access: Access & { readonly stateDir?: string },
+  options: SessionOptions = {},
+): Promise<Session> {
+  const { log, problems } = options;
   const context = await findContext(access);
   const link = await Link.open({
     ...options,
+    memory: access.stateDir && log && problems ? new Memory(access.stateDir, problems, log) : undefined,
     seeds: chooseSeeds(access.server, context),
     credentials: new Credentials(context),
     interactive: context.exec !== undefined,

@@ -10,6 +10,7 @@ import { ReplicaPublisher } from "../replicas/publisher.js";
 import { Election } from "./election.js";
 
 export interface ControllerSettings extends Access {
+  readonly stateDir: string | undefined;
   readonly allowedSubnets: readonly string[];
   readonly replicaInterval: number;
   readonly leaseDuration: number;

@@ -60,7 +60,7 @@ export function controllerRights(): object[] {
     allow("", "nodes/status", "patch"),
     allow("", "pods", "list"),
     allow(GROUP, "nodeinventories", "list watch"),
-    // It cannot change a replica's spec, so only a person drains.
+    // It cannot change a replica's spec.
     allow(GROUP, "apiserverreplicas", "list create delete"),
     allow(GROUP, "controlplanes", "get create"),
     allow(GROUP, "apiserverreplicas/status controlplanes/status", "update"),

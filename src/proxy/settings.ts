@@ -8,6 +8,7 @@ export const DETECT_LOCAL_MODES = ["ClusterCIDR", "NodeCIDR", "BridgeInterface",
 
 export interface ProxySettings extends Access {
   readonly nodeName: string;
+  readonly stateDir: string | undefined;
   readonly clusterCidr: readonly string[];
   readonly detectLocalMode: (typeof DETECT_LOCAL_MODES)[number];
   readonly podBridgeInterface: string | undefined;

@@ -4,6 +4,7 @@ import { cpus } from "node:os";
 import { SECOND } from "../base/clock.js";
 import { codeOf, messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
+import { run } from "../kernel/run.js";
 import type { ProxySettings } from "./settings.js";
 
 const NETFILTER = "/proc/sys/net/netfilter";
@@ -11,6 +12,13 @@ const HASH_SIZE = "/sys/module/nf_conntrack/parameters/hashsize";
 /** As kube-proxy's cap: on a machine with hundreds of cores the table would otherwise take gigabytes. */
 const MAX_ENTRIES = 1024 * 1024;
 const ENTRIES_PER_BUCKET = 4;
+
+/** Like `tune`, before there are any rules. */
+export async function tuneAhead(settings: ProxySettings, log: Log): Promise<void> {
+  // Asking for its statistics has the kernel load the module. If that fails, so will each setting, with its own warning.
+  await run("conntrack", ["--stats"]).catch(() => {});
+  await tune(settings, log);
+}
 
 /** Call it once the rules are in, since they load the module that these settings belong to. */
 export async function tune(settings: ProxySettings, log: Log): Promise<void> {

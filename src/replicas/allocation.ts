@@ -92,15 +92,14 @@ export function checkAllocation(
   }
   // The bitmap of node ports is not in the API, so a leak shows only once a replica's own repair has counted it.
   const leaky = replicas.filter(({ exposed }) => exposed.value?.leakedNodePorts);
-  if (leaky.length > 0)
-    findings.push(
-      finding(
-        "node port leaks",
-        Object.fromEntries(leaky.map(({ name }) => [name, "has mended some since it started"])),
-        "Something interrupts the creation or deletion of Services.",
-        "Look for etcd errors in its log. The count ends with a restart.",
-      ),
-    );
+  const mended = Object.fromEntries(leaky.map(({ name }) => [name, "has mended some since it started"]));
+  const leaks = finding(
+    "node port leaks",
+    mended,
+    "Something interrupts the creation or deletion of Services.",
+    "Look for etcd errors in its log. The count ends with a restart.",
+  );
+  if (leaky.length > 0) findings.push({ ...leaks, replicas: Object.keys(mended) });
   return {
     topic: "allocation",
     findings,
@@ -126,8 +125,8 @@ export function rangeOf(
     const [, clusters, range] = /\[([^\]]*)\].*\[([^\]]*)\]$/.exec(message) ?? [];
     const earlier = all.filter((each) => startOf(each) <= at && at - startOf(each) < COMPLAINT_WITHIN_MS);
     const suspects = earlier.filter((each) => Math.max(...earlier.map(startOf)) - startOf(each) < SAME_START_MS);
-    // Replicas that start together can complain of a range that is the same as their own.
-    if (range === clusters || !suspects.includes(replica)) continue;
+    // In a new cluster, those that lose the race to create the ServiceCIDR complain of an empty one.
+    if (!clusters || !suspects.includes(replica)) continue;
     // One that is away, or has restarted since, may have been the author.
     if (!areAllHere || !all.every((each) => startOf(each) <= at))
       return { unknown: `it, or a replica that has since stopped, had the range ${range}` };

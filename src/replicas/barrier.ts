@@ -62,6 +62,7 @@ async function crdIsServed(name: string, api: Cluster, ready: readonly Member[])
       resources: new Map(wanted.map((each) => [each, [names.plural]])),
     });
     const has = storage.value?.[name];
+    if (!has && wanted.length > 0) return `does not say what it stores${storage.unknown ? `: ${storage.unknown}` : ""}`;
     // A version with an unusual name shows only as its hash.
     return has?.startsWith("v") && !has.endsWith("=") && has !== stored
       ? `still stores ${has}, not ${stored}`

@@ -55,17 +55,14 @@ export class Members {
       })),
     );
 
-    // A seed may be only a door to a replica, as a load balancer is. If so, it gives that replica's address as its own.
+    // A seed may be only a door to a replica, as a load balancer is. It then shows a replica's certificate and gives a replica's
+    // address as its own, though not always the same one's.
     const isDoor = (each: (typeof all)[number]): boolean =>
       !each.isListed &&
       (each.state === "unreachable"
         ? !expected.has(each.address) && inList.size > 0
-        : all.some(
-            (other) =>
-              other.isListed &&
-              other.certificate?.fingerprint === each.certificate?.fingerprint &&
-              other.advertised === each.advertised,
-          ));
+        : all.some((other) => other.isListed && other.certificate?.fingerprint === each.certificate?.fingerprint) &&
+          all.some((other) => other.isListed && other.advertised === each.advertised));
     const replicas = all
       .filter((each) => !isDoor(each))
       .sort((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));

@@ -51,7 +51,8 @@ export interface Survey {
 export class Surveyor {
   private readonly members: Members;
   private storage = new Map<string, { readonly key: string; readonly versions: Observation["storage"] }>();
-  private allocations: { readonly value: Allocations; readonly at: number } | undefined;
+  private allocations:
+    { readonly value: Allocations; readonly at: number; readonly suspects: ReadonlySet<string> } | undefined;
 
   constructor(private readonly session: Session) {
     this.members = new Members(session);
@@ -97,6 +98,7 @@ export class Surveyor {
       ...(probe ? [checkTokens(observed)] : []),
       ...(components ? [checkComponents(api, observed)] : []),
     ]);
+    const allocation = checkAllocation(allocations.value, observed, now - (performance.now() - allocations.at));
     const checks = [
       reachability,
       ...COMPARISONS.filter((each) => each !== APIS && each !== STORAGE_VERSIONS).map((each) =>
@@ -104,14 +106,23 @@ export class Surveyor {
       ),
       checkCertificates(roll.members, usedNames, now),
       checkRanges(observations.map(({ name, range }) => ({ name, ...range }))),
-      checkAllocation(allocations.value, observed, now - (performance.now() - allocations.at)),
+      {
+        ...allocation,
+        findings: allocation.findings.filter(
+          (each) => each.replicas.length > 0 || allocations.suspects.has(describeFinding(each)),
+        ),
+      },
       ...apiChecks,
       ...others,
     ];
+    // A replica that is compared only with itself has agreed with nothing.
+    const blind = roll.listed.unknown && observed.length < 2 ? [roll.listed.unknown] : [];
     return {
       members: roll.members,
       observations,
-      checks: checks.sort((a, b) => TOPICS.indexOf(a.topic) - TOPICS.indexOf(b.topic)),
+      checks: checks
+        .map((check) => ({ ...check, unknown: [...new Set([...check.unknown, ...blind])] }))
+        .sort((a, b) => TOPICS.indexOf(a.topic) - TOPICS.indexOf(b.topic)),
     };
   }
 
@@ -162,9 +173,15 @@ export class Surveyor {
 
   private async readAllocations(): Promise<NonNullable<Surveyor["allocations"]>> {
     const at = performance.now();
-    if (!this.allocations || at - this.allocations.at > ALLOCATIONS_KEPT_MS)
-      this.allocations = { at, value: await readAllocations(this.session.api) };
-    return this.allocations;
+    if (this.allocations && at - this.allocations.at < ALLOCATIONS_KEPT_MS) return this.allocations;
+    const read = async (): Promise<{ value: Allocations; suspects: Set<string> }> => {
+      const value = await readAllocations(this.session.api);
+      return { value, suspects: new Set(checkAllocation(value, [], Date.now()).findings.map(describeFinding)) };
+    };
+    // The lists are not one snapshot, so a Service that is deleted between them looks like a leak, but only once.
+    const first = await read();
+    const { value } = first.suspects.size > 0 ? await read() : first;
+    return (this.allocations = { at, value, suspects: first.suspects });
   }
 
   private async compareApis(observed: readonly Observation[]): Promise<Checked[]> {

@@ -22,7 +22,8 @@ const list = z.object({
 });
 
 const LOOKUP: Lookup<z.output<typeof list>> = {
-  path: `${DRAINED}&resourceVersion=0`,
+  // With no version it is read through etcd, so a replica that is drained for its stale cache cannot hide that for long.
+  path: DRAINED,
   accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
   isOptional: true,
   parse: (body) => [list.parse(body)],
@@ -70,8 +71,8 @@ export class Drains {
     try {
       const [found] = (await informant.prober.lookUp([LOOKUP])) ?? [];
       // One replica's rejection of the credentials says nothing about drains.
-      if (!informant.prober.rejectsCredentials)
-        this.onChange(new Set(found?.items?.map(({ metadata }) => metadata.name)));
+      if (informant.prober.rejectsCredentials) throw new Error("the credentials were rejected");
+      this.onChange(new Set(found?.items?.map(({ metadata }) => metadata.name)));
       if (!found) return jitter(QUIET_MS, 0.2, Math.random);
       await this.untilChange(informant, found.metadata.resourceVersion, stop.signal);
       this.failures = 0;

@@ -61,7 +61,7 @@ test("--write changes nothing unless a request through the balancer succeeds", a
   }
 });
 
-// These hold docs/kubeadm.md to what the real binaries do.
+// These hold docs/joining.md to what the real binaries do.
 describe("joining", () => {
   const [id, secret] = ["abcdef", "0123456789abcdef"];
 

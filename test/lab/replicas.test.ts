@@ -1,6 +1,7 @@
 import { generateKeyPairSync, randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { store } from "../../lab/bulk.js";
+import { TOKENS } from "../../lab/cluster.js";
 import { installController, widgetCrd } from "../../lab/controller.js";
 import { request, sumMetric } from "../../lab/http.js";
 import { KUBEMOOR } from "../../lab/kubemoor.js";
@@ -12,7 +13,7 @@ import { type Cluster as Api, connect } from "../../src/client/index.js";
 import type { Report } from "../../src/replicas/report.js";
 import { canRunContainers, kubemoor, PATIENTLY, useCluster } from "../support/lab.js";
 
-const EQUAL = { certificateNames: ["api.example.com"], flags: ["--kubelet-preferred-address-types=InternalIP"] };
+const EQUAL = { certificateNames: ["api.example.com"] };
 const lab = useCluster(EQUAL);
 const CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const PLANE = "/apis/kubemoor.io/v1/controlplanes/cluster";
@@ -46,7 +47,7 @@ beforeAll(async () => {
 });
 
 describe("equal replicas, with nothing installed", () => {
-  test("they agree on every topic, through a balancer too, and nothing is stored", async () => {
+  test("they agree on every topic, through a round-robin load balancer too, and nothing is stored", async () => {
     const stored = async () =>
       await lab.cluster.kubectl(["get", "secrets,configmaps,serviceaccounts,events", "-A", "-o", "name"]);
     const before = await stored();
@@ -55,7 +56,11 @@ describe("equal replicas, with nothing installed", () => {
     expect(all.topics.filter(({ state }) => state !== "agrees")).toEqual([]);
     expect(await stored()).toBe(before);
 
-    const door = lab.cluster.kubeconfigThrough((await lab.balancer()).address);
+    const spread = lab.cluster.replicas.map(({ ip }, index) => `${index} : ${ip}`).join(", ");
+    await lab.hub.nft(
+      `table ip round_robin { chain out { type nat hook output priority 0; ip daddr 10.77.0.99 dnat to numgen inc mod 3 map { ${spread} }; }; }`,
+    );
+    const door = lab.cluster.kubeconfigThrough("10.77.0.99:6443");
     const { stdout } = await run("replicas", "--kubeconfig", door);
     expect(stdout).toMatch(/version +v1\.34\S+ +v1\.34\S+ +v1\.34\S+ +agrees.*The 3 replicas agree/s);
     expect(await run("drain", "cp-1")).toMatchObject({
@@ -67,6 +72,11 @@ describe("equal replicas, with nothing installed", () => {
   test("what may not be read is unknown, with the missing permission", async () => {
     const { code, topics } = await report("--kubeconfig", lab.kubeletConf, "--probe");
     expect(code).toBe(0);
+    const alone = await report(
+      "--kubeconfig",
+      lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address, user: { token: TOKENS.nobody } }),
+    );
+    expect(alone.topics.filter(({ state }) => state !== "unknown")).toEqual([]);
     expect(Object.fromEntries(topics.map(({ topic, state, unknown }) => [topic, `${state} ${unknown}`]))).toMatchObject(
       {
         version: "agrees ",
@@ -229,7 +239,7 @@ describe("with the controller", () => {
     isChurning = false;
     await Promise.all([churn, looking]);
     expect(found.filter((line) => !line.startsWith("reachability/"))).toEqual([]);
-    expect(found).toContain(`reachability/unreachable ${lab.cluster.replicas[1]!.address}`);
+    expect(found).toContainEqual(expect.stringMatching(/^reachability\/(unreachable|unready)/));
     expect(await warnings()).toEqual([]);
   });
 

@@ -218,7 +218,7 @@ users:`,
   });
 
   test("the manual's example is a file that we would write", () => {
-    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/kubeadm.md", "utf8"))!;
+    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/migrate.md", "utf8"))!;
     expect(read(`${example}contexts: [{ name: c, context: { cluster: kubernetes } }]`).servers).toHaveLength(3);
   });
 });

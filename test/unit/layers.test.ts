@@ -1,15 +1,15 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 
 // As docs/architecture.md lists them.
+const FEATURES = ["balancer", "proxy", "nodes", "replicas"];
 const LAYERS = [
   "cli",
+  "check",
   "deploy",
   "controller",
-  "balancer",
-  "proxy",
-  "nodes",
-  "replicas",
+  ...FEATURES,
   "client",
   "uplink",
   "api",
@@ -17,15 +17,20 @@ const LAYERS = [
   "kernel",
   "base",
 ];
+const layerOf = (file: string) => file.split("/")[0]!;
 
-test("imports point down the list of layers", () => {
-  const upward = readdirSync("src", { recursive: true, encoding: "utf8" })
-    .filter((file) => file.includes("/") && file.endsWith(".ts"))
+test("imports point down the list of layers, and no feature imports another", () => {
+  const isWrong = (from: string, to: string) =>
+    LAYERS.indexOf(to) < LAYERS.indexOf(from) || (from !== to && FEATURES.includes(from) && FEATURES.includes(to));
+  const wrong = readdirSync("src", { recursive: true, encoding: "utf8" })
+    .filter((file) => file.endsWith(".ts"))
     .flatMap((file) =>
-      [...readFileSync(`src/${file}`, "utf8").matchAll(/"(?:\.\.\/)+(\w+)\//g)]
-        .filter(([, layer]) => LAYERS.indexOf(layer!) < LAYERS.indexOf(file.split("/")[0]!))
-        .map(([, layer]) => `${file} imports ${layer}`),
+      Array.from(readFileSync(`src/${file}`, "utf8").matchAll(/"(\.\.\/[^"]+\.js)"/g), ([, path]) =>
+        join(dirname(file), path!),
+      )
+        .filter((imported) => isWrong(layerOf(file), layerOf(imported)))
+        .map((imported) => `${file} imports ${imported}`),
     );
-  expect(upward).toEqual([]);
-  expect(LAYERS).toEqual(expect.arrayContaining(readdirSync("src").filter((name) => !name.endsWith(".ts"))));
+  expect(wrong).toEqual([]);
+  expect(LAYERS).toEqual(expect.arrayContaining(readdirSync("src")));
 });

@@ -92,8 +92,8 @@ test.each([
 
 test("a range is blamed only on a replica that must have complained, and is unknown once its Event has expired", () => {
   const started = (secondsAgo: number) => member("r", { exposed: { value: { startedAt: NOW - 1000 * secondsAgo } } });
-  const ranges = (ages: number[], range: string, areAllHere = true) => {
-    const message = `The default ServiceCIDR [10.96.0.0/16] does not match the controller flag configurations [${range}]`;
+  const ranges = (ages: number[], range: string, areAllHere = true, clusters = "10.96.0.0/16") => {
+    const message = `The default ServiceCIDR [${clusters}] does not match the controller flag configurations [${range}]`;
     const all = ages.map(started);
     return all.map(
       (each) =>
@@ -104,7 +104,7 @@ test("a range is blamed only on a replica that must have complained, and is unkn
   expect(ranges([7200, 605, 900], "10.97.0.0/24")).toEqual([undefined, "10.97.0.0/24", "the cluster's"]);
   expect(ranges([615, 10], "10.97.0.0/24")).toEqual([undefined, "the cluster's"]);
   expect(ranges([615], "10.97.0.0/24", false)).toEqual([undefined]);
-  expect(ranges([605], "10.96.0.0/16")).toEqual(["the cluster's"]);
+  expect(ranges([605], "10.96.0.0/16", true, "")).toEqual(["the cluster's"]);
 });
 
 test("a drained replica is left at once, and is still better than one that does not serve", () => {

@@ -1,0 +1,115 @@
+// `kubemoor check` through an adoption, on a node with kubeadm's own files. The cluster is the oldest version supported.
+import { mkdirSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/kube-proxy.js";
+import { KUBEMOOR } from "../../lab/kubemoor.js";
+import { local, remote } from "../../lab/services.js";
+import { AT } from "../../lab/site.js";
+import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { reaches, useSites } from "../support/proxy.js";
+
+const lab = useSites({ replicas: 2, version: "1.32" });
+
+test("it follows an adoption from start to end, and names each obstacle with a remedy", async () => {
+  const { cluster, site } = lab;
+  const dir = cluster.path("kubernetes");
+  mkdirSync(dir);
+  const user = await cluster.pki.issueUser("system:node:node", "system:nodes");
+  const kubeletConf = cluster.kubeconfig({ server: cluster.replicas[0]!.address, user, path: `${dir}/kubelet.conf` });
+  const check = async (host = site.node) => {
+    const { code, stdout } = await kubemoor(host, [
+      "check",
+      "--kubernetes-dir",
+      dir,
+      "--node-name",
+      "node",
+      "-o",
+      "json",
+    ]);
+    const checks: Record<string, string>[] = JSON.parse(stdout).checks;
+    for (const { state, remedy } of checks) expect(Boolean(remedy)).toBe(state === "todo" || state === "failed");
+    return { code, ...Object.fromEntries(checks.map(({ id, state, detail }) => [id, `${state}: ${detail}`])) };
+  };
+  const like = (pattern: RegExp) => expect.stringMatching(pattern);
+  const registry = await lab.service("registry", { spec: { type: "NodePort" }, endpoints: [remote(0)] });
+  const stock = spawnKubeProxy(site.node, [...lab.flags, "--proxy-mode=iptables"]);
+  onTestFinished(async () => void (await stock.stop()));
+  await untilKubeProxySynced(stock, [4, 6]);
+
+  expect(await check()).toMatchObject({
+    code: 0,
+    replicas: "ok: cp-1, cp-2 answer directly",
+    certificates: like(/^todo: .*127.0.0.1/),
+    kernel: like(/^ok/),
+    ports: like(/^ok/),
+    kubeconfigs: like(/^todo: kubelet.conf points at 10.77.0.11:6443/),
+    "service-proxy": "todo: kube-proxy serves this node",
+    "node-address": like(/^todo: .*not on the link that reaches the apiservers/),
+  });
+  expect(await site.node.run(["nft", "list", "tables"])).not.toContain("kubemoor");
+
+  await site.from.node.hold({ host: "127.0.0.1", port: registry.nodePort() });
+  await site.node.run(["iptables", "-P", "FORWARD", "DROP"]);
+  await site.node.ip("route delete default");
+  await site.from.node.serve(["127.0.0.1"], [7449, 7448]);
+  const repair = await lab.inflict(cluster.replicas[1]!, "freeze");
+  expect(await check()).toMatchObject({
+    code: 1,
+    replicas: like(/^failed: 10.77.0.12:6443 is unreachable/),
+    ports: like(/^failed: 7448 is held by/),
+    route: like(/^failed/),
+    forwarding: like(/^failed: table ip filter drops/),
+    "localhost-nodeports": like(/^failed: .*default\/registry in recent connections/),
+  });
+  await repair();
+
+  const { twin } = lab;
+  const balancer = twin.node.spawn([
+    ...KUBEMOOR,
+    "balancer",
+    "--kubeconfig",
+    kubeletConf,
+    "--state-dir",
+    cluster.path("state"),
+  ]);
+  onTestFinished(async () => void (await balancer.stop()));
+  await lab.proxy([], twin);
+  await expect.poll(() => check(twin.node), PATIENTLY).toMatchObject({ code: 1, kubeconfigs: like(/^failed/) });
+  expect((await kubemoor(twin.node, ["kubeconfig", kubeletConf, "--write"])).code).toBe(0);
+  expect(await check(twin.node)).toMatchObject({
+    code: 0,
+    kubeconfigs: like(/^ok/),
+    "service-proxy": like(/^ok/),
+    ports: like(/^ok/),
+  });
+  await balancer.stop();
+  expect(await check(twin.node)).toMatchObject({
+    code: 1,
+    replicas: like(/^ok/),
+    kubeconfigs: like(/^failed: .*not running/),
+  });
+});
+
+test("the balancer and the proxy fail over on Kubernetes 1.32", async () => {
+  const { twin, cluster } = lab;
+  const balancer = await lab.balancer();
+  const client = await lab.client(balancer.address);
+  expect(JSON.parse((await client.get("/version")).body).minor).toBe("32");
+  const web = await lab.service("web", { endpoints: [remote(0)] });
+  const proxy = await lab.proxy([], twin);
+
+  for (const [index, address] of [await balancer.inUse(), undefined].entries()) {
+    const victim = cluster.replicaAt(
+      address ?? (await proxy.until("an apiserver", ({ apiserver }) => apiserver)).apiserver!,
+    );
+    const repair = await lab.inflict(victim, "unplug");
+    await expect
+      .poll(() => client.replica().catch(String), PATIENTLY)
+      .toBe(cluster.replicas.find((each) => each !== victim)!.address);
+    await web.setEndpoints([local(index)]);
+    for (const family of [4, 6] as const)
+      await reaches(twin.from.pod, { host: web.clusterIp(family), port: 80 }, [AT.local(index)[family]]);
+    await repair();
+  }
+  expect((await proxy.status()).problems).toEqual([]);
+});

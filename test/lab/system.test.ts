@@ -1,0 +1,231 @@
+// The whole product on a real cluster. The tests are steps of one story, and run in order.
+import { beforeAll, describe, expect, test } from "vitest";
+import { Agent } from "../../lab/agent.js";
+import { BUSYBOX } from "../../lab/images.js";
+import { KUBEMOOR } from "../../lab/kubemoor.js";
+import type { LabProcess } from "../../lab/process.js";
+import { IMAGE, pack, POD_RANGE, startControlPlane, Worker } from "../../lab/system.js";
+import type { NodeObject } from "../../src/api/objects.js";
+import type { Cache, Cluster as Api } from "../../src/client/index.js";
+import { canRunContainers, kubemoor, useCluster } from "../support/lab.js";
+
+const SLOWLY = { timeout: 90_000, interval: 200 };
+
+describe.runIf(canRunContainers)("a kubeadm cluster with no load balancer and no kube-proxy", () => {
+  const lab = useCluster({ certificateNames: ["127.0.0.1"] });
+  let [api, nodes] = [undefined as unknown as Api, undefined as unknown as Cache<NodeObject>];
+  let workers: Worker[] = [];
+  let controlPlane: LabProcess[] = [];
+  let agents: Agent[] = [];
+  const services: Record<string, { host: string; port: number }> = {};
+  /** Each time that a Node which had been Ready was not. */
+  const lapses: string[] = [];
+
+  const kubectl = (line: string, input?: string) => lab.cluster.kubectl(line.split(" "), input);
+  const lease = async (path: string) =>
+    (
+      await api.get<{ spec: Record<string, string> }>(
+        `/apis/coordination.k8s.io/v1/namespaces/${path.replace("/", "/leases/")}`,
+      )
+    ).spec;
+  const LEADERS = ["kube-controller-manager", "kube-scheduler", "kubemoor-controller"].map(
+    (name) => `kube-system/${name}`,
+  );
+  const renewedAfter = (time: number, paths: string[]) =>
+    expect
+      .poll(async () => (await Promise.all(paths.map(lease))).every(({ renewTime }) => Date.parse(renewTime!) > time), {
+        timeout: 20_000,
+        interval: 200,
+      })
+      .toBe(true);
+  const nodeLeases = () => workers.map(({ name }) => `kube-node-lease/${name}`);
+  const webPodOn = async ({ name }: Worker) =>
+    (await kubectl(`get pods -l app=web --field-selector spec.nodeName=${name} -o name`)).replace("pod/", "");
+  const checks = async (worker: Worker) => {
+    const run = worker.kubemoor("check", "-o", "json");
+    await run.exited;
+    return JSON.parse(run.stdout).checks.filter(({ state }: { state: string }) => state !== "ok");
+  };
+
+  beforeAll(async () => {
+    const { cluster } = lab;
+    const packed = await pack(cluster);
+    api = await cluster.connect();
+    controlPlane = await startControlPlane(cluster);
+    workers = [await Worker.create(cluster, 1, packed), await Worker.create(cluster, 2, packed)];
+    agents = workers.map(({ machine }) => new Agent(machine.host));
+    const wasReady = new Set<unknown>();
+    nodes = api.cache<NodeObject>("/api/v1/nodes", {
+      onChange({ object: { metadata, status } }) {
+        const ready = status?.conditions?.find(({ type }) => type === "Ready")?.status;
+        if (ready === "True") wasReady.add(metadata.name);
+        else if (wasReady.has(metadata.name)) lapses.push(`${metadata.name} ${ready}`);
+      },
+    });
+  });
+
+  test("nodes join through their balancers, and kubemoor's own pods initialise them", async () => {
+    const seed = lab.cluster.replicas[0]!.address;
+    const flags = [
+      "--server",
+      seed,
+      "--image",
+      IMAGE,
+      "--cluster-cidr",
+      POD_RANGE,
+      "--allowed-subnets",
+      "10.77.0.0/24",
+    ];
+    await kubectl("apply -f -", await lab.hub.run([...KUBEMOOR, "manifests", ...flags]));
+    await Promise.all(
+      workers.map(async (worker) => {
+        await worker.startBalancer();
+        await worker.join();
+        await worker
+          .kubemoor("node-ip", "--server", seed, "--publish", "--wait", "--kubeconfig", "/etc/kubernetes/kubelet.conf")
+          .output();
+      }),
+    );
+    await expect
+      .poll(
+        () =>
+          nodes
+            .list()
+            .map(({ spec, status }) => [spec?.taints, status?.addresses?.[0]?.address])
+            .sort(),
+        SLOWLY,
+      )
+      .toEqual(workers.map(({ machine }) => [undefined, machine.host.ipv4]));
+    for (const workload of ["daemonset/kubemoor-proxy", "deployment/kubemoor-controller"])
+      await kubectl(`rollout status -n kube-system ${workload} --timeout=60s`);
+    await kubectl("wait controlplane/cluster --for=condition=APIsAgree --timeout=30s");
+    for (const worker of workers) expect(await checks(worker)).toEqual([]);
+    expect(await kubectl("exec -n kube-system daemonset/kubemoor-proxy -- kubemoor status proxy")).toContain("synced");
+  });
+
+  test("a Deployment serves through its Services, with topology, and logs and exec work", async () => {
+    const labels = { app: "web" };
+    const container = {
+      name: "web",
+      image: BUSYBOX,
+      command: ["sh", "-c", "echo serving; exec busybox nc -ll -p 8080 -e hostname"],
+      readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
+    };
+    const apart = [
+      {
+        maxSkew: 1,
+        topologyKey: "kubernetes.io/hostname",
+        whenUnsatisfiable: "DoNotSchedule",
+        labelSelector: { matchLabels: labels },
+      },
+    ];
+    const template = { metadata: { labels }, spec: { containers: [container], topologySpreadConstraints: apart } };
+    await api.create("/apis/apps/v1/namespaces/default/deployments", {
+      metadata: { name: "web" },
+      spec: { replicas: 2, selector: { matchLabels: labels }, template },
+    });
+    for (const [name, annotations] of Object.entries({
+      any: {},
+      near: { "kubemoor.io/topology-keys": "kubernetes.io/hostname, *" },
+    })) {
+      const spec = { selector: labels, ports: [{ port: 80, targetPort: 8080 }], clusterIP: "" };
+      services[name] = {
+        host: (await api.create("/api/v1/namespaces/default/services", { metadata: { name, annotations }, spec })).spec
+          .clusterIP,
+        port: 80,
+      };
+    }
+    await kubectl("rollout status deployment/web --timeout=60s");
+    const pods = await Promise.all(workers.map(webPodOn));
+    for (const [index, agent] of agents.entries()) {
+      await expect.poll(() => agent.probe(services.any!), SLOWLY).toEqual(pods.toSorted());
+      await expect.poll(() => agent.probe(services.near!), SLOWLY).toEqual([pods[index]]);
+    }
+    const pod = pods[0]!.trim();
+    expect(await kubectl(`logs ${pod}`)).toBe("serving\n");
+    expect(
+      await lab.cluster.kubectl([
+        "exec",
+        pod,
+        "--",
+        "sh",
+        "-c",
+        `busybox nc ${services.near!.host} 80 < /dev/zero | busybox head -n 1`,
+      ]),
+    ).toBe(pods[0]);
+    const explained = await kubemoor(workers[0]!.machine.host, [
+      "explain",
+      "near",
+      "--kubeconfig",
+      lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address }),
+    ]);
+    expect(explained.stdout).toMatch(/kubernetes.io\/hostname is the first.*The kernel agrees/s);
+  });
+
+  test("a restart of the balancer refuses no connection, and nodes survive a restart of the kubelet", async () => {
+    const [worker, agent] = [workers[0]!, agents[0]!];
+    for (const signal of ["TERM", "KILL"] as const) {
+      const starts = () => worker.balancer.stderr.match(/listening on/g)?.length ?? 0;
+      const before = starts();
+      await worker.signalBalancer(signal);
+      // A TLS server says nothing first, so a connection that is accepted ends in silence.
+      do expect(await agent.probe({ host: "127.0.0.1", port: 7445, silenceMs: 20 }, 1)).not.toEqual(["reject"]);
+      while (starts() === before);
+    }
+    for (const each of workers) await each.kubelet.stop().then(() => each.startKubelet());
+    await renewedAfter(Date.now(), nodeLeases());
+    await kubectl("wait nodes --all --for=condition=Ready --timeout=30s");
+    // A kubelet that has just started may itself say that it is not ready yet.
+    expect(lapses.splice(0).filter((lapse) => lapse.endsWith("Unknown"))).toEqual([]);
+  });
+
+  test("each apiserver is unplugged, frozen and restarted, and nothing notices", { timeout: 400_000 }, async () => {
+    await expect.poll(() => agents[0]!.probe(services.any!), SLOWLY).toHaveLength(2);
+    const holders = () => Promise.all(LEADERS.map(async (path) => (await lease(path)).holderIdentity));
+    const before = await holders();
+    const stops = await Promise.all(agents.map((agent) => agent.load({ ...services.any!, silenceMs: 5000 }, 1, 200)));
+    for (const replica of lab.cluster.replicas) {
+      for (const fault of ["unplug", "freeze", "crash"] as const) {
+        const repair = await replica.inflict(fault);
+        await renewedAfter(Date.now(), [...nodeLeases(), ...LEADERS]);
+        await repair();
+      }
+    }
+    const pods = (await Promise.all(workers.map(webPodOn))).sort();
+    for (const stop of stops) expect(Object.keys(await stop()).sort()).toEqual(pods);
+    expect(await holders()).toEqual(before);
+    expect(controlPlane.map(({ running }) => running)).toEqual([true, true]);
+    expect(await kubectl("logs -n kube-system -l app.kubernetes.io/name=kubemoor-controller --tail=-1")).not.toContain(
+      "no longer leading",
+    );
+    expect(lapses).toEqual([]);
+  });
+
+  test("a node is rebooted while its only seed is dead, and serves again", async () => {
+    const [steady, rebooted] = workers as [Worker, Worker];
+    const stop = await agents[0]!.load({ ...services.near!, silenceMs: 5000 }, 1, 200);
+    const [steadyPod, ownPod] = await Promise.all(workers.map(webPodOn));
+    await lab.cluster.replicas[0]!.inflict("unplug");
+    await rebooted.reboot();
+    await renewedAfter(Date.now(), nodeLeases());
+    await expect.poll(() => agents[1]!.probe({ ...services.near!, silenceMs: 300 }), SLOWLY).toEqual([ownPod]);
+    await expect.poll(() => agents[0]!.probe({ ...services.any!, silenceMs: 300 }), SLOWLY).toHaveLength(2);
+    expect(Object.keys(await stop())).toEqual([steadyPod]);
+    expect(lapses.filter((lapse) => lapse.endsWith("Unknown") || lapse.startsWith(steady.name))).toEqual([]);
+  });
+
+  test("the balancer also runs as a static pod", async () => {
+    const worker = workers[0]!;
+    await worker.stopBalancer();
+    const pod = await worker
+      .kubemoor("manifests", "balancer-pod", "--server", lab.cluster.servers, "--image", IMAGE)
+      .output();
+    worker.machine.write("/etc/kubernetes/manifests/kubemoor-balancer.yaml", pod);
+    await worker.kubelet.stop();
+    worker.startKubelet();
+    await renewedAfter(Date.now(), nodeLeases());
+    await expect
+      .poll(() => worker.kubemoor("status", "balancer").output().catch(String), SLOWLY)
+      .toMatch(/2 of 3 replicas healthy/);
+  });
+});

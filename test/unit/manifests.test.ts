@@ -1,0 +1,29 @@
+import { spawnSync } from "node:child_process";
+import { expect, test } from "vitest";
+import { parseAllDocuments } from "yaml";
+
+const manifests = (...args: string[]) =>
+  spawnSync(process.execPath, ["dist/cli/main.js", "manifests", ...args], { encoding: "utf8" });
+const GIVEN = ["--server", "10.0.0.11, [fd00::12]", "--image", "example.com/kubemoor:1"];
+
+test("kube-proxy's settings carry over to the DaemonSet, without its kubeconfig", () => {
+  const { stdout } = manifests("proxy", ...GIVEN, "--proxy-config", "test/fixtures/kubeadm-kube-proxy.conf");
+  const [daemonSet, ...others] = parseAllDocuments(stdout).map((each) => each.toJS());
+  expect(others).toEqual([]);
+  expect(daemonSet.spec.template.spec.containers[0].args.slice(0, 4)).toEqual([
+    "--server=10.0.0.11:6443,[fd00::12]:6443",
+    "--cluster-cidr=10.244.0.0/16",
+    "--nodeport-addresses=all",
+    "--oom-score-adj=0",
+  ]);
+});
+
+test.each([
+  [[], "give the apiservers with --server"],
+  [["--server", "cp"], "give kubemoor's image"],
+  [["--server", "cp", "--image", "x\nkind: Secret"], "is not one"],
+  [["balancer-service", "--server", "cp;reboot"], "neither an IP address nor a DNS name"],
+  [["balancer-pod", "crds", ...GIVEN], "ask for it alone"],
+])("%j is refused", (args, message) => {
+  expect(manifests(...args)).toMatchObject({ status: 2, stdout: "", stderr: expect.stringContaining(message) });
+});

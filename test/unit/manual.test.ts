@@ -1,0 +1,92 @@
+// Holds the manual, the alert rules and the chart to what the program really has.
+import { execFile } from "node:child_process";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { promisify } from "node:util";
+import { expect, test } from "vitest";
+import { parse } from "yaml";
+import { drawChart } from "../../bench/chart.js";
+import { Balancer } from "../../src/balancer/balancer.js";
+import { silentLog } from "../../src/base/log.js";
+import { BALANCER_SETTINGS } from "../../src/cli/balancer-settings.js";
+import { CONTROLLER_SETTINGS } from "../../src/cli/controller.js";
+import { PROXY_SETTINGS } from "../../src/cli/proxy-settings.js";
+import { resolveSettings, type Table } from "../../src/cli/settings.js";
+import { Controller } from "../../src/controller/controller.js";
+import { ServiceProxy } from "../../src/proxy/proxy.js";
+
+const read = (path: string) => readFileSync(path, "utf8");
+const all = (text: string, pattern: RegExp) => Array.from(text.matchAll(pattern), (match) => match[1]!);
+const help = async (...args: string[]) =>
+  (await promisify(execFile)(process.execPath, ["dist/cli/main.js", ...args, "--help"])).stdout;
+const REFERENCE = read("docs/reference.md");
+
+async function exportedMetrics() {
+  const defaults = <S>(table: Table<S>, flags = {}) => resolveSettings(table, "", { flags, env: {} }).values;
+  const meters = [
+    new Balancer(defaults(BALANCER_SETTINGS, { serviceIp: "auto" }), silentLog)["metrics"],
+    new ServiceProxy(defaults(PROXY_SETTINGS), silentLog)["metrics"],
+    new Controller(defaults(CONTROLLER_SETTINGS), silentLog)["meters"],
+  ];
+  return new Set(
+    (await Promise.all(meters.map((each) => each.page()))).flatMap(({ body }) => all(body, /^# TYPE (\S+)/gm)),
+  );
+}
+
+test("the reference has every command, and each command's page has its flags", async () => {
+  const pages = new Map(
+    Array.from(REFERENCE.matchAll(/^\| `([a-z-]+)` .*\]\((\S+)\)/gm), ([, command, page]) => [command!, page!]),
+  );
+  expect([...pages.keys(), "help"]).toEqual(
+    all((await help()).split("Commands:")[1]!.split("Examples:")[0]!, /^ {2}([a-z-]+)/gm),
+  );
+  for (const [command, page] of pages) {
+    const flags = all((await help(command)).split(/^Example/m)[0]!, /^ {2}(?:-\w, )?(--(?!no-|help)[a-z-]+)/gm);
+    const known = all(read(`docs/${page}`) + REFERENCE, /(--[a-z-]+)/g);
+    expect(
+      flags.filter((flag) => !known.includes(flag)),
+      command,
+    ).toEqual([]);
+  }
+});
+
+test("the reference has exactly the metrics that are exported, and the alerts use no others", async () => {
+  const exported = await exportedMetrics();
+  expect(new Set(all(REFERENCE, /`((?:kube\w+|process|rest)_\w+)`/g))).toEqual(exported);
+  const expressions = parse(read("deploy/alerts.yaml")).groups.flatMap(({ rules }: { rules: { expr: string }[] }) =>
+    rules.map(({ expr }) => expr),
+  );
+  const used = all(expressions.join(" ").replace(/\{.*?\}/g, ""), /(\w+_\w+)/g);
+  expect(used.length).toBeGreaterThan(10);
+  expect(used.filter((name) => !exported.has(name))).toEqual([]);
+});
+
+test("each message in the troubleshooting page is one that the program has", () => {
+  const program = read("dist/cli/main.js").replace("no ${daemon} answers at", "no balancer answers at");
+  const messages = all(read("docs/troubleshooting.md"), /^\| `([^`]+)` +\|/gm);
+  expect(messages.length).toBeGreaterThan(10);
+  expect(messages.filter((message) => !program.includes(message))).toEqual([]);
+});
+
+test("every link leads to a file and a heading that exist", () => {
+  const broken = ["README.md", "CONTRIBUTING.md", ...readdirSync("docs").map((name) => `docs/${name}`)].flatMap(
+    (page) =>
+      all(read(page), /\]\((?!http)([^)\s]+)\)/g).filter((link) => {
+        const [file, anchor] = link.split("#");
+        const path = file ? join(dirname(page), file) : page;
+        const anchors = () =>
+          all(read(path), /^#+ (.*)/gm).map((title) =>
+            title
+              .toLowerCase()
+              .replace(/[^\w -]/g, "")
+              .replaceAll(" ", "-"),
+          );
+        return !existsSync(path) || (anchor !== undefined && !anchors().includes(anchor));
+      }),
+  );
+  expect(broken).toEqual([]);
+});
+
+test("the chart shows the benchmark's figures", () => {
+  expect(read("docs/failover.svg")).toBe(drawChart(read("docs/performance.md")));
+});
