@@ -14,6 +14,10 @@ const { metafile } = await build({
   target: "node20",
   format: "esm",
   metafile: true,
+  // Names stay, so that a stack trace can be read.
+  minifyWhitespace: true,
+  minifySyntax: true,
+  lineLimit: 200,
   // The CommonJS packages in it require Node's own modules.
   banner: {
     js: 'import { createRequire as requireFor } from "node:module"; const require = requireFor(import.meta.url);',

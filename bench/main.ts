@@ -12,8 +12,8 @@ import { simulation } from "./simulation.js";
 import { throughput } from "./throughput.js";
 import { topology } from "./topology.js";
 
-const SLOW_FLAG = "--slow";
-const names = process.argv.slice(2).filter((arg) => arg !== SLOW_FLAG);
+const scope = (["small", "slow"] as const).find((each) => process.argv.includes(`--${each}`)) ?? "usual";
+const names = process.argv.slice(2).filter((arg) => arg !== `--${scope}`);
 
 const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   failover,
@@ -22,7 +22,7 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   rest,
   throughput,
   simulation,
-  proxy: (report) => proxy(report, process.argv.includes(SLOW_FLAG)),
+  proxy: (report) => proxy(report, scope),
   topology,
   nodes,
   replicas,

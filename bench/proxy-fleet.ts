@@ -8,6 +8,7 @@ import type { LabProcess } from "../lab/process.js";
 import { LabProxy, siteFlags } from "../lab/proxy.js";
 import { createSiteNode, SERVICES, SLICES } from "../lab/services.js";
 import { AT, Site } from "../lab/site.js";
+import { mapInTurns } from "../src/base/collections.js";
 import type { Cluster as Api } from "../src/client/index.js";
 import { progress } from "./report.js";
 import { startWebServer } from "./web-load.js";
@@ -16,6 +17,9 @@ export const PROXIES = ["kubemoor", "kube-proxy"] as const;
 export type ProxyName = (typeof PROXIES)[number];
 
 const ENDPOINTS_EACH = 5;
+/** Later ones are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
+const MAX_CREATED = 1000;
+const WRITERS = 8;
 const SLICE_LIMIT = 1000;
 const WEB_SERVICE = 50_000;
 const AGENT_PORT = 8080;
@@ -30,7 +34,7 @@ export function unusedIp(index: number): string {
 
 export class Fleet {
   size = 1;
-  private webServer: LabProcess | undefined;
+  private readonly webServers: LabProcess[] = [];
   /** A Service whose backends are a web server, which is faster than the lab's agents. */
   readonly webUrl = `http://${this.target(WEB_SERVICE).host}/small`;
 
@@ -38,6 +42,7 @@ export class Fleet {
     readonly cluster: Cluster,
     readonly api: Api,
     readonly site: Site,
+    readonly twin: Site,
     private readonly flags: readonly string[],
   ) {}
 
@@ -46,8 +51,15 @@ export class Fleet {
     const api = await cluster.connect();
     await createSiteNode(api);
     const flags = siteFlags(await proxyKubeconfig(cluster, cluster.servers));
-    const fleet = new Fleet(cluster, api, await Site.create(cluster.network, 101), flags);
-    fleet.webServer = await startWebServer(fleet.site.otherNode, cluster.network.dir);
+    const fleet = new Fleet(
+      cluster,
+      api,
+      await Site.create(cluster.network, 101),
+      await Site.create(cluster.network, 102),
+      flags,
+    );
+    for (const { otherNode } of [fleet.site, fleet.twin])
+      fleet.webServers.push(await startWebServer(otherNode, cluster.network.dir));
     const backends = Array.from({ length: ENDPOINTS_EACH }, (_, each) => AT.remote(each)[4]);
     await fleet.addService(WEB_SERVICE, backends, WEB_PORT);
     await fleet.addService(0, backends);
@@ -55,14 +67,22 @@ export class Fleet {
   }
 
   async close(): Promise<void> {
-    await this.webServer?.stop("SIGTERM");
+    for (const server of this.webServers) await server.stop("SIGTERM");
     await this.cluster.close();
   }
 
   /** Service 0 has backends that answer. The others' are spread over a hundred nodes, and only fill the tables. */
   async growTo(size: number): Promise<void> {
     progress(`creating Services, up to ${size}`);
-    const copies = Array.from({ length: size - this.size }, (_, offset) => this.size + offset);
+    const added = Array.from({ length: size - this.size }, (_, offset) => this.size + offset);
+    const ipsOf = (index: number): string[] =>
+      Array.from({ length: ENDPOINTS_EACH }, (_, each) => unusedIp(index * ENDPOINTS_EACH + each));
+    await mapInTurns(
+      added.filter((index) => index < MAX_CREATED),
+      WRITERS,
+      (index) => this.addService(index, ipsOf(index)),
+    );
+    const copies = added.filter((index) => index >= MAX_CREATED);
     const copy = async (folder: string, path: string, change?: (index: number) => object): Promise<void> => {
       const original = JSON.stringify(await this.api.get(path));
       const renamed = (index: number): string =>
@@ -76,9 +96,7 @@ export class Fleet {
     await copy("ipaddresses", `/apis/networking.k8s.io/v1/ipaddresses/${this.target(0).host}`);
     await copy("services/specs", `${SERVICES}/service-0`);
     await copy("endpointslices", `${SLICES}/service-0-0`, (index) => ({
-      endpoints: Array.from({ length: ENDPOINTS_EACH }, (_, each) =>
-        endpointAt(unusedIp(index * ENDPOINTS_EACH + each)),
-      ),
+      endpoints: ipsOf(index).map(endpointAt),
     }));
     await this.cluster.replicas[0]?.process.untilIdle();
     this.size = size;
@@ -110,8 +128,7 @@ export class Fleet {
   }
 
   /** Starts a proxy on a node with no rules, and resolves when a pod's first connection gets through. */
-  async start(name: ProxyName): Promise<RunningProxy> {
-    const { site } = this;
+  async start(name: ProxyName, site: Site = this.site): Promise<RunningProxy> {
     await site.node.nft("flush ruleset");
     const reached = site.from.pod.firstReach(this.target(0), "10.244.", 20);
     const startedAt = wallClock();

@@ -1,5 +1,5 @@
 import { sumMetric } from "../lab/http.js";
-import { AT } from "../lab/site.js";
+import { AT, type Site } from "../lab/site.js";
 import { sleep } from "../lab/wait.js";
 import { Fleet, PROXIES, type ProxyName, unusedIp, wallClock } from "./proxy-fleet.js";
 import { median, progress, type Report, spread } from "./report.js";
@@ -11,6 +11,9 @@ const CHANGES = 9;
 /** Longer than kube-proxy's least time between syncs, so that it is never measured while holding back. */
 const REST_MS = 1200;
 const LOAD_SECONDS = 2;
+const ROUNDS = 9;
+/** Runs of the same proxy differ by about a tenth. */
+const LEVEL = 0.9;
 const LARGE_ENDPOINTS = 5000;
 const CHURN_PER_SECOND = 200;
 const CHURN_SECONDS = 30;
@@ -23,14 +26,17 @@ interface Figures {
   readonly withToolsMb: number;
 }
 
-/** `withSlowPeer` also runs kube-proxy at 10,000 Services, which takes it minutes. */
-export async function proxy(report: Report, withSlowPeer: boolean): Promise<void> {
+/** "small" stops at 1,000 Services. "slow" also runs kube-proxy at 10,000, which takes it minutes. */
+export type Scope = "small" | "usual" | "slow";
+
+export async function proxy(report: Report, scope: Scope): Promise<void> {
   const fleet = await Fleet.create();
   const results = new Map<string, Figures>();
-  for (const size of SIZES) {
+  for (const size of SIZES.filter((each) => scope !== "small" || each <= 1000)) {
     await fleet.growTo(size);
-    const peers = size <= 1000 || (size === 10_000 && withSlowPeer) ? PROXIES : (["kubemoor"] as const);
+    const peers = size <= 1000 || (size === 10_000 && scope === "slow") ? PROXIES : (["kubemoor"] as const);
     for (const name of peers) results.set(`${name} ${size}`, await measure(fleet, name));
+    if (size === 1000) await connectionsInTurn(fleet, report);
     if (size === 1000) await largeService(fleet, report);
     if (size === 10_000) await churn(fleet, report);
   }
@@ -50,10 +56,10 @@ export async function proxy(report: Report, withSlowPeer: boolean): Promise<void
       spread(connections, 0),
     ]),
   ]);
-  judge(report, results, withSlowPeer);
+  judge(report, results, scope);
 }
 
-function judge(report: Report, results: ReadonlyMap<string, Figures>, withSlowPeer: boolean): void {
+function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Scope): void {
   const figure = (run: string, field: keyof Figures): number => median([results.get(run)?.[field] ?? NaN].flat());
   const toPeer = (size: number, field: keyof Figures): number =>
     figure(`kubemoor ${size}`, field) / figure(`kube-proxy ${size}`, field);
@@ -62,13 +68,12 @@ function judge(report: Report, results: ReadonlyMap<string, Figures>, withSlowPe
 
   report.atMost("proxy: first packet at 1,000, to kube-proxy", toPeer(1000, "startMs"), 0.6);
   report.atMost("proxy: a change at 1,000, to kube-proxy", toPeer(1000, "changeMs"), 0.25);
+  if (scope === "small") return;
   report.atMost("proxy: a change at 10,000, to its own at 100", growth(100, 10_000, "changeMs"), 2);
-  // Runs of the same proxy differ by about a tenth.
-  report.atLeast("proxy: connections at 1,000, to kube-proxy", toPeer(1000, "connections"), 0.9);
-  report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), 0.9);
+  report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), LEVEL);
   report.atMost("proxy: first packet at 30,000, to 10,000", growth(10_000, 30_000, "startMs"), 3);
   report.atMost("proxy: memory at 30,000, to 10,000", growth(10_000, 30_000, "peakMb"), 3);
-  if (!withSlowPeer) return;
+  if (scope !== "slow") return;
   report.atLeast("proxy: first packet at 10,000, times faster", 1 / toPeer(10_000, "startMs"), 25);
   report.atLeast("proxy: a change at 10,000, times faster", 1 / toPeer(10_000, "changeMs"), 50);
   report.atMost("proxy: memory at 10,000, to kube-proxy", toPeer(10_000, "peakMb"), 0.75);
@@ -89,7 +94,7 @@ async function measure(fleet: Fleet, name: ProxyName): Promise<Figures> {
   while (changeMs.length < (isSlow ? 3 : CHANGES)) changeMs.push(await timeChange(fleet));
   const connections: number[] = [];
   await sleep(REST_MS);
-  while (connections.length < 5) connections.push(await connectionRate(fleet));
+  while (connections.length < 5) connections.push(await connectionRate(fleet, fleet.site));
   const memory = { peakMb: running.process.memoryMb("VmHWM"), withToolsMb: running.peakWithToolsMb };
   await running.stop();
   progress(
@@ -111,10 +116,24 @@ async function timeChange(fleet: Fleet): Promise<number> {
   return (await reached) - startedAt;
 }
 
-async function connectionRate({ site, webUrl }: Fleet): Promise<number> {
+async function connectionRate({ webUrl }: Fleet, site: Site): Promise<number> {
   // Or the connections of earlier runs would fill the table.
   await site.node.run(["conntrack", "-F"]);
   return (await wrk(site.from.pod.host, webUrl, 32, LOAD_SECONDS, "-H", "Connection: close")).requestsPerSecond;
+}
+
+/** The machine's speed drifts by more than the proxies differ, so they run on twin nodes and take turns. */
+async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
+  const running = [await fleet.start("kubemoor", fleet.site), await fleet.start("kube-proxy", fleet.twin)];
+  const [ours, theirs]: [number[], number[]] = [[], []];
+  await sleep(REST_MS);
+  while (ours.length < ROUNDS) {
+    ours.push(await connectionRate(fleet, fleet.site));
+    theirs.push(await connectionRate(fleet, fleet.twin));
+  }
+  for (const each of running) await each.stop();
+  report.table("New connections a second, among 1,000 Services", [PROXIES, [spread(ours, 0), spread(theirs, 0)]]);
+  report.atLeast("proxy: connections at 1,000, to kube-proxy", median(ours) / median(theirs), LEVEL);
 }
 
 /** With most endpoints unreachable no packet can time it, so this reads the proxy's own clock. */

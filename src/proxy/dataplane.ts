@@ -71,8 +71,10 @@ export class Dataplane {
   /** Rejects if nft cannot be run at all. */
   async open(): Promise<void> {
     const present = await listTables();
-    const earlier = this.options.families.filter((family) => present.includes(proxyTable(family)));
-    await Promise.all(earlier.map((family) => this.udpFlows.adopt(family)));
+    for (const table of this.tables) {
+      if (present.includes(proxyTable(table.family))) await this.udpFlows.adopt(table.family);
+      else table.noteAbsent();
+    }
     this.isOpen = true;
   }
 

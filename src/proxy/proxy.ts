@@ -17,7 +17,7 @@ import { tune } from "./tuning.js";
 import { Warnings } from "./warnings.js";
 
 /** The file is missing where the kernel was started without IPv6. */
-export function kernelFamilies(): readonly Family[] {
+function kernelFamilies(): readonly Family[] {
   return existsSync("/proc/net/if_inet6") ? FAMILIES : [4];
 }
 
@@ -43,7 +43,11 @@ export class ServiceProxy {
     this.plan = new Plan(unknownNode(settings), families);
     const metrics = (this.metrics = new ProxyMetrics(families, this.plan));
     this.dataplane = new Dataplane(this.plan, {
-      ...{ settings, families, metrics, log, problems },
+      settings,
+      families,
+      metrics,
+      log,
+      problems,
       facts: () => this.sources as Sources,
       reviewed: (keys) => this.reportSkips(keys),
       rewritten: (tookMs) => this.rewritten(tookMs),

@@ -15,7 +15,7 @@ import { type ProxySettings, whatNodeLacks, withBindAddress } from "./settings.j
 import { readSlice, type Slice } from "./slice.js";
 
 /** Fewer round trips than kubectl's 500, and still only a few megabytes to hold at once. */
-const PAGE_SIZE = 1000;
+const PAGE_SIZE = 2000;
 const SERVICES = withQuery("/api/v1/services", {
   labelSelector: `!${PROXY_NAME_LABEL}`,
   fieldSelector: "spec.clusterIP!=None",

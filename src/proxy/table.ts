@@ -61,6 +61,10 @@ export class Table {
     return changes.length > 0 ? "partial" : "none";
   }
 
+  noteAbsent(): void {
+    this.kernel = "absent";
+  }
+
   distrust(): void {
     this.kernel = "unknown";
   }

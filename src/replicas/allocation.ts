@@ -23,7 +23,12 @@ export function checkAllocation(
   now: number,
 ): Checked {
   const finding = (subject: string, values: Finding["values"], consequence: string, remedy: string): Finding => ({
-    ...{ topic: "allocation", subject, values, replicas: [], consequence, remedy },
+    topic: "allocation",
+    subject,
+    values,
+    replicas: [],
+    consequence,
+    remedy,
   });
   const isSettled = (created: string = ""): boolean => !(now - Date.parse(created) < SETTLED_MS);
   const all = (services.value ?? []).map(({ metadata, spec = {} }) => ({

@@ -15,7 +15,12 @@ export function checkReachability(
   forgetAfterMs: number,
 ): Checked {
   const finding = (name: string, subject: string, value: string, consequence: string, remedy: string): Finding => ({
-    ...{ topic: "reachability", subject, values: { [name]: value }, replicas: [name], consequence, remedy },
+    topic: "reachability",
+    subject,
+    values: { [name]: value },
+    replicas: [name],
+    consequence,
+    remedy,
   });
   const someAccept = members.some(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
   const findings = members.flatMap(({ name, state, reason, isListed, rejectsCredentials }): Finding | Finding[] => {

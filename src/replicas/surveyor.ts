@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { ObjectMeta } from "../api/objects.js";
 import type { Endpoint } from "../base/address.js";
 import { HOUR, MINUTE } from "../base/clock.js";
@@ -9,23 +8,19 @@ import { checkAllocation, checkRanges, rangeOf } from "./allocation.js";
 import { checkCaches } from "./caches.js";
 import { checkCertificates } from "./certificates.js";
 import { APIS, compare, COMPARISONS, STORAGE_VERSIONS } from "./compare.js";
+import { compareApis } from "./compare-apis.js";
 import { checkComponents } from "./components.js";
 import { type Member, Members } from "./members.js";
-import { observe, type Observation, observeApis } from "./observe.js";
+import { observe, type Observation } from "./observe.js";
 import { checkReachability } from "./reachability.js";
-import { type Checked, describeFinding, type Finding, type Reading, TOPICS } from "./report.js";
+import { type Checked, describeFinding, type Reading, TOPICS } from "./report.js";
 import { type Allocations, IDENTITY_LEASES, readAllocations, readLeases, readRangeEvents, SERVICES } from "./shared.js";
 import { checkTokens } from "./tokens.js";
 
 export const DEFAULT_FORGET_AFTER_MS = HOUR;
-/** A CRD reaches each replica by its own watch, so a difference in one counts only if it outlasts these pauses. */
-const CONFIRMATIONS_MS = [250, 750, 1500];
 /** Listing every Service is heavy in a large cluster, and what it finds is not urgent. */
 const ALLOCATIONS_KEPT_MS = 5 * MINUTE;
 const CRD_LIST_TIMEOUT_MS = MINUTE / 4;
-/** Groups that are compiled in, and so cannot be in the middle of a change. */
-const BUILT_IN =
-  /^[a-z]+(\.(apps|autoscaling|batch|policy|(admissionregistration|apiextensions|apiregistration|authentication|authorization|certificates|coordination|discovery|events|flowcontrol\.apiserver|internal\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage|storagemigration)\.k8s\.io))?(\/|$)/;
 
 export interface Known {
   readonly endpoint: Endpoint;
@@ -90,7 +85,7 @@ export class Surveyor {
     const isOneCluster = new Set(observed.flatMap(({ clusterId }) => clusterId.value ?? [])).size <= 1;
 
     const [apiChecks, ...others] = await Promise.all([
-      this.compareApis(observed),
+      compareApis(observed),
       // Two clusters' versions have nothing to do with each other.
       isOneCluster
         ? checkCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services })
@@ -182,29 +177,5 @@ export class Surveyor {
     const first = await read();
     const { value } = first.suspects.size > 0 ? await read() : first;
     return (this.allocations = { at, value, suspects: first.suspects });
-  }
-
-  private async compareApis(observed: readonly Observation[]): Promise<Checked[]> {
-    const compareBoth = (seen: readonly Observation[]): Checked[] =>
-      [APIS, STORAGE_VERSIONS].map((each) => compare(each, seen));
-    const mayPass = ({ subject }: Finding): boolean => !BUILT_IN.test(subject);
-    let checks = compareBoth(observed);
-    for (const pauseMs of CONFIRMATIONS_MS) {
-      if (!checks.some(({ findings }) => findings.some(mayPass))) break;
-      await sleep(pauseMs);
-      const recheckStorage = checks[1]?.findings.some(mayPass);
-      const again = await Promise.all(
-        observed.map(async (each) => ({
-          ...each,
-          ...(await observeApis(each, async () => (recheckStorage ? undefined : each.storage))),
-        })),
-      );
-      const lasting = new Set(compareBoth(again).flatMap(({ findings }) => findings.map(describeFinding)));
-      checks = checks.map((check) => ({
-        ...check,
-        findings: check.findings.filter((each) => !mayPass(each) || lasting.has(describeFinding(each))),
-      }));
-    }
-    return checks;
   }
 }

@@ -14,6 +14,8 @@ const DRAINED = `${REPLICAS}?fieldSelector=spec.drained%3Dtrue`;
 const QUIET_MS = 5 * MINUTE;
 /** After a change or a failure. It is spread widely, since every node hears of a change at once. */
 const PAUSE_MS = SECOND;
+/** Looking for a healthy replica again sends nothing. */
+const NO_INFORMANT_MS = 10 * SECOND;
 const MAX_FAILURE_DOUBLINGS = 6;
 
 const list = z.object({
@@ -41,6 +43,7 @@ export class Drains {
   private waiting: { readonly endpoint: Endpoint; readonly stop: AbortController } | undefined;
   private line: { readonly endpoint: Endpoint; readonly channel: Channel } | undefined;
   private hasInformant = false;
+  private wasServed = false;
   private failures = 0;
   private readonly chore = new Chore(systemClock, () => this.turn());
 
@@ -65,13 +68,16 @@ export class Drains {
   private async turn(): Promise<number> {
     const informant = this.findInformant();
     this.hasInformant = informant?.identity?.anonymous !== undefined;
-    if (!informant || !this.hasInformant) return QUIET_MS;
+    if (!informant || !this.hasInformant) return NO_INFORMANT_MS;
     const stop = new AbortController();
     this.waiting = { endpoint: informant.endpoint, stop };
     try {
       const [found] = (await informant.prober.lookUp([LOOKUP])) ?? [];
       // One replica's rejection of the credentials says nothing about drains.
       if (informant.prober.rejectsCredentials) throw new Error("the credentials were rejected");
+      // A replica that is starting refuses everyone for a moment, and that must not end a drain.
+      if (!found && this.wasServed && this.failures < MAX_FAILURE_DOUBLINGS) throw new Error("the list was refused");
+      this.wasServed = found !== undefined;
       this.onChange(new Set(found?.items?.map(({ metadata }) => metadata.name)));
       if (!found) return jitter(QUIET_MS, 0.2, Math.random);
       await this.untilChange(informant, found.metadata.resourceVersion, stop.signal);

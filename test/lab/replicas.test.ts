@@ -321,6 +321,9 @@ describe("with the controller", () => {
         "apis/deviceclasses.resource.k8s.io/v1 cp-3",
       ]),
     );
+    expect((await run("wait", "storage-versions", "--timeout=1ms")).stderr).toContain(
+      "ipaddresses.networking.k8s.io: cp-1 v1, cp-2 v1, cp-3 v1beta1",
+    );
     expect(seen.topics).toContainEqual({
       topic: "configuration",
       state: "unknown",

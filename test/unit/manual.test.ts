@@ -62,7 +62,11 @@ test("the reference has exactly the metrics that are exported, and the alerts us
 });
 
 test("each message in the troubleshooting page is one that the program has", () => {
-  const program = read("dist/cli/main.js").replace("no ${daemon} answers at", "no balancer answers at");
+  const program = readdirSync("src", { recursive: true, encoding: "utf8" })
+    .filter((file) => file.endsWith(".ts"))
+    .map((file) => read(`src/${file}`))
+    .join()
+    .replace("no ${daemon} answers at", "no balancer answers at");
   const messages = all(read("docs/troubleshooting.md"), /^\| `([^`]+)` +\|/gm);
   expect(messages.length).toBeGreaterThan(10);
   expect(messages.filter((message) => !program.includes(message))).toEqual([]);

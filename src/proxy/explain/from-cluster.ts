@@ -60,7 +60,14 @@ export async function snapshotOfCluster(api: Cluster, subject: Subject, defaultN
     Promise.all(proxies.flatMap(configMapNames).map(readConfigMap)),
   ]);
   return {
-    ...{ isLive: true, service, slices, nodes, pods, rivals, apiSlices, unreadable },
+    isLive: true,
+    service,
+    slices,
+    nodes,
+    pods,
+    rivals,
+    apiSlices,
+    unreadable,
     daemonSets: proxies,
     configMaps: configMaps.filter((each) => each !== undefined),
   };

@@ -52,8 +52,14 @@ const SCHEMAS = {
     metadata,
     spec: some({
       type: z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
-      ...{ selector: labels, clusterIP: text, clusterIPs: texts, externalIPs: texts, loadBalancerSourceRanges: texts },
-      ...{ ports: z.array(servicePort), internalTrafficPolicy: policy, externalTrafficPolicy: policy },
+      selector: labels,
+      clusterIP: text,
+      clusterIPs: texts,
+      externalIPs: texts,
+      loadBalancerSourceRanges: texts,
+      ports: z.array(servicePort),
+      internalTrafficPolicy: policy,
+      externalTrafficPolicy: policy,
     }),
     status: maybe(some({ loadBalancer: some({ ingress: z.array(some({ ip: text, ipMode: text })) }) })),
   }),
@@ -114,7 +120,11 @@ export function snapshotOfFiles(
   const selected = pods.filter((each) => matchesAll(each.metadata?.labels, service.spec?.selector ?? {}));
   const own = slicesOf(keyOf(service));
   return {
-    ...{ isLive: false, service, nodes, rivals: services, unreadable: [] },
+    isLive: false,
+    service,
+    nodes,
+    rivals: services,
+    unreadable: [],
     slices: own,
     apiSlices: slicesOf("default/kubernetes"),
     // Endpoints show that there are pods, though the files leave them out.
