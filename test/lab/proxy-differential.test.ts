@@ -157,12 +157,11 @@ test("every front end, policy, client, family and protocol fares as under kube-p
       const { status, headers, body } = await from.outside.get(
         `http://${AT.node[4]}:${services[name]!.spec.healthCheckNodePort}/any`,
       );
-      const { localEndpoints, ...rest } = JSON.parse(body);
+
       return {
         status,
         type: headers["content-type"],
-        rest,
-        any: localEndpoints > 0,
+        body: JSON.parse(body),
         weight: headers["x-load-balancing-endpoint-weight"],
       };
     };
