@@ -61,7 +61,9 @@ function image(scratch, output, reference) {
   };
   for (const [name, path] of Object.entries(programs)) {
     copy(path, join(root, "usr/bin", name));
-    for (const library of librariesOf(path)) copy(library, join(root, library));
+    // A Node that is installed in a folder of its own finds its libraries relative to itself.
+    for (const library of librariesOf(path))
+      copy(library, join(root, /^(\/usr)?\/lib/.test(library) ? library : `usr/lib/${basename(library)}`));
   }
   if (existsSync("/etc/protocols")) copy("/etc/protocols", join(root, "etc/protocols"));
   copyKubemoor(join(root, "usr/lib/kubemoor"));
