@@ -8,7 +8,7 @@ import type { LabProcess } from "../lab/process.js";
 import { LabProxy, siteFlags } from "../lab/proxy.js";
 import { createSiteNode, SERVICES, SLICES } from "../lab/services.js";
 import { AT, Site } from "../lab/site.js";
-import { mapInTurns } from "../src/base/collections.js";
+import { mapConcurrently } from "../src/base/collections.js";
 import type { Cluster as Api } from "../src/client/index.js";
 import { progress } from "./report.js";
 import { startWebServer } from "./web-load.js";
@@ -77,7 +77,7 @@ export class Fleet {
     const added = Array.from({ length: size - this.size }, (_, offset) => this.size + offset);
     const ipsOf = (index: number): string[] =>
       Array.from({ length: ENDPOINTS_EACH }, (_, each) => unusedIp(index * ENDPOINTS_EACH + each));
-    await mapInTurns(
+    await mapConcurrently(
       added.filter((index) => index < MAX_CREATED),
       WRITERS,
       (index) => this.addService(index, ipsOf(index)),

@@ -3,7 +3,7 @@ import { installController, widgetCrd } from "../lab/controller.js";
 import { KUBEMOOR } from "../lab/kubemoor.js";
 import { waitFor } from "../lab/wait.js";
 import type { ControlPlane } from "../src/api/kubemoor.js";
-import { mapInTurns } from "../src/base/collections.js";
+import { mapConcurrently } from "../src/base/collections.js";
 import { median, progress, type Report, spread } from "./report.js";
 
 const RUNS = 5;
@@ -17,7 +17,7 @@ export async function replicas(report: Report): Promise<void> {
   const env = { KUBECONFIG: cluster.kubeconfig({ server: first?.address ?? "" }) };
   const timeReports = async (): Promise<number[]> => {
     for (const { process } of cluster.replicas) await process.untilIdle();
-    return mapInTurns(Array.from({ length: RUNS }), 1, async () => {
+    return mapConcurrently(Array.from({ length: RUNS }), 1, async () => {
       const startedAt = performance.now();
       await hub.run([...KUBEMOOR, "replicas"], { env });
       return (performance.now() - startedAt) / 1000;
@@ -47,7 +47,7 @@ export async function replicas(report: Report): Promise<void> {
 
   progress(`creating ${CRDS} CRDs, each in a group of its own`);
   const names = Array.from({ length: CRDS }, (_, index) => `group${index}`);
-  await mapInTurns(names, 4, (name) =>
+  await mapConcurrently(names, 4, (name) =>
     api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", widgetCrd(name)),
   );
   await hub.run([...KUBEMOOR, "wait", `crd/widgets.${names.at(-1)}.example.com`, "--timeout=10m"], { env });

@@ -1,6 +1,6 @@
 // `npm run demo`: a real control plane loses replicas under a live client.
 import { createInterface } from "node:readline";
-import { formatSeconds } from "../src/base/duration.js";
+import { formatSeconds } from "../src/base/time/duration.js";
 import { paint, renderTable } from "../src/cli/output.js";
 import type { Fault } from "./apiserver.js";
 import { ClientGo } from "./client-go.js";

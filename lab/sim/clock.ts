@@ -1,4 +1,4 @@
-import type { Cancel, Clock, Random } from "../../src/base/clock.js";
+import type { Cancel, Clock, Random } from "../../src/base/time/clock.js";
 
 interface Timer {
   readonly at: number;

@@ -1,9 +1,9 @@
 // Nodes that run the real policy code (the pool and the rebalancer) against modelled apiservers, in virtual time.
-import { DEFAULT_REBALANCE_INTERVAL_MS, type Movable, Rebalancer } from "../../src/balancer/rebalancer.js";
+import { DEFAULT_REBALANCE_INTERVAL_MS, type Movable, Rebalancer } from "../../src/balancer/relay/rebalancer.js";
 import { formatEndpoint } from "../../src/base/address.js";
-import { jitter, type Random } from "../../src/base/clock.js";
-import { DEFAULT_RETURN_WINDOW_MS, Pool } from "../../src/uplink/pool.js";
-import type { Replica } from "../../src/uplink/replica.js";
+import { jitter, type Random } from "../../src/base/time/clock.js";
+import { DEFAULT_RETURN_WINDOW_MS, Picker } from "../../src/apiservers/picker/picker.js";
+import type { Replica } from "../../src/apiservers/health/replica.js";
 import { seededRandom, VirtualClock } from "./clock.js";
 import { type Attached, COST, SimServer } from "./server.js";
 
@@ -53,30 +53,30 @@ export class Fleet {
 }
 
 export class SimNode {
-  readonly pool: Pool;
+  readonly picker: Picker;
   readonly connections: SimConnection[];
 
   constructor(readonly fleet: Fleet) {
     const { clock, random, servers, options } = fleet;
-    this.pool = new Pool({
+    this.picker = new Picker({
       clock,
       random,
       returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
       proberFor: (endpoint) =>
-        fleet.serverOf({ endpoint }).prober(() => this.pool.get(formatEndpoint(endpoint))?.recheck()),
+        fleet.serverOf({ endpoint }).prober(() => this.picker.get(formatEndpoint(endpoint))?.recheck()),
     });
-    this.pool.setMembers(
+    this.picker.setMembers(
       servers.map(({ endpoint }) => ({ endpoint, name: endpoint.host, fallback: false, local: false })),
     );
-    this.pool.start();
+    this.picker.start();
     this.connections = Array.from({ length: options.connectionsPerNode ?? 2 }, () => new SimConnection(this));
-    this.pool.on("cut", (replica) => {
+    this.picker.on("cut", (replica) => {
       const affected = this.connections.filter((connection) => connection.replica === replica);
       if (affected.length > 0) fleet.cuts.push(clock.now());
       for (const connection of affected) connection.dropped();
     });
     const moved = (): void => void fleet.moves.push(clock.now());
-    new Rebalancer(this.pool, {
+    new Rebalancer(this.picker, {
       clock,
       random,
       intervalMs: DEFAULT_REBALANCE_INTERVAL_MS,
@@ -118,7 +118,7 @@ class SimConnection implements Movable, Attached {
   }
 
   private connect(): void {
-    for (const replica of this.node.pool.order) {
+    for (const replica of this.node.picker.order) {
       const server = this.fleet.serverOf(replica);
       if (server.condition === "crashed" || server.condition === "unplugged") {
         replica.recheck();
@@ -137,8 +137,8 @@ class SimConnection implements Movable, Attached {
     const { clock, random } = this.fleet;
     const { replica } = this;
     const sentAt = clock.now();
-    if (replica && this.fleet.serverOf(replica).latencyMs > replica.doubtMs)
-      clock.after(replica.doubtMs, () => replica.doubt(sentAt));
+    if (replica && this.fleet.serverOf(replica).latencyMs > replica.slowAfterMs)
+      clock.after(replica.slowAfterMs, () => replica.reportSlow(sentAt));
     clock.after(jitter(HEARTBEAT_MS, 0.04, random), () => this.heartbeat());
   }
 }

@@ -1,4 +1,4 @@
-import { MINUTE, SECOND } from "../../src/base/clock.js";
+import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { Fleet } from "./fleet.js";
 import { COST } from "./server.js";
 

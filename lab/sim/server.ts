@@ -1,6 +1,6 @@
 import type { Endpoint } from "../../src/base/address.js";
-import type { Clock, Random } from "../../src/base/clock.js";
-import type { Outcome, ProbeListener, Prober, Question } from "../../src/uplink/probe.js";
+import type { Clock, Random } from "../../src/base/time/clock.js";
+import type { ProbeResult, ProbeListener, Prober, ProbeKind } from "../../src/apiservers/health/probe.js";
 
 export type Condition = "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd";
 
@@ -88,10 +88,10 @@ export class SimServer {
     return Math.min(MAX_QUEUE_MS, (1000 * this.backlog) / this.capacity);
   }
 
-  private answer(question: Question, fresh: boolean, listener: ProbeListener): void {
+  private answer(question: ProbeKind, fresh: boolean, listener: ProbeListener): void {
     const deadline = this.clock.now() + PROBE_TIMEOUT_MS;
     let answered = false;
-    const reply = (afterMs: number, kind: Outcome["kind"]): void => {
+    const reply = (afterMs: number, kind: ProbeResult["kind"]): void => {
       const inTime = this.clock.now() + afterMs <= deadline;
       this.clock.after(inTime ? afterMs : deadline - this.clock.now(), () => {
         if (!answered)

@@ -3,10 +3,10 @@ import { Agent, request } from "node:https";
 import { isIP } from "node:net";
 import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import type { Endpoint } from "../base/address.js";
-import { SECOND } from "../base/clock.js";
+import { SECOND } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import type { Identity } from "../kubeconfig/credentials.js";
-import { type Progress, TransportError } from "./transport-error.js";
+import { type RequestProgress, TransportError } from "./transport-error.js";
 
 /** TCP keepalives cost the apiserver nothing, and show within some 15 s that an idle connection's host is gone. */
 const KEEPALIVE_AFTER_MS = 5 * SECOND;
@@ -59,7 +59,7 @@ export class Channel {
     { method, path, headers, body, signal, connectTimeoutMs, onConnect, onSent, onContinue }: ApiRequest,
   ): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
-      const progress: Progress = { connected: false, certificateRejected: false, reused: false };
+      const progress: RequestProgress = { connected: false, certificateRejected: false, reused: false };
       const outgoing = request({
         ...this.endpoint,
         agent: this.agentFor(identity),

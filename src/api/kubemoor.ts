@@ -42,7 +42,7 @@ export interface ApiServerReplica {
   };
 }
 
-export interface Departure {
+export interface PublishedFinding {
   topic: string;
   subject: string;
   replicas: string[];
@@ -67,7 +67,7 @@ export interface ControlPlane {
     featureGates?: string[];
     apis?: string[];
     findingCount: number;
-    findings: Departure[];
+    findings: PublishedFinding[];
     conditions: Condition[];
   };
 }

@@ -15,9 +15,9 @@ export interface ObjectMeta {
 }
 
 /** What a watch needs in order to tell one version of an object from another. */
-export type Stamp = Pick<ObjectMeta, "name" | "namespace" | "uid" | "resourceVersion">;
+export type ObjectReference = Pick<ObjectMeta, "name" | "namespace" | "uid" | "resourceVersion">;
 
-export function stampOf({ name, namespace, uid, resourceVersion }: ObjectMeta): Stamp {
+export function referenceTo({ name, namespace, uid, resourceVersion }: ObjectMeta): ObjectReference {
   return { name, namespace, uid, resourceVersion };
 }
 

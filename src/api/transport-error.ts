@@ -13,7 +13,7 @@ export type TransportFailure =
   | "local";
 
 /** How far a request got. */
-export interface Progress {
+export interface RequestProgress {
   connected: boolean;
   certificateRejected: boolean;
   /** It used a connection that had been idle, which the server may just have closed. */
@@ -26,7 +26,7 @@ export class TransportError extends Error {
 
   constructor(
     cause: unknown,
-    readonly progress: Readonly<Progress>,
+    readonly progress: Readonly<RequestProgress>,
   ) {
     super(messageOf(cause), { cause });
     if (isLocalShortage(cause)) this.failure = "local";

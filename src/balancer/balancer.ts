@@ -1,20 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
-import { createAdminServer, type Routes } from "../base/admin-server.js";
-import { SECOND, systemClock } from "../base/clock.js";
-import { adoptSockets, type Listener, Port } from "../base/listen.js";
-import { type Log, Problems } from "../base/log.js";
+import { createAdminServer, type AdminRoutes } from "../daemon/admin-server.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
+import { adoptSockets, type Listener, Port } from "../daemon/port.js";
+import { type Log, Problems } from "../daemon/log.js";
 import { VERSION } from "../base/version.js";
 import { KubeconfigFollower } from "../kubeconfig/follow.js";
-import { Memory } from "../uplink/memory.js";
-import type { Replica } from "../uplink/replica.js";
-import { chooseSeeds } from "../uplink/roster.js";
-import { label, logFields, Uplink } from "../uplink/uplink.js";
-import { isOwnDoor } from "./doors.js";
-import { Metrics, type Tallies } from "./metrics.js";
-import { Rebalancer } from "./rebalancer.js";
-import { Relay } from "./relay.js";
-import { ServiceIp } from "./service-ip.js";
+import { StateFile } from "../apiservers/discovery/state-file.js";
+import type { Replica } from "../apiservers/health/replica.js";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
+import { label, logFields, ApiserverPool } from "../apiservers/pool.js";
+import { isOwnAddress } from "./own-address.js";
+import { BalancerMetrics, type BalancerCounters } from "./metrics.js";
+import { Rebalancer } from "./relay/rebalancer.js";
+import { Relay } from "./relay/relay.js";
+import { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
 
 /** The ClusterIP's rule is written before the first API call, unless a stuck nft would hold up failover too. */
@@ -41,11 +41,11 @@ export interface BalancerSettings {
 export class Balancer {
   private readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
-  private readonly uplink: Uplink;
+  private readonly pool: ApiserverPool;
   private readonly relay: Relay;
-  private readonly serviceIp: ServiceIp | undefined;
-  private readonly metrics: Metrics;
-  private readonly tallies: Tallies = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
+  private readonly serviceIp: ClusterIp | undefined;
+  private readonly metrics: BalancerMetrics;
+  private readonly counters: BalancerCounters = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
   private readonly ownPorts: readonly Port[];
   private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
@@ -58,19 +58,19 @@ export class Balancer {
   ) {
     const problems = (this.problems = new Problems(log));
     this.kubeconfig = new KubeconfigFollower(settings.kubeconfig, settings.context, problems, systemClock);
-    this.uplink = new Uplink({
+    this.pool = new ApiserverPool({
       credentials: this.kubeconfig,
       returnWindowMs: settings.returnWindow,
-      memory: new Memory(settings.stateDir, problems, log),
+      stateFile: new StateFile(settings.stateDir, problems, log),
       isOurs: (endpoint) => this.isOurs(endpoint),
       learnServiceIp: true,
       log,
       problems,
     });
-    this.relay = new Relay(this.uplink.pool, settings.maxConnections, problems);
+    this.relay = new Relay(this.pool.picker, settings.maxConnections, problems);
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
-    this.serviceIp = setting ? new ServiceIp(this.uplink, { setting, leaseMs, log, problems }) : undefined;
-    this.metrics = new Metrics(this.uplink, this.relay, this.tallies, this.serviceIp);
+    this.serviceIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
+    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.serviceIp);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
     this.ownPorts = settings.listen.map(
@@ -82,7 +82,7 @@ export class Balancer {
         }),
     );
     const routes = this.routes();
-    const admin = (endpoint: Endpoint | undefined, flag: string, served: Routes): Port[] =>
+    const admin = (endpoint: Endpoint | undefined, flag: string, served: AdminRoutes): Port[] =>
       endpoint ? [new Port(createAdminServer(served), endpoint, problems, { flag })] : [];
     this.adminPorts = [
       ...admin(settings.adminListen, "--admin-listen", routes),
@@ -91,21 +91,23 @@ export class Balancer {
   }
 
   async start(): Promise<void> {
-    const { uplink, kubeconfig, log } = this;
-    await Promise.all([uplink.recall(), kubeconfig.start()]);
+    const { pool, kubeconfig, log } = this;
+    await Promise.all([pool.recall(), kubeconfig.start()]);
 
-    uplink.pool.on("cut", (replica) => this.cut(replica));
-    uplink.pool.on("home", (home) => log.info(logFields(home), `this node now prefers ${label(home)}`));
-    uplink.pool.on("order", () => this.checkSomewhereToGo());
+    pool.picker.on("cut", (replica) => this.cut(replica));
+    pool.picker.on("preferred", (preferred) =>
+      log.info(logFields(preferred), `this node now prefers ${label(preferred)}`),
+    );
+    pool.picker.on("order", () => this.checkSomewhereToGo());
     kubeconfig.onChange = () => {
       this.plantSeeds();
-      uplink.credentialsChanged();
+      pool.credentialsChanged();
     };
     this.plantSeeds();
 
     await this.listen();
     await Promise.race([this.serviceIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
-    uplink.pool.start();
+    pool.picker.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
     if (this.settings.rebalance) this.startRebalancing();
     log.info(
@@ -118,7 +120,7 @@ export class Balancer {
     for (const port of [...this.listeners, ...this.adminPorts]) port.close();
     this.rebalancer?.close();
     this.kubeconfig.close();
-    await Promise.all([this.relay.drain(), this.uplink.close(), this.serviceIp?.close()]);
+    await Promise.all([this.relay.drain(), this.pool.close(), this.serviceIp?.close()]);
   }
 
   /** Only once the seeds are planted, since connections may already be waiting in an inherited socket. */
@@ -137,10 +139,10 @@ export class Balancer {
   private isOurs(endpoint: Endpoint): boolean {
     const serviceIps = [
       this.settings.serviceIp,
-      this.uplink.serviceIp,
+      this.pool.serviceIp,
       canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? ""),
     ];
-    return isOwnDoor(endpoint, {
+    return isOwnAddress(endpoint, {
       listen: [...this.settings.listen, ...this.listeners.map((each) => each.endpoint)],
       serviceIps,
     });
@@ -157,11 +159,11 @@ export class Balancer {
       "--server",
       ignored ? `${ignored} is not used as a seed, since it is this balancer or the ClusterIP` : undefined,
     );
-    this.uplink.setSeeds(this.seeds);
+    this.pool.setSeeds(this.seeds);
   }
 
   private checkSomewhereToGo(): void {
-    const nowhere = this.uplink.pool.order.length === 0 && this.seeds.every((seed) => this.isOurs(seed));
+    const nowhere = this.pool.picker.order.length === 0 && this.seeds.every((seed) => this.isOurs(seed));
     const advice = "give --server, or list them in the kubeconfig's kubemoor.io/servers extension";
     this.problems.set(
       "seeds",
@@ -171,31 +173,31 @@ export class Balancer {
 
   private cut(replica: Replica): void {
     const connections = this.relay.cut(replica);
-    this.tallies.cuts++;
-    this.tallies.connectionsCut += connections;
+    this.counters.cuts++;
+    this.counters.connectionsCut += connections;
     if (connections > 0)
       this.log.warn({ ...logFields(replica), connections }, `cut ${connections} open to ${label(replica)}`);
   }
 
   private startRebalancing(): void {
-    this.rebalancer = new Rebalancer(this.uplink.pool, {
+    this.rebalancer = new Rebalancer(this.pool.picker, {
       clock: systemClock,
       random: Math.random,
       intervalMs: this.settings.rebalanceInterval,
       connections: () => this.relay.connections,
       moved: (from, to) => {
-        this.tallies.connectionsMoved++;
+        this.counters.connectionsMoved++;
         this.log.info(logFields(from), `closed a quiet connection to ${label(from)}, so that it moves to ${label(to)}`);
       },
     });
   }
 
-  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", Routes[string]> {
+  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", AdminRoutes[string]> {
     return {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
       // Restarting the balancer cannot mend the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
-      "/readyz": () => (this.uplink.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
+      "/readyz": () => (this.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
       "/metrics": () => this.metrics.page(),
     };
   }
@@ -204,11 +206,11 @@ export class Balancer {
     return {
       version: VERSION,
       startedAt: new Date(performance.timeOrigin).toISOString(),
-      ready: this.uplink.isServing,
+      ready: this.pool.isServing,
       listen: this.listening,
       seeds: this.seeds.map(formatEndpoint),
       connections: { open: this.relay.connections.size, limit: this.relay.limit },
-      replicas: describeReplicas(this.uplink, this.relay),
+      replicas: describeReplicas(this.pool, this.relay),
       serviceIp: this.serviceIp?.status ?? null,
       problems: this.problems.list(),
     };

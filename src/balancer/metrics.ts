@@ -1,43 +1,43 @@
-import { SECOND } from "../base/clock.js";
-import { Meters, one, type Sample } from "../base/metrics.js";
-import { STATES } from "../uplink/choice.js";
-import type { Uplink } from "../uplink/uplink.js";
-import type { Relay } from "./relay.js";
-import type { ServiceIp } from "./service-ip.js";
+import { SECOND } from "../base/time/clock.js";
+import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
+import { HEALTH_STATES } from "../apiservers/picker/order.js";
+import type { ApiserverPool } from "../apiservers/pool.js";
+import type { Relay } from "./relay/relay.js";
+import type { ClusterIp } from "./cluster-ip/cluster-ip.js";
 
-export interface Tallies {
+export interface BalancerCounters {
   cuts: number;
   connectionsCut: number;
   connectionsMoved: number;
 }
 
 /** Every value is read when scraped, so the data path keeps plain counts and a forgotten replica leaves no series. */
-export class Metrics extends Meters {
-  constructor(uplink: Uplink, relay: Relay, tallies: Tallies, serviceIp: ServiceIp | undefined) {
+export class BalancerMetrics extends MetricsRegistry {
+  constructor(pool: ApiserverPool, relay: Relay, counters: BalancerCounters, serviceIp: ClusterIp | undefined) {
     super();
-    const { pool } = uplink;
-    const perReplica = (value: (replica: (typeof pool.order)[number]) => number) => (): Sample[] =>
-      pool.order.map((replica) => [{ address: replica.address }, value(replica)]);
+    const { picker } = pool;
+    const perReplica = (value: (replica: (typeof picker.order)[number]) => number) => (): Sample[] =>
+      picker.order.map((replica) => [{ address: replica.address }, value(replica)]);
 
     this.gauge(
       "kubemoor_ready",
       "1 while some replica is healthy.",
       [],
-      one(() => Number(uplink.isServing)),
+      one(() => Number(pool.isServing)),
     );
     this.gauge("kubemoor_replica_info", "Always 1.", ["address", "name"], () =>
-      pool.order.map(({ address, name }) => [{ address, name }, 1]),
+      picker.order.map(({ address, name }) => [{ address, name }, 1]),
     );
     this.gauge("kubemoor_replica_state", "1 for the state that a replica is in.", ["address", "state"], () =>
-      pool.order.flatMap(({ address, state }) =>
-        STATES.map((each): Sample => [{ address, state: each }, Number(each === state)]),
+      picker.order.flatMap(({ address, state }) =>
+        HEALTH_STATES.map((each): Sample => [{ address, state: each }, Number(each === state)]),
       ),
     );
     this.gauge(
       "kubemoor_replica_in_use",
       "1 for the replica that new connections go to.",
       ["address"],
-      perReplica((replica) => Number(replica === pool.order[0])),
+      perReplica((replica) => Number(replica === picker.order[0])),
     );
     this.gauge(
       "kubemoor_replica_latency_seconds",
@@ -55,13 +55,13 @@ export class Metrics extends Meters {
       "kubemoor_probe_requests_total",
       "Requests made to check and discover replicas.",
       [],
-      one(() => uplink.requests),
+      one(() => pool.requests),
     );
     this.counter(
       "kubemoor_cuts_total",
       "Times that a replica was cut.",
       [],
-      one(() => tallies.cuts),
+      one(() => counters.cuts),
     );
 
     this.gauge(
@@ -83,13 +83,13 @@ export class Metrics extends Meters {
       "kubemoor_connections_cut_total",
       "Connections ended because their replica failed.",
       [],
-      one(() => tallies.connectionsCut),
+      one(() => counters.connectionsCut),
     );
     this.counter(
       "kubemoor_connections_moved_total",
       "Connections closed to even out the load.",
       [],
-      one(() => tallies.connectionsMoved),
+      one(() => counters.connectionsMoved),
     );
     this.counter("kubemoor_relayed_bytes_total", "Bytes passed through the listener.", ["to"], () => [
       [{ to: "replicas" }, relay.bytes.toReplicas],

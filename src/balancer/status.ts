@@ -1,7 +1,7 @@
-import type { State } from "../uplink/choice.js";
-import type { Source } from "../uplink/roster.js";
-import type { Uplink } from "../uplink/uplink.js";
-import type { Relay } from "./relay.js";
+import type { HealthState } from "../apiservers/picker/order.js";
+import type { DiscoverySource } from "../apiservers/discovery/membership.js";
+import type { ApiserverPool } from "../apiservers/pool.js";
+import type { Relay } from "./relay/relay.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
 export interface BalancerStatus {
@@ -21,10 +21,10 @@ export interface BalancerStatus {
 export interface ReplicaStatus {
   readonly name: string;
   readonly address: string;
-  readonly state: State;
+  readonly state: HealthState;
   readonly since: string;
   readonly reason: string;
-  readonly learnedFrom: readonly Source[];
+  readonly learnedFrom: readonly DiscoverySource[];
   /** New connections go to it. */
   readonly inUse: boolean;
   readonly local: boolean;
@@ -45,15 +45,15 @@ export interface ServiceIpStatus {
   readonly wakesIdlePods: boolean;
 }
 
-export function describeReplicas(uplink: Uplink, relay: Relay): ReplicaStatus[] {
-  return uplink.pool.order
+export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStatus[] {
+  return pool.picker.order
     .map((replica, rank) => ({
       name: replica.name,
       address: replica.address,
       state: replica.state,
       since: new Date(Date.now() - (performance.now() - replica.since)).toISOString(),
       reason: replica.reason,
-      learnedFrom: uplink.entryOf(replica)?.sources ?? [],
+      learnedFrom: pool.entryOf(replica)?.sources ?? [],
       inUse: rank === 0,
       local: replica.local,
       fallback: replica.fallback,

@@ -9,7 +9,7 @@ export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string): [T, 
 }
 
 /** Like `Promise.all` over a `map`, with at most `workers` under way. */
-export async function mapInTurns<T, U>(
+export async function mapConcurrently<T, U>(
   items: readonly T[],
   workers: number,
   work: (item: T) => Promise<U>,

@@ -2,7 +2,7 @@
 import type { Labels } from "../api/objects.js";
 import { isLoopback, parseServer } from "../base/address.js";
 import { HTTPS_PORT } from "../kubeconfig/load.js";
-import { checkCertificates, hasName } from "../replicas/certificates.js";
+import { checkCertificates, hasName } from "../replicas/compare/certificates.js";
 import { describeFinding } from "../replicas/report.js";
 import { type Check, clusterIpOf, failed, notChecked, ok, todo, withCluster } from "./types.js";
 
@@ -11,7 +11,7 @@ export const replicas: Check = {
   run({ cluster }) {
     if (typeof cluster === "string")
       return failed(cluster, "Give --kubeconfig and --server, and open the apiservers' port to this node.");
-    const { members } = cluster.roll;
+    const { members } = cluster.memberList;
     const out = members.filter(({ state }) => state !== "ready");
     if (out.length > 0)
       return failed(
@@ -25,7 +25,7 @@ export const replicas: Check = {
 };
 
 export const certificates = withCluster("certificates", (cluster) => {
-  const { members } = cluster.roll;
+  const { members } = cluster.memberList;
   const [finding] = checkCertificates(
     members,
     [clusterIpOf(cluster)].filter((ip) => ip !== undefined),
@@ -40,8 +40,8 @@ export const certificates = withCluster("certificates", (cluster) => {
   );
 });
 
-export const rights = withCluster("rights", async ({ roll, session }) => {
-  if (roll.listed.unknown)
+export const permissions = withCluster("rights", async ({ memberList, session }) => {
+  if (memberList.listed.unknown)
     return failed(
       "these credentials may not read the kubernetes endpoints",
       "Use a kubelet's kubeconfig, or grant get on endpoints/kubernetes in default.",
@@ -65,8 +65,8 @@ export const rights = withCluster("rights", async ({ roll, session }) => {
   return ok(`replicas can be discovered${proxyMay ? ", and the proxy's service account has its rights" : ""}`);
 });
 
-export const clusterInfo = withCluster("cluster-info", async ({ roll }) => {
-  const line = roll.members.find(({ state }) => state === "ready")?.line;
+export const clusterInfo = withCluster("cluster-info", async ({ memberList }) => {
+  const line = memberList.members.find(({ state }) => state === "ready")?.line;
   // kubeadm opens it to anonymous readers alone.
   const info = await line?.readJson<{ data?: Labels }>(
     "/api/v1/namespaces/kube-public/configmaps/cluster-info",

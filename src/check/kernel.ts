@@ -4,8 +4,8 @@ import { release } from "node:os";
 import { messageOf } from "../base/errors.js";
 import { hasRoute } from "../kernel/route.js";
 import { MissingToolError, run } from "../kernel/run.js";
-import { findLeftovers, isKubeProxyRunning } from "../proxy/leftovers.js";
-import { rehearse } from "../proxy/rehearsal.js";
+import { findLeftovers, isKubeProxyRunning } from "../proxy/kube-proxy-leftovers.js";
+import { dryRunRules } from "../proxy/nftables/dry-run.js";
 import { type Check, clusterIpOf, failed, notChecked, ok, todo, withCluster } from "./types.js";
 
 const LEAST_KERNEL = "5.13";
@@ -23,7 +23,7 @@ export const kernel: Check = {
       if (isOlder(version, LEAST_NFT))
         return todo(`nft ${version} is older than ${LEAST_NFT}`, "Run the proxy from its image, which has its own.");
       await run("conntrack", ["--version"]);
-      await rehearse();
+      await dryRunRules();
       return ok(`Linux ${release()} and nft ${version} take the proxy's rules`);
     } catch (error) {
       if (error instanceof MissingToolError)

@@ -6,10 +6,10 @@ import { readText } from "../base/files.js";
 import { familiesOf } from "../base/subnet.js";
 import { run } from "../kernel/run.js";
 import { loadContext } from "../kubeconfig/load.js";
-import { chooseAddresses } from "../nodes/choose.js";
-import { recall } from "../nodes/files.js";
-import { addressesOf, takeSurvey } from "../nodes/survey.js";
-import { readNode } from "../proxy/node.js";
+import { chooseAddresses } from "../node-ip/choose.js";
+import { recall } from "../node-ip/files.js";
+import { addressesOf, readHostNetwork } from "../node-ip/host-network.js";
+import { readNode } from "../proxy/watch/node.js";
 import { type Check, failed, notChecked, ok, todo, withCluster } from "./types.js";
 
 /** kubeadm points these at the node's own apiserver on purpose, because of version skew. */
@@ -80,12 +80,12 @@ export const localhostNodePorts = withCluster("localhost-nodeports", async ({ se
   );
 });
 
-export const address = withCluster("node-address", async ({ node, roll }, { nodeName, stateDir }) => {
+export const address = withCluster("node-address", async ({ node, memberList }, { nodeName, stateDir }) => {
   if (!node) return notChecked(`Node ${nodeName} cannot be read; --node-name sets the name`);
   const { ips } = readNode(node);
   if (ips.length === 0)
     return failed(`Node ${nodeName} has no address`, "Run kubemoor node-ip --publish, and the controller.");
-  const survey = await takeSurvey(roll.members.map(({ line }) => line.endpoint.host));
+  const survey = await readHostNetwork(memberList.members.map(({ line }) => line.endpoint.host));
   const any = { wanted: [], excluded: [] };
   const { addresses, verdicts } = chooseAddresses(
     survey,

@@ -1,21 +1,21 @@
 import type { NodeObject, ServiceObject } from "../api/objects.js";
 import type { BalancerStatus } from "../balancer/status.js";
 import type { Endpoint } from "../base/address.js";
-import type { Session } from "../client/session.js";
+import type { Session } from "../kube/session.js";
 import type { ProxyStatus } from "../proxy/status.js";
-import type { Roll } from "../replicas/members.js";
+import type { MemberList } from "../replicas/observe/members.js";
 
 /** "todo" is a step of the adoption that is still to come, or a risk that may not apply. Only "failed" changes the exit code. */
-export type Outcome =
+export type CheckResult =
   | { readonly state: "ok" | "not checked"; readonly detail: string }
   | { readonly state: "todo" | "failed"; readonly detail: string; readonly remedy: string };
 
 export interface Check {
   readonly id: string;
-  run(facts: Facts): Outcome | Promise<Outcome>;
+  run(facts: CheckInputs): CheckResult | Promise<CheckResult>;
 }
 
-export interface Facts {
+export interface CheckInputs {
   readonly nodeName: string;
   readonly kubernetesDir: string;
   readonly stateDir: string;
@@ -24,23 +24,26 @@ export interface Facts {
   readonly balancer: BalancerStatus | undefined;
   readonly proxy: ProxyStatus | undefined;
   /** Or why the cluster cannot be reached. */
-  readonly cluster: ClusterFacts | string;
+  readonly cluster: ClusterInputs | string;
 }
 
-export interface ClusterFacts {
+export interface ClusterInputs {
   readonly session: Session;
-  readonly roll: Roll;
+  readonly memberList: MemberList;
   /** Each is undefined if it may not be read. */
   readonly node: NodeObject | undefined;
   readonly services: readonly ServiceObject[] | undefined;
 }
 
-export const ok = (detail: string): Outcome => ({ state: "ok", detail });
-export const notChecked = (detail: string): Outcome => ({ state: "not checked", detail });
-export const todo = (detail: string, remedy: string): Outcome => ({ state: "todo", detail, remedy });
-export const failed = (detail: string, remedy: string): Outcome => ({ state: "failed", detail, remedy });
+export const ok = (detail: string): CheckResult => ({ state: "ok", detail });
+export const notChecked = (detail: string): CheckResult => ({ state: "not checked", detail });
+export const todo = (detail: string, remedy: string): CheckResult => ({ state: "todo", detail, remedy });
+export const failed = (detail: string, remedy: string): CheckResult => ({ state: "failed", detail, remedy });
 
-export function withCluster(id: string, run: (cluster: ClusterFacts, facts: Facts) => ReturnType<Check["run"]>): Check {
+export function withCluster(
+  id: string,
+  run: (cluster: ClusterInputs, facts: CheckInputs) => ReturnType<Check["run"]>,
+): Check {
   return {
     id,
     run: (facts) =>
@@ -48,7 +51,7 @@ export function withCluster(id: string, run: (cluster: ClusterFacts, facts: Fact
   };
 }
 
-export function clusterIpOf({ services }: ClusterFacts): string | undefined {
+export function clusterIpOf({ services }: ClusterInputs): string | undefined {
   return services?.find(({ metadata }) => metadata.namespace === "default" && metadata.name === "kubernetes")?.spec
     ?.clusterIP;
 }

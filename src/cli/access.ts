@@ -1,13 +1,19 @@
 import { isIP } from "node:net";
 import type { Command } from "commander";
 import type { Endpoint } from "../base/address.js";
-import { SECOND } from "../base/clock.js";
-import type { Access, Session } from "../client/session.js";
-import * as kinds from "./kinds.js";
-import { addPlainFlags, type Inputs, resolveSettings, type Setting, type Table } from "./settings.js";
+import { SECOND } from "../base/time/clock.js";
+import type { Access, Session } from "../kube/session.js";
+import * as kinds from "../config/kinds.js";
+import {
+  addPlainFlags,
+  type SettingSources,
+  resolveSettings,
+  type Setting,
+  type SettingsTable,
+} from "../config/settings.js";
 
 /** The settings of every command that calls the API through the library. */
-export const ACCESS_SETTINGS: Table<Access> = {
+export const ACCESS_SETTINGS: SettingsTable<Access> = {
   server: { kind: kinds.servers, default: "", help: "apiservers to start from; without it, those in the kubeconfig" },
   kubeconfig: {
     kind: kinds.optionalKubeconfigPaths,
@@ -31,22 +37,25 @@ export function addAccessFlags(command: Command): void {
 }
 
 /** Those that the user named by address, each of which is expected to answer. */
-export function givenServers(flags: Inputs["flags"]): { endpoint: Endpoint }[] {
+export function givenServers(flags: SettingSources["flags"]): { endpoint: Endpoint }[] {
   return readAccess(flags)
     .server.filter(({ host }) => isIP(host))
     .map((endpoint) => ({ endpoint }));
 }
 
-function readAccess(flags: Inputs["flags"]): Access {
+function readAccess(flags: SettingSources["flags"]): Access {
   return resolveSettings(ACCESS_SETTINGS, "", { flags, env: process.env }).values;
 }
 
-export async function withSession<T>(flags: Inputs["flags"], work: (session: Session) => Promise<T>): Promise<T> {
-  const { openSession } = await import("../client/session.js");
+export async function withSession<T>(
+  flags: SettingSources["flags"],
+  work: (session: Session) => Promise<T>,
+): Promise<T> {
+  const { openSession } = await import("../kube/session.js");
   const session = await openSession(readAccess(flags), { timeoutMs: CALL_TIMEOUT_MS });
   try {
     return await work(session);
   } finally {
-    await session.link.close();
+    await session.client.close();
   }
 }

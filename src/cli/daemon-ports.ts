@@ -2,9 +2,15 @@
 import type { Command } from "commander";
 import type { BalancerSettings } from "../balancer/balancer.js";
 import type { Endpoint } from "../base/address.js";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "./balancer-settings.js";
-import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./proxy-settings.js";
-import { addFlags, type Inputs, readSettings, type Resolved, resolveSettings } from "./settings.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../balancer/settings.js";
+import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../proxy/settings/table.js";
+import {
+  addFlags,
+  type SettingSources,
+  readSettings,
+  type ResolvedSettings,
+  resolveSettings,
+} from "../config/settings.js";
 
 export const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };
 
@@ -14,14 +20,14 @@ export function addDaemonFlags(command: Command): void {
 
 /** `--config` is the balancer's file. */
 export async function findDaemons(
-  flags: Inputs["flags"],
-): Promise<{ balancer: Resolved<BalancerSettings>; proxyAdmin: Endpoint | undefined }> {
+  flags: SettingSources["flags"],
+): Promise<{ balancer: ResolvedSettings<BalancerSettings>; proxyAdmin: Endpoint | undefined }> {
   return {
     balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags),
     proxyAdmin: findProxyAdmin(flags),
   };
 }
 
-export function findProxyAdmin(flags: Inputs["flags"]): Endpoint | undefined {
+export function findProxyAdmin(flags: SettingSources["flags"]): Endpoint | undefined {
   return resolveSettings(PROXY_PORT, PROXY_CONFIG_KIND, { flags, env: process.env }).values.proxyAdminListen;
 }

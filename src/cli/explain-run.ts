@@ -1,22 +1,22 @@
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isOnThisMachine } from "../base/address.js";
-import { SECOND } from "../base/clock.js";
+import { SECOND } from "../base/time/clock.js";
 import { ConfigError } from "../base/errors.js";
 import { YamlFile } from "../base/yaml-file.js";
-import { hasTable, proxyTable } from "../kernel/nft.js";
-import { explain, nodesOf, type Question, type Worked } from "../proxy/explain/explain.js";
+import { hasTable, proxyTable } from "../kernel/nftables/nft.js";
+import { explain, nodesOf, type ExplainRequest, type Worked } from "../proxy/explain/explain.js";
 import { snapshotOfCluster } from "../proxy/explain/from-cluster.js";
 import { snapshotOfFiles } from "../proxy/explain/from-files.js";
 import { checkKernel } from "../proxy/explain/kernel-check.js";
 import { parseSubject, type Snapshot, type Subject } from "../proxy/explain/snapshot.js";
 import type { Explanation, KernelCheck, ProxyKind } from "../proxy/explain/types.js";
-import { readNode } from "../proxy/node.js";
+import { readNode } from "../proxy/watch/node.js";
 import type { ProxyStatus } from "../proxy/status.js";
 import { withSession } from "./access.js";
-import { statusIfRunning, StuckError } from "./admin-client.js";
+import { statusIfRunning, StuckError } from "../daemon/admin-client.js";
 import { findProxyAdmin } from "./daemon-ports.js";
-import { renderExplanation } from "./explain-text.js";
+import { renderExplanation } from "./render/explain.js";
 import { type Format, renderData } from "./output.js";
 
 /** The kernel may be a moment behind the API, so a difference counts only if it is still there after this. */
@@ -63,7 +63,7 @@ async function fromCluster(subject: Subject | undefined, flags: ExplainFlags): P
       const here = thisMachine(snapshot, running);
       const worked = explain(snapshot, questionOf(snapshot, subject, flags, here, running));
       const why = await whyNoKernelCheck(worked, snapshot, here);
-      return { ...worked.explanation, kernel: why ? notChecked(why) : await checkKernel(worked.fronts) };
+      return { ...worked.explanation, kernel: why ? notChecked(why) : await checkKernel(worked.frontends) };
     };
     const first = await attempt();
     return first.kernel.state === "differs" ? sleep(SETTLE_MS).then(attempt) : first;
@@ -71,17 +71,17 @@ async function fromCluster(subject: Subject | undefined, flags: ExplainFlags): P
 }
 
 async function whyNoKernelCheck(
-  { explanation, fronts, proxy }: Worked,
+  { explanation, frontends, proxy }: Worked,
   snapshot: Snapshot,
   here: string | undefined,
 ): Promise<string | undefined> {
-  const [front] = fronts;
+  const [frontend] = frontends;
   if (explanation.node.name !== here) return "this machine is not that node";
   if (proxy.kind === "kube-proxy") return "its rules are kube-proxy's";
-  if (!front) return "the Service should have no rules";
+  if (!frontend) return "the Service should have no rules";
   if (explanation.findings.some(({ id }) => id === "no-nodes") || snapshot.unreadable.includes("other Services"))
     return "the decision depends on what could not be read";
-  const isAbsent = proxy.isAssumed && !(await hasTable(proxyTable(front.family)).catch(() => true));
+  const isAbsent = proxy.isAssumed && !(await hasTable(proxyTable(frontend.family)).catch(() => true));
   return isAbsent ? "kubemoor's proxy has no rules here, so another proxy may run; see --proxy" : undefined;
 }
 
@@ -98,7 +98,7 @@ function questionOf(
   flags: ExplainFlags,
   here: string | undefined,
   running: ProxyStatus | undefined,
-): Question {
+): ExplainRequest {
   const names = nodesOf(snapshot).map(({ metadata }) => metadata.name);
   if (flags.node !== undefined && snapshot.nodes.length > 0 && !names.includes(flags.node))
     throw new Error(

@@ -1,18 +1,18 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { MINUTE } from "../base/clock.js";
-import { parseDuration } from "../base/duration.js";
+import { MINUTE } from "../base/time/clock.js";
+import { parseDuration } from "../base/time/duration.js";
 import { ConfigError, messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import { ApiError, OutcomeUnknownError, UnavailableError } from "../client/errors.js";
-import { openSession } from "../client/session.js";
-import { ADDRESSES_ANNOTATION, writeAddressList } from "../nodes/address-list.js";
-import { chooseAddresses, type Outcome } from "../nodes/choose.js";
-import { recall, remember, writeEnvFile } from "../nodes/files.js";
-import { type KubeletGuess, predictKubelet } from "../nodes/kubelet-guess.js";
-import { type Survey, takeSurvey } from "../nodes/survey.js";
-import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS, type NodeIpSettings } from "./node-ip-settings.js";
+import { ApiError, OutcomeUnknownError, UnavailableError } from "../api/errors.js";
+import { openSession } from "../kube/session.js";
+import { ADDRESSES_ANNOTATION, writeAddressList } from "../api/node-addresses.js";
+import { chooseAddresses, type AddressChoice } from "../node-ip/choose.js";
+import { recall, remember, writeEnvFile } from "../node-ip/files.js";
+import { type KubeletGuess, predictKubelet } from "../node-ip/kubelet-guess.js";
+import { type HostNetwork, readHostNetwork } from "../node-ip/host-network.js";
+import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS, type NodeIpSettings } from "../node-ip/settings.js";
 import { type Format, paint, renderData, renderTable, Waiting } from "./output.js";
-import { readSettings } from "./settings.js";
+import { readSettings } from "../config/settings.js";
 
 /** Longer than DHCP clients take to give up, and than a kubelet takes to register. */
 const DEFAULT_WAIT_MS = 5 * MINUTE;
@@ -59,10 +59,10 @@ async function waitForChoice(
   settings: NodeIpSettings,
   remembered: readonly string[],
   deadline: number,
-): Promise<{ survey: Survey; outcome: Outcome }> {
+): Promise<{ survey: HostNetwork; outcome: AddressChoice }> {
   const waiting = new Waiting();
   for (let settledAt = Infinity; ; await sleep(POLL_MS)) {
-    const survey = await takeSurvey(settings.server.map(({ host }) => host));
+    const survey = await readHostNetwork(settings.server.map(({ host }) => host));
     const outcome = chooseAddresses(survey, settings, remembered);
     settledAt = outcome.failure ? Infinity : Math.min(settledAt, performance.now() + settings.settle);
     const holdUp = outcome.failure ?? outcome.doubt;
@@ -76,8 +76,8 @@ async function publish(settings: NodeIpSettings, addresses: readonly string[], d
   const patch = { metadata: { annotations: { [ADDRESSES_ANNOTATION]: writeAddressList(addresses) } } };
   for (const waiting = new Waiting(); ; await sleep(4 * POLL_MS)) {
     try {
-      const { api, link } = await openSession(settings, { discover: false });
-      return void (await api.patch(`/api/v1/nodes/${settings.nodeName}`, patch).finally(() => link.close()));
+      const { api, client } = await openSession(settings, { discover: false });
+      return void (await api.patch(`/api/v1/nodes/${settings.nodeName}`, patch).finally(() => client.close()));
     } catch (error) {
       const isUnregistered = error instanceof ApiError && error.code === 404;
       const isPassing = [MissingFileError, UnavailableError, OutcomeUnknownError].some((kind) => error instanceof kind);
@@ -90,7 +90,7 @@ async function publish(settings: NodeIpSettings, addresses: readonly string[], d
   }
 }
 
-function renderCandidates({ verdicts }: Outcome): string {
+function renderCandidates({ verdicts }: AddressChoice): string {
   const rows = verdicts.map(({ address, prefixLength, link, origin, chosen, why }) => [
     `${chosen ? "*" : " "} ${address}/${prefixLength}`,
     link,
@@ -100,7 +100,7 @@ function renderCandidates({ verdicts }: Outcome): string {
   return renderTable([["  ADDRESS", "LINK", "FROM", "VERDICT"], ...rows]);
 }
 
-function renderExplanation(outcome: Outcome, kubelet: readonly KubeletGuess[]): string {
+function renderExplanation(outcome: AddressChoice, kubelet: readonly KubeletGuess[]): string {
   const { failure, addresses } = outcome;
   const guesses = kubelet.map(({ cloudProvider, nodeIp, address, how }) => [
     cloudProvider,

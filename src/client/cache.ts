@@ -1,6 +1,6 @@
-import type { Mirror } from "./mirror.js";
+import type { Store } from "../failover/store.js";
 import type { Cache, CacheOptions, KubernetesObject } from "./types.js";
-import { isEvent, type Update } from "./watch.js";
+import { isEvent, type ListWatchUpdate } from "../failover/list-watch.js";
 
 export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   hasSynced = false;
@@ -10,8 +10,8 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
 
   /** `updates` keeps `mirror` current, and ends without an error once `stop` is called. */
   constructor(
-    updates: AsyncIterable<Update<T>>,
-    private readonly mirror: Mirror<T>,
+    updates: AsyncIterable<ListWatchUpdate<T>>,
+    private readonly store: Store<T>,
     private readonly stop: () => void,
     onChange: CacheOptions<T>["onChange"],
   ) {
@@ -36,12 +36,12 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
 
   get(name: string, namespace?: string): T | undefined {
     if (this.failure) throw this.failure.cause;
-    return this.mirror.get(name, namespace);
+    return this.store.get(name, namespace);
   }
 
   list(): T[] {
     if (this.failure) throw this.failure.cause;
-    return this.mirror.list();
+    return this.store.list();
   }
 
   async close(): Promise<void> {

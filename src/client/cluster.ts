@@ -1,18 +1,18 @@
-import { SECOND } from "../base/clock.js";
+import { SECOND } from "../base/time/clock.js";
 import { Credentials } from "../kubeconfig/credentials.js";
-import { chooseSeeds } from "../uplink/roster.js";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { WatchCache } from "./cache.js";
-import { DEFAULT_STALL_TIMEOUT_MS } from "./changes.js";
-import { checkedTimeout, findContext, parseServers } from "./configure.js";
-import { Link } from "./link.js";
-import { listAll } from "./list.js";
-import { Mirror } from "./mirror.js";
-import { type Limits, succeed } from "./perform.js";
-import type { Call } from "./race.js";
-import { deleteOptionsIn, isPassedOn, withQuery } from "./request-path.js";
-import { Scope } from "./signals.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
+import { checkedTimeout, findContext, parseServers } from "../kube/context.js";
+import { FailoverClient } from "../failover/client.js";
+import { listAll } from "../failover/list.js";
+import { Store } from "../failover/store.js";
+import { type CallLimits, succeed } from "../failover/call.js";
+import type { Call } from "../failover/hedged-request.js";
+import { deleteOptionsIn, isPassedOn, withQuery } from "../api/request-path.js";
+import { AbortScope } from "../base/signals.js";
 import type * as Api from "./types.js";
-import { follow, isEvent, type Update } from "./watch.js";
+import { listAndWatch, isEvent, type ListWatchUpdate } from "../failover/list-watch.js";
 
 /** Long enough to ride out the restart of a lone apiserver. */
 const DEFAULT_TIMEOUT_MS = 30 * SECOND;
@@ -29,27 +29,27 @@ export async function openCluster(options: Api.ConnectOptions): Promise<Api.Clus
   const timeoutMs = checkedTimeout("timeoutMs", options.timeoutMs ?? DEFAULT_TIMEOUT_MS);
   const servers = parseServers(options.servers);
   const context = await findContext(options);
-  const link = await Link.open({
+  const client = await FailoverClient.open({
     seeds: chooseSeeds(servers, context),
     credentials: new Credentials(context),
     interactive: context.exec !== undefined,
     discover: options.discover,
     log: options.log,
   });
-  return clusterOver(link, timeoutMs);
+  return clusterOver(client, timeoutMs);
 }
 
-export function clusterOver(link: Link, timeoutMs: number = DEFAULT_TIMEOUT_MS): Api.Cluster {
-  return new LinkedCluster(link, timeoutMs);
+export function clusterOver(client: FailoverClient, timeoutMs: number = DEFAULT_TIMEOUT_MS): Api.Cluster {
+  return new LinkedCluster(client, timeoutMs);
 }
 
 /** Its fields are truly private, so that logging a cluster cannot print a token. */
 class LinkedCluster implements Api.Cluster {
-  readonly #link: Link;
+  readonly #client: FailoverClient;
   readonly #timeoutMs: number;
 
-  constructor(link: Link, timeoutMs: number) {
-    this.#link = link;
+  constructor(client: FailoverClient, timeoutMs: number) {
+    this.#client = client;
     this.#timeoutMs = timeoutMs;
   }
 
@@ -59,7 +59,7 @@ class LinkedCluster implements Api.Cluster {
   }
 
   async list<T>(path: string, options: Api.ListOptions = {}): Promise<Api.List<T>> {
-    return listAll(this.#link, selecting(path, options), { ...this.#limits(options), pageSize: options.pageSize });
+    return listAll(this.#client, selecting(path, options), { ...this.#limits(options), pageSize: options.pageSize });
   }
 
   create<T extends object>(path: string, object: T, options: Api.WriteOptions = {}): Promise<T> {
@@ -87,42 +87,42 @@ class LinkedCluster implements Api.Cluster {
     path: string,
     options: Api.WatchOptions = {},
   ): AsyncGenerator<Api.WatchEvent<T>, void> {
-    for await (const update of this.#updates(path, new Mirror<T>(), options, undefined)) {
+    for await (const update of this.#updates(path, new Store<T>(), options, undefined)) {
       if (isEvent(update)) yield update;
     }
   }
 
   cache<T extends Api.KubernetesObject>(path: string, options: Api.CacheOptions<T> = {}): Api.Cache<T> {
-    const [mirror, stop] = [new Mirror<T>(), new AbortController()];
+    const [store, stop] = [new Store<T>(), new AbortController()];
     return new WatchCache(
-      this.#updates(path, mirror, options, stop.signal),
-      mirror,
+      this.#updates(path, store, options, stop.signal),
+      store,
       () => stop.abort(),
       options.onChange,
     );
   }
 
   close(): Promise<void> {
-    return this.#link.close();
+    return this.#client.close();
   }
 
   /** Being closed or stopped ends it quietly. The caller's own signal throws, as it does everywhere in Node. */
   async *#updates<T extends Api.KubernetesObject>(
     path: string,
-    mirror: Mirror<T>,
+    store: Store<T>,
     options: Api.WatchOptions,
     stopped: AbortSignal | undefined,
-  ): AsyncGenerator<Update<T>, void> {
+  ): AsyncGenerator<ListWatchUpdate<T>, void> {
     const target = selecting(path, options);
     if (/[?&](resourceVersion|watch|sendInitialEvents)=/.test(target))
       throw new TypeError("a watch starts from what exists now, and sets watch and resourceVersion itself");
     const stallTimeoutMs = checkedTimeout("stallTimeoutMs", options.stallTimeoutMs ?? DEFAULT_STALL_TIMEOUT_MS);
     const limits = { ...this.#limits(options), stallTimeoutMs, pageSize: options.pageSize };
-    const scope = new Scope(options.signal, this.#link.closed, stopped);
+    const scope = new AbortScope(options.signal, this.#client.closed, stopped);
     try {
-      yield* follow(this.#link, target, mirror, { ...limits, signal: scope.signal });
+      yield* listAndWatch(this.#client, target, store, { ...limits, signal: scope.signal });
     } catch (error) {
-      if (!this.#link.closed.aborted && !stopped?.aborted) throw error;
+      if (!this.#client.closed.aborted && !stopped?.aborted) throw error;
     } finally {
       scope.release();
     }
@@ -146,13 +146,13 @@ class LinkedCluster implements Api.Cluster {
   }
 
   async #call<T>(call: Call, options: Api.RequestOptions): Promise<T> {
-    const { body, response } = await succeed(this.#link, call, this.#limits(options));
+    const { body, response } = await succeed(this.#client, call, this.#limits(options));
     return response.headers["content-type"]?.includes("json") && body.length > 0
       ? JSON.parse(body.toString())
       : (body.toString() as T);
   }
 
-  #limits({ signal, timeoutMs = this.#timeoutMs }: Api.RequestOptions): Limits {
+  #limits({ signal, timeoutMs = this.#timeoutMs }: Api.RequestOptions): CallLimits {
     return { signal, timeoutMs: checkedTimeout("timeoutMs", timeoutMs) };
   }
 }

@@ -2,7 +2,7 @@
 import type { Cluster, ConnectOptions } from "./types.js";
 
 export { ConfigError } from "../base/errors.js";
-export { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "./errors.js";
+export { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../api/errors.js";
 export type * from "./types.js";
 
 /**

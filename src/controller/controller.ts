@@ -1,13 +1,13 @@
 import type { Endpoint } from "../base/address.js";
-import { createAdminServer, type Routes } from "../base/admin-server.js";
-import { Port } from "../base/listen.js";
-import { type Log, Problems } from "../base/log.js";
-import { Meters, one } from "../base/metrics.js";
+import { createAdminServer, type AdminRoutes } from "../daemon/admin-server.js";
+import { Port } from "../daemon/port.js";
+import { type Log, Problems } from "../daemon/log.js";
+import { MetricsRegistry, one } from "../daemon/metrics.js";
 import { VERSION } from "../base/version.js";
-import { type Access, openSession, type Session } from "../client/session.js";
-import { NodeInitialiser } from "../nodes/initialiser.js";
-import { ReplicaPublisher } from "../replicas/publisher.js";
-import { Election } from "./election.js";
+import { type Access, openSession, type Session } from "../kube/session.js";
+import { NodeInitialiser } from "../node-init/initialiser.js";
+import { ReplicaPublisher } from "../replicas/publish/publisher.js";
+import { LeaderElection } from "../kube/leader-election.js";
 
 export interface ControllerSettings extends Access {
   readonly stateDir: string | undefined;
@@ -20,9 +20,9 @@ export interface ControllerSettings extends Access {
 /** Runs the cluster-wide jobs for as long as it is the leader. This class only wires the parts together. */
 export class Controller {
   private readonly problems: Problems;
-  private readonly meters = new Meters();
+  private readonly metrics = new MetricsRegistry();
   private session: Session | undefined;
-  private election: Election | undefined;
+  private election: LeaderElection | undefined;
   private nodes: NodeInitialiser | undefined;
   private replicas: ReplicaPublisher | undefined;
 
@@ -31,26 +31,26 @@ export class Controller {
     private readonly log: Log,
   ) {
     this.problems = new Problems(log);
-    this.meters.gauge(
+    this.metrics.gauge(
       "kubemoor_controller_leader",
       "1 while this controller leads.",
       [],
       one(() => Number(this.election?.isLeader ?? false)),
     );
-    this.meters.gauge(
+    this.metrics.gauge(
       "kubemoor_controller_nodes",
       "Nodes, by the reason in their AddressesAssigned condition.",
       ["reason"],
       () => Array.from(this.nodes?.census() ?? [], ([reason, count]) => [{ reason }, count]),
     );
-    this.meters.gauge(
+    this.metrics.gauge(
       "kubemoor_control_plane_condition",
       "1 for each condition's present status and reason.",
       ["type", "status", "reason"],
       () =>
         (this.replicas?.status?.conditions ?? []).map(({ type, status, reason = "" }) => [{ type, status, reason }, 1]),
     );
-    this.meters.gauge(
+    this.metrics.gauge(
       "kubemoor_control_plane_replica",
       "1 for each replica's present state.",
       ["name", "state", "drained"],
@@ -65,18 +65,18 @@ export class Controller {
   async start(): Promise<void> {
     const { settings, log, problems } = this;
     const session = (this.session = await openSession(settings, { log, problems }));
-    const routes: Routes = {
+    const routes: AdminRoutes = {
       // Restarting the controller cannot mend the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () =>
-        session.link.uplink.isServing ? { body: "ok\n" } : { status: 503, body: "no apiserver is healthy\n" },
-      "/metrics": () => this.meters.page(),
+        session.client.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no apiserver is healthy\n" },
+      "/metrics": () => this.metrics.page(),
     };
     const { controllerListen: listen } = settings;
     if (listen) await new Port(createAdminServer(routes), listen, problems, { flag: "--controller-listen" }).open();
 
     log.info({ version: VERSION }, "waiting to lead");
-    this.election = new Election(session.api, settings.leaseDuration, problems, (isLeader) =>
+    this.election = new LeaderElection(session.api, settings.leaseDuration, problems, (isLeader) =>
       isLeader ? this.lead(session) : this.stepDown(),
     );
     this.election.start();
@@ -84,7 +84,7 @@ export class Controller {
 
   async stop(): Promise<void> {
     await this.election?.stop();
-    await this.session?.link.close();
+    await this.session?.client.close();
   }
 
   private lead(session: Session): void {

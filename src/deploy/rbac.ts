@@ -1,5 +1,5 @@
 import { GROUP } from "../api/kubemoor.js";
-import { LEASE_NAME, LEASE_NAMESPACE } from "../controller/election.js";
+import { LEASE_NAME, LEASE_NAMESPACE } from "../kube/leader-election.js";
 
 export const NAMESPACE = LEASE_NAMESPACE;
 export const CONTROLLER = "kubemoor-controller";
@@ -42,17 +42,17 @@ function grant(name: string, subjects: readonly object[], rules: readonly object
   return [role, binding(name, name, subjects, namespace)];
 }
 
-export function proxyRights(): object[] {
+export function proxyPermissions(): object[] {
   return [serviceAccount(PROXY), binding(PROXY, "system:node-proxier", [account(PROXY)])];
 }
 
 /** Balancers use their kubelet's credentials. */
-export function drainRights(): object[] {
+export function drainPermissions(): object[] {
   const readers = [{ apiGroup: RBAC, kind: "Group", name: "system:nodes" }, account(PROXY), account(CONTROLLER)];
   return grant("kubemoor-drain-reader", readers, [allow(GROUP, "apiserverreplicas", "list watch")]);
 }
 
-export function controllerRights(): object[] {
+export function controllerPermissions(): object[] {
   const us = [account(CONTROLLER)];
   const everywhere = [
     // It can never delete a Node.

@@ -6,7 +6,7 @@ import { KernelError, run } from "./run.js";
 export interface TrackedFlow {
   readonly client: Endpoint;
   /** Where the client sent it. */
-  readonly front: Endpoint;
+  readonly frontend: Endpoint;
   /** Where it really goes, after NAT. */
   readonly backend: Endpoint;
 }
@@ -16,14 +16,14 @@ const ENTRY = / src=(\S+) dst=(\S+) sport=(\d+) dport=(\d+) .*?src=(\S+) dst=\S+
 const OPEN = / (SYN_RECV|ESTABLISHED) /;
 
 /** The open TCP connections that were made to `front`. */
-export async function listFlows(front: Endpoint): Promise<TrackedFlow[]> {
-  const lines = (await run("conntrack", ["-L", ...matching("tcp", front)])).split("\n");
+export async function listFlows(frontend: Endpoint): Promise<TrackedFlow[]> {
+  const lines = (await run("conntrack", ["-L", ...matching("tcp", frontend)])).split("\n");
   return lines.flatMap((line) => (OPEN.test(line) && readFlow(line)) || []);
 }
 
 /** Forgets where TCP connections to `front` were sent, if that was `backend`. Their next packet meets the rules afresh. */
-export async function forgetFlows(front: Endpoint, backend: Endpoint, which: "all" | "unanswered"): Promise<void> {
-  await forget([...matching("tcp", front), ...(which === "unanswered" ? ["--state", "SYN_SENT"] : [])], backend);
+export async function forgetFlows(frontend: Endpoint, backend: Endpoint, which: "all" | "unanswered"): Promise<void> {
+  await forget([...matching("tcp", frontend), ...(which === "unanswered" ? ["--state", "SYN_SENT"] : [])], backend);
 }
 
 /** A busy node has millions, so they are not collected. */
@@ -35,17 +35,17 @@ export async function eachUdpFlow(family: Family, take: (flow: TrackedFlow) => v
   await run("conntrack", ["-L", "--family", `ipv${family}`, "--proto", "udp"], { onLine });
 }
 
-export function forgetUdpFlows(front: Endpoint, backend: Endpoint): Promise<void> {
-  return forget(matching("udp", front), backend);
+export function forgetUdpFlows(frontend: Endpoint, backend: Endpoint): Promise<void> {
+  return forget(matching("udp", frontend), backend);
 }
 
 function readFlow(line: string): TrackedFlow | undefined {
   const [, src = "", dst = "", sport, dport, replySrc = "", replySport] = ENTRY.exec(line) ?? [];
-  const [client, front, backend] = [src, dst, replySrc].map((ip) => (familyOf(ip) === 4 ? ip : canonicalIp(ip)));
-  if (!client || !front || !backend) return undefined;
+  const [client, frontend, backend] = [src, dst, replySrc].map((ip) => (familyOf(ip) === 4 ? ip : canonicalIp(ip)));
+  if (!client || !frontend || !backend) return undefined;
   return {
     client: { host: client, port: Number(sport) },
-    front: { host: front, port: Number(dport) },
+    frontend: { host: frontend, port: Number(dport) },
     backend: { host: backend, port: Number(replySport) },
   };
 }

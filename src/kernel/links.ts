@@ -12,10 +12,10 @@ export interface Link {
   readonly hasCarrier: boolean;
   /** It is a port of a bridge or a bond. */
   readonly isPort: boolean;
-  readonly addresses: readonly Address[];
+  readonly addresses: readonly LinkAddress[];
 }
 
-export interface Address {
+export interface LinkAddress {
   readonly ip: string;
   readonly prefixLength: number;
   /** Such as dynamic, secondary, temporary, deprecated, tentative or nodad. */
@@ -24,14 +24,14 @@ export interface Address {
   readonly isAlias: boolean;
 }
 
-export interface Route {
+export interface KernelRoute {
   readonly link: string;
   readonly gateway: string | undefined;
   /** The source that the kernel would use. */
   readonly source: string | undefined;
 }
 
-export interface DefaultRoute extends Route {
+export interface DefaultRoute extends KernelRoute {
   readonly family: Family;
   readonly metric: number;
 }
@@ -85,7 +85,7 @@ export async function listDefaultRoutes(): Promise<DefaultRoute[]> {
 }
 
 /** Asks the routing tables, and sends nothing. */
-export async function routeTo(address: string): Promise<Route | undefined> {
+export async function routeTo(address: string): Promise<KernelRoute | undefined> {
   try {
     return (await ip<PrintedRoute>("route", "get", address)).map(readRoute)[0];
   } catch (error) {
@@ -106,6 +106,6 @@ export async function kubeletsDefaultLinks(): Promise<Record<Family, string[]>> 
   };
 }
 
-function readRoute({ dev = "", gateway = "", prefsrc = "" }: PrintedRoute): Route {
+function readRoute({ dev = "", gateway = "", prefsrc = "" }: PrintedRoute): KernelRoute {
   return { link: dev, gateway: canonicalIp(gateway), source: canonicalIp(prefsrc) };
 }

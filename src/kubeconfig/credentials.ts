@@ -1,6 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import { createSecureContext, type SecureContext } from "node:tls";
-import { SECOND } from "../base/clock.js";
+import { SECOND } from "../base/time/clock.js";
 import { ConfigError, messageOf } from "../base/errors.js";
 import { readText } from "../base/files.js";
 import { type PluginCredential, runPlugin } from "./exec-plugin.js";

@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import * as z from "zod";
 import { formatEndpoint } from "../base/address.js";
-import { MINUTE } from "../base/clock.js";
+import { MINUTE } from "../base/time/clock.js";
 import { codeOf, ConfigError } from "../base/errors.js";
 import type { Context } from "./load.js";
 

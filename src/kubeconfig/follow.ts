@@ -1,10 +1,10 @@
 import { unwatchFile, watchFile } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import { Chore } from "../base/chore.js";
-import { type Clock, MINUTE } from "../base/clock.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import { type Clock, MINUTE } from "../base/time/clock.js";
 import { messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import type { Problems } from "../base/log.js";
+import type { Problems } from "../daemon/log.js";
 import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
 import { type Context, loadContext } from "./load.js";
 
@@ -19,8 +19,8 @@ export class KubeconfigFollower {
   private credentials: Credentials | undefined;
   private unsettledRuns = 0;
   private stale = true;
-  private readonly reloading: Chore;
-  private readonly refreshing: Chore;
+  private readonly reloading: PeriodicTask;
+  private readonly refreshing: PeriodicTask;
   private readonly markStale = (): void => void (this.stale = true);
 
   constructor(
@@ -30,8 +30,8 @@ export class KubeconfigFollower {
     clock: Clock,
   ) {
     // Two chores, since an exec plugin can take minutes, and the seeds must not wait for it.
-    this.reloading = new Chore(clock, () => this.reload());
-    this.refreshing = new Chore(clock, () => this.refresh());
+    this.reloading = new PeriodicTask(clock, () => this.reload());
+    this.refreshing = new PeriodicTask(clock, () => this.refresh());
   }
 
   async start(): Promise<void> {

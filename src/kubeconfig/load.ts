@@ -34,7 +34,7 @@ export interface Context {
 }
 
 /** A named entry, and where it is written. */
-export interface Entry<T> {
+export interface KubeconfigEntry<T> {
   readonly name: string;
   readonly fields: T;
   readonly file: YamlFile;
@@ -86,15 +86,15 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
   };
 }
 
-export interface Selection {
-  readonly cluster: Entry<ClusterFields>;
-  readonly user: Entry<UserFields> | undefined;
+export interface ContextEntries {
+  readonly cluster: KubeconfigEntry<ClusterFields>;
+  readonly user: KubeconfigEntry<UserFields> | undefined;
   readonly namespace: string | undefined;
 }
 
-export function selectEntries(files: readonly YamlFile[], contextName?: string): Selection {
+export function selectEntries(files: readonly YamlFile[], contextName?: string): ContextEntries {
   const parsed = files.map((file) => ({ file, all: readFields(file) }));
-  const entries = <T>(kind: string, pick: (all: KubeconfigFields) => [string, T][]): Entry<T>[] =>
+  const entries = <T>(kind: string, pick: (all: KubeconfigFields) => [string, T][]): KubeconfigEntry<T>[] =>
     parsed.flatMap(({ file, all }) =>
       pick(all).map(([name, fields], index) => {
         const at = [`${kind}s`, index, kind];
@@ -115,7 +115,7 @@ export function selectEntries(files: readonly YamlFile[], contextName?: string):
     const next = known === "" ? "it defines no contexts at all" : `choose one of ${known}`;
     throw new ConfigError(`${files.map(({ path }) => path).join(delimiter)} ${cause}: ${next}`);
   }
-  const named = <T>(among: Entry<T>[], kind: "cluster" | "user"): Entry<T> =>
+  const named = <T>(among: KubeconfigEntry<T>[], kind: "cluster" | "user"): KubeconfigEntry<T> =>
     among.find(({ name }) => name === (context.fields[kind] ?? "")) ??
     context.file.refuse([...context.at, kind], `there is no ${kind} "${context.fields[kind] ?? ""}"`);
   const { user, namespace } = context.fields;
@@ -132,7 +132,7 @@ export function serversByCluster(file: YamlFile): Map<string, Endpoint[]> {
   );
 }
 
-function extensionServers({ fields, file, at }: Entry<ClusterFields>): Endpoint[] {
+function extensionServers({ fields, file, at }: KubeconfigEntry<ClusterFields>): Endpoint[] {
   const index = fields.extensions.findIndex(({ name }) => name === SERVERS_EXTENSION);
   if (index < 0) return [];
   return file.at([...at, "extensions", index, "extension"], () =>
@@ -140,7 +140,7 @@ function extensionServers({ fields, file, at }: Entry<ClusterFields>): Endpoint[
   );
 }
 
-function userMaterial(user: Entry<UserFields>, cluster: Entry<ClusterFields>): Partial<Context> {
+function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntry<ClusterFields>): Partial<Context> {
   const { token, tokenFile, exec } = user.fields;
   const [cert, key] = [pemField(user, "client-certificate"), pemField(user, "client-key")];
   if (cert && !key) user.file.refuse(user.at, "it has a client certificate but no client-key");
@@ -163,7 +163,7 @@ function userMaterial(user: Entry<UserFields>, cluster: Entry<ClusterFields>): P
   };
 }
 
-function pemField(entry: Entry<Readonly<Record<string, unknown>>>, field: string): Material | undefined {
+function pemField(entry: KubeconfigEntry<Readonly<Record<string, unknown>>>, field: string): Material | undefined {
   const [data, path] = [entry.fields[`${field}-data`], entry.fields[field]];
   if (typeof data !== "string") return typeof path === "string" ? { file: beside(entry, path) } : undefined;
   const inline = Buffer.from(data, "base64").toString();
@@ -171,11 +171,14 @@ function pemField(entry: Entry<Readonly<Record<string, unknown>>>, field: string
   return { inline };
 }
 
-function beside({ file }: Entry<unknown>, path: string): string {
+function beside({ file }: KubeconfigEntry<unknown>, path: string): string {
   return resolve(dirname(file.path), path);
 }
 
-function unsupportedFields({ fields, file, at }: Entry<Readonly<Record<string, unknown>>>, names: string[]): string[] {
+function unsupportedFields(
+  { fields, file, at }: KubeconfigEntry<Readonly<Record<string, unknown>>>,
+  names: string[],
+): string[] {
   const isSet = (value: unknown): boolean => (value instanceof Object ? Object.keys(value).length > 0 : Boolean(value));
   return names
     .filter((name) => isSet(fields[name]))

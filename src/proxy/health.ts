@@ -1,12 +1,12 @@
 // What load balancers and probes ask a service proxy, answered as kube-proxy answers.
-import { createAdminServer, type Page, type Routes } from "../base/admin-server.js";
+import { createAdminServer, type AdminPage, type AdminRoutes } from "../daemon/admin-server.js";
 import type { Endpoint } from "../base/address.js";
-import { MINUTE } from "../base/clock.js";
-import { Port } from "../base/listen.js";
-import type { Problems } from "../base/log.js";
+import { MINUTE } from "../base/time/clock.js";
+import { Port } from "../daemon/port.js";
+import type { Problems } from "../daemon/log.js";
 import { type Family, familyOf } from "../base/subnet.js";
-import type { FrontChange } from "./claims.js";
-import type { Front } from "./fronts.js";
+import type { FrontendChange } from "./routing/ownership.js";
+import type { Frontend } from "./routing/frontends.js";
 
 /** kube-proxy's: a change that has waited this long makes the proxy unhealthy. */
 const STUCK_AFTER_MS = MINUTE;
@@ -15,30 +15,35 @@ const TAKE_OVER_RETRY_MS = 200;
 /** Cloud load balancers probe from dozens of addresses at once. */
 const MAX_PROBERS = 256;
 
-export function kubeProxyPort(endpoint: Endpoint, routes: Routes, flag: string, problems: Problems): Port {
+export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: string, problems: Problems): Port {
   const options = { flag, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
   return new Port(createAdminServer(routes, MAX_PROBERS), endpoint, problems, options);
 }
 
-export interface Progress {
+export interface SyncProgress {
   /** When the oldest change that the kernel lacks arrived, in milliseconds since 1970. */
   readonly waitingSince: number | undefined;
   readonly lastSyncAt: number | undefined;
 }
 
-export function isHealthy({ waitingSince }: Progress, now: number): boolean {
+export function isHealthy({ waitingSince }: SyncProgress, now: number): boolean {
   return waitingSince === undefined || now - waitingSince < STUCK_AFTER_MS;
 }
 
 /** /livez, or /healthz if `nodeEligible` is given. */
-export function healthPage(progress: Progress, families: readonly Family[], now: number, nodeEligible?: boolean): Page {
+export function healthPage(
+  progress: SyncProgress,
+  families: readonly Family[],
+  now: number,
+  nodeEligible?: boolean,
+): AdminPage {
   const healthy = isHealthy(progress, now);
   const each = { lastUpdated: new Date(healthy ? now : (progress.lastSyncAt ?? 0)), healthy };
   const status = Object.fromEntries(families.map((family) => [`IPv${family}`, each]));
   return jsonPage(healthy && nodeEligible !== false, { ...each, currentTime: new Date(now), nodeEligible, status });
 }
 
-function jsonPage(isOk: boolean, content: object, headers?: Page["headers"]): Page {
+function jsonPage(isOk: boolean, content: object, headers?: AdminPage["headers"]): AdminPage {
   return {
     status: isOk ? 200 : 503,
     type: "application/json",
@@ -50,9 +55,9 @@ function jsonPage(isOk: boolean, content: object, headers?: Page["headers"]): Pa
 /** Each Service's healthCheckNodePort, which tells its load balancer whether this node has a ready endpoint. */
 export class HealthCheckPorts {
   /** The ClusterIP fronts of the Service that has each port. */
-  private readonly planned = new Map<number, ReadonlySet<Front>>();
+  private readonly planned = new Map<number, ReadonlySet<Frontend>>();
   /** The same, as the kernel holds them. A load balancer must not hear of an endpoint before the rules do. */
-  private fronts: ReadonlyMap<number, ReadonlySet<Front>> = new Map();
+  private frontends: ReadonlyMap<number, ReadonlySet<Frontend>> = new Map();
   private readonly open = new Map<string, Port>();
 
   constructor(
@@ -61,13 +66,13 @@ export class HealthCheckPorts {
     private readonly problems: Problems,
   ) {}
 
-  expect(changes: readonly FrontChange[]): void {
-    const edit = (front: Front | undefined, action: "add" | "delete"): void => {
-      const port = front?.kind === "ClusterIP" && front.service.healthCheckPort;
-      if (!front || !port) return;
-      const fronts = new Set(this.planned.get(port));
-      fronts[action](front);
-      if (fronts.size > 0) this.planned.set(port, fronts);
+  expect(changes: readonly FrontendChange[]): void {
+    const edit = (frontend: Frontend | undefined, action: "add" | "delete"): void => {
+      const port = frontend?.kind === "ClusterIP" && frontend.service.healthCheckPort;
+      if (!frontend || !port) return;
+      const frontends = new Set(this.planned.get(port));
+      frontends[action](frontend);
+      if (frontends.size > 0) this.planned.set(port, frontends);
       else this.planned.delete(port);
     };
     for (const { before, after } of changes) {
@@ -78,10 +83,10 @@ export class HealthCheckPorts {
 
   /** Call it once the kernel holds what was expected. `findHosts` gives the addresses to listen on. */
   publish(findHosts: () => readonly string[]): void {
-    this.fronts = new Map(this.planned);
-    const hosts = this.fronts.size > 0 ? findHosts() : [];
+    this.frontends = new Map(this.planned);
+    const hosts = this.frontends.size > 0 ? findHosts() : [];
     const wanted = new Map(
-      [...this.fronts.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
+      [...this.frontends.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
     );
     for (const [id, port] of this.open) if (!wanted.has(id) && this.open.delete(id)) port.close();
     for (const [id, endpoint] of wanted) {
@@ -93,10 +98,10 @@ export class HealthCheckPorts {
     }
   }
 
-  private page(port: number): Page {
-    const fronts = [...(this.fronts.get(port) ?? [])];
-    const { namespace, name } = fronts[0]?.service.metadata ?? {};
-    const local = fronts.flatMap(({ backends }) =>
+  private page(port: number): AdminPage {
+    const frontends = [...(this.frontends.get(port) ?? [])];
+    const { namespace, name } = frontends[0]?.service.metadata ?? {};
+    const local = frontends.flatMap(({ backends }) =>
       backends.filter(({ ready, node }) => ready && node === this.nodeName),
     );
     // A dual-stack pod is one endpoint.

@@ -1,11 +1,11 @@
 // kube-proxy's metrics under its own names, so that dashboards and alerts carry over.
 import { exponentialBuckets, linearBuckets } from "prom-client";
-import { SECOND } from "../base/clock.js";
-import { Meters, one, type Sample } from "../base/metrics.js";
+import { SECOND } from "../base/time/clock.js";
+import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
 import type { Family } from "../base/subnet.js";
-import type { Answered } from "../client/link.js";
-import type { Plan } from "./plan.js";
-import type { Write } from "./table.js";
+import type { CompletedCall } from "../failover/client.js";
+import type { Plan } from "./routing/plan.js";
+import type { SyncKind } from "./sync/table.js";
 
 const SYNC = "kubeproxy_sync_proxy_rules";
 const BY_FAMILY = ["ip_family"];
@@ -21,7 +21,7 @@ const REQUEST_BUCKETS = [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60];
 
 const label = (family: Family): { ip_family: string } => ({ ip_family: `IPv${family}` });
 
-export class ProxyMetrics extends Meters {
+export class ProxyMetrics extends MetricsRegistry {
   private readonly syncs = this.durations(`${SYNC}_duration_seconds`, "Time that a sync took.");
   private readonly syncsByKind = {
     full: this.durations("kubeproxy_sync_full_proxy_rules_duration_seconds", "Time that a full sync took."),
@@ -118,7 +118,7 @@ export class ProxyMetrics extends Meters {
   }
 
   /** One transaction covers both families, so it counts for each. */
-  synced(write: Write, tookMs: number): void {
+  synced(write: SyncKind, tookMs: number): void {
     for (const labels of this.families.map(label)) {
       this.lastSync.setToCurrentTime(labels);
       if (write === "none") continue;
@@ -143,12 +143,12 @@ export class ProxyMetrics extends Meters {
     this.probes[path].inc({ code });
   }
 
-  answered({ method, status, address, tookMs }: Answered): void {
+  answered({ method, status, address, tookMs }: CompletedCall): void {
     this.requests.inc({ code: status, host: address, method });
     this.requestTimes.observe({ host: address, verb: method }, tookMs / SECOND);
   }
 
-  private durations(name: string, help: string): ReturnType<Meters["histogram"]> {
+  private durations(name: string, help: string): ReturnType<MetricsRegistry["histogram"]> {
     return this.histogram(name, help, BY_FAMILY, SYNC_BUCKETS);
   }
 }
@@ -157,9 +157,10 @@ function withoutLocalEndpoints(plan: Plan, family: Family): Sample[] {
   const ports = { internal: new Set<object>(), external: new Set<object>() };
   for (const { key, internalPolicy, externalPolicy } of plan.services()) {
     if (internalPolicy !== "Local" && externalPolicy !== "Local") continue;
-    for (const { kind, route, servicePort, ...front } of plan.frontsOf(key)) {
+    for (const { kind, route, servicePort, ...frontend } of plan.frontendsOf(key)) {
       const isDropped = route.choice.backends.length === 0 && route.choice.otherwise === "drop";
-      if (isDropped && front.family === family) ports[kind === "ClusterIP" ? "internal" : "external"].add(servicePort);
+      if (isDropped && frontend.family === family)
+        ports[kind === "ClusterIP" ? "internal" : "external"].add(servicePort);
     }
   }
   return Object.entries(ports).map(([policy, { size }]) => [{ traffic_policy: policy, ...label(family) }, size]);

@@ -1,20 +1,20 @@
 import { existsSync } from "node:fs";
-import { createAdminServer, type Page } from "../base/admin-server.js";
-import { formatSeconds } from "../base/duration.js";
-import { Port } from "../base/listen.js";
-import { type Log, Problems } from "../base/log.js";
+import { createAdminServer, type AdminPage } from "../daemon/admin-server.js";
+import { formatSeconds } from "../base/time/duration.js";
+import { Port } from "../daemon/port.js";
+import { type Log, Problems } from "../daemon/log.js";
 import { FAMILIES, familiesOf, type Family } from "../base/subnet.js";
 import { VERSION } from "../base/version.js";
-import { openSession, type Session } from "../client/session.js";
-import { Dataplane } from "./dataplane.js";
+import { openSession, type Session } from "../kube/session.js";
+import { Dataplane } from "./sync/dataplane.js";
 import { healthPage, isHealthy, kubeProxyPort } from "./health.js";
 import { ProxyMetrics } from "./metrics.js";
-import { Plan } from "./plan.js";
-import { podMatch, type ProxySettings } from "./settings.js";
-import { Sources, unknownNode } from "./sources.js";
+import { Plan } from "./routing/plan.js";
+import { podMatch, type ProxySettings } from "./settings/settings.js";
+import { ProxyInformers, unknownNode } from "./watch/informers.js";
 import type { ProxyStatus } from "./status.js";
-import { tune } from "./tuning.js";
-import { Warnings } from "./warnings.js";
+import { tune } from "./sync/sysctls.js";
+import { TopologyEvents } from "./watch/topology-events.js";
 
 /** The file is missing where the kernel was started without IPv6. */
 function kernelFamilies(): readonly Family[] {
@@ -30,7 +30,7 @@ export class ServiceProxy {
   private readonly metrics: ProxyMetrics;
   private readonly dataplane: Dataplane;
   private session: Session | undefined;
-  private sources: Sources | undefined;
+  private informers: ProxyInformers | undefined;
   private hasSynced = false;
 
   constructor(
@@ -48,7 +48,7 @@ export class ServiceProxy {
       metrics,
       log,
       problems,
-      facts: () => this.sources as Sources,
+      facts: () => this.informers as ProxyInformers,
       reviewed: (keys) => this.reportSkips(keys),
       rewritten: (tookMs) => this.rewritten(tookMs),
     });
@@ -58,8 +58,8 @@ export class ServiceProxy {
     const { settings, log, problems, metrics, dataplane } = this;
     const options = { log, problems, onAnswer: metrics.answered.bind(metrics) };
     this.session = await openSession(settings, options);
-    const warnings = new Warnings(this.session.api, log);
-    this.sources = new Sources(this.session.link, this.plan, settings, problems, {
+    const warnings = new TopologyEvents(this.session.api, log);
+    this.informers = new ProxyInformers(this.session.client, this.plan, settings, problems, {
       serviceChanged(before, after) {
         metrics.changed("service");
         warnings.serviceChanged(before, after);
@@ -78,13 +78,13 @@ export class ServiceProxy {
 
   /** The rules stay, so that traffic goes on until the next proxy starts. */
   async stop(): Promise<void> {
-    await Promise.all([this.session?.link.close(), this.dataplane.syncer.stop()]);
+    await Promise.all([this.session?.client.close(), this.dataplane.syncLoop.stop()]);
   }
 
   private syncIfReady(): void {
-    if (!this.hasSynced && !(this.dataplane.isOpen && this.sources?.areComplete)) return;
+    if (!this.hasSynced && !(this.dataplane.isOpen && this.informers?.areComplete)) return;
     this.metrics.queued();
-    this.dataplane.syncer.request();
+    this.dataplane.syncLoop.request();
   }
 
   private rewritten(tookMs: number): void {
@@ -103,9 +103,9 @@ export class ServiceProxy {
 
   private ports(): Port[] {
     const { settings, problems, metrics } = this;
-    const probe = (path: "healthz" | "livez") => (): Page => {
-      const eligible = path === "healthz" ? !this.sources?.node.isLeaving : undefined;
-      const page = healthPage(this.dataplane.syncer, this.families, Date.now(), eligible);
+    const probe = (path: "healthz" | "livez") => (): AdminPage => {
+      const eligible = path === "healthz" ? !this.informers?.node.isLeaving : undefined;
+      const page = healthPage(this.dataplane.syncLoop, this.families, Date.now(), eligible);
       metrics.probed(path, page.status ?? 200);
       return page;
     };
@@ -132,25 +132,25 @@ export class ServiceProxy {
 
   private counts(): ProxyStatus["counts"] {
     const services = [...this.plan.services()];
-    const ports = services.flatMap(({ key }) => this.plan.frontsOf(key).filter(({ kind }) => kind === "ClusterIP"));
+    const ports = services.flatMap(({ key }) => this.plan.frontendsOf(key).filter(({ kind }) => kind === "ClusterIP"));
     const endpoints = ports.reduce((sum, { backends }) => sum + backends.length, 0);
-    return { services: services.length, fronts: this.plan.claims.count, endpoints };
+    return { services: services.length, fronts: this.plan.ownership.count, endpoints };
   }
 
   private status(): ProxyStatus {
-    const { syncer } = this.dataplane;
-    const pods = podMatch(this.settings, this.sources?.node ?? unknownNode(this.settings));
+    const { syncLoop } = this.dataplane;
+    const pods = podMatch(this.settings, this.informers?.node ?? unknownNode(this.settings));
     return {
       version: VERSION,
       startedAt: new Date(performance.timeOrigin).toISOString(),
       node: this.settings.nodeName,
       synced: this.hasSynced,
-      healthy: isHealthy(syncer, Date.now()),
-      lastSync: syncer.lastWrite ?? null,
+      healthy: isHealthy(syncLoop, Date.now()),
+      lastSync: syncLoop.lastWrite ?? null,
       counts: this.counts(),
-      apiserver: this.session?.link.replicas().find(({ state }) => state === "healthy")?.address ?? null,
+      apiserver: this.session?.client.replicas().find(({ state }) => state === "healthy")?.address ?? null,
       detectsPodsIn: "link" in pods ? FAMILIES : familiesOf(pods.subnets),
-      watchesNodes: this.sources?.labels.isWatching ?? false,
+      watchesNodes: this.informers?.labels.isWatching ?? false,
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),
       problems: this.problems.list(),
     };

@@ -1,8 +1,8 @@
 import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
 import { formatEndpoint, parseServer } from "../base/address.js";
-import { ApiError } from "../client/errors.js";
-import type { Session } from "../client/session.js";
-import { Members } from "./members.js";
+import { ApiError } from "../api/errors.js";
+import type { Session } from "../kube/session.js";
+import { Members } from "./observe/members.js";
 
 /** `wanted` is the object's name, the replica's name or its address. Resolves to the replica's name. */
 export async function setDrained(session: Session, wanted: string, drained: boolean): Promise<string> {
@@ -20,9 +20,9 @@ export async function setDrained(session: Session, wanted: string, drained: bool
 
   // The objects may be a little old, so the others are asked.
   const members = new Members(session);
-  const roll = await members.call([]).finally(() => members.close());
+  const memberList = await members.call([]).finally(() => members.close());
   const hasCover = (objects: readonly ApiServerReplica[]): boolean =>
-    roll.members.some(
+    memberList.members.some(
       ({ address, state, isListed, rejectsCredentials }) =>
         state === "ready" &&
         isListed &&

@@ -1,8 +1,8 @@
-import type { Member } from "./members.js";
+import type { Member } from "./observe/members.js";
 import { isIgnored, type ReplicaSummary, type Report, type TopicSummary } from "./report.js";
-import type { Survey } from "./surveyor.js";
+import type { Collected } from "./collector.js";
 
-export function summarise({ members, observations, checks }: Survey, ignore: readonly string[]): Report {
+export function summarise({ members, observations, checks }: Collected, ignore: readonly string[]): Report {
   const kept = checks.map((check) => ({
     ...check,
     findings: check.findings.filter((finding) => !isIgnored(finding, ignore)),
@@ -23,7 +23,7 @@ export function summarise({ members, observations, checks }: Survey, ignore: rea
 
 function summariseOne(
   { name, address, state, certificate }: Member,
-  seen: Survey["observations"][number] | undefined,
+  seen: Collected["observations"][number] | undefined,
 ): ReplicaSummary {
   const [version, exposed] = [seen?.version.value, seen?.exposed.value];
   const count = (amount: number | undefined, what: string): string | undefined =>

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { isOwnDoor } from "../../src/balancer/doors.js";
+import { isOwnAddress } from "../../src/balancer/own-address.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
-import { formatDuration, parseDuration } from "../../src/base/duration.js";
+import { formatDuration, parseDuration } from "../../src/base/time/duration.js";
 import { ConfigError } from "../../src/base/errors.js";
 import { SEEDED } from "../support/scratch.js";
 
@@ -86,5 +86,5 @@ test.each([
   ["127.0.0.1:6443", "127.0.0.1:7445", false],
   ["192.0.2.1:7445", "0.0.0.0:7445", false],
 ])("whether %s is a door of a balancer on %s", (seed, listen, expected) => {
-  expect(isOwnDoor(parseServer(seed), { listen: [parseServer(listen)], serviceIps: ["10.96.0.1"] })).toBe(expected);
+  expect(isOwnAddress(parseServer(seed), { listen: [parseServer(listen)], serviceIps: ["10.96.0.1"] })).toBe(expected);
 });

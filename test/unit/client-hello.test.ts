@@ -2,7 +2,7 @@ import { Duplex } from "node:stream";
 import { connect } from "node:tls";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { offersHttp2 } from "../../src/balancer/client-hello.js";
+import { offersHttp2 } from "../../src/balancer/relay/client-hello.js";
 import { SEEDED } from "../support/scratch.js";
 
 /** What OpenSSL really sends. */

@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { VirtualClock } from "../../lab/sim/clock.js";
-import { Hedging } from "../../src/client/hedging.js";
+import { HedgePolicy } from "../../src/failover/hedge-policy.js";
 import { ConfigError, connect } from "../../src/client/index.js";
-import { Mirror } from "../../src/client/mirror.js";
-import { withQuery } from "../../src/client/request-path.js";
+import { Store } from "../../src/failover/store.js";
+import { withQuery } from "../../src/api/request-path.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
 test("the difference between any two lists leads from one to the other, with no needless event", () => {
@@ -19,17 +19,17 @@ test("the difference between any two lists leads from one to the other, with no 
     .map((all) => all.map((metadata) => ({ metadata })));
   fc.assert(
     fc.property(fc.array(list), (lists) => {
-      const mirror = new Mirror();
+      const store = new Store();
       for (const items of lists) {
-        for (const event of mirror.difference(items)) {
+        for (const event of store.difference(items)) {
           const { name, namespace, uid, resourceVersion } = event.object.metadata!;
-          const before = mirror.get(name!, namespace)?.metadata;
+          const before = store.get(name!, namespace)?.metadata;
           if (event.type === "ADDED") expect(before).toBeUndefined();
           else
             expect([before?.uid, before?.resourceVersion === resourceVersion]).toEqual([uid, event.type === "DELETED"]);
-          mirror.apply(event);
+          store.apply(event);
         }
-        expect(new Set(mirror.list())).toEqual(new Set(items));
+        expect(new Set(store.list())).toEqual(new Set(items));
       }
     }),
     { ...SEEDED, numRuns: 300 },
@@ -63,7 +63,7 @@ test.each([
 ])("the path %j is refused", (path) => expect(() => withQuery(path)).toThrow("is not an API path"));
 
 test("second copies are limited to a burst and then 2%, and wait longer where slow is usual", () => {
-  const hedging = new Hedging(new VirtualClock());
+  const hedging = new HedgePolicy(new VirtualClock());
   expect(hedging.delayMs("object")).toBe(150);
   const granted = Array.from(
     { length: 10_000 },

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { adoptedText } from "../../src/balancer/adopt.js";
+import { adoptedText } from "../../src/migrate/kubeconfig.js";
 import { YamlFile } from "../../src/base/yaml-file.js";
 import { Credentials } from "../../src/kubeconfig/credentials.js";
 import { contextOf, loadContext } from "../../src/kubeconfig/load.js";

@@ -7,11 +7,11 @@ import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { drawChart } from "../../bench/chart.js";
 import { Balancer } from "../../src/balancer/balancer.js";
-import { silentLog } from "../../src/base/log.js";
-import { BALANCER_SETTINGS } from "../../src/cli/balancer-settings.js";
-import { CONTROLLER_SETTINGS } from "../../src/cli/controller.js";
-import { PROXY_SETTINGS } from "../../src/cli/proxy-settings.js";
-import { resolveSettings, type Table } from "../../src/cli/settings.js";
+import { silentLog } from "../../src/daemon/log.js";
+import { BALANCER_SETTINGS } from "../../src/balancer/settings.js";
+import { CONTROLLER_SETTINGS } from "../../src/cli/commands/controller.js";
+import { PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
+import { resolveSettings, type SettingsTable } from "../../src/config/settings.js";
 import { Controller } from "../../src/controller/controller.js";
 import { ServiceProxy } from "../../src/proxy/proxy.js";
 
@@ -22,11 +22,11 @@ const help = async (...args: string[]) =>
 const REFERENCE = read("docs/reference.md");
 
 async function exportedMetrics() {
-  const defaults = <S>(table: Table<S>, flags = {}) => resolveSettings(table, "", { flags, env: {} }).values;
+  const defaults = <S>(table: SettingsTable<S>, flags = {}) => resolveSettings(table, "", { flags, env: {} }).values;
   const meters = [
     new Balancer(defaults(BALANCER_SETTINGS, { serviceIp: "auto" }), silentLog)["metrics"],
     new ServiceProxy(defaults(PROXY_SETTINGS), silentLog)["metrics"],
-    new Controller(defaults(CONTROLLER_SETTINGS), silentLog)["meters"],
+    new Controller(defaults(CONTROLLER_SETTINGS), silentLog)["metrics"],
   ];
   return new Set(
     (await Promise.all(meters.map((each) => each.page()))).flatMap(({ body }) => all(body, /^# TYPE (\S+)/gm)),

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import type { NodeObject } from "../../src/api/objects.js";
-import { decide, heldBy, UNINITIALIZED } from "../../src/nodes/decide.js";
+import { decide, heldBy, UNINITIALIZED } from "../../src/node-init/decide.js";
 
 const inventory = (ip: string) => ({ metadata: {}, spec: { internalIPs: [ip] } });
 const alone = { allowedSubnets: [], holdersOf: () => [] };

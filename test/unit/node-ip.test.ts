@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { NODE_IP_SETTINGS } from "../../src/cli/node-ip-settings.js";
-import { resolveSettings } from "../../src/cli/settings.js";
-import { readAddressList } from "../../src/nodes/address-list.js";
-import { chooseAddresses } from "../../src/nodes/choose.js";
-import type { Survey } from "../../src/nodes/survey.js";
+import { NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
+import { resolveSettings } from "../../src/config/settings.js";
+import { readAddressList } from "../../src/api/node-addresses.js";
+import { chooseAddresses } from "../../src/node-ip/choose.js";
+import type { HostNetwork } from "../../src/node-ip/host-network.js";
 
 /** Links are written as "eth0 10.0.0.5/24 10.0.0.9/32,dynamic", defaults as "eth0 100", and servers as "10.0.0.1 eth0". */
-function surveyOf(links: string[], defaults: string[], servers: string[] = []): Survey {
+function surveyOf(links: string[], defaults: string[], servers: string[] = []): HostNetwork {
   return {
     links: links.map((line) => {
       const [name = "", ...words] = line.split(" ");
@@ -42,11 +42,11 @@ function surveyOf(links: string[], defaults: string[], servers: string[] = []): 
   };
 }
 
-const wishes = (flags = {}) => resolveSettings(NODE_IP_SETTINGS, "", { flags, env: {} }).values;
+const selector = (flags = {}) => resolveSettings(NODE_IP_SETTINGS, "", { flags, env: {} }).values;
 const VAGRANT = ["eth0 10.0.2.15/24,dynamic", "eth1 192.168.56.11/24"];
 const DUAL = ["eth0 10.0.0.5/24 fe80::5/64 2001:db8::5/64", "eth1 fd00::5/64"];
 
-const CASES: [what: string, survey: Survey, flags: object, expected: string | RegExp][] = [
+const CASES: [what: string, survey: HostNetwork, flags: object, expected: string | RegExp][] = [
   [
     "the link to the apiservers beats a NAT default",
     surveyOf(VAGRANT, ["eth0"], ["192.168.56.10 eth1"]),
@@ -168,7 +168,7 @@ const CASES: [what: string, survey: Survey, flags: object, expected: string | Re
 ];
 
 test.each(CASES)("%s", (_, survey, flags, expected) => {
-  const { addresses, failure } = chooseAddresses(survey, wishes(flags), []);
+  const { addresses, failure } = chooseAddresses(survey, selector(flags), []);
   expect(failure ?? addresses.join()).toEqual(
     typeof expected === "string" ? expected : expect.stringMatching(expected),
   );
@@ -183,14 +183,14 @@ test("the outcome does not depend on the order of links, addresses or routes", (
         .map(([, item]) => item);
     const links = shuffle(survey.links).map((link) => ({ ...link, addresses: shuffle(link.addresses) }));
     const shuffled = { ...survey, links, defaultRoutes: shuffle(survey.defaultRoutes) };
-    expect(chooseAddresses(shuffled, wishes(flags), [])).toEqual(chooseAddresses(survey, wishes(flags), []));
+    expect(chooseAddresses(shuffled, selector(flags), [])).toEqual(chooseAddresses(survey, selector(flags), []));
   });
   fc.assert(property, { seed: 7, numRuns: 500 });
 });
 
 test("a remembered address stands while it exists and is selected", () => {
   const choose = (remembered: string, flags = {}) =>
-    chooseAddresses(surveyOf(VAGRANT, ["eth0"]), wishes(flags), [remembered]);
+    chooseAddresses(surveyOf(VAGRANT, ["eth0"]), selector(flags), [remembered]);
   expect(choose("192.168.56.11")).toMatchObject({ addresses: ["192.168.56.11"], doubt: undefined });
   expect(choose("192.168.56.11", { interface: ["eth0"] }).addresses).toEqual(["10.0.2.15"]);
   expect(choose("192.168.56.99")).toMatchObject({
@@ -202,9 +202,9 @@ test("a remembered address stands while it exists and is selected", () => {
 
 test("a remembered pair stays a pair, and a remembered address is awaited while it is tentative", () => {
   const pair = ["2001:db8::5", "10.0.0.5"];
-  expect(chooseAddresses(surveyOf(DUAL, ["eth0"]), wishes(), pair).addresses).toEqual(pair);
+  expect(chooseAddresses(surveyOf(DUAL, ["eth0"]), selector(), pair).addresses).toEqual(pair);
   const booting = surveyOf(["eth0 10.0.0.5/24 fd00::5/64,tentative"], ["eth0"]);
-  expect(chooseAddresses(booting, wishes(), ["fd00::5"]).doubt).toContain("fd00::5");
+  expect(chooseAddresses(booting, selector(), ["fd00::5"]).doubt).toContain("fd00::5");
 });
 
 test("the stored format of version 1 opens, and any other content is named", () => {

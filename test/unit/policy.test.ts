@@ -3,24 +3,24 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Fleet } from "../../lab/sim/fleet.js";
 import { oneTurnsSlow, rollingRestart } from "../../lab/sim/scenarios.js";
-import { MINUTE, SECOND } from "../../src/base/clock.js";
-import { DISCOVERY_INTERVAL_MS } from "../../src/uplink/schedule.js";
+import { MINUTE, SECOND } from "../../src/base/time/clock.js";
+import { DISCOVERY_INTERVAL_MS } from "../../src/apiservers/health/schedule.js";
 import { SEEDED } from "../support/scratch.js";
 
 /** One settled node whose clients only watch. */
 function settledNode(seed = 1, replicas = 3) {
   const fleet = new Fleet({ nodes: 1, seed, replicas, idle: true });
   fleet.clock.advance(15 * SECOND + Math.floor(fleet.random() * 5 * SECOND));
-  const { pool, connections } = fleet.nodes[0]!;
-  const home = () => fleet.serverOf(pool.home!);
+  const { picker, connections } = fleet.nodes[0]!;
+  const preferred = () => fleet.serverOf(picker.preferred!);
   /** Has a client's request go unanswered now, and returns the time until the next cut. */
   const timeToCut = (limitMs = 2 * MINUTE) => {
     const [from, cuts, replica] = [fleet.clock.now(), fleet.cuts.length, connections[0]!.replica!];
-    fleet.clock.after(replica.doubtMs, () => replica.doubt(from));
+    fleet.clock.after(replica.slowAfterMs, () => replica.reportSlow(from));
     while (fleet.cuts.length === cuts && fleet.clock.now() < from + limitMs) fleet.clock.advance(10);
     return (fleet.cuts[cuts] ?? Infinity) - from;
   };
-  return { fleet, clock: fleet.clock, pool, connections, home, timeToCut };
+  return { fleet, clock: fleet.clock, picker, connections, preferred, timeToCut };
 }
 
 const forSeeds = (check: (seed: number) => void, numRuns = 30) =>
@@ -33,8 +33,8 @@ describe("a failed replica is cut", () => {
     ["no etcd", 2100],
   ] as const)("%s: %i ms after a request goes unanswered", (condition, expectedMs) => {
     forSeeds((seed) => {
-      const { home, timeToCut } = settledNode(seed);
-      home().become(condition);
+      const { preferred, timeToCut } = settledNode(seed);
+      preferred().become(condition);
       expect(timeToCut()).toSatisfy((ms: number) => ms >= expectedMs && ms <= expectedMs + 150);
     });
   });
@@ -43,10 +43,10 @@ describe("a failed replica is cut", () => {
     "%s under idle watches: within 7 s, even with every replica in use",
     (condition) => {
       forSeeds((seed) => {
-        const { fleet, clock, pool, home } = settledNode(seed);
-        for (const replica of pool.order) replica.hold();
+        const { fleet, clock, picker, preferred } = settledNode(seed);
+        for (const replica of picker.order) replica.hold();
         clock.advance(Math.floor(fleet.random() * 10 * SECOND));
-        home().become(condition);
+        preferred().become(condition);
         clock.advance(7 * SECOND);
         expect(fleet.cuts).toHaveLength(1);
       });
@@ -54,8 +54,8 @@ describe("a failed replica is cut", () => {
   );
 
   test("when the next best has failed too, the third is found", () => {
-    const { fleet, clock, pool, connections, timeToCut } = settledNode();
-    const [first, second, third] = pool.order;
+    const { fleet, clock, picker, connections, timeToCut } = settledNode();
+    const [first, second, third] = picker.order;
     for (const replica of [first!, second!]) fleet.serverOf(replica).become("unplugged");
     expect(timeToCut()).toBeLessThan(3 * SECOND);
     clock.advance(3 * SECOND);
@@ -63,8 +63,8 @@ describe("a failed replica is cut", () => {
   });
 
   test("once another is proven better, after all had failed", () => {
-    const { fleet, clock, home, timeToCut } = settledNode();
-    const stuck = home();
+    const { fleet, clock, preferred, timeToCut } = settledNode();
+    const stuck = preferred();
     for (const server of fleet.servers) server.become("no etcd");
     expect(timeToCut(2 * MINUTE)).toBe(Infinity);
     for (const server of fleet.servers) if (server !== stuck) server.become("up");
@@ -74,11 +74,11 @@ describe("a failed replica is cut", () => {
 
   test("after one cut, a host that answers gets longer, by a different amount on each node, and a silent one does not", () => {
     const secondCut = (seed: number, condition: "frozen" | "unplugged") => {
-      const { clock, home, timeToCut } = settledNode(seed);
-      home().become("frozen");
+      const { clock, preferred, timeToCut } = settledNode(seed);
+      preferred().become("frozen");
       timeToCut();
       clock.advance(5 * SECOND);
-      home().become(condition);
+      preferred().become(condition);
       return timeToCut();
     };
     const slow = Array.from({ length: 20 }, (_, seed) => secondCut(seed, "frozen"));
@@ -90,12 +90,12 @@ describe("a failed replica is cut", () => {
 });
 
 test("a probe that is lost with its connection does not hold up the next ones", () => {
-  const { fleet, clock, pool, home } = settledNode();
-  const { prober } = pool.home!;
+  const { fleet, clock, picker, preferred } = settledNode();
+  const { prober } = picker.preferred!;
   const ask = prober.ask;
   prober.ask = () => (prober.ask = ask);
   clock.advance(8 * SECOND);
-  home().become("frozen");
+  preferred().become("frozen");
   clock.advance(7 * SECOND);
   expect(fleet.cuts).toHaveLength(1);
 });
@@ -111,19 +111,24 @@ describe("nothing is cut or moved", () => {
         fc.nat(),
         fc.array(fc.tuple(trouble, fc.integer({ min: 1000, max: 8000 })), { maxLength: 6 }),
         (seed, script) => {
-          const { fleet, clock, pool, home } = settledNode(seed);
-          const before = pool.home!;
+          const { fleet, clock, picker, preferred } = settledNode(seed);
+          const before = picker.preferred!;
           for (const [{ kind, ms }, calmMs] of script) {
             const from = clock.now();
-            clock.after(before.doubtMs, () => before.doubt(from));
+            clock.after(before.slowAfterMs, () => before.reportSlow(from));
             if (kind === "etcd stall") for (const server of fleet.servers) server.become("no etcd");
-            else if (kind !== "own pause") home().become(kind);
+            else if (kind !== "own pause") preferred().become(kind);
             clock[kind === "own pause" ? "pause" : "advance"](ms);
             for (const server of fleet.servers) server.become("up");
             clock.advance(calmMs);
           }
           clock.advance(2 * MINUTE);
-          expect([fleet.cuts, fleet.moves, pool.home === before, before.state]).toEqual([[], [], true, "healthy"]);
+          expect([fleet.cuts, fleet.moves, picker.preferred === before, before.state]).toEqual([
+            [],
+            [],
+            true,
+            "healthy",
+          ]);
         },
       ),
       { ...SEEDED, numRuns: 150 },
@@ -132,12 +137,12 @@ describe("nothing is cut or moved", () => {
 
   test("when our own pause falls in the middle of a trial", () => {
     for (let pauseAt = 300; pauseAt < 2000; pauseAt += 100) {
-      const { fleet, clock, home, timeToCut } = settledNode();
-      home().become("frozen");
+      const { fleet, clock, preferred, timeToCut } = settledNode();
+      preferred().become("frozen");
       timeToCut(pauseAt);
       // It thaws during the pause, and its answers are read only after our overdue timers have run.
       clock.pause(3 * SECOND);
-      home().become("up");
+      preferred().become("up");
       clock.advance(10 * SECOND);
       expect(fleet.cuts).toEqual([]);
     }
@@ -145,28 +150,28 @@ describe("nothing is cut or moved", () => {
 
   test("by lost SYNs during a pause of the process", () => {
     forSeeds((seed) => {
-      const { fleet, clock, home, timeToCut } = settledNode(seed);
-      home().synLoss = 0.1;
-      home().become("frozen");
+      const { fleet, clock, preferred, timeToCut } = settledNode(seed);
+      preferred().synLoss = 0.1;
+      preferred().become("frozen");
       timeToCut(1700);
-      home().become("up");
+      preferred().become("up");
       clock.advance(10 * SECOND);
       expect(fleet.cuts).toEqual([]);
     }, 200);
   });
 
   test("on a replica that is shutting down, though it gets no new connections", () => {
-    const { fleet, clock, pool, home } = settledNode();
-    const leaving = pool.home!;
-    home().become("draining");
+    const { fleet, clock, picker, preferred } = settledNode();
+    const leaving = picker.preferred!;
+    preferred().become("draining");
     clock.advance(MINUTE);
     expect([leaving.state, leaving.connections, fleet.cuts, fleet.moves]).toEqual(["draining", 2, [], []]);
-    expect(pool.order.at(-1)).toBe(leaving);
+    expect(picker.order.at(-1)).toBe(leaving);
   });
 
   test("on the only replica", () => {
-    const { home, timeToCut } = settledNode(1, 1);
-    home().become("unplugged");
+    const { preferred, timeToCut } = settledNode(1, 1);
+    preferred().become("unplugged");
     expect(timeToCut()).toBe(Infinity);
   });
 });
@@ -184,8 +189,8 @@ describe("the cost of probing", () => {
   });
 
   test("hardly rises when a client raises doubts all the time", () => {
-    const { fleet, clock, pool } = settledNode();
-    const nag = () => (pool.home!.doubt(clock.now() - 250), clock.after(100, nag));
+    const { fleet, clock, picker } = settledNode();
+    const nag = () => (picker.preferred!.reportSlow(clock.now() - 250), clock.after(100, nag));
     nag();
     expect(rate(fleet, 10 * MINUTE)).toBeLessThan(0.55);
   });
@@ -194,8 +199,8 @@ describe("the cost of probing", () => {
 describe("load returns", () => {
   test("to the replica on this machine, one connection at a time, and only those that offer HTTP/2", () => {
     const fleet = new Fleet({ nodes: 1, seed: 3, connectionsPerNode: 4 });
-    const { pool, connections } = fleet.nodes[0]!;
-    pool.setMembers(
+    const { picker, connections } = fleet.nodes[0]!;
+    picker.setMembers(
       fleet.servers.map(({ endpoint }, index) => ({ endpoint, name: "", fallback: false, local: index === 2 })),
     );
     connections[0]!.offersHttp2 = false;

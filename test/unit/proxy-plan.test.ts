@@ -1,15 +1,15 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { canonicalSubnet, storedIp } from "../../src/base/subnet.js";
-import { frontsOf } from "../../src/proxy/fronts.js";
+import { frontendsOf } from "../../src/proxy/routing/frontends.js";
 import { healthPage } from "../../src/proxy/health.js";
-import { iptablesRemoval } from "../../src/proxy/leftovers.js";
-import { readNode } from "../../src/proxy/node.js";
-import { Plan } from "../../src/proxy/plan.js";
-import { frontParts } from "../../src/proxy/rules/front-parts.js";
-import { renderWhole } from "../../src/proxy/rules/script.js";
-import { readService } from "../../src/proxy/service.js";
-import { backendsOf, readSlice } from "../../src/proxy/slice.js";
+import { iptablesRemoval } from "../../src/proxy/kube-proxy-leftovers.js";
+import { readNode } from "../../src/proxy/watch/node.js";
+import { Plan } from "../../src/proxy/routing/plan.js";
+import { frontendObjects } from "../../src/proxy/nftables/frontend-objects.js";
+import { renderWhole } from "../../src/proxy/nftables/script.js";
+import { readService } from "../../src/proxy/watch/service.js";
+import { backendsOf, readSlice } from "../../src/proxy/watch/slice.js";
 
 const node = readNode({ metadata: { name: "node" } });
 const service = (name: string, spec = {}, status = {}) =>
@@ -60,7 +60,7 @@ test("a load balancer whose only source range is unreadable is closed, not opene
     { loadBalancerSourceRanges: ["nonsense"] },
     { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
   );
-  expect(frontsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
+  expect(frontendsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
   expect(locked.faults).toEqual(['its source range "nonsense" is no subnet']);
 });
 
@@ -87,7 +87,7 @@ test("no text of an API object reaches nft", () => {
     address,
     address,
     fc.constantFrom("None", "ClientIP"),
-    (name, front, backend, sessionAffinity) => {
+    (name, frontend, backend, sessionAffinity) => {
       const ports = [
         { name, port: 80, nodePort: 30080 },
         { name: "other", port: 81, protocol: name },
@@ -95,18 +95,18 @@ test("no text of an API object reaches nft", () => {
       const spec = {
         ports,
         sessionAffinity,
-        externalIPs: [front],
-        loadBalancerSourceRanges: [`${front}/8`, "10.0.0.0/8"],
+        externalIPs: [frontend],
+        loadBalancerSourceRanges: [`${frontend}/8`, "10.0.0.0/8"],
       };
-      const web = service(name, spec, { loadBalancer: { ingress: [{ ip: front }] } });
+      const web = service(name, spec, { loadBalancer: { ingress: [{ ip: frontend }] } });
       const members = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
-      const fronts = frontsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], {
+      const frontends = frontendsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], {
         node,
         labelsOf: undefined,
       });
       const script = renderWhole(
         4,
-        fronts.flatMap((each) => frontParts(each, name)),
+        frontends.flatMap((each) => frontendObjects(each, name)),
       ).join("\n");
       expect(script).toContain("10.0.0.1");
       expect(script).not.toMatch(/EVIL|["%#]/i);

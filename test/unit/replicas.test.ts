@@ -2,12 +2,12 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { replicaObjectName } from "../../src/api/kubemoor.js";
 import { fitsPattern } from "../../src/base/text.js";
-import { rangeOf } from "../../src/replicas/allocation.js";
-import { checkCaches } from "../../src/replicas/caches.js";
-import { checkCertificates } from "../../src/replicas/certificates.js";
-import { compare, STORAGE_VERSIONS } from "../../src/replicas/compare.js";
-import { checkReachability } from "../../src/replicas/reachability.js";
-import { chooseHome, dialOrder } from "../../src/uplink/choice.js";
+import { rangeOf } from "../../src/replicas/compare/allocation.js";
+import { checkCaches } from "../../src/replicas/compare/caches.js";
+import { checkCertificates } from "../../src/replicas/compare/certificates.js";
+import { compare, STORAGE_VERSIONS } from "../../src/replicas/compare/compare.js";
+import { checkReachability } from "../../src/replicas/compare/reachability.js";
+import { choosePreferred, dialOrder } from "../../src/apiservers/picker/order.js";
 
 const NOW = Date.parse("2026-06-01T12:00:00Z");
 const member = (name: string, more = {}, certificate = {}) =>
@@ -121,7 +121,7 @@ test("a drained replica is left at once, and is still better than one that does 
     replica("healthy", false, 1),
     replica("suspect", false, 2),
   ];
-  expect(chooseHome([drained, healthy], drained, 0)).toBe(healthy);
+  expect(choosePreferred([drained, healthy], drained, 0)).toBe(healthy);
   expect(dialOrder([suspect, drained], suspect)).toEqual([drained, suspect]);
 });
 

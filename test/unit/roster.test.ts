@@ -2,35 +2,41 @@ import { readdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
-import { Problems } from "../../src/base/log.js";
-import { Memory, NO_KNOWLEDGE } from "../../src/uplink/memory.js";
-import { FORGET_AFTER_MS, learn, MAX_REPLICAS, nameFromCertificate, roster } from "../../src/uplink/roster.js";
+import { Problems } from "../../src/daemon/log.js";
+import { StateFile, EMPTY_STATE } from "../../src/apiservers/discovery/state-file.js";
+import {
+  FORGET_AFTER_MS,
+  learn,
+  MAX_REPLICAS,
+  nameFromCertificate,
+  membersOf,
+} from "../../src/apiservers/discovery/membership.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
 const at = (...numbers: number[]) => numbers.map((number) => parseServer(`10.0.0.${number}`));
 const never = () => false;
 const members = (seeds, known) =>
-  roster({ seeds, known, listed: new Set(), isOurs: never }).map(
+  membersOf({ seeds, known, listed: new Set(), isOurs: never }).map(
     ({ endpoint, fallback }) => `${endpoint.host}${fallback ? " fallback" : ""}`,
   );
 
 describe("membership", () => {
-  const three = learn(NO_KNOWLEDGE, at(1, 2, 3), 0, never);
+  const three = learn(EMPTY_STATE, at(1, 2, 3), 0, never);
 
   test("a seed that no replica advertises is a fallback, once replicas are known", () => {
-    expect(members(at(9), NO_KNOWLEDGE)).toEqual(["10.0.0.9"]);
+    expect(members(at(9), EMPTY_STATE)).toEqual(["10.0.0.9"]);
     expect(members(at(9, 1), three)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2", "10.0.0.3"]);
   });
 
   test("after a move to seeds that have nothing to do with the memory, it is the memory that is the fallback", () => {
-    const known = { ...learn(NO_KNOWLEDGE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
+    const known = { ...learn(EMPTY_STATE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
     expect(members(at(50), known)).toEqual(["10.0.0.50", "10.0.0.1 fallback", "10.0.0.2 fallback"]);
     expect(members(at(9), known)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2"]);
     expect(members(at(2), known)).toEqual(["10.0.0.2", "10.0.0.1"]);
   });
 
   test("where the replicas all advertise one address, that address is the fallback", () => {
-    expect(members(at(1, 2), learn(NO_KNOWLEDGE, at(9), 0, never))).toEqual([
+    expect(members(at(1, 2), learn(EMPTY_STATE, at(9), 0, never))).toEqual([
       "10.0.0.1",
       "10.0.0.2",
       "10.0.0.9 fallback",
@@ -55,8 +61,8 @@ describe("membership", () => {
         list,
         fc.array(fc.tuple(list, fc.nat(3 * FORGET_AFTER_MS)), { minLength: 1, maxLength: 30 }),
         (seeds, history) => {
-          const known = history.reduce((sofar, [listed, now]) => learn(sofar, at(...listed), now, never), NO_KNOWLEDGE);
-          const addresses = roster({ seeds: at(...seeds), known, listed: new Set(), isOurs: never }).map(
+          const known = history.reduce((sofar, [listed, now]) => learn(sofar, at(...listed), now, never), EMPTY_STATE);
+          const addresses = membersOf({ seeds: at(...seeds), known, listed: new Set(), isOurs: never }).map(
             ({ endpoint }) => formatEndpoint(endpoint),
           );
           expect(addresses).toEqual(expect.arrayContaining(at(...seeds, ...history.at(-1)![0]).map(formatEndpoint)));
@@ -80,15 +86,15 @@ describe("the state file", () => {
   function memoryIn(dir: string) {
     const warnings: string[] = [];
     const log = { info() {}, warn: (_: unknown, message: string) => void warnings.push(message) };
-    return { warnings, memory: new Memory(dir, new Problems(log), log) };
+    return { warnings, stateFile: new StateFile(dir, new Problems(log), log) };
   }
 
   test("format 1 opens whole, and is written as it was read", async () => {
     const stored = readFileSync("test/fixtures/uplink-v1.json", "utf8");
     const path = scratch({ "old/uplink.json": stored });
-    const known = await memoryIn(path("old")).memory.load();
+    const known = await memoryIn(path("old")).stateFile.load();
     expect(known.replicas.map(({ ip }) => ip)).toEqual(["10.0.0.11", "fd00::12"]);
-    await memoryIn(path("new/deeper")).memory.save(known);
+    await memoryIn(path("new/deeper")).stateFile.save(known);
     expect(JSON.parse(readFileSync(path("new/deeper/uplink.json"), "utf8"))).toEqual(JSON.parse(stored));
     expect(readdirSync(path("new/deeper"))).toEqual(["uplink.json"]);
   });
@@ -101,8 +107,8 @@ describe("the state file", () => {
     Buffer.from([0xff, 0, 0]),
   ])("a damaged one is set aside with a warning: %#", async (content) => {
     const path = scratch({ "uplink.json": content });
-    const { memory, warnings } = memoryIn(path());
-    expect(await memory.load()).toEqual(NO_KNOWLEDGE);
+    const { stateFile, warnings } = memoryIn(path());
+    expect(await stateFile.load()).toEqual(EMPTY_STATE);
     expect(warnings).toEqual([expect.stringContaining("is damaged")]);
     const [aside] = readdirSync(path());
     expect(aside).toMatch(/^uplink.json.damaged-/);
@@ -111,15 +117,15 @@ describe("the state file", () => {
 
   test("one from a newer version is never overwritten", async () => {
     const path = scratch({ "uplink.json": '{"version":2}' });
-    const { memory, warnings } = memoryIn(path());
-    await memory.save(await memory.load());
+    const { stateFile, warnings } = memoryIn(path());
+    await stateFile.save(await stateFile.load());
     expect(warnings).toEqual([expect.stringContaining("from a newer kubemoor")]);
     expect(readFileSync(path("uplink.json"), "utf8")).toBe('{"version":2}');
   });
 
   test("a folder that cannot be written is one warning, however often it is tried", async () => {
-    const { memory, warnings } = memoryIn(scratch({ file: "" })("file/state"));
-    for (let attempt = 0; attempt < 3; attempt++) await memory.save(NO_KNOWLEDGE);
+    const { stateFile, warnings } = memoryIn(scratch({ file: "" })("file/state"));
+    for (let attempt = 0; attempt < 3; attempt++) await stateFile.save(EMPTY_STATE);
     expect(warnings).toEqual([expect.stringContaining("--state-dir")]);
   });
 });

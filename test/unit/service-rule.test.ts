@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { planRule } from "../../src/balancer/service-rule.js";
+import { planRule } from "../../src/balancer/cluster-ip/rule.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
-import { serviceIp } from "../../src/cli/kinds.js";
+import { serviceIp } from "../../src/config/kinds.js";
 
 function plan(ip: string, replicas: Record<string, string>) {
   const rule = planRule(

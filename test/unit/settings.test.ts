@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { YamlFile } from "../../src/base/yaml-file.js";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../src/cli/balancer-settings.js";
-import { flagName, readSettings, renderSettings, resolveSettings } from "../../src/cli/settings.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../src/balancer/settings.js";
+import { flagName, readSettings, renderSettings, resolveSettings } from "../../src/config/settings.js";
 import { scratch } from "../support/scratch.js";
 
 function resolve({ flags = {}, env = {}, text }: { flags?: object; env?: object; text?: string }) {

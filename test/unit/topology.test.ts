@@ -1,11 +1,11 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { chooseInCluster } from "../../src/proxy/choice.js";
+import { chooseInCluster } from "../../src/proxy/routing/backends.js";
 import { parseSubject } from "../../src/proxy/explain/snapshot.js";
-import { readNode } from "../../src/proxy/node.js";
-import type { Backend } from "../../src/proxy/slice.js";
-import { readTopology } from "../../src/proxy/topology.js";
+import { readNode } from "../../src/proxy/watch/node.js";
+import type { Backend } from "../../src/proxy/watch/slice.js";
+import { readTopology } from "../../src/proxy/watch/topology.js";
 
 const [KEYS, MIN] = ["kubemoor.io/topology-keys", "kubemoor.io/topology-min-endpoints"];
 const [HOST, ZONE] = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"];

@@ -3,17 +3,17 @@ import { once } from "node:events";
 import { createServer, type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse } from "node:http";
 import { type Duplex, duplexPair, pipeline } from "node:stream";
 import { readBytes } from "../../api/channel.js";
-import { SECOND } from "../../base/clock.js";
+import { SECOND } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
-import { changesAfter, DEFAULT_STALL_TIMEOUT_MS } from "../changes.js";
-import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../errors.js";
-import type { Link } from "../link.js";
-import { Mirror } from "../mirror.js";
-import { type Limits, perform } from "../perform.js";
-import type { Answer, Call } from "../race.js";
-import { deleteOptionsIn, isPassedOn, withQuery } from "../request-path.js";
-import { Scope } from "../signals.js";
-import { follow } from "../watch.js";
+import { watchFrom, DEFAULT_STALL_TIMEOUT_MS } from "../../failover/resumable-watch.js";
+import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../../api/errors.js";
+import type { FailoverClient } from "../../failover/client.js";
+import { Store } from "../../failover/store.js";
+import { type CallLimits, perform } from "../../failover/call.js";
+import type { ApiResponse, Call } from "../../failover/hedged-request.js";
+import { deleteOptionsIn, isPassedOn, withQuery } from "../../api/request-path.js";
+import { AbortScope } from "../../base/signals.js";
+import { listAndWatch } from "../../failover/list-watch.js";
 
 /** An apiserver's own limit on a request is 60 s, and the official client sets none. */
 const TIMEOUT_MS = 70 * SECOND;
@@ -30,7 +30,7 @@ export class Gateway {
   );
 
   /** `link` is called for each request, and may reject. */
-  constructor(private readonly link: () => Promise<Link>) {
+  constructor(private readonly client: () => Promise<FailoverClient>) {
     this.server.on("upgrade", (request, client, head) => {
       this.tunnel(request, client, head).catch((error: Error) =>
         client.end(`HTTP/1.1 503 Service Unavailable\r\n\r\n${error.message}`),
@@ -58,11 +58,11 @@ export class Gateway {
     const gone = new AbortController();
     response.on("close", () => response.writableFinished || gone.abort());
     try {
-      const link = await this.link();
+      const client = await this.client();
       const call = await callFor(request);
       const limits = { signal: gone.signal, timeoutMs: TIMEOUT_MS };
-      if (isJsonWatch(call)) await relayWatch(link, call, response, limits);
-      else relayAnswer(await perform(link, call, limits), call, response);
+      if (isJsonWatch(call)) await relayWatch(client, call, response, limits);
+      else relayAnswer(await perform(client, call, limits), call, response);
     } catch (error) {
       const status = { kind: "Status", apiVersion: "v1", status: "Failure", ...statusFor(error) };
       if (response.headersSent) response.end(`${JSON.stringify({ type: "ERROR", object: status })}\n`);
@@ -70,14 +70,14 @@ export class Gateway {
     }
   }
 
-  private async tunnel(request: IncomingMessage, client: Duplex, head: Buffer): Promise<void> {
-    const link = await this.link();
+  private async tunnel(request: IncomingMessage, caller: Duplex, head: Buffer): Promise<void> {
+    const client = await this.client();
     const limits = { timeoutMs: TIMEOUT_MS };
     // An exec cannot be sent twice, so a harmless read first finds a replica that answers.
-    await perform(link, { method: "GET", path: "/version", kind: "read" }, limits);
+    await perform(client, { method: "GET", path: "/version", kind: "read" }, limits);
     const headers = { ...endToEnd(request), connection: "Upgrade" };
     const { status, response, body, replica } = await perform(
-      link,
+      client,
       { method: request.method ?? "GET", path: request.url ?? "/", headers, kind: "opaque" },
       limits,
     );
@@ -87,10 +87,10 @@ export class Gateway {
       ...(status === 101 ? { connection: "Upgrade" } : { "content-length": body.length }),
     };
     const lines = Object.entries(answered).map(([name, value]) => `${name}: ${value}\r\n`);
-    client.write(`HTTP/1.1 ${status} ${response.statusMessage}\r\n${lines.join("")}\r\n`);
-    if (status !== 101) return void client.end(body);
-    client.unshift(head);
-    pipeline(client, response.socket, client, () => {});
+    caller.write(`HTTP/1.1 ${status} ${response.statusMessage}\r\n${lines.join("")}\r\n`);
+    if (status !== 101) return void caller.end(body);
+    caller.unshift(head);
+    pipeline(caller, response.socket, caller, () => {});
     response.socket.once("close", replica.hold());
   }
 }
@@ -139,7 +139,7 @@ function isJsonWatch({ path, headers, kind }: Call): boolean {
 }
 
 function relayAnswer(
-  { status, response: from, body, replica }: Answer,
+  { status, response: from, body, replica }: ApiResponse,
   { kind }: Call,
   response: ServerResponse,
 ): void {
@@ -152,10 +152,10 @@ function relayAnswer(
 
 /** The client sees one unbroken stream, so an informer never meets the reset that would stop it. */
 async function relayWatch(
-  link: Link,
+  client: FailoverClient,
   { path, headers }: Call,
   response: ServerResponse,
-  limits: Limits,
+  limits: CallLimits,
 ): Promise<void> {
   const url = new URL(path, "https://any");
   const take = (name: string): string => {
@@ -169,7 +169,11 @@ async function relayWatch(
     take("allowWatchBookmarks"),
     Number(take("timeoutSeconds")),
   ];
-  const scope = new Scope(limits.signal, link.closed, seconds > 0 ? AbortSignal.timeout(seconds * SECOND) : undefined);
+  const scope = new AbortScope(
+    limits.signal,
+    client.closed,
+    seconds > 0 ? AbortSignal.timeout(seconds * SECOND) : undefined,
+  );
   // We read the events ourselves, so they must come uncompressed.
   const { "accept-encoding": _, ...passed } = headers ?? {};
   const watchLimits = { ...limits, signal: scope.signal, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS, headers: passed };
@@ -177,8 +181,8 @@ async function relayWatch(
   // With no version, the first events are in no order, so only a list gives a point to resume from.
   const updates =
     version === "" || version === "0"
-      ? follow(link, collection, new Mirror(), watchLimits)
-      : changesAfter(link, collection, version, watchLimits);
+      ? listAndWatch(client, collection, new Store(), watchLimits)
+      : watchFrom(client, collection, version, watchLimits);
 
   const heartbeat = setInterval(() => response.headersSent && response.write("\n"), HEARTBEAT_MS);
   try {

@@ -5,9 +5,9 @@ import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml-file.js";
 import { serversByCluster } from "../../kubeconfig/load.js";
-import { parseServers } from "../configure.js";
+import { parseServers } from "../../kube/context.js";
 import type { ConnectOptions } from "../types.js";
-import { Route } from "./route.js";
+import { ClusterAdapter } from "./adapter.js";
 
 export type FailoverOptions = Pick<ConnectOptions, "servers" | "discover" | "log">;
 
@@ -23,7 +23,7 @@ export class KubeConfig extends OfficialKubeConfig {
   readonly #options: FailoverOptions;
   readonly #servers: readonly Endpoint[];
   /** One for each cluster and user that has been current. */
-  readonly #routes = new Map<string, Route>();
+  readonly #routes = new Map<string, ClusterAdapter>();
   #serversInFile: ReadonlyMap<string, readonly Endpoint[]> = new Map();
 
   constructor(options: FailoverOptions = {}) {
@@ -58,7 +58,7 @@ export class KubeConfig extends OfficialKubeConfig {
     await Promise.all([...this.#routes.values()].map((route) => route.close()));
   }
 
-  #route(): Route {
+  #route(): ClusterAdapter {
     const [cluster, user] = [this.getCurrentCluster(), this.getCurrentUser()];
     if (!cluster) throw new ConfigError("the kubeconfig has no current cluster");
     if (cluster.skipTLSVerify) throw new ConfigError("insecure-skip-tls-verify is not supported");
@@ -66,7 +66,7 @@ export class KubeConfig extends OfficialKubeConfig {
 
     const listed = this.#servers.length > 0 ? this.#servers : (this.#serversInFile.get(cluster.name) ?? []);
     const key = JSON.stringify([cluster.server, cluster.name, user?.name]);
-    const route = this.#routes.get(key) ?? new Route(this.#options);
+    const route = this.#routes.get(key) ?? new ClusterAdapter(this.#options);
     this.#routes.set(key, route);
     route.configure(cluster, user, listed);
     return route;

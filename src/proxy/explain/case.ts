@@ -1,10 +1,10 @@
 import { listSome } from "../../base/text.js";
-import type { Viewpoint } from "../choice.js";
-import type { Front } from "../fronts.js";
-import type { Service } from "../service.js";
+import type { Viewpoint } from "../routing/backends.js";
+import type { Frontend } from "../routing/frontends.js";
+import type { Service } from "../watch/service.js";
 import type { InstalledProxy } from "./installed-proxy.js";
 import type { Snapshot } from "./snapshot.js";
-import type { Finding } from "./types.js";
+import type { ServiceFinding } from "./types.js";
 
 const MAX_NAMED = 3;
 
@@ -13,13 +13,13 @@ export interface Case {
   readonly snapshot: Snapshot;
   /** As it was written, whichever proxy reads it. */
   readonly service: Service;
-  readonly fronts: readonly Front[];
+  readonly frontends: readonly Frontend[];
   readonly view: Viewpoint;
   readonly proxy: InstalledProxy;
   /** What the proxy leaves out. */
   readonly skipped: readonly string[];
 }
 
-export const finding = (id: string, message: string, remedy: string): Finding => ({ id, message, remedy });
+export const finding = (id: string, message: string, remedy: string): ServiceFinding => ({ id, message, remedy });
 
 export const some = (names: readonly string[]): string => listSome(names, MAX_NAMED);

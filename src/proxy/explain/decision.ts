@@ -1,17 +1,17 @@
 // The proxy's choice, put into words.
 import { ZONE_LABEL } from "../../api/objects.js";
 import { formatEndpoint } from "../../base/address.js";
-import { type Choice, isDraining, valueAt, type Viewpoint } from "../choice.js";
-import type { Front, Route } from "../fronts.js";
-import type { Backend } from "../slice.js";
-import { ANYWHERE, HOSTNAME_LABEL } from "../topology.js";
-import type { Client, Decision, EndpointVerdict } from "./types.js";
+import { type BackendChoice, isDraining, valueAt, type Viewpoint } from "../routing/backends.js";
+import type { Frontend, FrontendRoute } from "../routing/frontends.js";
+import type { Backend } from "../watch/slice.js";
+import { ANYWHERE, HOSTNAME_LABEL } from "../watch/topology.js";
+import type { Client, RoutingDecision, EndpointVerdict } from "./types.js";
 
-export function routeFor({ route, insideRoute }: Front, client: Client, detectsPods: boolean): Route {
+export function routeFor({ route, insideRoute }: Frontend, client: Client, detectsPods: boolean): FrontendRoute {
   return (client === "node" || (client === "pod" && detectsPods) ? insideRoute : undefined) ?? route;
 }
 
-export function outcomeOf({ backends, otherwise }: Choice): Decision["outcome"] {
+export function outcomeOf({ backends, otherwise }: BackendChoice): RoutingDecision["outcome"] {
   return backends.length > 0 ? "forward" : otherwise;
 }
 
@@ -20,20 +20,20 @@ export function placeOf(backend: Backend, view: Viewpoint): Pick<EndpointVerdict
   return { address: formatEndpoint(backend), node: backend.node ?? null, zone: zone ?? null };
 }
 
-export function describeChoice(front: Front, choice: Choice, view: Viewpoint): Decision {
+export function describeChoice(frontend: Frontend, choice: BackendChoice, view: Viewpoint): RoutingDecision {
   const chosen = new Set(choice.backends);
   return {
     outcome: outcomeOf(choice),
     rule: choice.rule,
     reason:
-      reasonFor(front, choice, view) +
+      reasonFor(frontend, choice, view) +
       (choice.terminating && chosen.size > 0 ? ", among terminating endpoints since none that fits is ready" : ""),
     keysTried: (choice.tried ?? []).map((each) => ({
       ...each,
       value: each.value ?? null,
       won: each === choice.winner,
     })),
-    endpoints: front.backends.map((backend) => ({
+    endpoints: frontend.backends.map((backend) => ({
       ...placeOf(backend, view),
       used: chosen.has(backend),
       why: chosen.has(backend) ? whyUsed(backend, choice, view) : whyLeftOut(backend, choice, view),
@@ -42,8 +42,8 @@ export function describeChoice(front: Front, choice: Choice, view: Viewpoint): D
 }
 
 function reasonFor(
-  { kind, service, backends }: Front,
-  { rule, winner, ...choice }: Choice,
+  { kind, service, backends }: Frontend,
+  { rule, winner, ...choice }: BackendChoice,
   { node }: Viewpoint,
 ): string {
   if (!backends.some((backend) => backend.ready || isDraining(backend)))
@@ -66,7 +66,7 @@ function reasonFor(
   }
 }
 
-function whyUsed({ ready }: Backend, { rule, winner }: Choice, { node }: Viewpoint): string {
+function whyUsed({ ready }: Backend, { rule, winner }: BackendChoice, { node }: Viewpoint): string {
   const state = ready ? "ready" : "terminating but serving";
   if (rule === "local" || winner?.key === HOSTNAME_LABEL) return `${state}, on this node`;
   if (rule === "node-hints") return `${state}, hinted for this node`;
@@ -74,7 +74,7 @@ function whyUsed({ ready }: Backend, { rule, winner }: Choice, { node }: Viewpoi
   return winner && winner.key !== ANYWHERE ? `${state}, with the same ${winner.key}` : state;
 }
 
-function whyLeftOut(backend: Backend, { rule, winner, terminating, backends }: Choice, view: Viewpoint): string {
+function whyLeftOut(backend: Backend, { rule, winner, terminating, backends }: BackendChoice, view: Viewpoint): string {
   if (!backend.ready && !isDraining(backend))
     return backend.terminating ? "terminating, and no longer serving" : "not ready";
   if (!backend.ready && !terminating && backends.length > 0) return "terminating, while another is ready";

@@ -2,12 +2,12 @@
 import { type NodeObject, type ServiceObject, ZONE_LABEL } from "../../api/objects.js";
 import { formatEndpoint } from "../../base/address.js";
 import { FAMILIES } from "../../base/subnet.js";
-import type { Viewpoint } from "../choice.js";
-import { type Front, frontsOf } from "../fronts.js";
-import { type OwnNode, readNode } from "../node.js";
-import { Plan } from "../plan.js";
-import { readService, type Service } from "../service.js";
-import { type Backend, readSlice, type Slice } from "../slice.js";
+import type { Viewpoint } from "../routing/backends.js";
+import { type Frontend, frontendsOf } from "../routing/frontends.js";
+import { type OwnNode, readNode } from "../watch/node.js";
+import { Plan } from "../routing/plan.js";
+import { readService, type Service } from "../watch/service.js";
+import { type Backend, readSlice, type Slice } from "../watch/slice.js";
 import { describeChoice, outcomeOf, placeOf, routeFor } from "./decision.js";
 import { findingsOf } from "./findings.js";
 import { type InstalledProxy, installedProxies } from "./installed-proxy.js";
@@ -17,7 +17,7 @@ import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation,
 /** Stand-ins for what the apiserver has yet to allocate to a manifest. */
 const UNALLOCATED = { IPv4: "192.0.2.0", IPv6: "2001:db8::", nodePort: 65535 };
 
-export interface Question {
+export interface ExplainRequest {
   readonly node: { readonly name: string; readonly chosenBecause: string };
   /** What is known of the proxy beyond the snapshot. */
   readonly proxy: Partial<InstalledProxy>;
@@ -42,11 +42,11 @@ export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
 export interface Worked {
   readonly explanation: Omit<Explanation, "kernel">;
   /** Those that the node's kernel should hold. */
-  readonly fronts: readonly Front[];
+  readonly frontends: readonly Frontend[];
   readonly proxy: InstalledProxy;
 }
 
-export function explain(snapshot: Snapshot, question: Question): Worked {
+export function explain(snapshot: Snapshot, question: ExplainRequest): Worked {
   const nodes = new Map(nodesOf(snapshot).map((object) => [object.metadata.name, readNode(object)]));
   const node = nodes.get(question.node.name) ?? readNode({ metadata: { name: question.node.name } });
   const viewFrom = (each: OwnNode): Viewpoint => ({ node: each, labelsOf: (name) => nodes.get(name)?.labels });
@@ -69,28 +69,29 @@ export function explain(snapshot: Snapshot, question: Question): Worked {
 
   const [view, proxy] = [viewFrom(node), proxyOn(node)];
   const plan = planOf(snapshot, asSeenOn(node), slices, view);
-  const fronts = plan.frontsOf(service.key).filter((front) => !plan.claims.whyLost(front));
+  const frontends = plan.frontendsOf(service.key).filter((frontend) => !plan.ownership.whyLost(frontend));
   const skipped = plan.skipped.get(service.key) ?? [];
   const everywhere = question.allNodes
     ? [...nodes.values()].map((each) => ({ view: viewFrom(each), service: asSeenOn(each) }))
     : undefined;
 
   const ports = plan
-    .frontsOf(service.key)
+    .frontendsOf(service.key)
     .filter(
       ({ kind, port, servicePort }) =>
         kind === "ClusterIP" && [undefined, port, servicePort.nodePort].includes(question.port),
     )
     .map(({ servicePort, family, backends }): PortExplanation => {
-      const isSame = (front: Front): boolean => front.servicePort === servicePort && front.family === family;
-      const choose = (each: { view: Viewpoint; service: Service }): Front | undefined =>
-        frontsOf(each.service, slices, each.view).find(isSame);
+      const isSame = (frontend: Frontend): boolean =>
+        frontend.servicePort === servicePort && frontend.family === family;
+      const choose = (each: { view: Viewpoint; service: Service }): Frontend | undefined =>
+        frontendsOf(each.service, slices, each.view).find(isSame);
       return {
         name: servicePort.name,
         protocol: servicePort.protocol.toUpperCase(),
         port: servicePort.port,
         family: `IPv${family}`,
-        routes: fronts.filter(isSame).flatMap((front) => routesOf(front, view, proxy)),
+        routes: frontends.filter(isSame).flatMap((frontend) => routesOf(frontend, view, proxy)),
         allNodes: everywhere && spreadOf(backends, view, everywhere, choose),
       };
     });
@@ -99,9 +100,9 @@ export function explain(snapshot: Snapshot, question: Question): Worked {
     node: { ...question.node, zone: node.labels[ZONE_LABEL] ?? null },
     proxy: { kind: proxy.kind, because: proxy.because },
     ports,
-    findings: findingsOf({ snapshot, service, fronts, view, proxy, skipped }),
+    findings: findingsOf({ snapshot, service, frontends, view, proxy, skipped }),
   };
-  return { explanation, fronts, proxy };
+  return { explanation, frontends, proxy };
 }
 
 function planOf({ rivals, apiSlices }: Snapshot, service: Service, slices: readonly Slice[], view: Viewpoint): Plan {
@@ -136,17 +137,17 @@ function allocated({ service, slices, isLive }: Snapshot): ServiceObject {
   };
 }
 
-function routesOf(front: Front, view: Viewpoint, { detectsPodsIn }: InstalledProxy): RouteExplanation[] {
-  const { host = "", port, service } = front;
+function routesOf(frontend: Frontend, view: Viewpoint, { detectsPodsIn }: InstalledProxy): RouteExplanation[] {
+  const { host = "", port, service } = frontend;
   const isStandIn = host
     ? Object.values(UNALLOCATED).includes(host)
     : port > UNALLOCATED.nodePort - service.ports.length;
   return CLIENTS.map((client) => ({
-    front: front.kind,
+    front: frontend.kind,
     address: isStandIn ? null : formatEndpoint({ host, port }),
     client,
-    allowedSources: front.allowed ?? null,
-    ...describeChoice(front, routeFor(front, client, detectsPodsIn.includes(front.family)).choice, view),
+    allowedSources: frontend.allowed ?? null,
+    ...describeChoice(frontend, routeFor(frontend, client, detectsPodsIn.includes(frontend.family)).choice, view),
   }));
 }
 
@@ -154,7 +155,7 @@ function spreadOf<Place extends { view: Viewpoint }>(
   backends: readonly Backend[],
   view: Viewpoint,
   places: readonly Place[],
-  clusterIpAt: (place: Place) => Front | undefined,
+  clusterIpAt: (place: Place) => Frontend | undefined,
 ): Spread {
   const shares = new Map<string, number>();
   const nodes = places.flatMap((place) => {

@@ -1,25 +1,25 @@
 // The usual reasons why a Service does not route as its owner expects. Each check is a function of the same facts.
 import { labelOf } from "../../api/objects.js";
-import { isReady } from "../choice.js";
-import { PROXY_NAME_LABEL } from "../service.js";
-import { SERVICE_NAME_LABEL } from "../slice.js";
-import { KEYS_ANNOTATION, labelKeys } from "../topology.js";
+import { isReady } from "../routing/backends.js";
+import { PROXY_NAME_LABEL } from "../watch/service.js";
+import { SERVICE_NAME_LABEL } from "../watch/slice.js";
+import { KEYS_ANNOTATION, labelKeys } from "../watch/topology.js";
 import { type Case, finding, some } from "./case.js";
 import { hints } from "./hint-findings.js";
-import type { Finding } from "./types.js";
+import type { ServiceFinding } from "./types.js";
 
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
-type Check = (facts: Case) => Iterable<Finding>;
+type FindingRule = (facts: Case) => Iterable<ServiceFinding>;
 
-export function findingsOf(facts: Case): Finding[] {
-  const routing = facts.fronts.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
-  const checks: Check[] = [notProxied, selector, ...routing, removedField, leftOut];
+export function findingsOf(facts: Case): ServiceFinding[] {
+  const routing = facts.frontends.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
+  const checks: FindingRule[] = [notProxied, selector, ...routing, removedField, leftOut];
   const all = [...checks.flatMap((check) => [...check(facts)]), ...facts.proxy.findings];
   return [...new Map(all.map((each) => [each.message, each])).values()];
 }
 
-function* notProxied({ snapshot: { service } }: Case): Iterable<Finding> {
+function* notProxied({ snapshot: { service } }: Case): Iterable<ServiceFinding> {
   const owner = service.metadata.labels?.[PROXY_NAME_LABEL];
   if (service.spec?.type === "ExternalName")
     yield finding(
@@ -41,7 +41,7 @@ function* notProxied({ snapshot: { service } }: Case): Iterable<Finding> {
     );
 }
 
-function* selector({ snapshot: { service, pods } }: Case): Iterable<Finding> {
+function* selector({ snapshot: { service, pods } }: Case): Iterable<ServiceFinding> {
   const wanted = Object.entries(service.spec?.selector ?? {})
     .map((pair) => pair.join("="))
     .join();
@@ -65,7 +65,7 @@ function* selector({ snapshot: { service, pods } }: Case): Iterable<Finding> {
   }
 }
 
-function* endpoints({ snapshot: { service, slices, pods, isLive }, fronts }: Case): Iterable<Finding> {
+function* endpoints({ snapshot: { service, slices, pods, isLive }, frontends }: Case): Iterable<ServiceFinding> {
   const hasSelector = Object.keys(service.spec?.selector ?? {}).length > 0;
   const listing = slices.filter((slice) => slice.endpoints?.length);
   if (slices.length === 0 && !isLive)
@@ -90,7 +90,7 @@ function* endpoints({ snapshot: { service, slices, pods, isLive }, fronts }: Cas
   const offered = listing
     .flatMap(({ ports }) => ports ?? [])
     .map(({ name = "", protocol = "TCP" }) => `"${name}"/${protocol}`);
-  for (const { servicePort, backends } of listing.length > 0 ? fronts : []) {
+  for (const { servicePort, backends } of listing.length > 0 ? frontends : []) {
     const wanted = `"${servicePort.name}"/${servicePort.protocol.toUpperCase()}`;
     if (!offered.includes(wanted) && !(hasSelector && pods))
       yield finding(
@@ -109,8 +109,8 @@ function* endpoints({ snapshot: { service, slices, pods, isLive }, fronts }: Cas
   }
 }
 
-function* unknownNodes({ snapshot, service, fronts }: Case): Iterable<Finding> {
-  const backends = fronts.flatMap((front) => front.backends);
+function* unknownNodes({ snapshot, service, frontends }: Case): Iterable<ServiceFinding> {
+  const backends = frontends.flatMap((frontend) => frontend.backends);
   const matters = labelKeys(service.topology).length > 0 || backends.some(({ forZones }) => forZones);
   if (snapshot.nodes.length === 0 && backends.length > 0 && matters)
     yield finding(
@@ -124,9 +124,9 @@ function* topologyKeys({
   service: { topology, topologyFault },
   proxy,
   view,
-  fronts,
+  frontends,
   snapshot,
-}: Case): Iterable<Finding> {
+}: Case): Iterable<ServiceFinding> {
   if (topologyFault)
     yield finding(
       "invalid-annotation",
@@ -146,7 +146,7 @@ function* topologyKeys({
       `Nothing shows that ${view.node.name} runs kubemoor proxy, and under any other ${KEYS_ANNOTATION} has no effect.`,
       "Run kubemoor status on the node, and give --proxy.",
     );
-  const hosts = fronts.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
+  const hosts = frontends.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
   for (const key of snapshot.nodes.length > 0 ? labelKeys(topology) : []) {
     const bare = [view.node.name, ...hosts].filter((name) => labelOf(view.labelsOf?.(name), key) === undefined);
     if (bare.length > 0)
@@ -156,7 +156,7 @@ function* topologyKeys({
         `Check the key's spelling, or run kubectl label node ${bare[0]} ${key}=VALUE.`,
       );
   }
-  if (fronts.some(({ kind, route }) => kind === "ClusterIP" && route.choice.rule === "local"))
+  if (frontends.some(({ kind, route }) => kind === "ClusterIP" && route.choice.rule === "local"))
     yield finding(
       "keys-overridden",
       "internalTrafficPolicy is Local, which overrides the topology keys at the ClusterIP.",
@@ -164,8 +164,8 @@ function* topologyKeys({
     );
 }
 
-function* localPolicy({ fronts, proxy, view }: Case): Iterable<Finding> {
-  for (const { kind, route, insideRoute, family } of fronts) {
+function* localPolicy({ frontends, proxy, view }: Case): Iterable<ServiceFinding> {
+  for (const { kind, route, insideRoute, family } of frontends) {
     if (route.choice.backends.length > 0 || route.choice.otherwise !== "drop") continue;
     if (kind === "ClusterIP")
       yield finding(
@@ -182,7 +182,7 @@ function* localPolicy({ fronts, proxy, view }: Case): Iterable<Finding> {
   }
 }
 
-function* removedField({ snapshot: { service } }: Case): Iterable<Finding> {
+function* removedField({ snapshot: { service } }: Case): Iterable<ServiceFinding> {
   const texts = [JSON.stringify(service.spec ?? {}), service.metadata.annotations?.[LAST_APPLIED] ?? ""];
   const keys = /"topologyKeys":\s*\[([^\]]+)\]/.exec(texts.join())?.[1]?.replaceAll('"', "").replaceAll(",", ", ");
   if (keys)
@@ -193,7 +193,7 @@ function* removedField({ snapshot: { service } }: Case): Iterable<Finding> {
     );
 }
 
-function* leftOut({ skipped, snapshot, service }: Case): Iterable<Finding> {
+function* leftOut({ skipped, snapshot, service }: Case): Iterable<ServiceFinding> {
   for (const reason of skipped.filter((each) => !service.topologyFault || !each.includes(service.topologyFault)))
     yield finding("skipped", `Part of it is skipped: ${reason}.`, "Correct or remove that address.");
   if (snapshot.unreadable.length > 0)

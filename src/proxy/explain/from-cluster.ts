@@ -1,7 +1,7 @@
 import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../api/objects.js";
-import { ApiError } from "../../client/errors.js";
+import { ApiError } from "../../api/errors.js";
 import type { Cluster, ListOptions } from "../../client/types.js";
-import { SERVICE_NAME_LABEL } from "../slice.js";
+import { SERVICE_NAME_LABEL } from "../watch/slice.js";
 import { configMapNames, isServiceProxy } from "./installed-proxy.js";
 import {
   type ConfigMapObject,

@@ -4,7 +4,7 @@ import type { ObjectMeta, ServiceObject } from "../../api/objects.js";
 import { ConfigError } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
 import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
-import { SERVICE_NAME_LABEL } from "../slice.js";
+import { SERVICE_NAME_LABEL } from "../watch/slice.js";
 import { isServiceProxy } from "./installed-proxy.js";
 import { findByAddress, matchesAll, type Snapshot, type Subject } from "./snapshot.js";
 
@@ -85,7 +85,7 @@ const SCHEMAS = {
   DaemonSet: workload,
   ReplicaSet: workload,
 };
-type Kind = keyof typeof SCHEMAS;
+type ObjectKind = keyof typeof SCHEMAS;
 
 interface Item {
   readonly kind: unknown;
@@ -101,7 +101,7 @@ export function snapshotOfFiles(
   namespace?: string,
 ): Snapshot {
   const items = files.flatMap(itemsOf);
-  const all = <K extends Kind>(kind: K): z.output<(typeof SCHEMAS)[K]>[] => {
+  const all = <K extends ObjectKind>(kind: K): z.output<(typeof SCHEMAS)[K]>[] => {
     const objects = items.filter((item) => item.kind === kind).map((item) => check(item, SCHEMAS[kind]));
     for (const { metadata: meta } of objects) meta.namespace ??= namespace ?? "default";
     // As when they are applied in turn, the last of a name stands.
@@ -154,7 +154,7 @@ function itemsOf(file: YamlFile): Item[] {
   }));
 }
 
-function check({ value, file, at }: Item, schema: (typeof SCHEMAS)[Kind]): { metadata: ObjectMeta } {
+function check({ value, file, at }: Item, schema: (typeof SCHEMAS)[ObjectKind]): { metadata: ObjectMeta } {
   const parsed = schema.safeParse(value);
   if (parsed.success)
     return parsed.data.metadata.name ? parsed.data : file.refuse([...at, "metadata"], "it has no name");

@@ -1,9 +1,9 @@
 // Why a Service's hints are missing, or are not used.
 import { labelOf, type NodeObject, ZONE_LABEL } from "../../api/objects.js";
-import { isReady } from "../choice.js";
-import type { Backend } from "../slice.js";
+import { isReady } from "../routing/backends.js";
+import type { Backend } from "../watch/slice.js";
 import { type Case, finding, some } from "./case.js";
-import type { Finding } from "./types.js";
+import type { ServiceFinding } from "./types.js";
 
 /** The older annotation wins if both are there. */
 const AUTO_ANNOTATIONS = ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
@@ -11,7 +11,7 @@ const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-rol
 /** The most that Auto lets an endpoint take, against an even share. */
 const AUTO_OVERLOAD = 1.2;
 
-export function* hints({ snapshot, service, fronts, view: { node }, proxy }: Case): Iterable<Finding> {
+export function* hints({ snapshot, service, frontends, view: { node }, proxy }: Case): Iterable<ServiceFinding> {
   const { metadata, spec } = snapshot.service;
   const isAuto = /^[aA]uto$/.test(
     AUTO_ANNOTATIONS.map((name) => metadata.annotations?.[name]).find((value) => value !== undefined) ?? "",
@@ -32,7 +32,7 @@ export function* hints({ snapshot, service, fronts, view: { node }, proxy }: Cas
     );
 
   const zone = labelOf(node.labels, ZONE_LABEL);
-  for (const { backends, route } of fronts.filter(({ kind }) => kind === "ClusterIP")) {
+  for (const { backends, route } of frontends.filter(({ kind }) => kind === "ClusterIP")) {
     const ready = backends.filter(isReady);
     if (ready.length === 0 || route.choice.rule !== "anywhere") continue;
     for (const level of ["forNodes", "forZones"] as const) {
@@ -71,7 +71,7 @@ export function* hints({ snapshot, service, fronts, view: { node }, proxy }: Cas
 }
 
 /** The EndpointSlice controller's own conditions, in its order. */
-function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): Finding | undefined {
+function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): ServiceFinding | undefined {
   const counted = nodes.filter(
     ({ metadata, status }) =>
       CONTROL_PLANE_LABELS.every((label) => metadata.labels?.[label] === undefined) &&

@@ -4,10 +4,10 @@ import { parse } from "yaml";
 import { labelOf } from "../../api/objects.js";
 import { splitList } from "../../base/address.js";
 import { FAMILIES, familiesOf, type Family } from "../../base/subnet.js";
-import { fieldBehind } from "../kube-proxy-fields.js";
-import type { OwnNode } from "../node.js";
+import { fieldBehind } from "../settings/kube-proxy-fields.js";
+import type { OwnNode } from "../watch/node.js";
 import { type DaemonSetObject, matchesAll, type Requirement, type Snapshot } from "./snapshot.js";
-import type { Finding, ProxyKind } from "./types.js";
+import type { ServiceFinding, ProxyKind } from "./types.js";
 
 /** The flags that kube-proxy still honours when it is given a file. */
 const SURVIVORS = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;
@@ -19,7 +19,7 @@ export interface InstalledProxy {
   readonly isAssumed: boolean;
   /** The families in which it can tell a pod from an outside client. */
   readonly detectsPodsIn: readonly Family[];
-  readonly findings: readonly Finding[];
+  readonly findings: readonly ServiceFinding[];
 }
 
 export function isServiceProxy(daemonSet: DaemonSetObject): boolean {

@@ -2,37 +2,37 @@
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { type Family, storedIp } from "../../base/subnet.js";
-import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nft.js";
-import { type Front, idOf, type Route } from "../fronts.js";
-import { CHECKSUM_SET } from "../rules/frame.js";
-import { firewall } from "../rules/front-parts.js";
+import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nftables/nft.js";
+import { type Frontend, idOf, type FrontendRoute } from "../routing/frontends.js";
+import { CHECKSUM_SET } from "../nftables/base-chains.js";
+import { firewall } from "../nftables/frontend-objects.js";
 import { outcomeOf } from "./decision.js";
 import type { KernelCheck } from "./types.js";
 
 const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 };
 
-export async function checkKernel(fronts: readonly Front[]): Promise<KernelCheck> {
+export async function checkKernel(frontends: readonly Frontend[]): Promise<KernelCheck> {
   const reader = new TableReader();
   const details: string[] = [];
   try {
-    for (const family of new Set(fronts.map((front) => front.family))) {
+    for (const family of new Set(frontends.map((frontend) => frontend.family))) {
       if (!(await isInUse(proxyTable(family), CHECKSUM_SET)))
         return { state: "differs", details: [`table ${proxyTable(family)} is missing or has no rules`] };
     }
-    for (const front of fronts) {
+    for (const frontend of frontends) {
       if (
-        (await reader.verdictOf(front, "restricted_fronts")) !==
-        (front.allowed && firewall(front, front.allowed).verdict)
+        (await reader.verdictOf(frontend, "restricted_fronts")) !==
+        (frontend.allowed && firewall(frontend, frontend.allowed).verdict)
       )
-        details.push(`${idOf(front)}: the kernel has other source ranges`);
-      const map = front.host === undefined ? "nodeports" : "fronts";
+        details.push(`${idOf(frontend)}: the kernel has other source ranges`);
+      const map = frontend.host === undefined ? "nodeports" : "fronts";
       for (const [name, route, who] of [
-        [map, front.route, ""],
-        [`inside_${map}`, front.insideRoute, " from inside"],
+        [map, frontend.route, ""],
+        [`inside_${map}`, frontend.insideRoute, " from inside"],
       ] as const) {
-        const [decided, held] = [spell(route), await reader.follow(front, name)];
+        const [decided, held] = [spell(route), await reader.follow(frontend, name)];
         if (decided !== held)
-          details.push(`${idOf(front)}${who}: the decision is ${decided}, and the kernel has ${held}`);
+          details.push(`${idOf(frontend)}${who}: the decision is ${decided}, and the kernel has ${held}`);
       }
     }
   } catch (error) {
@@ -43,7 +43,7 @@ export async function checkKernel(fronts: readonly Front[]): Promise<KernelCheck
 
 const NO_RULE = "no rule";
 
-function spell(route: Route | undefined): string {
+function spell(route: FrontendRoute | undefined): string {
   if (!route) return NO_RULE;
   return route.choice.backends.map(formatEndpoint).sort().join(", ") || outcomeOf(route.choice);
 }
@@ -51,12 +51,12 @@ function spell(route: Route | undefined): string {
 class TableReader {
   private readonly maps = new Map<string, Promise<Map<string, string>>>();
 
-  async verdictOf(front: Front, map: string): Promise<string | undefined> {
-    return (await this.read(front.family, map)).get(listedKey(front));
+  async verdictOf(frontend: Frontend, map: string): Promise<string | undefined> {
+    return (await this.read(frontend.family, map)).get(listedKey(frontend));
   }
 
-  async follow(front: Front, map: string): Promise<string> {
-    const [{ family }, key, verdict] = [front, listedKey(front), await this.verdictOf(front, map)];
+  async follow(frontend: Frontend, map: string): Promise<string> {
+    const [{ family }, key, verdict] = [frontend, listedKey(frontend), await this.verdictOf(frontend, map)];
     const chain = /^goto (\w+)$/.exec(verdict ?? "")?.[1];
     if (!chain) return verdict === "accept" ? "reject" : (verdict ?? NO_RULE);
 
@@ -87,7 +87,7 @@ class TableReader {
   }
 }
 
-function listedKey({ host, servicePort, port }: Front): string {
+function listedKey({ host, servicePort, port }: Frontend): string {
   return [host, PROTOCOL_NUMBERS[servicePort.protocol], port].filter(Boolean).join(" . ");
 }
 

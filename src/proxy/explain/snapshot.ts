@@ -3,7 +3,7 @@ import type { EndpointSliceObject, Labels, NodeObject, ObjectMeta, ServiceObject
 import { parseEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { storedIp } from "../../base/subnet.js";
-import { readService } from "../service.js";
+import { readService } from "../watch/service.js";
 
 export interface PodSpec {
   containers?: { command?: string[]; args?: string[]; ports?: { name?: string; protocol?: string }[] }[];

@@ -1,6 +1,6 @@
 // What `kubemoor explain -o json` prints. It only ever gains fields.
-import type { Rule } from "../choice.js";
-import type { FrontKind } from "../fronts.js";
+import type { RoutingRule } from "../routing/backends.js";
+import type { FrontendKind } from "../routing/frontends.js";
 
 export const CLIENTS = ["pod", "node", "outside"] as const;
 export type Client = (typeof CLIENTS)[number];
@@ -12,7 +12,7 @@ export interface Explanation {
   readonly node: { readonly name: string; readonly zone: string | null; readonly chosenBecause: string };
   readonly proxy: { readonly kind: ProxyKind; readonly because: string };
   readonly ports: readonly PortExplanation[];
-  readonly findings: readonly Finding[];
+  readonly findings: readonly ServiceFinding[];
   readonly kernel: KernelCheck;
 }
 
@@ -27,8 +27,8 @@ export interface PortExplanation {
 }
 
 /** One kind of client, at one front end. */
-export interface RouteExplanation extends Decision {
-  readonly front: FrontKind;
+export interface RouteExplanation extends RoutingDecision {
+  readonly front: FrontendKind;
   /** As `ip:port`, or `:port` for a NodePort. Null while it is not allocated. */
   readonly address: string | null;
   readonly client: Client;
@@ -36,9 +36,9 @@ export interface RouteExplanation extends Decision {
   readonly allowedSources: readonly string[] | null;
 }
 
-export interface Decision {
+export interface RoutingDecision {
   readonly outcome: "forward" | "reject" | "drop";
-  readonly rule: Rule;
+  readonly rule: RoutingRule;
   readonly reason: string;
   readonly keysTried: readonly { key: string; value: string | null; matches: number; won: boolean }[];
   readonly endpoints: readonly EndpointVerdict[];
@@ -54,7 +54,7 @@ export interface EndpointVerdict {
 
 /** Where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
 export interface Spread {
-  readonly nodes: readonly (Pick<Decision, "outcome" | "rule"> & {
+  readonly nodes: readonly (Pick<RoutingDecision, "outcome" | "rule"> & {
     name: string;
     zone: string | null;
     sendsTo: string[];
@@ -63,7 +63,7 @@ export interface Spread {
   readonly unservedShare: number;
 }
 
-export interface Finding {
+export interface ServiceFinding {
   readonly id: string;
   readonly message: string;
   readonly remedy: string;

@@ -1,0 +1,122 @@
+// Who the replicas are, from the seeds and from what has been learned.
+import { isIP } from "node:net";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { HOUR } from "../../base/time/clock.js";
+import type { Context } from "../../kubeconfig/load.js";
+import type { PersistedState } from "./state-file.js";
+
+/** The endpoints show who is alive, not who is a member. A replica is kept through a long weekend's repair. */
+export const FORGET_AFTER_MS = 7 * 24 * HOUR;
+/** `lastListed` is only brought up to date this often, to spare the flash of small machines. */
+const LAST_LISTED_PRECISION_MS = 6 * HOUR;
+/** Far more than any control plane has. It bounds the probing, whatever the endpoints or DNS say. */
+export const MAX_REPLICAS = 32;
+
+export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory";
+
+export interface PoolMember {
+  readonly endpoint: Endpoint;
+  readonly sources: readonly DiscoverySource[];
+  /** The seed's DNS name that led to it. */
+  readonly knownAs?: string;
+  readonly rememberedName?: string;
+  readonly fallback: boolean;
+}
+
+export interface MembershipInputs {
+  readonly seeds: readonly Endpoint[];
+  readonly known: PersistedState;
+  /** Addresses in the latest endpoints list. */
+  readonly listed: ReadonlySet<string>;
+  /** Our own doors, which would loop. */
+  isOurs(endpoint: Endpoint): boolean;
+}
+
+/** The servers given, else the kubeconfig's list, else its one server. */
+export function chooseSeeds(given: readonly Endpoint[], context: Context | undefined): readonly Endpoint[] {
+  if (given.length > 0 || !context) return given;
+  return context.servers.length > 0 ? context.servers : [context.server];
+}
+
+export function membersOf({ seeds, known, listed, isOurs }: MembershipInputs): PoolMember[] {
+  const entries = new Map<string, Omit<PoolMember, "fallback">>();
+  const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
+    const before = entries.get(formatEndpoint(endpoint));
+    if (isOurs(endpoint) || (source !== "seed" && !before && entries.size >= 2 * MAX_REPLICAS)) return;
+    entries.set(formatEndpoint(endpoint), {
+      endpoint,
+      ...more,
+      ...before,
+      sources: [...new Set([...(before?.sources ?? []), source])],
+    });
+  };
+  for (const seed of seeds) {
+    if (isIP(seed.host)) add(seed, "seed");
+    const records = Object.hasOwn(known.names, seed.host) ? known.names[seed.host] : undefined;
+    for (const host of records?.slice(0, MAX_REPLICAS) ?? [])
+      add({ host, port: seed.port }, "dns", { knownAs: seed.host });
+  }
+  for (const { ip: host, port, name } of known.replicas) {
+    add({ host, port }, listed.has(formatEndpoint({ host, port })) ? "endpoints" : "memory", { rememberedName: name });
+  }
+
+  const isAdvertised = ({ sources }: Pick<PoolMember, "sources">): boolean =>
+    sources.includes("endpoints") || sources.includes("memory");
+  const all = [...entries.values()];
+  // A node that was reset and given new seeds may remember another cluster, whose replicas look healthy until there is a CA.
+  const related =
+    seeds.some((seed) => known.seeds.includes(formatEndpoint(seed))) ||
+    all.some((entry) => isAdvertised(entry) && entry.sources.length > 1);
+  if (listed.size === 0 && known.seeds.length > 0 && seeds.length > 0 && !related) {
+    return all.map((entry) => ({ ...entry, fallback: isAdvertised(entry) }));
+  }
+
+  const advertised = all.filter(isAdvertised).length;
+  // An address that no replica advertises leads to several, as the old load balancer's does. But where the replicas all
+  // advertise the load balancer's address, it is that one address which is the front, and the seeds that are the replicas.
+  const oneSharedAddress =
+    advertised === 1 && all.filter((entry) => !isAdvertised(entry) && entry.sources.includes("seed")).length >= 2;
+  return all.map((entry) => ({ ...entry, fallback: advertised > 0 && isAdvertised(entry) === oneSharedAddress }));
+}
+
+/** Takes in a list from the endpoints. `isServing` keeps a replica that works though it is not listed. */
+export function learn(
+  known: PersistedState,
+  listed: readonly Endpoint[],
+  now: number,
+  isServing: (address: string) => boolean,
+): PersistedState {
+  // The last apiserver to stop leaves the list empty, which says nothing about membership.
+  if (listed.length === 0) return known;
+  const replicas = new Map(known.replicas.map((each) => [formatEndpoint({ host: each.ip, port: each.port }), each]));
+  const ageOf = ({ lastListed }: { lastListed: string }): number => now - Date.parse(lastListed);
+
+  for (const endpoint of listed) {
+    const before = replicas.get(formatEndpoint(endpoint));
+    if (before && Math.abs(ageOf(before)) < LAST_LISTED_PRECISION_MS) continue;
+    replicas.set(formatEndpoint(endpoint), {
+      ...before,
+      ip: endpoint.host,
+      port: endpoint.port,
+      lastListed: new Date(now).toISOString(),
+    });
+  }
+  const current = new Set(listed.map(formatEndpoint));
+  const kept = [...replicas]
+    .filter(([address, each]) => ageOf(each) < FORGET_AFTER_MS || isServing(address))
+    .toSorted(([a, one], [b, other]) => Number(current.has(b)) - Number(current.has(a)) || ageOf(one) - ageOf(other))
+    .slice(0, MAX_REPLICAS);
+  return { ...known, replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each) };
+}
+
+/** kubeadm puts a node's name in its certificate. It is the one name there that no other replica has. */
+export function nameFromCertificate(
+  own: readonly string[],
+  others: readonly (readonly string[])[],
+): string | undefined {
+  const distinct = own.filter(
+    (name) => !/^(kubernetes(\.default\b.*)?|localhost)$/.test(name) && !others.some((names) => names.includes(name)),
+  );
+  // Until another certificate has been seen, a shared name cannot be told from its own, but is usually longer.
+  return distinct.toSorted((a, b) => a.split(".").length - b.split(".").length)[0];
+}

@@ -1,0 +1,101 @@
+import { mkdir, rename } from "node:fs/promises";
+import { join } from "node:path";
+import * as z from "zod";
+import { canonicalIp } from "../../base/address.js";
+import { ConfigError, messageOf } from "../../base/errors.js";
+import { BadFileError, MissingFileError, readText, writeAtomically } from "../../base/files.js";
+import type { Log, Problems } from "../../daemon/log.js";
+
+const VERSION = 1;
+
+const ip = z.string().refine((text) => canonicalIp(text) === text, "not an IP address");
+const persistedState = z.object({
+  /** Every replica that the endpoints have listed, and not yet been forgotten. */
+  replicas: z.array(
+    z.object({ ip, port: z.int().min(1).max(65535), name: z.string().optional(), lastListed: z.iso.datetime() }),
+  ),
+  /** The last good answer for each seed's DNS name, since DNS may itself need the cluster. */
+  names: z.record(z.string(), z.array(ip)),
+  /** The seeds that those replicas were learned from. */
+  seeds: z.array(z.string()),
+  serviceIp: ip.optional(),
+});
+const fileFormat = persistedState.extend({ version: z.literal(VERSION) });
+
+/** What a node has learned about its control plane. */
+export type PersistedState = z.output<typeof persistedState>;
+
+export const EMPTY_STATE: PersistedState = { replicas: [], names: {}, seeds: [] };
+
+export function stateFileIn(dir: string): string {
+  return join(dir, "uplink.json");
+}
+
+/** Keeps knowledge across reboots. A disk that fails costs only the memory, never the traffic. */
+export class StateFile {
+  private readonly path: string;
+  private saved: string | undefined;
+  /** Set when the file may be good but we could not use it, so writing would destroy it. */
+  private readOnly = false;
+
+  constructor(
+    private readonly dir: string,
+    private readonly problems: Problems,
+    private readonly log: Log,
+  ) {
+    this.path = stateFileIn(dir);
+  }
+
+  async load(): Promise<PersistedState> {
+    try {
+      this.saved = await readText(this.path);
+      const content: unknown = JSON.parse(this.saved);
+      const newer = z.object({ version: z.number().gt(VERSION) }).safeParse(content).data;
+      if (newer) throw new ConfigError(`${this.path} is from a newer kubemoor (format ${newer.version})`);
+      return persistedState.parse(fileFormat.parse(content));
+    } catch (error) {
+      if (error instanceof MissingFileError) return EMPTY_STATE;
+      if (error instanceof ConfigError && !(error instanceof BadFileError)) this.leaveAlone(error);
+      else await this.setAside(error).catch((failure: unknown) => this.leaveAlone(failure));
+      return EMPTY_STATE;
+    }
+  }
+
+  /** Calls must not overlap. */
+  async save(known: PersistedState): Promise<void> {
+    const text = `${JSON.stringify({ version: VERSION, ...known }, null, 2)}\n`;
+    if (this.readOnly || text === this.saved) return;
+    try {
+      await mkdir(this.dir, { recursive: true });
+      await writeAtomically(this.path, text, { mode: 0o644 });
+      this.saved = text;
+      this.problems.set("state", undefined);
+    } catch (error) {
+      const cause = messageOf(error).replace(/, \w+ '.*/s, "");
+      this.problems.set(
+        "state",
+        `cannot write ${this.path} (${cause}), so a reboot will start from the seeds alone; choose a writable --state-dir`,
+      );
+    }
+  }
+
+  private leaveAlone(error: unknown): void {
+    this.readOnly = true;
+    this.problems.set(
+      "state",
+      `${messageOf(error)}; it is left as it is, and nothing new is remembered until it is moved away and kubemoor restarted`,
+    );
+  }
+
+  private async setAside(error: unknown): Promise<void> {
+    const aside = `${this.path}.damaged-${new Date().toISOString().replaceAll(":", "")}`;
+    await rename(this.path, aside);
+    this.saved = undefined;
+    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
+    const cause = issue ? `${issue.path.join(".")}: ${issue.message}` : messageOf(error);
+    this.log.warn(
+      { file: this.path, movedTo: aside },
+      `${this.path} is damaged (${cause}); it is set aside as ${aside}`,
+    );
+  }
+}

@@ -1,0 +1,177 @@
+import { type ApiRequest, type Channel, readBody } from "../../api/channel.js";
+import { TransportError } from "../../api/transport-error.js";
+import { MINUTE, SECOND } from "../../base/time/clock.js";
+import { messageOf } from "../../base/errors.js";
+import type { Identity } from "../../kubeconfig/credentials.js";
+import { type Lookup, REPLICA_LOOKUPS } from "../discovery/lookups.js";
+import type { ProbeResult, ProbeListener, Prober, ProbeKind } from "./probe.js";
+
+/** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
+const CONNECT_TIMEOUT_MS = 8 * SECOND;
+/** Verdicts do not wait for this. It outlasts the longest gap between duels, so a replica that recovers has a read to answer. */
+const ANSWER_TIMEOUT_MS = 35 * SECOND;
+/** How long an apiserver waits for etcd before its /readyz says so. Until then it repeats the last result. */
+const ETCD_CHECK_TIMEOUT_MS = 2 * SECOND;
+/** The endpoints of a thousand replicas would fit. */
+const MAX_ANSWER_BYTES = 1024 * 1024;
+/** A refusal by authentication or RBAC is believed for this long, so that it does not cost a request on every probe. */
+const REFUSAL_MEMORY_MS = MINUTE;
+
+export interface IdentitySource {
+  readonly identity: Identity | undefined;
+  rejected(identity: Identity): void;
+}
+
+interface ProbeResponse {
+  readonly status: number;
+  readonly body: string;
+}
+
+/** Probes a real apiserver, with whatever rights the credentials turn out to have. */
+export class ApiProber implements Prober {
+  /** For each identity, when it may be tried again: as a whole under "", or on one path. */
+  private readonly refusals = new WeakMap<Identity, Map<string, number>>();
+  private readonly allowed = new Set<string>();
+
+  constructor(
+    readonly channel: Channel,
+    private readonly source: IdentitySource,
+    private readonly onRequest: () => void,
+  ) {}
+
+  /** Whether this replica has lately answered the credentials with 401. */
+  get rejectsCredentials(): boolean {
+    return this.source.identity !== undefined && this.isRefused(this.source.identity, "");
+  }
+
+  ask(kind: ProbeKind, listener: ProbeListener): void {
+    const onConnect = (): void => listener.connected?.();
+    const asking = kind === "read" ? this.read(onConnect) : this.readiness(onConnect);
+    void asking.catch(outcomeOfError).then((outcome) => listener.done(outcome));
+  }
+
+  disconnect(): void {
+    this.channel.disconnect();
+  }
+
+  /** Resolves to undefined if the credentials allow none of the lookups. */
+  async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T[] | undefined> {
+    const found = await this.firstAllowed(lookups);
+    if (!found) return undefined;
+    if (found.answer.status === 404 && found.lookup.isOptional) return [];
+    if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered ${found.answer.status}`);
+    return found.lookup.parse(JSON.parse(found.answer.body));
+  }
+
+  private async read(onConnect: () => void): Promise<ProbeResult> {
+    const { status } = (await this.firstAllowed(REPLICA_LOOKUPS, onConnect))?.answer ?? {};
+    if (status === 200 || status === 404) return { kind: "served", detail: "it serves reads", throughEtcd: true };
+
+    // /readyz is exempt from load shedding. It tells a busy replica from one whose queues are full of reads that etcd never answers.
+    const readiness = await this.readiness(onConnect);
+    if (status === undefined || readiness.kind === "draining" || readiness.kind === "failed") return readiness;
+    return status === 429 ? BUSY : { kind: "failed", detail: `a read got ${status}` };
+  }
+
+  private async readiness(onConnect: () => void): Promise<ProbeResult> {
+    const { status, body } = await this.get({ path: "/readyz", onConnect });
+    if (status === 200) return { kind: "served", detail: "/readyz is ok" };
+    if (status === 429) return BUSY;
+    if (status === 401 || status === 403)
+      return { kind: "served", detail: `it answers, though /readyz is closed to us (${status})` };
+
+    const failing = [...body.matchAll(/^\[-\]([\w/.-]+) failed/gm)].map((match) => match[1] ?? "");
+    if (failing.includes("shutdown")) return { kind: "draining", detail: "it is shutting down" };
+    if (failing.length === 0) return { kind: "failed", detail: `/readyz got ${status}` };
+    const detail = `/readyz fails: ${failing.slice(0, 3).join(", ")}${failing.length > 3 ? ", ..." : ""}`;
+    if (!failing.some((check) => check.startsWith("etcd"))) return { kind: "unready", detail };
+    return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
+  }
+
+  private async firstAllowed<T>(
+    lookups: readonly Lookup<T>[],
+    onConnect?: () => void,
+  ): Promise<{ lookup: Lookup<T>; answer: ProbeResponse } | undefined> {
+    const { identity } = this.source;
+    if (!identity?.anonymous) return undefined;
+    // The path that worked last goes first, so that those which are forbidden cost nothing at rest.
+    for (const lookup of lookups.toSorted(
+      (a, b) => Number(this.allowed.has(b.path)) - Number(this.allowed.has(a.path)),
+    )) {
+      if (this.isRefused(identity, "") || this.isRefused(identity, lookup.path)) continue;
+      const answer = await this.send(identity, {
+        path: lookup.path,
+        onConnect,
+        headers: lookup.accept ? { accept: lookup.accept } : {},
+      });
+      if (answer.status === 200) this.allowed.add(lookup.path);
+      if (answer.status === 403) this.noteRefusal(identity, lookup.path);
+      else if (answer.status !== 401) return { lookup, answer };
+    }
+    return undefined;
+  }
+
+  /** Expired credentials get a 401 even where anyone may look, so they are left out once rejected. */
+  private async get(request: ApiRequest): Promise<ProbeResponse> {
+    const { identity } = this.source;
+    if (!identity?.anonymous) return this.send(identity, request);
+    const answer = this.isRefused(identity, "") ? undefined : await this.send(identity, request);
+    return answer && answer.status !== 401 ? answer : this.send(identity.anonymous, request);
+  }
+
+  private async send(identity: Identity | undefined, request: ApiRequest): Promise<ProbeResponse> {
+    this.onRequest();
+    const timeout = new AbortController();
+    const timer = setTimeout(() => timeout.abort(), ANSWER_TIMEOUT_MS).unref();
+    try {
+      const response = await this.channel.send(identity, {
+        ...request,
+        signal: timeout.signal,
+        connectTimeoutMs: CONNECT_TIMEOUT_MS,
+      });
+      const answer = { status: response.statusCode ?? 0, body: await readBody(response, MAX_ANSWER_BYTES) };
+      if (answer.status === 401 && identity?.anonymous) {
+        this.noteRefusal(identity, "");
+        this.source.rejected(identity);
+      }
+      return answer;
+    } catch (error) {
+      // The server may have closed a warm connection just as we used it. A new one gives the real answer.
+      if (error instanceof TransportError && error.closedWhileIdle) return await this.send(identity, request);
+      throw timeout.signal.aborted ? new ProbeTimeout() : error;
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  private isRefused(identity: Identity, what: string): boolean {
+    return performance.now() < (this.refusals.get(identity)?.get(what) ?? 0);
+  }
+
+  private noteRefusal(identity: Identity, what: string): void {
+    this.allowed.delete(what);
+    const until = performance.now() + REFUSAL_MEMORY_MS;
+    this.refusals.set(identity, (this.refusals.get(identity) ?? new Map<string, number>()).set(what, until));
+  }
+}
+
+class ProbeTimeout extends Error {
+  override readonly message: string = `no answer in ${ANSWER_TIMEOUT_MS / SECOND} s`;
+}
+
+const BUSY: ProbeResult = { kind: "busy", detail: "it is shedding load (429)" };
+
+function outcomeOfError(error: unknown): ProbeResult {
+  const detail = messageOf(error);
+  if (error instanceof ProbeTimeout) return { kind: "silent", detail };
+  switch (error instanceof TransportError ? error.failure : "broken") {
+    case "refused":
+      return { kind: "refused", detail: "it refuses connections" };
+    case "untrusted":
+      return { kind: "untrusted", detail: `its certificate does not pass against the kubeconfig's CA: ${detail}` };
+    case "local":
+      return { kind: "inconclusive", detail };
+    default:
+      return { kind: "failed", detail };
+  }
+}

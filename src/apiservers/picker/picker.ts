@@ -1,0 +1,174 @@
+import { EventEmitter } from "node:events";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { Timer, type Clock, MINUTE, type Random, SECOND } from "../../base/time/clock.js";
+import { TokenBucket } from "../../base/time/token-bucket.js";
+import { EjectionBackoff } from "../health/ejection-backoff.js";
+import { choosePreferred, dialOrder, isOut, type HealthState } from "./order.js";
+import type { Prober } from "../health/probe.js";
+import { Replica, type ReplicaContext } from "../health/replica.js";
+import { type ReplicaCounts, restInterval } from "../health/schedule.js";
+
+export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
+/** Nobody returns in this first part of the window, in case the replica fails again. Its own machine returns right after. */
+const PROBATION_SHARE = 0.05;
+/** Replicas found this soon after the first good answer are part of starting up, and need no gradual approach. */
+const START_UP_MS = 10 * SECOND;
+/** Slowness is what overload looks like, so the requests that it sets off are rationed: a few trials at once, then few. */
+const PROBE_BUDGET_BURST = 12;
+const PROBE_BUDGET_REFILL_MS = 30 * SECOND;
+const SLOW_REPORT_BURST = 6;
+const SLOW_REPORT_REFILL_MS = 20 * SECOND;
+/** A node that left an overloaded replica stays away this many times longer, since its return would be the next overload. */
+const OVERLOADED_RETURN_FACTOR = 100;
+
+export interface ReplicaAttributes {
+  readonly endpoint: Endpoint;
+  readonly name: string;
+  readonly fallback: boolean;
+  readonly local: boolean;
+  readonly drained?: boolean;
+}
+
+export interface PickerOptions {
+  readonly clock: Clock;
+  readonly random: Random;
+  /** A fleet's return to a recovered replica is spread over this time. */
+  readonly returnWindowMs: number;
+  proberFor(endpoint: Endpoint): Prober;
+}
+
+interface PickerEvents {
+  state: [replica: Replica, from: HealthState];
+  /** Its open connections must be reset now. */
+  cut: [replica: Replica];
+  preferred: [replica: Replica];
+  /** `order` may have changed. */
+  order: [];
+  removed: [replica: Replica];
+}
+
+/** The failover policy, whole and with no I/O: which replicas to watch how closely, which to use, and when to cut. */
+export class Picker extends EventEmitter<PickerEvents> {
+  /** The replica that this node has settled on. */
+  preferred: Replica | undefined;
+  /** Every replica, best first for a new connection. */
+  order: readonly Replica[] = [];
+  private readonly byAddress = new Map<string, Replica>();
+  /** Replicas that were out, or joined late, and have not been healthy since. */
+  private readonly away = new WeakSet<Replica>();
+  private readonly context: ReplicaContext;
+  private readonly returnTimer: Timer;
+  private started = false;
+  private firstHealthyAt = Infinity;
+  private counts: ReplicaCounts = { inUse: 0, standby: 0 };
+
+  constructor(private readonly options: PickerOptions) {
+    super();
+    // Each of a program's requests and watches may listen for cuts.
+    this.setMaxListeners(0);
+    const { clock, random } = options;
+    this.returnTimer = new Timer(clock);
+    this.context = {
+      clock,
+      random,
+      hasStarted: () => this.started,
+      isInUse: (replica) => this.isInUse(replica),
+      restInterval: (replica) => restInterval(this.isInUse(replica), this.counts),
+      probeBudget: new TokenBucket(clock, PROBE_BUDGET_BURST, PROBE_BUDGET_REFILL_MS),
+      slowReports: new TokenBucket(clock, SLOW_REPORT_BURST, SLOW_REPORT_REFILL_MS),
+      ejectionBackoff: new EjectionBackoff(clock, random),
+      references: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
+      stateChanged: (replica, from) => this.stateChanged(replica, from),
+      useChanged: () => this.reschedule(),
+      cut: (replica) => this.emit("cut", replica),
+    };
+  }
+
+  get(address: string): Replica | undefined {
+    return this.byAddress.get(address);
+  }
+
+  /** A replica that is left out stays, as a fallback and still watched, for as long as it has connections. */
+  setMembers(members: readonly ReplicaAttributes[]): void {
+    const departed = new Set(this.byAddress.values());
+    for (const { endpoint, name, fallback, local, drained = false } of members) {
+      const replica = this.byAddress.get(formatEndpoint(endpoint)) ?? this.add(endpoint);
+      if (replica.drained && !drained) this.planReturnTo(replica);
+      departed.delete(Object.assign(replica, { name, fallback, local, drained }));
+    }
+    for (const replica of departed) {
+      replica.fallback = true;
+      if (replica.connections === 0) this.remove(replica);
+    }
+    this.choose();
+  }
+
+  /** No probe is sent before this. */
+  start(): void {
+    this.started = true;
+    this.reschedule();
+  }
+
+  close(): void {
+    this.returnTimer.clear();
+    for (const replica of this.byAddress.values()) replica.close();
+  }
+
+  private add(endpoint: Endpoint): Replica {
+    const replica = new Replica(endpoint, this.options.proberFor(endpoint), this.context);
+    if (this.options.clock.now() > this.firstHealthyAt + START_UP_MS) this.away.add(replica);
+    this.byAddress.set(replica.address, replica);
+    return replica;
+  }
+
+  private remove(replica: Replica): void {
+    replica.close();
+    this.byAddress.delete(replica.address);
+    this.emit("removed", replica);
+  }
+
+  private stateChanged(replica: Replica, from: HealthState): void {
+    if (isOut(replica.state)) this.away.add(replica);
+    if (replica.state === "healthy") {
+      this.firstHealthyAt = Math.min(this.firstHealthyAt, this.options.clock.now());
+      if (this.away.delete(replica)) this.planReturnTo(replica);
+    }
+    // With nothing healthy left, one that was out and has come back must be found now.
+    if (from === "healthy" && !this.order.some(({ state }) => state === "healthy")) {
+      for (const other of this.order) if (isOut(other.state)) other.recheck();
+    }
+    this.emit("state", replica, from);
+    this.choose();
+  }
+
+  private planReturnTo(replica: Replica): void {
+    const { clock, random, returnWindowMs } = this.options;
+    const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
+    replica.returnAt = clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
+  }
+
+  private choose(): void {
+    const all = [...this.byAddress.values()];
+    const now = this.options.clock.now();
+    const previous = this.preferred;
+    this.preferred = choosePreferred(all, previous, now);
+    this.order = dialOrder(all, this.preferred);
+
+    const nextReturnAt = Math.min(...all.map(({ returnAt }) => returnAt).filter((at) => at > now));
+    if (nextReturnAt < Infinity) this.returnTimer.set(nextReturnAt - now, () => this.choose());
+    this.reschedule();
+    if (this.preferred && this.preferred !== previous) this.emit("preferred", this.preferred);
+    this.emit("order");
+  }
+
+  private isInUse(replica: Replica): boolean {
+    return replica.connections > 0 || replica === this.order[0];
+  }
+
+  private reschedule(): void {
+    const inUse = this.order.filter((replica) => this.isInUse(replica)).length;
+    const standby = this.order.filter((replica) => !this.isInUse(replica) && replica.state === "healthy").length;
+    this.counts = { inUse, standby };
+    for (const replica of this.order) replica.reschedule();
+  }
+}

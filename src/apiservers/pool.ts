@@ -1,0 +1,272 @@
+import { EventEmitter } from "node:events";
+import { isDeepStrictEqual } from "node:util";
+import { Channel } from "../api/channel.js";
+import { replicaObjectName } from "../api/kubemoor.js";
+import { type Endpoint, formatEndpoint, isOnThisMachine } from "../base/address.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import { jitter, MINUTE, SECOND, systemClock } from "../base/time/clock.js";
+import { messageOf } from "../base/errors.js";
+import type { Log, Problems } from "../daemon/log.js";
+import { ApiProber, type IdentitySource } from "./health/api-prober.js";
+import { isOut } from "./picker/order.js";
+import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery/lookups.js";
+import { Drains, type Informant } from "../kube/drains.js";
+import { type PersistedState, type StateFile, EMPTY_STATE } from "./discovery/state-file.js";
+import { Picker } from "./picker/picker.js";
+import type { Replica } from "./health/replica.js";
+import { SeedResolver } from "./discovery/dns.js";
+import { type PoolMember, learn, nameFromCertificate, membersOf } from "./discovery/membership.js";
+import { DISCOVERY_INTERVAL_MS, PROBE_JITTER } from "./health/schedule.js";
+
+/** A trial's read finds a warm connection even while a routine probe is stuck on the other. */
+const IDLE_PROBE_CONNECTIONS = 2;
+const DISCOVERY_RETRY_MS = 5 * SECOND;
+const SAVE_RETRY_MS = MINUTE;
+
+export interface ApiserverPoolOptions {
+  readonly credentials: IdentitySource;
+  readonly returnWindowMs: number;
+  readonly log: Log;
+  readonly problems: Problems;
+  readonly stateFile?: StateFile;
+  /** Addresses that lead back to the caller, and must never be used. */
+  isOurs?(endpoint: Endpoint): boolean;
+  /** Whether to learn other replicas from the endpoints. The default is true. */
+  readonly discover?: boolean | undefined;
+  /** Whether to find out the `kubernetes` ClusterIP. */
+  readonly learnServiceIp?: boolean;
+}
+
+/** Which apiserver to use now. It finds the replicas, and runs the pool's policy against the real ones. */
+export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
+  readonly picker: Picker;
+  /** Requests that this uplink has made of its own. */
+  requests = 0;
+  private seeds: readonly Endpoint[] = [];
+  private known: PersistedState = EMPTY_STATE;
+  private listed: ReadonlySet<string> = new Set();
+  private entries = new Map<string, PoolMember>();
+  private serviceIpConfirmed = false;
+  private closed = false;
+  private readonly probers = new Map<string, ApiProber>();
+  private readonly resolver: SeedResolver;
+  private drained: ReadonlySet<string> = new Set();
+  private readonly drains = new Drains(
+    () => this.informant(),
+    (names) => this.takeDrains(names),
+  );
+  private readonly discovering = new PeriodicTask(systemClock, () => this.discover());
+  private readonly saving = new PeriodicTask(systemClock, () => this.save());
+
+  constructor(private readonly options: ApiserverPoolOptions) {
+    super();
+    const { returnWindowMs, problems } = options;
+    this.picker = new Picker({
+      clock: systemClock,
+      random: Math.random,
+      returnWindowMs,
+      proberFor: (endpoint) => this.addProber(endpoint),
+    });
+    this.resolver = new SeedResolver(
+      systemClock,
+      problems,
+      (name, ips) => this.noteRecords(name, ips),
+      () => !this.isServing,
+    );
+    this.picker.on("state", (replica, from) => {
+      this.nameReplicas();
+      const level = replica.state === "healthy" ? "info" : "warn";
+      const { state, reason } = replica;
+      options.log[level]({ ...logFields(replica), state, from, reason }, `${label(replica)} is ${state}: ${reason}`);
+      // A replica that comes or goes is often one of several being replaced.
+      if (from !== "suspect" || isOut(state)) setImmediate(() => this.lookAround(replica));
+    });
+    this.picker.on("removed", (replica) => {
+      this.probers.delete(replica.address);
+      options.log.info(logFields(replica), `${label(replica)} is forgotten`);
+    });
+  }
+
+  /** The `kubernetes` ClusterIP, from the API or from memory. */
+  get serviceIp(): string | undefined {
+    return this.known.serviceIp;
+  }
+
+  get isServing(): boolean {
+    return this.picker.order.some(({ state }) => state === "healthy");
+  }
+
+  async recall(): Promise<void> {
+    this.known = (await this.options.stateFile?.load()) ?? EMPTY_STATE;
+  }
+
+  /** Where a replica was learned. */
+  entryOf(replica: Replica): PoolMember | undefined {
+    return this.entries.get(replica.address);
+  }
+
+  setSeeds(seeds: readonly Endpoint[]): void {
+    if (this.closed) return;
+    this.seeds = seeds;
+    this.resolver.follow(seeds);
+    this.update();
+  }
+
+  credentialsChanged(): void {
+    for (const replica of this.picker.order) replica.recheck();
+    void this.discovering.run();
+    this.drains.reconsider();
+  }
+
+  /** Resolves once what was learned is on disk. */
+  async close(): Promise<void> {
+    this.closed = true;
+    this.resolver.follow([]);
+    void this.discovering.stop();
+    this.drains.close();
+    this.picker.close();
+    await this.saving.stop();
+  }
+
+  private lookAround({ state, endpoint }: Replica): void {
+    this.drains.reconsider(isOut(state) ? endpoint : undefined);
+    if (state === "healthy" || isOut(state)) void this.discovering.run();
+    if (isOut(state)) this.resolver.refresh();
+  }
+
+  private addProber(endpoint: Endpoint): ApiProber {
+    const address = formatEndpoint(endpoint);
+    const channel = new Channel(endpoint, {
+      maxIdleConnections: IDLE_PROBE_CONNECTIONS,
+      knownAs: this.entries.get(address)?.knownAs,
+      onLost: () => this.picker.get(address)?.recheck(),
+    });
+    const prober = new ApiProber(channel, this.options.credentials, () => this.requests++);
+    this.probers.set(address, prober);
+    return prober;
+  }
+
+  private noteRecords(name: string, ips: string[]): void {
+    const stillSeeds = Object.entries(this.known.names).filter(([other]) =>
+      this.seeds.some(({ host }) => host === other),
+    );
+    this.known = { ...this.known, names: { ...Object.fromEntries(stillSeeds), [name]: ips } };
+    this.update();
+  }
+
+  private update(): void {
+    if (this.closed) return;
+    const isOurs = (endpoint: Endpoint): boolean => this.options.isOurs?.(endpoint) ?? false;
+    const entries = membersOf({ seeds: this.seeds, known: this.known, listed: this.listed, isOurs });
+    this.entries = new Map(entries.map((entry) => [formatEndpoint(entry.endpoint), entry]));
+    this.picker.setMembers(
+      entries.map((entry) => ({
+        ...entry,
+        name: this.nameOf(entry),
+        local: isOnThisMachine(entry.endpoint.host),
+        drained: this.drained.has(replicaObjectName(entry.endpoint)),
+      })),
+    );
+    void this.saving.run();
+  }
+
+  private nameReplicas(): void {
+    for (const replica of this.picker.order) {
+      const entry = this.entryOf(replica);
+      if (entry) replica.name = this.nameOf(entry);
+    }
+    void this.saving.run();
+  }
+
+  private nameOf(entry: PoolMember): string {
+    const namesAt = ({ endpoint }: PoolMember): readonly string[] =>
+      this.probers.get(formatEndpoint(endpoint))?.channel.certificateNames ?? [];
+    const others = [...this.entries.values()].filter((other) => other !== entry && !other.fallback);
+    // A fallback shows the certificate of whichever replica is behind it.
+    const certified = entry.fallback ? undefined : nameFromCertificate(namesAt(entry), others.map(namesAt));
+    return certified ?? entry.rememberedName ?? entry.knownAs ?? entry.endpoint.host;
+  }
+
+  private async discover(): Promise<number> {
+    const { problems, credentials } = this.options;
+    const replica = this.picker.order.find(({ state }) => state === "healthy");
+    const prober = replica && this.probers.get(replica.address);
+    if (!prober || this.options.discover === false) return DISCOVERY_INTERVAL_MS;
+    try {
+      const listed = await prober.lookUp(REPLICA_LOOKUPS);
+      problems.set("discovery", listed || !credentials.identity ? undefined : whyNoDiscovery(prober, credentials));
+      if (listed) this.takeList(listed);
+      if (listed && this.options.learnServiceIp && !this.serviceIpConfirmed) await this.findServiceIp(prober);
+      return jitter(DISCOVERY_INTERVAL_MS, PROBE_JITTER, Math.random);
+    } catch (error) {
+      // While the replica is failing, its own state says so.
+      if (replica.state === "healthy" && !this.closed)
+        problems.set("discovery", `cannot read the kubernetes endpoints: ${messageOf(error)}`);
+      return jitter(DISCOVERY_RETRY_MS, PROBE_JITTER, Math.random);
+    }
+  }
+
+  private informant(): Informant | undefined {
+    const replica = this.picker.order.find(
+      ({ state, address }) => state === "healthy" && !this.probers.get(address)?.rejectsCredentials,
+    );
+    const prober = replica && this.probers.get(replica.address);
+    if (!prober || this.options.discover === false) return undefined;
+    return {
+      endpoint: replica.endpoint,
+      knownAs: this.entryOf(replica)?.knownAs,
+      prober,
+      identity: this.options.credentials.identity,
+    };
+  }
+
+  private takeDrains(names: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(names, this.drained)) return;
+    this.drained = names;
+    this.options.log.info({ drained: [...names] }, `drained replicas: ${[...names].join(", ") || "none"}`);
+    this.update();
+  }
+
+  private takeList(listed: readonly Endpoint[]): void {
+    this.listed = new Set(listed.map(formatEndpoint));
+    this.known = learn(this.known, listed, Date.now(), (address) => this.picker.get(address)?.state === "healthy");
+    this.known = { ...this.known, seeds: this.seeds.map(formatEndpoint) };
+    this.update();
+  }
+
+  private async findServiceIp(prober: ApiProber): Promise<void> {
+    const [serviceIp] = (await prober.lookUp(SERVICE_IP_LOOKUPS)) ?? [];
+    if (!serviceIp) return;
+    this.serviceIpConfirmed = true;
+    this.known = { ...this.known, serviceIp };
+    this.update();
+    this.emit("serviceIp");
+  }
+
+  private async save(): Promise<number> {
+    const replicas = this.known.replicas.map(({ ip, port, name, lastListed }) => {
+      const current = this.picker.get(formatEndpoint({ host: ip, port }))?.name;
+      return { ip, port, name: current === ip ? name : (current ?? name), lastListed };
+    });
+    this.known = { ...this.known, replicas };
+    await this.options.stateFile?.save(this.known);
+    return SAVE_RETRY_MS;
+  }
+}
+
+function whyNoDiscovery(prober: ApiProber, { identity }: IdentitySource): string {
+  const cause = prober.rejectsCredentials
+    ? "the apiserver rejects the credentials (401), which may have expired"
+    : identity?.anonymous
+      ? "the credentials may neither get nor list the endpoints of default/kubernetes; a kubelet's or kube-proxy's may"
+      : "there are no credentials";
+  return `replicas are not discovered, and a loss of etcd is noticed later: ${cause}`;
+}
+
+export function label({ name, address, endpoint }: Replica): string {
+  return name === endpoint.host ? address : `${name} (${address})`;
+}
+
+export function logFields({ name, address }: Replica): { replica: string; address: string } {
+  return { replica: name, address };
+}

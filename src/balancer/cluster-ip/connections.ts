@@ -1,0 +1,121 @@
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
+import { messageOf } from "../../base/errors.js";
+import type { Problems } from "../../daemon/log.js";
+import { forgetFlows, listFlows, type TrackedFlow } from "../../kernel/conntrack.js";
+import { checkPodAccess, destroySockets } from "../../kernel/sockets.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import type { Replica } from "../../apiservers/health/replica.js";
+
+/** Reading conntrack costs a pass over its whole table, and all it can tell us is that a replica may be watched less. */
+const CENSUS_INTERVAL_MS = MINUTE;
+
+/** The connections that go through the ClusterIP. They live in the kernel, so the balancer has to look them up. */
+export class ClusterIpConnections {
+  /** Whether a cut can wake an idle client in a pod. */
+  wakesPods = false;
+  private frontend: Endpoint | undefined;
+  private target: Replica | undefined;
+  private counted = false;
+  private readonly holds = new Map<Replica, Cancel>();
+  private readonly counts = new PeriodicTask(systemClock, () => this.count());
+
+  constructor(
+    private readonly picker: Picker,
+    private readonly problems: Problems,
+  ) {}
+
+  async checkAbilities(): Promise<void> {
+    const why = await checkPodAccess().then(() => undefined, messageOf);
+    this.wakesPods = why === undefined;
+    this.problems.set(
+      "pods",
+      why && `after a cut, idle clients in pods will wake late (client-go takes up to 30 s), since ${why}`,
+    );
+  }
+
+  /** The rule now sends new connections to `target`. Until now they went to `before`, which is `front` if there was no rule. */
+  async redirected(frontend: Endpoint, target: Replica | undefined, before: Endpoint): Promise<void> {
+    this.frontend = frontend;
+    this.target = target;
+    // While our rule was missing or elsewhere, connections may have gone to any replica.
+    this.counted = false;
+    if (target) this.hold(target);
+    // A client that is still repeating its SYN would go on repeating it to the same place.
+    await this.reporting(() => forgetFlows(frontend, before, "unanswered"));
+    void this.counts.run();
+  }
+
+  /** Ends the connections to `replica`. Resolves to how many there were, and how many of their clients were woken. */
+  async cut(replica: Replica): Promise<{ connections: number; woken: number }> {
+    const { frontend } = this;
+    const result = { connections: 0, woken: 0 };
+    // With nowhere better to reconnect to, ending them helps nobody.
+    if (!frontend || replica === this.target) return result;
+    await this.reporting(async () => {
+      const clients = (await listFlows(frontend)).filter((flow) => leadsTo(flow, replica)).map(({ client }) => client);
+      result.connections = clients.length;
+      try {
+        result.woken = await destroySockets(frontend, clients, this.wakesPods);
+      } finally {
+        await forgetFlows(frontend, replica.endpoint, "all");
+      }
+    });
+    this.release(replica);
+    if (this.wakesPods && result.connections > 0) {
+      const missed = result.connections - result.woken;
+      const causes =
+        "they had gone already, or are outside this PID namespace, or the kernel lacks CONFIG_INET_DIAG_DESTROY";
+      this.problems.set(
+        "pods",
+        missed > 0
+          ? `the last cut could not wake ${missed} of its ${result.connections} clients: ${causes}`
+          : undefined,
+      );
+    }
+    return result;
+  }
+
+  close(): void {
+    void this.counts.stop();
+  }
+
+  /** Keeps a close watch on each replica that has connections, such as those made before this process started. */
+  private async count(): Promise<number> {
+    const { frontend, target } = this;
+    if (!frontend || (this.counted && [...this.holds.keys()].every((replica) => replica === target)))
+      return CENSUS_INTERVAL_MS;
+    await this.reporting(async () => {
+      const flows = await listFlows(frontend);
+      for (const replica of this.picker.order) {
+        if (flows.some((flow) => leadsTo(flow, replica))) this.hold(replica);
+        else if (replica !== target && replica !== this.target) this.release(replica);
+      }
+      // A connection to an address that we do not know yet may be to a replica that we are about to discover.
+      this.counted = flows.every((flow) => this.picker.order.some((replica) => leadsTo(flow, replica)));
+    });
+    return CENSUS_INTERVAL_MS;
+  }
+
+  private hold(replica: Replica): void {
+    if (!this.holds.has(replica)) this.holds.set(replica, replica.hold());
+  }
+
+  private release(replica: Replica): void {
+    this.holds.get(replica)?.();
+    this.holds.delete(replica);
+  }
+
+  private async reporting(work: () => Promise<void>): Promise<void> {
+    const why = await work().then(() => undefined, messageOf);
+    this.problems.set(
+      "ClusterIP connections",
+      why && `open connections through the ClusterIP cannot be ended when a replica fails, since ${why}`,
+    );
+  }
+}
+
+function leadsTo({ backend }: TrackedFlow, { address }: Replica): boolean {
+  return formatEndpoint(backend) === address;
+}

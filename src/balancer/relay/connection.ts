@@ -1,0 +1,181 @@
+import type { Socket } from "node:net";
+import { performance } from "node:perf_hooks";
+import type { Cancel } from "../../base/time/clock.js";
+import type { Replica } from "../../apiservers/health/replica.js";
+import { offersHttp2 } from "./client-hello.js";
+import { dial } from "./dial.js";
+import { Splice, withOnread } from "./splice.js";
+import type { Movable } from "./rebalancer.js";
+
+/** A ClientHello fits in one TLS record. More than this before any answer is not kept for a replay. */
+const MAX_OPENING_BYTES = 17 * 1024;
+/** A request whose headers have been answered may still be getting its body. */
+const QUIET_AFTER_REQUEST_MS = 1000;
+/** A busy watch never pauses for long, and loses nothing by being closed between events. */
+const QUIET_AFTER_ANSWER_MS = 200;
+const NO_BYTES = Buffer.alloc(0);
+
+export interface ConnectionOwner {
+  /** Best first. */
+  replicas(): readonly Replica[];
+  readonly bytes: { toReplicas: number; toClients: number };
+  failed(why: "unreachable" | "local"): void;
+  closed(connection: Connection): void;
+}
+
+/** One client's connection, passed through to a replica byte for byte. */
+export class Connection implements Movable {
+  readonly openedAt = performance.now();
+  replica: Replica | undefined;
+  offersHttp2 = false;
+
+  private readonly client: Socket;
+  private upstream: Socket | undefined;
+  private readonly requests = new Splice((chunk) => this.noteRequest(chunk));
+  private readonly answers = new Splice((chunk) => this.noteAnswer(chunk));
+  /** Undoes the dial in progress, or the hold on the replica. */
+  private letGo: Cancel | undefined;
+  private readonly tried: Replica[] = [];
+  /** All that the client has sent, until a replica answers. Up to then, it can be sent to another instead. */
+  private opening: Buffer | undefined = NO_BYTES;
+  private waitingSince: number | undefined;
+  private waitTimer: NodeJS.Timeout | undefined;
+  private requestAt = this.openedAt;
+  private answerAt = this.openedAt;
+  private finished = false;
+
+  /** `accepted` must be paused. */
+  constructor(
+    accepted: Socket,
+    private readonly owner: ConnectionOwner,
+  ) {
+    this.client = this.requests.from = this.answers.to = withOnread(accepted, this.requests.onread);
+    this.client.on("end", () => this.upstream?.end());
+    this.client.on("error", () => this.reset());
+    this.client.on("close", () => this.finishIfClosed());
+    this.connect();
+  }
+
+  isQuiet(now: number): boolean {
+    return (
+      this.waitingSince === undefined &&
+      now - this.requestAt >= QUIET_AFTER_REQUEST_MS &&
+      now - this.answerAt >= QUIET_AFTER_ANSWER_MS &&
+      !this.answers.isBlocked
+    );
+  }
+
+  /** Ends it in the orderly way, as a server that closes an idle connection does. */
+  close(): void {
+    this.upstream?.destroy();
+    this.client.destroy();
+  }
+
+  /** Its replica is gone. A client that has had no answer yet never finds out. */
+  cut(): void {
+    if (!this.opening || this.client.readableEnded || this.client.destroyed) return this.reset();
+    if (this.upstream) abort(this.upstream);
+    this.letGo?.();
+    this.use(undefined, undefined);
+    this.client.pause();
+    this.connect();
+  }
+
+  reset(): void {
+    if (this.upstream) abort(this.upstream);
+    abort(this.client);
+  }
+
+  private connect(): void {
+    const untried = this.owner.replicas().filter((replica) => !this.tried.includes(replica));
+    this.letGo = dial(untried, this.answers.onread, (result) => {
+      if ("socket" in result) return this.attach(result.socket, result.replica);
+      this.owner.failed(result.failure);
+      this.reset();
+    });
+  }
+
+  private use(upstream: Socket | undefined, replica: Replica | undefined): void {
+    this.upstream = this.requests.to = this.answers.from = upstream;
+    this.replica = replica;
+    this.letGo = replica?.hold();
+    this.waitingSince = undefined;
+  }
+
+  private attach(upstream: Socket, replica: Replica): void {
+    this.use(upstream, replica);
+    this.tried.push(replica);
+    const broke = (): void => {
+      if (this.upstream !== upstream) return;
+      replica.recheck();
+      this.cut();
+    };
+    upstream.on("end", () => (this.opening?.length && !this.client.readableEnded ? broke() : this.client.end()));
+    upstream.on("error", broke);
+    upstream.on("close", () => this.finishIfClosed());
+
+    if (this.opening?.length) {
+      upstream.write(this.opening);
+      this.expectAnswer();
+    }
+    if (this.client.readableEnded) upstream.end();
+    this.client.resume();
+  }
+
+  private noteRequest(chunk: Buffer): void {
+    this.owner.bytes.toReplicas += chunk.length;
+    if (this.opening) {
+      const fits = this.opening.length + chunk.length <= MAX_OPENING_BYTES;
+      this.opening = fits ? Buffer.concat([this.opening, chunk]) : undefined;
+    }
+    if (!isMereAcknowledgement(chunk)) this.expectAnswer();
+  }
+
+  private noteAnswer(chunk: Buffer): void {
+    this.owner.bytes.toClients += chunk.length;
+    if (this.replica) this.replica.timesHeard++;
+    if (this.opening) this.offersHttp2 = offersHttp2(this.opening);
+    this.opening = this.waitingSince = undefined;
+    this.answerAt = performance.now();
+  }
+
+  private expectAnswer(): void {
+    this.requestAt = performance.now();
+    this.waitingSince ??= this.requestAt;
+    if (!this.waitTimer) this.checkWait();
+  }
+
+  /** One timer for each stretch of activity, rather than for each request. */
+  private checkWait(): void {
+    this.waitTimer = undefined;
+    if (this.waitingSince === undefined || !this.replica) return;
+    const remainingMs = this.waitingSince + this.replica.slowAfterMs - performance.now();
+    if (remainingMs > 0) this.waitTimer = setTimeout(() => this.checkWait(), remainingMs);
+    // While the client is slow to take what it has been sent, we are not reading, and would miss an answer.
+    else if (!this.answers.isBlocked) this.replica.reportSlow(this.waitingSince);
+  }
+
+  private finishIfClosed(): void {
+    if (this.finished || !this.client.closed || (this.upstream && !this.upstream.closed)) return;
+    this.finished = true;
+    clearTimeout(this.waitTimer);
+    this.letGo?.();
+    this.requests.release();
+    this.answers.release();
+    this.owner.closed(this);
+  }
+}
+
+/**
+ * HTTP/2 frames that get no answer, told by their size under TLS 1.3: a settings acknowledgement is 31 bytes, a window
+ * update or a stream reset 35, and two updates together 48. The smallest request is 38.
+ */
+function isMereAcknowledgement({ length }: Buffer): boolean {
+  return length <= 35 || length === 48;
+}
+
+function abort(socket: Socket): void {
+  // libuv cannot reset a socket that it has begun to shut down, and would leak it.
+  if (socket.destroyed || socket.writableEnded) socket.destroy();
+  else socket.resetAndDestroy();
+}

@@ -1,0 +1,74 @@
+import { Timer, type Clock, jitter, type Random, SECOND } from "../../base/time/clock.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import type { Replica } from "../../apiservers/health/replica.js";
+
+export const DEFAULT_REBALANCE_INTERVAL_MS = 10 * SECOND;
+/** Each gap between closings is the interval and up to this share more, so that nodes do not fall into step. */
+const GAP_JITTER = 1;
+/** How often to look for a quiet moment, once a connection is due to move. */
+const QUIET_POLL_MS = 300;
+/** A connection is left alone for this many intervals after it opens, since its client has only just listed everything. */
+const SETTLING_INTERVALS = 3;
+
+export interface Movable {
+  readonly replica: Replica | undefined;
+  /** An HTTP/2 client reconnects by itself. Anything else may be someone's exec, however quiet. */
+  readonly offersHttp2: boolean;
+  readonly openedAt: number;
+  isQuiet(now: number): boolean;
+  close(): void;
+}
+
+export interface RebalancerOptions {
+  readonly clock: Clock;
+  readonly random: Random;
+  /** The least time between two closings. */
+  readonly intervalMs: number;
+  connections(): Iterable<Movable>;
+  moved?(from: Replica, to: Replica): void;
+}
+
+/** A kubelet's connection never ends by itself. This closes those that are away from home, one at a time. */
+export class Rebalancer {
+  private readonly timer: Timer;
+
+  constructor(
+    private readonly picker: Picker,
+    private readonly options: RebalancerOptions,
+  ) {
+    this.timer = new Timer(options.clock);
+    this.rest();
+  }
+
+  close(): void {
+    this.timer.clear();
+  }
+
+  private rest(): void {
+    const { intervalMs, random } = this.options;
+    this.timer.set(intervalMs * (1 + GAP_JITTER * random()), () => this.look());
+  }
+
+  private look(): void {
+    const { clock, random, intervalMs, connections, moved } = this.options;
+    const { preferred } = this.picker;
+    if (preferred?.state !== "healthy") return this.rest();
+
+    const now = clock.now();
+    // A replica that is shutting down moves its clients itself, without losing a request.
+    const strays = [...connections()].filter(
+      ({ replica, offersHttp2, openedAt }) =>
+        offersHttp2 &&
+        replica !== preferred &&
+        (replica?.state === "healthy" || replica?.state === "unready") &&
+        now - openedAt >= SETTLING_INTERVALS * intervalMs,
+    );
+    const quiet = strays.find((connection) => connection.isQuiet(now));
+    if (strays.length > 0 && !quiet) return this.timer.set(jitter(QUIET_POLL_MS, 0.5, random), () => this.look());
+    if (quiet?.replica) {
+      moved?.(quiet.replica, preferred);
+      quiet.close();
+    }
+    this.rest();
+  }
+}

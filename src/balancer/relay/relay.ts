@@ -1,0 +1,104 @@
+import { readFileSync } from "node:fs";
+import { createServer, type Server, type Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Timer, MINUTE, SECOND, systemClock } from "../../base/time/clock.js";
+import type { Problems } from "../../daemon/log.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import type { Replica } from "../../apiservers/health/replica.js";
+import { Connection, type ConnectionOwner } from "./connection.js";
+
+/** Descriptors kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
+const RESERVED_DESCRIPTORS = 96;
+/** It leaves time to exit within the promised 2 s. */
+const DRAIN_MS = 1.7 * SECOND;
+const DRAIN_POLL_MS = 25;
+/** Finds clients on other machines that have vanished. Over loopback it never fails, so it times no watch out. */
+const CLIENT_KEEPALIVE_MS = 5 * MINUTE;
+/** Refusals count as over once there has been none for this long. */
+const REFUSALS_OVER_MS = 10 * SECOND;
+
+export type Refusal = "limit" | "local" | "unreachable";
+
+/** The clients' connections: taking them in, cutting them and draining them. */
+export class Relay {
+  readonly connections = new Set<Connection>();
+  readonly limit: number;
+  readonly bytes = { toReplicas: 0, toClients: 0 };
+  readonly refused: Record<Refusal, number> = { limit: 0, local: 0, unreachable: 0 };
+  accepted = 0;
+  private readonly owner: ConnectionOwner;
+  private readonly refusalsOver = new Timer(systemClock);
+
+  constructor(
+    picker: Picker,
+    maxConnections: number,
+    private readonly problems: Problems,
+  ) {
+    const descriptors = descriptorLimit();
+    this.limit = Math.max(1, Math.min(maxConnections, Math.floor((descriptors - RESERVED_DESCRIPTORS) / 2)));
+    if (this.limit < maxConnections) {
+      const wanted = 2 * maxConnections + RESERVED_DESCRIPTORS;
+      problems.set(
+        "limit",
+        `${descriptors} file descriptors allow only ${this.limit} connections; raise LimitNOFILE to ${wanted}, or lower --max-connections`,
+      );
+    }
+    this.owner = {
+      replicas: () => picker.order,
+      bytes: this.bytes,
+      failed: (why) => this.noteRefusal(why),
+      closed: (connection) => this.connections.delete(connection),
+    };
+  }
+
+  createServer(): Server {
+    const keepAlive = { keepAlive: true, keepAliveInitialDelay: CLIENT_KEEPALIVE_MS };
+    return createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true, ...keepAlive }, (client) =>
+      this.accept(client),
+    );
+  }
+
+  connectionsTo(replica: Replica): Connection[] {
+    return [...this.connections].filter((connection) => connection.replica === replica);
+  }
+
+  /** Returns how many connections it ended or moved. */
+  cut(replica: Replica): number {
+    const affected = this.connectionsTo(replica);
+    for (const connection of affected) connection.cut();
+    return affected.length;
+  }
+
+  /** A watch never ends, so this waits only for requests in flight: until every connection is quiet. */
+  async drain(): Promise<void> {
+    const deadline = performance.now() + DRAIN_MS;
+    const allQuiet = (): boolean => [...this.connections].every((connection) => connection.isQuiet(performance.now()));
+    while (performance.now() < deadline && !allQuiet()) await sleep(DRAIN_POLL_MS);
+    for (const connection of this.connections) connection.close();
+  }
+
+  private accept(client: Socket): void {
+    if (this.connections.size >= this.limit) {
+      client.on("error", () => {}).resetAndDestroy();
+      return this.noteRefusal("limit");
+    }
+    this.accepted++;
+    this.connections.add(new Connection(client, this.owner));
+  }
+
+  private noteRefusal(why: Refusal): void {
+    this.refused[why]++;
+    const cause = {
+      limit: `${this.limit} are open, which is the limit (--max-connections)`,
+      local: "this machine is out of file descriptors or memory",
+      unreachable: "no replica can be reached",
+    }[why];
+    this.problems.set("connections", `new connections are being refused: ${cause}`);
+    this.refusalsOver.set(REFUSALS_OVER_MS, () => this.problems.set("connections", undefined));
+  }
+}
+
+function descriptorLimit(): number {
+  if (process.platform !== "linux") return Infinity;
+  return Number(/^Max open files\s+(\d+)/m.exec(readFileSync("/proc/self/limits", "utf8"))?.[1] ?? Infinity);
+}

@@ -1,0 +1,93 @@
+import { writeSync } from "node:fs";
+import { type OnReadOpts, Socket, type SocketConstructorOpts } from "node:net";
+
+/** Holds a TLS record, so an idle watch costs no more than this. */
+const SMALL_BYTES = 17 * 1024;
+/** Fewer, larger reads are what lets JavaScript keep up with C on a long list. */
+const LARGE_BYTES = 512 * 1024;
+/** At most 16 MB in large buffers. Further busy connections make do with small ones. */
+const MAX_LARGE_BUFFERS = 32;
+const MAX_SPARE_SMALL_BUFFERS = 256;
+
+const spareSmall: Buffer[] = [];
+const spareLarge: Buffer[] = [];
+let largeBuffersMade = 0;
+
+/** One direction of a connection. It reads into buffers that are reused, so moving bytes makes no garbage. */
+export class Splice {
+  /** `from` must have been made with this flow's `onread`. */
+  from: Socket | undefined;
+  to: Socket | undefined;
+  readonly onread: OnReadOpts;
+  private readonly small = spareSmall.pop() ?? Buffer.allocUnsafeSlow(SMALL_BYTES);
+  private large: Buffer | undefined;
+  private next = this.small;
+
+  /** `observe` sees each chunk before it is passed on, and must copy what it keeps. */
+  constructor(private readonly observe: (chunk: Buffer) => void) {
+    this.onread = { buffer: () => this.next, callback: (size) => this.pass(this.next.subarray(0, size)) };
+  }
+
+  /** The receiver is slow, so nothing is being read. */
+  get isBlocked(): boolean {
+    return this.to !== undefined && this.to.writableLength > 0;
+  }
+
+  /** Only once both sockets are closed. */
+  release(): void {
+    this.releaseLarge();
+    if (spareSmall.length < MAX_SPARE_SMALL_BUFFERS) spareSmall.push(this.small);
+  }
+
+  /** Returns whether to go on reading: not until the kernel has taken this chunk, since the next would overwrite it. */
+  private pass(chunk: Buffer): boolean {
+    const { to } = this;
+    this.observe(chunk);
+    const written = to ? writeNow(to, chunk) : chunk.length;
+    const blocked = written < chunk.length;
+    if (blocked) to?.write(chunk.subarray(written), (error) => error || this.to !== to || this.from?.resume());
+
+    if (chunk.length >= SMALL_BYTES) this.large ??= takeLarge();
+    else if (!blocked) this.releaseLarge();
+    this.next = (chunk.length >= SMALL_BYTES && this.large) || this.small;
+    return !blocked;
+  }
+
+  private releaseLarge(): void {
+    if (this.large) spareLarge.push(this.large);
+    this.large = undefined;
+  }
+}
+
+function takeLarge(): Buffer | undefined {
+  if (spareLarge.length > 0 || largeBuffersMade >= MAX_LARGE_BUFFERS) return spareLarge.pop();
+  largeBuffersMade++;
+  return Buffer.allocUnsafeSlow(LARGE_BYTES);
+}
+
+/** The one private field of Node's that is used here. It is null once the socket is destroyed. */
+type WithHandle = Socket & { _handle: { readonly fd: number } | null };
+
+/** Writes what the kernel takes at once, past the stream's bookkeeping, which costs more than a small write does. */
+function writeNow(socket: Socket, chunk: Buffer): number {
+  const handle = (socket as WithHandle)._handle;
+  if (!handle || socket.writableLength > 0) return 0;
+  try {
+    return writeSync(handle.fd, chunk);
+  } catch {
+    // The buffer is full or the peer is gone. The stream's own write waits for the one, and reports the other.
+    return 0;
+  }
+}
+
+/**
+ * Gives an accepted, paused socket an `onread`, which Node offers only when a socket is constructed. Without it every
+ * read allocates 64 kB. The handle moves to a new socket, the way that Node's own server makes one.
+ */
+export function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
+  const donor = accepted as WithHandle;
+  const options = { handle: donor._handle, allowHalfOpen: true, pauseOnCreate: true, onread };
+  donor._handle = null;
+  donor.destroy();
+  return new Socket(options as SocketConstructorOpts);
+}

@@ -1,0 +1,74 @@
+import type { BalancerSettings } from "./balancer.js";
+import { DEFAULT_REBALANCE_INTERVAL_MS } from "./relay/rebalancer.js";
+import { HOUR, SECOND } from "../base/time/clock.js";
+import { formatDuration } from "../base/time/duration.js";
+import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
+import * as kinds from "../config/kinds.js";
+import type { SettingsTable } from "../config/settings.js";
+
+export const BALANCER_CONFIG_KIND = "BalancerConfiguration";
+
+const LISTEN_PORT = 7445;
+const ADMIN_PORT = 7446;
+const METRICS_PORT = 7447;
+
+export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
+  server: {
+    kind: kinds.servers,
+    default: "",
+    help: "apiservers to start from; without it, those in the kubeconfig",
+  },
+  kubeconfig: {
+    kind: kinds.kubeconfigPaths,
+    default: "~/.kube/config",
+    alsoFromEnv: "KUBECONFIG",
+    help: "the cluster's CA, and credentials to probe and discover with; it may appear later",
+  },
+  context: { kind: kinds.optionalName, default: "", help: "the kubeconfig's context, if not its current one" },
+  listen: {
+    kind: kinds.listeners(LISTEN_PORT),
+    default: `127.0.0.1:${LISTEN_PORT},[::1]:${LISTEN_PORT}`,
+    help: "where clients connect to the balancer",
+  },
+  serviceIp: {
+    kind: kinds.serviceIp,
+    default: "off",
+    help: "serve the kubernetes ClusterIP from nftables, for the host and pods; auto learns and remembers it",
+  },
+  serviceIpLease: {
+    kind: kinds.duration(3 * SECOND, HOUR),
+    default: "1m",
+    help: "how long that rule outranks a service proxy's, once the balancer has stopped",
+  },
+  adminListen: {
+    kind: kinds.optionalListener(ADMIN_PORT, "--metrics-listen"),
+    default: `127.0.0.1:${ADMIN_PORT}`,
+    help: "the loopback address of /status, /healthz, /readyz and /metrics, or off",
+  },
+  metricsListen: {
+    kind: kinds.optionalListener(METRICS_PORT),
+    default: "off",
+    help: "an address that serves /metrics alone",
+  },
+  stateDir: { kind: kinds.folder, default: "/var/lib/kubemoor", help: "where replicas are remembered across reboots" },
+  maxConnections: {
+    kind: kinds.integer(1, 1_000_000),
+    default: "2000",
+    help: "past this many, new connections are refused",
+  },
+  rebalance: {
+    kind: kinds.onOrOff,
+    default: "true",
+    help: "close quiet HTTP/2 connections to bring load back to a recovered replica",
+  },
+  rebalanceInterval: {
+    kind: kinds.duration(SECOND, 24 * HOUR),
+    default: formatDuration(DEFAULT_REBALANCE_INTERVAL_MS),
+    help: "the least time between two such closings",
+  },
+  returnWindow: {
+    kind: kinds.duration(SECOND, 24 * HOUR),
+    default: formatDuration(DEFAULT_RETURN_WINDOW_MS),
+    help: "a fleet's return to a recovered replica is spread over this time",
+  },
+};

@@ -1,0 +1,31 @@
+import type { Command } from "commander";
+import { addAccessFlags, withSession } from "../access.js";
+
+const COMMANDS = [
+  {
+    name: "drain",
+    drained: true,
+    help: "move balancers and library clients off a replica",
+    outcome: "is drained: kubemoor's clients are moving off it",
+  },
+  {
+    name: "undrain",
+    drained: false,
+    help: "let them use it again",
+    outcome: "is no longer drained: clients will return over some minutes",
+  },
+];
+
+export function addDrainCommands(program: Command): void {
+  for (const { name, drained, help, outcome } of COMMANDS) {
+    const command = program
+      .command(name)
+      .description(help)
+      .argument("<replica>", "its name or address, as `kubectl get apiserverreplicas` shows");
+    addAccessFlags(command);
+    command.addHelpText("after", `\nExample:\n  kubemoor ${name} cp-2`).action(async (replica: string, flags) => {
+      const { setDrained } = await import("../../replicas/drain.js");
+      console.log(`${await withSession(flags, (session) => setDrained(session, replica, drained))} ${outcome}`);
+    });
+  }
+}

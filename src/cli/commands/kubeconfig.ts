@@ -1,0 +1,44 @@
+import type { Command } from "commander";
+import { adoptedText, replaceKubeconfig } from "../../migrate/kubeconfig.js";
+import { type Endpoint, formatEndpoint, isWildcard } from "../../base/address.js";
+import { YamlFile } from "../../base/yaml-file.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
+import { addFlags, readSettings } from "../../config/settings.js";
+
+const EXAMPLES = `
+Examples:
+  kubemoor kubeconfig /etc/kubernetes/kubelet.conf --server 10.0.0.11,10.0.0.12,10.0.0.13
+  kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write && systemctl restart kubelet
+
+The file's old server, or those of --server, are kept in it as the balancer's seeds.`;
+
+export function addKubeconfigCommand(program: Command): void {
+  const command = program
+    .command("kubeconfig")
+    .description("point a kubeconfig at the balancer")
+    .argument("<file>", "the kubeconfig");
+  addFlags(command, BALANCER_SETTINGS, ["server", "listen", "context"]);
+  command
+    .option("--write", "edit the file and leave a backup, once a request through the balancer has succeeded")
+    .addHelpText("after", EXAMPLES);
+
+  command.action(async (path: string, flags: { write?: boolean; context?: string }) => {
+    const { server, listen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
+    const balancer = doorOf(listen);
+    const file = await YamlFile.read(path);
+    // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
+    const text = adoptedText(file, { balancer, servers: server, contextName: flags.context });
+    if (!flags.write) return void process.stdout.write(text);
+
+    const backup = await replaceKubeconfig(file, text, flags.context);
+    const outcome = backup
+      ? `now points at the balancer on ${formatEndpoint(balancer)}. The old file is ${backup}. Restart what uses it.`
+      : "already points at the balancer, and works.";
+    console.error(`${path} ${outcome}`);
+  });
+}
+
+function doorOf([first]: readonly Endpoint[]): Endpoint {
+  if (!first) throw new Error("the balancer has no listener");
+  return isWildcard(first.host) ? { host: first.host === "::" ? "::1" : "127.0.0.1", port: first.port } : first;
+}

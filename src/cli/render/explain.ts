@@ -1,0 +1,88 @@
+import { groupBy } from "../../base/collections.js";
+import { listSome } from "../../base/text.js";
+import type {
+  RoutingDecision,
+  Explanation,
+  PortExplanation,
+  RouteExplanation,
+  Spread,
+} from "../../proxy/explain/types.js";
+import { indent, paint, renderTable } from "../output.js";
+
+/** More would bury the table; -o json has them all. */
+const MAX_LISTED = 4;
+
+export function renderExplanation({ service, node, proxy, ports, findings, kernel }: Explanation): string {
+  const heading = renderTable([
+    ["Service:", service],
+    ["Seen from:", `${node.name}${node.zone ? `, in zone ${node.zone}` : ""} (${node.chosenBecause})`],
+    ["Proxy:", `${proxy.kind} (${proxy.because})`],
+  ]);
+  const advice = findings.map(({ message, remedy }) => `${paint("yellow", "Finding:")} ${message}\n  ${remedy}\n`);
+  const verdict =
+    kernel.state === "differs"
+      ? `${paint("red", "The kernel differs:")}\n${indent(kernel.details.join("\n"))}\n  See whether the proxy runs, with kubemoor status. A restart rewrites its rules.\n`
+      : `The kernel ${kernel.state === "agrees" ? paint("green", "agrees") : `was not checked: ${kernel.details.join("; ")}`}.\n`;
+  return [heading, ...ports.map(renderPort), ...advice, verdict].join("\n");
+}
+
+function renderPort({ name, port, protocol, family, routes, allNodes }: PortExplanation): string {
+  const body = allNodes ? renderSpread(allNodes) : groupBy(routes, decisionText).map(renderRoutes).join("\n");
+  return `Port ${port}/${protocol}${name ? ` (${name})` : ""}, ${family}\n${indent(body)}`;
+}
+
+/** Routes that share one decision. */
+function renderRoutes(routes: readonly RouteExplanation[]): string {
+  const frontendOf = ({ front, address, allowedSources }: RouteExplanation): string =>
+    `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (only from ${allowedSources.join(", ")})` : ""}`;
+  const byFrontend = groupBy(routes, frontendOf).map((same) => ({
+    frontend: frontendOf(same[0]),
+    clients: same.map(({ client }) => client).join(", "),
+  }));
+  const lines = groupBy(byFrontend, ({ clients }) => clients).map(
+    (same) => `From ${same[0].clients} to ${same.map(({ frontend }) => frontend).join(", ")}\n`,
+  );
+  return lines.join("") + indent(decisionText(routes[0] as RoutingDecision));
+}
+
+function decisionText({ outcome, reason, keysTried, endpoints }: RoutingDecision): string {
+  const verdict =
+    outcome === "forward" ? paint("green", "Forwarded") : paint("red", outcome === "drop" ? "Dropped" : "Rejected");
+  const keys = keysTried.map(({ key, value, matches, won }) => [
+    key,
+    value ?? "(no such label)",
+    String(matches),
+    won ? "wins" : "",
+  ]);
+  const rows = endpoints.map(({ address, node, zone, used, why }) => [
+    address,
+    node ?? "-",
+    zone ?? "-",
+    used ? "yes" : "no",
+    why,
+  ]);
+  return [
+    `${verdict}: ${reason}.\n`,
+    keys.length > 0 ? renderTable([["KEY", "VALUE HERE", "MATCHES", ""], ...keys]) : "",
+    rows.length > 0 ? renderTable([["ENDPOINT", "NODE", "ZONE", "USED", "WHY"], ...rows]) : "",
+  ].join("");
+}
+
+function renderSpread({ nodes, endpoints, unservedShare }: Spread): string {
+  const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
+  const senders = groupBy(nodes, ({ zone, rule, outcome, sendsTo }) => [zone, rule, outcome, sendsTo].join()).map(
+    (same) => {
+      const { zone, rule, outcome, sendsTo } = same[0];
+      return [shorten(same.map(({ name }) => name)), zone ?? "-", rule, shorten(sendsTo) || paint("red", outcome)];
+    },
+  );
+  const shares = endpoints.map(({ address, node, zone, share }) => [address, node ?? "-", zone ?? "-", percent(share)]);
+  if (unservedShare > 0) shares.push(["(none)", "-", "-", percent(unservedShare)]);
+  return [
+    "Pods' connections to the ClusterIP, if every node sends as many:\n",
+    renderTable([["NODES", "ZONE", "RULE", "SEND TO"], ...senders]),
+    renderTable([["ENDPOINT", "NODE", "ZONE", "SHARE"], ...shares]),
+  ].join("\n");
+}
+
+const shorten = (names: readonly string[]): string => listSome(names, MAX_LISTED);

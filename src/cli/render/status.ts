@@ -1,0 +1,63 @@
+import type { BalancerStatus, ReplicaStatus } from "../../balancer/status.js";
+import { formatAge } from "../../base/time/duration.js";
+import type { ProxyStatus } from "../../proxy/status.js";
+import { isOut } from "../../apiservers/picker/order.js";
+import { paint, renderTable } from "../output.js";
+
+export function renderBalancer(status: BalancerStatus, now: number): string {
+  const age = (time: string): string => formatAge(now - Date.parse(time));
+  const healthy = status.replicas.filter(({ state }) => state === "healthy").length;
+  const { open, limit } = status.connections;
+  const heading =
+    `Balancer ${status.version} on ${status.listen.join(" and ")}, up ${age(status.startedAt)}: ` +
+    `${healthy} of ${status.replicas.length} replicas healthy, ${open} of ${limit} connections open\n`;
+
+  const rows = status.replicas.map((replica) => [
+    `${replica.inUse ? "*" : " "} ${replica.name}`,
+    replica.address,
+    paint(colourOf(replica), replica.state) + (replica.drained ? ", drained" : ""),
+    age(replica.since),
+    replica.learnedFrom.join(",") + (replica.local ? " (local)" : "") + (replica.fallback ? " (fallback)" : ""),
+    replica.latencyMs === null || isOut(replica.state) ? "-" : `${replica.latencyMs}ms`,
+    String(replica.connections),
+    replica.reason,
+  ]);
+  const table = renderTable([
+    ["  NAME", "ADDRESS", "STATE", "SINCE", "LEARNED FROM", "LATENCY", "CONNS", "REASON"],
+    ...rows,
+  ]);
+  const { serviceIp } = status;
+  const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
+  const problems = renderProblems(status.problems.filter(({ topic }) => topic !== "ClusterIP"));
+  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
+}
+
+function colourOf({ state }: ReplicaStatus): "green" | "yellow" | "red" {
+  if (state === "healthy") return "green";
+  return isOut(state) ? "red" : "yellow";
+}
+
+export function renderProxy(status: ProxyStatus, now: number): string {
+  const age = (time: string): string => formatAge(now - Date.parse(time));
+  const { lastSync, counts, skipped } = status;
+  const state = !status.synced
+    ? paint("red", "not synced yet")
+    : status.healthy
+      ? paint("green", "synced")
+      : paint("red", "stuck");
+  const summary = [
+    `Proxy ${status.version} for ${status.node}, up ${age(status.startedAt)}: ${state}`,
+    `  ${counts.services} Services, ${counts.fronts} frontends, ${counts.endpoints} endpoints`,
+    status.watchesNodes && "  watching all Nodes' labels, for topology keys",
+    lastSync && `  last sync ${age(lastSync.at)} ago: ${lastSync.kind}, in ${lastSync.tookMs} ms`,
+    status.apiserver ? `  apiserver ${status.apiserver}` : "  no apiserver is healthy, so the rules stay as they are",
+  ];
+  const skips = renderTable([["SKIPPED", "WHY"], ...skipped.map(({ service, reason }) => [service, reason])]);
+  return [`${summary.filter(Boolean).join("\n")}\n`, skipped.length > 0 && skips, renderProblems(status.problems)]
+    .filter(Boolean)
+    .join("\n");
+}
+
+function renderProblems(problems: readonly { readonly message: string }[]): string {
+  return problems.map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`).join("");
+}

@@ -1,0 +1,36 @@
+import { createServer, type Server } from "node:http";
+import { SECOND } from "../base/time/clock.js";
+import { messageOf } from "../base/errors.js";
+
+/** A few probes and scrapers need no more, and a flood must not take the descriptors that traffic needs. */
+const MAX_CONNECTIONS = 16;
+/** So that idle callers cannot hold those few for long. */
+const IDLE_TIMEOUT_MS = 5 * SECOND;
+
+export interface AdminPage {
+  readonly status?: number;
+  readonly type?: string;
+  readonly headers?: Readonly<Record<string, string | number>>;
+  readonly body: string;
+}
+
+export type AdminRoutes = Readonly<Record<string, () => AdminPage | Promise<AdminPage>>>;
+
+/** A read-only HTTP server for probes, metrics and status. The route `*` takes any other path. */
+export function createAdminServer(routes: AdminRoutes, maxConnections: number = MAX_CONNECTIONS): Server {
+  const pageFor = async (method: string | undefined, path: string): Promise<AdminPage> => {
+    const route = Object.hasOwn(routes, path) ? routes[path] : routes["*"];
+    if (!route) return { status: 404, body: `not found; this port serves ${Object.keys(routes).join(", ")}\n` };
+    return method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
+  };
+  const server = createServer(async (request, response) => {
+    const page = await pageFor(request.method, request.url?.split("?")[0] ?? "").catch((error: unknown): AdminPage => ({
+      status: 500,
+      body: `${messageOf(error)}\n`,
+    }));
+    const { status = 200, type = "text/plain; charset=utf-8", headers, body } = page;
+    response.writeHead(status, { "content-type": type, ...headers }).end(body);
+  });
+  server.maxConnections = maxConnections;
+  return server.setTimeout(IDLE_TIMEOUT_MS);
+}

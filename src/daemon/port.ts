@@ -1,0 +1,98 @@
+import { once } from "node:events";
+import type { Server } from "node:net";
+import { type Endpoint, formatEndpoint, isWildcard } from "../base/address.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
+import { codeOf, ConfigError, messageOf } from "../base/errors.js";
+import type { Problems } from "./log.js";
+
+/** A port is usually held by our own predecessor, which drains for at most 2 s. */
+const RETRY_MS = 2 * SECOND;
+/** The kernel lowers this to net.core.somaxconn. */
+const BACKLOG = 4096;
+
+const CAUSES: Readonly<Record<string, string>> = {
+  EADDRINUSE: "another program has that port (ss -ltnp shows which)",
+  EACCES: "a port below 1024 takes CAP_NET_BIND_SERVICE",
+  EADDRNOTAVAIL: "this machine does not have that address",
+  EAFNOSUPPORT: "IPv6 is off on this machine",
+};
+
+export interface PortOptions {
+  /** The setting or field that chose this address. */
+  readonly flag: string;
+  /** It is no problem if this machine lacks the address: [::1] where IPv6 is off. */
+  readonly mayBeAbsent?: boolean;
+  readonly ipv6Only?: boolean;
+  /** 0.0.0.0 stands for IPv6 too, as it does in Go programs. */
+  readonly bothFamilies?: boolean;
+  readonly retryMs?: number;
+}
+
+export type Listener = Pick<Port, "server" | "endpoint" | "close">;
+
+/** Opens a server's port, and keeps trying for as long as it cannot. */
+export class Port {
+  /** Why it is not open. */
+  failure: string | undefined;
+  private readonly opening = new PeriodicTask(systemClock, () => this.attempt());
+
+  constructor(
+    readonly server: Server,
+    readonly endpoint: Endpoint,
+    private readonly problems: Problems,
+    private readonly options: PortOptions,
+  ) {
+    // A failed accept is the loss of one connection, and must not end the process.
+    server.on("error", () => {});
+  }
+
+  /** Resolves after the first attempt, whatever came of it. */
+  open(): Promise<void> {
+    return this.opening.run();
+  }
+
+  close(): void {
+    this.server.close();
+    // An attempt may be under way.
+    void this.opening.stop().then(() => {
+      if (this.server.listening) this.server.close();
+      this.problems.set(`port ${formatEndpoint(this.endpoint)}`, undefined);
+    });
+  }
+
+  private async attempt(): Promise<number> {
+    const { flag, mayBeAbsent, ipv6Only, bothFamilies, retryMs = RETRY_MS } = this.options;
+    const host = bothFamilies && isWildcard(this.endpoint.host) ? undefined : this.endpoint.host;
+    const address = formatEndpoint(this.endpoint);
+    try {
+      await once(this.server.listen({ ...this.endpoint, host, ipv6Only, backlog: BACKLOG }), "listening");
+      this.failure = undefined;
+    } catch (error) {
+      const code = codeOf(error) ?? "";
+      const absent = mayBeAbsent && (code === "EADDRNOTAVAIL" || code === "EAFNOSUPPORT");
+      this.failure = absent
+        ? undefined
+        : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${flag} sets the address`;
+    }
+    this.problems.set(`port ${address}`, this.failure);
+    if (this.failure === undefined) void this.opening.stop();
+    return retryMs;
+  }
+}
+
+const FIRST_INHERITED_FD = 3;
+
+/** Listens on the sockets that systemd has passed in, and holds open across our restarts. There are none otherwise. */
+export function adoptSockets(createServer: () => Server): Promise<Listener[]> {
+  const count = Number(process.env.LISTEN_PID) === process.pid ? Number(process.env.LISTEN_FDS) : 0;
+  const adopt = async (_: unknown, index: number): Promise<Listener> => {
+    const server = createServer().on("error", () => {});
+    await once(server.listen({ fd: FIRST_INHERITED_FD + index, backlog: BACKLOG }), "listening");
+    const address = server.address();
+    if (!address || typeof address === "string")
+      throw new ConfigError("systemd passed a socket that is not a TCP port");
+    return { server, endpoint: { host: address.address, port: address.port }, close: () => void server.close() };
+  };
+  return Promise.all(Array.from({ length: count }, adopt));
+}

@@ -1,0 +1,73 @@
+import { ApiError } from "../api/errors.js";
+import type { FailoverClient } from "./client.js";
+import { type CallLimits, succeed } from "./call.js";
+import { withQuery } from "../api/request-path.js";
+import type { KubernetesObject, List } from "../client/types.js";
+
+/** As kubectl's. */
+const DEFAULT_PAGE_SIZE = 500;
+/** A list's snapshot lasts about 5 minutes. One that outlives it this often will not finish. */
+const MAX_RESTARTS = 2;
+
+interface ListPage<T> {
+  readonly apiVersion?: string;
+  readonly kind?: string;
+  readonly metadata?: { readonly resourceVersion?: string; readonly continue?: string };
+  readonly items?: T[] | null;
+}
+
+export interface ListSettings<T> {
+  readonly pageSize?: number | undefined;
+  /** Cuts each object down as it arrives, so that a large collection is never held whole. It must not throw. */
+  readonly keep?: ((object: never) => T) | undefined;
+}
+
+/** Every page names the same snapshot in etcd, so any replica can serve the next. */
+export async function listAll<T>(
+  client: FailoverClient,
+  path: string,
+  limits: CallLimits & ListSettings<T>,
+): Promise<List<T>> {
+  const { pageSize = DEFAULT_PAGE_SIZE, keep } = limits;
+  if (!Number.isInteger(pageSize) || pageSize < 1)
+    throw new RangeError(`pageSize must be a whole number above 0, not ${pageSize}`);
+  let items: T[] = [];
+  let token: string | undefined;
+  for (let restarts = 0; ;) {
+    try {
+      const page = await readPage<T>(client, pagePath(path, pageSize, token), limits);
+      for (const item of page.items ?? []) items.push(keep ? keep(item as never) : withType(item, page));
+      token = page.metadata?.continue;
+      if (!token) return { items, resourceVersion: page.metadata?.resourceVersion ?? "" };
+    } catch (error) {
+      if (!(token && error instanceof ApiError && error.code === 410 && restarts++ < MAX_RESTARTS)) throw error;
+      [items, token] = [[], undefined];
+    }
+  }
+}
+
+function pagePath(path: string, limit: number, token: string | undefined): string {
+  // The token holds the version, and the server refuses to be given both.
+  return withQuery(path, token ? { limit, continue: token, resourceVersion: "", resourceVersionMatch: "" } : { limit });
+}
+
+async function readPage<T>(client: FailoverClient, path: string, limits: CallLimits): Promise<ListPage<T>> {
+  const { body, response } = await succeed(
+    client,
+    { method: "GET", path, headers: limits.headers, kind: "read", weight: "collection" },
+    limits,
+  );
+  const page = (response.headers["content-type"]?.includes("json") ? JSON.parse(body.toString()) : {}) as ListPage<T>;
+  if ("items" in page) return page;
+  throw new TypeError(
+    `${path.split("?")[0]} is not a collection; for one object, use its collection with fieldSelector metadata.name=NAME`,
+  );
+}
+
+/** Items of a list come without the type that the same objects have in a watch. */
+function withType<T>(item: T, { apiVersion, kind }: ListPage<T>): T {
+  const object = item as KubernetesObject;
+  object.apiVersion ??= apiVersion;
+  object.kind ??= kind?.replace(/List$/, "");
+  return item;
+}

@@ -1,0 +1,50 @@
+import type { KubernetesObject, WatchEvent } from "../client/types.js";
+
+interface StoredObject<T> {
+  // Copied out, since the consumer is handed the object and may change it.
+  readonly uid: string | undefined;
+  readonly version: string | undefined;
+  readonly object: T;
+}
+
+/** What a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
+export class Store<T extends KubernetesObject> {
+  onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
+  private readonly seen = new Map<string, StoredObject<T>>();
+
+  get(name: string, namespace?: string): T | undefined {
+    return this.seen.get(keyOf({ metadata: { name, namespace } }))?.object;
+  }
+
+  list(): T[] {
+    return Array.from(this.seen.values(), ({ object }) => object);
+  }
+
+  apply({ type, object }: WatchEvent<T>): void {
+    const key = keyOf(object);
+    const before = this.seen.get(key)?.object;
+    if (type === "DELETED") this.seen.delete(key);
+    else this.seen.set(key, { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
+    this.onChange?.(before, type === "DELETED" ? undefined : object);
+  }
+
+  /** The events that lead from here to `items`. Deletions come first, and the rest in the order that they happened. */
+  difference(items: readonly T[]): WatchEvent<T>[] {
+    const uids = new Map(items.map((item) => [keyOf(item), item.metadata?.uid]));
+    const gone = [...this.seen].filter(([key, { uid }]) => !uids.has(key) || uids.get(key) !== uid);
+    const changed = items.flatMap((object): WatchEvent<T>[] => {
+      const before = this.seen.get(keyOf(object));
+      if (!before || before.uid !== object.metadata?.uid) return [{ type: "ADDED", object }];
+      return before.version === object.metadata?.resourceVersion ? [] : [{ type: "MODIFIED", object }];
+    });
+    const versionOf = ({ object }: WatchEvent<T>): number => Number(object.metadata?.resourceVersion) || 0;
+    return [
+      ...gone.map(([, { object }]): WatchEvent<T> => ({ type: "DELETED", object })),
+      ...changed.toSorted((a, b) => versionOf(a) - versionOf(b)),
+    ];
+  }
+}
+
+function keyOf({ metadata }: KubernetesObject): string {
+  return `${metadata?.namespace ?? ""}/${metadata?.name}`;
+}

@@ -1,0 +1,202 @@
+// What the controller should do about one Node. It does no I/O.
+import { isDeepStrictEqual } from "node:util";
+import type { NodeInventory } from "../api/kubemoor.js";
+import { isLabelKey, isLabelValue } from "../api/labels.js";
+import { labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } from "../api/objects.js";
+import { FAMILIES, familyOf, inAnySubnet, isRoutable, storedIp } from "../base/subnet.js";
+import { ADDRESSES_ANNOTATION, readAddressList } from "../api/node-addresses.js";
+
+export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
+/** Where a kubelet with an external provider puts its --node-ip. */
+export const PROVIDED_IP_ANNOTATION = "alpha.kubernetes.io/provided-node-ip";
+export const CONDITION = "AddressesAssigned";
+/** Marks a Node as ours where its providerID, which its kubelet set, cannot. */
+export const INITIALISED_ANNOTATION = "kubemoor.io/initialised";
+const REGION_LABEL = "topology.kubernetes.io/region";
+const PROVIDER = "kubemoor://";
+
+export interface AddressCondition {
+  readonly reason:
+    | "Assigned"
+    | "InvalidClaim"
+    | "NoAddress"
+    | "AddressNotAllowed"
+    | "AddressInUse"
+    | "NodeIPMismatch"
+    | "AddressDrift";
+  /** With the remedy, unless all is well. */
+  readonly message: string;
+}
+
+export interface NodeDecision extends AddressCondition {
+  /** Each is undefined where the Node already has it, or must not be given it. */
+  readonly addresses?: readonly NodeAddress[];
+  readonly labels?: Labels;
+  readonly providerId?: string;
+  readonly liftsTaint?: boolean;
+  readonly marks?: boolean;
+  /** Addresses that hostNetwork pods may hold, and that the node is leaving or should leave. */
+  readonly outdated?: readonly string[];
+}
+
+export interface AddressConstraints {
+  readonly allowedSubnets: readonly string[];
+  /** The Nodes that have or claim an address. */
+  holdersOf(ip: string): Iterable<string>;
+}
+
+interface Claim {
+  readonly internal: readonly string[];
+  readonly external: readonly string[];
+  readonly labels: Labels;
+  /** Completes "... by", and the remedy "correct ...". */
+  readonly source: string;
+  readonly fault: string | undefined;
+}
+
+/** Undefined for a Node that is none of our business. */
+export function decide(
+  node: NodeObject,
+  inventory: NodeInventory | undefined,
+  around: AddressConstraints,
+): NodeDecision | undefined {
+  const claim = claimOf(node, inventory);
+  const isNew = isUninitialised(node);
+  const wasOurs = node.spec?.providerID?.startsWith(PROVIDER) || node.metadata.annotations?.[INITIALISED_ANNOTATION];
+  // A running node that another provider set up, or whose kubelet keeps its own addresses, would fight us over them.
+  if (!claim || node.metadata.deletionTimestamp || (!isNew && !wasOurs)) return undefined;
+  const refusal = refuse(node, claim, around);
+  if (refusal) return refusal;
+
+  const addresses = addressesFor(node, claim);
+  const [have, want] = [hostIps(node.status?.addresses), hostIps(addresses)];
+  const outdated = have.filter((ip, index) => ip !== want[index]);
+  const changed = Object.entries(claim.labels).filter(([key, value]) => labelOf(node.metadata.labels, key) !== value);
+  const labels = changed.length > 0 ? Object.fromEntries(changed) : undefined;
+  if (!isNew && outdated.length > 0) {
+    const remedy = `To move it, drain it and run: kubectl taint node ${node.metadata.name} ${UNINITIALIZED}=true:NoSchedule`;
+    const message = `The node keeps ${have.join(",")}, though ${claim.source} now gives ${want.join(",")}. ${remedy}`;
+    return { reason: "AddressDrift", message, labels, outdated };
+  }
+  return {
+    reason: "Assigned",
+    message: `${want.join(",")}, from ${claim.source}`,
+    addresses: isDeepStrictEqual(addresses, node.status?.addresses) ? undefined : addresses,
+    labels,
+    providerId: node.spec?.providerID ? undefined : `${PROVIDER}${node.metadata.name}`,
+    liftsTaint: isTainted(node),
+    marks: !wasOurs && Boolean(node.spec?.providerID),
+    outdated,
+  };
+}
+
+/** The internal addresses that no other node may take. Before a node is initialised, its status is only its kubelet's guess. */
+export function heldBy(node: NodeObject, inventory: NodeInventory | undefined): readonly string[] {
+  if (!isUninitialised(node)) return internalIps(node.status?.addresses);
+  return claimOf(node, inventory)?.internal ?? [];
+}
+
+function isTainted({ spec }: NodeObject): boolean {
+  return spec?.taints?.some(({ key }) => key === UNINITIALIZED) ?? false;
+}
+
+/** Somebody may have lifted the taint by hand, from a node that still has no address. */
+function isUninitialised(node: NodeObject): boolean {
+  return isTainted(node) || !node.status?.addresses?.some(({ type }) => type.endsWith("IP"));
+}
+
+function claimOf({ metadata }: NodeObject, inventory: NodeInventory | undefined): Claim | undefined {
+  const annotation = metadata.annotations?.[ADDRESSES_ANNOTATION];
+  if (annotation === undefined && !inventory) return undefined;
+  const { internalIPs = [], externalIPs = [], zone, region, labels: others } = inventory?.spec ?? {};
+  const labels = { ...others, ...(zone && { [ZONE_LABEL]: zone }), ...(region && { [REGION_LABEL]: region }) };
+  const badIp = [...internalIPs, ...externalIPs].find((text) => !isRoutable(storedIp(text) ?? "::"));
+  const badLabel = Object.entries(labels).find(([key, value]) => !isLabelKey(key) || !isLabelValue(value));
+  const inventoryFault = badIp
+    ? `lists ${JSON.stringify(badIp)}, which is not a node's address`
+    : badLabel && `has the invalid label ${JSON.stringify(badLabel.join("="))}`;
+  const ips = (texts: readonly string[]): string[] => [...new Set(texts.flatMap((text) => storedIp(text) ?? []))];
+
+  const published = annotation === undefined || internalIPs.length > 0 ? undefined : readAddressList(annotation);
+  const name = `NodeInventory ${metadata.name}`;
+  return {
+    internal: ips(published?.addresses ?? internalIPs),
+    external: ips(externalIPs),
+    labels,
+    source: published ? "kubemoor node-ip --publish" : name,
+    fault: inventoryFault
+      ? `${name} ${inventoryFault}`
+      : published?.fault && `The annotation ${ADDRESSES_ANNOTATION} ${published.fault}`,
+  };
+}
+
+function refuse(
+  node: NodeObject,
+  claim: Claim,
+  { allowedSubnets, holdersOf }: AddressConstraints,
+): AddressCondition | undefined {
+  const { internal, external, source, fault } = claim;
+  const choose = source.startsWith("NodeInventory")
+    ? `Correct ${source}`
+    : "Run kubemoor node-ip --forget --publish on it, with --server, --subnet or --interface";
+  if (fault) return { reason: "InvalidClaim", message: `${fault}. Correct it.` };
+  if (internal.length === 0)
+    return {
+      reason: "NoAddress",
+      message: `${source} has no internalIPs. Add them, or run kubemoor node-ip --publish on the node.`,
+    };
+
+  const outside = allowedSubnets.length > 0 && internal.find((ip) => !inAnySubnet(ip, allowedSubnets));
+  if (outside)
+    return {
+      reason: "AddressNotAllowed",
+      message: `${outside} is outside ${allowedSubnets.join(", ")}. ${choose}, or widen the controller's --allowed-subnets.`,
+    };
+  const own = isUninitialised(node) ? [] : internalIps(node.status?.addresses);
+  for (const ip of internal.filter((each) => !own.includes(each))) {
+    const [rival] = [...holdersOf(ip)].filter((name) => name !== node.metadata.name).sort();
+    if (rival)
+      return {
+        reason: "AddressInUse",
+        message: `${ip} is Node ${rival}'s too, as a NAT link's address would be. ${choose}, or delete that Node if it is gone.`,
+      };
+  }
+  const stranger = providedIps(node).find((ip) => !internal.includes(ip) && !external.includes(ip));
+  if (stranger === undefined) return undefined;
+  return {
+    reason: "NodeIPMismatch",
+    message: `The kubelet's --node-ip has ${JSON.stringify(stranger)}, but ${source} gives ${internal.join(",")}. Change or remove --node-ip.`,
+  };
+}
+
+function providedIps({ metadata }: NodeObject): string[] {
+  return (
+    metadata.annotations?.[PROVIDED_IP_ANNOTATION]?.split(",", 3).map(
+      (text) => storedIp(text.trim()) ?? text.slice(0, 64),
+    ) ?? []
+  );
+}
+
+/** The kubelet's --node-ip comes first, and drops nothing. */
+function addressesFor(node: NodeObject, { internal, external }: Claim): NodeAddress[] {
+  const provided = providedIps(node);
+  const rank = ({ address }: NodeAddress): number =>
+    provided.includes(address) ? provided.indexOf(address) : provided.length;
+  const hostname = node.status?.addresses?.find(({ type }) => type === "Hostname")?.address ?? node.metadata.name ?? "";
+  return [
+    ...internal.map((address) => ({ type: "InternalIP", address })),
+    ...external.map((address) => ({ type: "ExternalIP", address })),
+    { type: "Hostname", address: hostname },
+  ].sort((a, b) => rank(a) - rank(b));
+}
+
+function internalIps(addresses: readonly NodeAddress[] = []): string[] {
+  return addresses.flatMap(({ type, address }) => (type === "InternalIP" && storedIp(address)) || []);
+}
+
+/** The primary address, and then the first of the other family: what a hostNetwork pod is given. */
+function hostIps(addresses: readonly NodeAddress[] | undefined): string[] {
+  const all = internalIps(addresses);
+  const firsts = FAMILIES.flatMap((family) => all.find((ip) => familyOf(ip) === family) ?? []);
+  return firsts.sort((a, b) => all.indexOf(a) - all.indexOf(b));
+}

@@ -1,0 +1,258 @@
+import { INVENTORIES, type NodeInventory } from "../api/kubemoor.js";
+import { type Condition, type NodeObject, type ObjectMeta, referenceTo } from "../api/objects.js";
+import { SECOND } from "../base/time/clock.js";
+import { messageOf } from "../base/errors.js";
+import type { Log, Problems } from "../daemon/log.js";
+import { listSome } from "../base/text.js";
+import { WorkQueue } from "../kube/work-queue.js";
+import { ApiError } from "../api/errors.js";
+import { type EventContent, recordEvent } from "../kube/events.js";
+import { Informer } from "../kube/informer.js";
+import type { Session } from "../kube/session.js";
+import { ADDRESSES_ANNOTATION } from "../api/node-addresses.js";
+import {
+  CONDITION,
+  decide,
+  type NodeDecision,
+  heldBy,
+  INITIALISED_ANNOTATION,
+  PROVIDED_IP_ANNOTATION,
+  UNINITIALIZED,
+} from "./decide.js";
+
+/** Enough to keep an apiserver busy when a thousand nodes come at once, and few enough not to crowd out the kubelets. */
+const WORKERS = 8;
+/** A node that joins just after the inventory's CRD is installed must not be initialised without it. */
+const INVENTORY_RETRY_MS = SECOND / 2;
+const MAX_PODS_NAMED = 10;
+
+export interface InitialiserOptions {
+  readonly allowedSubnets: readonly string[];
+  readonly log: Log;
+  readonly problems: Problems;
+}
+
+interface PodObject {
+  metadata: ObjectMeta;
+  spec?: { hostNetwork?: boolean };
+  status?: { phase?: string; podIPs?: { ip: string }[] };
+}
+
+/** Carries out `decide` for every Node. Each write names the version that it was decided on, so a stale one changes nothing. */
+export class NodeInitialiser {
+  private readonly nodes: Informer<NodeObject>;
+  private readonly inventories: Informer<NodeInventory>;
+  private readonly holders = new Map<string, Set<string>>();
+  private readonly held = new Map<string, readonly string[]>();
+  /** The version of our last write to each Node, until the watch has brought it back. */
+  private readonly awaited = new Map<string, number>();
+  private readonly queue: WorkQueue;
+  private readonly events: WorkQueue;
+  private readonly unsent = new Map<string, { node: NodeObject; happening: EventContent }>();
+  private eventCount = 0;
+
+  constructor(
+    private readonly session: Session,
+    private readonly options: InitialiserOptions,
+  ) {
+    const { problems } = options;
+    this.queue = new WorkQueue(
+      WORKERS,
+      (name) => this.reconcile(name),
+      (name, error) =>
+        problems.set(
+          `Node ${name}`,
+          error === undefined ? undefined : `cannot update Node ${name}: ${messageOf(error)}`,
+        ),
+    );
+    this.events = new WorkQueue(
+      1,
+      (id) => this.sendEvent(id),
+      () => {},
+    );
+    const common = {
+      problems,
+      onChange: (before?: { metadata: ObjectMeta }, after?: { metadata: ObjectMeta }) =>
+        this.changed((after ?? before)?.metadata.name ?? ""),
+      onSettled: () => this.startIfReady(),
+    };
+    this.nodes = new Informer<NodeObject>(session.client, "/api/v1/nodes", { ...common, what: "Nodes", keep: cutDown });
+    this.inventories = new Informer<NodeInventory>(session.client, INVENTORIES, {
+      ...common,
+      what: "NodeInventories",
+      optional: [404],
+      retryMs: INVENTORY_RETRY_MS,
+    });
+    this.queue.pause();
+  }
+
+  /** How many Nodes have each reason in their condition. */
+  census(): Map<string, number> {
+    const counts = new Map<string, number>();
+    for (const { reason = "" } of this.nodes.list().flatMap((node) => conditionOf(node) ?? []))
+      counts.set(reason, (counts.get(reason) ?? 0) + 1);
+    return counts;
+  }
+
+  close(): void {
+    for (const part of [this.nodes, this.inventories, this.queue, this.events]) part.close();
+  }
+
+  /** An inventory that may not be read is not the same as none: acting without it could fix the wrong address for good. */
+  private startIfReady(): void {
+    if (this.nodes.hasSynced && (this.inventories.hasSynced || this.inventories.refusal === 404)) this.queue.resume();
+    else this.queue.pause();
+  }
+
+  private changed(name: string): void {
+    const node = this.nodes.get(name);
+    const [before, after] = [this.held.get(name) ?? [], node ? heldBy(node, this.inventories.get(name)) : []];
+    for (const ip of before)
+      if (this.holders.get(ip)?.delete(name) && this.holders.get(ip)?.size === 0) this.holders.delete(ip);
+    for (const ip of after) this.holders.set(ip, (this.holders.get(ip) ?? new Set<string>()).add(name));
+    if (node) this.held.set(name, after);
+    else for (const map of [this.held, this.awaited]) map.delete(name);
+    this.queue.add(name);
+    if (before.every((ip) => after.includes(ip))) return;
+    for (const other of this.nodes.list())
+      if (conditionOf(other)?.reason === "AddressInUse") this.queue.add(other.metadata.name ?? "");
+  }
+
+  private async reconcile(name: string): Promise<void> {
+    const node = this.nodes.get(name);
+    if (!node || Number(node.metadata.resourceVersion) < (this.awaited.get(name) ?? 0)) return;
+    this.awaited.delete(name);
+    const { allowedSubnets } = this.options;
+    const decision = decide(node, this.inventories.get(name), {
+      allowedSubnets,
+      holdersOf: (ip) => this.holders.get(ip) ?? [],
+    });
+    if (!decision) return;
+    try {
+      await this.apply(node, decision);
+    } catch (error) {
+      // The Node has changed or gone, and the watch is about to say so.
+      if (!(error instanceof ApiError && (error.code === 409 || error.code === 404))) throw error;
+    }
+  }
+
+  /** Addresses first, and the taint last, together with the providerID and labels. A kill between the two only delays the second. */
+  private async apply(node: NodeObject, decision: NodeDecision): Promise<void> {
+    const { name = "" } = node.metadata;
+    const { reason, addresses, labels, providerId: providerID, liftsTaint, marks, outdated = [] } = decision;
+    const stalePods = await this.describePodsHolding(name, outdated);
+    const isAssigned = reason === "Assigned";
+    const wanted = {
+      status: isAssigned ? "True" : "False",
+      reason,
+      message: isAssigned || !stalePods ? decision.message : `${stalePods} ${decision.message}`,
+    };
+    const was = conditionOf(node);
+    const isNews = was?.reason !== reason || was.message !== wanted.message;
+
+    let { resourceVersion } = node.metadata;
+    const patch = async (
+      path: string,
+      type: "merge" | "strategic",
+      content: Partial<NodeObject> | object,
+      metadata = {},
+    ): Promise<void> => {
+      const body = { ...content, metadata: { ...metadata, resourceVersion } };
+      const written = await this.session.api.patch<NodeObject>(`/api/v1/nodes/${name}${path}`, body, { type });
+      ({ resourceVersion } = written.metadata);
+      this.awaited.set(name, Number(resourceVersion));
+    };
+    if (addresses || isNews) {
+      const lastTransitionTime = was?.status === wanted.status ? was.lastTransitionTime : new Date().toISOString();
+      const conditions = [{ type: CONDITION, ...wanted, lastTransitionTime }];
+      // The API wrongly merges addresses by their type, unless it is told to replace them.
+      await patch("/status", "strategic", {
+        status: { conditions, addresses: addresses && [...addresses, { $patch: "replace" }] },
+      });
+    }
+    if (isNews)
+      this.announce(node, {
+        type: isAssigned ? "Normal" : "Warning",
+        reason,
+        note: wanted.message,
+        occasion: resourceVersion,
+      });
+    if (isAssigned && stalePods)
+      this.announce(node, {
+        type: "Warning",
+        reason: "StaleHostNetworkPods",
+        note: `${stalePods} Delete them, so that they start again with ${decision.message}.`,
+      });
+    if (!labels && !providerID && !liftsTaint && !marks) return;
+    const taints = liftsTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;
+    await patch(
+      "",
+      "merge",
+      { spec: { providerID, taints } },
+      { labels, annotations: marks ? { [INITIALISED_ANNOTATION]: "true" } : undefined },
+    );
+  }
+
+  private async describePodsHolding(node: string, ips: readonly string[]): Promise<string | undefined> {
+    if (ips.length === 0) return undefined;
+    const { items } = await this.session.api.list<PodObject>("/api/v1/pods", {
+      fieldSelector: `spec.nodeName=${node}`,
+    });
+    const names = items
+      .filter(({ spec, status }) => spec?.hostNetwork && status?.podIPs?.some(({ ip }) => ips.includes(ip)))
+      .filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed")
+      .map(({ metadata }) => `${metadata.namespace}/${metadata.name}`);
+
+    return names.length > 0
+      ? `These hostNetwork pods hold ${ips.join(",")}: ${listSome(names, MAX_PODS_NAMED)}.`
+      : undefined;
+  }
+
+  /** Events have a queue of their own, so that no node waits for another's. */
+  private announce(node: NodeObject, happening: EventContent): void {
+    const { name } = node.metadata;
+    this.options.log[happening.type === "Normal" ? "info" : "warn"](
+      { node: name, reason: happening.reason },
+      `Node ${name}: ${happening.note}`,
+    );
+    const id = String(this.eventCount++);
+    this.unsent.set(id, { node, happening });
+    this.events.add(id);
+  }
+
+  private async sendEvent(id: string): Promise<void> {
+    const event = this.unsent.get(id);
+    if (!event || !this.unsent.delete(id)) return;
+    const { name = "", uid } = event.node.metadata;
+    await recordEvent(
+      this.session.api,
+      "controller",
+      { apiVersion: "v1", kind: "Node", name, uid },
+      event.happening,
+    ).catch((error: unknown) =>
+      this.options.log.warn({ node: name }, `cannot record an Event for Node ${name}: ${messageOf(error)}`),
+    );
+  }
+}
+
+function conditionOf({ status }: NodeObject): Condition | undefined {
+  return status?.conditions?.find(({ type }) => type === CONDITION);
+}
+
+/** A whole Node is mostly its list of images. */
+function cutDown(node: NodeObject): NodeObject {
+  const { metadata, spec, status } = node;
+  const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) =>
+    [ADDRESSES_ANNOTATION, PROVIDED_IP_ANNOTATION, INITIALISED_ANNOTATION].includes(key),
+  );
+  return {
+    metadata: {
+      ...referenceTo(metadata),
+      labels: metadata.labels,
+      deletionTimestamp: metadata.deletionTimestamp,
+      annotations: Object.fromEntries(annotations),
+    },
+    spec,
+    status: { addresses: status?.addresses, conditions: status?.conditions?.filter(({ type }) => type === CONDITION) },
+  };
+}

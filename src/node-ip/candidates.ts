@@ -1,0 +1,115 @@
+// Which of a machine's addresses could be its node's, and what rules each of the others out.
+import { familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
+import { fitsPattern } from "../base/text.js";
+import type { LinkAddress, Link } from "../kernel/links.js";
+
+const VPN_KINDS = /^(tun|wireguard|xfrm|vti6?|ovpn.*)$/;
+const VPN_NAMES = /^(tailscale|wg|tun\d|tap\d|zt|nebula|wt\d|kubespan|ipsec)/;
+const CNI_NAMES =
+  /^(docker|br-[\da-f]{12}$|podman|cni|cbr|flannel|cali|tunl|vxlan[.-]|wireguard\.cali|wg-v6\.cali|cilium|lxc|lxd|incus|virbr|weave|kube-|nodelocaldns|ovn|antrea|genev|veth)/;
+
+export interface AddressFilters {
+  /** An address must be in one that is wanted, if any is, and in none that is excluded. */
+  readonly subnet: Filter;
+  /** Names, in which * stands for anything. */
+  readonly interface: Filter;
+  readonly vpn: boolean;
+  readonly slaac: boolean;
+}
+
+export interface Filter {
+  readonly wanted: readonly string[];
+  readonly excluded: readonly string[];
+}
+
+export type Origin = "static" | "DHCP" | "SLAAC";
+
+export interface AddressCandidate extends LinkAddress {
+  readonly link: Link;
+  readonly origin: Origin;
+}
+
+export function candidatesOf(links: readonly Link[]): AddressCandidate[] {
+  return links.flatMap((link) => link.addresses.map((address) => ({ ...address, link, origin: originOf(address) })));
+}
+
+export function roleOf({ name, kind = "" }: Link): "CNI" | "VPN" | undefined {
+  if (CNI_NAMES.test(name)) return "CNI";
+  return VPN_KINDS.test(kind) || VPN_NAMES.test(name) ? "VPN" : undefined;
+}
+
+/** What the user's own selection says. It holds against a remembered address too. */
+export function whyNotSelected(
+  { ip, link, origin }: AddressCandidate,
+  { subnet, interface: links, vpn, slaac }: AddressFilters,
+): string | undefined {
+  if (inAnySubnet(ip, subnet.excluded)) return "excluded by --subnet";
+  const subnets = subnet.wanted.filter((each) => familyOf(each) === familyOf(ip));
+  if (subnets.length > 0 && !inAnySubnet(ip, subnets)) return "not in --subnet";
+  if (fitsAny(link.name, links.excluded)) return "excluded by --interface";
+  if (links.wanted.length > 0 && !fitsAny(link.name, links.wanted)) return "not on --interface";
+  if (vpn && roleOf(link) !== "VPN") return "not on a VPN, which --vpn asks for";
+  return !slaac && origin === "SLAAC" ? "made by SLAAC, which --no-slaac rules out" : undefined;
+}
+
+/** Why nothing could use it now. */
+export function whyUnusable({ ip, link, flags }: AddressCandidate): string | undefined {
+  if (!isRoutable(ip)) return /^(127\.|::1$)/.test(ip) ? "loopback" : "link-local";
+  if (!link.isUp) return "its link is down";
+  if (flags.includes("dadfailed")) return "another machine has it";
+  return flags.includes("tentative") ? "tentative: duplicate address detection has not finished" : undefined;
+}
+
+/** Why it would be a poor address for a node. Naming its link, or it alone, overrides the guesses among these. */
+export function whyUnfit(
+  candidate: AddressCandidate,
+  { subnet, interface: links, vpn }: AddressFilters,
+): string | undefined {
+  const { ip, link, flags } = candidate;
+  if (flags.includes("temporary")) return "temporary: it is replaced every day or so";
+  if (flags.includes("deprecated")) return "deprecated";
+  const role = roleOf(link);
+  const isNamed = role === "VPN" ? vpn || fitsAny(link.name, links.wanted) : links.wanted.includes(link.name);
+  if (role && !isNamed)
+    return `on a ${role} link; ${role === "VPN" ? "--vpn or " : ""}--interface ${link.name} asks for it`;
+  const sign = signOfVip(candidate);
+  const isSingledOut = subnet.wanted.some((each) => /\/(32|128)$/.test(each) && each.split("/")[0] === ip);
+  return sign && !isSingledOut ? `probably a floating VIP: ${sign}` : undefined;
+}
+
+/** keepalived, kube-vip and Pacemaker add their address beside the machine's own, in one of these ways. */
+function signOfVip(candidate: AddressCandidate): string | undefined {
+  const { ip, link, origin, flags, isAlias } = candidate;
+  if (origin !== "static") return undefined;
+  const others = link.addresses.filter(
+    (other) => other.ip !== ip && familyOf(other.ip) === familyOf(ip) && isRoutable(other.ip),
+  );
+  const isLeased = (other: LinkAddress): boolean => originOf(other) === "DHCP";
+  if (isSingle(candidate) && others.some((other) => !isSingle(other) || isLeased(other)))
+    return `a /${candidate.prefixLength} beside the link's own address`;
+  if (familyOf(ip) === 4 && others.some((other) => isLeased(other) && inAnySubnet(ip, [subnetOf(other)])))
+    return "set by hand in a subnet where this machine has a lease";
+  if (isAlias && others.some((other) => !other.isAlias)) return "it has an alias label";
+  // If the primary is itself a labelled VIP that came first, the secondary is the machine's own.
+  const isBehindAlias = !isAlias && others.length > 0 && others.every((other) => other.isAlias);
+  return flags.includes("secondary") && !isBehindAlias ? "the kernel holds it as a secondary" : undefined;
+}
+
+export function subnetOf({ ip, prefixLength }: LinkAddress): string {
+  return `${ip}/${prefixLength}`;
+}
+
+function isSingle({ ip, prefixLength }: LinkAddress): boolean {
+  return prefixLength === (familyOf(ip) === 4 ? 32 : 128);
+}
+
+/** DHCPv6 leases a single address, and SLAAC makes one in a /64. */
+function originOf(address: LinkAddress): Origin {
+  if (address.flags.includes("mngtmpaddr") || address.flags.includes("temporary")) return "SLAAC";
+  if (!address.flags.includes("dynamic")) return "static";
+  return familyOf(address.ip) === 4 || isSingle(address) ? "DHCP" : "SLAAC";
+}
+
+function fitsAny(name: string, patterns: readonly string[]): boolean {
+  return patterns.some((pattern) => fitsPattern(name, pattern));
+}

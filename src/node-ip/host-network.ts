@@ -1,0 +1,42 @@
+import { lookup } from "node:dns/promises";
+import { isLoopback } from "../base/address.js";
+import { storedIp } from "../base/subnet.js";
+import {
+  type DefaultRoute,
+  type Link,
+  listDefaultRoutes,
+  listLinks,
+  type KernelRoute,
+  routeTo,
+} from "../kernel/links.js";
+
+/** All that the choice of an address depends on. */
+export interface HostNetwork {
+  readonly links: readonly Link[];
+  readonly defaultRoutes: readonly DefaultRoute[];
+  /** One for each address of each apiserver. A name that does not resolve has no `ip`. */
+  readonly servers: readonly { readonly name: string; readonly ip?: string; readonly route?: KernelRoute }[];
+}
+
+export async function readHostNetwork(serverHosts: readonly string[]): Promise<HostNetwork> {
+  const locate = async (name: string): Promise<HostNetwork["servers"]> => {
+    const ips = await addressesOf(name);
+    // Debian gives a machine's own name a loopback address.
+    const remote = ips.filter((ip) => !isLoopback(ip));
+    return remote.length === 0
+      ? [{ name }]
+      : Promise.all(remote.map(async (ip) => ({ name, ip, route: await routeTo(ip) })));
+  };
+  const [links, defaultRoutes, servers] = await Promise.all([
+    listLinks(),
+    listDefaultRoutes(),
+    // The balancer's door says nothing about which link leads to the cluster.
+    Promise.all(serverHosts.filter((host) => !isLoopback(host)).map(locate)),
+  ]);
+  return { links, defaultRoutes, servers: servers.flat() };
+}
+
+export async function addressesOf(name: string): Promise<string[]> {
+  const records = await lookup(name, { all: true }).catch(() => []);
+  return records.flatMap(({ address }) => storedIp(address) ?? []);
+}

@@ -1,0 +1,118 @@
+// The choice among one family's addresses: first those that are ruled out, then preferences in order.
+import ipaddr from "ipaddr.js";
+import { type Family, familyOf, inAnySubnet } from "../base/subnet.js";
+import {
+  type AddressCandidate,
+  roleOf,
+  type AddressFilters,
+  subnetOf,
+  whyNotSelected,
+  whyUnfit,
+  whyUnusable,
+} from "./candidates.js";
+import { routesUsing, type EgressRoute } from "./egress-route.js";
+
+export interface RankingInputs {
+  readonly family: Family;
+  readonly egress: EgressRoute;
+  readonly selection: AddressFilters;
+  readonly remembered: readonly string[];
+  /** The other half of a pair, already chosen. */
+  readonly first: AddressCandidate | undefined;
+}
+
+export interface Ranking {
+  readonly winner?: AddressCandidate;
+  readonly failure?: string;
+  readonly isTied?: boolean;
+  readonly reasons: ReadonlyMap<AddressCandidate, string>;
+}
+
+interface Preference {
+  readonly holds: (candidate: AddressCandidate) => number | boolean;
+  /** Completes "lost to an address that ...". */
+  readonly because: string;
+}
+
+export function rankCandidates(all: readonly AddressCandidate[], terms: RankingInputs): Ranking {
+  const entrants = all.filter(({ ip }) => familyOf(ip) === terms.family);
+  const isOpen = isOpenToAnyLink(entrants, terms);
+  const reasons = new Map<AddressCandidate, string>();
+  const eliminate = (whyLost: (each: AddressCandidate) => string | undefined): AddressCandidate[] => {
+    for (const each of entrants) {
+      const why = reasons.get(each) ?? whyLost(each);
+      if (why) reasons.set(each, why);
+    }
+    return entrants.filter((each) => !reasons.has(each));
+  };
+
+  let left = eliminate((each) => whyOut(each, isOpen, terms));
+  for (const { holds, because } of preferences(entrants, terms)) {
+    const best = Math.max(...left.map((each) => Number(holds(each))));
+    left = eliminate((each) => (Number(holds(each)) < best ? `lost to an address that ${because}` : undefined));
+  }
+
+  const ips = [...new Set(left.map(({ ip }) => ip))].sort();
+  const [winner] = left.toSorted((a, b) => a.link.name.localeCompare(b.link.name));
+  if (!winner) return { reasons, failure: `no usable IPv${terms.family} address ${whereSought(isOpen, terms.egress)}` };
+  eliminate(() => (ips.length > 1 ? "tied" : whyWon(winner, isOpen, terms)));
+  if (ips.length === 1) return { reasons, winner };
+  return {
+    reasons,
+    isTied: true,
+    failure: `nothing tells ${ips.join(" from ")}; choose with --subnet ${ips[0]}, or with --interface`,
+  };
+}
+
+/** The way's link is a requirement, unless the user has asked for something else, or has excluded all that is on it. */
+function isOpenToAnyLink(entrants: readonly AddressCandidate[], { family, egress, selection }: RankingInputs): boolean {
+  const { vpn, interface: links, subnet } = selection;
+  if (vpn || links.wanted.length > 0 || subnet.wanted.some((each) => familyOf(each) === family)) return true;
+  const onEgress = entrants.filter(
+    (each) => routesUsing(each, egress) > 0 && !whyUnusable(each) && !whyUnfit(each, selection),
+  );
+  return onEgress.length > 0 && onEgress.every((each) => whyNotSelected(each, { ...selection, slaac: true }));
+}
+
+function whyOut(
+  candidate: AddressCandidate,
+  isOpen: boolean,
+  { egress, selection, remembered, first }: RankingInputs,
+): string | undefined {
+  const barred = whyUnusable(candidate) ?? whyNotSelected(candidate, selection);
+  if (barred) return barred;
+  // An address that was chosen before stays whatever it looks like now, unless its link is a VPN's or a CNI's.
+  if (remembered.includes(candidate.ip)) return roleOf(candidate.link) && whyUnfit(candidate, selection);
+  const isInPlace = isOpen || routesUsing(candidate, egress) > 0 || candidate.link === first?.link;
+  return whyUnfit(candidate, selection) ?? (isInPlace ? undefined : `not on the link ${egress.description}`);
+}
+
+function preferences(
+  entrants: readonly AddressCandidate[],
+  { egress, remembered, first }: RankingInputs,
+): Preference[] {
+  const hops = egress.routes.flatMap(({ gateway, to }) => gateway ?? to ?? []);
+  // A DHCPv6 lease is a /128, and lies in the subnet of another address.
+  const nearSubnets = entrants.map(subnetOf).filter((subnet) => hops.some((hop) => inAnySubnet(hop, [subnet])));
+  return [
+    { holds: ({ ip }) => remembered.includes(ip), because: "was chosen before" },
+    { holds: ({ link }) => link === first?.link, because: `is on the same link as ${first?.ip}` },
+    { holds: (each) => routesUsing(each, egress), because: `is on the link ${egress.description}` },
+    { holds: ({ ip }) => inAnySubnet(ip, nearSubnets), because: "is in the next hop's subnet" },
+    { holds: ({ origin }) => origin !== "SLAAC", because: "is not made by SLAAC" },
+    { holds: ({ origin }) => origin === "static", because: "is static" },
+    { holds: ({ flags }) => !flags.includes("nodad"), because: "was not added the way a VIP is, with nodad" },
+    { holds: ({ ip }) => ["private", "uniqueLocal"].includes(ipaddr.parse(ip).range()), because: "is private" },
+  ];
+}
+
+function whyWon(winner: AddressCandidate, isOpen: boolean, { egress, remembered, first }: RankingInputs): string {
+  if (remembered.includes(winner.ip)) return "chosen before, and still here; --forget chooses afresh";
+  if (routesUsing(winner, egress) > 0) return `on the link ${egress.description}`;
+  return isOpen ? "it fits the selection" : `on the same link as ${first?.ip}`;
+}
+
+function whereSought(isOpen: boolean, { routes, description }: EgressRoute): string {
+  if (isOpen) return "fits the selection";
+  return routes.length > 0 ? `is on the link ${description}` : `was found: there is no link ${description}`;
+}

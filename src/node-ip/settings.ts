@@ -1,0 +1,92 @@
+import { splitList } from "../base/address.js";
+import { HOUR } from "../base/time/clock.js";
+import { canonicalSubnet, type Family, storedIp, subnetOfOne } from "../base/subnet.js";
+import type { Access } from "../kube/session.js";
+import type { Filter } from "./candidates.js";
+import type { AddressSelector } from "./choose.js";
+import { ACCESS_SETTINGS } from "../cli/access.js";
+import { BALANCER_SETTINGS } from "../balancer/settings.js";
+import * as kinds from "../config/kinds.js";
+import { PROXY_SETTINGS } from "../proxy/settings/table.js";
+import type { SettingKind, SettingsTable } from "../config/settings.js";
+
+export const NODE_IP_CONFIG_KIND = "NodeIPConfiguration";
+
+export interface NodeIpSettings extends Access, AddressSelector {
+  readonly settle: number;
+  readonly envFile: string | undefined;
+  readonly stateDir: string;
+  readonly nodeName: string;
+}
+
+/** A list in which ! marks what is excluded. */
+const filter = (placeholder: string, read: (text: string) => string): SettingKind<Filter> => ({
+  placeholder,
+  isList: true,
+  parse(texts) {
+    const items = texts.flatMap(splitList);
+    return {
+      wanted: items.filter((item) => !item.startsWith("!")).map(read),
+      excluded: items.filter((item) => item.startsWith("!")).map((item) => read(item.slice(1))),
+    };
+  },
+  show: ({ wanted, excluded }) => [...wanted, ...excluded.map((item) => `!${item}`)],
+});
+
+function readSubnet(text: string): string {
+  const ip = storedIp(text);
+  return (ip ? subnetOfOne(ip) : canonicalSubnet(text)) ?? kinds.refuse(`"${text}" is neither a subnet nor an address`);
+}
+
+function readLinkPattern(text: string): string {
+  return /^[\w.*-]{1,16}$/.test(text)
+    ? text
+    : kinds.refuse(`"${text}" is not a link's name, or a pattern such as eth*`);
+}
+
+const families: SettingKind<readonly Family[]> = {
+  placeholder: "ipv4,ipv6",
+  isList: true,
+  parse(texts) {
+    const read = (text: string): Family =>
+      /^(ip)?v?[46]$/i.test(text)
+        ? (Number(text.at(-1)) as Family)
+        : kinds.refuse(`"${text}" is neither ipv4 nor ipv6`);
+    return [...new Set(texts.flatMap(splitList).map(read))];
+  },
+  show: (all) => all.map((family) => `ipv${family}`),
+};
+
+export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
+  server: {
+    ...ACCESS_SETTINGS.server,
+    help: "the apiservers, whose link is the one to use; without it, the default route's",
+  },
+  subnet: {
+    kind: filter("subnet", readSubnet),
+    default: "",
+    help: "choose within these, and not within those marked with !",
+  },
+  interface: {
+    kind: filter("name", readLinkPattern),
+    default: "",
+    help: "choose on these links, and not on those marked with !",
+  },
+  family: { kind: families, default: "", help: "one family, or both in order for a dual-stack pair" },
+  vpn: { kind: kinds.onOrOff, default: "false", help: "choose a VPN's address" },
+  slaac: { kind: kinds.onOrOff, default: "true", help: "whether an address made by SLAAC will do" },
+  settle: {
+    kind: kinds.duration(0, HOUR),
+    default: "10s",
+    help: "with --wait, how long to hold out for a better address",
+  },
+  envFile: {
+    kind: kinds.optionalPath("file"),
+    default: "",
+    help: "set KUBELET_NODE_IP in this file, for the kubelet's unit",
+  },
+  stateDir: { ...BALANCER_SETTINGS.stateDir, help: "where the choice is remembered" },
+  nodeName: PROXY_SETTINGS.nodeName,
+  kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "with --publish, the kubelet's kubeconfig" },
+  context: ACCESS_SETTINGS.context,
+};

@@ -1,0 +1,137 @@
+// What one front adds to a table. Most add only elements: all fronts with N backends share one chain, which draws a
+// number below N and looks the backend up in a map.
+import { createHash } from "node:crypto";
+import { formatEndpoint } from "../../base/address.js";
+import type { Frontend, Masquerade, FrontendRoute } from "../routing/frontends.js";
+import { UDP_SETS } from "./base-chains.js";
+import { chain, element, type NftElement, packetKey, type NftObject, SYNTAX } from "./objects.js";
+
+const MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rules: readonly string[] }>> = {
+  "as-configured": { role: "internal", rules: ["jump mark_as_configured"] },
+  always: { role: "external", rules: ["jump mark_always"] },
+  "unless-pod": { role: "inside", rules: ["jump mark_unless_pod"] },
+  never: { role: "outside", rules: [] },
+};
+
+/** Where a lookup sends a packet, and what must exist for that. */
+interface Target {
+  readonly verdict: string;
+  readonly objects: readonly NftObject[];
+}
+
+export function frontendObjects(frontend: Frontend, nodeName: string): NftObject[] {
+  const { family, host, route, insideRoute, allowed } = frontend;
+  const maps = host === undefined ? "nodeports" : "fronts";
+  const entry = (map: string, { verdict, objects }: Target): NftObject[] => [
+    ...objects,
+    element(family, map, keyOf(frontend), verdict),
+  ];
+  const routed = (map: string, each: FrontendRoute): NftObject[] => [
+    ...entry(map, targetOf(frontend, each)),
+    ...(isRejected(each) ? [element(family, `rejected_${maps}`, keyOf(frontend))] : []),
+    ...hairpins(frontend, each, nodeName),
+  ];
+  return [
+    ...routed(maps, route),
+    ...(insideRoute ? routed(`inside_${maps}`, insideRoute) : []),
+    ...(allowed ? entry("restricted_fronts", firewall(frontend, allowed)) : []),
+    ...(host && frontend.kind === "ClusterIP" ? [element(family, "cluster_ips", host)] : []),
+    ...(frontend.servicePort.protocol === "udp" ? [udpTrace(frontend)] : []),
+  ];
+}
+
+export function udpTrace({ family, host, port }: Pick<Frontend, "family" | "host" | "port">): NftElement {
+  return host === undefined
+    ? element(family, UDP_SETS.nodePort, `${port}`)
+    : element(family, UDP_SETS.address, `${host} . ${port}`);
+}
+
+function keyOf({ host, servicePort: { protocol }, port }: Frontend): string {
+  return `${host === undefined ? "" : `${host} . `}${protocol} . ${port}`;
+}
+
+function isRejected({ choice }: FrontendRoute): boolean {
+  return choice.backends.length === 0 && choice.otherwise === "reject";
+}
+
+function targetOf(frontend: Frontend, route: FrontendRoute): Target {
+  // Accepting ends the search here. The refusal comes at a later hook, after the balancer has had its turn.
+  if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? "accept" : "drop", objects: [] };
+  return frontend.service.affinitySeconds
+    ? sticky(frontend, route, frontend.service.affinitySeconds)
+    : drawn(frontend, route);
+}
+
+function drawn(frontend: Frontend, { choice: { backends }, masquerade }: FrontendRoute): Target {
+  const { family, host } = frontend;
+  const { ip } = SYNTAX[family];
+  const { role, rules } = MARKING[masquerade];
+  const name = `${role}_${host === undefined ? "nodeport_" : ""}${backends.length}`;
+  const slot = `${packetKey(family, host === undefined)} . numgen random mod ${backends.length}`;
+  const key = keyOf(frontend);
+  return {
+    verdict: `goto ${name}`,
+    objects: [
+      // The map and its rule come and go together: nft 1.0.6 cannot add a rule for such a map once it exists.
+      { kind: "map", family, name, declaration: `typeof ${slot} : ${ip} daddr . th dport;` },
+      // A packet that races with a transaction can miss. Dropped, it is sent again; passed on, it would be refused.
+      chain(family, name, [...rules, `meta l4proto { tcp, udp, sctp } dnat ${ip} to ${slot} map @${name}`, "drop"]),
+      ...backends.map((to, index) => element(family, name, `${key} . ${index}`, `${to.host} . ${to.port}`)),
+    ],
+  };
+}
+
+/** Each backend has a set of its clients, shared by the port's fronts. It goes when the backend does, and their affinity with it. */
+function sticky({ family, service, servicePort }: Frontend, route: FrontendRoute, seconds: number): Target {
+  const { ip, addressType } = SYNTAX[family];
+  const ways = route.choice.backends.map((to, index, all) => {
+    const clients = `clients_${digest(service.key, servicePort.name, servicePort.protocol, formatEndpoint(to))}`;
+    return {
+      clients,
+      // One in however many are left is an equal share.
+      chance: index < all.length - 1 ? `numgen random mod ${all.length - index} == 0 ` : "",
+      remember: `update @${clients} { ${ip} saddr timeout ${seconds}s } `,
+      send: `meta l4proto ${servicePort.protocol} dnat to ${formatEndpoint(to)}`,
+    };
+  });
+  const rules = [
+    ...MARKING[route.masquerade].rules,
+    ...ways.map(({ clients, remember, send }) => `${ip} saddr @${clients} ${remember}${send}`),
+    ...ways.map(({ chance, remember, send }) => chance + remember + send),
+    // Reached only if the sets are full.
+    ...ways.map(({ chance, send }) => chance + send),
+  ];
+  const name = `sticky_${digest(...rules)}`;
+  const declaration = `type ${addressType}; flags dynamic, timeout;`;
+  return {
+    verdict: `goto ${name}`,
+    objects: [
+      ...ways.map(({ clients }): NftObject => ({
+        kind: "set",
+        family,
+        name: clients,
+        declaration,
+        isFilledByPackets: true,
+      })),
+      chain(family, name, rules),
+    ],
+  };
+}
+
+export function firewall({ family }: Frontend, allowed: readonly string[]): Target {
+  const rules = [...allowed.map((subnet) => `${SYNTAX[family].ip} saddr ${subnet} return`), "drop"];
+  const name = `allow_${digest(...rules)}`;
+  return { verdict: `jump ${name}`, objects: [chain(family, name, rules)] };
+}
+
+/** A backend that is sent to itself must see another source. A remote one can be the client only of an external front. */
+function hairpins({ family }: Frontend, { choice, masquerade }: FrontendRoute, nodeName: string): NftObject[] {
+  if (masquerade === "always") return [];
+  return choice.backends
+    .filter(({ node = nodeName }) => node === nodeName || masquerade === "unless-pod")
+    .map(({ host }) => element(family, "hairpins", `${host} . ${host}`));
+}
+
+function digest(...texts: readonly string[]): string {
+  return createHash("sha256").update(texts.join("\n")).digest("hex").slice(0, 20);
+}

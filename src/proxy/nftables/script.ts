@@ -1,0 +1,72 @@
+// Parts as nft commands, in an order in which nothing is used before it exists or removed while in use.
+import type { Family } from "../../base/subnet.js";
+import { proxyTable, removal } from "../../kernel/nftables/nft.js";
+import type { ObjectChange } from "./desired-ruleset.js";
+import type { NftChain, NftElement, NftObject, NftSet } from "./objects.js";
+
+type Named = Pick<NftSet | NftChain, "kind" | "family" | "name">;
+
+const where = ({ family, name }: Pick<NftObject, "family" | "name">): string => `${proxyTable(family)} ${name}`;
+
+export function renderChanges(changes: readonly ObjectChange[]): string[] {
+  const old = sort(changes.flatMap(({ before }) => before ?? []));
+  const gone = sort(changes.flatMap(({ before, after }) => (after ? [] : (before ?? []))));
+  const goneSets = new Set(gone.sets.map(where));
+  const oldElements = old.elements.filter((element) => !goneSets.has(where(element)));
+  return [
+    ...elementLines("delete", oldElements, ({ key }) => key),
+    ...old.chains.map((chain) => `flush chain ${where(chain)}`),
+    ...additions(changes.flatMap(({ after }) => after ?? [])),
+    ...deletions([...gone.sets, ...gone.chains]),
+  ];
+}
+
+/** Replaces whatever the table holds. Given its `outline`, it keeps the clients that affinity remembers. */
+export function renderWhole(family: Family, objects: readonly NftObject[], outline?: string): string[] {
+  const table = proxyTable(family);
+  if (outline === undefined) return [...removal(table), `add table ${table}`, ...additions(objects)];
+
+  const kept = new Set(
+    objects.filter((object) => object.kind === "set" && object.isFilledByPackets).map(({ name }) => name),
+  );
+  const found = (kinds: string): Named[] =>
+    Array.from(outline.matchAll(new RegExp(`^\\t(${kinds}) (\\S+) \\{$`, "gm")), ([, kind, name = ""]) => ({
+      kind: kind as Named["kind"],
+      family,
+      name,
+    }));
+  const unwanted = [...found("set|map").filter(({ name }) => !kept.has(name)), ...found("chain")];
+  return [`add table ${table}`, `flush table ${table}`, ...deletions(unwanted), ...additions(objects)];
+}
+
+function additions(objects: readonly NftObject[]): string[] {
+  const { sets, chains, elements } = sort(objects);
+  return [
+    ...sets.map((set) => `add ${set.kind} ${where(set)} { ${set.declaration} }`),
+    ...chains.map((chain) => `add chain ${where(chain)}${chain.hook ? ` { ${chain.hook} }` : ""}`),
+    ...chains.flatMap((chain) => chain.rules.map((rule) => `add rule ${where(chain)} ${rule}`)),
+    ...elementLines("add", elements, ({ key, value }) => (value === undefined ? key : `${key} : ${value}`)),
+  ];
+}
+
+function deletions(all: readonly Named[]): string[] {
+  return all.map((each) => `delete ${each.kind} ${where(each)}`);
+}
+
+/** One command for each set, which nft takes much faster than one for each element. */
+function elementLines(verb: string, elements: readonly NftElement[], spell: (each: NftElement) => string): string[] {
+  const bySet = new Map<string, string[]>();
+  for (const element of elements) {
+    const set = where(element);
+    if (!bySet.get(set)?.push(spell(element))) bySet.set(set, [spell(element)]);
+  }
+  return Array.from(bySet, ([set, spelled]) => `${verb} element ${set} {\n${spelled.join(",\n")} }`);
+}
+
+function sort(objects: readonly NftObject[]): { sets: NftSet[]; chains: NftChain[]; elements: NftElement[] } {
+  return {
+    sets: objects.filter((object): object is NftSet => object.kind === "set" || object.kind === "map"),
+    chains: objects.filter((object) => object.kind === "chain"),
+    elements: objects.filter((object) => object.kind === "element"),
+  };
+}

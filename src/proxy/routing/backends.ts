@@ -1,0 +1,104 @@
+// Which of a port's backends a node uses, and why. The proxy applies this decision and `explain` prints it.
+import { labelOf, type Labels, ZONE_LABEL } from "../../api/objects.js";
+import type { OwnNode } from "../watch/node.js";
+import type { Backend } from "../watch/slice.js";
+import { ANYWHERE, HOSTNAME_LABEL, labelKeys, type Topology } from "../watch/topology.js";
+
+export type RoutingRule = "anywhere" | "node-hints" | "zone-hints" | "topology-keys" | "local";
+
+/** Where the choice is made. */
+export interface Viewpoint {
+  readonly node: OwnNode;
+  /** Undefined if other Nodes cannot be read. */
+  readonly labelsOf: ((node: string) => Labels | undefined) | undefined;
+}
+
+export interface KeyTried {
+  readonly key: string;
+  /** This node's value. Without one, the key is passed over. */
+  readonly value: string | undefined;
+  readonly matches: number;
+}
+
+export interface BackendChoice {
+  readonly rule: RoutingRule;
+  readonly backends: readonly Backend[];
+  /** Nothing ready would do, so these are ones that are shutting down and still serve. */
+  readonly terminating: boolean;
+  /** What a new connection meets if there are no backends. */
+  readonly otherwise: "reject" | "drop";
+  /** Under topology keys: those tried, in order, and the one that won. */
+  readonly tried?: readonly KeyTried[];
+  readonly winner?: KeyTried;
+}
+
+export const isReady = ({ ready }: Backend): boolean => ready;
+export const isDraining = ({ serving, terminating }: Backend): boolean => serving && terminating;
+
+/** Under the Cluster policy. A ready backend within reach beats a terminating one nearby, and keys replace hints. */
+export function chooseInCluster(
+  all: readonly Backend[],
+  topology: Topology | undefined,
+  view: Viewpoint,
+): BackendChoice {
+  const ready = all.filter(isReady);
+  // Rejecting for want of labels that could not be read would turn a missing right into an outage.
+  if (topology && (view.labelsOf || keysNeedingLabels(topology, view.node).length === 0)) {
+    const first = chooseByKeys(ready, topology, view);
+    const second = first.winner ? undefined : chooseByKeys(all.filter(isDraining), topology, view);
+    return second?.winner ? { ...second, terminating: true } : first;
+  }
+
+  const choice = { terminating: false, otherwise: "reject" } as const;
+  if (ready.length === 0) return { ...choice, rule: "anywhere", backends: all.filter(isDraining), terminating: true };
+  const forNode = hinted(ready, "forNodes", view.node.name);
+  if (forNode.length > 0) return { ...choice, rule: "node-hints", backends: forNode };
+  const forZone = hinted(ready, "forZones", labelOf(view.node.labels, ZONE_LABEL));
+  if (forZone.length > 0) return { ...choice, rule: "zone-hints", backends: forZone };
+  return { ...choice, rule: "anywhere", backends: ready };
+}
+
+/** Under a Local policy. It drops if another node could serve, so that a client's retry may be sent there. */
+export function chooseOnNode(all: readonly Backend[], node: OwnNode): BackendChoice {
+  const local = all.filter((backend) => backend.node === node.name);
+  const terminating = !local.some(isReady);
+  return {
+    rule: "local",
+    backends: local.filter(terminating ? isDraining : isReady),
+    terminating,
+    otherwise: all.some((backend) => isReady(backend) || isDraining(backend)) ? "drop" : "reject",
+  };
+}
+
+export function keysNeedingLabels(topology: Topology | undefined, node: OwnNode): string[] {
+  return labelKeys(topology).filter((key) => labelOf(node.labels, key) !== undefined);
+}
+
+/** A slice's own zone is used only where there is no Node to ask, since it lags behind the Node's label. */
+export function valueAt({ node, zone }: Backend, key: string, view: Viewpoint): string | undefined {
+  if (key === ANYWHERE) return ANYWHERE;
+  if (key === HOSTNAME_LABEL) return node;
+  const labels = node === view.node.name ? view.node.labels : node === undefined ? undefined : view.labelsOf?.(node);
+  return !labels && key === ZONE_LABEL ? zone : labelOf(labels, key);
+}
+
+/** The first key with enough matches wins. If none has enough, the one with the most does, the nearest on a tie. */
+function chooseByKeys(pool: readonly Backend[], { keys, minEndpoints }: Topology, view: Viewpoint): BackendChoice {
+  const tried: KeyTried[] = [];
+  let best: Pick<BackendChoice, "backends" | "winner"> = { backends: [] };
+  for (const key of keys) {
+    const value = key === ANYWHERE ? key : key === HOSTNAME_LABEL ? view.node.name : labelOf(view.node.labels, key);
+    const backends = value === undefined ? [] : pool.filter((backend) => valueAt(backend, key, view) === value);
+    const attempt = { key, value, matches: backends.length };
+    tried.push(attempt);
+    if (backends.length > best.backends.length) best = { backends, winner: attempt };
+    if (backends.length >= minEndpoints) break;
+  }
+  return { rule: "topology-keys", ...best, tried, terminating: false, otherwise: "reject" };
+}
+
+/** One ready backend without hints turns them off, since the controller is then part of the way through a change. */
+function hinted(ready: readonly Backend[], level: "forNodes" | "forZones", name: string | undefined): Backend[] {
+  if (!name || !ready.every((backend) => backend[level])) return [];
+  return ready.filter((backend) => backend[level]?.includes(name));
+}

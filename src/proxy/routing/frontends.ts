@@ -1,0 +1,108 @@
+// A Service's front ends on one node: each address and port that it claims, and where a connection to it goes.
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../../base/subnet.js";
+import { type BackendChoice, chooseInCluster, chooseOnNode, type Viewpoint } from "./backends.js";
+import type { OwnNode } from "../watch/node.js";
+import type { Protocol, Service, ServicePort } from "../watch/service.js";
+import { type Backend, backendsOf, type Slice } from "../watch/slice.js";
+
+export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
+
+/** Whose source address is replaced by the node's, so that replies come back this way. */
+export type Masquerade = "as-configured" | "always" | "unless-pod" | "never";
+
+export interface FrontendRoute {
+  readonly choice: BackendChoice;
+  readonly masquerade: Masquerade;
+}
+
+export interface Frontend {
+  readonly service: Service;
+  readonly servicePort: ServicePort;
+  readonly kind: FrontendKind;
+  readonly family: Family;
+  /** Undefined for a NodePort, which is on each address that serves those. */
+  readonly host: string | undefined;
+  readonly port: number;
+  readonly route: FrontendRoute;
+  /** For pods and the node itself, where they are treated differently from outside clients. */
+  readonly insideRoute: FrontendRoute | undefined;
+  /** The only subnets that may connect, if there is a restriction. */
+  readonly allowed: readonly string[] | undefined;
+  /** Every backend of the port, chosen or not. */
+  readonly backends: readonly Backend[];
+}
+
+/** Fronts with the same id compete. */
+export function frontendId(protocol: Protocol, { host, port }: Endpoint): string {
+  return `${formatEndpoint({ host, port })}/${protocol.toUpperCase()}`;
+}
+
+export function nodePortId(protocol: Protocol, port: number, family: Family): string {
+  return `IPv${family} NodePort ${port}/${protocol.toUpperCase()}`;
+}
+
+export function idOf({ servicePort: { protocol }, host, port, family }: Frontend): string {
+  return host === undefined ? nodePortId(protocol, port, family) : frontendId(protocol, { host, port });
+}
+
+export function frontendsOf(service: Service, slices: readonly Slice[], view: Viewpoint): Frontend[] {
+  const frontends = service.clusterIps.flatMap((clusterIp) =>
+    service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, view)),
+  );
+  // Where an externalIP repeats a load balancer's address, the first stands, and with it the source ranges.
+  return [...new Map(frontends.toReversed().map((frontend) => [idOf(frontend), frontend])).values()].reverse();
+}
+
+function frontendsOfPort(
+  service: Service,
+  servicePort: ServicePort,
+  clusterIp: string,
+  slices: readonly Slice[],
+  view: Viewpoint,
+): Frontend[] {
+  const family = familyOf(clusterIp);
+  const ofFamily = (ips: readonly string[]): string[] => ips.filter((ip) => familyOf(ip) === family);
+  const backends = backendsOf(slices, servicePort, family);
+  const [inCluster, onNode] = [chooseInCluster(backends, service.topology, view), chooseOnNode(backends, view.node)];
+
+  const internal: FrontendRoute = {
+    choice: service.internalPolicy === "Local" ? onNode : inCluster,
+    masquerade: "as-configured",
+  };
+  // Local keeps an outside client's address. Inside clients never went through the load balancer that avoids this node.
+  const [external, inside]: [FrontendRoute, FrontendRoute?] =
+    service.externalPolicy === "Local"
+      ? [
+          { choice: onNode, masquerade: "never" },
+          { choice: inCluster, masquerade: "unless-pod" },
+        ]
+      : [{ choice: inCluster, masquerade: "always" }];
+  const vips = ofFamily(service.loadBalancerIps);
+  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, view.node);
+
+  const frontend = (kind: FrontendKind, host: string | undefined, port: number = servicePort.port): Frontend => ({
+    service,
+    servicePort,
+    kind,
+    family,
+    host,
+    port,
+    route: kind === "ClusterIP" ? internal : external,
+    insideRoute: kind === "ClusterIP" ? undefined : inside,
+    allowed: kind === "LoadBalancer" ? allowed : undefined,
+    backends,
+  });
+  return [
+    frontend("ClusterIP", clusterIp),
+    ...vips.map((ip) => frontend("LoadBalancer", ip)),
+    ...ofFamily(service.externalIps).map((ip) => frontend("ExternalIP", ip)),
+    ...(servicePort.nodePort ? [frontend("NodePort", undefined, servicePort.nodePort)] : []),
+  ];
+}
+
+/** A node that holds the load balancer's address uses it as the source of its own connections to it. */
+function allowedSources(ranges: readonly string[], vips: readonly string[], node: OwnNode): string[] | undefined {
+  if (ranges.length === 0) return undefined;
+  return [...ranges, ...(node.ips.some((ip) => inAnySubnet(ip, ranges)) ? vips.map(subnetOfOne) : [])];
+}

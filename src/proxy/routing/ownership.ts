@@ -1,0 +1,70 @@
+import { type Frontend, idOf } from "./frontends.js";
+import { compareText } from "../watch/slice.js";
+
+export interface FrontendChange {
+  readonly before: Frontend | undefined;
+  readonly after: Frontend | undefined;
+}
+
+/** Who has each front end. Two Services with one would fail the whole transaction, so it is settled here. */
+export class AddressOwnership {
+  /** Oldest first. */
+  private readonly claimants = new Map<string, Frontend[]>();
+  private readonly holders = new Map<string, Frontend>();
+  private readonly unsettled = new Set<string>();
+  private reserved: ReadonlySet<string> = new Set();
+
+  get count(): number {
+    return this.holders.size;
+  }
+
+  holderOf(id: string): Frontend | undefined {
+    return this.holders.get(id);
+  }
+
+  replace(before: readonly Frontend[], after: readonly Frontend[]): void {
+    for (const frontend of before) this.edit(idOf(frontend), (all) => all.filter((other) => other !== frontend));
+    for (const frontend of after) this.edit(idOf(frontend), (all) => [...all, frontend].sort(byAge));
+  }
+
+  /** These belong to apiservers, and no Service may have them. */
+  reserve(ids: ReadonlySet<string>): void {
+    for (const id of [...this.reserved, ...ids]) this.unsettled.add(id);
+    this.reserved = ids;
+  }
+
+  /** Returns the changes of holder since the last call, and the Services whose claims were looked at again. */
+  settle(): { changes: FrontendChange[]; involved: Set<string> } {
+    const changes: FrontendChange[] = [];
+    const involved = new Set<string>();
+    for (const id of this.unsettled) {
+      const all = this.claimants.get(id) ?? [];
+      const [before, after] = [this.holders.get(id), this.reserved.has(id) ? undefined : all[0]];
+      for (const { service } of all) involved.add(service.key);
+      if (after) this.holders.set(id, after);
+      else this.holders.delete(id);
+      if (before !== after) changes.push({ before, after });
+    }
+    this.unsettled.clear();
+    return { changes, involved };
+  }
+
+  whyLost(frontend: Frontend): string | undefined {
+    const id = idOf(frontend);
+    const holder = this.holders.get(id);
+    if (holder === frontend) return undefined;
+    return `its ${id} ${holder ? `belongs to ${holder.service.key}, which is older` : "is an apiserver's own address"}`;
+  }
+
+  private edit(id: string, change: (all: readonly Frontend[]) => Frontend[]): void {
+    const all = change(this.claimants.get(id) ?? []);
+    if (all.length > 0) this.claimants.set(id, all);
+    else this.claimants.delete(id);
+    this.unsettled.add(id);
+  }
+}
+
+/** Creation times are in whole seconds, so names break ties, the same way on every node. */
+function byAge({ service: a }: Frontend, { service: b }: Frontend): number {
+  return compareText(a.createdAt, b.createdAt) || compareText(a.key, b.key);
+}

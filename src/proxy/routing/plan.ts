@@ -1,0 +1,140 @@
+import type { Endpoint } from "../../base/address.js";
+import type { Family } from "../../base/subnet.js";
+import { keysNeedingLabels, type Viewpoint } from "./backends.js";
+import { AddressOwnership, type FrontendChange } from "./ownership.js";
+import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
+import type { OwnNode } from "../watch/node.js";
+import type { Service } from "../watch/service.js";
+import type { Slice } from "../watch/slice.js";
+
+export const API_SERVICE = "default/kubernetes";
+
+interface PlannedService {
+  service: Service | undefined;
+  slices: readonly Slice[];
+  frontends: readonly Frontend[];
+}
+
+/** What one node should do with every Service. It does no I/O, and a change costs only the Services that it touches. */
+export class Plan {
+  readonly ownership = new AddressOwnership();
+  /** Why something of a Service is left out, by the Service's key. */
+  readonly skipped = new Map<string, readonly string[]>();
+  private readonly entries = new Map<string, PlannedService>();
+  private readonly stale = new Set<string>();
+  /** The label keys that each Service matches against other Nodes, for those that have any. */
+  private readonly labelKeys = new Map<string, readonly string[]>();
+  private labels: Viewpoint["labelsOf"] | "loading" = "loading";
+
+  constructor(
+    private node: OwnNode,
+    private readonly families: readonly Family[],
+  ) {}
+
+  changeService(before: Service | undefined, after: Service | undefined): void {
+    const key = (after ?? before)?.key;
+    if (!key) return;
+    this.touch(key).service = after;
+    this.noteLabelKeys(key);
+  }
+
+  changeSlice(before: Slice | undefined, after: Slice | undefined): void {
+    if (before) this.editSlices(before.service, (slices) => slices.filter((slice) => slice !== before));
+    if (after) this.editSlices(after.service, (slices) => [...slices, after]);
+  }
+
+  setNode(node: OwnNode): void {
+    this.node = node;
+    for (const key of this.entries.keys()) {
+      this.stale.add(key);
+      this.noteLabelKeys(key);
+    }
+  }
+
+  get needsLabels(): boolean {
+    return this.labelKeys.size > 0;
+  }
+
+  /** While they are loading, a Service that needs them keeps the rules that it has. */
+  setLabels(labels: Viewpoint["labelsOf"] | "loading"): void {
+    this.labels = labels;
+    for (const key of this.labelKeys.keys()) this.stale.add(key);
+  }
+
+  /** Returns whether any Service has an endpoint on that node, and a key whose value `differs`. */
+  changeLabels(node: string, differs: (labelKey: string) => boolean): boolean {
+    const isThere = (key: string): boolean | undefined =>
+      this.entries.get(key)?.slices.some(({ members }) => members.some((member) => member.node === node));
+    const affected = [...this.labelKeys].filter(([key, labelKeys]) => labelKeys.some(differs) && isThere(key));
+    for (const [key] of affected) this.stale.add(key);
+    return affected.length > 0;
+  }
+
+  /** The addresses that no Service may capture: those given, and those that the `kubernetes` Service leads to. */
+  protect(known: readonly Endpoint[]): Endpoint[] {
+    const { service, slices = [] } = this.entries.get(API_SERVICE) ?? {};
+    const listed = slices.flatMap(({ members, ports }) =>
+      members.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
+    );
+    // In a pod the ClusterIP is a seed, but it is no replica's own address.
+    const all = [...known, ...listed].filter(({ host }) => !service?.clusterIps.includes(host));
+    this.ownership.reserve(new Set(all.map((endpoint) => frontendId("tcp", endpoint))));
+    return all;
+  }
+
+  /** The fronts that a Service claims, whether or not it has them. */
+  frontendsOf(key: string): readonly Frontend[] {
+    return this.entries.get(key)?.frontends ?? [];
+  }
+
+  *services(): Generator<Service> {
+    for (const { service } of this.entries.values()) if (service?.clusterIps.length) yield service;
+  }
+
+  /** Decides whatever has changed since the last call. `reviewed` are the Services whose `skipped` may differ. */
+  settle(): { changes: FrontendChange[]; reviewed: Set<string> } {
+    const due = [...this.stale].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
+    for (const key of due) this.decide(key);
+    const { changes, involved } = this.ownership.settle();
+    const reviewed = new Set([...due, ...involved]);
+    for (const key of due) this.stale.delete(key);
+    for (const key of reviewed) this.review(key);
+    return { changes, reviewed };
+  }
+
+  private decide(key: string): void {
+    const entry = this.touch(key);
+    const view = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
+    const all = entry.service ? frontendsOf(entry.service, entry.slices, view) : [];
+    const frontends = all.filter(({ family }) => this.families.includes(family));
+    this.ownership.replace(entry.frontends, frontends);
+    entry.frontends = frontends;
+    if (!entry.service && entry.slices.length === 0) this.entries.delete(key);
+  }
+
+  private review(key: string): void {
+    const { service, slices = [], frontends = [] } = this.entries.get(key) ?? {};
+    const lost = frontends.flatMap((frontend) => this.ownership.whyLost(frontend) ?? []);
+    const reasons = service ? [...service.faults, ...slices.flatMap(({ faults }) => faults), ...lost] : [];
+    if (reasons.length > 0) this.skipped.set(key, reasons);
+    else this.skipped.delete(key);
+  }
+
+  private noteLabelKeys(key: string): void {
+    const labelKeys = keysNeedingLabels(this.entries.get(key)?.service?.topology, this.node);
+    if (labelKeys.length > 0) this.labelKeys.set(key, labelKeys);
+    else this.labelKeys.delete(key);
+  }
+
+  private editSlices(key: string, change: (slices: readonly Slice[]) => Slice[]): void {
+    const entry = this.touch(key);
+    entry.slices = change(entry.slices);
+  }
+
+  private touch(key: string): PlannedService {
+    const entry = this.entries.get(key) ?? { service: undefined, slices: [], frontends: [] };
+    this.entries.set(key, entry);
+    this.stale.add(key);
+    return entry;
+  }
+}

@@ -1,0 +1,67 @@
+import type { Endpoint } from "../../base/address.js";
+import { FAMILIES, familyOf, subnetOfAll, subnetOfOne } from "../../base/subnet.js";
+import type { Access } from "../../kube/session.js";
+import type { OwnNode } from "../watch/node.js";
+import type { PodMatch } from "../nftables/base-chains.js";
+
+export const DETECT_LOCAL_MODES = ["ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"] as const;
+
+export interface ProxySettings extends Access {
+  readonly nodeName: string;
+  readonly stateDir: string | undefined;
+  readonly clusterCidr: readonly string[];
+  readonly detectLocalMode: (typeof DETECT_LOCAL_MODES)[number];
+  readonly podBridgeInterface: string | undefined;
+  readonly podInterfaceNamePrefix: string | undefined;
+  readonly masqueradeAll: boolean;
+  readonly masqueradeBit: number;
+  readonly nodeportAddresses: "primary" | readonly string[];
+  /** The node's own address, in place of its Node's. */
+  readonly bindAddress: string | undefined;
+  readonly healthzBindAddress: Endpoint | undefined;
+  readonly metricsBindAddress: Endpoint | undefined;
+  readonly proxyAdminListen: Endpoint | undefined;
+  readonly conntrackMaxPerCore: number;
+  readonly conntrackMin: number;
+  readonly conntrackTcpTimeoutEstablished: number;
+  readonly conntrackTcpTimeoutCloseWait: number;
+  readonly conntrackTcpBeLiberal: boolean;
+  readonly conntrackUdpTimeout: number;
+  readonly conntrackUdpTimeoutStream: number;
+  readonly oomScoreAdj: number;
+}
+
+export function podMatch(settings: ProxySettings, node: OwnNode): PodMatch {
+  switch (settings.detectLocalMode) {
+    case "ClusterCIDR":
+      return { subnets: settings.clusterCidr };
+    case "NodeCIDR":
+      return { subnets: node.podSubnets };
+    case "BridgeInterface":
+      return { link: `${settings.podBridgeInterface}` };
+    case "InterfaceNamePrefix":
+      return { link: `${settings.podInterfaceNamePrefix}*` };
+  }
+}
+
+export function nodePortSubnets({ nodeportAddresses: wanted }: ProxySettings, node: OwnNode): string[] {
+  if (wanted === "primary") return node.ips.map(subnetOfOne);
+  // As in kube-proxy, a family that the list does not mention is not restricted.
+  const unmentioned = FAMILIES.filter((family) => !wanted.some((subnet) => familyOf(subnet) === family));
+  return [...wanted, ...unmentioned.map(subnetOfAll)];
+}
+
+export function withBindAddress({ bindAddress }: ProxySettings, node: OwnNode): OwnNode {
+  if (!bindAddress) return node;
+  return { ...node, ips: [bindAddress, ...node.ips.filter((ip) => familyOf(ip) !== familyOf(bindAddress))] };
+}
+
+/** What the Node lacks, for these settings. */
+export function whatNodeLacks(settings: ProxySettings, node: OwnNode, exists: boolean): string | undefined {
+  if (!exists) return `there is no Node "${node.name}"; if it does not appear, check --node-name`;
+  const lacks = [
+    settings.nodeportAddresses === "primary" && node.ips.length === 0 && "no address yet, so NodePorts are not served",
+    settings.detectLocalMode === "NodeCIDR" && node.podSubnets.length === 0 && "no podCIDR yet to tell its pods by",
+  ].filter(Boolean);
+  return lacks.length > 0 ? `Node ${node.name} has ${lacks.join(", and ")}` : undefined;
+}

@@ -1,0 +1,108 @@
+import { hostname } from "node:os";
+import { isWildcard, splitList } from "../../base/address.js";
+import { HOUR } from "../../base/time/clock.js";
+import { storedIp } from "../../base/subnet.js";
+import { DETECT_LOCAL_MODES, type ProxySettings } from "./settings.js";
+import { ACCESS_SETTINGS, MEMORY_SETTING } from "../../cli/access.js";
+import * as kinds from "../../config/kinds.js";
+import type { SettingKind, SettingsTable } from "../../config/settings.js";
+
+export const PROXY_CONFIG_KIND = "ProxyConfiguration";
+
+const HEALTH_PORT = 10256;
+const METRICS_PORT = 10249;
+const ADMIN_PORT = 7448;
+
+const entries = kinds.integer(0, 2 ** 31 - 1);
+const flowTimeout = kinds.duration(0, 30 * 24 * HOUR);
+
+const nodePortAddresses: SettingKind<ProxySettings["nodeportAddresses"]> = {
+  placeholder: "primary|all|subnet",
+  isList: true,
+  parse(texts) {
+    const word = texts.flatMap(splitList).join().toLowerCase();
+    return word === "primary" ? word : word === "all" ? [] : kinds.subnets.parse(texts, "");
+  },
+  show: (value) => (value.length === 0 ? "all" : value),
+};
+
+const ownAddress: SettingKind<string | undefined> = {
+  placeholder: "ip",
+  parse([text = ""]) {
+    const ip = storedIp(text || "::") ?? kinds.refuse(`"${text}" is not an IP address`);
+    return isWildcard(ip) ? undefined : ip;
+  },
+  show: (ip) => ip ?? "",
+};
+
+/** Where kube-proxy has the same setting, the flag has its name. */
+export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
+  ...ACCESS_SETTINGS,
+  server: { ...ACCESS_SETTINGS.server, alsoFromFlag: "master" },
+  nodeName: {
+    kind: kinds.nodeName,
+    get default() {
+      // A hostname that no Node could have is no error if a name is given.
+      return hostname().replace(/[^a-z0-9.-]|^[.-]|[.-]$/gi, "0");
+    },
+    alsoFromFlag: "hostnameOverride",
+    help: "this machine's Node",
+  },
+  stateDir: MEMORY_SETTING,
+  clusterCidr: { kind: kinds.subnets, default: "", help: "the pods' subnets, by which ClusterCIDR mode knows a pod" },
+  detectLocalMode: {
+    kind: kinds.oneOf(DETECT_LOCAL_MODES),
+    default: "ClusterCIDR",
+    help: "how a packet from a pod is recognised",
+  },
+  podBridgeInterface: { kind: kinds.linkName, default: "", help: "the pods' bridge, for BridgeInterface mode" },
+  podInterfaceNamePrefix: {
+    kind: kinds.linkName,
+    default: "",
+    help: "how the names of pods' links start, for InterfaceNamePrefix mode",
+  },
+  masqueradeAll: { kind: kinds.onOrOff, default: "false", help: "masquerade pods' connections to ClusterIPs too" },
+  masqueradeBit: {
+    kind: kinds.integer(0, 31),
+    default: "14",
+    alsoFromFlag: "iptablesMasqueradeBit",
+    help: "the bit of the packet mark that asks for masquerading",
+  },
+  nodeportAddresses: {
+    kind: nodePortAddresses,
+    default: "primary",
+    help: "which of this machine's addresses serve NodePorts; primary is the Node's own",
+  },
+  bindAddress: { kind: ownAddress, default: "", help: "the node's primary address, if not the one on its Node" },
+  healthzBindAddress: {
+    kind: kinds.optionalListener(HEALTH_PORT),
+    default: `0.0.0.0:${HEALTH_PORT}`,
+    help: "the address of /healthz and /livez, or off",
+  },
+  metricsBindAddress: {
+    kind: kinds.optionalListener(METRICS_PORT),
+    default: `127.0.0.1:${METRICS_PORT}`,
+    help: "the address of /metrics, or off",
+  },
+  proxyAdminListen: {
+    kind: kinds.optionalListener(ADMIN_PORT, "--metrics-bind-address"),
+    default: `127.0.0.1:${ADMIN_PORT}`,
+    help: "the loopback address of the proxy's /status and /readyz, or off",
+  },
+  conntrackMaxPerCore: {
+    kind: entries,
+    default: "32768",
+    help: "connections tracked for each core; 0 leaves the limit",
+  },
+  conntrackMin: { kind: entries, default: "131072", help: "the least that this limit is raised to" },
+  conntrackTcpTimeoutEstablished: {
+    kind: flowTimeout,
+    default: "24h",
+    help: "for an idle TCP connection; 0 leaves it",
+  },
+  conntrackTcpTimeoutCloseWait: { kind: flowTimeout, default: "1h", help: "for a half-closed one; 0 leaves it" },
+  conntrackTcpBeLiberal: { kind: kinds.onOrOff, default: "false", help: "accept TCP packets outside the window" },
+  conntrackUdpTimeout: { kind: flowTimeout, default: "0s", help: "for an unanswered UDP flow; 0 leaves it" },
+  conntrackUdpTimeoutStream: { kind: flowTimeout, default: "0s", help: "for an answered one; 0 leaves it" },
+  oomScoreAdj: { kind: kinds.integer(-1000, 1000), default: "-999", help: "this process's oom_score_adj; 0 leaves it" },
+};

@@ -1,0 +1,56 @@
+// The kernel settings that kube-proxy sets. None is needed to route, so failing to set one is only a warning.
+import { readFile, writeFile } from "node:fs/promises";
+import { cpus } from "node:os";
+import { SECOND } from "../../base/time/clock.js";
+import { codeOf, messageOf } from "../../base/errors.js";
+import type { Log } from "../../daemon/log.js";
+import { run } from "../../kernel/run.js";
+import type { ProxySettings } from "../settings/settings.js";
+
+const NETFILTER = "/proc/sys/net/netfilter";
+const HASH_SIZE = "/sys/module/nf_conntrack/parameters/hashsize";
+/** As kube-proxy's cap: on a machine with hundreds of cores the table would otherwise take gigabytes. */
+const MAX_ENTRIES = 1024 * 1024;
+const ENTRIES_PER_BUCKET = 4;
+
+/** Like `tune`, before there are any rules. */
+export async function tuneAhead(settings: ProxySettings, log: Log): Promise<void> {
+  // Asking for its statistics has the kernel load the module. If that fails, so will each setting, with its own warning.
+  await run("conntrack", ["--stats"]).catch(() => {});
+  await tune(settings, log);
+}
+
+/** Call it once the rules are in, since they load the module that these settings belong to. */
+export async function tune(settings: ProxySettings, log: Log): Promise<void> {
+  /** Resolves to whether it changed anything. 0 means leave it alone. */
+  const set = async (path: string, value: number, only: "raise" | "change" = "change"): Promise<boolean> => {
+    try {
+      const now = value === 0 ? 0 : Number(await readFile(path, "utf8"));
+      if (now === value || (only === "raise" && now > value)) return false;
+      await writeFile(path, String(value));
+      return true;
+    } catch (error) {
+      log.warn(
+        { path, value },
+        `cannot set ${path} to ${value} (${codeOf(error) ?? messageOf(error)}); set it on the host`,
+      );
+      return false;
+    }
+  };
+  const timeouts = {
+    tcp_timeout_established: settings.conntrackTcpTimeoutEstablished,
+    tcp_timeout_close_wait: settings.conntrackTcpTimeoutCloseWait,
+    udp_timeout: settings.conntrackUdpTimeout,
+    udp_timeout_stream: settings.conntrackUdpTimeoutStream,
+  };
+  for (const [name, ms] of Object.entries(timeouts))
+    await set(`${NETFILTER}/nf_conntrack_${name}`, Math.ceil(ms / SECOND));
+  await set(`${NETFILTER}/nf_conntrack_tcp_be_liberal`, Number(settings.conntrackTcpBeLiberal));
+  await set("/proc/self/oom_score_adj", settings.oomScoreAdj);
+
+  const { conntrackMaxPerCore: perCore, conntrackMin: least } = settings;
+  const entries = perCore === 0 ? 0 : Math.max(least, Math.min(perCore * cpus().length, MAX_ENTRIES));
+  // The hash is the whole machine's, so it is left alone where the limit is not ours to set, as in a container's network.
+  if (await set(`${NETFILTER}/nf_conntrack_max`, entries, "raise"))
+    await set(HASH_SIZE, Math.ceil(entries / ENTRIES_PER_BUCKET), "raise");
+}

@@ -1,0 +1,95 @@
+import { type Family, familyOf } from "../../base/subnet.js";
+import { isInUse, listOutline, proxyTable, removal, transactLarge } from "../../kernel/nftables/nft.js";
+import type { FrontendChange } from "../routing/ownership.js";
+import type { Frontend } from "../routing/frontends.js";
+import { CHECKSUM_SET, baseObjects, type BaseChainInputs } from "../nftables/base-chains.js";
+import { frontendObjects } from "../nftables/frontend-objects.js";
+import { DesiredRuleset } from "../nftables/desired-ruleset.js";
+import { element, type NftObject } from "../nftables/objects.js";
+import { renderChanges, renderWhole } from "../nftables/script.js";
+
+export type SyncKind = "full" | "partial" | "none";
+
+/** One family's nftables table: what it should hold, and making it hold that. */
+export class ProxyTable {
+  readonly desired = new DesiredRuleset();
+  private base: readonly NftObject[] = [];
+  private frontends = 0;
+  /** A family that the cluster does not use gets no table, so a kernel that cannot route it does no harm. */
+  private isWanted = false;
+  private kernel: { readonly checksum: number } | "absent" | "unknown" = "unknown";
+
+  constructor(
+    readonly family: Family,
+    private readonly nodeName: string,
+  ) {}
+
+  update(changes: readonly FrontendChange[], inputs: BaseChainInputs): void {
+    const objectsOf = (frontend: Frontend | undefined): NftObject[] =>
+      frontend ? frontendObjects(frontend, this.nodeName) : [];
+    for (const { before, after } of changes) {
+      if ((after ?? before)?.family !== this.family) continue;
+      this.desired.replace(objectsOf(before), objectsOf(after));
+      this.frontends += Number(Boolean(after)) - Number(Boolean(before));
+    }
+    const base = baseObjects(this.family, inputs);
+    this.desired.replace(this.base, base);
+    this.base = base;
+    this.isWanted = this.frontends > 0 || inputs.serviceSubnets.some((subnet) => familyOf(subnet) === this.family);
+  }
+
+  /** One transaction. After a failure, the next one replaces everything. */
+  async write(): Promise<SyncKind> {
+    const { kernel, desired, family } = this;
+    const { checksum } = desired;
+    const stamp = (sum: number): NftObject => element(family, CHECKSUM_SET, String(sum));
+    this.kernel = "unknown";
+    if (!this.isWanted) {
+      desired.takeAll();
+      if (kernel !== "absent") await transactLarge(removal(proxyTable(family)));
+      this.kernel = "absent";
+      return "none";
+    }
+    if (typeof kernel === "string") {
+      await this.replaceAll([...desired.takeAll(), stamp(checksum)]);
+      this.kernel = { checksum };
+      return "full";
+    }
+    const changes = desired.takeChanges();
+    if (changes.length > 0)
+      await transactLarge(renderChanges([...changes, { before: stamp(kernel.checksum), after: stamp(checksum) }]));
+    this.kernel = { checksum };
+    return changes.length > 0 ? "partial" : "none";
+  }
+
+  noteAbsent(): void {
+    this.kernel = "absent";
+  }
+
+  distrust(): void {
+    this.kernel = "unknown";
+  }
+
+  /** False after a flush, and after a reload of rules that were saved earlier. It costs the same at any size. */
+  async isIntact(): Promise<boolean> {
+    const { kernel } = this;
+    return typeof kernel === "string"
+      ? kernel === "absent"
+      : isInUse(proxyTable(this.family), CHECKSUM_SET, kernel.checksum);
+  }
+
+  private async replaceAll(objects: readonly NftObject[]): Promise<void> {
+    // Listing a large table takes seconds, so it is done only if there is something in it to keep.
+    const hasAffinity = objects.some((object) => object.kind === "set" && object.isFilledByPackets);
+    const outline = hasAffinity ? await listOutline(proxyTable(this.family)) : undefined;
+    await transactLarge(renderWhole(this.family, objects, outline));
+  }
+}
+
+/** The families fail apart: each has had its transaction before this rejects. */
+export async function writeAll(tables: readonly ProxyTable[]): Promise<SyncKind> {
+  const writing = tables.map((table) => table.write());
+  await Promise.allSettled(writing);
+  const writes = await Promise.all(writing);
+  return (["full", "partial"] as const).find((kind) => writes.includes(kind)) ?? "none";
+}

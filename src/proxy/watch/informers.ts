@@ -1,0 +1,128 @@
+import { isIP } from "node:net";
+import { isDeepStrictEqual } from "node:util";
+import { type ServiceCidrObject, referenceTo } from "../../api/objects.js";
+import { type Endpoint, isLoopback } from "../../base/address.js";
+import type { Problems } from "../../daemon/log.js";
+import { canonicalSubnet } from "../../base/subnet.js";
+import { Informer } from "../../kube/informer.js";
+import type { FailoverClient } from "../../failover/client.js";
+import { withQuery } from "../../api/request-path.js";
+import { NodeLabels } from "./node-labels.js";
+import { type OwnNode, readNode } from "./node.js";
+import type { Plan } from "../routing/plan.js";
+import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
+import { type ProxySettings, whatNodeLacks, withBindAddress } from "../settings/settings.js";
+import { readSlice, type Slice } from "./slice.js";
+
+/** Fewer round trips than kubectl's 500, and still only a few megabytes to hold at once. */
+const PAGE_SIZE = 2000;
+const SERVICES = withQuery("/api/v1/services", {
+  labelSelector: `!${PROXY_NAME_LABEL}`,
+  fieldSelector: "spec.clusterIP!=None",
+});
+const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
+  labelSelector: "!service.kubernetes.io/headless",
+});
+
+export interface ChangeHandlers {
+  serviceChanged(before: Service | undefined, after: Service | undefined): void;
+  sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
+  /** Anything that may call for a sync, the above included. */
+  changed(): void;
+}
+
+/** Keeps a plan fed from the API, with no more rights than kube-proxy has. */
+export class ProxyInformers {
+  /** The last that was seen of it: a Node that is deleted under a running proxy keeps its traffic. */
+  node: OwnNode;
+  readonly labels: NodeLabels;
+  private readonly required: readonly { readonly hasSynced: boolean }[];
+  private readonly nodes: Informer<OwnNode>;
+  private readonly serviceCidrs: Informer<ServiceCidrObject>;
+
+  constructor(
+    private readonly client: FailoverClient,
+    private readonly plan: Plan,
+    private readonly settings: ProxySettings,
+    private readonly problems: Problems,
+    private readonly listener: ChangeHandlers,
+  ) {
+    this.node = unknownNode(settings);
+    const labels = (this.labels = new NodeLabels(client, plan, problems, () => listener.changed()));
+    const common = { problems, pageSize: PAGE_SIZE, onSettled: () => listener.changed() };
+    const services = new Informer(client, SERVICES, {
+      ...common,
+      what: "Services",
+      keep: readService,
+      onChange(before, after) {
+        plan.changeService(before, after);
+        labels.adjust();
+        listener.serviceChanged(before, after);
+        listener.changed();
+      },
+    });
+    const slices = new Informer(client, SLICES, {
+      ...common,
+      what: "EndpointSlices",
+      keep: readSlice,
+      onChange(before, after) {
+        plan.changeSlice(before, after);
+        listener.sliceChanged(before, after);
+        listener.changed();
+      },
+    });
+    this.nodes = new Informer(
+      client,
+      withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }),
+      {
+        problems,
+        what: "this Node",
+        keep: readNode,
+        onChange: () => this.takeNode(),
+        onSettled: () => this.takeNode(),
+      },
+    );
+    this.serviceCidrs = new Informer<ServiceCidrObject>(client, "/apis/networking.k8s.io/v1/servicecidrs", {
+      ...common,
+      what: "ServiceCIDRs",
+      // Served since Kubernetes 1.33.
+      optional: [403, 404],
+      keep: ({ metadata, spec }: ServiceCidrObject) => ({ metadata: referenceTo(metadata), spec }),
+      onChange: () => listener.changed(),
+    });
+    this.required = [services, slices, this.nodes];
+    client.pool.picker.on("order", () => listener.changed());
+  }
+
+  /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
+  get areComplete(): boolean {
+    return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled && !this.labels.isLoading;
+  }
+
+  get serviceSubnets(): string[] {
+    return this.serviceCidrs
+      .list()
+      .flatMap(({ spec }) => spec?.cidrs?.flatMap((cidr) => canonicalSubnet(cidr) ?? []) ?? []);
+  }
+
+  get apiservers(): Endpoint[] {
+    const all = this.client.pool.picker.order.map(({ endpoint }) => endpoint);
+    return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
+  }
+
+  private takeNode(): void {
+    const found = this.nodes.get(this.settings.nodeName);
+    const before = this.node;
+    this.node = found ? withBindAddress(this.settings, found) : before;
+    if (this.nodes.hasSynced) this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined));
+    // Most updates are the kubelet's reports, which change nothing here.
+    if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
+      this.plan.setNode(this.node);
+    this.labels.adjust();
+    this.listener.changed();
+  }
+}
+
+export function unknownNode(settings: ProxySettings): OwnNode {
+  return withBindAddress(settings, readNode({ metadata: { name: settings.nodeName } }));
+}

@@ -1,0 +1,112 @@
+// A Service, cut down to what routing needs. Every address and number in the result has been checked.
+import { type ServiceObject, type ObjectReference, referenceTo } from "../../api/objects.js";
+import { canonicalSubnet, isRoutable, storedIp } from "../../base/subnet.js";
+import { readTopology, type Topology } from "./topology.js";
+
+export const PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name";
+const DEFAULT_AFFINITY_SECONDS = 10_800;
+const MAX_AFFINITY_SECONDS = 86_400;
+
+export type Protocol = "tcp" | "udp" | "sctp";
+export type Policy = "Cluster" | "Local";
+
+export interface ServicePort {
+  readonly name: string;
+  readonly protocol: Protocol;
+  readonly port: number;
+  readonly nodePort: number | undefined;
+}
+
+export interface Service {
+  readonly metadata: ObjectReference;
+  /** As `namespace/name`. */
+  readonly key: string;
+  readonly createdAt: string;
+  readonly ports: readonly ServicePort[];
+  /** One for each family. With none, the Service is not proxied. */
+  readonly clusterIps: readonly string[];
+  readonly externalIps: readonly string[];
+  readonly loadBalancerIps: readonly string[];
+  readonly sourceRanges: readonly string[];
+  readonly internalPolicy: Policy;
+  readonly externalPolicy: Policy;
+  readonly affinitySeconds: number | undefined;
+  readonly healthCheckPort: number | undefined;
+  readonly topology: Topology | undefined;
+  /** Why its topology annotations are ignored. */
+  readonly topologyFault: string | undefined;
+  /** A sentence for each part that was left out. */
+  readonly faults: readonly string[];
+}
+
+export function isPort(value: number | undefined): value is number {
+  return value !== undefined && Number.isInteger(value) && value >= 1 && value <= 65535;
+}
+
+export function readProtocol(text: string = "TCP"): Protocol | undefined {
+  return (["tcp", "udp", "sctp"] as const).find((protocol) => protocol.toUpperCase() === text);
+}
+
+export function readService({ metadata, spec = {}, status }: ServiceObject): Service {
+  const faults: string[] = [];
+  const sift = <In, Out>(items: readonly In[], read: (item: In) => Out | undefined, why: (item: In) => string): Out[] =>
+    items.flatMap((item) => read(item) ?? (faults.push(why(item)), []));
+  const addresses = (what: string, texts: readonly string[]): string[] =>
+    sift(texts, frontendAddress, (text) => `its ${what} ${JSON.stringify(text)} is not an address that can be served`);
+
+  const isProxied = spec.type !== "ExternalName" && metadata.labels?.[PROXY_NAME_LABEL] === undefined;
+  const clusterIps = (spec.clusterIPs ?? [spec.clusterIP ?? ""]).filter((ip) => isProxied && ip !== "None" && ip);
+  const ingress = status?.loadBalancer?.ingress ?? [];
+  const vips = ingress.flatMap(({ ip, ipMode = "VIP" }) => (ip && ipMode === "VIP" ? [ip] : []));
+  const ranges = spec.loadBalancerSourceRanges ?? [];
+  const sourceRanges = sift(ranges, canonicalSubnet, (text) => `its source range ${JSON.stringify(text)} is no subnet`);
+  // Leaving out every range would open the load balancer to everyone.
+  const isLocked = ranges.length > 0 && sourceRanges.length === 0;
+  const { topology, fault: topologyFault } = readTopology(metadata.annotations);
+  if (topologyFault) faults.push(`its topology is ignored: ${topologyFault}`);
+  const externalPolicy = spec.externalTrafficPolicy === "Local" ? "Local" : "Cluster";
+
+  return {
+    metadata: referenceTo(metadata),
+    key: `${metadata.namespace}/${metadata.name}`,
+    createdAt: metadata.creationTimestamp ?? "",
+    ports: sift(spec.ports ?? [], readPort, ({ port }) => `its port ${port} has a bad number or protocol`),
+    clusterIps: addresses("ClusterIP", clusterIps),
+    externalIps: addresses("externalIP", spec.externalIPs ?? []),
+    loadBalancerIps: addresses("load balancer IP", isLocked ? [] : vips),
+    sourceRanges,
+    internalPolicy: spec.internalTrafficPolicy === "Local" ? "Local" : "Cluster",
+    externalPolicy,
+    affinitySeconds: spec.sessionAffinity === "ClientIP" ? affinitySeconds(spec) : undefined,
+    healthCheckPort:
+      externalPolicy === "Local" && isPort(spec.healthCheckNodePort) ? spec.healthCheckNodePort : undefined,
+    topology,
+    topologyFault,
+    faults,
+  };
+}
+
+type Spec = NonNullable<ServiceObject["spec"]>;
+
+function readPort({
+  name = "",
+  protocol: text,
+  port,
+  nodePort,
+}: NonNullable<Spec["ports"]>[0]): ServicePort | undefined {
+  const protocol = readProtocol(text);
+  return protocol && isPort(port)
+    ? { name, protocol, port, nodePort: isPort(nodePort) ? nodePort : undefined }
+    : undefined;
+}
+
+/** The API lets a load balancer's status name 127.0.0.1, which would capture this node's own local traffic. */
+function frontendAddress(text: string): string | undefined {
+  const ip = storedIp(text);
+  return ip && isRoutable(ip) ? ip : undefined;
+}
+
+function affinitySeconds({ sessionAffinityConfig }: Spec): number {
+  const seconds = sessionAffinityConfig?.clientIP?.timeoutSeconds ?? 0;
+  return seconds >= 1 ? Math.min(Math.floor(seconds), MAX_AFFINITY_SECONDS) : DEFAULT_AFFINITY_SECONDS;
+}

@@ -1,0 +1,45 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { SECOND } from "../../base/time/clock.js";
+import { messageOf } from "../../base/errors.js";
+import type { Log } from "../../daemon/log.js";
+import { recordEvent } from "../../kube/events.js";
+import type { Cluster } from "../../client/types.js";
+import type { Service } from "./service.js";
+
+/** Every node sees a bad annotation at the same moment, so each waits a part of this before it tells the API. */
+const SPREAD_MS = 2 * SECOND;
+
+/** Tells a Service's owner of an invalid annotation, with an Event: they rarely read a node's log. */
+export class TopologyEvents {
+  private readonly queue = new Map<string, Service>();
+
+  constructor(
+    private readonly api: Cluster,
+    private readonly log: Log,
+  ) {}
+
+  serviceChanged(before: Service | undefined, after: Service | undefined): void {
+    if (!after?.topologyFault || after.topologyFault === before?.topologyFault) return;
+    const isIdle = this.queue.size === 0;
+    this.queue.set(after.key, after);
+    if (isIdle) void this.send();
+  }
+
+  private async send(): Promise<void> {
+    for (const key of this.queue.keys()) {
+      await sleep(Math.random() * SPREAD_MS);
+      const service = this.queue.get(key) as Service;
+      const { name = "", namespace, uid } = service.metadata;
+      const note = `${service.topologyFault}. The Service is routed as if it had no topology annotations.`;
+      await recordEvent(
+        this.api,
+        "proxy",
+        { apiVersion: "v1", kind: "Service", name, namespace, uid },
+        { type: "Warning", reason: "InvalidTopology", note },
+      ).catch((error: unknown) => this.log.warn({}, `cannot record an Event for ${key}: ${messageOf(error)}`));
+      const latest = this.queue.get(key);
+      this.queue.delete(key);
+      if (latest && latest !== service) this.queue.set(key, latest);
+    }
+  }
+}

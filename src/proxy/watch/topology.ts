@@ -1,0 +1,61 @@
+// The annotations that keep a Service's traffic near its client.
+import { isLabelKey } from "../../api/labels.js";
+import type { Labels } from "../../api/objects.js";
+import { splitList } from "../../base/address.js";
+
+export const KEYS_ANNOTATION = "kubemoor.io/topology-keys";
+export const MIN_ANNOTATION = "kubemoor.io/topology-min-endpoints";
+export const ANYWHERE = "*";
+export const HOSTNAME_LABEL = "kubernetes.io/hostname";
+
+/** As the removed `topologyKeys` field allowed. */
+const MAX_KEYS = 16;
+const MAX_MIN_ENDPOINTS = 10_000;
+/** An annotation may be 256 kB, and its fault is repeated in logs and Events. */
+const MAX_QUOTED_CHARS = 80;
+
+export interface Topology {
+  /** Nearest first. */
+  readonly keys: readonly string[];
+  readonly minEndpoints: number;
+}
+
+/** With a fault in either annotation there is no topology, so that half of an intention is never acted on. */
+export function readTopology(annotations: Labels = {}): { topology?: Topology; fault?: string } {
+  const { [KEYS_ANNOTATION]: keysText = "", [MIN_ANNOTATION]: minText } = annotations;
+  // Those who knew the field will write it as a list.
+  const keys = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) => key.replace(/^(["'])(.*)\1$/, "$2"));
+  const stray = Object.keys(annotations).find(
+    (name) => name.startsWith("kubemoor.io/topology") && name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION,
+  );
+  const fault = stray
+    ? `there is no annotation ${stray}; there are ${KEYS_ANNOTATION} and ${MIN_ANNOTATION}`
+    : (faultOfKeys(keys) ?? faultOfMinimum(minText, keys));
+  if (fault) return { fault };
+  return keys.length > 0 ? { topology: { keys, minEndpoints: Number(minText ?? 1) } } : {};
+}
+
+/** The keys that are matched against other Nodes' labels. An endpoint names its own node, so the hostname needs none. */
+export function labelKeys(topology: Topology | undefined): string[] {
+  return topology?.keys.filter((key) => key !== ANYWHERE && key !== HOSTNAME_LABEL) ?? [];
+}
+
+function faultOfKeys(keys: readonly string[]): string | undefined {
+  if (keys.length > MAX_KEYS) return `${KEYS_ANNOTATION} has ${keys.length} keys, over the limit of ${MAX_KEYS}`;
+  const invalid = keys.find((key) => key !== ANYWHERE && !isLabelKey(key));
+  if (invalid !== undefined) return `${KEYS_ANNOTATION} has ${quote(invalid)}, which is not a label's key`;
+  const repeated = keys.find((key, index) => keys.indexOf(key) < index);
+  if (repeated) return `${KEYS_ANNOTATION} has ${repeated} twice`;
+  return keys.slice(0, -1).includes(ANYWHERE) ? `${KEYS_ANNOTATION} has keys after *, which must be last` : undefined;
+}
+
+function faultOfMinimum(text: string | undefined, keys: readonly string[]): string | undefined {
+  if (text === undefined) return undefined;
+  if (!/^\d+$/.test(text.trim()) || Number(text) < 1 || Number(text) > MAX_MIN_ENDPOINTS)
+    return `${MIN_ANNOTATION} is ${quote(text)}, not a whole number from 1 to ${MAX_MIN_ENDPOINTS}`;
+  return keys.length === 0 ? `${MIN_ANNOTATION} needs ${KEYS_ANNOTATION}` : undefined;
+}
+
+function quote(text: string): string {
+  return JSON.stringify(text.slice(0, MAX_QUOTED_CHARS));
+}

@@ -1,0 +1,55 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ObjectMeta } from "../../api/objects.js";
+import { unknownsOf } from "./compare.js";
+import type { Member } from "../observe/members.js";
+import type { Checked, Finding, Reading } from "../report.js";
+
+/** A healthy cache is milliseconds behind etcd. One that is still behind after these pauses is stale. */
+const RECHECKS_MS = [200, 800];
+/** Version 0 is answered from the cache as it is, and a name that nothing has keeps the answer small. */
+const PEEK = "?resourceVersion=0&fieldSelector=metadata.name%3D-";
+
+/** `listed` are collections that have just been read through etcd, by path. Each cache must have reached their newest object. */
+export async function checkCaches(
+  members: readonly Member[],
+  listed: Readonly<Record<string, Reading<readonly { metadata: ObjectMeta }[]>>>,
+): Promise<Checked> {
+  const check = async ([path, { value: items, unknown }]: [string, (typeof listed)[string]]): Promise<
+    Omit<Checked, "topic">
+  > => {
+    if (!items) return { findings: [], unknown: [unknown] };
+    const resource = path.split("/").at(-1) ?? "";
+    const newest = items.reduce((most, { metadata }) => Math.max(most, Number(metadata.resourceVersion)), 0);
+    const readings = await Promise.all(
+      members.map(async (member) => ({ name: member.name, ...(await isFresh(member, path, resource, newest)) })),
+    );
+    const stale = readings.filter(({ value }) => value === false).map(({ name }) => name);
+    const finding: Finding = {
+      topic: "watch-caches",
+      subject: resource,
+      values: Object.fromEntries(
+        readings.flatMap(({ name, value }) => (value === undefined ? [] : [[name, value ? "fresh" : "behind etcd"]])),
+      ),
+      replicas: stale,
+      consequence: "Watches on it miss changes, so its kubelets and controllers act on old objects.",
+      remedy: "Drain and restart that replica, and look at its etcd member.",
+    };
+    return { findings: stale.length > 0 ? [finding] : [], unknown: unknownsOf(readings) };
+  };
+  const results = await Promise.all(Object.entries(listed).map(check));
+  return {
+    topic: "watch-caches",
+    findings: results.flatMap(({ findings }) => findings),
+    unknown: [...new Set(results.flatMap(({ unknown }) => unknown))],
+  };
+}
+
+async function isFresh({ line }: Member, path: string, resource: string, newest: number): Promise<Reading<boolean>> {
+  for (const pauseMs of [0, ...RECHECKS_MS]) {
+    await sleep(pauseMs);
+    const { value, unknown } = await line.readJson<{ metadata: ObjectMeta }>(path + PEEK, `list ${resource}`);
+    if (!value) return { unknown };
+    if (Number(value.metadata.resourceVersion) >= newest) return { value: true };
+  }
+  return { value: false };
+}

@@ -1,0 +1,99 @@
+// The endpoints, against the identity Leases, against who really answers. It does no I/O.
+import { SECOND } from "../../base/time/clock.js";
+import type { Member, MemberList } from "../observe/members.js";
+import type { Checked, Finding, Reading } from "../report.js";
+import type { IdentityLease } from "../observe/shared-objects.js";
+
+/** A replica renews its Lease every 10 s. */
+const FRESH_MS = 40 * SECOND;
+
+/** A Lease that has not been renewed for `forgetAfterMs` is taken for that of a replica that was removed. */
+export function checkReachability(
+  { members, listed }: MemberList,
+  leases: Reading<readonly IdentityLease[]>,
+  now: number,
+  forgetAfterMs: number,
+): Checked {
+  const finding = (name: string, subject: string, value: string, consequence: string, remedy: string): Finding => ({
+    topic: "reachability",
+    subject,
+    values: { [name]: value },
+    replicas: [name],
+    consequence,
+    remedy,
+  });
+  const someAccept = members.some(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
+  const findings = members.flatMap(({ name, state, reason, isListed, rejectsCredentials }): Finding | Finding[] => {
+    if (state === "unreachable" || state === "unready")
+      return finding(
+        name,
+        state,
+        reason,
+        "It serves nobody, and could not be compared.",
+        "Look at its kube-apiserver's log, and at the network to it.",
+      );
+    if (rejectsCredentials && someAccept)
+      return finding(
+        name,
+        "credentials",
+        "rejects what the others accept",
+        "These credentials get 401 whenever this replica answers.",
+        "Compare its --client-ca-file, --service-account-key-file and token settings.",
+      );
+    if (state !== "ready" || isListed || !listed.value) return [];
+    return finding(
+      name,
+      "unlisted",
+      "is not in the kubernetes endpoints",
+      "Pods and balancers do not find it.",
+      "Check its --advertise-address, --endpoint-reconciler-type and --etcd-servers.",
+    );
+  });
+
+  const held = (leases.value ?? []).map(({ metadata, spec }) => ({
+    lease: metadata.name,
+    host: metadata.labels?.["kubernetes.io/hostname"] ?? metadata.name ?? "",
+    ageMs: now - Date.parse(spec?.renewTime ?? ""),
+  }));
+  const recent = held.filter(({ ageMs }) => ageMs < forgetAfterMs).sort((a, b) => a.ageMs - b.ageMs);
+  // A Lease has a hostname and no address. Those that no certificate names are set against the unnamed replicas by count.
+  const isOf = (host: string, { name, certificate }: Member): boolean =>
+    [name, ...(certificate?.names ?? [])].some((each) => each.split(".")[0] === host.toLowerCase().split(".")[0]);
+  const unnamed = members.filter((member) => !recent.some(({ host }) => isOf(host, member)));
+  const strays = recent.filter(({ host }) => !members.some((member) => isOf(host, member))).slice(unnamed.length);
+  for (const { host, lease, ageMs } of listed.value ? strays : []) {
+    const value = ageMs < FRESH_MS ? "holds a Lease, but is not in the endpoints" : "has stopped renewing its Lease";
+    findings.push(
+      finding(
+        host,
+        "missing",
+        value,
+        "The control plane has a replica fewer than it had.",
+        `Start it, or check its --advertise-address. If it was removed, delete Lease kube-system/${lease}.`,
+      ),
+    );
+  }
+
+  const running = members.filter(({ state, isListed }) => state === "ready" && isListed);
+  const fresh = held.filter(({ ageMs }) => ageMs < FRESH_MS).length;
+  if (held.length > 0 && fresh < running.length) {
+    const suspects = running.filter(
+      (member) => !held.some(({ host, ageMs }) => ageMs < FRESH_MS && isOf(host, member)),
+    );
+    for (const { name } of suspects)
+      findings.push(
+        finding(
+          name,
+          "identity",
+          "may have no Lease of its own",
+          "Replicas with one hostname share a Lease, and Kubernetes counts them as one.",
+          "Give each its own hostname.",
+        ),
+      );
+  }
+  return {
+    topic: "reachability",
+    findings,
+    unknown: [listed.unknown, leases.unknown].filter((why) => why !== undefined),
+  };
+}

@@ -1,0 +1,59 @@
+// The objects that all replicas share, and that say something about them.
+import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
+import { ApiError } from "../../api/errors.js";
+import type { Cluster, ListOptions } from "../../client/types.js";
+import type { Reading } from "../report.js";
+
+export const IDENTITY_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+export const SERVICES = "/api/v1/services";
+
+export interface IdentityLease {
+  metadata: ObjectMeta;
+  spec?: { renewTime?: string };
+}
+
+export interface RangeEvent {
+  message?: string;
+  lastTimestamp?: string;
+}
+
+export interface IpAddressObject {
+  metadata: ObjectMeta;
+  spec?: { parentRef?: { resource?: string; namespace?: string; name?: string } };
+}
+
+export interface Allocations {
+  readonly services: Reading<readonly ServiceObject[]>;
+  readonly ipAddresses: Reading<readonly IpAddressObject[]>;
+  readonly serviceCidrs: Reading<readonly ServiceCidrObject[]>;
+}
+
+export async function listIfAllowed<T>(api: Cluster, path: string, options?: ListOptions): Promise<Reading<T[]>> {
+  const [, namespace, resource] = /(?:namespaces\/([^/]+)\/)?([^/]+)$/.exec(path) ?? [];
+  try {
+    return { value: (await api.list<T>(path, options)).items };
+  } catch (error) {
+    if (error instanceof ApiError && error.code === 404) return { unknown: `this cluster does not serve ${resource}` };
+    if (!(error instanceof ApiError && error.code === 403)) throw error;
+    return { unknown: `it needs the permission to list ${resource}${namespace ? ` in ${namespace}` : ""}` };
+  }
+}
+
+export function readLeases(api: Cluster): Promise<Reading<IdentityLease[]>> {
+  return listIfAllowed(api, IDENTITY_LEASES, { labelSelector: "apiserver.kubernetes.io/identity=kube-apiserver" });
+}
+
+export function readRangeEvents(api: Cluster): Promise<Reading<RangeEvent[]>> {
+  return listIfAllowed(api, "/api/v1/namespaces/default/events", {
+    fieldSelector: "reason=KubernetesDefaultServiceCIDRInconsistent",
+  });
+}
+
+export async function readAllocations(api: Cluster): Promise<Allocations> {
+  const [services, ipAddresses, serviceCidrs] = await Promise.all([
+    listIfAllowed<ServiceObject>(api, SERVICES),
+    listIfAllowed<IpAddressObject>(api, "/apis/networking.k8s.io/v1/ipaddresses"),
+    listIfAllowed<ServiceCidrObject>(api, "/apis/networking.k8s.io/v1/servicecidrs"),
+  ]);
+  return { services, ipAddresses, serviceCidrs };
+}
