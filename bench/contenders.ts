@@ -1,9 +1,9 @@
-import type { Apiserver } from "../lab/apiserver.js";
-import { ClientGo } from "../lab/client-go.js";
-import type { Cluster } from "../lab/cluster.js";
-import type { Host } from "../lab/host.js";
-import { LabBalancer } from "../lab/kubemoor.js";
-import { type PeerName, startPeer } from "../lab/peers.js";
+import type { Apiserver } from "../lab/cluster/apiserver.js";
+import { ClientGo } from "../lab/peers/client-go.js";
+import type { Cluster } from "../lab/cluster/cluster.js";
+import type { Host } from "../lab/network/host.js";
+import { LabBalancer } from "../lab/nodes/kubemoor.js";
+import { type PeerName, startPeer } from "../lab/peers/load-balancers.js";
 import type { LabProcess } from "../lab/process.js";
 
 export const KUBEMOOR = "kubemoor";

@@ -1,8 +1,8 @@
-import { type Fault, FAULTS } from "../lab/apiserver.js";
-import { Cluster } from "../lab/cluster.js";
-import { AFTERMATH_MS, FALSE_ALARMS } from "../lab/false-alarms.js";
-import type { Host } from "../lab/host.js";
-import { PEERS } from "../lab/peers.js";
+import { type Fault, FAULTS } from "../lab/cluster/apiserver.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { AFTERMATH_MS, FALSE_ALARMS } from "../lab/cluster/false-alarms.js";
+import type { Host } from "../lab/network/host.js";
+import { PEERS } from "../lab/peers/load-balancers.js";
 import { sleep } from "../lab/wait.js";
 import { type Field, KUBEMOOR, lineUp, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";

@@ -1,9 +1,9 @@
 import { CoreV1Api, KubeConfig, makeInformer, type V1ConfigMap } from "@kubernetes/client-node";
-import { Cluster } from "../lab/cluster.js";
-import { installConsumer } from "../lab/consumer.js";
-import { sumMetric } from "../lab/http.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { installConsumer } from "../lab/setup/consumer.js";
+import { sumMetric } from "../lab/network/http.js";
 import { sleep, waitFor } from "../lab/wait.js";
-import { audit, type Driver, libraryDriver, numbered, type Numbered, Workload } from "../lab/workload.js";
+import { audit, type Driver, libraryDriver, numbered, type Numbered, Workload } from "../lab/cluster/workload.js";
 import { connect } from "../src/client/index.js";
 import { KUBEMOOR, startPeerFor, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";

@@ -1,7 +1,7 @@
 // How soon the controller lifts the taint: from one new Node, and from a thousand that wait for it.
-import { Cluster } from "../lab/cluster.js";
-import { installController, newNode } from "../lab/controller.js";
-import { KUBEMOOR } from "../lab/kubemoor.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { installController, newNode } from "../lab/nodes/controller.js";
+import { KUBEMOOR } from "../lab/nodes/kubemoor.js";
 import { sleep, waitFor } from "../lab/wait.js";
 import type { NodeObject } from "../src/api/objects.js";
 import { type Report, spread } from "./report.js";

@@ -1,7 +1,7 @@
-import type { Fault } from "../lab/apiserver.js";
-import { Cluster } from "../lab/cluster.js";
-import type { Host } from "../lab/host.js";
-import { startKubeProxy } from "../lab/kube-proxy.js";
+import type { Fault } from "../lab/cluster/apiserver.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import type { Host } from "../lab/network/host.js";
+import { startKubeProxy } from "../lab/peers/kube-proxy.js";
 import { clientOn, type Contender, type Field, KUBEMOOR, startBalancer } from "./contenders.js";
 import { measureFalseAlarms, measureOutages, outageCell, type Outages } from "./failover.js";
 import { progress, type Report } from "./report.js";

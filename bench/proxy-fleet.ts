@@ -1,13 +1,13 @@
 // A cluster with many Services, and the two proxies on a node of it.
 import { readdirSync, readFileSync } from "node:fs";
-import type { Target } from "../lab/agent.js";
-import { store } from "../lab/bulk.js";
-import { Cluster } from "../lab/cluster.js";
-import { proxyKubeconfig, spawnKubeProxy } from "../lab/kube-proxy.js";
+import type { Target } from "../lab/network/agent.js";
+import { store } from "../lab/cluster/bulk.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { proxyKubeconfig, spawnKubeProxy } from "../lab/peers/kube-proxy.js";
 import type { LabProcess } from "../lab/process.js";
-import { LabProxy, siteFlags } from "../lab/proxy.js";
-import { createSiteNode, SERVICES, SLICES } from "../lab/services.js";
-import { AT, Site } from "../lab/site.js";
+import { LabProxy, siteFlags } from "../lab/nodes/proxy.js";
+import { createSiteNode, SERVICES, SLICES } from "../lab/cluster/services.js";
+import { AT, Site } from "../lab/nodes/site.js";
 import { mapConcurrently } from "../src/base/collections.js";
 import type { Cluster as Api } from "../src/client/index.js";
 import { progress } from "./report.js";

@@ -1,5 +1,5 @@
-import { sumMetric } from "../lab/http.js";
-import { AT, type Site } from "../lab/site.js";
+import { sumMetric } from "../lab/network/http.js";
+import { AT, type Site } from "../lab/nodes/site.js";
 import { sleep } from "../lab/wait.js";
 import { Fleet, PROXIES, type ProxyName, unusedIp, wallClock } from "./proxy-fleet.js";
 import { median, progress, type Report, spread } from "./report.js";

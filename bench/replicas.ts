@@ -1,6 +1,6 @@
-import { Cluster } from "../lab/cluster.js";
-import { installController, widgetCrd } from "../lab/controller.js";
-import { KUBEMOOR } from "../lab/kubemoor.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { installController, widgetCrd } from "../lab/nodes/controller.js";
+import { KUBEMOOR } from "../lab/nodes/kubemoor.js";
 import { waitFor } from "../lab/wait.js";
 import type { ControlPlane } from "../src/api/kubemoor.js";
 import { mapConcurrently } from "../src/base/collections.js";

@@ -1,8 +1,8 @@
 import { readFileSync, writeFileSync } from "node:fs";
-import { ClientGo } from "../lab/client-go.js";
-import { Cluster } from "../lab/cluster.js";
-import { PEERS } from "../lab/peers.js";
-import { countNewConnections } from "../lab/syn-counter.js";
+import { ClientGo } from "../lab/peers/client-go.js";
+import { Cluster } from "../lab/cluster/cluster.js";
+import { PEERS } from "../lab/peers/load-balancers.js";
+import { countNewConnections } from "../lab/network/syn-counter.js";
 import { sleep } from "../lab/wait.js";
 import { KUBEMOOR, startBalancer, startPeerFor } from "./contenders.js";
 import { progress, type Report } from "./report.js";

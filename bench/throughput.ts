@@ -1,8 +1,8 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { LabBalancer } from "../lab/kubemoor.js";
-import { Network } from "../lab/network.js";
-import { startPeer } from "../lab/peers.js";
+import { LabBalancer } from "../lab/nodes/kubemoor.js";
+import { Network } from "../lab/network/network.js";
+import { startPeer } from "../lab/peers/load-balancers.js";
 import { KUBEMOOR, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";
 import { download, startWebServer, wrk } from "./web-load.js";

@@ -1,7 +1,7 @@
 // What it costs a proxy to watch the labels of 5,000 Nodes.
-import { store } from "../lab/bulk.js";
-import { LabService, remote } from "../lab/services.js";
-import { AT } from "../lab/site.js";
+import { store } from "../lab/cluster/bulk.js";
+import { LabService, remote } from "../lab/cluster/services.js";
+import { AT } from "../lab/nodes/site.js";
 import { sleep } from "../lab/wait.js";
 import type { NodeObject } from "../src/api/objects.js";
 import { Fleet, wallClock } from "./proxy-fleet.js";

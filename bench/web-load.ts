@@ -2,8 +2,8 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { Host } from "../lab/host.js";
-import { nginxCommand } from "../lab/peers.js";
+import type { Host } from "../lab/network/host.js";
+import { nginxCommand } from "../lab/peers/load-balancers.js";
 import type { LabProcess } from "../lab/process.js";
 
 const LARGE_BYTES = 8 * 1024 * 1024;

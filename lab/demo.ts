@@ -2,10 +2,10 @@
 import { createInterface } from "node:readline";
 import { formatSeconds } from "../src/base/time/duration.js";
 import { paint, renderTable } from "../src/cli/output.js";
-import type { Fault } from "./apiserver.js";
-import { ClientGo } from "./client-go.js";
-import { Cluster } from "./cluster.js";
-import { LabBalancer, type LogLine } from "./kubemoor.js";
+import type { Fault } from "./cluster/apiserver.js";
+import { ClientGo } from "./peers/client-go.js";
+import { Cluster } from "./cluster/cluster.js";
+import { LabBalancer, type LogLine } from "./nodes/kubemoor.js";
 
 const RECOVERY_LIMIT_MS = 30_000;
 const ACTS: readonly [Fault, (name: string) => string][] = [

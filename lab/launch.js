@@ -3,8 +3,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { inSandbox } from "./sandbox.js";
-import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup.js";
+import { inSandbox } from "./setup/sandbox.js";
+import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup/install.js";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const [task, ...args] = process.argv.slice(2);

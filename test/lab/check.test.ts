@@ -1,10 +1,10 @@
 // `kubemoor check` through an adoption, on a node with kubeadm's own files. The cluster is the oldest version supported.
 import { mkdirSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/kube-proxy.js";
-import { KUBEMOOR } from "../../lab/kubemoor.js";
-import { local, remote } from "../../lab/services.js";
-import { AT } from "../../lab/site.js";
+import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
+import { local, remote } from "../../lab/cluster/services.js";
+import { AT } from "../../lab/nodes/site.js";
 import { kubemoor, PATIENTLY } from "../support/lab.js";
 import { reaches, useSites } from "../support/proxy.js";
 

@@ -3,10 +3,10 @@ import { readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "n
 import { createServer as createHttpsServer, request as httpsRequest } from "node:https";
 import { connect, createServer } from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { TOKENS } from "../../lab/cluster.js";
-import { request } from "../../lab/http.js";
-import { Pki } from "../../lab/pki.js";
-import { countNewConnections } from "../../lab/syn-counter.js";
+import { TOKENS } from "../../lab/cluster/cluster.js";
+import { request } from "../../lab/network/http.js";
+import { Pki } from "../../lab/cluster/pki.js";
+import { countNewConnections } from "../../lab/network/syn-counter.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { useCluster } from "../support/lab.js";
 

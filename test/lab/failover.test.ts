@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { get } from "node:https";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/false-alarms.js";
+import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { useCluster } from "../support/lab.js";
 

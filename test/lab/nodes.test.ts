@@ -1,11 +1,11 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { installController, newNode } from "../../lab/controller.js";
-import type { Host } from "../../lab/host.js";
-import { request, sumMetric } from "../../lab/http.js";
-import { BUSYBOX } from "../../lab/images.js";
-import { KUBEMOOR } from "../../lab/kubemoor.js";
-import { Machine } from "../../lab/machine.js";
+import { installController, newNode } from "../../lab/nodes/controller.js";
+import type { Host } from "../../lab/network/host.js";
+import { request, sumMetric } from "../../lab/network/http.js";
+import { BUSYBOX } from "../../lab/nodes/images.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
+import { Machine } from "../../lab/nodes/machine.js";
 import { sleep } from "../../lab/wait.js";
 import type { NodeObject } from "../../src/api/objects.js";
 import type { Cluster as Api } from "../../src/client/index.js";

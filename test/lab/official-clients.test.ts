@@ -8,8 +8,8 @@ import {
   setHeaderOptions,
 } from "@kubernetes/client-node";
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { TOKENS } from "../../lab/cluster.js";
-import { installConsumer } from "../../lab/consumer.js";
+import { TOKENS } from "../../lab/cluster/cluster.js";
+import { installConsumer } from "../../lab/setup/consumer.js";
 import { KubeConfig } from "../../src/client/client-node/index.js";
 import { useCluster } from "../support/lab.js";
 import { STAND_IN_FLAGS, startStandInKubelet } from "../support/stand-in-kubelet.js";

@@ -1,9 +1,17 @@
 // Stock kube-proxy and kubemoor get the same objects on twin nodes, and real packets must fare the same on both.
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import type { Target } from "../../lab/agent.js";
-import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/kube-proxy.js";
-import { LabService, local, remote, type ServiceOptions, SLICES, TERMINATING, UNREADY } from "../../lab/services.js";
-import { AT, both, type Site } from "../../lab/site.js";
+import type { Target } from "../../lab/network/agent.js";
+import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
+import {
+  LabService,
+  local,
+  remote,
+  type ServiceOptions,
+  SLICES,
+  TERMINATING,
+  UNREADY,
+} from "../../lab/cluster/services.js";
+import { AT, both, type Site } from "../../lab/nodes/site.js";
 import { PATIENTLY } from "../support/lab.js";
 import { useSites } from "../support/proxy.js";
 

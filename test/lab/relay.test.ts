@@ -5,9 +5,9 @@ import { readdirSync } from "node:fs";
 import { connect, createServer, type Socket } from "node:net";
 import { buffer, text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { request } from "../../lab/http.js";
-import { KUBEMOOR, type LabBalancer } from "../../lab/kubemoor.js";
-import { Network } from "../../lab/network.js";
+import { request } from "../../lab/network/http.js";
+import { KUBEMOOR, type LabBalancer } from "../../lab/nodes/kubemoor.js";
+import { Network } from "../../lab/network/network.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { kubemoor, startBalancer } from "../support/lab.js";
 

@@ -1,11 +1,11 @@
 import { generateKeyPairSync, randomBytes } from "node:crypto";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { store } from "../../lab/bulk.js";
-import { TOKENS } from "../../lab/cluster.js";
-import { installController, widgetCrd } from "../../lab/controller.js";
-import { request, sumMetric } from "../../lab/http.js";
-import { KUBEMOOR } from "../../lab/kubemoor.js";
-import { Machine } from "../../lab/machine.js";
+import { store } from "../../lab/cluster/bulk.js";
+import { TOKENS } from "../../lab/cluster/cluster.js";
+import { installController, widgetCrd } from "../../lab/nodes/controller.js";
+import { request, sumMetric } from "../../lab/network/http.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
+import { Machine } from "../../lab/nodes/machine.js";
 import type { LabProcess } from "../../lab/process.js";
 import { sleep } from "../../lab/wait.js";
 import type { ApiServerReplica, ControlPlane } from "../../src/api/kubemoor.js";

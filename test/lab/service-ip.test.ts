@@ -2,9 +2,9 @@ import { once } from "node:events";
 import { mkdirSync } from "node:fs";
 import { createServer } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/false-alarms.js";
-import type { Host } from "../../lab/host.js";
-import { startKubeProxy } from "../../lab/kube-proxy.js";
+import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
+import type { Host } from "../../lab/network/host.js";
+import { startKubeProxy } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { kubemoor, useCluster } from "../support/lab.js";
 

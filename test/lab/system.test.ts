@@ -1,10 +1,10 @@
 // The whole product on a real cluster. The tests are steps of one story, and run in order.
 import { beforeAll, describe, expect, test } from "vitest";
-import { Agent } from "../../lab/agent.js";
-import { BUSYBOX } from "../../lab/images.js";
-import { KUBEMOOR } from "../../lab/kubemoor.js";
+import { Agent } from "../../lab/network/agent.js";
+import { BUSYBOX } from "../../lab/nodes/images.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import type { LabProcess } from "../../lab/process.js";
-import { IMAGE, pack, POD_RANGE, startControlPlane, Worker } from "../../lab/system.js";
+import { IMAGE, pack, POD_RANGE, startControlPlane, Worker } from "../../lab/nodes/system.js";
 import type { NodeObject } from "../../src/api/objects.js";
 import type { Cache, Cluster as Api } from "../../src/client/index.js";
 import { canRunContainers, kubemoor, useCluster } from "../support/lab.js";

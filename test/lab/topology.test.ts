@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { sumMetric } from "../../lab/http.js";
-import { LabService, local, remote, SERVICES, TERMINATING, UNREADY } from "../../lab/services.js";
-import { AT } from "../../lab/site.js";
+import { sumMetric } from "../../lab/network/http.js";
+import { LabService, local, remote, SERVICES, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
+import { AT } from "../../lab/nodes/site.js";
 import type { Explanation } from "../../src/proxy/explain/types.js";
 import { kubemoor, PATIENTLY } from "../support/lab.js";
 import { NODE_LABELS, reaches, useSites } from "../support/proxy.js";

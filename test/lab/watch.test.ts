@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { audit, libraryDriver, Workload } from "../../lab/workload.js";
+import { audit, libraryDriver, Workload } from "../../lab/cluster/workload.js";
 import { OutcomeUnknownError } from "../../src/client/index.js";
 import { named, record, useLibrary } from "../support/library.js";
 

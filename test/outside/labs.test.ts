@@ -2,13 +2,13 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readdirSync, readlinkSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { inSandbox } from "../../lab/sandbox.js";
+import { inSandbox } from "../../lab/setup/sandbox.js";
 import { waitFor } from "../../lab/wait.js";
 
 /** Starts a lab the way launch.js does, under a parent that the test can kill. */
 async function startLab() {
   const script = `
-    const { Cluster } = await import("./lab/cluster.js");
+    const { Cluster } = await import("./lab/cluster/cluster.js");
     await Cluster.start({ replicas: 1 });
     console.log((await import("node:fs")).readlinkSync("/proc/self/ns/pid"));`;
   const [program, ...args] = inSandbox([process.execPath, "--import", "tsx", "--input-type=module", "-e", script]);

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
-import { ClientGo } from "../../lab/client-go.js";
-import { Cluster, type ClusterOptions } from "../../lab/cluster.js";
-import type { Host } from "../../lab/host.js";
-import { type BalancerOptions, KUBEMOOR, LabBalancer } from "../../lab/kubemoor.js";
-import type { Apiserver, Fault } from "../../lab/apiserver.js";
+import { ClientGo } from "../../lab/peers/client-go.js";
+import { Cluster, type ClusterOptions } from "../../lab/cluster/cluster.js";
+import type { Host } from "../../lab/network/host.js";
+import { type BalancerOptions, KUBEMOOR, LabBalancer } from "../../lab/nodes/kubemoor.js";
+import type { Apiserver, Fault } from "../../lab/cluster/apiserver.js";
 
 export const PATIENTLY = { timeout: 20_000, interval: 25 };
 

@@ -1,10 +1,10 @@
 import { beforeAll, expect, onTestFinished } from "vitest";
-import type { Agent, Target } from "../../lab/agent.js";
-import type { ClusterOptions } from "../../lab/cluster.js";
-import { proxyKubeconfig } from "../../lab/kube-proxy.js";
-import { LabProxy, siteFlags } from "../../lab/proxy.js";
-import { createSiteNode, LabService, type ServiceOptions } from "../../lab/services.js";
-import { Site } from "../../lab/site.js";
+import type { Agent, Target } from "../../lab/network/agent.js";
+import type { ClusterOptions } from "../../lab/cluster/cluster.js";
+import { proxyKubeconfig } from "../../lab/peers/kube-proxy.js";
+import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
+import { createSiteNode, LabService, type ServiceOptions } from "../../lab/cluster/services.js";
+import { Site } from "../../lab/nodes/site.js";
 import type { Cluster as Api } from "../../src/client/index.js";
 import { PATIENTLY, useCluster } from "./lab.js";
 

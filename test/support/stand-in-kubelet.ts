@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { WebSocketServer } from "ws";
-import type { Cluster } from "../../lab/cluster.js";
+import type { Cluster } from "../../lab/cluster/cluster.js";
 
 /** Apiservers then pass a WebSocket on as it is, where they would translate it to SPDY. */
 export const STAND_IN_FLAGS = [

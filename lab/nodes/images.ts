@@ -1,6 +1,6 @@
 import { copyFileSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import type { Cluster } from "./cluster.js";
+import type { Cluster } from "../cluster/cluster.js";
 
 /** It serves as the sandbox's image too. */
 export const BUSYBOX = "lab.invalid/busybox:1";

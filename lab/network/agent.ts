@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import type { Host } from "./host.js";
 import type { Reply } from "./http.js";
-import type { LabProcess } from "./process.js";
+import type { LabProcess } from "../process.js";
 
 const PROGRAM = fileURLToPath(new URL("agent-process.js", import.meta.url));
 /** Among three backends, the chance that so many connections miss one is under one in ten million. */

@@ -2,10 +2,10 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { stringify } from "yaml";
-import type { Cluster } from "./cluster.js";
-import type { Host } from "./host.js";
+import type { Cluster } from "../cluster/cluster.js";
+import type { Host } from "../network/host.js";
 import { BUSYBOX, busyboxImage } from "./images.js";
-import type { LabProcess, SpawnOptions } from "./process.js";
+import type { LabProcess, SpawnOptions } from "../process.js";
 
 const BORROWED_FROM_ETC = ["alternatives", "ld.so.cache", "os-release", "protocols", "services", "passwd", "group"];
 /** A kubelet sets these for the whole real machine, unless it finds them set. */

@@ -1,8 +1,8 @@
 import type { Apiserver } from "./apiserver.js";
 import type { Cluster } from "./cluster.js";
-import type { Host } from "./host.js";
-import type { LabProcess } from "./process.js";
-import { sleep } from "./wait.js";
+import type { Host } from "../network/host.js";
+import type { LabProcess } from "../process.js";
+import { sleep } from "../wait.js";
 
 export interface Scene {
   readonly cluster: Cluster;

@@ -1,11 +1,11 @@
 import { fileURLToPath } from "node:url";
-import type { BalancerStatus, ReplicaStatus } from "../src/balancer/status.js";
-import type { Host } from "./host.js";
-import { request, sumMetric } from "./http.js";
-import type { LabProcess, SpawnOptions } from "./process.js";
+import type { BalancerStatus, ReplicaStatus } from "../../src/balancer/status.js";
+import type { Host } from "../network/host.js";
+import { request, sumMetric } from "../network/http.js";
+import type { LabProcess, SpawnOptions } from "../process.js";
 
 /** The built executable, as users run it. */
-export const KUBEMOOR = [process.execPath, fileURLToPath(new URL("../dist/cli/main.js", import.meta.url))];
+export const KUBEMOOR = [process.execPath, fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url))];
 
 export interface BalancerOptions extends SpawnOptions {
   /** A command to run it under, such as prlimit. */

@@ -1,6 +1,6 @@
-import type { Cluster } from "./cluster.js";
+import type { Cluster } from "../cluster/cluster.js";
 import { KUBEMOOR } from "./kubemoor.js";
-import { waitFor } from "./wait.js";
+import { waitFor } from "../wait.js";
 
 /** Applies the CRDs and RBAC, and returns a kubeconfig with the controller's own rights and no more. */
 export async function installController(

@@ -1,4 +1,4 @@
-import { LabProcess, type SpawnOptions } from "./process.js";
+import { LabProcess, type SpawnOptions } from "../process.js";
 
 /** A machine in the lab: a network namespace with a hostname, and the processes that run on it. */
 export class Host {

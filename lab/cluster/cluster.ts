@@ -1,12 +1,12 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
-import { type Cluster as Api, connect } from "../src/client/index.js";
+import { type Cluster as Api, connect } from "../../src/client/index.js";
 import { Apiserver, type ApiserverOptions } from "./apiserver.js";
-import { Network } from "./network.js";
+import { Network } from "../network/network.js";
 import { Pki, type User } from "./pki.js";
-import type { LabProcess } from "./process.js";
-import { waitFor } from "./wait.js";
+import type { LabProcess } from "../process.js";
+import { waitFor } from "../wait.js";
 
 export interface ClusterOptions extends ApiserverOptions {
   readonly replicas?: number;

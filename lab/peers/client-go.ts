@@ -1,9 +1,9 @@
 import { get } from "node:http";
-import type { Cluster } from "./cluster.js";
-import type { Host } from "./host.js";
-import { type Reply, request } from "./http.js";
-import type { LabProcess } from "./process.js";
-import { waitFor } from "./wait.js";
+import type { Cluster } from "../cluster/cluster.js";
+import type { Host } from "../network/host.js";
+import { type Reply, request } from "../network/http.js";
+import type { LabProcess } from "../process.js";
+import { waitFor } from "../wait.js";
 
 const READ_INTERVAL_MS = 100;
 /** It needs etcd, as a lease renewal does. */

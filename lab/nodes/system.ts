@@ -4,16 +4,16 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { stringify } from "yaml";
-import type { Cluster } from "./cluster.js";
+import type { Cluster } from "../cluster/cluster.js";
 import { LabBalancer } from "./kubemoor.js";
 import { KUBELET_SETTINGS, Machine } from "./machine.js";
-import type { LabProcess } from "./process.js";
+import type { LabProcess } from "../process.js";
 
 export const IMAGE = "lab.invalid/kubemoor:1";
 export const DOOR = "127.0.0.1:7445";
 export const POD_RANGE = "10.244.0.0/16";
 const TOKEN = "abcdef.0123456789abcdef";
-const PACK = fileURLToPath(new URL("../deploy/pack.js", import.meta.url));
+const PACK = fileURLToPath(new URL("../../deploy/pack.js", import.meta.url));
 const INSTALLED = "/var/lib/opt/kubemoor/kubemoor";
 
 /** Builds the image and the archive, as a user would. */

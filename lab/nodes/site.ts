@@ -1,6 +1,6 @@
-import { Agent } from "./agent.js";
-import type { Host } from "./host.js";
-import type { Network } from "./network.js";
+import { Agent } from "../network/agent.js";
+import type { Host } from "../network/host.js";
+import type { Network } from "../network/network.js";
 
 export type ByFamily = Readonly<Record<4 | 6, string>>;
 

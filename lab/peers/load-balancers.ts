@@ -1,6 +1,6 @@
 // The proxies that operators run today, set up as Kubespray does and as an expert would.
-import type { Host } from "./host.js";
-import type { LabProcess } from "./process.js";
+import type { Host } from "../network/host.js";
+import type { LabProcess } from "../process.js";
 
 export const PEERS = ["nginx", "HAProxy", "HAProxy, tuned"] as const;
 export type PeerName = (typeof PEERS)[number];

@@ -2,7 +2,7 @@ import { createHash, generateKeyPairSync, X509Certificate } from "node:crypto";
 import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
-import type { Host } from "./host.js";
+import type { Host } from "../network/host.js";
 
 export interface User {
   readonly cert: string;

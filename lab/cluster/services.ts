@@ -1,7 +1,7 @@
 // Services and their slices, written as the controllers would write them.
-import type { EndpointObject, ServiceObject } from "../src/api/objects.js";
-import { ApiError, type Cluster as Api } from "../src/client/index.js";
-import { AT, both, type ByFamily, NODE_NAME } from "./site.js";
+import type { EndpointObject, ServiceObject } from "../../src/api/objects.js";
+import { ApiError, type Cluster as Api } from "../../src/client/index.js";
+import { AT, both, type ByFamily, NODE_NAME } from "../nodes/site.js";
 
 export const SERVICES = "/api/v1/namespaces/default/services";
 export const SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";

@@ -1,6 +1,6 @@
-import type { Cluster } from "./cluster.js";
-import type { Host } from "./host.js";
-import type { LabProcess } from "./process.js";
+import type { Cluster } from "../cluster/cluster.js";
+import type { Host } from "../network/host.js";
+import type { LabProcess } from "../process.js";
 
 /** Starts a stock kube-proxy that knows only `server`, and resolves once it has written its rules. */
 export async function startKubeProxy(

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import type { Cluster } from "./cluster.js";
-import type { Host } from "./host.js";
-import { type Reply, request } from "./http.js";
-import type { LabProcess } from "./process.js";
+import type { Host } from "../network/host.js";
+import { type Reply, request } from "../network/http.js";
+import type { LabProcess } from "../process.js";
 
 export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd cut"] as const;
 export type Fault = (typeof FAULTS)[number];

@@ -1,7 +1,7 @@
-import type { ProxyStatus } from "../src/proxy/status.js";
-import { HARMLESS_FLAGS } from "./kube-proxy.js";
+import type { ProxyStatus } from "../../src/proxy/status.js";
+import { HARMLESS_FLAGS } from "../peers/kube-proxy.js";
 import { KUBEMOOR } from "./kubemoor.js";
-import type { LabProcess, SpawnOptions } from "./process.js";
+import type { LabProcess, SpawnOptions } from "../process.js";
 import { NODE_NAME, POD_SUBNETS, type Site } from "./site.js";
 
 /** What kube-proxy and kubemoor are both given on a site. */

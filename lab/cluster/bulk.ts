@@ -1,8 +1,8 @@
 // Creating tens of thousands of objects through the API takes many minutes, so copies of a real one are put into etcd.
 import { randomUUID } from "node:crypto";
-import type { ObjectMeta } from "../src/api/objects.js";
+import type { ObjectMeta } from "../../src/api/objects.js";
 import type { Cluster } from "./cluster.js";
-import { request } from "./http.js";
+import { request } from "../network/http.js";
 
 /** etcd's limit for one transaction. */
 const BATCH = 128;

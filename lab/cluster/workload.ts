@@ -1,6 +1,6 @@
 // A steady stream of reads, writes and watch events, and an account of what became of each.
-import type { Cluster } from "../src/client/index.js";
-import { sleep } from "./wait.js";
+import type { Cluster } from "../../src/client/index.js";
+import { sleep } from "../wait.js";
 
 /** What the workload needs of a client, so that the same one can drive ours and the official one. */
 export interface Driver {
