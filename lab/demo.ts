@@ -1,7 +1,8 @@
 // `npm run demo`: a real control plane loses replicas under a live client.
 import { createInterface } from "node:readline";
 import { formatSeconds } from "../src/base/time/duration.js";
-import { paint, renderTable } from "../src/cli/output.js";
+import { paint } from "../src/base/colour.js";
+import { renderTable } from "../src/cli/output.js";
 import type { Fault } from "./cluster/apiserver.js";
 import { ClientGo } from "./peers/client-go.js";
 import { Cluster } from "./cluster/cluster.js";

@@ -1,4 +1,8 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Cancel, Clock, Random } from "../../src/base/time/clock.js";
+
+/** Any fixed date will do. */
+const EPOCH = Date.UTC(2030, 0, 1);
 
 interface Timer {
   readonly at: number;
@@ -14,6 +18,10 @@ export class VirtualClock implements Clock {
     return this.time;
   }
 
+  wallTime(): number {
+    return EPOCH + this.time;
+  }
+
   after(ms: number, action: () => void): Cancel {
     const timer: Timer = { at: this.time + Math.max(1, Math.ceil(ms)), action };
     this.enqueue(timer.at, timer);
@@ -26,6 +34,17 @@ export class VirtualClock implements Clock {
       if (!timers) continue;
       this.due.delete(this.time);
       for (const timer of timers) timer.action?.();
+    }
+  }
+
+  /** Like `advance`, for code that awaits: promises and streams get to run before and after each timer. */
+  async run(ms: number): Promise<void> {
+    const end = this.time + ms;
+    for (await nextTurn(); this.time < end; await nextTurn()) {
+      for (const [at, timers] of this.due) if (!timers.some(({ action }) => action)) this.due.delete(at);
+      const next = Math.min(end, ...this.due.keys());
+      this.time = next - 1;
+      this.advance(1);
     }
   }
 

@@ -1,9 +1,9 @@
 // Nodes that run the real policy code (the pool and the rebalancer) against modelled apiservers, in virtual time.
+import type { Replica } from "../../src/apiservers/health/replica.js";
+import { DEFAULT_RETURN_WINDOW_MS, Picker } from "../../src/apiservers/picker/picker.js";
 import { DEFAULT_REBALANCE_INTERVAL_MS, type Movable, Rebalancer } from "../../src/balancer/relay/rebalancer.js";
 import { formatEndpoint } from "../../src/base/address.js";
 import { jitter, type Random } from "../../src/base/time/clock.js";
-import { DEFAULT_RETURN_WINDOW_MS, Picker } from "../../src/apiservers/picker/picker.js";
-import type { Replica } from "../../src/apiservers/health/replica.js";
 import { seededRandom, VirtualClock } from "./clock.js";
 import { type Attached, COST, SimServer } from "./server.js";
 

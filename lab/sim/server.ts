@@ -1,6 +1,6 @@
+import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "../../src/apiservers/health/probe.js";
 import type { Endpoint } from "../../src/base/address.js";
 import type { Clock, Random } from "../../src/base/time/clock.js";
-import type { ProbeResult, ProbeListener, Prober, ProbeKind } from "../../src/apiservers/health/probe.js";
 
 export type Condition = "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd";
 

@@ -1,11 +1,15 @@
-import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { Agent, request } from "node:https";
 import { isIP } from "node:net";
 import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import type { Endpoint } from "../base/address.js";
+import { readBody } from "../base/read-body.js";
+import { withTimeout } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
+import { formatDuration } from "../base/time/duration.js";
 import { VERSION } from "../base/version.js";
 import type { Identity } from "../kubeconfig/credentials.js";
+import { certificateNames } from "./certificate-names.js";
 import { type RequestProgress, TransportError } from "./transport-error.js";
 
 /** TCP keepalives cost the apiserver nothing, and show within some 15 s that an idle connection's host is gone. */
@@ -26,8 +30,21 @@ export interface ApiRequest {
   readonly onContinue?: () => boolean;
 }
 
+export interface ExchangeLimits {
+  readonly timeoutMs: number;
+  readonly maxBytes: number;
+}
+
+export interface TextResponse {
+  readonly status: number;
+  readonly headers: IncomingHttpHeaders;
+  readonly body: string;
+}
+
 export interface ChannelOptions {
   readonly maxIdleConnections: number;
+  /** Its connections never keep the process alive. */
+  readonly isBackground?: boolean;
   /** The DNS name by which the user knows this address. */
   readonly knownAs?: string;
   /** Called when the last connection ends while idle, which is often the first sign of a stop. */
@@ -39,7 +56,7 @@ export interface ChannelOptions {
  * HTTP/2 connection after each anonymous request.
  */
 export class Channel {
-  /** The DNS names in the replica's certificate, once it has been verified. */
+  /** The names in the replica's certificate, once it has been verified. */
   certificateNames: readonly string[] = [];
   private pool: { readonly agent: Agent; readonly tls: Identity["tls"] | undefined } | undefined;
   private readonly sockets = new Set<TLSSocket>();
@@ -69,7 +86,7 @@ export class Channel {
         headers: {
           accept: "application/json",
           "user-agent": `kubemoor/${VERSION}`,
-          // A caller's own token wins: it may be acting for someone with fewer rights.
+          // A caller's own token wins: it may be acting for someone with fewer permissions.
           ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
           ...headers,
           ...(body && { "content-length": body.length }),
@@ -78,11 +95,13 @@ export class Channel {
       });
       outgoing.once("socket", (socket: TLSSocket) => {
         this.idle.delete(socket);
+        if (this.options.isBackground) socket.unref();
         if (outgoing.reusedSocket) {
           progress.connected = progress.reused = true;
           return onSent?.();
         }
-        const giveUp = (): void => void outgoing.destroy(new Error("no answer to a connection attempt"));
+        const giveUp = (): void =>
+          void outgoing.destroy(new Error(`no TCP connection within ${formatDuration(connectTimeoutMs ?? 0)}`));
         const connecting = connectTimeoutMs === undefined ? undefined : setTimeout(giveUp, connectTimeoutMs).unref();
         socket.once("close", () => clearTimeout(connecting));
         socket.once("connect", () => {
@@ -112,11 +131,23 @@ export class Channel {
     });
   }
 
+  /** Sends a request and reads its whole answer. It rejects with a TimeoutError if both take longer than `timeoutMs`. */
+  exchange(
+    identity: Identity | undefined,
+    request: ApiRequest,
+    { timeoutMs, maxBytes }: ExchangeLimits,
+  ): Promise<TextResponse> {
+    return withTimeout(timeoutMs, async (signal) => {
+      const response = await this.send(identity, { ...request, signal });
+      return { status: response.statusCode ?? 0, headers: response.headers, body: await readBody(response, maxBytes) };
+    });
+  }
+
   /** Ends every connection, busy or idle. The channel stays usable. */
   disconnect(): void {
     const sockets = [...this.sockets];
     this.sockets.clear();
-    for (const socket of sockets) socket.destroy(new Error("the connection was cut"));
+    for (const socket of sockets) socket.destroy(new Error("kubemoor closed the connection"));
   }
 
   /** Requests in flight finish, and their connections are not used again. */
@@ -171,27 +202,7 @@ export class Channel {
   private checkNames(names: readonly string[], certificate: PeerCertificate): Error | undefined {
     const errors = names.map((name) => checkServerIdentity(name, certificate));
     if (!errors.includes(undefined)) return errors[0];
-    this.certificateNames = [...(certificate.subjectaltname ?? "").matchAll(/(?:^|, )DNS:([\w.-]+)/g)].map(
-      (match) => match[1] ?? "",
-    );
+    this.certificateNames = certificateNames(certificate.subjectaltname);
     return undefined;
   }
-}
-
-export class BodyTooLargeError extends Error {}
-
-export async function readBody(response: IncomingMessage, maxBytes: number): Promise<string> {
-  return (await readBytes(response, maxBytes)).toString();
-}
-
-export async function readBytes(response: IncomingMessage, maxBytes: number, onProgress?: () => void): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let size = 0;
-  for await (const chunk of response as AsyncIterable<Buffer>) {
-    size += chunk.length;
-    if (size > maxBytes) throw new BodyTooLargeError(`the body is over the limit of ${maxBytes} bytes`);
-    chunks.push(chunk);
-    onProgress?.();
-  }
-  return Buffer.concat(chunks);
 }

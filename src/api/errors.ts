@@ -54,3 +54,8 @@ export class OutcomeUnknownError extends Error {
     this.status = cause instanceof ApiError ? cause.status : undefined;
   }
 }
+
+/** Whether an apiserver answered with one of these status codes. */
+export function hasStatusCode(error: unknown, ...codes: readonly number[]): error is ApiError {
+  return error instanceof ApiError && codes.includes(error.code);
+}

@@ -1,4 +1,4 @@
-import type { RequestOptions } from "../client/types.js";
+import type { RequestOptions } from "./calls.js";
 
 type Query = NonNullable<RequestOptions["query"]>;
 

@@ -1,22 +1,23 @@
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { Channel } from "../api/channel.js";
+import { Channel, type ChannelOptions } from "../api/channel.js";
 import { replicaObjectName } from "../api/kubemoor.js";
 import { type Endpoint, formatEndpoint, isOnThisMachine } from "../base/address.js";
-import { PeriodicTask } from "../base/time/periodic-task.js";
-import { jitter, MINUTE, SECOND, systemClock } from "../base/time/clock.js";
 import { messageOf } from "../base/errors.js";
-import type { Log, Problems } from "../daemon/log.js";
-import { ApiProber, type IdentitySource } from "./health/api-prober.js";
-import { isOut } from "./picker/order.js";
-import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery/lookups.js";
-import { Drains, type Informant } from "../kube/drains.js";
-import { type PersistedState, type StateFile, EMPTY_STATE } from "./discovery/state-file.js";
-import { Picker } from "./picker/picker.js";
-import type { Replica } from "./health/replica.js";
+import { jitter, MINUTE, SECOND, systemClock } from "../base/time/clock.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import type { Log } from "../daemon/log.js";
+import type { Problems } from "../daemon/problems.js";
+import type { Identity } from "../kubeconfig/credentials.js";
 import { SeedResolver } from "./discovery/dns.js";
-import { type PoolMember, learn, nameFromCertificate, membersOf } from "./discovery/membership.js";
+import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery/lookups.js";
+import { learn, membersOf, nameFromCertificate, type PoolMember } from "./discovery/membership.js";
+import { EMPTY_STATE, type PersistedState, type StateFile } from "./discovery/state-file.js";
+import { ApiProber, type IdentitySource } from "./health/api-prober.js";
+import type { Replica } from "./health/replica.js";
 import { DISCOVERY_INTERVAL_MS, PROBE_JITTER } from "./health/schedule.js";
+import { isOut } from "./picker/order.js";
+import { Picker } from "./picker/picker.js";
 
 /** A trial's read finds a warm connection even while a routine probe is stuck on the other. */
 const IDLE_PROBE_CONNECTIONS = 2;
@@ -51,10 +52,6 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private readonly probers = new Map<string, ApiProber>();
   private readonly resolver: SeedResolver;
   private drained: ReadonlySet<string> = new Set();
-  private readonly drains = new Drains(
-    () => this.informant(),
-    (names) => this.takeDrains(names),
-  );
   private readonly discovering = new PeriodicTask(systemClock, () => this.discover());
   private readonly saving = new PeriodicTask(systemClock, () => this.save());
 
@@ -79,7 +76,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       const { state, reason } = replica;
       options.log[level]({ ...logFields(replica), state, from, reason }, `${label(replica)} is ${state}: ${reason}`);
       // A replica that comes or goes is often one of several being replaced.
-      if (from !== "suspect" || isOut(state)) setImmediate(() => this.lookAround(replica));
+      if (from !== "suspect" || isOut(state)) setImmediate(() => this.rediscoverAfter(replica));
     });
     this.picker.on("removed", (replica) => {
       this.probers.delete(replica.address);
@@ -92,16 +89,20 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     return this.known.serviceIp;
   }
 
+  get identity(): Identity | undefined {
+    return this.options.credentials.identity;
+  }
+
   get isServing(): boolean {
     return this.picker.order.some(({ state }) => state === "healthy");
   }
 
-  async recall(): Promise<void> {
+  async loadState(): Promise<void> {
     this.known = (await this.options.stateFile?.load()) ?? EMPTY_STATE;
   }
 
   /** Where a replica was learned. */
-  entryOf(replica: Replica): PoolMember | undefined {
+  memberOf(replica: Replica): PoolMember | undefined {
     return this.entries.get(replica.address);
   }
 
@@ -112,10 +113,27 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.update();
   }
 
+  /** `names` are those of APIServerReplica objects. */
+  setDrained(names: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(names, this.drained)) return;
+    this.drained = names;
+    this.options.log.info({ drained: [...names] }, `drained replicas: ${[...names].join(", ") || "none"}`);
+    this.update();
+  }
+
+  /** The caller closes it. */
+  openChannel(endpoint: Endpoint, options: Omit<ChannelOptions, "knownAs">): Channel {
+    return new Channel(endpoint, { ...options, knownAs: this.entries.get(formatEndpoint(endpoint))?.knownAs });
+  }
+
+  /** The probes' own connections are warm, so a rare request that uses them costs no TLS handshake. */
+  probeChannelFor({ address }: Replica): Channel {
+    return (this.probers.get(address) as ApiProber).channel;
+  }
+
   credentialsChanged(): void {
     for (const replica of this.picker.order) replica.recheck();
     void this.discovering.run();
-    this.drains.reconsider();
   }
 
   /** Resolves once what was learned is on disk. */
@@ -123,22 +141,19 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.closed = true;
     this.resolver.follow([]);
     void this.discovering.stop();
-    this.drains.close();
     this.picker.close();
     await this.saving.stop();
   }
 
-  private lookAround({ state, endpoint }: Replica): void {
-    this.drains.reconsider(isOut(state) ? endpoint : undefined);
+  private rediscoverAfter({ state }: Replica): void {
     if (state === "healthy" || isOut(state)) void this.discovering.run();
     if (isOut(state)) this.resolver.refresh();
   }
 
   private addProber(endpoint: Endpoint): ApiProber {
     const address = formatEndpoint(endpoint);
-    const channel = new Channel(endpoint, {
+    const channel = this.openChannel(endpoint, {
       maxIdleConnections: IDLE_PROBE_CONNECTIONS,
-      knownAs: this.entries.get(address)?.knownAs,
       onLost: () => this.picker.get(address)?.recheck(),
     });
     const prober = new ApiProber(channel, this.options.credentials, () => this.requests++);
@@ -172,7 +187,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
 
   private nameReplicas(): void {
     for (const replica of this.picker.order) {
-      const entry = this.entryOf(replica);
+      const entry = this.memberOf(replica);
       if (entry) replica.name = this.nameOf(entry);
     }
     void this.saving.run();
@@ -204,27 +219,6 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
         problems.set("discovery", `cannot read the kubernetes endpoints: ${messageOf(error)}`);
       return jitter(DISCOVERY_RETRY_MS, PROBE_JITTER, Math.random);
     }
-  }
-
-  private informant(): Informant | undefined {
-    const replica = this.picker.order.find(
-      ({ state, address }) => state === "healthy" && !this.probers.get(address)?.rejectsCredentials,
-    );
-    const prober = replica && this.probers.get(replica.address);
-    if (!prober || this.options.discover === false) return undefined;
-    return {
-      endpoint: replica.endpoint,
-      knownAs: this.entryOf(replica)?.knownAs,
-      prober,
-      identity: this.options.credentials.identity,
-    };
-  }
-
-  private takeDrains(names: ReadonlySet<string>): void {
-    if (isDeepStrictEqual(names, this.drained)) return;
-    this.drained = names;
-    this.options.log.info({ drained: [...names] }, `drained replicas: ${[...names].join(", ") || "none"}`);
-    this.update();
   }
 
   private takeList(listed: readonly Endpoint[]): void {

@@ -1,41 +1,27 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
-import { createAdminServer, type AdminRoutes } from "../daemon/admin-server.js";
-import { SECOND, systemClock } from "../base/time/clock.js";
-import { adoptSockets, type Listener, Port } from "../daemon/port.js";
-import { type Log, Problems } from "../daemon/log.js";
-import { VERSION } from "../base/version.js";
-import { KubeconfigFollower } from "../kubeconfig/follow.js";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { chooseSeeds } from "../apiservers/discovery/membership.js";
-import { label, logFields, ApiserverPool } from "../apiservers/pool.js";
+import { ApiserverPool, label, logFields } from "../apiservers/pool.js";
+import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
+import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
+import { VERSION } from "../base/version.js";
+import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
+import type { Log } from "../daemon/log.js";
+import { adoptSockets, type Listener, Port } from "../daemon/port.js";
+import { Problems } from "../daemon/problems.js";
+import { followDrains } from "../kube/drains.js";
+import { KubeconfigFollower } from "../kubeconfig/follow.js";
+import { ClusterIp } from "./cluster-ip/cluster-ip.js";
+import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
 import { isOwnAddress } from "./own-address.js";
-import { BalancerMetrics, type BalancerCounters } from "./metrics.js";
 import { Rebalancer } from "./relay/rebalancer.js";
 import { Relay } from "./relay/relay.js";
-import { ClusterIp } from "./cluster-ip/cluster-ip.js";
+import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
 
 /** The ClusterIP's rule is written before the first API call, unless a stuck nft would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
-
-export interface BalancerSettings {
-  readonly server: readonly Endpoint[];
-  readonly kubeconfig: readonly string[];
-  readonly context: string | undefined;
-  readonly listen: readonly Endpoint[];
-  /** An address, "auto", or undefined for no rule. */
-  readonly serviceIp: string | undefined;
-  readonly serviceIpLease: number;
-  readonly adminListen: Endpoint | undefined;
-  readonly metricsListen: Endpoint | undefined;
-  readonly stateDir: string;
-  readonly maxConnections: number;
-  readonly rebalance: boolean;
-  readonly rebalanceInterval: number;
-  readonly returnWindow: number;
-}
 
 /** A node's door to its apiservers. This class only wires the parts together. */
 export class Balancer {
@@ -50,6 +36,7 @@ export class Balancer {
   private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
   private rebalancer: Rebalancer | undefined;
+  private stopFollowingDrains: Cancel | undefined;
   private seeds: readonly Endpoint[] = [];
 
   constructor(
@@ -92,7 +79,7 @@ export class Balancer {
 
   async start(): Promise<void> {
     const { pool, kubeconfig, log } = this;
-    await Promise.all([pool.recall(), kubeconfig.start()]);
+    await Promise.all([pool.loadState(), kubeconfig.start()]);
 
     pool.picker.on("cut", (replica) => this.cut(replica));
     pool.picker.on("preferred", (preferred) =>
@@ -103,6 +90,7 @@ export class Balancer {
       this.plantSeeds();
       pool.credentialsChanged();
     };
+    this.stopFollowingDrains = followDrains(pool, this.problems);
     this.plantSeeds();
 
     await this.listen();
@@ -119,6 +107,7 @@ export class Balancer {
   async stop(): Promise<void> {
     for (const port of [...this.listeners, ...this.adminPorts]) port.close();
     this.rebalancer?.close();
+    this.stopFollowingDrains?.();
     this.kubeconfig.close();
     await Promise.all([this.relay.drain(), this.pool.close(), this.serviceIp?.close()]);
   }

@@ -1,9 +1,9 @@
-import { SECOND } from "../base/time/clock.js";
-import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
 import { HEALTH_STATES } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
-import type { Relay } from "./relay/relay.js";
+import { SECOND } from "../base/time/clock.js";
+import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
 import type { ClusterIp } from "./cluster-ip/cluster-ip.js";
+import type { Relay } from "./relay/relay.js";
 
 export interface BalancerCounters {
   cuts: number;

@@ -1,10 +1,28 @@
-import type { BalancerSettings } from "./balancer.js";
-import { DEFAULT_REBALANCE_INTERVAL_MS } from "./relay/rebalancer.js";
+import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
+import type { Endpoint } from "../base/address.js";
 import { HOUR, SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
-import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
 import * as kinds from "../config/kinds.js";
 import type { SettingsTable } from "../config/settings.js";
+import { kubeconfigPaths, servers, STATE_DIR_SETTING } from "../kube/settings.js";
+import { DEFAULT_REBALANCE_INTERVAL_MS } from "./relay/rebalancer.js";
+
+export interface BalancerSettings {
+  readonly server: readonly Endpoint[];
+  readonly kubeconfig: readonly string[];
+  readonly context: string | undefined;
+  readonly listen: readonly Endpoint[];
+  /** An address, "auto", or undefined for no rule. */
+  readonly serviceIp: string | undefined;
+  readonly serviceIpLease: number;
+  readonly adminListen: Endpoint | undefined;
+  readonly metricsListen: Endpoint | undefined;
+  readonly stateDir: string;
+  readonly maxConnections: number;
+  readonly rebalance: boolean;
+  readonly rebalanceInterval: number;
+  readonly returnWindow: number;
+}
 
 export const BALANCER_CONFIG_KIND = "BalancerConfiguration";
 
@@ -14,12 +32,12 @@ const METRICS_PORT = 7447;
 
 export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   server: {
-    kind: kinds.servers,
+    kind: servers,
     default: "",
     help: "apiservers to start from; without it, those in the kubeconfig",
   },
   kubeconfig: {
-    kind: kinds.kubeconfigPaths,
+    kind: kubeconfigPaths,
     default: "~/.kube/config",
     alsoFromEnv: "KUBECONFIG",
     help: "the cluster's CA, and credentials to probe and discover with; it may appear later",
@@ -50,7 +68,7 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
     default: "off",
     help: "an address that serves /metrics alone",
   },
-  stateDir: { kind: kinds.folder, default: "/var/lib/kubemoor", help: "where replicas are remembered across reboots" },
+  stateDir: STATE_DIR_SETTING,
   maxConnections: {
     kind: kinds.integer(1, 1_000_000),
     default: "2000",

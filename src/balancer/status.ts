@@ -1,6 +1,8 @@
-import type { HealthState } from "../apiservers/picker/order.js";
 import type { DiscoverySource } from "../apiservers/discovery/membership.js";
+import type { HealthState } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
+import type { StatusSource } from "../daemon/admin-client.js";
+import type { Problem } from "../daemon/problems.js";
 import type { Relay } from "./relay/relay.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
@@ -15,7 +17,7 @@ export interface BalancerStatus {
   readonly replicas: readonly ReplicaStatus[];
   /** Null without --service-ip. */
   readonly serviceIp: ServiceIpStatus | null;
-  readonly problems: readonly { readonly topic: string; readonly message: string }[];
+  readonly problems: readonly Problem[];
 }
 
 export interface ReplicaStatus {
@@ -53,7 +55,7 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
       state: replica.state,
       since: new Date(Date.now() - (performance.now() - replica.since)).toISOString(),
       reason: replica.reason,
-      learnedFrom: pool.entryOf(replica)?.sources ?? [],
+      learnedFrom: pool.memberOf(replica)?.sources ?? [],
       inUse: rank === 0,
       local: replica.local,
       fallback: replica.fallback,
@@ -63,3 +65,9 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
     }))
     .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
 }
+
+export const BALANCER_STATUS: StatusSource<BalancerStatus> = {
+  daemon: "balancer",
+  field: "replicas",
+  flags: "--admin-listen or --config",
+};

@@ -1,9 +1,7 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import { jitter, SECOND } from "./time/clock.js";
+import { systemClock } from "./time/clock.js";
+import { formatDuration } from "./time/duration.js";
 
-const FIRST_RETRY_MS = 25;
-
-/** Aborts when any parent does, until it is released. `AbortSignal.any` would leak through a parent that lives long. */
+/** A scope aborts when any of its parents does, until it is released. `AbortSignal.any` would leak through a parent that lives long. */
 export class AbortScope extends AbortController {
   private readonly parents: readonly AbortSignal[];
   private readonly follow = (): void => this.abort(this.parents.find(({ aborted }) => aborted)?.reason);
@@ -20,11 +18,6 @@ export class AbortScope extends AbortController {
   }
 }
 
-/** Rejects with the signal's own reason, where Node's would wrap it. */
-export async function pause(ms: number, signal: AbortSignal): Promise<void> {
-  await sleep(ms, undefined, { signal }).catch(() => signal.throwIfAborted());
-}
-
 /** Stops waiting for `work` when the signal aborts. */
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
   return new Promise((resolve, reject) => {
@@ -35,7 +28,17 @@ export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise
   });
 }
 
-/** The pause after `failures` in a row. */
-export function backOffMs(failures: number, maxMs: number = SECOND): number {
-  return jitter(Math.min(maxMs, FIRST_RETRY_MS * 2 ** failures), 0.5, Math.random);
+export class TimeoutError extends Error {}
+
+/** If `work` outlasts `ms`, its signal aborts, and the error says how long we waited. Node's own says only "aborted". */
+export async function withTimeout<T>(ms: number, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const timeout = new AbortController();
+  const cancel = systemClock.after(ms, () => timeout.abort());
+  try {
+    return await work(timeout.signal);
+  } catch (error) {
+    throw timeout.signal.aborted ? new TimeoutError(`no answer within ${formatDuration(ms)}`) : error;
+  } finally {
+    cancel();
+  }
 }

@@ -1,13 +1,13 @@
 import type { NodeObject, ServiceObject } from "../api/objects.js";
 import { messageOf } from "../base/errors.js";
 import type { Session } from "../kube/session.js";
+import type { KnownReplica } from "../replicas/collector.js";
 import type { Members } from "../replicas/observe/members.js";
 import { listIfAllowed, SERVICES } from "../replicas/observe/shared-objects.js";
-import type { KnownReplica } from "../replicas/collector.js";
-import { certificates, clusterInfo, replicas, permissions } from "./cluster.js";
+import { certificates, clusterInfo, permissions, replicas } from "./cluster.js";
 import { forwarding, kernel, otherProxy, ports, route } from "./kernel.js";
 import { address, kubeconfigs, localhostNodePorts } from "./node.js";
-import { type ClusterInputs, type CheckInputs, notChecked, type CheckResult } from "./types.js";
+import { type CheckInputs, type CheckResult, type ClusterInputs, notChecked } from "./types.js";
 
 export const CHECKS = [
   replicas,

@@ -1,13 +1,9 @@
 import type { Command } from "commander";
+import { renderSettings } from "../config/render.js";
+import type { ResolvedSettings, SettingSources, SettingsTable } from "../config/settings.js";
 import type { Log } from "../daemon/log.js";
 import type { Daemon } from "../daemon/run.js";
-import {
-  addFlags,
-  type SettingSources,
-  renderSettings,
-  type ResolvedSettings,
-  type SettingsTable,
-} from "../config/settings.js";
+import { addFlags } from "./flags.js";
 
 export interface DaemonCommand<S> {
   readonly table: SettingsTable<S>;
@@ -31,7 +27,10 @@ export function addDaemonCommand<S>(command: Command, { table, fileKind, read, c
       for (const warning of warnings) console.error(`warning: ${warning}`);
       return void process.stdout.write(renderSettings(table, fileKind, settings));
     }
-    const { createLog, runDaemon } = await import("../daemon/run.js");
+    const [{ createLog }, { runDaemon }] = await Promise.all([
+      import("../daemon/stderr-log.js"),
+      import("../daemon/run.js"),
+    ]);
     const log = createLog();
     for (const warning of warnings) log.warn({}, warning);
     const daemon = await create(settings.values, log);

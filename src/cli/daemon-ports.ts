@@ -1,16 +1,10 @@
 // Where this node's daemons are, for the commands that ask them something.
 import type { Command } from "commander";
-import type { BalancerSettings } from "../balancer/balancer.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
 import type { Endpoint } from "../base/address.js";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../balancer/settings.js";
+import { readSettings, type ResolvedSettings, resolveSettings, type SettingSources } from "../config/settings.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../proxy/settings/table.js";
-import {
-  addFlags,
-  type SettingSources,
-  readSettings,
-  type ResolvedSettings,
-  resolveSettings,
-} from "../config/settings.js";
+import { addFlags } from "./flags.js";
 
 export const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };
 

@@ -1,23 +1,23 @@
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isOnThisMachine } from "../base/address.js";
-import { SECOND } from "../base/time/clock.js";
 import { ConfigError } from "../base/errors.js";
+import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
+import { statusIfRunning, StuckError } from "../daemon/admin-client.js";
 import { hasTable, proxyTable } from "../kernel/nftables/nft.js";
-import { explain, nodesOf, type ExplainRequest, type Worked } from "../proxy/explain/explain.js";
+import { explain, type ExplainRequest, nodesOf, type Worked } from "../proxy/explain/explain.js";
 import { snapshotOfCluster } from "../proxy/explain/from-cluster.js";
 import { snapshotOfFiles } from "../proxy/explain/from-files.js";
 import { checkKernel } from "../proxy/explain/kernel-check.js";
 import { parseSubject, type Snapshot, type Subject } from "../proxy/explain/snapshot.js";
 import type { Explanation, KernelCheck, ProxyKind } from "../proxy/explain/types.js";
+import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
 import { readNode } from "../proxy/watch/node.js";
-import type { ProxyStatus } from "../proxy/status.js";
 import { withSession } from "./access.js";
-import { statusIfRunning, StuckError } from "../daemon/admin-client.js";
 import { findProxyAdmin } from "./daemon-ports.js";
-import { renderExplanation } from "./render/explain.js";
 import { type Format, renderData } from "./output.js";
+import { renderExplanation } from "./render/explain.js";
 
 /** The kernel may be a moment behind the API, so a difference counts only if it is still there after this. */
 const SETTLE_MS = SECOND;
@@ -53,7 +53,7 @@ async function fromFiles(
 
 async function fromCluster(subject: Subject | undefined, flags: ExplainFlags): Promise<Explanation> {
   if (!subject) throw new ConfigError("name a Service, or give files with -f");
-  const running = await statusIfRunning("proxy", findProxyAdmin(flags)).catch((error: unknown) => {
+  const running = await statusIfRunning(PROXY_STATUS, findProxyAdmin(flags)).catch((error: unknown) => {
     if (error instanceof StuckError) return undefined;
     throw error;
   });

@@ -1,18 +1,19 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { MINUTE } from "../base/time/clock.js";
-import { parseDuration } from "../base/time/duration.js";
+import { hasStatusCode, OutcomeUnknownError, UnavailableError } from "../api/errors.js";
+import { ADDRESSES_ANNOTATION, writeAddressList } from "../api/node-addresses.js";
+import { paint } from "../base/colour.js";
 import { ConfigError, messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import { ApiError, OutcomeUnknownError, UnavailableError } from "../api/errors.js";
-import { openSession } from "../kube/session.js";
-import { ADDRESSES_ANNOTATION, writeAddressList } from "../api/node-addresses.js";
-import { chooseAddresses, type AddressChoice } from "../node-ip/choose.js";
-import { recall, remember, writeEnvFile } from "../node-ip/files.js";
-import { type KubeletGuess, predictKubelet } from "../node-ip/kubelet-guess.js";
-import { type HostNetwork, readHostNetwork } from "../node-ip/host-network.js";
-import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS, type NodeIpSettings } from "../node-ip/settings.js";
-import { type Format, paint, renderData, renderTable, Waiting } from "./output.js";
+import { MINUTE } from "../base/time/clock.js";
+import { parseDuration } from "../base/time/duration.js";
 import { readSettings } from "../config/settings.js";
+import { Session } from "../kube/session.js";
+import { type AddressChoice, chooseAddresses } from "../node-ip/choose.js";
+import { recall, remember, writeEnvFile } from "../node-ip/files.js";
+import { type HostNetwork, readHostNetwork } from "../node-ip/host-network.js";
+import { type KubeletGuess, predictKubelet } from "../node-ip/kubelet-guess.js";
+import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS, type NodeIpSettings } from "../node-ip/settings.js";
+import { type Format, renderData, renderTable, Waiting } from "./output.js";
 
 /** Longer than DHCP clients take to give up, and than a kubelet takes to register. */
 const DEFAULT_WAIT_MS = 5 * MINUTE;
@@ -76,12 +77,12 @@ async function publish(settings: NodeIpSettings, addresses: readonly string[], d
   const patch = { metadata: { annotations: { [ADDRESSES_ANNOTATION]: writeAddressList(addresses) } } };
   for (const waiting = new Waiting(); ; await sleep(4 * POLL_MS)) {
     try {
-      const { api, client } = await openSession(settings, { discover: false });
-      return void (await api.patch(`/api/v1/nodes/${settings.nodeName}`, patch).finally(() => client.close()));
+      const session = await Session.open(settings, { discover: false });
+      return void (await session.api.patch(`/api/v1/nodes/${settings.nodeName}`, patch).finally(() => session.close()));
     } catch (error) {
-      const isUnregistered = error instanceof ApiError && error.code === 404;
+      const isUnregistered = hasStatusCode(error, 404);
       const isPassing = [MissingFileError, UnavailableError, OutcomeUnknownError].some((kind) => error instanceof kind);
-      const hint = error instanceof ApiError && error.code === 403 ? "; check --node-name" : "";
+      const hint = hasStatusCode(error, 403) ? "; check --node-name" : "";
       const cause = isUnregistered ? `there is no Node "${settings.nodeName}" yet` : messageOf(error) + hint;
       if (!isUnregistered && !isPassing) throw new Error(`cannot publish: ${cause}`);
       if (performance.now() >= deadline) throw new Error(`cannot publish: ${cause}; --wait waits for it`);

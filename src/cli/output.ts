@@ -1,4 +1,4 @@
-import { stripVTControlCharacters, styleText } from "node:util";
+import { stripVTControlCharacters } from "node:util";
 import { Option } from "commander";
 import { stringify } from "yaml";
 
@@ -10,14 +10,6 @@ export function outputOption(): Option {
 
 export function renderData(data: unknown, format: Format): string {
   return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : stringify(data);
-}
-
-export function paint(
-  colour: "green" | "yellow" | "red",
-  text: string,
-  stream: NodeJS.WriteStream = process.stdout,
-): string {
-  return stream.isTTY && stream.hasColors() ? styleText(colour, text) : text;
 }
 
 /** Aligned columns, as kubectl prints them. */

@@ -1,6 +1,7 @@
-import type { Store } from "../failover/store.js";
-import type { Cache, CacheOptions, KubernetesObject } from "./types.js";
+import type { KubernetesObject } from "../api/calls.js";
 import { isEvent, type ListWatchUpdate } from "../failover/list-watch.js";
+import type { Store } from "../failover/store.js";
+import type { Cache, CacheOptions } from "./types.js";
 
 export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   hasSynced = false;
@@ -8,7 +9,7 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   readonly done: Promise<void>;
   private failure: { readonly cause: unknown } | undefined;
 
-  /** `updates` keeps `mirror` current, and ends without an error once `stop` is called. */
+  /** `updates` keeps `store` current, and ends without an error once `stop` is called. */
   constructor(
     updates: AsyncIterable<ListWatchUpdate<T>>,
     private readonly store: Store<T>,

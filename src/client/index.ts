@@ -3,6 +3,7 @@ import type { Cluster, ConnectOptions } from "./types.js";
 
 export { ConfigError } from "../base/errors.js";
 export { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../api/errors.js";
+export type * from "../api/calls.js";
 export type * from "./types.js";
 
 /**

@@ -1,9 +1,13 @@
-/** The fields that every stored Kubernetes object has. The types of `@kubernetes/client-node` fit. */
-export interface KubernetesObject {
-  apiVersion?: string;
-  kind?: string;
-  metadata?: { name?: string; namespace?: string; uid?: string; resourceVersion?: string };
-}
+import type {
+  DeleteOptions,
+  KubernetesObject,
+  List,
+  ListOptions,
+  PatchOptions,
+  RequestOptions,
+  WatchEvent,
+  WriteOptions,
+} from "../api/calls.js";
 
 export interface ConnectOptions {
   /** One file, or several to merge. The default is `KUBECONFIG`, else `~/.kube/config`, else the pod's service account. */
@@ -22,37 +26,6 @@ export interface ConnectOptions {
   };
 }
 
-export interface RequestOptions {
-  readonly signal?: AbortSignal;
-  readonly timeoutMs?: number;
-  /** Further query parameters, such as `dryRun`. They are escaped for you. */
-  readonly query?: Readonly<Record<string, string | number | boolean | undefined>>;
-}
-
-export interface ListOptions extends RequestOptions {
-  readonly labelSelector?: string;
-  readonly fieldSelector?: string;
-  /** Objects in each request. The default is 500. The deadline applies to each page. */
-  readonly pageSize?: number;
-}
-
-export interface WriteOptions extends RequestOptions {
-  readonly fieldManager?: string;
-}
-
-export interface PatchOptions extends WriteOptions {
-  /** The default is `merge`. `apply` is server-side apply, and needs a `fieldManager`. */
-  readonly type?: "merge" | "json" | "strategic" | "apply";
-  /** With `apply`, takes fields over from other managers. */
-  readonly force?: boolean;
-}
-
-export interface DeleteOptions extends RequestOptions {
-  readonly gracePeriodSeconds?: number;
-  readonly propagationPolicy?: "Orphan" | "Background" | "Foreground";
-  readonly preconditions?: { readonly uid?: string; readonly resourceVersion?: string };
-}
-
 /** A watch has no deadline. `timeoutMs` bounds each of its attempts to list or connect. */
 export interface WatchOptions extends ListOptions {
   /** A stream that is silent for this long is opened again elsewhere. The default is 90 s; bookmarks come every minute. */
@@ -62,16 +35,6 @@ export interface WatchOptions extends ListOptions {
 export interface CacheOptions<T> extends WatchOptions {
   /** Called after each change, including the first ADDED of every object. If it throws, the cache fails. */
   readonly onChange?: (event: WatchEvent<T>) => void;
-}
-
-export interface List<T> {
-  readonly items: T[];
-  readonly resourceVersion: string;
-}
-
-export interface WatchEvent<T> {
-  readonly type: "ADDED" | "MODIFIED" | "DELETED";
-  readonly object: T;
 }
 
 /** A copy of a collection that keeps itself up to date. Once it has failed, `get` and `list` throw the cause. */

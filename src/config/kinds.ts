@@ -9,14 +9,11 @@ import {
   isLoopback,
   isWildcard,
   parseEndpoint,
-  parseServer,
   splitList,
 } from "../base/address.js";
-import { formatDuration, parseDuration } from "../base/time/duration.js";
 import { ConfigError } from "../base/errors.js";
 import { canonicalSubnet } from "../base/subnet.js";
-import { splitKubeconfigPaths } from "../kubeconfig/load.js";
-import { MAX_REPLICAS } from "../apiservers/discovery/membership.js";
+import { formatDuration, parseDuration } from "../base/time/duration.js";
 import type { SettingKind } from "./settings.js";
 
 const OFF = /^(|off|false|no|none)$/i;
@@ -26,12 +23,12 @@ export function refuse(why: string): never {
   throw new ConfigError(why);
 }
 
-function distinct(endpoints: readonly Endpoint[]): Endpoint[] {
+export function distinctEndpoints(endpoints: readonly Endpoint[]): Endpoint[] {
   return [...new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint])).values()];
 }
 
 /** No shell expands a ~ in a config file or a systemd unit. */
-function absolute(path: string, baseDir: string): string {
+export function absolutePath(path: string, baseDir: string): string {
   return resolve(baseDir, path.replace(/^~(?=\/|$)/, homedir));
 }
 
@@ -44,21 +41,11 @@ function parseListener(text: string, defaultPort: number): Endpoint {
   return isIP(host) ? { host, port } : refuse(`"${text}" must be an IP address of this machine`);
 }
 
-export const servers: SettingKind<readonly Endpoint[]> = {
-  placeholder: "host:port",
-  isList: true,
-  parse(texts) {
-    const all = distinct(texts.flatMap(splitList).map((text) => parseServer(text)));
-    return all.length <= MAX_REPLICAS ? all : refuse(`${all.length} servers are over the limit of ${MAX_REPLICAS}`);
-  },
-  show: (all) => all.map(formatEndpoint),
-};
-
 export const listeners = (defaultPort: number): SettingKind<readonly Endpoint[]> => ({
   placeholder: "ip:port",
   isList: true,
   parse(texts) {
-    const all = distinct(texts.flatMap(splitList).map((text) => parseListener(text, defaultPort)));
+    const all = distinctEndpoints(texts.flatMap(splitList).map((text) => parseListener(text, defaultPort)));
     return all.length > 0 ? all : refuse("give at least one address");
   },
   show: (all) => all.map(formatEndpoint),
@@ -90,31 +77,15 @@ export const serviceIp: SettingKind<string | undefined> = {
   show: (value) => value ?? "off",
 };
 
-export const kubeconfigPaths: SettingKind<readonly string[]> = {
-  placeholder: "file",
-  isList: true,
-  parse(texts, baseDir) {
-    const paths = texts.flatMap(splitKubeconfigPaths).map((path) => absolute(path, baseDir));
-    return paths.length > 0 ? paths : refuse("give a path");
-  },
-  show: (paths) => paths,
-};
-
-/** With none, the library's own search applies. */
-export const optionalKubeconfigPaths: SettingKind<readonly string[]> = {
-  ...kubeconfigPaths,
-  parse: (texts, baseDir) => (texts.join("") === "" ? [] : kubeconfigPaths.parse(texts, baseDir)),
-};
-
 export const folder: SettingKind<string> = {
   placeholder: "dir",
-  parse: ([text], baseDir) => (text ? absolute(text, baseDir) : refuse("give a path")),
+  parse: ([text], baseDir) => (text ? absolutePath(text, baseDir) : refuse("give a path")),
   show: (path) => path,
 };
 
 export const optionalPath = (placeholder: string): SettingKind<string | undefined> => ({
   placeholder,
-  parse: ([text], baseDir) => (text ? absolute(text, baseDir) : undefined),
+  parse: ([text], baseDir) => (text ? absolutePath(text, baseDir) : undefined),
   show: (path) => path ?? "",
 });
 

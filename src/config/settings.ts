@@ -1,10 +1,9 @@
-// Settings come from a flag, else the environment, else the file, else the default, each one by itself.
+// Settings come from a flag, else the environment, else the file, else the default, and each setting is resolved by itself.
 import { dirname } from "node:path";
-import { type Command, Option } from "commander";
 import { ConfigError } from "../base/errors.js";
 import { type FieldPath, YamlFile } from "../base/yaml-file.js";
 
-const CONFIG_API_VERSION = "kubemoor.io/v1";
+export const CONFIG_API_VERSION = "kubemoor.io/v1";
 const ENV_PREFIX = "KUBEMOOR_";
 
 /** One kind of value, such as a duration. */
@@ -55,32 +54,6 @@ export interface FileField {
 
 export const flagName = (key: string): string => `--${key.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)}`;
 export const envName = (key: string): string => ENV_PREFIX + key.replace(/[A-Z]/g, "_$&").toUpperCase();
-
-/** A daemon's flags, with `--config`. A list's flag takes every word after it. */
-export function addFlags<S>(
-  command: Command,
-  table: SettingsTable<S>,
-  keys: readonly (keyof S & string)[] = keysOf(table),
-): void {
-  for (const key of keys) addFlag(command, key, table[key], "...");
-  command.option("--config <file>", "a YAML file of settings");
-}
-
-/** For a command with arguments of its own, which a list's flag must not swallow: the flag is repeated instead. */
-export function addPlainFlags<S>(command: Command, table: SettingsTable<S>): void {
-  for (const key of keysOf(table)) addFlag(command, key, table[key], "");
-}
-
-function addFlag<T>(command: Command, key: string, setting: Setting<T>, listSuffix: "..." | ""): void {
-  const { kind, help, default: initial, alsoFromFlag } = setting;
-  const argument = kind.isSwitch ? `[${kind.placeholder}]` : `<${kind.placeholder}${kind.isList ? listSuffix : ""}>`;
-  const option = new Option(`${flagName(key)} ${argument}`, initial ? `${help} (default: ${initial})` : help);
-  if (kind.isList && !listSuffix) option.argParser((text: string, earlier: string[] = []) => [...earlier, text]);
-  command.addOption(option);
-  if (alsoFromFlag) command.addOption(new Option(`${flagName(alsoFromFlag)} ${argument}`).hideHelp());
-  if (kind.isSwitch)
-    command.addOption(new Option(`--no-${flagName(key).slice(2)}`, `the same as ${flagName(key)}=false`));
-}
 
 export async function readSettings<S>(
   table: SettingsTable<S>,
@@ -138,30 +111,7 @@ export function resolveSettings<S>(
   return { values: values as S, origins: origins as Record<keyof S, string>, strayVariables };
 }
 
-/** A config file that gives these same settings, with each one's origin as a comment. */
-export function renderSettings<S>(
-  table: SettingsTable<S>,
-  fileKind: string,
-  { values, origins }: ResolvedSettings<S>,
-): string {
-  const rows = keysOf(table).map(
-    (key) => [`${key}: ${JSON.stringify(table[key].kind.show(values[key]))}`, origins[key]] as const,
-  );
-  const width = Math.min(56, Math.max(...rows.map(([setting]) => setting.length)));
-  const lines = rows.map(([setting, origin]) => `${setting.padEnd(width)}  # ${origin}`);
-  return [`apiVersion: ${CONFIG_API_VERSION}`, `kind: ${fileKind}`, ...lines, ""].join("\n");
-}
-
-/** The flags that give these same settings, for those that are not at their default. */
-export function renderFlags<S>(table: SettingsTable<S>, values: S, except: readonly (keyof S)[] = []): string[] {
-  return keysOf(table).flatMap((key) => {
-    const { kind, default: initial } = table[key];
-    const [value, usual] = [values[key], kind.parse([initial], ".")].map((each) => String(kind.show(each)));
-    return value === usual || except.includes(key) ? [] : [`${flagName(key)}=${value}`];
-  });
-}
-
-function keysOf<S>(table: SettingsTable<S>): (keyof S & string)[] {
+export function keysOf<S>(table: SettingsTable<S>): (keyof S & string)[] {
   return Object.keys(table) as (keyof S & string)[];
 }
 

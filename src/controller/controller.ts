@@ -1,21 +1,17 @@
-import type { Endpoint } from "../base/address.js";
-import { createAdminServer, type AdminRoutes } from "../daemon/admin-server.js";
-import { Port } from "../daemon/port.js";
-import { type Log, Problems } from "../daemon/log.js";
-import { MetricsRegistry, one } from "../daemon/metrics.js";
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+import { systemClock } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
-import { type Access, openSession, type Session } from "../kube/session.js";
+import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
+import type { Log } from "../daemon/log.js";
+import { MetricsRegistry, one } from "../daemon/metrics.js";
+import { Port } from "../daemon/port.js";
+import { Problems } from "../daemon/problems.js";
+import { LeaderElection } from "../kube/leader-election.js";
+import { Session } from "../kube/session.js";
 import { NodeInitialiser } from "../node-init/initialiser.js";
 import { ReplicaPublisher } from "../replicas/publish/publisher.js";
-import { LeaderElection } from "../kube/leader-election.js";
-
-export interface ControllerSettings extends Access {
-  readonly stateDir: string | undefined;
-  readonly allowedSubnets: readonly string[];
-  readonly replicaInterval: number;
-  readonly leaseDuration: number;
-  readonly controllerListen: Endpoint | undefined;
-}
+import { CONTROLLER_LEASE, type ControllerSettings } from "./settings.js";
 
 /** Runs the cluster-wide jobs for as long as it is the leader. This class only wires the parts together. */
 export class Controller {
@@ -64,27 +60,33 @@ export class Controller {
 
   async start(): Promise<void> {
     const { settings, log, problems } = this;
-    const session = (this.session = await openSession(settings, { log, problems }));
+    const session = (this.session = await Session.open(settings, { log, problems }));
     const routes: AdminRoutes = {
-      // Restarting the controller cannot mend the control plane, so liveness does not depend on it.
+      // Restarting the controller cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () =>
-        session.client.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no apiserver is healthy\n" },
+        session.healthyApiserver ? { body: "ok\n" } : { status: 503, body: "no apiserver is healthy\n" },
       "/metrics": () => this.metrics.page(),
     };
     const { controllerListen: listen } = settings;
     if (listen) await new Port(createAdminServer(routes), listen, problems, { flag: "--controller-listen" }).open();
 
-    log.info({ version: VERSION }, "waiting to lead");
-    this.election = new LeaderElection(session.api, settings.leaseDuration, problems, (isLeader) =>
-      isLeader ? this.lead(session) : this.stepDown(),
-    );
+    log.info({ version: VERSION }, `waiting to lead, on Lease ${CONTROLLER_LEASE.namespace}/${CONTROLLER_LEASE.name}`);
+    this.election = new LeaderElection({
+      api: session.api,
+      lease: CONTROLLER_LEASE,
+      identity: `${hostname()}_${randomUUID()}`,
+      leaseMs: settings.leaseDuration,
+      clock: systemClock,
+      problems,
+      onChange: (isLeader) => (isLeader ? this.lead(session) : this.stepDown()),
+    });
     this.election.start();
   }
 
   async stop(): Promise<void> {
     await this.election?.stop();
-    await this.session?.client.close();
+    await this.session?.close();
   }
 
   private lead(session: Session): void {

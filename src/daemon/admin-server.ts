@@ -1,10 +1,10 @@
 import { createServer, type Server } from "node:http";
-import { SECOND } from "../base/time/clock.js";
 import { messageOf } from "../base/errors.js";
+import { SECOND } from "../base/time/clock.js";
 
 /** A few probes and scrapers need no more, and a flood must not take the descriptors that traffic needs. */
 const MAX_CONNECTIONS = 16;
-/** So that idle callers cannot hold those few for long. */
+/** Idle callers must not hold those few connections for long. */
 const IDLE_TIMEOUT_MS = 5 * SECOND;
 
 export interface AdminPage {

@@ -1,13 +1,14 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import type { AdminPage } from "./admin-server.js";
 import { SECOND } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
+import type { AdminPage } from "./admin-server.js";
 
 export type Sample = readonly [labels: Record<string, string>, value: number];
 
+/** Samples for a metric that has no labels. */
 export const one = (value: () => number) => (): Sample[] => [[{}, value()]];
 
-/** A daemon's metrics. Those given `samples` are read when scraped, so what is gone leaves no series behind. */
+/** A daemon's metrics. Those given `samples` are read when scraped, so an object that has gone leaves no series behind. */
 export class MetricsRegistry {
   private readonly registry = new Registry();
 

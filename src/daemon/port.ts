@@ -1,19 +1,21 @@
 import { once } from "node:events";
 import type { Server } from "node:net";
 import { type Endpoint, formatEndpoint, isWildcard } from "../base/address.js";
-import { PeriodicTask } from "../base/time/periodic-task.js";
-import { SECOND, systemClock } from "../base/time/clock.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import type { Problems } from "./log.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import type { Problem, Problems } from "./problems.js";
 
-/** A port is usually held by our own predecessor, which drains for at most 2 s. */
+/** A port is usually held by our own predecessor, which exits within 2 s of SIGTERM. */
 const RETRY_MS = 2 * SECOND;
 /** The kernel lowers this to net.core.somaxconn. */
 const BACKLOG = 4096;
 
+const TOPIC_PREFIX = "port ";
+
 const CAUSES: Readonly<Record<string, string>> = {
   EADDRINUSE: "another program has that port (ss -ltnp shows which)",
-  EACCES: "a port below 1024 takes CAP_NET_BIND_SERVICE",
+  EACCES: "a port below 1024 needs CAP_NET_BIND_SERVICE",
   EADDRNOTAVAIL: "this machine does not have that address",
   EAFNOSUPPORT: "IPv6 is off on this machine",
 };
@@ -31,9 +33,14 @@ export interface PortOptions {
 
 export type Listener = Pick<Port, "server" | "endpoint" | "close">;
 
+/** The ports that a daemon's status says it could not open. */
+export function unopenedPorts(problems: readonly Problem[]): number[] {
+  return problems.flatMap(({ topic }) => (topic.startsWith(TOPIC_PREFIX) ? [Number(topic.split(":").at(-1))] : []));
+}
+
 /** Opens a server's port, and keeps trying for as long as it cannot. */
 export class Port {
-  /** Why it is not open. */
+  /** Why the port is not open. */
   failure: string | undefined;
   private readonly opening = new PeriodicTask(systemClock, () => this.attempt());
 
@@ -57,7 +64,7 @@ export class Port {
     // An attempt may be under way.
     void this.opening.stop().then(() => {
       if (this.server.listening) this.server.close();
-      this.problems.set(`port ${formatEndpoint(this.endpoint)}`, undefined);
+      this.problems.set(TOPIC_PREFIX + formatEndpoint(this.endpoint), undefined);
     });
   }
 
@@ -75,7 +82,7 @@ export class Port {
         ? undefined
         : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${flag} sets the address`;
     }
-    this.problems.set(`port ${address}`, this.failure);
+    this.problems.set(TOPIC_PREFIX + address, this.failure);
     if (this.failure === undefined) void this.opening.stop();
     return retryMs;
   }

@@ -1,7 +1,7 @@
 import { GROUP } from "../api/kubemoor.js";
-import { LEASE_NAME, LEASE_NAMESPACE } from "../kube/leader-election.js";
+import { CONTROLLER_LEASE } from "../controller/settings.js";
 
-export const NAMESPACE = LEASE_NAMESPACE;
+export const NAMESPACE = CONTROLLER_LEASE.namespace;
 export const CONTROLLER = "kubemoor-controller";
 export const PROXY = "kubemoor-proxy";
 
@@ -77,7 +77,7 @@ export function controllerPermissions(): object[] {
   ];
   const inSystem = [
     allow("coordination.k8s.io", "leases", "list create"),
-    allow("coordination.k8s.io", "leases", "get update", LEASE_NAME),
+    allow("coordination.k8s.io", "leases", "get update", CONTROLLER_LEASE.name),
   ];
   return [
     serviceAccount(CONTROLLER),

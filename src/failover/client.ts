@@ -1,146 +1,97 @@
 import { setMaxListeners } from "node:events";
-import { Channel } from "../api/channel.js";
-import type { Endpoint } from "../base/address.js";
-import { PeriodicTask } from "../base/time/periodic-task.js";
-import { SECOND, systemClock } from "../base/time/clock.js";
-import { type Log, Problems, silentLog } from "../daemon/log.js";
-import { type Identity, REREAD_MS } from "../kubeconfig/credentials.js";
-import type { StateFile } from "../apiservers/discovery/state-file.js";
-import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
+import type { Channel } from "../api/channel.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { ApiserverPool } from "../apiservers/pool.js";
+import { mayServe } from "../apiservers/picker/order.js";
+import type { Picker } from "../apiservers/picker/picker.js";
+import { type Cancel, type Clock, type Random, SECOND } from "../base/time/clock.js";
+import type { CredentialSource } from "../kubeconfig/credentials.js";
+import type { Call, CompletedCall, ResponseSize } from "./call.js";
 import { HedgePolicy } from "./hedge-policy.js";
 
-/** Enough for a busy controller's workers to find warm connections. */
-const MAX_IDLE_CONNECTIONS = 64;
-/** A replica that loses a race goes second for this long, by when a trial has had its say. */
-const OUTRUN_MS = 2 * SECOND;
+/** A replica that was slower than a hedge goes second for this long, by when failure detection has decided on it. */
+const DEPRIORITISED_MS = 2 * SECOND;
 
-export interface CredentialSource {
-  current(): Promise<Identity>;
-  rejected(identity: Identity): void;
-  close(): void;
+/** The network, as failover needs it. */
+export interface Transport {
+  channelFor(replica: Replica, kind: Call["kind"]): Pick<Channel, "send" | "dropIdle">;
 }
 
 export interface FailoverClientOptions {
-  readonly seeds: readonly Endpoint[];
-  readonly credentials: CredentialSource;
-  /** Reading the credentials runs a plugin, which may ask a person to log in. So only a call may set that off. */
-  readonly interactive: boolean;
-  readonly discover?: boolean;
-  readonly log?: Log;
-  readonly problems?: Problems;
-  readonly stateFile?: StateFile;
-  /** Told of each answer to a call, for metrics. */
-  readonly onAnswer?: (answer: CompletedCall) => void;
+  readonly picker: Picker;
+  readonly credentials: Pick<CredentialSource, "current" | "rejected">;
+  readonly transport: Transport;
+  readonly clock: Clock;
+  readonly random: Random;
+  /** It is told of each response to a call, for metrics. */
+  readonly onCall?: ((call: CompletedCall) => void) | undefined;
 }
 
-export interface CompletedCall {
-  readonly method: string;
-  readonly status: number;
-  readonly address: string;
-  readonly tookMs: number;
-}
-
-/** What a program's calls share: the uplink, the credentials, and warm connections to each replica. */
+/** What a program's requests and watches share: the clock, the network, and the order in which to try the replicas. */
 export class FailoverClient {
-  readonly pool: ApiserverPool;
-  readonly hedging = new HedgePolicy(systemClock);
-  /** The latest credentials, for probes. */
-  identity: Identity;
+  readonly picker: Picker;
+  readonly credentials: FailoverClientOptions["credentials"];
+  readonly transport: Transport;
+  readonly clock: Clock;
+  readonly random: Random;
+  readonly onCall: FailoverClientOptions["onCall"];
+  readonly hedgePolicy: HedgePolicy;
   private readonly closing = new AbortController();
-  private readonly channels = new Map<Replica, Channel>();
-  private readonly outrunUntil = new WeakMap<Replica, number>();
-  private readonly refreshing = new PeriodicTask(systemClock, () =>
-    this.currentIdentity().then(
-      () => REREAD_MS,
-      () => REREAD_MS,
-    ),
-  );
+  private readonly deprioritisedUntil = new WeakMap<Replica, number>();
 
-  /** Rejects if the credentials cannot be read. */
-  static async open(options: FailoverClientOptions): Promise<FailoverClient> {
-    const client = new FailoverClient(options, await options.credentials.current());
-    await client.pool.recall();
-    client.pool.setSeeds(options.seeds);
-    client.pool.picker.start();
-    return client;
-  }
-
-  private constructor(
-    private readonly options: FailoverClientOptions,
-    identity: Identity,
-  ) {
-    const { log = silentLog, discover } = options;
-    this.identity = identity;
+  constructor({ picker, credentials, transport, clock, random, onCall }: FailoverClientOptions) {
+    this.picker = picker;
+    this.credentials = credentials;
+    this.transport = transport;
+    this.clock = clock;
+    this.random = random;
+    this.onCall = onCall;
+    this.hedgePolicy = new HedgePolicy(clock);
     setMaxListeners(0, this.closing.signal);
-    this.pool = new ApiserverPool({
-      credentials: this,
-      returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
-      discover,
-      stateFile: options.stateFile,
-      log,
-      problems: options.problems ?? new Problems(log),
-    });
-    this.pool.picker.on("cut", (replica) => this.channels.get(replica)?.disconnect());
-    this.pool.picker.on("removed", (replica) => {
-      this.channels.get(replica)?.retire();
-      this.channels.delete(replica);
-    });
-    if (!options.interactive) void this.refreshing.run();
   }
 
   get closed(): AbortSignal {
     return this.closing.signal;
   }
 
-  async currentIdentity(): Promise<Identity> {
-    return (this.identity = await this.options.credentials.current());
-  }
-
-  noteAnswer(answer: CompletedCall): void {
-    this.options.onAnswer?.(answer);
-  }
-
-  rejected(identity: Identity): void {
-    this.options.credentials.rejected(identity);
-  }
-
-  /** Best first: the uplink's order, but for a replica that has just been too slow, or is drained. */
+  /** The picker's order, but for a replica that has just been too slow, or is drained. */
   replicas(): readonly Replica[] {
-    const all = this.pool.picker.order;
-    // Not even as a second try, since it may have been drained for giving wrong answers.
-    const order = all.some(({ state, drained }) => state === "healthy" && !drained)
-      ? all.filter(({ drained }) => !drained)
-      : all;
-    const now = performance.now();
-    const isFresh = (replica: Replica): boolean =>
-      replica.state === "healthy" && (this.outrunUntil.get(replica) ?? 0) <= now;
-    const [best] = order;
-    return !best || (this.outrunUntil.get(best) ?? 0) <= now
-      ? order
-      : order.toSorted((a, b) => Number(isFresh(b)) - Number(isFresh(a)));
+    const order = withoutDrained(this.picker.order);
+    const now = this.clock.now();
+    const isDeprioritised = (replica: Replica): boolean => (this.deprioritisedUntil.get(replica) ?? 0) > now;
+    if (!order[0] || !isDeprioritised(order[0])) return order;
+    const goesFirst = (replica: Replica): number => Number(replica.state === "healthy" && !isDeprioritised(replica));
+    return order.toSorted((a, b) => goesFirst(b) - goesFirst(a));
   }
 
-  noteOutrun(replica: Replica): void {
-    this.outrunUntil.set(replica, performance.now() + OUTRUN_MS);
+  deprioritise(replica: Replica): void {
+    this.deprioritisedUntil.set(replica, this.clock.now() + DEPRIORITISED_MS);
   }
 
-  channel(replica: Replica): Channel {
-    const channel =
-      this.channels.get(replica) ??
-      new Channel(replica.endpoint, {
-        maxIdleConnections: MAX_IDLE_CONNECTIONS,
-        knownAs: this.pool.entryOf(replica)?.knownAs,
-      });
-    this.channels.set(replica, channel);
-    return channel;
+  /** Undefined means that requests are never hedged. */
+  hedgeAfterMs(size: ResponseSize): number | undefined {
+    return this.hedgePolicy.delayMs(size);
   }
 
-  async close(): Promise<void> {
+  /** Counts an open watch as a connection to the replica, which has it probed closely. Returns the release. */
+  holdForWatch(replica: Replica): Cancel {
+    return replica.hold();
+  }
+
+  /** Resuming a watch loses nothing, so unlike the balancer we need not wait for an ejection. */
+  shouldMoveWatch({ state, drained }: Replica): boolean {
+    const [best] = this.picker.order;
+    return best?.state === "healthy" && (!mayServe(state) || (drained && !best.drained));
+  }
+
+  /** Ends the requests and watches in progress. */
+  close(): void {
     this.closing.abort(new DOMException("the cluster was closed", "AbortError"));
-    this.options.credentials.close();
-    for (const channel of this.channels.values()) channel.disconnect();
-    await Promise.all([this.pool.close(), this.refreshing.stop()]);
   }
+}
+
+/** A drained replica does not even get a hedge, since it may have been drained for giving wrong answers. */
+function withoutDrained(order: readonly Replica[]): readonly Replica[] {
+  if (!order.some(({ drained }) => drained)) return order;
+  const others = order.filter(({ drained }) => !drained);
+  return others.some(({ state }) => state === "healthy") ? others : order;
 }

@@ -1,56 +1,24 @@
-// One pass over the replicas for one request. The best goes first, and the next joins in if it is slow or fails.
-import type { IncomingMessage, OutgoingHttpHeaders } from "node:http";
-import { BodyTooLargeError, readBytes } from "../api/channel.js";
-import { TransportError } from "../api/transport-error.js";
-import type { Identity } from "../kubeconfig/credentials.js";
-import { isOut } from "../apiservers/picker/order.js";
-import type { Replica } from "../apiservers/health/replica.js";
+// One pass over the replicas for one request. The best replica gets it first, and the next gets a hedge if that one is
+// slow or fails. A write is delivered at most once: see `commit`.
 import { OutcomeUnknownError } from "../api/errors.js";
-import type { Weight } from "./hedge-policy.js";
-import type { FailoverClient } from "./client.js";
 import { isPassedOn } from "../api/request-path.js";
+import { TransportError } from "../api/transport-error.js";
+import type { Replica } from "../apiservers/health/replica.js";
+import { isOut } from "../apiservers/picker/order.js";
+import { BodyTooLargeError, readBytes } from "../base/read-body.js";
+import { Timer } from "../base/time/clock.js";
+import type { Identity } from "../kubeconfig/credentials.js";
+import { type ApiResponse, type Call, describeCall, type NoResponse } from "./call.js";
+import type { FailoverClient } from "./client.js";
 
-/** Half of the longest string that Node can hold. A larger collection needs pages. */
-const MAX_ANSWER_BYTES = 256 * 1024 * 1024;
-
-export interface Call {
-  readonly method: string;
-  readonly path: string;
-  readonly headers?: OutgoingHttpHeaders;
-  readonly body?: Buffer;
-  /**
-   * - `read`: safe to repeat, so several replicas may have it at once.
-   * - `stream`: a read whose answer goes on, and is handed over as soon as it begins.
-   * - `write`: several may be offered it, and only the first to ask for the body (100 Continue) gets that.
-   * - `opaque`: it may act with no body, as an exec or a proxied request does. It goes to one replica at a time.
-   */
-  readonly kind: "read" | "stream" | "write" | "opaque";
-  readonly weight?: Weight;
-}
-
-export interface ApiResponse {
-  readonly replica: Replica;
-  readonly status: number;
-  /** Still open for a stream that succeeded, and for an upgrade. */
-  readonly response: IncomingMessage;
-  readonly body: Buffer;
-  /** The replica had all that it needed in order to act. */
-  readonly delivered: boolean;
-}
-
-/** Nobody gave an answer, and nothing was applied. */
-export interface NoResponse {
-  readonly failures: ReadonlyMap<Replica, unknown>;
-}
-
-export function describe({ method, path }: Call): string {
-  return `${method} ${path.split("?")[0]}`;
-}
+/** This is half of the longest string that Node can hold. A larger collection needs pages. */
+const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
 
 interface Attempt {
   readonly replica: Replica;
   readonly startedAt: number;
   readonly abort: AbortController;
+  /** When the replica first responded, with headers or with 100 Continue. */
   begunAt?: number;
 }
 
@@ -64,9 +32,10 @@ export class HedgedRequest {
   private readonly tried = new Set<Replica>();
   /** The attempt that may have had an effect. Once there is one, no other is made. */
   private committed: Attempt | undefined;
-  /** An error from one replica, kept in case no other does better. */
-  private poorAnswer: ApiResponse | undefined;
-  private readonly impatience: NodeJS.Timeout;
+  /** One replica's error is kept, in case no other replica does better. */
+  private errorResponse: ApiResponse | undefined;
+  private readonly hedgeTimer: Timer;
+  private readonly hedgeAfterMs: number | undefined;
   private readonly onAbort = (): void => this.fail(this.signal.reason);
 
   constructor(
@@ -74,10 +43,11 @@ export class HedgedRequest {
     private readonly identity: Identity,
     private readonly call: Call,
     private readonly signal: AbortSignal,
-    private readonly shunned: ReadonlySet<Replica>,
+    private readonly excluded: Pick<ReadonlySet<Replica>, "has">,
   ) {
     this.result = new Promise((resolve, reject) => Object.assign(this, { resolve, reject }));
-    this.impatience = setTimeout(() => this.onSlow(), client.hedging.delayMs(call.weight ?? "object"));
+    this.hedgeTimer = new Timer(client.clock);
+    this.hedgeAfterMs = client.hedgeAfterMs(call.size ?? "object");
     signal.addEventListener("abort", this.onAbort);
     if (signal.aborted) this.onAbort();
     else this.tryNext();
@@ -89,38 +59,42 @@ export class HedgedRequest {
   }
 
   private untried(): Replica | undefined {
-    return this.client.replicas().find((replica) => !this.tried.has(replica) && !this.shunned.has(replica));
+    return this.client.replicas().find((replica) => !this.tried.has(replica) && !this.excluded.has(replica));
   }
 
   private tryNext(): void {
     const replica = this.untried();
     if (replica) this.start(replica);
-    else if (this.running.size === 0) this.finish(this.poorAnswer ?? { failures: this.failures });
+    else if (this.running.size === 0) this.finish(this.errorResponse ?? { failures: this.failures });
+  }
+
+  private restartHedgeTimer(): void {
+    if (this.hedgeAfterMs !== undefined) this.hedgeTimer.set(this.hedgeAfterMs, () => this.onSlow());
   }
 
   private onSlow(): void {
-    this.impatience.refresh();
+    this.restartHedgeTimer();
     for (const { replica, startedAt } of this.running) {
-      if (performance.now() - startedAt >= replica.slowAfterMs) replica.reportSlow(startedAt);
+      if (this.client.clock.now() - startedAt >= replica.slowAfterMs) replica.reportSlow(startedAt);
     }
     if (this.committed || this.isPassedOn) return;
-    // One that failed earlier in this pass may have recovered, while we wait on a last resort.
+    // A replica that failed earlier in this pass may have recovered, while we wait on a last resort.
     for (const replica of this.failures.keys()) {
       if (replica.state === "healthy" && this.failures.delete(replica)) this.tried.delete(replica);
     }
     const next = this.untried();
     const allOut = [...this.running].every(({ replica }) => isOut(replica.state));
-    if (next && (allOut || this.client.hedging.spend())) this.start(next);
+    if (next && (allOut || this.client.hedgePolicy.spend())) this.start(next);
   }
 
   private start(replica: Replica): void {
-    const attempt: Attempt = { replica, startedAt: performance.now(), abort: new AbortController() };
+    const attempt: Attempt = { replica, startedAt: this.client.clock.now(), abort: new AbortController() };
     this.tried.add(replica);
     this.failures.delete(replica);
     this.running.add(attempt);
-    this.impatience.refresh();
+    this.restartHedgeTimer();
     this.send(attempt).then(
-      (answer) => (this.running.delete(attempt) ? this.onAnswer(attempt, answer) : answer.response.destroy()),
+      (result) => (this.running.delete(attempt) ? this.onResponse(attempt, result) : result.response.destroy()),
       (error: unknown) => this.running.delete(attempt) && this.onError(attempt, error),
     );
   }
@@ -128,45 +102,46 @@ export class HedgedRequest {
   private async send(attempt: Attempt): Promise<ApiResponse> {
     const { replica, abort } = attempt;
     const { kind } = this.call;
-    const response = await this.client.channel(replica).send(this.identity, {
+    const response = await this.client.transport.channelFor(replica, kind).send(this.identity, {
       ...this.call,
       signal: abort.signal,
       onContinue: kind === "write" ? () => this.commit(attempt) : undefined,
       onSent: kind === "opaque" ? () => this.commit(attempt) : undefined,
     });
-    attempt.begunAt ??= performance.now();
+    attempt.begunAt ??= this.client.clock.now();
     const status = response.statusCode ?? 0;
     const staysOpen = status === 101 || (kind === "stream" && status < 300);
-    // While the answer is still arriving, the replica is not slow.
+    // While the response is still arriving, the replica is not slow.
     const body = staysOpen
       ? Buffer.alloc(0)
-      : await readBytes(response, MAX_ANSWER_BYTES, () => this.running.has(attempt) && this.impatience.refresh());
+      : await readBytes(response, MAX_RESPONSE_BYTES, () => this.running.has(attempt) && this.restartHedgeTimer());
     return { replica, status, response, body, delivered: this.committed === attempt };
   }
 
+  /** The first attempt to get here ends all the others before its body leaves, so no second replica can get the body. */
   private commit(attempt: Attempt): boolean {
     if (!this.running.has(attempt)) return false;
-    attempt.begunAt = performance.now();
+    attempt.begunAt = this.client.clock.now();
     this.committed = attempt;
     this.abandonAllBut(attempt);
     return true;
   }
 
-  private onAnswer(attempt: Attempt, answer: ApiResponse): void {
-    const { replica, status, delivered } = answer;
+  private onResponse(attempt: Attempt, result: ApiResponse): void {
+    const { replica, status, delivered } = result;
     replica.timesHeard++;
     // A replica that has only just started refuses what it will allow a second later, once its caches have filled.
     const tooEarly = status >= 400 && (isOut(replica.state) || replica.state === "unready");
     if (!delivered && !this.isPassedOn && (status >= 500 || tooEarly)) {
-      this.poorAnswer ??= answer;
+      this.errorResponse ??= result;
       replica.recheck();
       if (this.running.size > 0) return;
       const next = this.untried();
-      if (next && !isOut(next.state) && this.client.hedging.spend()) return this.start(next);
+      if (next && !isOut(next.state) && this.client.hedgePolicy.spend()) return this.start(next);
     }
-    this.client.hedging.noteAnswer(this.call.weight ?? "object", (attempt.begunAt ?? 0) - attempt.startedAt);
+    this.client.hedgePolicy.noteResponse(this.call.size ?? "object", (attempt.begunAt ?? 0) - attempt.startedAt);
     this.abandonAllBut(attempt);
-    this.finish(answer);
+    this.finish(result);
   }
 
   private onError(attempt: Attempt, error: unknown): void {
@@ -186,14 +161,14 @@ export class HedgedRequest {
       this.running.delete(attempt);
       attempt.abort.abort();
       if (!winner || attempt.startedAt > winner.startedAt) continue;
-      this.client.noteOutrun(attempt.replica);
+      this.client.deprioritise(attempt.replica);
       attempt.replica.reportSlow(attempt.startedAt);
     }
   }
 
   private fail(cause: unknown): void {
     this.reject(
-      this.committed ? new OutcomeUnknownError(describe(this.call), this.committed.replica.address, cause) : cause,
+      this.committed ? new OutcomeUnknownError(describeCall(this.call), this.committed.replica.address, cause) : cause,
     );
     this.abandonAllBut(undefined);
     this.cleanUp();
@@ -205,7 +180,7 @@ export class HedgedRequest {
   }
 
   private cleanUp(): void {
-    clearTimeout(this.impatience);
+    this.hedgeTimer.clear();
     this.signal.removeEventListener("abort", this.onAbort);
   }
 }

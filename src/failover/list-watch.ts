@@ -1,24 +1,32 @@
-import { watchFrom, isTransient, MAX_WATCH_BACKOFF_MS, type WatchLimits } from "./resumable-watch.js";
-import { ApiError } from "../api/errors.js";
+import type { KubernetesObject, WatchEvent } from "../api/calls.js";
+import { hasStatusCode } from "../api/errors.js";
+import { jitter } from "../base/time/clock.js";
 import type { FailoverClient } from "./client.js";
 import { listAll, type ListSettings } from "./list.js";
+import { isTransient, pauseBeforeRetry, watchFrom, type WatchLimits } from "./resumable-watch.js";
 import type { Store } from "./store.js";
-import { backOffMs, pause } from "../base/signals.js";
-import type { KubernetesObject, WatchEvent } from "../client/types.js";
 
-/** LISTED comes before the events that a list gives, and SYNCED after them. */
-export type ListWatchUpdate<T> = WatchEvent<T> | { readonly type: "LISTED" | "SYNCED" };
+/** Nodes that started together must not all list together. */
+const RELIST_SPREAD = 0.2;
+
+export interface ListWatchLimits<T> extends WatchLimits, ListSettings<T> {
+  /** It lists again about this often, even if the watch seems fine. */
+  readonly relistMs?: number | undefined;
+}
+
+/** LISTED comes before the events that a list gives, and SYNCED after them. WATCHING says that a replica has accepted the watch. */
+export type ListWatchUpdate<T> = WatchEvent<T> | { readonly type: "LISTED" | "SYNCED" | "WATCHING" };
 
 export function isEvent<T>(update: { readonly type: string } | WatchEvent<T>): update is WatchEvent<T> {
   return update.type === "ADDED" || update.type === "MODIFIED" || update.type === "DELETED";
 }
 
-/** Lists and then watches, and lists again whenever the history needed is gone. `mirror` takes each event just before it is yielded. */
+/** Lists and then watches, and lists again whenever the history needed is gone. `store` takes each event just before it is yielded. */
 export async function* listAndWatch<T extends KubernetesObject>(
   client: FailoverClient,
   path: string,
   store: Store<T>,
-  limits: WatchLimits & ListSettings<T>,
+  limits: ListWatchLimits<T>,
 ): AsyncGenerator<ListWatchUpdate<T>, never> {
   for (let failures = 0; ; failures++) {
     try {
@@ -33,16 +41,19 @@ export async function* listAndWatch<T extends KubernetesObject>(
       }
       yield { type: "SYNCED" };
 
-      for await (const change of watchFrom<T>(client, path, resourceVersion, limits)) {
-        if (change.type !== "OPENED") failures = 0;
+      const durationMs = limits.relistMs && jitter(limits.relistMs, RELIST_SPREAD, client.random);
+      for await (const change of watchFrom<T>(client, path, resourceVersion, limits, durationMs)) {
+        if (change.type === "OPENED") yield { type: "WATCHING" };
+        else failures = 0;
         if (!isEvent(change)) continue;
         const event = limits.keep ? { ...change, object: limits.keep(change.object as never) } : change;
         store.apply(event);
         yield event;
       }
+      failures = 0;
     } catch (error) {
-      if (!isTransient(error) && !(error instanceof ApiError && error.code === 410)) throw error;
+      if (!isTransient(error) && !hasStatusCode(error, 410)) throw error;
     }
-    await pause(backOffMs(failures, MAX_WATCH_BACKOFF_MS), limits.signal);
+    await pauseBeforeRetry(client, failures, limits);
   }
 }

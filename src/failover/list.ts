@@ -1,13 +1,20 @@
-import { ApiError } from "../api/errors.js";
-import type { FailoverClient } from "./client.js";
-import { type CallLimits, succeed } from "./call.js";
+import type { KubernetesObject, List } from "../api/calls.js";
+import { hasStatusCode } from "../api/errors.js";
 import { withQuery } from "../api/request-path.js";
-import type { KubernetesObject, List } from "../client/types.js";
+import type { CallLimits } from "./call.js";
+import type { FailoverClient } from "./client.js";
+import { succeed } from "./retry.js";
 
-/** As kubectl's. */
+/** kubectl uses the same page size. */
 const DEFAULT_PAGE_SIZE = 500;
-/** A list's snapshot lasts about 5 minutes. One that outlives it this often will not finish. */
+/** A list's snapshot lasts about 5 minutes. A list that outlives its snapshot this often will never finish. */
 const MAX_RESTARTS = 2;
+
+/** The Accept headers that ask for objects' metadata alone. */
+export const METADATA_ONLY = {
+  headers: { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" },
+  streamHeaders: { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1" },
+};
 
 interface ListPage<T> {
   readonly apiVersion?: string;
@@ -40,7 +47,7 @@ export async function listAll<T>(
       token = page.metadata?.continue;
       if (!token) return { items, resourceVersion: page.metadata?.resourceVersion ?? "" };
     } catch (error) {
-      if (!(token && error instanceof ApiError && error.code === 410 && restarts++ < MAX_RESTARTS)) throw error;
+      if (!(token && hasStatusCode(error, 410) && restarts++ < MAX_RESTARTS)) throw error;
       [items, token] = [[], undefined];
     }
   }
@@ -54,7 +61,7 @@ function pagePath(path: string, limit: number, token: string | undefined): strin
 async function readPage<T>(client: FailoverClient, path: string, limits: CallLimits): Promise<ListPage<T>> {
   const { body, response } = await succeed(
     client,
-    { method: "GET", path, headers: limits.headers, kind: "read", weight: "collection" },
+    { method: "GET", path, headers: limits.headers, kind: "read", size: "collection" },
     limits,
   );
   const page = (response.headers["content-type"]?.includes("json") ? JSON.parse(body.toString()) : {}) as ListPage<T>;

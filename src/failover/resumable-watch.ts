@@ -1,21 +1,22 @@
-// The changes to a collection after a given version, through any number of replica failures.
+// Watches a collection from a given version, through any number of replica failures.
 import type { IncomingMessage } from "node:http";
-import { jitter, MINUTE, SECOND } from "../base/time/clock.js";
-import { PluginFailure } from "../kubeconfig/exec-plugin.js";
-import type { Replica } from "../apiservers/health/replica.js";
+import type { KubernetesObject, WatchEvent } from "../api/calls.js";
 import { ApiError, type Status, UnavailableError } from "../api/errors.js";
-import type { FailoverClient } from "./client.js";
-import { type CallLimits, succeed } from "./call.js";
 import { withQuery } from "../api/request-path.js";
-import { backOffMs, pause } from "../base/signals.js";
-import type { KubernetesObject, WatchEvent } from "../client/types.js";
+import type { Replica } from "../apiservers/health/replica.js";
+import { type Backoff, backoffMs } from "../base/time/backoff.js";
+import { jitter, MINUTE, SECOND, sleep } from "../base/time/clock.js";
+import { PluginFailure } from "../kubeconfig/exec-plugin.js";
+import type { CallLimits } from "./call.js";
+import type { FailoverClient } from "./client.js";
+import { succeed } from "./retry.js";
 
 /** An apiserver sends a bookmark every minute, however quiet the collection. */
 export const DEFAULT_STALL_TIMEOUT_MS = 90 * SECOND;
 /** Servers end each stream after about this long, and reopening it is what brings a watch back to a recovered replica. */
 const STREAM_LIFETIME_MS = 7.5 * MINUTE;
 /** A watch outlives any outage, so its retries slow down further than a call's. */
-export const MAX_WATCH_BACKOFF_MS = 5 * SECOND;
+const WATCH_BACKOFF: Backoff = { firstMs: 25, maxMs: 5 * SECOND, spread: 0.5 };
 /** A stream that ends sooner than this, having given nothing, counts as a failure. */
 const USEFUL_STREAM_MS = SECOND;
 /** etcd stores objects of at most a few megabytes, so a longer line is not an event. */
@@ -24,7 +25,8 @@ const MAX_LINE_CHARS = 64 * 1024 * 1024;
 export interface WatchLimits extends CallLimits {
   readonly signal: AbortSignal;
   readonly stallTimeoutMs: number;
-  /** In place of `headers`, for the streams. */
+  readonly backoff?: Backoff | undefined;
+  /** The watch requests get these in place of `headers`. */
   readonly streamHeaders?: CallLimits["headers"];
 }
 
@@ -34,28 +36,27 @@ export type WatchUpdate<T> =
 
 type WireEvent<T> = Exclude<WatchUpdate<T>, { type: "OPENED" }> | { readonly type: "ERROR"; readonly object: Status };
 
-/** Ends only by throwing: the signal's reason, or an ApiError that trying again will not mend, such as 410 Gone. */
+/**
+ * Yields each change once and in order. It throws the signal's reason, or an ApiError that trying again will not repair,
+ * such as 410 Gone. It returns only once `durationMs` has passed.
+ */
 export async function* watchFrom<T extends KubernetesObject>(
   client: FailoverClient,
   path: string,
   version: string,
   limits: WatchLimits,
-): AsyncGenerator<WatchUpdate<T>, never> {
-  for (let failures = 0; ; failures++) {
-    const openedAt = performance.now();
+  durationMs: number = Infinity,
+): AsyncGenerator<WatchUpdate<T>, void> {
+  const { clock, random } = client;
+  const endAt = clock.now() + durationMs;
+  for (let failures = 0; clock.now() < endAt; failures++) {
+    const openedAt = clock.now();
     try {
-      const timeoutSeconds = Math.round(jitter(STREAM_LIFETIME_MS, 1 / 3, Math.random) / SECOND);
+      const timeoutSeconds = Math.ceil(Math.min(endAt - openedAt, jitter(STREAM_LIFETIME_MS, 1 / 3, random)) / SECOND);
       const query = { watch: true, resourceVersion: version, allowWatchBookmarks: true, timeoutSeconds };
-      const { response, replica } = await succeed(
-        client,
-        {
-          method: "GET",
-          path: withQuery(path, query),
-          headers: limits.streamHeaders ?? limits.headers,
-          kind: "stream",
-        },
-        limits,
-      );
+      const headers = limits.streamHeaders ?? limits.headers;
+      const call = { method: "GET", path: withQuery(path, query), headers, kind: "stream" } as const;
+      const { response, replica } = await succeed(client, call, limits);
       for await (const event of readEvents<T>(client, replica, response, limits)) {
         if (event.type === "ERROR") throw streamError(client, path, event.object, replica);
         if (event.type !== "OPENED") {
@@ -66,12 +67,20 @@ export async function* watchFrom<T extends KubernetesObject>(
         }
         yield event;
       }
-      if (performance.now() - openedAt >= USEFUL_STREAM_MS) failures = 0;
+      if (clock.now() - openedAt >= USEFUL_STREAM_MS) failures = 0;
     } catch (error) {
       if (!isTransient(error)) throw error;
     }
-    await pause(backOffMs(failures, MAX_WATCH_BACKOFF_MS), limits.signal);
+    await pauseBeforeRetry(client, failures, limits);
   }
+}
+
+export function pauseBeforeRetry(
+  { clock, random }: FailoverClient,
+  failures: number,
+  limits: WatchLimits,
+): Promise<void> {
+  return sleep(clock, backoffMs(limits.backoff ?? WATCH_BACKOFF, failures, random), limits.signal);
 }
 
 export function isTransient(error: unknown): boolean {
@@ -79,29 +88,25 @@ export function isTransient(error: unknown): boolean {
   return error instanceof UnavailableError || error instanceof PluginFailure;
 }
 
-/** The events of one stream. It just ends if the connection breaks, stalls, or is on a replica that is no longer healthy. */
+/** Yields the events of one stream. It just ends if the connection breaks or stalls, or the watch should move to another replica. */
 async function* readEvents<T>(
   client: FailoverClient,
   replica: Replica,
   response: IncomingMessage,
   limits: WatchLimits,
 ): AsyncGenerator<WireEvent<T> | { type: "OPENED" }> {
-  const { picker } = client.pool;
+  const { picker, clock } = client;
   const leave = (): void => void response.destroy();
-  // Resuming loses nothing, so unlike the balancer we need not wait for a verdict.
   const leaveIfBetterElsewhere = (): void => {
-    const [best] = picker.order;
-    const isUnwanted =
-      (replica.state !== "healthy" && replica.state !== "unchecked") || (replica.drained && !best?.drained);
-    if (isUnwanted && best?.state === "healthy") leave();
+    if (client.shouldMoveWatch(replica)) leave();
   };
   const onStall = (): void => {
     // Whatever swallowed this connection, such as a firewall that lost its state, may have taken the warm ones too.
-    client.channel(replica).dropIdle();
-    client.noteOutrun(replica);
+    client.transport.channelFor(replica, "stream").dropIdle();
+    client.deprioritise(replica);
     leave();
   };
-  const release = replica.hold();
+  const release = client.holdForWatch(replica);
   picker.on("order", leaveIfBetterElsewhere);
   limits.signal.addEventListener("abort", leave);
   const chunks = response
@@ -114,9 +119,9 @@ async function* readEvents<T>(
     yield { type: "OPENED" };
     for (let partial = ""; partial.length <= MAX_LINE_CHARS;) {
       // Only time spent waiting for the server counts. While the consumer is busy nothing is read, which holds the server back.
-      const stall = setTimeout(onStall, limits.stallTimeoutMs);
+      const cancelStall = clock.after(limits.stallTimeoutMs, onStall);
       const { value: chunk } = await chunks.next().catch(() => ({ value: undefined }));
-      clearTimeout(stall);
+      cancelStall();
       if (chunk === undefined) return;
       replica.timesHeard++;
 
@@ -139,7 +144,7 @@ async function* readEvents<T>(
 
 function streamError(client: FailoverClient, path: string, status: Status, replica: Replica): ApiError {
   // If it was this replica's own trouble, such as a cache that has not caught up, the next try should go elsewhere.
-  if (status.code >= 500) client.noteOutrun(replica);
+  if (status.code >= 500) client.deprioritise(replica);
   return new ApiError(`watch ${path.split("?")[0]}`, status, replica.address);
 }
 

@@ -1,39 +1,39 @@
-import type { KubernetesObject, WatchEvent } from "../client/types.js";
+import type { KubernetesObject, WatchEvent } from "../api/calls.js";
 
 interface StoredObject<T> {
-  // Copied out, since the consumer is handed the object and may change it.
+  // These are copied out, since the consumer is handed the object and may change it.
   readonly uid: string | undefined;
   readonly version: string | undefined;
   readonly object: T;
 }
 
-/** What a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
+/** A store holds what a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
 export class Store<T extends KubernetesObject> {
   onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
-  private readonly seen = new Map<string, StoredObject<T>>();
+  private readonly objects = new Map<string, StoredObject<T>>();
 
   get(name: string, namespace?: string): T | undefined {
-    return this.seen.get(keyOf({ metadata: { name, namespace } }))?.object;
+    return this.objects.get(keyOf({ metadata: { name, namespace } }))?.object;
   }
 
   list(): T[] {
-    return Array.from(this.seen.values(), ({ object }) => object);
+    return Array.from(this.objects.values(), ({ object }) => object);
   }
 
   apply({ type, object }: WatchEvent<T>): void {
     const key = keyOf(object);
-    const before = this.seen.get(key)?.object;
-    if (type === "DELETED") this.seen.delete(key);
-    else this.seen.set(key, { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
+    const before = this.objects.get(key)?.object;
+    if (type === "DELETED") this.objects.delete(key);
+    else this.objects.set(key, { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
     this.onChange?.(before, type === "DELETED" ? undefined : object);
   }
 
   /** The events that lead from here to `items`. Deletions come first, and the rest in the order that they happened. */
   difference(items: readonly T[]): WatchEvent<T>[] {
     const uids = new Map(items.map((item) => [keyOf(item), item.metadata?.uid]));
-    const gone = [...this.seen].filter(([key, { uid }]) => !uids.has(key) || uids.get(key) !== uid);
+    const gone = [...this.objects].filter(([key, { uid }]) => !uids.has(key) || uids.get(key) !== uid);
     const changed = items.flatMap((object): WatchEvent<T>[] => {
-      const before = this.seen.get(keyOf(object));
+      const before = this.objects.get(keyOf(object));
       if (!before || before.uid !== object.metadata?.uid) return [{ type: "ADDED", object }];
       return before.version === object.metadata?.resourceVersion ? [] : [{ type: "MODIFIED", object }];
     });

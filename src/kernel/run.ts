@@ -3,9 +3,9 @@ import { once } from "node:events";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { codeOf, messageOf } from "../base/errors.js";
 import { SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
-import { codeOf, messageOf } from "../base/errors.js";
 
 /** These tools take milliseconds, but nft may queue behind a service proxy's large transaction. */
 const TOOL_TIMEOUT_MS = 30 * SECOND;

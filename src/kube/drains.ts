@@ -1,111 +1,108 @@
-import { once } from "node:events";
-import * as z from "zod";
-import { Channel } from "../api/channel.js";
+import type { KubernetesObject } from "../api/calls.js";
+import { hasStatusCode } from "../api/errors.js";
 import { REPLICAS } from "../api/kubemoor.js";
-import type { Endpoint } from "../base/address.js";
-import { PeriodicTask } from "../base/time/periodic-task.js";
-import { jitter, MINUTE, SECOND, systemClock } from "../base/time/clock.js";
+import { withQuery } from "../api/request-path.js";
+import { ReplicaChannels } from "../apiservers/channels.js";
+import type { ApiserverPool } from "../apiservers/pool.js";
+import type { Backoff } from "../base/time/backoff.js";
+import { type Cancel, jitter, MINUTE, SECOND, systemClock, Timer } from "../base/time/clock.js";
+import type { Problems } from "../daemon/problems.js";
+import { BackgroundClient } from "../failover/background-client.js";
+import type { FailoverClient } from "../failover/client.js";
 import type { Identity } from "../kubeconfig/credentials.js";
-import type { ApiProber } from "../apiservers/health/api-prober.js";
-import type { Lookup } from "../apiservers/discovery/lookups.js";
+import { Informer } from "./informer.js";
 
-const DRAINED = `${REPLICAS}?fieldSelector=spec.drained%3Dtrue`;
-/** How long one wait for a change lasts, and how often a cluster without the CRD or the right is asked again. */
-const QUIET_MS = 5 * MINUTE;
-/** After a change or a failure. It is spread widely, since every node hears of a change at once. */
-const PAUSE_MS = SECOND;
-/** Looking for a healthy replica again sends nothing. */
-const NO_INFORMANT_MS = 10 * SECOND;
-const MAX_FAILURE_DOUBLINGS = 6;
+const DRAINED_REPLICAS = withQuery(REPLICAS, { fieldSelector: "spec.drained=true" });
+/**
+ * A list is read through etcd, so a replica that is drained for its stale cache cannot hide that for longer than this. A
+ * cluster without the CRD or the permission is asked again as often.
+ */
+const RELIST_MS = 5 * MINUTE;
+const RELIST_SPREAD = 0.2;
+/** It is spread widely, since every node loses its watch at the same moment. */
+const BACKOFF: Backoff = { firstMs: SECOND, maxMs: 64 * SECOND, spread: 0.9 };
+/** A replica that is starting refuses everyone for a moment, and that must not end a drain. These many take about a minute. */
+const REFUSALS_TO_IGNORE = 6;
 
-const list = z.object({
-  metadata: z.object({ resourceVersion: z.string() }),
-  items: z.array(z.object({ metadata: z.object({ name: z.string() }) })).nullish(),
-});
+/** Follows which APIServerReplicas have `spec.drained` set. */
+export class DrainWatcher {
+  private informer: Informer<KubernetesObject> | undefined;
+  private refusals = 0;
+  private readonly restartTimer: Timer;
 
-const LOOKUP: Lookup<z.output<typeof list>> = {
-  // With no version it is read through etcd, so a replica that is drained for its stale cache cannot hide that for long.
-  path: DRAINED,
-  accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-  isOptional: true,
-  parse: (body) => [list.parse(body)],
-};
-
-export interface Informant {
-  readonly endpoint: Endpoint;
-  readonly knownAs: string | undefined;
-  readonly prober: ApiProber;
-  readonly identity: Identity | undefined;
-}
-
-/** Follows which replicas an operator has drained. It lists them, and then waits on a watch for a reason to list again. */
-export class Drains {
-  private waiting: { readonly endpoint: Endpoint; readonly stop: AbortController } | undefined;
-  private line: { readonly endpoint: Endpoint; readonly channel: Channel } | undefined;
-  private hasInformant = false;
-  private wasServed = false;
-  private failures = 0;
-  private readonly task = new PeriodicTask(systemClock, () => this.turn());
-
-  /** `onChange` is given the drained replicas' object names. */
+  /** `onChange` is given the names of those objects. */
   constructor(
-    private readonly findInformant: () => Informant | undefined,
+    private readonly client: FailoverClient,
+    private readonly problems: Problems,
     private readonly onChange: (names: ReadonlySet<string>) => void,
-  ) {}
-
-  /** Call it when a replica becomes healthy or is out, or the credentials change. An open watch would hold up a replica's shutdown. */
-  reconsider(out?: Endpoint): void {
-    if (out && out === this.waiting?.endpoint) this.waiting.stop.abort();
-    if (!this.hasInformant) void this.task.run();
+  ) {
+    this.restartTimer = new Timer(client.clock);
+    this.start();
   }
 
   close(): void {
-    void this.task.stop();
-    this.waiting?.stop.abort();
-    this.line?.channel.disconnect();
+    this.restartTimer.clear();
+    this.informer?.close();
   }
 
-  private async turn(): Promise<number> {
-    const informant = this.findInformant();
-    this.hasInformant = informant?.identity?.anonymous !== undefined;
-    if (!informant || !this.hasInformant) return NO_INFORMANT_MS;
-    const stop = new AbortController();
-    this.waiting = { endpoint: informant.endpoint, stop };
-    try {
-      const [found] = (await informant.prober.lookUp([LOOKUP])) ?? [];
-      // One replica's rejection of the credentials says nothing about drains.
-      if (informant.prober.rejectsCredentials) throw new Error("the credentials were rejected");
-      // A replica that is starting refuses everyone for a moment, and that must not end a drain.
-      if (!found && this.wasServed && this.failures < MAX_FAILURE_DOUBLINGS) throw new Error("the list was refused");
-      this.wasServed = found !== undefined;
-      this.onChange(new Set(found?.items?.map(({ metadata }) => metadata.name)));
-      if (!found) return jitter(QUIET_MS, 0.2, Math.random);
-      await this.untilChange(informant, found.metadata.resourceVersion, stop.signal);
-      this.failures = 0;
-    } catch {
-      this.failures = Math.min(this.failures + 1, MAX_FAILURE_DOUBLINGS);
-    }
-    return jitter(PAUSE_MS * 2 ** this.failures, 0.9, Math.random);
+  private start(): void {
+    this.informer = new Informer(this.client, DRAINED_REPLICAS, {
+      what: "drained APIServerReplicas",
+      problems: this.problems,
+      metadataOnly: true,
+      // Discovery already reports credentials that are rejected.
+      optional: [401, 403, 404],
+      refusalBackoff: BACKOFF,
+      // The collection may be quiet for longer than a watch lasts, so silence is no sign of a stall.
+      watch: { backoff: BACKOFF, relistMs: RELIST_MS, stallTimeoutMs: 2 * RELIST_MS },
+      onChange: () => this.publish(),
+      onSettled: () => this.settled(),
+    });
   }
 
-  private async untilChange(
-    { endpoint, knownAs, identity }: Informant,
-    version: string,
-    signal: AbortSignal,
-  ): Promise<void> {
-    if (this.line?.endpoint !== endpoint) {
-      this.line?.channel.disconnect();
-      this.line = { endpoint, channel: new Channel(endpoint, { maxIdleConnections: 1, knownAs }) };
+  private settled(): void {
+    const { failure, hasSynced } = this.informer ?? {};
+    if (failure === undefined) {
+      this.refusals = 0;
+      return this.publish();
     }
-    const seconds = Math.round(jitter(QUIET_MS, 0.2, Math.random) / SECOND);
-    const path = `${DRAINED}&watch=true&timeoutSeconds=${seconds}&resourceVersion=${encodeURIComponent(version)}`;
-    const response = await this.line.channel.send(identity, { path, signal });
-    // A program that has nothing else to do must still be able to end.
-    response.socket.unref();
-    await once(
-      response.on("data", () => response.destroy()),
-      "close",
-    ).catch(() => {});
-    if (response.statusCode !== 200) throw new Error(`the watch got ${response.statusCode}`);
+    // Other failures, and rejected credentials, say nothing about which replicas are drained.
+    if (!hasStatusCode(failure, 403, 404) || (hasSynced && this.refusals++ < REFUSALS_TO_IGNORE)) return;
+    this.informer?.close();
+    this.informer = undefined;
+    this.publish();
+    this.restartTimer.set(jitter(RELIST_MS, RELIST_SPREAD, this.client.random), () => this.start());
   }
+
+  private publish(): void {
+    this.onChange(new Set(this.informer?.list().map(({ metadata }) => metadata?.name ?? "")));
+  }
+}
+
+/** Keeps the pool told of drains, from when it has credentials and a healthy replica until the returned function is called. */
+export function followDrains(pool: ApiserverPool, problems: Problems): Cancel {
+  // An idle watch must not keep a program alive, and must not take a connection that a probe needs.
+  const streams = new ReplicaChannels(pool, { maxIdleConnections: 1, isBackground: true });
+  const client = new BackgroundClient({
+    picker: pool.picker,
+    // It uses the identity that the probes have, since reading the credentials may ask a person to log in.
+    credentials: { current: async () => pool.identity as Identity, rejected: () => {} },
+    transport: {
+      channelFor: (replica, kind) => (kind === "stream" ? streams.channelFor(replica) : pool.probeChannelFor(replica)),
+    },
+    clock: systemClock,
+    random: Math.random,
+    onCall: () => pool.requests++,
+  });
+  let watcher: DrainWatcher | undefined;
+  const startIfAble = (): void => {
+    if (client.closed.aborted || !pool.isServing || !pool.identity?.anonymous) return;
+    watcher ??= new DrainWatcher(client, problems, (names) => pool.setDrained(names));
+  };
+  pool.picker.on("order", startIfAble);
+  return () => {
+    watcher?.close();
+    client.close();
+    streams.close();
+  };
 }

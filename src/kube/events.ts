@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import { ApiError } from "../api/errors.js";
-import type { Cluster } from "../client/types.js";
+import { hasStatusCode } from "../api/errors.js";
+import type { ApiClient } from "./api-client.js";
 
-/** The API's limit for an Event's note. */
+/** The API refuses a longer note. */
 const MAX_NOTE_BYTES = 1024;
-/** Leaves room for the suffix within the API's 253 characters. */
+/** This leaves room for the suffix within the API's 253 characters. */
 const MAX_NAME_CHARS = 200;
 
 export interface InvolvedObject {
@@ -19,13 +19,13 @@ export interface EventContent {
   readonly type: "Normal" | "Warning";
   readonly reason: string;
   readonly note: string;
-  /** Tells it from an earlier one with the same words, which it would otherwise be taken for. */
+  /** This goes into the Event's name, so that it is not taken for an earlier Event with the same words. */
   readonly occasion?: string;
 }
 
-/** Its name comes from its content, so when every node reports the same thing, or one does so twice, there is one Event. */
+/** The Event's name is a hash of its content, so the same report from every node, or twice from one, makes one Event. */
 export async function recordEvent(
-  api: Cluster,
+  api: ApiClient,
   reporter: "proxy" | "controller",
   regarding: InvolvedObject,
   { type, reason, note, occasion }: EventContent,
@@ -49,7 +49,7 @@ export async function recordEvent(
       },
     );
   } catch (error) {
-    if (!(error instanceof ApiError && error.code === 409)) throw error;
+    if (!hasStatusCode(error, 409)) throw error;
   }
 }
 

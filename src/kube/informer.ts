@@ -1,45 +1,43 @@
-import { SECOND } from "../base/time/clock.js";
+import type { KubernetesObject } from "../api/calls.js";
+import { hasStatusCode } from "../api/errors.js";
 import { messageOf } from "../base/errors.js";
-import type { Problems } from "../daemon/log.js";
-import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
-import { ApiError } from "../api/errors.js";
+import { AbortScope } from "../base/signals.js";
+import { type Backoff, backoffMs } from "../base/time/backoff.js";
+import { SECOND, sleep } from "../base/time/clock.js";
+import type { Problems } from "../daemon/problems.js";
 import type { FailoverClient } from "../failover/client.js";
-import type { ListSettings } from "../failover/list.js";
+import { listAndWatch, type ListWatchLimits } from "../failover/list-watch.js";
+import { type ListSettings, METADATA_ONLY } from "../failover/list.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
 import { Store } from "../failover/store.js";
-import { backOffMs, pause, AbortScope } from "../base/signals.js";
-import type { KubernetesObject } from "../client/types.js";
-import { listAndWatch } from "../failover/list-watch.js";
 
-/** For a page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
+/** This bounds one page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
 const PAGE_TIMEOUT_MS = 60 * SECOND;
-/** A refusal lasts until somebody grants a right or installs an API. */
-const MAX_REFUSAL_BACKOFF_MS = 30 * SECOND;
-export const METADATA_ONLY = {
-  headers: { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1" },
-  streamHeaders: { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1" },
-};
+/** A refusal lasts until somebody grants a permission or installs an API. */
+export const REFUSAL_BACKOFF: Backoff = { firstMs: 200, maxMs: 30 * SECOND, spread: 0.5 };
 
 export interface InformerOptions<T> extends ListSettings<T> {
-  /** What problems call it, such as "Services". */
+  /** The collection's name in messages, such as "Services". */
   readonly what: string;
   readonly problems: Problems;
-  /** Refusals that are no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
+  /** These refusals are no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
   readonly optional?: readonly number[];
-  /** The longest pause after a refusal. */
-  readonly retryMs?: number;
+  /** The pause after a refusal. */
+  readonly refusalBackoff?: Backoff;
+  readonly watch?: Partial<Pick<ListWatchLimits<T>, "backoff" | "relistMs" | "stallTimeoutMs">>;
   readonly metadataOnly?: boolean;
   onChange(before: T | undefined, after: T | undefined): void;
-  /** After each list, and after each refusal. */
+  /** It is called after each list, and after each refusal. */
   onSettled?(): void;
 }
 
-/** A daemon's copy of a collection. It never gives up, and keeps what it has for as long as it can get no better. */
+/** A daemon's copy of a collection. It never gives up, and keeps the objects that it has while it cannot get newer ones. */
 export class Informer<T extends KubernetesObject> {
   hasSynced = false;
-  /** It has been listed, or the apiserver has said no. */
+  /** The collection has been listed, or the apiserver has refused to list it. */
   isSettled = false;
-  /** The status code with which the apiserver last said no, until it says yes. */
-  refusal: number | undefined;
+  /** Why the last list or watch ended, until a list succeeds. */
+  failure: unknown;
   private readonly store = new Store<T>();
   private readonly scope: AbortScope;
 
@@ -49,7 +47,8 @@ export class Informer<T extends KubernetesObject> {
     private readonly options: InformerOptions<T>,
   ) {
     this.scope = new AbortScope(client.closed);
-    void this.followForever();
+    this.store.onChange = options.onChange;
+    void this.run();
   }
 
   get(name: string, namespace?: string): T | undefined {
@@ -66,33 +65,36 @@ export class Informer<T extends KubernetesObject> {
     this.options.problems.set(this.options.what, undefined);
   }
 
-  private async followForever(): Promise<void> {
-    const { what, problems, optional, metadataOnly, keep, pageSize, onChange, onSettled } = this.options;
+  private async run(): Promise<void> {
+    const { metadataOnly, keep, pageSize, watch, refusalBackoff = REFUSAL_BACKOFF } = this.options;
+    const { clock, random } = this.client;
     const { signal } = this.scope;
     const timeouts = { timeoutMs: PAGE_TIMEOUT_MS, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
-    const limits = { signal, keep, pageSize, ...timeouts, ...(metadataOnly && METADATA_ONLY) };
-    this.store.onChange = onChange;
+    const limits = { signal, keep, pageSize, ...timeouts, ...watch, ...(metadataOnly && METADATA_ONLY) };
 
     for (let failures = 0; !signal.aborted; failures++) {
       try {
         for await (const update of listAndWatch(this.client, this.path, this.store, limits)) {
-          if (update.type !== "SYNCED") continue;
-          this.hasSynced = this.isSettled = true;
-          this.refusal = undefined;
-          problems.set(what, undefined);
-          onSettled?.();
+          if (update.type === "SYNCED") this.settle(undefined);
+          // A list alone does not count: where only the watch is refused, the pause must go on growing.
+          else if (update.type === "WATCHING") failures = 0;
         }
       } catch (error) {
         if (signal.aborted) return;
-        this.refusal = error instanceof ApiError ? error.code : undefined;
-        problems.set(
-          what,
-          optional?.includes(this.refusal ?? 0) ? undefined : `cannot watch ${what}: ${messageOf(error)}`,
-        );
-        this.isSettled = true;
-        onSettled?.();
+        this.settle(error);
       }
-      await pause(backOffMs(failures + 3, this.options.retryMs ?? MAX_REFUSAL_BACKOFF_MS), signal).catch(() => {});
+      // The pause rejects only when the informer is closed, which ends the loop.
+      await sleep(clock, backoffMs(refusalBackoff, failures, random), signal).catch(() => {});
     }
+  }
+
+  private settle(failure: unknown): void {
+    const { what, problems, optional = [], onSettled } = this.options;
+    this.failure = failure;
+    this.isSettled = true;
+    this.hasSynced ||= failure === undefined;
+    const isProblem = failure !== undefined && !hasStatusCode(failure, ...optional);
+    problems.set(what, isProblem ? `cannot watch ${what}: ${messageOf(failure)}` : undefined);
+    onSettled?.();
   }
 }

@@ -1,47 +1,98 @@
-// How kubemoor's own commands and daemons reach a cluster: the library, with the link left in view.
-import type { Endpoint } from "../base/address.js";
-import type { Log } from "../daemon/log.js";
-import { Credentials } from "../kubeconfig/credentials.js";
+import type { KubernetesObject } from "../api/calls.js";
+import type { Channel } from "../api/channel.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
-import { chooseSeeds } from "../apiservers/discovery/membership.js";
-import { clusterOver } from "../client/cluster.js";
-import { findContext } from "./context.js";
-import { FailoverClient, type FailoverClientOptions } from "../failover/client.js";
-import type { Cluster } from "../client/types.js";
+import type { Endpoint } from "../base/address.js";
+import { listAll, METADATA_ONLY } from "../failover/list.js";
+import type { Identity } from "../kubeconfig/credentials.js";
+import { findContext } from "../kubeconfig/find.js";
+import { ApiClient } from "./api-client.js";
+import { ClusterConnection, type ConnectionOptions } from "./connection.js";
+import { Informer, type InformerOptions } from "./informer.js";
+import type { Access } from "./settings.js";
 
-export interface Access {
-  readonly server: readonly Endpoint[];
-  /** None means kubectl's default, or else the pod's service account. */
-  readonly kubeconfig: readonly string[];
-  readonly context: string | undefined;
+/** What a feature may know of an apiserver in the pool. */
+export interface KnownApiserver {
+  readonly endpoint: Endpoint;
+  /** It was given as a seed, or a seed's DNS name leads to it. */
+  readonly isSeed: boolean;
 }
 
-export interface Session {
-  readonly client: FailoverClient;
-  readonly api: Cluster;
-  /** The context's namespace. */
-  readonly namespace: string;
-}
-
-export type SessionOptions = Pick<FailoverClientOptions, "problems" | "onAnswer" | "discover"> & {
-  readonly log?: Log;
+export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCall" | "discover"> & {
   /** The default deadline of a call. */
   readonly timeoutMs?: number;
 };
 
-/** With a `stateDir`, it remembers the replicas there across restarts. */
-export async function openSession(
-  access: Access & { readonly stateDir?: string },
-  options: SessionOptions = {},
-): Promise<Session> {
-  const { log, problems } = options;
-  const context = await findContext(access);
-  const client = await FailoverClient.open({
-    ...options,
-    stateFile: access.stateDir && log && problems ? new StateFile(access.stateDir, problems, log) : undefined,
-    seeds: chooseSeeds(access.server, context),
-    credentials: new Credentials(context),
-    interactive: context.exec !== undefined,
-  });
-  return { client, api: clusterOver(client, options.timeoutMs), namespace: context.namespace ?? "default" };
+/** All that a command, the proxy or the controller needs of a cluster. The pool and the failover stay behind it. */
+export class Session {
+  readonly api: ApiClient;
+
+  /** With a `stateDir`, it remembers the replicas there across restarts. */
+  static async open(access: Access & { readonly stateDir?: string }, options: SessionOptions = {}): Promise<Session> {
+    const { log, problems, timeoutMs } = options;
+    const context = await findContext(
+      access.kubeconfig,
+      access.context,
+      "give one with --kubeconfig, or set KUBECONFIG",
+    );
+    const stateFile = access.stateDir && log && problems ? new StateFile(access.stateDir, problems, log) : undefined;
+    const connection = await ClusterConnection.toContext(context, access.server, { ...options, stateFile });
+    return new Session(connection, context.namespace ?? "default", timeoutMs);
+  }
+
+  private constructor(
+    private readonly connection: ClusterConnection,
+    /** The namespace of the kubeconfig's context. */
+    readonly namespace: string,
+    timeoutMs: number | undefined,
+  ) {
+    this.api = new ApiClient(connection.client, timeoutMs);
+  }
+
+  informer<T extends KubernetesObject>(path: string, options: InformerOptions<T>): Informer<T> {
+    return new Informer(this.connection.client, path, options);
+  }
+
+  /** The resourceVersion of each object in a collection, which shows cheaply whether any has changed. */
+  async listResourceVersions(path: string, timeoutMs: number): Promise<(string | undefined)[]> {
+    const keep = ({ metadata }: KubernetesObject): string | undefined => metadata?.resourceVersion;
+    return (await listAll(this.connection.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
+  }
+
+  /** Every apiserver that is known, healthy or not, best first. */
+  get apiservers(): KnownApiserver[] {
+    const { pool } = this.connection;
+    return pool.picker.order.map((replica) => ({
+      endpoint: replica.endpoint,
+      isSeed: pool.memberOf(replica)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
+    }));
+  }
+
+  /** `listener` is called whenever `apiservers` may have changed. */
+  onApiserversChanged(listener: () => void): void {
+    this.connection.pool.picker.on("order", listener);
+  }
+
+  /** The address that new requests go to, or undefined while no apiserver is healthy. */
+  get healthyApiserver(): string | undefined {
+    return this.connection.client.replicas().find(({ state }) => state === "healthy")?.address;
+  }
+
+  /** The name that the kubeconfig expects in an apiserver's certificate. */
+  get serverName(): string {
+    const { tlsServerName, serverHost } = this.connection.identity;
+    return tlsServerName ?? serverHost;
+  }
+
+  identity(): Promise<Identity> {
+    return this.connection.current();
+  }
+
+  /** Opens a channel to one apiserver, with no failover. The caller closes it. */
+  openChannel(endpoint: Endpoint, maxIdleConnections: number): Channel {
+    return this.connection.pool.openChannel(endpoint, { maxIdleConnections });
+  }
+
+  close(): Promise<void> {
+    return this.connection.close();
+  }
 }

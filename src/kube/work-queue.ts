@@ -1,7 +1,8 @@
-import { jitter, SECOND, systemClock } from "../base/time/clock.js";
+import { type Backoff, backoffMs } from "../base/time/backoff.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
 
-const FIRST_RETRY_MS = 100;
-const MAX_RETRY_MS = 30 * SECOND;
+/** Most failures are conflicts, which pass at once. A lasting one is tried twice a minute. */
+const RETRY_BACKOFF: Backoff = { firstMs: 100, maxMs: 30 * SECOND, spread: 0.2 };
 
 /** Runs work for each key that is added, never twice at once for one key, and again after a failure. */
 export class WorkQueue {
@@ -19,7 +20,7 @@ export class WorkQueue {
 
   add(key: string): void {
     this.waiting.add(key);
-    // Not at once, since the rest of a list or of a network read may bear on this key.
+    // The work does not start at once, since the rest of a list or of a network read may bear on this key.
     if (this.running.size < this.workers) setImmediate(() => this.dispatch());
   }
 
@@ -53,9 +54,7 @@ export class WorkQueue {
     } catch (error) {
       const failures = this.failures.get(key) ?? 0;
       this.failures.set(key, failures + 1);
-      systemClock.after(jitter(Math.min(MAX_RETRY_MS, FIRST_RETRY_MS * 2 ** failures), 0.2, Math.random), () =>
-        this.add(key),
-      );
+      systemClock.after(backoffMs(RETRY_BACKOFF, failures), () => this.add(key));
       if (this.state !== "closed") this.ended(key, error);
     }
     this.running.delete(key);

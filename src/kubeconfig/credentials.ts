@@ -1,8 +1,8 @@
 import { X509Certificate } from "node:crypto";
 import { createSecureContext, type SecureContext } from "node:tls";
-import { SECOND } from "../base/time/clock.js";
 import { ConfigError, messageOf } from "../base/errors.js";
 import { readText } from "../base/files.js";
+import { SECOND } from "../base/time/clock.js";
 import { type PluginCredential, runPlugin } from "./exec-plugin.js";
 import type { Context, Material } from "./load.js";
 
@@ -22,8 +22,15 @@ export interface Identity {
   readonly anonymous?: Identity;
 }
 
+export interface CredentialSource {
+  current(): Promise<Identity>;
+  /** A server has answered `identity` with 401. */
+  rejected(identity: Identity): void;
+  close(): void;
+}
+
 /** A context's certificates and tokens, kept fresh as their files rotate and as a plugin's answers expire. */
-export class Credentials {
+export class Credentials implements CredentialSource {
   /** Why the last reading failed, if it did. */
   problem: string | undefined;
   /** Available even when the user's own credentials are not. */

@@ -2,8 +2,8 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import * as z from "zod";
 import { formatEndpoint } from "../base/address.js";
-import { MINUTE } from "../base/time/clock.js";
 import { codeOf, ConfigError } from "../base/errors.js";
+import { MINUTE } from "../base/time/clock.js";
 import type { Context } from "./load.js";
 
 /** Long enough for a person to log in through a browser. */

@@ -1,10 +1,10 @@
 import { unwatchFile, watchFile } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import { PeriodicTask } from "../base/time/periodic-task.js";
-import { type Clock, MINUTE } from "../base/time/clock.js";
 import { messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import type { Problems } from "../daemon/log.js";
+import { type Clock, MINUTE } from "../base/time/clock.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import type { Problems } from "../daemon/problems.js";
 import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
 import { type Context, loadContext } from "./load.js";
 

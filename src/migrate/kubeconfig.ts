@@ -1,17 +1,18 @@
 // Pointing a kubeconfig at the balancer, safely.
 import { constants, copyFile, realpath, stat } from "node:fs/promises";
-import { Channel, readBody } from "../api/channel.js";
+import { Channel } from "../api/channel.js";
 import { TransportError } from "../api/transport-error.js";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
+import { isOwnAddress } from "../balancer/own-address.js";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
-import { SECOND } from "../base/time/clock.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { readText, writeAtomically } from "../base/files.js";
+import { readBody } from "../base/read-body.js";
+import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
 import { Credentials } from "../kubeconfig/credentials.js";
 import { type Context, contextOf } from "../kubeconfig/load.js";
 import { pointAtBalancer } from "../kubeconfig/rewrite.js";
-import { chooseSeeds } from "../apiservers/discovery/membership.js";
-import { isOwnAddress } from "../balancer/own-address.js";
 
 /** Time for the balancer to get past a replica that has just failed. */
 const TRY_TIMEOUT_MS = 10 * SECOND;

@@ -2,9 +2,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { NodeInventory } from "../api/kubemoor.js";
 import { isLabelKey, isLabelValue } from "../api/labels.js";
+import { ADDRESSES_ANNOTATION, readAddressList } from "../api/node-addresses.js";
 import { labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } from "../api/objects.js";
 import { FAMILIES, familyOf, inAnySubnet, isRoutable, storedIp } from "../base/subnet.js";
-import { ADDRESSES_ANNOTATION, readAddressList } from "../api/node-addresses.js";
 
 export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 /** Where a kubelet with an external provider puts its --node-ip. */

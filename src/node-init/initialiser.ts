@@ -1,21 +1,22 @@
+import { hasStatusCode } from "../api/errors.js";
 import { INVENTORIES, type NodeInventory } from "../api/kubemoor.js";
-import { type Condition, type NodeObject, type ObjectMeta, referenceTo } from "../api/objects.js";
-import { SECOND } from "../base/time/clock.js";
-import { messageOf } from "../base/errors.js";
-import type { Log, Problems } from "../daemon/log.js";
-import { listSome } from "../base/text.js";
-import { WorkQueue } from "../kube/work-queue.js";
-import { ApiError } from "../api/errors.js";
-import { type EventContent, recordEvent } from "../kube/events.js";
-import { Informer } from "../kube/informer.js";
-import type { Session } from "../kube/session.js";
 import { ADDRESSES_ANNOTATION } from "../api/node-addresses.js";
+import { type Condition, type NodeObject, type ObjectMeta, referenceTo } from "../api/objects.js";
+import { messageOf } from "../base/errors.js";
+import { listSome } from "../base/text.js";
+import { SECOND } from "../base/time/clock.js";
+import type { Log } from "../daemon/log.js";
+import type { Problems } from "../daemon/problems.js";
+import { type EventContent, recordEvent } from "../kube/events.js";
+import { type Informer, REFUSAL_BACKOFF } from "../kube/informer.js";
+import type { Session } from "../kube/session.js";
+import { WorkQueue } from "../kube/work-queue.js";
 import {
   CONDITION,
   decide,
-  type NodeDecision,
   heldBy,
   INITIALISED_ANNOTATION,
+  type NodeDecision,
   PROVIDED_IP_ANNOTATION,
   UNINITIALIZED,
 } from "./decide.js";
@@ -76,12 +77,12 @@ export class NodeInitialiser {
         this.changed((after ?? before)?.metadata.name ?? ""),
       onSettled: () => this.startIfReady(),
     };
-    this.nodes = new Informer<NodeObject>(session.client, "/api/v1/nodes", { ...common, what: "Nodes", keep: cutDown });
-    this.inventories = new Informer<NodeInventory>(session.client, INVENTORIES, {
+    this.nodes = session.informer<NodeObject>("/api/v1/nodes", { ...common, what: "Nodes", keep: cutDown });
+    this.inventories = session.informer<NodeInventory>(INVENTORIES, {
       ...common,
       what: "NodeInventories",
       optional: [404],
-      retryMs: INVENTORY_RETRY_MS,
+      refusalBackoff: { ...REFUSAL_BACKOFF, maxMs: INVENTORY_RETRY_MS },
     });
     this.queue.pause();
   }
@@ -100,7 +101,8 @@ export class NodeInitialiser {
 
   /** An inventory that may not be read is not the same as none: acting without it could fix the wrong address for good. */
   private startIfReady(): void {
-    if (this.nodes.hasSynced && (this.inventories.hasSynced || this.inventories.refusal === 404)) this.queue.resume();
+    if (this.nodes.hasSynced && (this.inventories.hasSynced || hasStatusCode(this.inventories.failure, 404)))
+      this.queue.resume();
     else this.queue.pause();
   }
 
@@ -132,7 +134,7 @@ export class NodeInitialiser {
       await this.apply(node, decision);
     } catch (error) {
       // The Node has changed or gone, and the watch is about to say so.
-      if (!(error instanceof ApiError && (error.code === 409 || error.code === 404))) throw error;
+      if (!hasStatusCode(error, 409, 404)) throw error;
     }
   }
 

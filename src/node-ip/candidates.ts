@@ -1,7 +1,7 @@
 // Which of a machine's addresses could be its node's, and what rules each of the others out.
 import { familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
 import { fitsPattern } from "../base/text.js";
-import type { LinkAddress, Link } from "../kernel/links.js";
+import type { Link, LinkAddress } from "../kernel/links.js";
 
 const VPN_KINDS = /^(tun|wireguard|xfrm|vti6?|ovpn.*)$/;
 const VPN_NAMES = /^(tailscale|wg|tun\d|tap\d|zt|nebula|wt\d|kubespan|ipsec)/;

@@ -2,16 +2,16 @@
 import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
 import {
   type AddressCandidate,
+  type AddressFilters,
   candidatesOf,
   type Origin,
   roleOf,
-  type AddressFilters,
   subnetOf,
   whyUnusable,
 } from "./candidates.js";
-import { type Ranking, rankCandidates } from "./ranking.js";
-import type { HostNetwork } from "./host-network.js";
 import { egressRouteOf } from "./egress-route.js";
+import type { HostNetwork } from "./host-network.js";
+import { rankCandidates, type Ranking } from "./ranking.js";
 
 export interface AddressSelector extends AddressFilters {
   /** One, or a pair in order. With none, a remembered pair, else that of the apiservers or of --subnet, else IPv4 if there is one. */

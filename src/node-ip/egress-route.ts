@@ -1,5 +1,5 @@
 import type { Family } from "../base/subnet.js";
-import type { Link, KernelRoute } from "../kernel/links.js";
+import type { KernelRoute, Link } from "../kernel/links.js";
 import { type AddressCandidate, roleOf } from "./candidates.js";
 import type { HostNetwork } from "./host-network.js";
 

@@ -1,9 +1,9 @@
 // What `node-ip` keeps on disk: its last choice, and the kubelet's environment file.
 import { mkdir, realpath, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { readAddressList, writeAddressList } from "../api/node-addresses.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError, readText, writeAtomically } from "../base/files.js";
-import { readAddressList, writeAddressList } from "../api/node-addresses.js";
 
 const VARIABLE = "KUBELET_NODE_IP";
 

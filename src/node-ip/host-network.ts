@@ -3,10 +3,10 @@ import { isLoopback } from "../base/address.js";
 import { storedIp } from "../base/subnet.js";
 import {
   type DefaultRoute,
+  type KernelRoute,
   type Link,
   listDefaultRoutes,
   listLinks,
-  type KernelRoute,
   routeTo,
 } from "../kernel/links.js";
 

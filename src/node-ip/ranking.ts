@@ -3,14 +3,14 @@ import ipaddr from "ipaddr.js";
 import { type Family, familyOf, inAnySubnet } from "../base/subnet.js";
 import {
   type AddressCandidate,
-  roleOf,
   type AddressFilters,
+  roleOf,
   subnetOf,
   whyNotSelected,
   whyUnfit,
   whyUnusable,
 } from "./candidates.js";
-import { routesUsing, type EgressRoute } from "./egress-route.js";
+import { type EgressRoute, routesUsing } from "./egress-route.js";
 
 export interface RankingInputs {
   readonly family: Family;

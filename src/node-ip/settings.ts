@@ -1,14 +1,11 @@
 import { splitList } from "../base/address.js";
-import { HOUR } from "../base/time/clock.js";
 import { canonicalSubnet, type Family, storedIp, subnetOfOne } from "../base/subnet.js";
-import type { Access } from "../kube/session.js";
+import { HOUR } from "../base/time/clock.js";
+import * as kinds from "../config/kinds.js";
+import type { SettingKind, SettingsTable } from "../config/settings.js";
+import { type Access, ACCESS_SETTINGS, NODE_NAME_SETTING, STATE_DIR_SETTING } from "../kube/settings.js";
 import type { Filter } from "./candidates.js";
 import type { AddressSelector } from "./choose.js";
-import { ACCESS_SETTINGS } from "../cli/access.js";
-import { BALANCER_SETTINGS } from "../balancer/settings.js";
-import * as kinds from "../config/kinds.js";
-import { PROXY_SETTINGS } from "../proxy/settings/table.js";
-import type { SettingKind, SettingsTable } from "../config/settings.js";
 
 export const NODE_IP_CONFIG_KIND = "NodeIPConfiguration";
 
@@ -85,8 +82,8 @@ export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
     default: "",
     help: "set KUBELET_NODE_IP in this file, for the kubelet's unit",
   },
-  stateDir: { ...BALANCER_SETTINGS.stateDir, help: "where the choice is remembered" },
-  nodeName: PROXY_SETTINGS.nodeName,
+  stateDir: { ...STATE_DIR_SETTING, help: "where the choice is remembered" },
+  nodeName: NODE_NAME_SETTING,
   kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "with --publish, the kubelet's kubeconfig" },
   context: ACCESS_SETTINGS.context,
 };

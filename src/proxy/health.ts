@@ -1,12 +1,12 @@
 // What load balancers and probes ask a service proxy, answered as kube-proxy answers.
-import { createAdminServer, type AdminPage, type AdminRoutes } from "../daemon/admin-server.js";
 import type { Endpoint } from "../base/address.js";
-import { MINUTE } from "../base/time/clock.js";
-import { Port } from "../daemon/port.js";
-import type { Problems } from "../daemon/log.js";
 import { type Family, familyOf } from "../base/subnet.js";
-import type { FrontendChange } from "./routing/ownership.js";
+import { MINUTE } from "../base/time/clock.js";
+import { type AdminPage, type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
+import { Port } from "../daemon/port.js";
+import type { Problems } from "../daemon/problems.js";
 import type { Frontend } from "./routing/frontends.js";
+import type { FrontendChange } from "./routing/ownership.js";
 
 /** kube-proxy's: a change that has waited this long makes the proxy unhealthy. */
 const STUCK_AFTER_MS = MINUTE;

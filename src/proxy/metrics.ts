@@ -1,9 +1,9 @@
 // kube-proxy's metrics under its own names, so that dashboards and alerts carry over.
 import { exponentialBuckets, linearBuckets } from "prom-client";
+import type { Family } from "../base/subnet.js";
 import { SECOND } from "../base/time/clock.js";
 import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
-import type { Family } from "../base/subnet.js";
-import type { CompletedCall } from "../failover/client.js";
+import type { CompletedCall } from "../failover/call.js";
 import type { Plan } from "./routing/plan.js";
 import type { SyncKind } from "./sync/table.js";
 

@@ -1,19 +1,20 @@
 import { existsSync } from "node:fs";
-import { createAdminServer, type AdminPage } from "../daemon/admin-server.js";
-import { formatSeconds } from "../base/time/duration.js";
-import { Port } from "../daemon/port.js";
-import { type Log, Problems } from "../daemon/log.js";
 import { FAMILIES, familiesOf, type Family } from "../base/subnet.js";
+import { formatSeconds } from "../base/time/duration.js";
 import { VERSION } from "../base/version.js";
-import { openSession, type Session } from "../kube/session.js";
-import { Dataplane } from "./sync/dataplane.js";
+import { type AdminPage, createAdminServer } from "../daemon/admin-server.js";
+import type { Log } from "../daemon/log.js";
+import { Port } from "../daemon/port.js";
+import { Problems } from "../daemon/problems.js";
+import { Session } from "../kube/session.js";
 import { healthPage, isHealthy, kubeProxyPort } from "./health.js";
 import { ProxyMetrics } from "./metrics.js";
 import { Plan } from "./routing/plan.js";
 import { podMatch, type ProxySettings } from "./settings/settings.js";
-import { ProxyInformers, unknownNode } from "./watch/informers.js";
 import type { ProxyStatus } from "./status.js";
+import { Dataplane } from "./sync/dataplane.js";
 import { tune } from "./sync/sysctls.js";
+import { ProxyInformers, unknownNode } from "./watch/informers.js";
 import { TopologyEvents } from "./watch/topology-events.js";
 
 /** The file is missing where the kernel was started without IPv6. */
@@ -56,10 +57,10 @@ export class ServiceProxy {
 
   async start(): Promise<void> {
     const { settings, log, problems, metrics, dataplane } = this;
-    const options = { log, problems, onAnswer: metrics.answered.bind(metrics) };
-    this.session = await openSession(settings, options);
+    const options = { log, problems, onCall: metrics.answered.bind(metrics) };
+    this.session = await Session.open(settings, options);
     const warnings = new TopologyEvents(this.session.api, log);
-    this.informers = new ProxyInformers(this.session.client, this.plan, settings, problems, {
+    this.informers = new ProxyInformers(this.session, this.plan, settings, problems, {
       serviceChanged(before, after) {
         metrics.changed("service");
         warnings.serviceChanged(before, after);
@@ -78,7 +79,7 @@ export class ServiceProxy {
 
   /** The rules stay, so that traffic goes on until the next proxy starts. */
   async stop(): Promise<void> {
-    await Promise.all([this.session?.client.close(), this.dataplane.syncLoop.stop()]);
+    await Promise.all([this.session?.close(), this.dataplane.syncLoop.stop()]);
   }
 
   private syncIfReady(): void {
@@ -148,7 +149,7 @@ export class ServiceProxy {
       healthy: isHealthy(syncLoop, Date.now()),
       lastSync: syncLoop.lastWrite ?? null,
       counts: this.counts(),
-      apiserver: this.session?.client.replicas().find(({ state }) => state === "healthy")?.address ?? null,
+      apiserver: this.session?.healthyApiserver ?? null,
       detectsPodsIn: "link" in pods ? FAMILIES : familiesOf(pods.subnets),
       watchesNodes: this.informers?.labels.isWatching ?? false,
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),

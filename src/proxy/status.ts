@@ -1,3 +1,6 @@
+import type { StatusSource } from "../daemon/admin-client.js";
+import type { Problem } from "../daemon/problems.js";
+
 /** What `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
 export interface ProxyStatus {
   readonly version: string;
@@ -17,7 +20,7 @@ export interface ProxyStatus {
   /** Some Service's topology keys need the other Nodes' labels. */
   readonly watchesNodes: boolean;
   readonly skipped: readonly { readonly service: string; readonly reason: string }[];
-  readonly problems: readonly { readonly topic: string; readonly message: string }[];
+  readonly problems: readonly Problem[];
 }
 
 export interface LastSync {
@@ -25,3 +28,9 @@ export interface LastSync {
   readonly kind: "full" | "partial";
   readonly tookMs: number;
 }
+
+export const PROXY_STATUS: StatusSource<ProxyStatus> = {
+  daemon: "proxy",
+  field: "skipped",
+  flags: "--proxy-admin-listen",
+};

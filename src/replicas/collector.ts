@@ -1,19 +1,16 @@
-import type { ObjectMeta } from "../api/objects.js";
 import type { Endpoint } from "../base/address.js";
 import { HOUR, MINUTE } from "../base/time/clock.js";
-import { listAll } from "../failover/list.js";
-import { METADATA_ONLY } from "../kube/informer.js";
 import type { Session } from "../kube/session.js";
 import { checkAllocation, checkRanges, rangeOf } from "./compare/allocation.js";
+import { compareApis } from "./compare/apis.js";
 import { checkCaches } from "./compare/caches.js";
 import { checkCertificates } from "./compare/certificates.js";
 import { APIS, compare, COMPARISONS, STORAGE_VERSIONS } from "./compare/compare.js";
-import { compareApis } from "./compare/apis.js";
 import { checkComponents } from "./compare/components.js";
-import { type Member, Members } from "./observe/members.js";
-import { observe, type Observation } from "./observe/observe.js";
 import { checkReachability } from "./compare/reachability.js";
-import { type Checked, describeFinding, type Reading, TOPICS } from "./report.js";
+import { checkTokens } from "./compare/tokens.js";
+import { type Member, Members } from "./observe/members.js";
+import { type Observation, observe } from "./observe/observe.js";
 import {
   type Allocations,
   IDENTITY_LEASES,
@@ -22,7 +19,7 @@ import {
   readRangeEvents,
   SERVICES,
 } from "./observe/shared-objects.js";
-import { checkTokens } from "./compare/tokens.js";
+import { type Checked, describeFinding, type Reading, TOPICS } from "./report.js";
 
 export const DEFAULT_FORGET_AFTER_MS = HOUR;
 /** Listing every Service is heavy in a large cluster, and what it finds is not urgent. */
@@ -66,7 +63,7 @@ export class Collector {
     probe,
     components,
   }: CollectOptions): Promise<Collected> {
-    const { api, client } = this.session;
+    const { api, serverName } = this.session;
     const memberList = await this.members.call(known);
     const [observed, leases, events, allocations] = await Promise.all([
       this.observeAll(memberList.members.filter(({ state }) => state === "ready")),
@@ -90,10 +87,7 @@ export class Collector {
     const apiService = allocations.value.services.value?.find(
       ({ metadata }) => metadata.namespace === "default" && metadata.name === "kubernetes",
     );
-    const usedNames = [
-      client.identity.tlsServerName ?? client.identity.serverHost,
-      ...(apiService?.spec?.clusterIPs ?? []),
-    ];
+    const usedNames = [serverName, ...(apiService?.spec?.clusterIPs ?? [])];
     const isOneCluster = new Set(observed.flatMap(({ clusterId }) => clusterId.value ?? [])).size <= 1;
 
     const [apiChecks, ...others] = await Promise.all([
@@ -165,17 +159,8 @@ export class Collector {
   }
 
   private async crdVersions(): Promise<string | undefined> {
-    const limits = {
-      ...METADATA_ONLY,
-      timeoutMs: CRD_LIST_TIMEOUT_MS,
-      keep: ({ metadata }: { metadata: ObjectMeta }) => metadata.resourceVersion,
-    };
-    const list = await listAll(
-      this.session.client,
-      "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-      limits,
-    ).catch(() => undefined);
-    return list?.items.join();
+    const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    return (await this.session.listResourceVersions(path, CRD_LIST_TIMEOUT_MS).catch(() => undefined))?.join();
   }
 
   private async readAllocations(): Promise<NonNullable<Collector["allocations"]>> {

@@ -1,6 +1,6 @@
+import { hasStatusCode } from "../api/errors.js";
 import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
 import { formatEndpoint, parseServer } from "../base/address.js";
-import { ApiError } from "../api/errors.js";
 import type { Session } from "../kube/session.js";
 import { Members } from "./observe/members.js";
 
@@ -8,9 +8,7 @@ import { Members } from "./observe/members.js";
 export async function setDrained(session: Session, wanted: string, drained: boolean): Promise<string> {
   const { api } = session;
   const list = async (): Promise<ApiServerReplica[]> => (await api.list<ApiServerReplica>(REPLICAS)).items;
-  const all = await list().catch((error: unknown) =>
-    error instanceof ApiError && error.code === 404 ? [] : Promise.reject(error),
-  );
+  const all = await list().catch((error: unknown) => (hasStatusCode(error, 404) ? [] : Promise.reject(error)));
   if (all.length === 0)
     throw new Error("there are no APIServerReplica objects: install kubemoor's CRDs, and run kubemoor controller");
   const target = find(all, wanted);

@@ -1,6 +1,6 @@
+import type { Collected } from "./collector.js";
 import type { Member } from "./observe/members.js";
 import { isIgnored, type ReplicaSummary, type Report, type TopicSummary } from "./report.js";
-import type { Collected } from "./collector.js";
 
 export function summarise({ members, observations, checks }: Collected, ignore: readonly string[]): Report {
   const kept = checks.map((check) => ({

@@ -1,8 +1,8 @@
 // What `kubemoor wait` waits for.
+import { hasStatusCode } from "../api/errors.js";
 import { ConfigError } from "../base/errors.js";
 import { listSome } from "../base/text.js";
-import { ApiError } from "../api/errors.js";
-import type { Cluster } from "../client/types.js";
+import type { ApiClient } from "../kube/api-client.js";
 import { compare, STORAGE_VERSIONS } from "./compare/compare.js";
 import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
 import type { Member } from "./observe/members.js";
@@ -12,7 +12,7 @@ import { describeFinding } from "./report.js";
 const MAX_NAMED = 3;
 
 /** Resolves to what is still missing, in a line for each laggard. */
-export type Barrier = (api: Cluster, ready: readonly Member[]) => Promise<string[]>;
+export type Barrier = (api: ApiClient, ready: readonly Member[]) => Promise<string[]>;
 
 interface Crd {
   spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean; storage: boolean }[] };
@@ -37,11 +37,11 @@ async function onEach(
   return lacks.flatMap(([name, what]) => (what ? [`${name} ${what}`] : []));
 }
 
-async function crdIsServed(name: string, api: Cluster, ready: readonly Member[]): Promise<string[]> {
+async function crdIsServed(name: string, api: ApiClient, ready: readonly Member[]): Promise<string[]> {
   const crd = await api
     .get<Crd>(`/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${name}`)
     .catch((error: unknown) => {
-      if (!(error instanceof ApiError && error.code === 404)) throw error;
+      if (!hasStatusCode(error, 404)) throw error;
     });
   if (!crd) return [`there is no CRD ${name}`];
   const { group, names, versions } = crd.spec;
@@ -83,7 +83,7 @@ function apiServiceIsServed(name: string, ready: readonly Member[]): Promise<str
   });
 }
 
-async function storageVersionsAgree(_: Cluster, ready: readonly Member[]): Promise<string[]> {
+async function storageVersionsAgree(_: ApiClient, ready: readonly Member[]): Promise<string[]> {
   const seen = await Promise.all(ready.map(async (member) => ({ name: member.name, ...(await observeApis(member)) })));
   const { findings, unknown } = compare(STORAGE_VERSIONS, seen);
   return [

@@ -2,8 +2,8 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { isOwnAddress } from "../../src/balancer/own-address.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
-import { formatDuration, parseDuration } from "../../src/base/time/duration.js";
 import { ConfigError } from "../../src/base/errors.js";
+import { formatDuration, parseDuration } from "../../src/base/time/duration.js";
 import { SEEDED } from "../support/scratch.js";
 
 test.each([

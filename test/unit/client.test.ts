@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { VirtualClock } from "../../lab/sim/clock.js";
-import { HedgePolicy } from "../../src/failover/hedge-policy.js";
-import { ConfigError, connect } from "../../src/client/index.js";
-import { Store } from "../../src/failover/store.js";
 import { withQuery } from "../../src/api/request-path.js";
+import { ConfigError, connect } from "../../src/client/index.js";
+import { HedgePolicy } from "../../src/failover/hedge-policy.js";
+import { Store } from "../../src/failover/store.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
 test("the difference between any two lists leads from one to the other, with no needless event", () => {
@@ -67,7 +67,7 @@ test("second copies are limited to a burst and then 2%, and wait longer where sl
   expect(hedging.delayMs("object")).toBe(150);
   const granted = Array.from(
     { length: 10_000 },
-    () => (hedging.noteAnswer("collection", 1000), hedging.spend()),
+    () => (hedging.noteResponse("collection", 1000), hedging.spend()),
   ).filter(Boolean).length;
   expect(granted).toBeGreaterThan(250);
   expect(granted).toBeLessThanOrEqual(300);

@@ -1,10 +1,10 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
-import { adoptedText } from "../../src/migrate/kubeconfig.js";
 import { YamlFile } from "../../src/base/yaml-file.js";
 import { Credentials } from "../../src/kubeconfig/credentials.js";
 import { contextOf, loadContext } from "../../src/kubeconfig/load.js";
+import { adoptedText } from "../../src/migrate/kubeconfig.js";
 import { scratch } from "../support/scratch.js";
 
 const CLEAN = `# The edge cluster.

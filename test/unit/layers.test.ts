@@ -1,36 +1,75 @@
+// Holds src/ to the layout that docs/architecture.md describes.
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { groupBy } from "../../src/base/collections.js";
 
-// As docs/architecture.md lists them.
-const FEATURES = ["balancer", "proxy", "nodes", "replicas"];
+const FEATURES = ["balancer", "proxy", "node-ip", "node-init", "replicas"];
 const LAYERS = [
-  "cli",
-  "check",
-  "deploy",
-  "controller",
+  ...["cli", "migrate", "check", "deploy", "controller"],
   ...FEATURES,
-  "client",
-  "uplink",
-  "api",
-  "kubeconfig",
-  "kernel",
-  "base",
+  ...["client", "kube", "failover", "apiservers", "api", "kubeconfig", "kernel", "daemon", "config", "base"],
 ];
+/** Past this, a folder's listing no longer shows how data flows. The commands are a list, and have no flow. */
+const MAX_FILES_IN_A_FOLDER = 12;
+
+const SOURCES = readdirSync("src", { recursive: true, encoding: "utf8" })
+  .filter((file) => file.endsWith(".ts"))
+  .map((file) => ({ file, text: readFileSync(`src/${file}`, "utf8") }));
+const IMPORTS = SOURCES.flatMap(({ file, text }) =>
+  Array.from(text.matchAll(/(?:from |import\()"([^"]+)"/g), ([, path]) => ({
+    from: file,
+    to: path!.startsWith(".") ? join(dirname(file), path!) : path!,
+    isOurs: path!.startsWith("."),
+  })),
+);
 const layerOf = (file: string) => file.split("/")[0]!;
+
+/** The files outside `allowed` that import something matching `target`. */
+const importers = (target: RegExp, allowed: string[]) =>
+  IMPORTS.filter(({ from, to }) => target.test(to) && !allowed.includes(layerOf(from))).map(
+    ({ from, to }) => `${from} imports ${to}`,
+  );
 
 test("imports point down the list of layers, and no feature imports another", () => {
   const isWrong = (from: string, to: string) =>
     LAYERS.indexOf(to) < LAYERS.indexOf(from) || (from !== to && FEATURES.includes(from) && FEATURES.includes(to));
-  const wrong = readdirSync("src", { recursive: true, encoding: "utf8" })
-    .filter((file) => file.endsWith(".ts"))
-    .flatMap((file) =>
-      Array.from(readFileSync(`src/${file}`, "utf8").matchAll(/"(\.\.\/[^"]+\.js)"/g), ([, path]) =>
-        join(dirname(file), path!),
-      )
-        .filter((imported) => isWrong(layerOf(file), layerOf(imported)))
-        .map((imported) => `${file} imports ${imported}`),
-    );
-  expect(wrong).toEqual([]);
-  expect(LAYERS).toEqual(expect.arrayContaining(readdirSync("src")));
+  expect(IMPORTS.filter(({ from, to, isOurs }) => isOurs && isWrong(layerOf(from), layerOf(to)))).toEqual([]);
+  expect(readdirSync("src").sort()).toEqual(LAYERS.toSorted());
+});
+
+test("the architecture page lists the layers in that order", () => {
+  const rows = readFileSync("docs/architecture.md", "utf8").matchAll(/^\| `src\/([a-z-]+)\/?` /gm);
+  expect(Array.from(rows, ([, layer]) => layer)).toEqual(LAYERS);
+});
+
+test("src/client is the public library alone: nothing else imports it", () => {
+  expect(importers(/^client\//, ["client"])).toEqual([]);
+});
+
+test("features reach a cluster through a Session, and only the balancer holds a pool", () => {
+  expect(importers(/^(failover\/client|kube\/connection)\.js/, ["client", "kube", "failover"])).toEqual([]);
+  expect(importers(/^apiservers\/(pool|picker\/picker)\.js/, ["balancer", "kube", "failover", "apiservers"])).toEqual(
+    [],
+  );
+});
+
+test("only src/kernel runs a program", () => {
+  expect(importers(/^node:child_process|^kernel\/run\.js/, ["kernel"])).toEqual([]);
+});
+
+test("only src/cli knows the command-line parser", () => {
+  expect(importers(/^commander/, ["cli"])).toEqual([]);
+});
+
+test("no folder is a heap", () => {
+  const heaps = groupBy(SOURCES, ({ file }) => dirname(file)).filter((files) => files.length > MAX_FILES_IN_A_FOLDER);
+  expect(heaps.map(([{ file }]) => dirname(file)).filter((folder) => folder !== "cli/commands")).toEqual([]);
+});
+
+test("a type's name has one meaning", () => {
+  const declarations = SOURCES.flatMap(({ file, text }) =>
+    Array.from(text.matchAll(/^(?:export )?(?:interface|type|class) (\w+)/gm), ([, name]) => ({ name: name!, file })),
+  );
+  expect(groupBy(declarations, ({ name }) => name).filter((same) => same.length > 1)).toEqual([]);
 });

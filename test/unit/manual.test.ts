@@ -7,13 +7,13 @@ import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { drawChart } from "../../bench/chart.js";
 import { Balancer } from "../../src/balancer/balancer.js";
-import { silentLog } from "../../src/daemon/log.js";
 import { BALANCER_SETTINGS } from "../../src/balancer/settings.js";
-import { CONTROLLER_SETTINGS } from "../../src/cli/commands/controller.js";
-import { PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
 import { resolveSettings, type SettingsTable } from "../../src/config/settings.js";
 import { Controller } from "../../src/controller/controller.js";
+import { CONTROLLER_SETTINGS } from "../../src/controller/settings.js";
+import { silentLog } from "../../src/daemon/log.js";
 import { ServiceProxy } from "../../src/proxy/proxy.js";
+import { PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
 
 const read = (path: string) => readFileSync(path, "utf8");
 const all = (text: string, pattern: RegExp) => Array.from(text.matchAll(pattern), (match) => match[1]!);

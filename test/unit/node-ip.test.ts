@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
-import { resolveSettings } from "../../src/config/settings.js";
 import { readAddressList } from "../../src/api/node-addresses.js";
+import { resolveSettings } from "../../src/config/settings.js";
 import { chooseAddresses } from "../../src/node-ip/choose.js";
 import type { HostNetwork } from "../../src/node-ip/host-network.js";
+import { NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
 
 /** Links are written as "eth0 10.0.0.5/24 10.0.0.9/32,dynamic", defaults as "eth0 100", and servers as "10.0.0.1 eth0". */
 function surveyOf(links: string[], defaults: string[], servers: string[] = []): HostNetwork {

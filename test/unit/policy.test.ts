@@ -3,8 +3,8 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Fleet } from "../../lab/sim/fleet.js";
 import { oneTurnsSlow, rollingRestart } from "../../lab/sim/scenarios.js";
-import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { DISCOVERY_INTERVAL_MS } from "../../src/apiservers/health/schedule.js";
+import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { SEEDED } from "../support/scratch.js";
 
 /** One settled node whose clients only watch. */

@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { canonicalSubnet, storedIp } from "../../src/base/subnet.js";
-import { frontendsOf } from "../../src/proxy/routing/frontends.js";
 import { healthPage } from "../../src/proxy/health.js";
 import { iptablesRemoval } from "../../src/proxy/kube-proxy-leftovers.js";
-import { readNode } from "../../src/proxy/watch/node.js";
-import { Plan } from "../../src/proxy/routing/plan.js";
 import { frontendObjects } from "../../src/proxy/nftables/frontend-objects.js";
 import { renderWhole } from "../../src/proxy/nftables/script.js";
+import { frontendsOf } from "../../src/proxy/routing/frontends.js";
+import { Plan } from "../../src/proxy/routing/plan.js";
+import { readNode } from "../../src/proxy/watch/node.js";
 import { readService } from "../../src/proxy/watch/service.js";
 import { backendsOf, readSlice } from "../../src/proxy/watch/slice.js";
 

@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { YamlFile } from "../../src/base/yaml-file.js";
+import { renderSettings } from "../../src/config/render.js";
+import { flagName } from "../../src/config/settings.js";
 import { resolveProxySettings } from "../../src/proxy/settings/kube-proxy-config.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
-import { flagName, renderSettings } from "../../src/config/settings.js";
 
 const KUBEADMS = readFileSync("test/fixtures/kubeadm-kube-proxy.conf", "utf8");
 const HEAD = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n";

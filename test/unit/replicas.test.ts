@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { replicaObjectName } from "../../src/api/kubemoor.js";
+import { choosePreferred, dialOrder } from "../../src/apiservers/picker/order.js";
 import { fitsPattern } from "../../src/base/text.js";
 import { rangeOf } from "../../src/replicas/compare/allocation.js";
 import { checkCaches } from "../../src/replicas/compare/caches.js";
 import { checkCertificates } from "../../src/replicas/compare/certificates.js";
 import { compare, STORAGE_VERSIONS } from "../../src/replicas/compare/compare.js";
 import { checkReachability } from "../../src/replicas/compare/reachability.js";
-import { choosePreferred, dialOrder } from "../../src/apiservers/picker/order.js";
 
 const NOW = Date.parse("2026-06-01T12:00:00Z");
 const member = (name: string, more = {}, certificate = {}) =>

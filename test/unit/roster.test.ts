@@ -1,16 +1,16 @@
 import { readdirSync, readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { formatEndpoint, parseServer } from "../../src/base/address.js";
-import { Problems } from "../../src/daemon/log.js";
-import { StateFile, EMPTY_STATE } from "../../src/apiservers/discovery/state-file.js";
 import {
   FORGET_AFTER_MS,
   learn,
   MAX_REPLICAS,
-  nameFromCertificate,
   membersOf,
+  nameFromCertificate,
 } from "../../src/apiservers/discovery/membership.js";
+import { EMPTY_STATE, StateFile } from "../../src/apiservers/discovery/state-file.js";
+import { formatEndpoint, parseServer } from "../../src/base/address.js";
+import { Problems } from "../../src/daemon/problems.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
 const at = (...numbers: number[]) => numbers.map((number) => parseServer(`10.0.0.${number}`));

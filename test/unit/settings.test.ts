@@ -1,8 +1,9 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { YamlFile } from "../../src/base/yaml-file.js";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../src/balancer/settings.js";
-import { flagName, readSettings, renderSettings, resolveSettings } from "../../src/config/settings.js";
+import { YamlFile } from "../../src/base/yaml-file.js";
+import { renderSettings } from "../../src/config/render.js";
+import { flagName, readSettings, resolveSettings } from "../../src/config/settings.js";
 import { scratch } from "../support/scratch.js";
 
 function resolve({ flags = {}, env = {}, text }: { flags?: object; env?: object; text?: string }) {

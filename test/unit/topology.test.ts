@@ -1,8 +1,8 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { chooseInCluster } from "../../src/proxy/routing/backends.js";
 import { parseSubject } from "../../src/proxy/explain/snapshot.js";
+import { chooseInCluster } from "../../src/proxy/routing/backends.js";
 import { readNode } from "../../src/proxy/watch/node.js";
 import type { Backend } from "../../src/proxy/watch/slice.js";
 import { readTopology } from "../../src/proxy/watch/topology.js";

@@ -1,10 +1,10 @@
 import { lookup } from "node:dns/promises";
 import { isIP } from "node:net";
 import { canonicalIp, type Endpoint } from "../../base/address.js";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
-import { type Clock, SECOND } from "../../base/time/clock.js";
 import { codeOf, messageOf } from "../../base/errors.js";
-import type { Problems } from "../../daemon/log.js";
+import { type Clock, SECOND } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import type { Problems } from "../../daemon/problems.js";
 
 /** The system's resolver gives no TTL. This is a usual one for a name that moves. */
 const LOOKUP_INTERVAL_MS = 30 * SECOND;

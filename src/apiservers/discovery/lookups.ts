@@ -1,12 +1,9 @@
-// The ways to read who the apiservers are. Which one works depends on the rights that the credentials have.
+// The requests that find the apiservers and the ClusterIP. Which one works depends on the permissions that the credentials have.
 import * as z from "zod";
 import { canonicalIp, type Endpoint } from "../../base/address.js";
 
 export interface Lookup<T> {
   readonly path: string;
-  readonly accept?: string;
-  /** A 404 means that there is nothing. */
-  readonly isOptional?: boolean;
   /** Throws if the body is not what this path serves. */
   parse(body: unknown): T[];
 }

@@ -115,7 +115,11 @@ export function nameFromCertificate(
   others: readonly (readonly string[])[],
 ): string | undefined {
   const distinct = own.filter(
-    (name) => !/^(kubernetes(\.default\b.*)?|localhost)$/.test(name) && !others.some((names) => names.includes(name)),
+    (name) =>
+      !isIP(name) &&
+      !name.includes("*") &&
+      !/^(kubernetes(\.default\b.*)?|localhost)$/.test(name) &&
+      !others.some((names) => names.includes(name)),
   );
   // Until another certificate has been seen, a shared name cannot be told from its own, but is usually longer.
   return distinct.toSorted((a, b) => a.split(".").length - b.split(".").length)[0];

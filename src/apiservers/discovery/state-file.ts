@@ -4,7 +4,8 @@ import * as z from "zod";
 import { canonicalIp } from "../../base/address.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
 import { BadFileError, MissingFileError, readText, writeAtomically } from "../../base/files.js";
-import type { Log, Problems } from "../../daemon/log.js";
+import type { Log } from "../../daemon/log.js";
+import type { Problems } from "../../daemon/problems.js";
 
 const VERSION = 1;
 

@@ -1,10 +1,11 @@
-import { type ApiRequest, type Channel, readBody } from "../../api/channel.js";
+import type { ApiRequest, Channel } from "../../api/channel.js";
 import { TransportError } from "../../api/transport-error.js";
-import { MINUTE, SECOND } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
+import { readBody } from "../../base/read-body.js";
+import { MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Identity } from "../../kubeconfig/credentials.js";
 import { type Lookup, REPLICA_LOOKUPS } from "../discovery/lookups.js";
-import type { ProbeResult, ProbeListener, Prober, ProbeKind } from "./probe.js";
+import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "./probe.js";
 
 /** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
 const CONNECT_TIMEOUT_MS = 8 * SECOND;
@@ -58,7 +59,6 @@ export class ApiProber implements Prober {
   async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T[] | undefined> {
     const found = await this.firstAllowed(lookups);
     if (!found) return undefined;
-    if (found.answer.status === 404 && found.lookup.isOptional) return [];
     if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered ${found.answer.status}`);
     return found.lookup.parse(JSON.parse(found.answer.body));
   }
@@ -102,7 +102,6 @@ export class ApiProber implements Prober {
       const answer = await this.send(identity, {
         path: lookup.path,
         onConnect,
-        headers: lookup.accept ? { accept: lookup.accept } : {},
       });
       if (answer.status === 200) this.allowed.add(lookup.path);
       if (answer.status === 403) this.noteRefusal(identity, lookup.path);

@@ -1,8 +1,8 @@
-import { Timer, type Clock } from "../../base/time/clock.js";
+import { type Clock, Timer } from "../../base/time/clock.js";
 import { formatSeconds } from "../../base/time/duration.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
-import type { ProbeResult, Prober } from "./probe.js";
 import { BASE_TIMEOUT_MS, type ComparativeProbe, type Evidence, nextStep } from "./decision.js";
+import type { Prober, ProbeResult } from "./probe.js";
 
 /** A timer this late means that we were the ones paused, and the replica's answers may be waiting unread. */
 const OWN_PAUSE_MS = 300;

@@ -1,12 +1,12 @@
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { Timer, type Clock, jitter, type Random, SECOND } from "../../base/time/clock.js";
+import { type Clock, jitter, type Random, SECOND, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
-import type { EjectionBackoff } from "./ejection-backoff.js";
-import { type Pickable, isOut, type HealthState } from "../picker/order.js";
-import type { ProbeResult, Prober, ProbeKind } from "./probe.js";
-import { PROBE_JITTER, recheckInterval } from "./schedule.js";
-import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
+import { type HealthState, isOut, type Pickable } from "../picker/order.js";
 import { SLOW_AFTER_MS } from "./decision.js";
+import type { EjectionBackoff } from "./ejection-backoff.js";
+import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
+import type { ProbeKind, Prober, ProbeResult } from "./probe.js";
+import { PROBE_JITTER, recheckInterval } from "./schedule.js";
 
 /** A probe unanswered for this long starts a trial even when the allowance is spent. It outlasts /readyz's wait for etcd. */
 const OVERDUE_MS = 2.5 * SECOND;

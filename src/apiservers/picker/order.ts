@@ -33,6 +33,11 @@ export function isOut(state: HealthState): boolean {
   return HEALTH_STATES.indexOf(state) >= HEALTH_STATES.indexOf("draining");
 }
 
+/** Whether nothing is known against a replica. */
+export function mayServe(state: HealthState): boolean {
+  return state === "healthy" || state === "unchecked";
+}
+
 /** The order in which to dial. Every replica is in it, since a bad one beats none. */
 export function dialOrder<T extends Pickable>(all: readonly T[], preferred: T | undefined): T[] {
   // At start-up, another replica's first answer coming a moment sooner is no reason to pass over home.

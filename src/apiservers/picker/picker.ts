@@ -1,12 +1,12 @@
 import { EventEmitter } from "node:events";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { Timer, type Clock, MINUTE, type Random, SECOND } from "../../base/time/clock.js";
+import { type Clock, MINUTE, type Random, SECOND, Timer } from "../../base/time/clock.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
 import { EjectionBackoff } from "../health/ejection-backoff.js";
-import { choosePreferred, dialOrder, isOut, type HealthState } from "./order.js";
 import type { Prober } from "../health/probe.js";
 import { Replica, type ReplicaContext } from "../health/replica.js";
 import { type ReplicaCounts, restInterval } from "../health/schedule.js";
+import { choosePreferred, dialOrder, type HealthState, isOut } from "./order.js";
 
 export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
 /** Nobody returns in this first part of the window, in case the replica fails again. Its own machine returns right after. */

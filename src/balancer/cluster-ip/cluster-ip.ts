@@ -1,17 +1,18 @@
 import { isIPv6 } from "node:net";
-import { formatEndpoint } from "../../base/address.js";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
-import { SECOND, systemClock } from "../../base/time/clock.js";
-import { messageOf } from "../../base/errors.js";
-import type { Log, Problems } from "../../daemon/log.js";
-import { hasRoute } from "../../kernel/route.js";
 import type { Replica } from "../../apiservers/health/replica.js";
-import { label, logFields, type ApiserverPool } from "../../apiservers/pool.js";
+import { type ApiserverPool, label, logFields } from "../../apiservers/pool.js";
+import { formatEndpoint } from "../../base/address.js";
+import { messageOf } from "../../base/errors.js";
+import { SECOND, systemClock } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import type { Log } from "../../daemon/log.js";
+import type { Problems } from "../../daemon/problems.js";
+import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
-import { RuleWriter } from "./rule-writer.js";
-import { ClusterIpConnections } from "./connections.js";
-import { planRule, type ClusterIpRule } from "./rule.js";
 import type { ServiceIpStatus } from "../status.js";
+import { ClusterIpConnections } from "./connections.js";
+import { RuleWriter } from "./rule-writer.js";
+import { type ClusterIpRule, planRule } from "./rule.js";
 
 /** A flushed rule must be back within 5 s. Looking is read-only, so it disturbs nobody. */
 const CHECK_INTERVAL_MS = 2.5 * SECOND;

@@ -1,12 +1,12 @@
+import type { Replica } from "../../apiservers/health/replica.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
-import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
-import type { Problems } from "../../daemon/log.js";
+import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import type { Problems } from "../../daemon/problems.js";
 import { forgetFlows, listFlows, type TrackedFlow } from "../../kernel/conntrack.js";
 import { checkPodAccess, destroySockets } from "../../kernel/sockets.js";
-import type { Picker } from "../../apiservers/picker/picker.js";
-import type { Replica } from "../../apiservers/health/replica.js";
 
 /** Reading conntrack costs a pass over its whole table, and all it can tell us is that a replica may be watched less. */
 const CENSUS_INTERVAL_MS = MINUTE;

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { listTable, TABLES, transact } from "../../kernel/nftables/nft.js";
-import { renderRenewal, renderRule, type ClusterIpRule } from "./rule.js";
+import { type ClusterIpRule, renderRenewal, renderRule } from "./rule.js";
 
 /** Two renewals can fail before the lease runs out. More would disturb other programs, whose nft reads restart on any commit. */
 const RENEWALS_PER_LEASE = 3;

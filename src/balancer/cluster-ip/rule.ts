@@ -1,9 +1,9 @@
 // What the kernel should do with the `kubernetes` ClusterIP, as a value and as nftables text.
 import { isIP, isIPv6 } from "node:net";
+import { type HealthState, isOut } from "../../apiservers/picker/order.js";
 import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
 import { SECOND } from "../../base/time/clock.js";
 import { removal, TABLES } from "../../kernel/nftables/nft.js";
-import { isOut, type HealthState } from "../../apiservers/picker/order.js";
 import { SERVICE_PORT } from "../own-address.js";
 
 /** kube-proxy's destination NAT is at -100 in both its modes, and the first chain to translate a connection wins. */

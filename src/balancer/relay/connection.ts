@@ -1,11 +1,11 @@
 import type { Socket } from "node:net";
 import { performance } from "node:perf_hooks";
-import type { Cancel } from "../../base/time/clock.js";
 import type { Replica } from "../../apiservers/health/replica.js";
+import type { Cancel } from "../../base/time/clock.js";
 import { offersHttp2 } from "./client-hello.js";
 import { dial } from "./dial.js";
-import { Splice, withOnread } from "./splice.js";
 import type { Movable } from "./rebalancer.js";
+import { Splice, withOnread } from "./splice.js";
 
 /** A ClientHello fits in one TLS record. More than this before any answer is not kept for a replay. */
 const MAX_OPENING_BYTES = 17 * 1024;

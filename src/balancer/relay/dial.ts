@@ -1,7 +1,7 @@
 import { connect, type OnReadOpts, type Socket } from "node:net";
-import { type Cancel, SECOND } from "../../base/time/clock.js";
-import { isLocalShortage } from "../../base/errors.js";
 import type { Replica } from "../../apiservers/health/replica.js";
+import { isLocalShortage } from "../../base/errors.js";
+import { type Cancel, SECOND } from "../../base/time/clock.js";
 
 /** client-go gives a TLS handshake this long, so by then nobody is waiting. */
 const DIAL_TIMEOUT_MS = 10 * SECOND;

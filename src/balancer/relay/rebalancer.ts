@@ -1,6 +1,6 @@
-import { Timer, type Clock, jitter, type Random, SECOND } from "../../base/time/clock.js";
-import type { Picker } from "../../apiservers/picker/picker.js";
 import type { Replica } from "../../apiservers/health/replica.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import { type Clock, jitter, type Random, SECOND, Timer } from "../../base/time/clock.js";
 
 export const DEFAULT_REBALANCE_INTERVAL_MS = 10 * SECOND;
 /** Each gap between closings is the interval and up to this share more, so that nodes do not fall into step. */

@@ -1,10 +1,10 @@
 import { readFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Timer, MINUTE, SECOND, systemClock } from "../../base/time/clock.js";
-import type { Problems } from "../../daemon/log.js";
-import type { Picker } from "../../apiservers/picker/picker.js";
 import type { Replica } from "../../apiservers/health/replica.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import { MINUTE, SECOND, systemClock, Timer } from "../../base/time/clock.js";
+import type { Problems } from "../../daemon/problems.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
 
 /** Descriptors kept back for probes, the admin port and files, so that failover works when connections are at their limit. */

@@ -4,31 +4,59 @@ export type Cancel = () => void;
 export interface Clock {
   /** Milliseconds, which never go backwards. */
   now(): number;
+  /** Milliseconds since 1970, for times that people or other machines read. */
+  wallTime(): number;
   after(ms: number, action: () => void): Cancel;
 }
 
-/** Uniform in [0, 1). */
+/** Returns a number that is uniform in [0, 1). */
 export type Random = () => number;
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 
-/** Its timers never keep the process alive. */
+/** For background work: its timers never keep the process alive. */
 export const systemClock: Clock = {
   now: () => performance.now(),
+  wallTime: () => Date.now(),
   after(ms, action) {
     const timer = setTimeout(action, Math.max(0, ms)).unref();
     return () => clearTimeout(timer);
   },
 };
 
+/** For work that a caller awaits: its timers keep the process alive. */
+export const foregroundClock: Clock = {
+  ...systemClock,
+  after(ms, action) {
+    const timer = setTimeout(action, Math.max(0, ms));
+    return () => clearTimeout(timer);
+  },
+};
+
+/** Rejects with the signal's own reason, where Node's `setTimeout` would wrap it. */
+export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const onAbort = (): void => {
+      cancel();
+      reject(signal?.reason);
+    };
+    const cancel = clock.after(ms, () => {
+      signal?.removeEventListener("abort", onAbort);
+      resolve();
+    });
+    signal?.addEventListener("abort", onAbort, { once: true });
+  });
+}
+
 /** Spreads `ms` by up to `share` of itself either way, keeping the mean. */
 export function jitter(ms: number, share: number, random: Random): number {
   return ms * (1 + share * (2 * random() - 1));
 }
 
-/** At most one pending action: setting it again replaces the last. */
+/** A timer holds at most one pending action, and setting it again replaces that action. */
 export class Timer {
   private cancel: Cancel | undefined;
 

@@ -1,5 +1,5 @@
-import { HOUR, MINUTE, SECOND } from "./clock.js";
 import { ConfigError } from "../errors.js";
+import { HOUR, MINUTE, SECOND } from "./clock.js";
 
 const UNITS: Readonly<Record<string, number>> = { h: HOUR, m: MINUTE, s: SECOND, ms: 1 };
 const PART = /(\d+(?:\.\d+)?)\s*(ms|s|m|h)\s*/g;

@@ -1,4 +1,4 @@
-import { Timer, type Clock } from "./clock.js";
+import { type Clock, Timer } from "./clock.js";
 
 /** Background work that repeats, can be asked to run early, and never overlaps itself. */
 export class PeriodicTask {

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
-import { addDaemonCommand } from "../daemon-command.js";
 import { readSettings } from "../../config/settings.js";
+import { addDaemonCommand } from "../daemon-command.js";
 
 const EXAMPLES = `
 Examples:

@@ -1,14 +1,18 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Command } from "commander";
+import { BALANCER_STATUS } from "../../balancer/status.js";
+import { paint } from "../../base/colour.js";
 import { messageOf } from "../../base/errors.js";
 import type { CheckInputs, CheckResult } from "../../check/types.js";
-import { addAccessFlags, givenServers, withSession } from "../access.js";
+import { resolveSettings } from "../../config/settings.js";
 import { statusIfRunning } from "../../daemon/admin-client.js";
-import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
-import { type Format, outputOption, paint, renderData, renderTable } from "../output.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { addPlainFlags, resolveSettings } from "../../config/settings.js";
+import { PROXY_STATUS } from "../../proxy/status.js";
+import { addAccessFlags, givenServers, withSession } from "../access.js";
+import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
+import { addPlainFlags } from "../flags.js";
+import { type Format, outputOption, renderData, renderTable } from "../output.js";
 
 const COLOURS = { ok: "green", "not checked": "yellow", todo: "yellow", failed: "red" } as const;
 
@@ -59,8 +63,8 @@ async function checkAll(flags: CheckFlags): Promise<(CheckResult & { id: string 
       balancer: [...ours.listen, ours.adminListen].filter((each) => each !== undefined),
       proxy: [proxyAdmin, proxys.healthzBindAddress, proxys.metricsBindAddress].filter((each) => each !== undefined),
     },
-    balancer: await statusIfRunning("balancer", ours.adminListen),
-    proxy: await statusIfRunning("proxy", proxyAdmin),
+    balancer: await statusIfRunning(BALANCER_STATUS, ours.adminListen),
+    proxy: await statusIfRunning(PROXY_STATUS, proxyAdmin),
   };
 
   const kubelets = join(flags.kubernetesDir, "kubelet.conf");

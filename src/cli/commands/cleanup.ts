@@ -1,8 +1,9 @@
 import { Argument, type Command } from "commander";
+import { BALANCER_STATUS } from "../../balancer/status.js";
+import { statusIfRunning } from "../../daemon/admin-client.js";
 import { hasTable, removal, type TableName, TABLES, transact } from "../../kernel/nftables/nft.js";
 import { findLeftovers, isKubeProxyRunning } from "../../proxy/kube-proxy-leftovers.js";
-import type { ProxyStatus } from "../../proxy/status.js";
-import { statusIfRunning } from "../../daemon/admin-client.js";
+import { PROXY_STATUS, type ProxyStatus } from "../../proxy/status.js";
 import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
 
 const EXAMPLES = `
@@ -21,10 +22,10 @@ export function addCleanupCommand(program: Command): void {
 
   command.addHelpText("after", EXAMPLES).action(async (whose: string | undefined, flags: { force?: boolean }) => {
     const { balancer: settings, proxyAdmin } = await findDaemons(flags);
-    const proxy = await statusIfRunning("proxy", proxyAdmin);
+    const proxy = await statusIfRunning(PROXY_STATUS, proxyAdmin);
     if (whose === "kube-proxy") return removeKubeProxys(proxy, flags.force ?? false);
 
-    if (whose !== "proxy" && (await statusIfRunning("balancer", settings.values.adminListen))?.serviceIp)
+    if (whose !== "proxy" && (await statusIfRunning(BALANCER_STATUS, settings.values.adminListen))?.serviceIp)
       throw new Error("the balancer is running with --service-ip, and would put its rule back; stop it first");
     if (whose !== "balancer" && proxy)
       throw new Error("the proxy is running, and would put its rules back; stop it first");

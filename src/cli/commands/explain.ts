@@ -1,8 +1,8 @@
 import { type Command, Option } from "commander";
 import { addAccessFlags } from "../access.js";
 import { PROXY_PORT } from "../daemon-ports.js";
+import { addPlainFlags } from "../flags.js";
 import { outputOption } from "../output.js";
-import { addPlainFlags } from "../../config/settings.js";
 
 const EXAMPLES = `
 Examples:

@@ -1,9 +1,10 @@
 import type { Command } from "commander";
-import { adoptedText, replaceKubeconfig } from "../../migrate/kubeconfig.js";
+import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { type Endpoint, formatEndpoint, isWildcard } from "../../base/address.js";
 import { YamlFile } from "../../base/yaml-file.js";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
-import { addFlags, readSettings } from "../../config/settings.js";
+import { readSettings } from "../../config/settings.js";
+import { adoptedText, replaceKubeconfig } from "../../migrate/kubeconfig.js";
+import { addFlags } from "../flags.js";
 
 const EXAMPLES = `
 Examples:

@@ -1,17 +1,19 @@
 import { Argument, type Command } from "commander";
 import { stringify } from "yaml";
+import { BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { formatEndpoint, isWildcard } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml-file.js";
+import { renderFlags } from "../../config/render.js";
+import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import { CONTROLLER_SETTINGS } from "../../controller/settings.js";
 import { crds } from "../../deploy/crds.js";
 import { controllerPermissions, drainPermissions, proxyPermissions } from "../../deploy/rbac.js";
 import { balancerService, balancerSocket } from "../../deploy/units.js";
 import { balancerPod, controllerDeployment, proxyDaemonSet } from "../../deploy/workloads.js";
-import { BALANCER_SETTINGS } from "../../balancer/settings.js";
-import { CONTROLLER_SETTINGS } from "./controller.js";
 import { resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { addPlainFlags, type SettingSources, renderFlags, resolveSettings } from "../../config/settings.js";
+import { addPlainFlags } from "../flags.js";
 
 const KUBELET_CONF = "/etc/kubernetes/kubelet.conf";
 const FOR_THE_CLUSTER = ["crds", "rbac", "proxy", "controller"];

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { NODE_IP_SETTINGS } from "../../node-ip/settings.js";
+import { addFlags } from "../flags.js";
 import { outputOption } from "../output.js";
-import { addFlags } from "../../config/settings.js";
 
 const EXAMPLES = `
 Examples:

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { addDaemonCommand } from "../daemon-command.js";
+import { readConfigFile } from "../../config/settings.js";
 import { addKubeProxyFlags, resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { readConfigFile } from "../../config/settings.js";
+import { addDaemonCommand } from "../daemon-command.js";
 
 const EXAMPLES = `
 Examples:

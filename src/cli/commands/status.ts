@@ -1,10 +1,12 @@
 import { existsSync } from "node:fs";
 import { Argument, type Command } from "commander";
+import { stateFileIn } from "../../apiservers/discovery/state-file.js";
+import { BALANCER_STATUS } from "../../balancer/status.js";
 import type { Endpoint } from "../../base/address.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
+import { fetchStatus, type StatusSource, StuckError } from "../../daemon/admin-client.js";
 import { hasTable, TABLES } from "../../kernel/nftables/nft.js";
-import { stateFileIn } from "../../apiservers/discovery/state-file.js";
-import { fetchStatus, StuckError } from "../../daemon/admin-client.js";
+import { PROXY_STATUS } from "../../proxy/status.js";
 import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
 import { type Format, outputOption, renderData } from "../output.js";
 import { renderBalancer, renderProxy } from "../render/status.js";
@@ -27,8 +29,8 @@ export function addStatusCommand(program: Command): void {
   command.action(async (only: string | undefined, flags: { output?: Format; config?: string }) => {
     const { balancer: settings, proxyAdmin } = await findDaemons(flags);
     const [proxyAnswer, balancerAnswer] = await Promise.allSettled([
-      only === "balancer" ? undefined : ask("proxy", proxyAdmin, "--proxy-admin-listen"),
-      only === "proxy" ? undefined : ask("balancer", settings.values.adminListen, "--admin-listen"),
+      only === "balancer" ? undefined : ask(PROXY_STATUS, proxyAdmin, "--proxy-admin-listen"),
+      only === "proxy" ? undefined : ask(BALANCER_STATUS, settings.values.adminListen, "--admin-listen"),
     ]);
     const proxy = proxyAnswer.status === "fulfilled" ? proxyAnswer.value : undefined;
     const balancer = balancerAnswer.status === "fulfilled" ? balancerAnswer.value : undefined;
@@ -53,11 +55,11 @@ export function addStatusCommand(program: Command): void {
   });
 }
 
-async function ask<Name extends "balancer" | "proxy">(
-  daemon: Name,
+async function ask<Status extends object>(
+  daemon: StatusSource<Status>,
   admin: Endpoint | undefined,
   flag: string,
-): ReturnType<typeof fetchStatus<Name>> {
+): Promise<Status> {
   if (!admin) throw new ConfigError(`the admin port is off, and status is read from it; set ${flag}`);
   return fetchStatus(daemon, admin);
 }

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
-import { parseDuration } from "../../base/time/duration.js";
-import { messageOf } from "../../base/errors.js";
 import { UnavailableError } from "../../api/errors.js";
+import { messageOf } from "../../base/errors.js";
+import { parseDuration } from "../../base/time/duration.js";
 import { addAccessFlags, givenServers, withSession } from "../access.js";
 import { Waiting } from "../output.js";
 

@@ -1,13 +1,14 @@
 import { groupBy } from "../../base/collections.js";
+import { paint } from "../../base/colour.js";
 import { listSome } from "../../base/text.js";
 import type {
-  RoutingDecision,
   Explanation,
   PortExplanation,
   RouteExplanation,
+  RoutingDecision,
   Spread,
 } from "../../proxy/explain/types.js";
-import { indent, paint, renderTable } from "../output.js";
+import { indent, renderTable } from "../output.js";
 
 /** More would bury the table; -o json has them all. */
 const MAX_LISTED = 4;

@@ -1,6 +1,7 @@
 import { groupBy } from "../../base/collections.js";
+import { paint } from "../../base/colour.js";
 import { describeFinding, type Finding, type Report } from "../../replicas/report.js";
-import { indent, paint, renderTable } from "../output.js";
+import { indent, renderTable } from "../output.js";
 
 /** Two minor versions differ in dozens of gates; -o json has them all. */
 const MAX_ROWS = 12;

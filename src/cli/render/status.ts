@@ -1,8 +1,9 @@
+import { isOut } from "../../apiservers/picker/order.js";
 import type { BalancerStatus, ReplicaStatus } from "../../balancer/status.js";
+import { paint } from "../../base/colour.js";
 import { formatAge } from "../../base/time/duration.js";
 import type { ProxyStatus } from "../../proxy/status.js";
-import { isOut } from "../../apiservers/picker/order.js";
-import { paint, renderTable } from "../output.js";
+import { renderTable } from "../output.js";
 
 export function renderBalancer(status: BalancerStatus, now: number): string {
   const age = (time: string): string => formatAge(now - Date.parse(time));

@@ -3,8 +3,8 @@ import { createRequire } from "node:module";
 import type { Duplex } from "node:stream";
 import { type Cluster, KubeConfig, type User } from "@kubernetes/client-node";
 import { type Endpoint, parseServer } from "../../base/address.js";
+import { ClusterConnection, type ConnectionOptions } from "../../kube/connection.js";
 import { HTTPS_PORT } from "../../kubeconfig/load.js";
-import { FailoverClient, type FailoverClientOptions } from "../../failover/client.js";
 import { OfficialClientCredentials } from "./credentials.js";
 import { Gateway } from "./gateway.js";
 
@@ -12,9 +12,9 @@ interface Undici {
   Agent: new (options: { connect(target: unknown, done: (error: null, socket: Duplex) => void): void }) => unknown;
 }
 
-/** The way to one cluster as one user: a gateway, the official client's two doors to it, and the link behind it. */
+/** Connects the official client to one cluster as one user. Its agent or dispatcher leads to a gateway, which has the failover. */
 export class ClusterAdapter {
-  private readonly gateway = new Gateway(() => this.openClient());
+  private readonly gateway = new Gateway(async () => (await this.connect()).client);
   readonly agent: Agent = Object.assign(new Agent({ keepAlive: true }), {
     createConnection: () => this.gateway.connect(),
   });
@@ -24,10 +24,10 @@ export class ClusterAdapter {
   private undiciAgent: unknown;
   private entries: readonly [Cluster, User | null] | undefined;
   private seeds: readonly Endpoint[] = [];
-  private client: Promise<FailoverClient> | undefined;
+  private connection: Promise<ClusterConnection> | undefined;
   private closed = false;
 
-  constructor(private readonly options: Pick<FailoverClientOptions, "discover" | "log">) {}
+  constructor(private readonly options: Pick<ConnectionOptions, "discover" | "log">) {}
 
   get dispatcher(): unknown {
     if (this.undiciAgent) return this.undiciAgent;
@@ -46,7 +46,7 @@ export class ClusterAdapter {
     this.entries = [cluster, user];
     this.official.loadFromClusterAndUser(cluster, user ?? { name: "anonymous" });
     this.credentials.rejected();
-    void this.client?.then(
+    void this.connection?.then(
       ({ pool }) => pool.setSeeds(this.seeds),
       () => {},
     );
@@ -54,25 +54,25 @@ export class ClusterAdapter {
 
   async close(): Promise<void> {
     this.closed = true;
-    await this.client?.then(
-      (client) => client.close(),
+    await this.connection?.then(
+      (connection) => connection.close(),
       () => {},
     );
   }
 
-  private async openClient(): Promise<FailoverClient> {
+  private async connect(): Promise<ClusterConnection> {
     if (this.closed) throw new Error("this KubeConfig was closed");
     const { discover, log } = this.options;
     const interactive = this.entries?.[1]?.exec !== undefined;
-    this.client ??= FailoverClient.open({
+    this.connection ??= ClusterConnection.open({
       discover,
       log,
       seeds: this.seeds,
       credentials: this.credentials,
       interactive,
     });
-    return this.client.catch((error: unknown) => {
-      this.client = undefined;
+    return this.connection.catch((error: unknown) => {
+      this.connection = undefined;
       throw error;
     });
   }

@@ -2,9 +2,8 @@ import type { RequestOptions } from "node:https";
 import { isDeepStrictEqual } from "node:util";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { parseServer } from "../../base/address.js";
-import { Credentials, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
+import { Credentials, type CredentialSource, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
 import { type Context, HTTPS_PORT, type Material } from "../../kubeconfig/load.js";
-import type { CredentialSource } from "../../failover/client.js";
 
 /** Credentials as the official client works them out, so that each of its authenticators keeps working. */
 export class OfficialClientCredentials implements CredentialSource {

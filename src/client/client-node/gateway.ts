@@ -2,18 +2,18 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse } from "node:http";
 import { type Duplex, duplexPair, pipeline } from "node:stream";
-import { readBytes } from "../../api/channel.js";
-import { SECOND } from "../../base/time/clock.js";
-import { messageOf } from "../../base/errors.js";
-import { watchFrom, DEFAULT_STALL_TIMEOUT_MS } from "../../failover/resumable-watch.js";
 import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../../api/errors.js";
-import type { FailoverClient } from "../../failover/client.js";
-import { Store } from "../../failover/store.js";
-import { type CallLimits, perform } from "../../failover/call.js";
-import type { ApiResponse, Call } from "../../failover/hedged-request.js";
 import { deleteOptionsIn, isPassedOn, withQuery } from "../../api/request-path.js";
+import { messageOf } from "../../base/errors.js";
+import { readBytes } from "../../base/read-body.js";
 import { AbortScope } from "../../base/signals.js";
+import { SECOND } from "../../base/time/clock.js";
+import type { ApiResponse, Call, CallLimits } from "../../failover/call.js";
+import type { FailoverClient } from "../../failover/client.js";
 import { listAndWatch } from "../../failover/list-watch.js";
+import { DEFAULT_STALL_TIMEOUT_MS, watchFrom } from "../../failover/resumable-watch.js";
+import { perform } from "../../failover/retry.js";
+import { Store } from "../../failover/store.js";
 
 /** An apiserver's own limit on a request is 60 s, and the official client sets none. */
 const TIMEOUT_MS = 70 * SECOND;
@@ -29,7 +29,7 @@ export class Gateway {
     (request, response) => void this.serve(request, response),
   );
 
-  /** `link` is called for each request, and may reject. */
+  /** `client` is called for each request, and may reject. */
   constructor(private readonly client: () => Promise<FailoverClient>) {
     this.server.on("upgrade", (request, client, head) => {
       this.tunnel(request, client, head).catch((error: Error) =>
@@ -62,7 +62,7 @@ export class Gateway {
       const call = await callFor(request);
       const limits = { signal: gone.signal, timeoutMs: TIMEOUT_MS };
       if (isJsonWatch(call)) await relayWatch(client, call, response, limits);
-      else relayAnswer(await perform(client, call, limits), call, response);
+      else relayResponse(await perform(client, call, limits), call, response);
     } catch (error) {
       const status = { kind: "Status", apiVersion: "v1", status: "Failure", ...statusFor(error) };
       if (response.headersSent) response.end(`${JSON.stringify({ type: "ERROR", object: status })}\n`);
@@ -105,7 +105,7 @@ async function callFor(request: IncomingMessage): Promise<Call> {
       path,
       headers,
       kind: goesOn ? "stream" : "read",
-      weight: namesOneObject(path) ? "object" : "collection",
+      size: namesOneObject(path) ? "object" : "collection",
     };
   }
   const body = await readBytes(request, MAX_REQUEST_BYTES);
@@ -138,7 +138,7 @@ function isJsonWatch({ path, headers, kind }: Call): boolean {
   );
 }
 
-function relayAnswer(
+function relayResponse(
   { status, response: from, body, replica }: ApiResponse,
   { kind }: Call,
   response: ServerResponse,

@@ -5,7 +5,7 @@ import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml-file.js";
 import { serversByCluster } from "../../kubeconfig/load.js";
-import { parseServers } from "../../kube/context.js";
+import { parseServers } from "../servers.js";
 import type { ConnectOptions } from "../types.js";
 import { ClusterAdapter } from "./adapter.js";
 
@@ -22,8 +22,8 @@ interface EitherContext {
 export class KubeConfig extends OfficialKubeConfig {
   readonly #options: FailoverOptions;
   readonly #servers: readonly Endpoint[];
-  /** One for each cluster and user that has been current. */
-  readonly #routes = new Map<string, ClusterAdapter>();
+  /** There is one for each cluster and user that has been current. */
+  readonly #adapters = new Map<string, ClusterAdapter>();
   #serversInFile: ReadonlyMap<string, readonly Endpoint[]> = new Map();
 
   constructor(options: FailoverOptions = {}) {
@@ -41,24 +41,24 @@ export class KubeConfig extends OfficialKubeConfig {
   override async applySecurityAuthentication(context: RequestContext): Promise<void> {
     await super.applySecurityAuthentication(context);
     dropToken(context.getHeaders());
-    const route = this.#route();
+    const adapter = this.#adapter();
     const either = context as EitherContext;
-    if (either.setDispatcher) either.setDispatcher(route.dispatcher);
-    else either.setAgent?.(route.agent);
+    if (either.setDispatcher) either.setDispatcher(adapter.dispatcher);
+    else either.setAgent?.(adapter.agent);
   }
 
   override async applyToHTTPSOptions(options: Parameters<OfficialKubeConfig["applyToHTTPSOptions"]>[0]): Promise<void> {
     await super.applyToHTTPSOptions(options);
     dropToken((options.headers ?? {}) as Record<string, unknown>);
-    options.agent = this.#route().agent;
+    options.agent = this.#adapter().agent;
   }
 
   /** Ends calls, watches and informers, and stops probing. An idle one does not keep the process alive anyway. */
   async close(): Promise<void> {
-    await Promise.all([...this.#routes.values()].map((route) => route.close()));
+    await Promise.all([...this.#adapters.values()].map((adapter) => adapter.close()));
   }
 
-  #route(): ClusterAdapter {
+  #adapter(): ClusterAdapter {
     const [cluster, user] = [this.getCurrentCluster(), this.getCurrentUser()];
     if (!cluster) throw new ConfigError("the kubeconfig has no current cluster");
     if (cluster.skipTLSVerify) throw new ConfigError("insecure-skip-tls-verify is not supported");
@@ -66,14 +66,14 @@ export class KubeConfig extends OfficialKubeConfig {
 
     const listed = this.#servers.length > 0 ? this.#servers : (this.#serversInFile.get(cluster.name) ?? []);
     const key = JSON.stringify([cluster.server, cluster.name, user?.name]);
-    const route = this.#routes.get(key) ?? new ClusterAdapter(this.#options);
-    this.#routes.set(key, route);
-    route.configure(cluster, user, listed);
-    return route;
+    const adapter = this.#adapters.get(key) ?? new ClusterAdapter(this.#options);
+    this.#adapters.set(key, adapter);
+    adapter.configure(cluster, user, listed);
+    return adapter;
   }
 }
 
-/** The gateway adds the kubeconfig's token itself, fresh for each reconnection. One that still reaches it is the caller's own. */
+/** The gateway adds the kubeconfig's token itself, fresh for each reconnection. A token that still reaches it is the caller's own. */
 function dropToken(headers: Record<string, unknown>): void {
   if (String(headers.Authorization).startsWith("Bearer ")) delete headers.Authorization;
 }

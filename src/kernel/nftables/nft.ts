@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { closeSync, openSync, unlinkSync, writeSync } from "node:fs";
-import { MINUTE } from "../../base/time/clock.js";
 import type { Family } from "../../base/subnet.js";
+import { MINUTE } from "../../base/time/clock.js";
 import { KernelError, run } from "../run.js";
 
 /** Every table that kubemoor makes. */

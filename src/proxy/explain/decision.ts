@@ -5,7 +5,7 @@ import { type BackendChoice, isDraining, valueAt, type Viewpoint } from "../rout
 import type { Frontend, FrontendRoute } from "../routing/frontends.js";
 import type { Backend } from "../watch/slice.js";
 import { ANYWHERE, HOSTNAME_LABEL } from "../watch/topology.js";
-import type { Client, RoutingDecision, EndpointVerdict } from "./types.js";
+import type { Client, EndpointVerdict, RoutingDecision } from "./types.js";
 
 export function routeFor({ route, insideRoute }: Frontend, client: Client, detectsPods: boolean): FrontendRoute {
   return (client === "node" || (client === "pod" && detectsPods) ? insideRoute : undefined) ?? route;

@@ -4,13 +4,13 @@ import { formatEndpoint } from "../../base/address.js";
 import { FAMILIES } from "../../base/subnet.js";
 import type { Viewpoint } from "../routing/backends.js";
 import { type Frontend, frontendsOf } from "../routing/frontends.js";
-import { type OwnNode, readNode } from "../watch/node.js";
 import { Plan } from "../routing/plan.js";
+import { type OwnNode, readNode } from "../watch/node.js";
 import { readService, type Service } from "../watch/service.js";
 import { type Backend, readSlice, type Slice } from "../watch/slice.js";
 import { describeChoice, outcomeOf, placeOf, routeFor } from "./decision.js";
 import { findingsOf } from "./findings.js";
-import { type InstalledProxy, installedProxies } from "./installed-proxy.js";
+import { installedProxies, type InstalledProxy } from "./installed-proxy.js";
 import type { Snapshot } from "./snapshot.js";
 import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation, type Spread } from "./types.js";
 

@@ -1,6 +1,7 @@
+import type { ListOptions } from "../../api/calls.js";
+import { hasStatusCode } from "../../api/errors.js";
 import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../api/objects.js";
-import { ApiError } from "../../api/errors.js";
-import type { Cluster, ListOptions } from "../../client/types.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import { SERVICE_NAME_LABEL } from "../watch/slice.js";
 import { configMapNames, isServiceProxy } from "./installed-proxy.js";
 import {
@@ -15,12 +16,12 @@ import {
 const SYSTEM = "kube-system";
 
 /** Only the Service and its slices must be readable, and by listing, which is all that a proxy's own credentials may do. */
-export async function snapshotOfCluster(api: Cluster, subject: Subject, defaultNamespace: string): Promise<Snapshot> {
+export async function snapshotOfCluster(api: ApiClient, subject: Subject, defaultNamespace: string): Promise<Snapshot> {
   const unreadable: string[] = [];
   const list = async <T>(path: string, options?: ListOptions): Promise<T[]> => (await api.list<T>(path, options)).items;
   const ifAllowed = <T>(what: string, reading: Promise<T>): Promise<T | undefined> =>
     reading.catch((error: unknown) => {
-      if (!(error instanceof ApiError) || (error.code !== 403 && error.code !== 404)) throw error;
+      if (!hasStatusCode(error, 403, 404)) throw error;
       if (error.code === 403) unreadable.push(what);
       return undefined;
     });
@@ -73,7 +74,7 @@ export async function snapshotOfCluster(api: Cluster, subject: Subject, defaultN
   };
 }
 
-async function findByName(api: Cluster, namespace: string, name: string): Promise<ServiceObject> {
+async function findByName(api: ApiClient, namespace: string, name: string): Promise<ServiceObject> {
   const named = { fieldSelector: `metadata.name=${name}` };
   const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/services`;
   const [service] = (await api.list<ServiceObject>(path, named)).items;

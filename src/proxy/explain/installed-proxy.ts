@@ -7,7 +7,7 @@ import { FAMILIES, familiesOf, type Family } from "../../base/subnet.js";
 import { fieldBehind } from "../settings/kube-proxy-fields.js";
 import type { OwnNode } from "../watch/node.js";
 import { type DaemonSetObject, matchesAll, type Requirement, type Snapshot } from "./snapshot.js";
-import type { ServiceFinding, ProxyKind } from "./types.js";
+import type { ProxyKind, ServiceFinding } from "./types.js";
 
 /** The flags that kube-proxy still honours when it is given a file. */
 const SURVIVORS = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;

@@ -3,9 +3,9 @@ import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { type Family, storedIp } from "../../base/subnet.js";
 import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nftables/nft.js";
-import { type Frontend, idOf, type FrontendRoute } from "../routing/frontends.js";
 import { CHECKSUM_SET } from "../nftables/base-chains.js";
 import { firewall } from "../nftables/frontend-objects.js";
+import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
 import { outcomeOf } from "./decision.js";
 import type { KernelCheck } from "./types.js";
 

@@ -2,7 +2,7 @@
 // a connection meets them, and each is a fixed number of lookups.
 import type { Endpoint } from "../../base/address.js";
 import { type Family, familyOf } from "../../base/subnet.js";
-import { chain, element, packetKey, type NftObject, type NftSet, SYNTAX } from "./objects.js";
+import { chain, element, type NftObject, type NftSet, packetKey, SYNTAX } from "./objects.js";
 
 /** After the balancer's leased rule at -120, and before kube-proxy's at -100, which are stale once it has stopped. */
 const TRANSLATE = -105;

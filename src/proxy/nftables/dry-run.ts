@@ -1,12 +1,12 @@
 import { run } from "../../kernel/run.js";
 import { frontendsOf } from "../routing/frontends.js";
 import { readNode } from "../watch/node.js";
-import { baseObjects } from "./base-chains.js";
-import { frontendObjects } from "./frontend-objects.js";
-import { DesiredRuleset } from "./desired-ruleset.js";
-import { renderWhole } from "./script.js";
 import { readService } from "../watch/service.js";
 import { readSlice } from "../watch/slice.js";
+import { baseObjects } from "./base-chains.js";
+import { DesiredRuleset } from "./desired-ruleset.js";
+import { frontendObjects } from "./frontend-objects.js";
+import { renderWhole } from "./script.js";
 
 /** Has the kernel check a small table with every kind of rule, and apply none of it. Rejects if it would refuse. */
 export async function dryRunRules(): Promise<void> {

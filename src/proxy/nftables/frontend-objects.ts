@@ -2,9 +2,9 @@
 // number below N and looks the backend up in a map.
 import { createHash } from "node:crypto";
 import { formatEndpoint } from "../../base/address.js";
-import type { Frontend, Masquerade, FrontendRoute } from "../routing/frontends.js";
+import type { Frontend, FrontendRoute, Masquerade } from "../routing/frontends.js";
 import { UDP_SETS } from "./base-chains.js";
-import { chain, element, type NftElement, packetKey, type NftObject, SYNTAX } from "./objects.js";
+import { chain, element, type NftElement, type NftObject, packetKey, SYNTAX } from "./objects.js";
 
 const MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rules: readonly string[] }>> = {
   "as-configured": { role: "internal", rules: ["jump mark_as_configured"] },

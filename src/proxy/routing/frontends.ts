@@ -1,10 +1,10 @@
 // A Service's front ends on one node: each address and port that it claims, and where a connection to it goes.
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../../base/subnet.js";
-import { type BackendChoice, chooseInCluster, chooseOnNode, type Viewpoint } from "./backends.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Protocol, Service, ServicePort } from "../watch/service.js";
 import { type Backend, backendsOf, type Slice } from "../watch/slice.js";
+import { type BackendChoice, chooseInCluster, chooseOnNode, type Viewpoint } from "./backends.js";
 
 export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
 

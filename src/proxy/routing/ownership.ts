@@ -1,5 +1,5 @@
-import { type Frontend, idOf } from "./frontends.js";
 import { compareText } from "../watch/slice.js";
+import { type Frontend, idOf } from "./frontends.js";
 
 export interface FrontendChange {
   readonly before: Frontend | undefined;

@@ -1,11 +1,11 @@
 import type { Endpoint } from "../../base/address.js";
 import type { Family } from "../../base/subnet.js";
-import { keysNeedingLabels, type Viewpoint } from "./backends.js";
-import { AddressOwnership, type FrontendChange } from "./ownership.js";
-import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Service } from "../watch/service.js";
 import type { Slice } from "../watch/slice.js";
+import { keysNeedingLabels, type Viewpoint } from "./backends.js";
+import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
+import { AddressOwnership, type FrontendChange } from "./ownership.js";
 
 export const API_SERVICE = "default/kubernetes";
 

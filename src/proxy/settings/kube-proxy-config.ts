@@ -2,17 +2,17 @@
 import { type Command, Option } from "commander";
 import { ConfigError } from "../../base/errors.js";
 import type { YamlFile } from "../../base/yaml-file.js";
-import { fieldBehind } from "./kube-proxy-fields.js";
-import type { ProxySettings } from "./settings.js";
 import { oneOf } from "../../config/kinds.js";
-import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./table.js";
 import {
   type FileField,
   flagName,
-  type SettingSources,
   type ResolvedSettings,
   resolveSettings,
+  type SettingSources,
 } from "../../config/settings.js";
+import { fieldBehind } from "./kube-proxy-fields.js";
+import type { ProxySettings } from "./settings.js";
+import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./table.js";
 
 const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 const KIND = "KubeProxyConfiguration";

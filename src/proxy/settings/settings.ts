@@ -1,8 +1,8 @@
 import type { Endpoint } from "../../base/address.js";
 import { FAMILIES, familyOf, subnetOfAll, subnetOfOne } from "../../base/subnet.js";
-import type { Access } from "../../kube/session.js";
-import type { OwnNode } from "../watch/node.js";
+import type { Access } from "../../kube/settings.js";
 import type { PodMatch } from "../nftables/base-chains.js";
+import type { OwnNode } from "../watch/node.js";
 
 export const DETECT_LOCAL_MODES = ["ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"] as const;
 

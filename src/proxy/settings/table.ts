@@ -1,11 +1,10 @@
-import { hostname } from "node:os";
 import { isWildcard, splitList } from "../../base/address.js";
-import { HOUR } from "../../base/time/clock.js";
 import { storedIp } from "../../base/subnet.js";
-import { DETECT_LOCAL_MODES, type ProxySettings } from "./settings.js";
-import { ACCESS_SETTINGS, MEMORY_SETTING } from "../../cli/access.js";
+import { HOUR } from "../../base/time/clock.js";
 import * as kinds from "../../config/kinds.js";
 import type { SettingKind, SettingsTable } from "../../config/settings.js";
+import { ACCESS_SETTINGS, NODE_NAME_SETTING, OPTIONAL_STATE_DIR_SETTING } from "../../kube/settings.js";
+import { DETECT_LOCAL_MODES, type ProxySettings } from "./settings.js";
 
 export const PROXY_CONFIG_KIND = "ProxyConfiguration";
 
@@ -39,16 +38,8 @@ const ownAddress: SettingKind<string | undefined> = {
 export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
   ...ACCESS_SETTINGS,
   server: { ...ACCESS_SETTINGS.server, alsoFromFlag: "master" },
-  nodeName: {
-    kind: kinds.nodeName,
-    get default() {
-      // A hostname that no Node could have is no error if a name is given.
-      return hostname().replace(/[^a-z0-9.-]|^[.-]|[.-]$/gi, "0");
-    },
-    alsoFromFlag: "hostnameOverride",
-    help: "this machine's Node",
-  },
-  stateDir: MEMORY_SETTING,
+  nodeName: NODE_NAME_SETTING,
+  stateDir: OPTIONAL_STATE_DIR_SETTING,
   clusterCidr: { kind: kinds.subnets, default: "", help: "the pods' subnets, by which ClusterCIDR mode knows a pod" },
   detectLocalMode: {
     kind: kinds.oneOf(DETECT_LOCAL_MODES),

@@ -1,12 +1,13 @@
 import type { Endpoint } from "../../base/address.js";
-import type { Log, Problems } from "../../daemon/log.js";
 import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
+import type { Log } from "../../daemon/log.js";
+import type { Problems } from "../../daemon/problems.js";
 import { listTables, proxyTable } from "../../kernel/nftables/nft.js";
 import { HealthCheckPorts, isHealthy } from "../health.js";
 import type { ProxyMetrics } from "../metrics.js";
-import type { OwnNode } from "../watch/node.js";
 import type { Plan } from "../routing/plan.js";
 import { nodePortSubnets, podMatch, type ProxySettings } from "../settings/settings.js";
+import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
 import { SyncLoop } from "./sync-loop.js";
 import { ProxyTable, type SyncKind } from "./table.js";

@@ -1,10 +1,11 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
-import { HOUR, SECOND, systemClock } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
-import type { Log, Problems } from "../../daemon/log.js";
+import { type Backoff, backoffMs } from "../../base/time/backoff.js";
+import { HOUR, SECOND, systemClock } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
-import { backOffMs } from "../../base/signals.js";
+import type { Log } from "../../daemon/log.js";
+import type { Problems } from "../../daemon/problems.js";
 import type { SyncProgress } from "../health.js";
 import type { LastSync } from "../status.js";
 import { type ProxyTable, type SyncKind, writeAll } from "./table.js";
@@ -13,7 +14,7 @@ import { type ProxyTable, type SyncKind, writeAll } from "./table.js";
 const CHECK_EVERY_MS = 2 * SECOND;
 /** Mends what the check cannot see, such as an element that somebody deleted. */
 const REWRITE_EVERY_MS = HOUR;
-const MAX_RETRY_MS = 4 * SECOND;
+const RETRY_BACKOFF: Backoff = { firstMs: 25, maxMs: 4 * SECOND, spread: 0.5 };
 /** A lone change is written at once. In a storm changes are gathered, so that nft does not take a whole core. */
 const WRITE_BURST = 10;
 const WRITE_REFILL_MS = 100;
@@ -64,7 +65,7 @@ export class SyncLoop implements SyncProgress {
     } catch (error) {
       this.steps.failed();
       this.problems.set("nftables", `cannot write the rules, and will try again: ${messageOf(error)}`);
-      return backOffMs(this.failures++, MAX_RETRY_MS);
+      return backoffMs(RETRY_BACKOFF, this.failures++);
     }
   }
 

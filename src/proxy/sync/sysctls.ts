@@ -1,8 +1,8 @@
 // The kernel settings that kube-proxy sets. None is needed to route, so failing to set one is only a warning.
 import { readFile, writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
-import { SECOND } from "../../base/time/clock.js";
 import { codeOf, messageOf } from "../../base/errors.js";
+import { SECOND } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
 import { run } from "../../kernel/run.js";
 import type { ProxySettings } from "../settings/settings.js";

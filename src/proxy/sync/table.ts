@@ -1,12 +1,12 @@
 import { type Family, familyOf } from "../../base/subnet.js";
 import { isInUse, listOutline, proxyTable, removal, transactLarge } from "../../kernel/nftables/nft.js";
-import type { FrontendChange } from "../routing/ownership.js";
-import type { Frontend } from "../routing/frontends.js";
-import { CHECKSUM_SET, baseObjects, type BaseChainInputs } from "../nftables/base-chains.js";
-import { frontendObjects } from "../nftables/frontend-objects.js";
+import { type BaseChainInputs, baseObjects, CHECKSUM_SET } from "../nftables/base-chains.js";
 import { DesiredRuleset } from "../nftables/desired-ruleset.js";
+import { frontendObjects } from "../nftables/frontend-objects.js";
 import { element, type NftObject } from "../nftables/objects.js";
 import { renderChanges, renderWhole } from "../nftables/script.js";
+import type { Frontend } from "../routing/frontends.js";
+import type { FrontendChange } from "../routing/ownership.js";
 
 export type SyncKind = "full" | "partial" | "none";
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
-import { HOUR, SECOND, systemClock } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
-import type { Problems } from "../../daemon/log.js";
 import type { Family } from "../../base/subnet.js";
+import { HOUR, SECOND, systemClock } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import type { Problems } from "../../daemon/problems.js";
 import { MissingToolError } from "../../kernel/run.js";
 import type { Job, UdpFlows } from "./udp-flows.js";
 

@@ -3,10 +3,10 @@ import { canonicalIp, formatEndpoint } from "../../base/address.js";
 import { type Family, familyOf } from "../../base/subnet.js";
 import { eachUdpFlow, forgetUdpFlows, type TrackedFlow } from "../../kernel/conntrack.js";
 import { listElements, proxyTable } from "../../kernel/nftables/nft.js";
-import type { AddressOwnership, FrontendChange } from "../routing/ownership.js";
-import { type Frontend, frontendId, nodePortId } from "../routing/frontends.js";
 import { UDP_SETS } from "../nftables/base-chains.js";
 import { udpTrace } from "../nftables/frontend-objects.js";
+import { type Frontend, frontendId, nodePortId } from "../routing/frontends.js";
+import type { AddressOwnership, FrontendChange } from "../routing/ownership.js";
 import type { Backend } from "../watch/slice.js";
 import type { ProxyTable } from "./table.js";
 

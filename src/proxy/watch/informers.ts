@@ -1,17 +1,17 @@
 import { isIP } from "node:net";
 import { isDeepStrictEqual } from "node:util";
-import { type ServiceCidrObject, referenceTo } from "../../api/objects.js";
-import { type Endpoint, isLoopback } from "../../base/address.js";
-import type { Problems } from "../../daemon/log.js";
-import { canonicalSubnet } from "../../base/subnet.js";
-import { Informer } from "../../kube/informer.js";
-import type { FailoverClient } from "../../failover/client.js";
+import { referenceTo, type ServiceCidrObject } from "../../api/objects.js";
 import { withQuery } from "../../api/request-path.js";
+import { type Endpoint, isLoopback } from "../../base/address.js";
+import { canonicalSubnet } from "../../base/subnet.js";
+import type { Problems } from "../../daemon/problems.js";
+import type { Informer } from "../../kube/informer.js";
+import type { Session } from "../../kube/session.js";
+import type { Plan } from "../routing/plan.js";
+import { type ProxySettings, whatNodeLacks, withBindAddress } from "../settings/settings.js";
 import { NodeLabels } from "./node-labels.js";
 import { type OwnNode, readNode } from "./node.js";
-import type { Plan } from "../routing/plan.js";
 import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
-import { type ProxySettings, whatNodeLacks, withBindAddress } from "../settings/settings.js";
 import { readSlice, type Slice } from "./slice.js";
 
 /** Fewer round trips than kubectl's 500, and still only a few megabytes to hold at once. */
@@ -41,16 +41,16 @@ export class ProxyInformers {
   private readonly serviceCidrs: Informer<ServiceCidrObject>;
 
   constructor(
-    private readonly client: FailoverClient,
+    private readonly session: Session,
     private readonly plan: Plan,
     private readonly settings: ProxySettings,
     private readonly problems: Problems,
     private readonly listener: ChangeHandlers,
   ) {
     this.node = unknownNode(settings);
-    const labels = (this.labels = new NodeLabels(client, plan, problems, () => listener.changed()));
+    const labels = (this.labels = new NodeLabels(session, plan, problems, () => listener.changed()));
     const common = { problems, pageSize: PAGE_SIZE, onSettled: () => listener.changed() };
-    const services = new Informer(client, SERVICES, {
+    const services = session.informer(SERVICES, {
       ...common,
       what: "Services",
       keep: readService,
@@ -61,7 +61,7 @@ export class ProxyInformers {
         listener.changed();
       },
     });
-    const slices = new Informer(client, SLICES, {
+    const slices = session.informer(SLICES, {
       ...common,
       what: "EndpointSlices",
       keep: readSlice,
@@ -71,18 +71,14 @@ export class ProxyInformers {
         listener.changed();
       },
     });
-    this.nodes = new Informer(
-      client,
-      withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }),
-      {
-        problems,
-        what: "this Node",
-        keep: readNode,
-        onChange: () => this.takeNode(),
-        onSettled: () => this.takeNode(),
-      },
-    );
-    this.serviceCidrs = new Informer<ServiceCidrObject>(client, "/apis/networking.k8s.io/v1/servicecidrs", {
+    this.nodes = session.informer(withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }), {
+      problems,
+      what: "this Node",
+      keep: readNode,
+      onChange: () => this.takeNode(),
+      onSettled: () => this.takeNode(),
+    });
+    this.serviceCidrs = session.informer<ServiceCidrObject>("/apis/networking.k8s.io/v1/servicecidrs", {
       ...common,
       what: "ServiceCIDRs",
       // Served since Kubernetes 1.33.
@@ -91,7 +87,7 @@ export class ProxyInformers {
       onChange: () => listener.changed(),
     });
     this.required = [services, slices, this.nodes];
-    client.pool.picker.on("order", () => listener.changed());
+    session.onApiserversChanged(() => listener.changed());
   }
 
   /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
@@ -106,7 +102,7 @@ export class ProxyInformers {
   }
 
   get apiservers(): Endpoint[] {
-    const all = this.client.pool.picker.order.map(({ endpoint }) => endpoint);
+    const all = this.session.apiservers.map(({ endpoint }) => endpoint);
     return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
   }
 

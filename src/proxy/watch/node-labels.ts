@@ -1,8 +1,8 @@
 import { labelOf, type Labels, type NodeObject, type ObjectReference, referenceTo } from "../../api/objects.js";
-import { Timer, SECOND, systemClock } from "../../base/time/clock.js";
-import type { Problems } from "../../daemon/log.js";
-import { Informer } from "../../kube/informer.js";
-import type { FailoverClient } from "../../failover/client.js";
+import { SECOND, systemClock, Timer } from "../../base/time/clock.js";
+import type { Problems } from "../../daemon/problems.js";
+import type { Informer } from "../../kube/informer.js";
+import type { Session } from "../../kube/session.js";
 import type { Plan } from "../routing/plan.js";
 
 const WHAT = "Nodes' labels for topology keys";
@@ -21,7 +21,7 @@ export class NodeLabels {
   private readonly patience = new Timer(systemClock);
 
   constructor(
-    private readonly client: FailoverClient,
+    private readonly session: Session,
     private readonly plan: Plan,
     private readonly problems: Problems,
     private readonly onChange: () => void,
@@ -52,7 +52,7 @@ export class NodeLabels {
       this.plan.setLabels(undefined);
       this.onChange();
     });
-    const informer: Informer<Labelled> = new Informer(this.client, "/api/v1/nodes", {
+    const informer: Informer<Labelled> = this.session.informer("/api/v1/nodes", {
       what: WHAT,
       problems: this.problems,
       metadataOnly: true,

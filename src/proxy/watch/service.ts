@@ -1,5 +1,5 @@
 // A Service, cut down to what routing needs. Every address and number in the result has been checked.
-import { type ServiceObject, type ObjectReference, referenceTo } from "../../api/objects.js";
+import { type ObjectReference, referenceTo, type ServiceObject } from "../../api/objects.js";
 import { canonicalSubnet, isRoutable, storedIp } from "../../base/subnet.js";
 import { readTopology, type Topology } from "./topology.js";
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { SECOND } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
+import { SECOND } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import { recordEvent } from "../../kube/events.js";
-import type { Cluster } from "../../client/types.js";
 import type { Service } from "./service.js";
 
 /** Every node sees a bad annotation at the same moment, so each waits a part of this before it tells the API. */
@@ -14,7 +14,7 @@ export class TopologyEvents {
   private readonly queue = new Map<string, Service>();
 
   constructor(
-    private readonly api: Cluster,
+    private readonly api: ApiClient,
     private readonly log: Log,
   ) {}
 

@@ -1,11 +1,11 @@
 // Service addresses and node ports, which every replica allocates from one pool. It does no I/O.
-import { HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
 import { groupBy } from "../../base/collections.js";
 import { canonicalSubnet, inAnySubnet, storedIp } from "../../base/subnet.js";
-import { unknownsOf } from "./compare.js";
+import { HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Observation } from "../observe/observe.js";
-import type { Checked, Finding, Reading } from "../report.js";
 import type { Allocations, RangeEvent } from "../observe/shared-objects.js";
+import type { Checked, Finding, Reading } from "../report.js";
+import { unknownsOf } from "./compare.js";
 
 /** A Service and its IPAddress are two writes, and the apiserver's own repair waits as long. */
 const SETTLED_MS = MINUTE;

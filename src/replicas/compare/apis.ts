@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { APIS, compare, STORAGE_VERSIONS } from "./compare.js";
 import { type Observation, observeApis } from "../observe/observe.js";
 import { type Checked, describeFinding, type Finding } from "../report.js";
+import { APIS, compare, STORAGE_VERSIONS } from "./compare.js";
 
 /** A CRD reaches each replica by its own watch, so a difference in one counts only if it outlasts these pauses. */
 const CONFIRMATIONS_MS = [250, 750, 1500];

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ObjectMeta } from "../../api/objects.js";
-import { unknownsOf } from "./compare.js";
 import type { Member } from "../observe/members.js";
 import type { Checked, Finding, Reading } from "../report.js";
+import { unknownsOf } from "./compare.js";
 
 /** A healthy cache is milliseconds behind etcd. One that is still behind after these pauses is stale. */
 const RECHECKS_MS = [200, 800];

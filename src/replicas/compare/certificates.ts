@@ -1,9 +1,9 @@
 // Serving certificates are compared by what clients need of them, since no two are the same.
 import { isLoopback } from "../../base/address.js";
 import { HOUR } from "../../base/time/clock.js";
-import { compare } from "./compare.js";
 import type { Member } from "../observe/members.js";
 import type { Checked, Finding } from "../report.js";
+import { compare } from "./compare.js";
 
 /** Time to notice and renew before clients are refused. */
 const EXPIRY_WARNING_MS = 14 * 24 * HOUR;

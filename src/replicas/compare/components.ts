@@ -1,15 +1,15 @@
 // The feature gates of kubelets and other components, against those that the apiservers agree on.
+import { hasStatusCode } from "../../api/errors.js";
 import type { Labels, ObjectMeta } from "../../api/objects.js";
-import { SECOND } from "../../base/time/clock.js";
 import { groupBy, mapConcurrently } from "../../base/collections.js";
 import { messageOf } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
-import { ApiError } from "../../api/errors.js";
-import type { Cluster } from "../../client/types.js";
+import { SECOND } from "../../base/time/clock.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import { readExposed } from "../observe/metrics-text.js";
 import type { Observation } from "../observe/observe.js";
-import type { Checked, Finding, Reading } from "../report.js";
 import { listIfAllowed } from "../observe/shared-objects.js";
+import type { Checked, Finding, Reading } from "../report.js";
 
 /** Each is passed on by an apiserver to a kubelet. */
 const AT_ONCE = 16;
@@ -23,7 +23,7 @@ interface PodObject {
   spec?: { containers?: { command?: string[]; args?: string[] }[] };
 }
 
-export async function checkComponents(api: Cluster, replicas: readonly Observation[]): Promise<Checked> {
+export async function checkComponents(api: ApiClient, replicas: readonly Observation[]): Promise<Checked> {
   const components = (await Promise.all([kubelets(api), configuredInPods(api), kubeProxy(api)])).flat();
   const ours = replicas.flatMap(({ exposed }) => (exposed.value ? [exposed.value.gates] : []));
   const findings = Object.entries(ours[0] ?? {}).flatMap(([gate, value]): Finding[] => {
@@ -59,7 +59,7 @@ export async function checkComponents(api: Cluster, replicas: readonly Observati
   };
 }
 
-async function kubelets(api: Cluster): Promise<Component[]> {
+async function kubelets(api: ApiClient): Promise<Component[]> {
   const nodes = await listIfAllowed<{ metadata: ObjectMeta }>(api, "/api/v1/nodes");
   if (!nodes.value) return [{ name: "kubelets", ...nodes }];
   return mapConcurrently(nodes.value, AT_ONCE, async ({ metadata }): Promise<Component> => {
@@ -72,17 +72,14 @@ async function kubelets(api: Cluster): Promise<Component[]> {
     } catch (error) {
       return {
         name,
-        unknown:
-          error instanceof ApiError && error.code === 403
-            ? "it needs the permission to get nodes/proxy"
-            : messageOf(error),
+        unknown: hasStatusCode(error, 403) ? "it needs the permission to get nodes/proxy" : messageOf(error),
       };
     }
   });
 }
 
 /** These listen on loopback, so only the gates that their command line sets can be known. */
-async function configuredInPods(api: Cluster): Promise<Component[]> {
+async function configuredInPods(api: ApiClient): Promise<Component[]> {
   const labelSelector = "component in (kube-controller-manager,kube-scheduler)";
   const pods = await listIfAllowed<PodObject>(api, "/api/v1/namespaces/kube-system/pods", { labelSelector });
   if (!pods.value) return [{ name: "controller-managers and schedulers", ...pods }];
@@ -92,7 +89,7 @@ async function configuredInPods(api: Cluster): Promise<Component[]> {
   });
 }
 
-async function kubeProxy(api: Cluster): Promise<Component[]> {
+async function kubeProxy(api: ApiClient): Promise<Component[]> {
   const maps = await listIfAllowed<{ data?: Labels }>(api, "/api/v1/namespaces/kube-system/configmaps", {
     fieldSelector: "metadata.name=kube-proxy",
   });

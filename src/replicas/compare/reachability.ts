@@ -1,8 +1,8 @@
 // The endpoints, against the identity Leases, against who really answers. It does no I/O.
 import { SECOND } from "../../base/time/clock.js";
 import type { Member, MemberList } from "../observe/members.js";
-import type { Checked, Finding, Reading } from "../report.js";
 import type { IdentityLease } from "../observe/shared-objects.js";
+import type { Checked, Finding, Reading } from "../report.js";
 
 /** A replica renews its Lease every 10 s. */
 const FRESH_MS = 40 * SECOND;

@@ -1,7 +1,7 @@
 // Proof by behaviour. The published keys do not say which one a replica signs with, nor under which issuer.
-import { unknownsOf } from "./compare.js";
 import type { Member } from "../observe/members.js";
 import type { Checked, Finding, Reading } from "../report.js";
+import { unknownsOf } from "./compare.js";
 
 const MINT = "/api/v1/namespaces/default/serviceaccounts/default/token";
 /** No apiserver takes a token for this audience as a login. */

@@ -1,11 +1,12 @@
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { connect } from "node:tls";
-import { Channel, readBody } from "../../api/channel.js";
+import type { Channel } from "../../api/channel.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../../base/address.js";
-import { SECOND } from "../../base/time/clock.js";
 import { messageOf } from "../../base/errors.js";
-import type { FailoverClient } from "../../failover/client.js";
+import { readBody } from "../../base/read-body.js";
+import { SECOND } from "../../base/time/clock.js";
+import type { Session } from "../../kube/session.js";
 import type { Reading } from "../report.js";
 
 /** One lost SYN is sent again after a second. */
@@ -46,21 +47,18 @@ export class DirectClient {
   private readonly channel: Channel;
 
   constructor(
-    private readonly client: FailoverClient,
+    private readonly session: Session,
     readonly endpoint: Endpoint,
   ) {
-    const replica = client.pool.picker.get((this.address = formatEndpoint(endpoint)));
-    this.channel = new Channel(endpoint, {
-      maxIdleConnections: CONNECTIONS,
-      knownAs: replica && client.pool.entryOf(replica)?.knownAs,
-    });
+    this.address = formatEndpoint(endpoint);
+    this.channel = session.openChannel(endpoint, CONNECTIONS);
   }
 
   async ask(
     path: string,
     { accept = "application/json, */*", post, anonymously, timeoutMs = READ_TIMEOUT_MS }: DirectRequest = {},
   ): Promise<DirectResponse> {
-    const identity = await this.client.currentIdentity();
+    const identity = await this.session.identity();
     const response = await this.channel.send((anonymously && identity.anonymous) || identity, {
       path,
       method: post ? "POST" : "GET",

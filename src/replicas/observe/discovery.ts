@@ -1,8 +1,8 @@
 // What one replica serves, and in which version it stores each resource.
 import { createHash } from "node:crypto";
 import { groupBy, mapConcurrently } from "../../base/collections.js";
-import { CONNECTIONS, type DirectClient } from "./direct-client.js";
 import type { Reading } from "../report.js";
+import { CONNECTIONS, type DirectClient } from "./direct-client.js";
 
 /** From 1.35 a replica merges its peers' lists into its own, unless it is asked not to. */
 const AGGREGATED = [

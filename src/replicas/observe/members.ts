@@ -1,13 +1,13 @@
 // Who the replicas are, and which of them answer.
+import { hasStatusCode } from "../../api/errors.js";
 import { TransportError } from "../../api/transport-error.js";
-import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { codeOf, messageOf } from "../../base/errors.js";
-import { ApiError } from "../../api/errors.js";
-import type { Session } from "../../kube/session.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
-import { type Certificate, DirectClient, READY_TIMEOUT_MS } from "./direct-client.js";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { codeOf, messageOf } from "../../base/errors.js";
+import type { Session } from "../../kube/session.js";
 import type { Reading, ReplicaState } from "../report.js";
+import { type Certificate, DirectClient, READY_TIMEOUT_MS } from "./direct-client.js";
 
 export interface Member {
   readonly line: DirectClient;
@@ -37,9 +37,7 @@ export class Members {
   /** `known` are replicas to look for even if they are no longer listed, with the names that they had. */
   async call(known: readonly { endpoint: Endpoint; name?: string }[]): Promise<MemberList> {
     const listed = await this.readEndpoints();
-    const seeds = this.session.client.pool.picker.order.filter((replica) =>
-      this.session.client.pool.entryOf(replica)?.sources.some((source) => source === "seed" || source === "dns"),
-    );
+    const seeds = this.session.apiservers.filter(({ isSeed }) => isSeed);
     const addressesOf = (endpoints: readonly Endpoint[]): Set<string> => new Set(endpoints.map(formatEndpoint));
     const [inList, expected] = [addressesOf(listed.value ?? []), addressesOf(known.map(({ endpoint }) => endpoint))];
     const endpoints = [
@@ -89,7 +87,7 @@ export class Members {
     const wanted = new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint]));
     for (const [address, line] of this.lines) if (!wanted.has(address) && this.lines.delete(address)) line.close();
     for (const [address, endpoint] of wanted)
-      if (!this.lines.has(address)) this.lines.set(address, new DirectClient(this.session.client, endpoint));
+      if (!this.lines.has(address)) this.lines.set(address, new DirectClient(this.session, endpoint));
     return [...this.lines.values()];
   }
 
@@ -98,7 +96,7 @@ export class Members {
       try {
         return { value: parse(await this.session.api.get(path)) };
       } catch (error) {
-        if (!(error instanceof ApiError && (error.code === 403 || error.code === 404))) throw error;
+        if (!hasStatusCode(error, 403, 404)) throw error;
       }
     }
     return {

@@ -1,9 +1,9 @@
 // Everything that is asked of one ready replica.
 import type { ObjectMeta } from "../../api/objects.js";
+import { mapReading, type Reading } from "../report.js";
 import { readServed, readStorageVersions, type Served } from "./discovery.js";
 import type { Member } from "./members.js";
 import { type Exposed, readExposed } from "./metrics-text.js";
-import { mapReading, type Reading } from "../report.js";
 
 export interface Version {
   readonly binary: string;

@@ -1,7 +1,8 @@
 // The objects that all replicas share, and that say something about them.
+import type { ListOptions } from "../../api/calls.js";
+import { hasStatusCode } from "../../api/errors.js";
 import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
-import { ApiError } from "../../api/errors.js";
-import type { Cluster, ListOptions } from "../../client/types.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import type { Reading } from "../report.js";
 
 export const IDENTITY_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
@@ -28,28 +29,28 @@ export interface Allocations {
   readonly serviceCidrs: Reading<readonly ServiceCidrObject[]>;
 }
 
-export async function listIfAllowed<T>(api: Cluster, path: string, options?: ListOptions): Promise<Reading<T[]>> {
+export async function listIfAllowed<T>(api: ApiClient, path: string, options?: ListOptions): Promise<Reading<T[]>> {
   const [, namespace, resource] = /(?:namespaces\/([^/]+)\/)?([^/]+)$/.exec(path) ?? [];
   try {
     return { value: (await api.list<T>(path, options)).items };
   } catch (error) {
-    if (error instanceof ApiError && error.code === 404) return { unknown: `this cluster does not serve ${resource}` };
-    if (!(error instanceof ApiError && error.code === 403)) throw error;
+    if (hasStatusCode(error, 404)) return { unknown: `this cluster does not serve ${resource}` };
+    if (!hasStatusCode(error, 403)) throw error;
     return { unknown: `it needs the permission to list ${resource}${namespace ? ` in ${namespace}` : ""}` };
   }
 }
 
-export function readLeases(api: Cluster): Promise<Reading<IdentityLease[]>> {
+export function readLeases(api: ApiClient): Promise<Reading<IdentityLease[]>> {
   return listIfAllowed(api, IDENTITY_LEASES, { labelSelector: "apiserver.kubernetes.io/identity=kube-apiserver" });
 }
 
-export function readRangeEvents(api: Cluster): Promise<Reading<RangeEvent[]>> {
+export function readRangeEvents(api: ApiClient): Promise<Reading<RangeEvent[]>> {
   return listIfAllowed(api, "/api/v1/namespaces/default/events", {
     fieldSelector: "reason=KubernetesDefaultServiceCIDRInconsistent",
   });
 }
 
-export async function readAllocations(api: Cluster): Promise<Allocations> {
+export async function readAllocations(api: ApiClient): Promise<Allocations> {
   const [services, ipAddresses, serviceCidrs] = await Promise.all([
     listIfAllowed<ServiceObject>(api, SERVICES),
     listIfAllowed<IpAddressObject>(api, "/apis/networking.k8s.io/v1/ipaddresses"),

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { hasStatusCode } from "../../api/errors.js";
 import {
   API_VERSION,
   type ApiServerReplica,
@@ -10,17 +11,17 @@ import {
 } from "../../api/kubemoor.js";
 import type { Condition } from "../../api/objects.js";
 import { parseServer } from "../../base/address.js";
-import { PeriodicTask } from "../../base/time/periodic-task.js";
+import { messageOf } from "../../base/errors.js";
 import { systemClock } from "../../base/time/clock.js";
 import { parseDuration } from "../../base/time/duration.js";
-import { messageOf } from "../../base/errors.js";
-import type { Log, Problems } from "../../daemon/log.js";
-import { ApiError } from "../../api/errors.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
+import type { Log } from "../../daemon/log.js";
+import type { Problems } from "../../daemon/problems.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Session } from "../../kube/session.js";
-import { controlPlaneStatus, replicaStatus } from "./statuses.js";
+import { Collector, DEFAULT_FORGET_AFTER_MS, type KnownReplica } from "../collector.js";
 import { summarise } from "../summary.js";
-import { DEFAULT_FORGET_AFTER_MS, type KnownReplica, Collector } from "../collector.js";
+import { controlPlaneStatus, replicaStatus } from "./statuses.js";
 
 export interface PublisherOptions {
   readonly intervalMs: number;
@@ -57,7 +58,7 @@ export class ReplicaPublisher {
       if (plane) await this.publish(plane);
       problems.set("replicas", plane ? undefined : "kubemoor's CRDs are not installed, so replicas are not published");
     } catch (error) {
-      const wasEdited = error instanceof ApiError && error.code === 409;
+      const wasEdited = hasStatusCode(error, 409);
       if (!wasEdited && !this.isClosed) problems.set("replicas", `cannot publish the replicas: ${messageOf(error)}`);
     }
     return intervalMs;
@@ -66,7 +67,7 @@ export class ReplicaPublisher {
   private async controlPlane(): Promise<ControlPlane | undefined> {
     const { api } = this.session;
     const unlessMissing = (error: unknown): undefined => {
-      if (!(error instanceof ApiError && error.code === 404)) throw error;
+      if (!hasStatusCode(error, 404)) throw error;
     };
     const fresh = { apiVersion: API_VERSION, kind: "ControlPlane", metadata: { name: CONTROL_PLANE_NAME }, spec: {} };
     return (

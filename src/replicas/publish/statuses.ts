@@ -1,14 +1,14 @@
 // A survey as the statuses of our API objects. It does no I/O, and the same facts give the same statuses.
 import type { ApiServerReplica, ControlPlane, PublishedFinding } from "../../api/kubemoor.js";
 import type { Condition } from "../../api/objects.js";
-import { MINUTE } from "../../base/time/clock.js";
-import { parseDuration } from "../../base/time/duration.js";
 import { storedIp } from "../../base/subnet.js";
 import { listSome } from "../../base/text.js";
+import { MINUTE } from "../../base/time/clock.js";
+import { parseDuration } from "../../base/time/duration.js";
+import type { Collected } from "../collector.js";
 import { hasName } from "../compare/certificates.js";
 import type { Member } from "../observe/members.js";
 import { describeFinding, type Finding, type Report, type Topic } from "../report.js";
-import type { Collected } from "../collector.js";
 
 /** Long enough to upgrade three control-plane nodes by hand. */
 const DEFAULT_GRACE_MS = 15 * MINUTE;

@@ -1,0 +1,34 @@
+// Reads an apiserver's error response into values, so that nothing else depends on its text.
+import { type IncomingHttpHeaders, STATUS_CODES } from "node:http";
+import { SECOND } from "../base/time/clock.js";
+import type { Status } from "./errors.js";
+
+/** A body that is not a Status may be a whole web page, and only its start belongs in a message. */
+const MAX_QUOTED_CHARS = 300;
+
+/** A response's Retry-After. */
+export interface RetryAdvice {
+  readonly afterMs: number;
+  /** The advice then holds for this replica alone. */
+  readonly isShuttingDown: boolean;
+}
+
+export function statusOf(code: number, body: Buffer): Status {
+  try {
+    const parsed = JSON.parse(body.toString()) as Status & { kind?: string };
+    if (parsed.kind === "Status") return { ...parsed, code };
+  } catch {
+    // Errors from outside the API's own handlers are plain text.
+  }
+  return { code, message: body.toString().trim().slice(0, MAX_QUOTED_CHARS) || STATUS_CODES[code] };
+}
+
+export function retryAdviceOf(headers: IncomingHttpHeaders, body: Buffer, wallTime: number): RetryAdvice | undefined {
+  const header = headers["retry-after"];
+  if (header === undefined) return undefined;
+  return {
+    afterMs: /^\d+$/.test(header) ? Number(header) * SECOND : Math.max(0, Date.parse(header) - wallTime || SECOND),
+    // An apiserver uses the same status codes for overload, and only these words of its own tell the two apart.
+    isShuttingDown: body.includes("shutting down"),
+  };
+}
