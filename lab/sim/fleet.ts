@@ -70,7 +70,7 @@ export class SimNode {
     );
     this.picker.start();
     this.connections = Array.from({ length: options.connectionsPerNode ?? 2 }, () => new SimConnection(this));
-    this.picker.on("cut", (replica) => {
+    this.picker.on("reset", (replica) => {
       const affected = this.connections.filter((connection) => connection.replica === replica);
       if (affected.length > 0) fleet.cuts.push(clock.now());
       for (const connection of affected) connection.dropped();

@@ -108,7 +108,7 @@ export class SimServer {
         this.addWork(COST.handshake);
         this.clock.after(ROUND_TRIP_MS, () => listener.connected?.());
       }
-      if (question === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "draining");
+      if (question === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
       if (question === "readiness" && condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
       if (this.latencyMs === Infinity) {
         this.stalled.push(attempt);

@@ -22,9 +22,9 @@ export interface ApiRequest {
   readonly body?: Buffer;
   readonly signal?: AbortSignal;
   readonly connectTimeoutMs?: number;
-  /** Called when the host answers a SYN, if this request has to open a connection. */
+  /** It is called when the host answers a SYN, if this request has to open a connection. */
   readonly onConnect?: () => void;
-  /** Called when the request starts to leave this machine. */
+  /** It is called when the request starts to leave this machine. */
   readonly onSent?: () => void;
   /** Holds the body back until the server asks for it (100 Continue), and then sends it only if this returns true. */
   readonly onContinue?: () => boolean;
@@ -47,12 +47,12 @@ export interface ChannelOptions {
   readonly isBackground?: boolean;
   /** The DNS name by which the user knows this address. */
   readonly knownAs?: string;
-  /** Called when the last connection ends while idle, which is often the first sign of a stop. */
+  /** It is called when the last connection ends while idle, which is often the first sign of a stop. */
   readonly onLost?: () => void;
 }
 
 /**
- * Requests to one replica, over connections that are kept warm. It speaks HTTP/1.1, because an apiserver closes an
+ * A channel sends requests to one replica, over connections that are kept warm. It speaks HTTP/1.1, because an apiserver closes an
  * HTTP/2 connection after each anonymous request.
  */
 export class Channel {

@@ -16,7 +16,7 @@ export const REPLICAS = `/apis/${API_VERSION}/apiserverreplicas`;
 export const CONTROL_PLANES = `/apis/${API_VERSION}/controlplanes`;
 export const CONTROL_PLANE_NAME = "cluster";
 
-/** From the address, so that a client can match a drain by an object's name alone. */
+/** An APIServerReplica is named after its address, so that a client can match a drain by an object's name alone. */
 export function replicaObjectName({ host, port }: Endpoint): string {
   const name = host.includes(":") ? `ip-${host.replaceAll(":", "-")}`.replace(/-$/, "-0") : host;
   return port === APISERVER_PORT ? name : `${name}-port-${port}`;

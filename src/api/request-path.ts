@@ -2,17 +2,17 @@ import type { RequestOptions } from "./calls.js";
 
 type Query = NonNullable<RequestOptions["query"]>;
 
-/** The path with `query` added. Values are escaped, and a path that a bad name could have bent is refused. */
+/** The path with `query` added. Values are escaped, and a path that a bad name could have redirected is refused. */
 export function withQuery(path: string, query: Query = {}): string {
   const [route = "", ...rest] = path.split("?");
   // An empty or undefined name would turn the deletion of one object into that of the whole collection.
-  const bent =
+  const isRedirected =
     route !== "/" &&
     route
       .split("/")
       .slice(1)
       .some((segment) => /^(\.|%2e){0,2}$/i.test(segment));
-  if (!route.startsWith("/") || bent || /[^!-~]|#/.test(route)) {
+  if (!route.startsWith("/") || isRedirected || /[^!-~]|#/.test(route)) {
     throw new TypeError(
       `${JSON.stringify(path)} is not an API path: it must start with /, have no empty, . or .. part, and have names passed through encodeURIComponent`,
     );

@@ -5,18 +5,18 @@ export type TransportFailure =
   | "refused"
   /** No TCP connection came about. */
   | "unreachable"
-  /** Its certificate is not the cluster's. */
+  /** The server's certificate is not the cluster's. */
   | "untrusted"
   /** A connection was made, and then failed or fell silent. */
   | "broken"
-  /** This machine is short of something. */
+  /** This machine is out of descriptors, buffers or memory. */
   | "local";
 
 /** How far a request got. */
 export interface RequestProgress {
   connected: boolean;
   certificateRejected: boolean;
-  /** It used a connection that had been idle, which the server may just have closed. */
+  /** The request used a connection that had been idle, which the server may just have closed. */
   reused: boolean;
 }
 

@@ -10,7 +10,7 @@ export class ReplicaChannels {
     private readonly pool: ApiserverPool,
     private readonly options: Omit<ChannelOptions, "knownAs">,
   ) {
-    pool.picker.on("cut", (replica) => this.channels.get(replica)?.disconnect());
+    pool.picker.on("reset", (replica) => this.channels.get(replica)?.disconnect());
     pool.picker.on("removed", (replica) => {
       this.channels.get(replica)?.retire();
       this.channels.delete(replica);

@@ -16,12 +16,15 @@ import { EMPTY_STATE, type PersistedState, type StateFile } from "./discovery/st
 import { ApiProber, type IdentitySource } from "./health/api-prober.js";
 import type { Replica } from "./health/replica.js";
 import { DISCOVERY_INTERVAL_MS, PROBE_JITTER } from "./health/schedule.js";
+import { assessmentOf } from "./health/state.js";
 import { isOut } from "./picker/order.js";
 import { Picker } from "./picker/picker.js";
 
-/** A trial's read finds a warm connection even while a routine probe is stuck on the other. */
+/** Failure detection's read finds a warm connection even while a routine probe is stuck on the other. */
 const IDLE_PROBE_CONNECTIONS = 2;
+/** A failed read of the endpoints usually means a failing replica, and another is in use by then. */
 const DISCOVERY_RETRY_MS = 5 * SECOND;
+/** A full disk is not emptied in seconds. */
 const SAVE_RETRY_MS = MINUTE;
 
 export interface ApiserverPoolOptions {
@@ -38,15 +41,15 @@ export interface ApiserverPoolOptions {
   readonly learnServiceIp?: boolean;
 }
 
-/** Which apiserver to use now. It finds the replicas, and runs the pool's policy against the real ones. */
+/** The apiservers that this process can use. It discovers them, and gives its picker real probes to judge them by. */
 export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   readonly picker: Picker;
-  /** Requests that this uplink has made of its own. */
+  /** This counts the requests made to probe and discover replicas. */
   requests = 0;
   private seeds: readonly Endpoint[] = [];
-  private known: PersistedState = EMPTY_STATE;
+  private persisted: PersistedState = EMPTY_STATE;
   private listed: ReadonlySet<string> = new Set();
-  private entries = new Map<string, PoolMember>();
+  private members = new Map<string, PoolMember>();
   private serviceIpConfirmed = false;
   private closed = false;
   private readonly probers = new Map<string, ApiProber>();
@@ -73,20 +76,23 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.picker.on("state", (replica, from) => {
       this.nameReplicas();
       const level = replica.state === "healthy" ? "info" : "warn";
-      const { state, reason } = replica;
-      options.log[level]({ ...logFields(replica), state, from, reason }, `${label(replica)} is ${state}: ${reason}`);
+      const { state, reason } = assessmentOf(replica.health);
+      options.log[level](
+        { ...logFields(replica), state, from, reason },
+        `${describeReplica(replica)} is ${state}: ${reason}`,
+      );
       // A replica that comes or goes is often one of several being replaced.
       if (from !== "suspect" || isOut(state)) setImmediate(() => this.rediscoverAfter(replica));
     });
     this.picker.on("removed", (replica) => {
       this.probers.delete(replica.address);
-      options.log.info(logFields(replica), `${label(replica)} is forgotten`);
+      options.log.info(logFields(replica), `${describeReplica(replica)} is no longer a known apiserver`);
     });
   }
 
-  /** The `kubernetes` ClusterIP, from the API or from memory. */
+  /** The `kubernetes` ClusterIP, from the API or from the state file. */
   get serviceIp(): string | undefined {
-    return this.known.serviceIp;
+    return this.persisted.serviceIp;
   }
 
   get identity(): Identity | undefined {
@@ -98,12 +104,12 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   }
 
   async loadState(): Promise<void> {
-    this.known = (await this.options.stateFile?.load()) ?? EMPTY_STATE;
+    this.persisted = (await this.options.stateFile?.load()) ?? EMPTY_STATE;
   }
 
   /** Where a replica was learned. */
   memberOf(replica: Replica): PoolMember | undefined {
-    return this.entries.get(replica.address);
+    return this.members.get(replica.address);
   }
 
   setSeeds(seeds: readonly Endpoint[]): void {
@@ -123,7 +129,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
 
   /** The caller closes it. */
   openChannel(endpoint: Endpoint, options: Omit<ChannelOptions, "knownAs">): Channel {
-    return new Channel(endpoint, { ...options, knownAs: this.entries.get(formatEndpoint(endpoint))?.knownAs });
+    return new Channel(endpoint, { ...options, knownAs: this.members.get(formatEndpoint(endpoint))?.knownAs });
   }
 
   /** The probes' own connections are warm, so a rare request that uses them costs no TLS handshake. */
@@ -162,24 +168,25 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   }
 
   private noteRecords(name: string, ips: string[]): void {
-    const stillSeeds = Object.entries(this.known.names).filter(([other]) =>
+    const stillSeeds = Object.entries(this.persisted.names).filter(([other]) =>
       this.seeds.some(({ host }) => host === other),
     );
-    this.known = { ...this.known, names: { ...Object.fromEntries(stillSeeds), [name]: ips } };
+    this.persisted = { ...this.persisted, names: { ...Object.fromEntries(stillSeeds), [name]: ips } };
     this.update();
   }
 
   private update(): void {
     if (this.closed) return;
     const isOurs = (endpoint: Endpoint): boolean => this.options.isOurs?.(endpoint) ?? false;
-    const entries = membersOf({ seeds: this.seeds, known: this.known, listed: this.listed, isOurs });
-    this.entries = new Map(entries.map((entry) => [formatEndpoint(entry.endpoint), entry]));
+    const members = membersOf({ seeds: this.seeds, persisted: this.persisted, listed: this.listed, isOurs });
+    this.members = new Map(members.map((member) => [formatEndpoint(member.endpoint), member]));
     this.picker.setMembers(
-      entries.map((entry) => ({
-        ...entry,
-        name: this.nameOf(entry),
-        local: isOnThisMachine(entry.endpoint.host),
-        drained: this.drained.has(replicaObjectName(entry.endpoint)),
+      members.map((member) => ({
+        endpoint: member.endpoint,
+        fallback: member.fallback,
+        name: this.nameOf(member),
+        local: isOnThisMachine(member.endpoint.host),
+        drained: this.drained.has(replicaObjectName(member.endpoint)),
       })),
     );
     void this.saving.run();
@@ -187,19 +194,19 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
 
   private nameReplicas(): void {
     for (const replica of this.picker.order) {
-      const entry = this.memberOf(replica);
-      if (entry) replica.name = this.nameOf(entry);
+      const member = this.memberOf(replica);
+      if (member) replica.attributes = { ...replica.attributes, name: this.nameOf(member) };
     }
     void this.saving.run();
   }
 
-  private nameOf(entry: PoolMember): string {
+  private nameOf(member: PoolMember): string {
     const namesAt = ({ endpoint }: PoolMember): readonly string[] =>
       this.probers.get(formatEndpoint(endpoint))?.channel.certificateNames ?? [];
-    const others = [...this.entries.values()].filter((other) => other !== entry && !other.fallback);
+    const others = [...this.members.values()].filter((other) => other !== member && !other.fallback);
     // A fallback shows the certificate of whichever replica is behind it.
-    const certified = entry.fallback ? undefined : nameFromCertificate(namesAt(entry), others.map(namesAt));
-    return certified ?? entry.rememberedName ?? entry.knownAs ?? entry.endpoint.host;
+    const certified = member.fallback ? undefined : nameFromCertificate(namesAt(member), others.map(namesAt));
+    return certified ?? member.rememberedName ?? member.knownAs ?? member.endpoint.host;
   }
 
   private async discover(): Promise<number> {
@@ -216,15 +223,23 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     } catch (error) {
       // While the replica is failing, its own state says so.
       if (replica.state === "healthy" && !this.closed)
-        problems.set("discovery", `cannot read the kubernetes endpoints: ${messageOf(error)}`);
+        problems.set(
+          "discovery",
+          `cannot read the endpoints of default/kubernetes from ${describeReplica(replica)}: ${messageOf(error)}`,
+        );
       return jitter(DISCOVERY_RETRY_MS, PROBE_JITTER, Math.random);
     }
   }
 
   private takeList(listed: readonly Endpoint[]): void {
     this.listed = new Set(listed.map(formatEndpoint));
-    this.known = learn(this.known, listed, Date.now(), (address) => this.picker.get(address)?.state === "healthy");
-    this.known = { ...this.known, seeds: this.seeds.map(formatEndpoint) };
+    this.persisted = learn(
+      this.persisted,
+      listed,
+      Date.now(),
+      (address) => this.picker.get(address)?.state === "healthy",
+    );
+    this.persisted = { ...this.persisted, seeds: this.seeds.map(formatEndpoint) };
     this.update();
   }
 
@@ -232,18 +247,18 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     const [serviceIp] = (await prober.lookUp(SERVICE_IP_LOOKUPS)) ?? [];
     if (!serviceIp) return;
     this.serviceIpConfirmed = true;
-    this.known = { ...this.known, serviceIp };
+    this.persisted = { ...this.persisted, serviceIp };
     this.update();
     this.emit("serviceIp");
   }
 
   private async save(): Promise<number> {
-    const replicas = this.known.replicas.map(({ ip, port, name, lastListed }) => {
+    const replicas = this.persisted.replicas.map(({ ip, port, name, lastListed }) => {
       const current = this.picker.get(formatEndpoint({ host: ip, port }))?.name;
       return { ip, port, name: current === ip ? name : (current ?? name), lastListed };
     });
-    this.known = { ...this.known, replicas };
-    await this.options.stateFile?.save(this.known);
+    this.persisted = { ...this.persisted, replicas };
+    await this.options.stateFile?.save(this.persisted);
     return SAVE_RETRY_MS;
   }
 }
@@ -257,7 +272,7 @@ function whyNoDiscovery(prober: ApiProber, { identity }: IdentitySource): string
   return `replicas are not discovered, and a loss of etcd is noticed later: ${cause}`;
 }
 
-export function label({ name, address, endpoint }: Replica): string {
+export function describeReplica({ name, address, endpoint }: Replica): string {
   return name === endpoint.host ? address : `${name} (${address})`;
 }
 

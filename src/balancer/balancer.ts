@@ -2,8 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { ApiserverPool, label, logFields } from "../apiservers/pool.js";
+import { ApiserverPool, describeReplica, logFields } from "../apiservers/pool.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
+import { countOf } from "../base/text.js";
 import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
@@ -23,15 +24,15 @@ import { type BalancerStatus, describeReplicas } from "./status.js";
 /** The ClusterIP's rule is written before the first API call, unless a stuck nft would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
 
-/** A node's door to its apiservers. This class only wires the parts together. */
+/** The balancer passes a node's connections on to its apiservers. This class only wires the parts together. */
 export class Balancer {
   private readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
   private readonly pool: ApiserverPool;
   private readonly relay: Relay;
-  private readonly serviceIp: ClusterIp | undefined;
+  private readonly clusterIp: ClusterIp | undefined;
   private readonly metrics: BalancerMetrics;
-  private readonly counters: BalancerCounters = { cuts: 0, connectionsCut: 0, connectionsMoved: 0 };
+  private readonly counters: BalancerCounters = { resets: 0, connectionsReset: 0, connectionsMoved: 0 };
   private readonly ownPorts: readonly Port[];
   private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
@@ -56,8 +57,8 @@ export class Balancer {
     });
     this.relay = new Relay(this.pool.picker, settings.maxConnections, problems);
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
-    this.serviceIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
-    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.serviceIp);
+    this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
+    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.clusterIp);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
     this.ownPorts = settings.listen.map(
@@ -81,20 +82,20 @@ export class Balancer {
     const { pool, kubeconfig, log } = this;
     await Promise.all([pool.loadState(), kubeconfig.start()]);
 
-    pool.picker.on("cut", (replica) => this.cut(replica));
+    pool.picker.on("reset", (replica) => this.resetConnectionsTo(replica));
     pool.picker.on("preferred", (preferred) =>
-      log.info(logFields(preferred), `this node now prefers ${label(preferred)}`),
+      log.info(logFields(preferred), `this node now prefers ${describeReplica(preferred)}`),
     );
-    pool.picker.on("order", () => this.checkSomewhereToGo());
+    pool.picker.on("order", () => this.warnIfNoApiserver());
     kubeconfig.onChange = () => {
-      this.plantSeeds();
+      this.updateSeeds();
       pool.credentialsChanged();
     };
     this.stopFollowingDrains = followDrains(pool, this.problems);
-    this.plantSeeds();
+    this.updateSeeds();
 
     await this.listen();
-    await Promise.race([this.serviceIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
+    await Promise.race([this.clusterIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
     pool.picker.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
     if (this.settings.rebalance) this.startRebalancing();
@@ -109,13 +110,13 @@ export class Balancer {
     this.rebalancer?.close();
     this.stopFollowingDrains?.();
     this.kubeconfig.close();
-    await Promise.all([this.relay.drain(), this.pool.close(), this.serviceIp?.close()]);
+    await Promise.all([this.relay.closeWhenQuiet(), this.pool.close(), this.clusterIp?.close()]);
   }
 
-  /** Only once the seeds are planted, since connections may already be waiting in an inherited socket. */
+  /** Call it only once the seeds are set, since connections may already be waiting in an inherited socket. */
   private async listen(): Promise<void> {
     this.listeners = await adoptSockets(() => this.relay.createServer());
-    if (this.listeners.length > 0) return this.plantSeeds();
+    if (this.listeners.length > 0) return this.updateSeeds();
     this.listeners = this.ownPorts;
     await Promise.all(this.ownPorts.map((port) => port.open()));
     if (this.listening.length === 0) throw new Error(this.ownPorts.find(({ failure }) => failure)?.failure);
@@ -137,7 +138,7 @@ export class Balancer {
     });
   }
 
-  private plantSeeds(): void {
+  private updateSeeds(): void {
     const wanted = chooseSeeds(this.settings.server, this.kubeconfig.context);
     this.seeds = wanted.filter((seed) => !this.isOurs(seed));
     const ignored = this.settings.server
@@ -151,7 +152,7 @@ export class Balancer {
     this.pool.setSeeds(this.seeds);
   }
 
-  private checkSomewhereToGo(): void {
+  private warnIfNoApiserver(): void {
     const nowhere = this.pool.picker.order.length === 0 && this.seeds.every((seed) => this.isOurs(seed));
     const advice = "give --server, or list them in the kubeconfig's kubemoor.io/servers extension";
     this.problems.set(
@@ -160,12 +161,15 @@ export class Balancer {
     );
   }
 
-  private cut(replica: Replica): void {
-    const connections = this.relay.cut(replica);
-    this.counters.cuts++;
-    this.counters.connectionsCut += connections;
+  private resetConnectionsTo(replica: Replica): void {
+    const connections = this.relay.resetConnectionsTo(replica);
+    this.counters.resets++;
+    this.counters.connectionsReset += connections;
     if (connections > 0)
-      this.log.warn({ ...logFields(replica), connections }, `cut ${connections} open to ${label(replica)}`);
+      this.log.warn(
+        { ...logFields(replica), connections },
+        `reset ${countOf(connections, "connection")} to ${describeReplica(replica)}`,
+      );
   }
 
   private startRebalancing(): void {
@@ -176,7 +180,10 @@ export class Balancer {
       connections: () => this.relay.connections,
       moved: (from, to) => {
         this.counters.connectionsMoved++;
-        this.log.info(logFields(from), `closed a quiet connection to ${label(from)}, so that it moves to ${label(to)}`);
+        this.log.info(
+          logFields(from),
+          `closed a quiet connection to ${describeReplica(from)}, so that it moves to ${describeReplica(to)}`,
+        );
       },
     });
   }
@@ -184,7 +191,7 @@ export class Balancer {
   private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", AdminRoutes[string]> {
     return {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
-      // Restarting the balancer cannot mend the control plane, so liveness does not depend on it.
+      // Restarting the balancer cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () => (this.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
       "/metrics": () => this.metrics.page(),
@@ -200,7 +207,7 @@ export class Balancer {
       seeds: this.seeds.map(formatEndpoint),
       connections: { open: this.relay.connections.size, limit: this.relay.limit },
       replicas: describeReplicas(this.pool, this.relay),
-      serviceIp: this.serviceIp?.status ?? null,
+      serviceIp: this.clusterIp?.status ?? null,
       problems: this.problems.list(),
     };
   }

@@ -6,14 +6,14 @@ import type { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import type { Relay } from "./relay/relay.js";
 
 export interface BalancerCounters {
-  cuts: number;
-  connectionsCut: number;
+  resets: number;
+  connectionsReset: number;
   connectionsMoved: number;
 }
 
 /** Every value is read when scraped, so the data path keeps plain counts and a forgotten replica leaves no series. */
 export class BalancerMetrics extends MetricsRegistry {
-  constructor(pool: ApiserverPool, relay: Relay, counters: BalancerCounters, serviceIp: ClusterIp | undefined) {
+  constructor(pool: ApiserverPool, relay: Relay, counters: BalancerCounters, clusterIp: ClusterIp | undefined) {
     super();
     const { picker } = pool;
     const perReplica = (value: (replica: (typeof picker.order)[number]) => number) => (): Sample[] =>
@@ -43,7 +43,7 @@ export class BalancerMetrics extends MetricsRegistry {
       "kubemoor_replica_latency_seconds",
       "Smoothed time of a probe.",
       ["address"],
-      perReplica(({ latencyMs = NaN }) => latencyMs / SECOND),
+      perReplica(({ health }) => (health.latency?.smoothedMs ?? NaN) / SECOND),
     );
     this.gauge(
       "kubemoor_replica_connections",
@@ -59,9 +59,9 @@ export class BalancerMetrics extends MetricsRegistry {
     );
     this.counter(
       "kubemoor_cuts_total",
-      "Times that a replica was cut.",
+      "Times that a replica was ejected.",
       [],
-      one(() => counters.cuts),
+      one(() => counters.resets),
     );
 
     this.gauge(
@@ -83,7 +83,7 @@ export class BalancerMetrics extends MetricsRegistry {
       "kubemoor_connections_cut_total",
       "Connections ended because their replica failed.",
       [],
-      one(() => counters.connectionsCut),
+      one(() => counters.connectionsReset),
     );
     this.counter(
       "kubemoor_connections_moved_total",
@@ -96,18 +96,18 @@ export class BalancerMetrics extends MetricsRegistry {
       [{ to: "clients" }, relay.bytes.toClients],
     ]);
 
-    if (serviceIp) {
+    if (clusterIp) {
       this.gauge(
         "kubemoor_service_ip_active",
-        "1 while the ClusterIP's rule is kept.",
+        "1 while the ClusterIP's rule is in place.",
         [],
-        one(() => Number(serviceIp.status.state === "active")),
+        one(() => Number(clusterIp.status.state === "active")),
       );
       this.counter(
         "kubemoor_service_ip_connections_cut_total",
-        "Connections through the ClusterIP that a cut ended.",
+        "Connections through the ClusterIP that an ejection ended.",
         [],
-        one(() => serviceIp.connectionsCut),
+        one(() => clusterIp.connectionsReset),
       );
     }
   }

@@ -3,7 +3,7 @@ import { type Endpoint, isLoopback, isOnThisMachine, isWildcard } from "../base/
 export const SERVICE_PORT = 443;
 const SERVICE_NAME = /^kubernetes\.default(\.svc(\..*)?)?\.?$/;
 
-/** The addresses that lead back to this node's own balancer, or to the rule of a service proxy that may depend on it. */
+/** These addresses lead back to this node's own balancer, or to the rule of a service proxy that may depend on it. */
 export interface OwnAddresses {
   readonly listen: readonly Endpoint[];
   readonly serviceIps: readonly (string | undefined)[];
@@ -11,9 +11,9 @@ export interface OwnAddresses {
 
 export function isOwnAddress({ host, port }: Endpoint, { listen, serviceIps }: OwnAddresses): boolean {
   if (port === SERVICE_PORT && (serviceIps.includes(host) || SERVICE_NAME.test(host))) return true;
-  return listen.some((door) => {
-    if (door.port !== port) return false;
-    if (isWildcard(door.host)) return isWildcard(host) || isOnThisMachine(host);
-    return door.host === host || (isLoopback(door.host) && (host === "localhost" || isWildcard(host)));
+  return listen.some((listener) => {
+    if (listener.port !== port) return false;
+    if (isWildcard(listener.host)) return isWildcard(host) || isOnThisMachine(host);
+    return listener.host === host || (isLoopback(listener.host) && (host === "localhost" || isWildcard(host)));
   });
 }

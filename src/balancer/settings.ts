@@ -12,7 +12,7 @@ export interface BalancerSettings {
   readonly kubeconfig: readonly string[];
   readonly context: string | undefined;
   readonly listen: readonly Endpoint[];
-  /** An address, "auto", or undefined for no rule. */
+  /** It is an address, "auto", or undefined for no rule. */
   readonly serviceIp: string | undefined;
   readonly serviceIpLease: number;
   readonly adminListen: Endpoint | undefined;
@@ -56,7 +56,7 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   serviceIpLease: {
     kind: kinds.duration(3 * SECOND, HOUR),
     default: "1m",
-    help: "how long that rule outranks a service proxy's, once the balancer has stopped",
+    help: "how long the ClusterIP's rule outranks a service proxy's, once the balancer has stopped",
   },
   adminListen: {
     kind: kinds.optionalListener(ADMIN_PORT, "--metrics-listen"),
@@ -82,7 +82,7 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   rebalanceInterval: {
     kind: kinds.duration(SECOND, 24 * HOUR),
     default: formatDuration(DEFAULT_REBALANCE_INTERVAL_MS),
-    help: "the least time between two such closings",
+    help: "the least time between two connections that --rebalance closes",
   },
   returnWindow: {
     kind: kinds.duration(SECOND, 24 * HOUR),

@@ -1,4 +1,5 @@
 import type { DiscoverySource } from "../apiservers/discovery/membership.js";
+import { assessmentOf } from "../apiservers/health/state.js";
 import type { HealthState } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import type { StatusSource } from "../daemon/admin-client.js";
@@ -15,7 +16,7 @@ export interface BalancerStatus {
   readonly seeds: readonly string[];
   readonly connections: { readonly open: number; readonly limit: number };
   readonly replicas: readonly ReplicaStatus[];
-  /** Null without --service-ip. */
+  /** It is null without --service-ip. */
   readonly serviceIp: ServiceIpStatus | null;
   readonly problems: readonly Problem[];
 }
@@ -27,18 +28,20 @@ export interface ReplicaStatus {
   readonly since: string;
   readonly reason: string;
   readonly learnedFrom: readonly DiscoverySource[];
-  /** New connections go to it. */
+  /** New connections go to this replica. */
   readonly inUse: boolean;
   readonly local: boolean;
   readonly fallback: boolean;
   readonly drained: boolean;
   readonly latencyMs: number | null;
-  /** Through the listener. */
+  /** When a probe last added to `latencyMs`. A replica that is not in use is probed only every 75 s. */
+  readonly latencyMeasuredAt: string | null;
+  /** This counts the connections through the listener, and not those through the ClusterIP. */
   readonly connections: number;
 }
 
 export interface ServiceIpStatus {
-  /** Null while `auto` has not learned it. */
+  /** It is null while `auto` has not learned the address. */
   readonly address: string | null;
   readonly state: "active" | "waiting" | "failed";
   readonly reason: string;
@@ -48,21 +51,27 @@ export interface ServiceIpStatus {
 }
 
 export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStatus[] {
+  const dateOf = (time: number): string => new Date(Date.now() - (performance.now() - time)).toISOString();
   return pool.picker.order
-    .map((replica, rank) => ({
-      name: replica.name,
-      address: replica.address,
-      state: replica.state,
-      since: new Date(Date.now() - (performance.now() - replica.since)).toISOString(),
-      reason: replica.reason,
-      learnedFrom: pool.memberOf(replica)?.sources ?? [],
-      inUse: rank === 0,
-      local: replica.local,
-      fallback: replica.fallback,
-      drained: replica.drained,
-      latencyMs: replica.latencyMs === undefined ? null : Number(replica.latencyMs.toFixed(1)),
-      connections: relay.connectionsTo(replica).length,
-    }))
+    .map((replica, index) => {
+      const { name, address, state, drained, attributes, health } = replica;
+      const { latency } = health;
+      return {
+        name,
+        address,
+        state,
+        since: dateOf(health.since),
+        reason: assessmentOf(health).reason,
+        learnedFrom: pool.memberOf(replica)?.sources ?? [],
+        inUse: index === 0,
+        local: attributes.local,
+        fallback: attributes.fallback,
+        drained,
+        latencyMs: latency ? Number(latency.smoothedMs.toFixed(1)) : null,
+        latencyMeasuredAt: latency ? dateOf(latency.measuredAt) : null,
+        connections: relay.connectionsTo(replica).length,
+      };
+    })
     .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
 }
 

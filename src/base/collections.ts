@@ -1,4 +1,4 @@
-/** In the order of each group's first item. */
+/** The groups come in the order of each group's first item. */
 export function groupBy<T>(items: Iterable<T>, keyOf: (item: T) => string): [T, ...T[]][] {
   const groups = new Map<string, [T, ...T[]]>();
   for (const item of items) {

@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { codeOf, ConfigError, messageOf } from "./errors.js";
 
-/** Room for a kubeconfig of some hundreds of clusters with inline certificates. */
+/** This leaves room for a kubeconfig of some hundreds of clusters with inline certificates. */
 const MAX_FILE_MIB = 4;
 
 export class MissingFileError extends ConfigError {}

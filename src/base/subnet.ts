@@ -6,7 +6,7 @@ import { canonicalIp } from "./address.js";
 export type Family = 4 | 6;
 export const FAMILIES: readonly Family[] = [4, 6];
 
-/** For an address or a subnet that is already canonical. */
+/** The address or subnet must already be canonical. */
 export function familyOf(ip: string): Family {
   return ip.includes(":") ? 6 : 4;
 }

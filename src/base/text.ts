@@ -14,3 +14,8 @@ export function listSome(names: readonly string[], most: number): string {
   const distinct = [...new Set(names)];
   return distinct.slice(0, most).join(", ") + (distinct.length > most ? ` and ${distinct.length - most} more` : "");
 }
+
+/** Gives "1 connection" or "3 connections". */
+export function countOf(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}

@@ -33,7 +33,7 @@ export class YamlFile {
     return new YamlFile(path, await readText(path));
   }
 
-  /** One for each document in the file. The path - is standard input. */
+  /** Gives one YamlFile for each document in the file. The path - is standard input. */
   static async readEach(given: string, maxMib: number): Promise<YamlFile[]> {
     const path = given === "-" ? STANDARD_INPUT : given;
     const text = await readText(path, maxMib);
@@ -41,7 +41,7 @@ export class YamlFile {
     return documents.map((document) => new YamlFile(path, text, { documents: [document], lines }));
   }
 
-  /** As `path:line`, for the field or else for its nearest parent that exists. */
+  /** Gives `path:line` for the field, or else for its nearest parent that exists. */
   locate(field: FieldPath): string {
     if (field.length === 0) return this.lineAt(this.document.contents?.range?.[0] ?? 0);
     const parent = this.document.getIn(field.slice(0, -1), true);
@@ -72,7 +72,7 @@ export class YamlFile {
 }
 
 interface Parsed {
-  /** Those that are not empty. */
+  /** Empty documents are left out. */
   readonly documents: readonly Document.Parsed[];
   readonly lines: LineCounter;
 }
@@ -89,7 +89,7 @@ function lineAt(path: string, lines: LineCounter, offset: number): string {
   return `${path}:${Math.max(1, lines.linePos(offset).line)}`;
 }
 
-/** Mistakes that are hard to see, or that a parser's message does not point to. */
+/** These mistakes are hard to see, or the parser's message does not point to them. */
 const LIKELY_CAUSES: readonly [RegExp, string][] = [
   [/\u00a0/, "it has non-breaking spaces, as text copied from a web page does"],
   [/^```/m, "remove the ``` lines"],

@@ -18,7 +18,7 @@ export interface Identity {
   /** The kubeconfig's own name for the cluster. */
   readonly serverHost: string;
   readonly token?: string;
-  /** The same trust with no credentials; undefined if there are none to leave out. */
+  /** This has the same CA and no credentials. It is undefined if there are none to leave out. */
   readonly anonymous?: Identity;
 }
 
@@ -33,7 +33,7 @@ export interface CredentialSource {
 export class Credentials implements CredentialSource {
   /** Why the last reading failed, if it did. */
   problem: string | undefined;
-  /** Available even when the user's own credentials are not. */
+  /** It is available even when the user's own credentials are not. */
   anonymous: Identity | undefined;
   private identity: Identity | undefined;
   private pems: { ca?: string; cert?: string; key?: string } = {};
@@ -44,7 +44,7 @@ export class Credentials implements CredentialSource {
 
   constructor(private readonly context: Context) {}
 
-  /** If a reading fails after one has worked, the last good one stands: a kubelet's certificate is briefly missing as it rotates. */
+  /** If a reading fails after one has worked, the last good identity stays in use: a kubelet's certificate is briefly missing as it rotates. */
   async current(): Promise<Identity> {
     if (this.identity && performance.now() - this.readAt < REREAD_MS && !this.pluginExpired()) return this.identity;
     this.reading ??= this.readOrKeep().finally(() => (this.reading = undefined));

@@ -2,14 +2,15 @@ import { unwatchFile, watchFile } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
+import { type Backoff, backoffMs } from "../base/time/backoff.js";
 import { type Clock, MINUTE } from "../base/time/clock.js";
 import { PeriodicTask } from "../base/time/periodic-task.js";
 import type { Problems } from "../daemon/problems.js";
 import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
 import { type Context, loadContext } from "./load.js";
 
-/** A plugin that keeps failing, or whose answers keep being rejected, is run ever less often, down to this. */
-const MAX_PLUGIN_PAUSE_MS = MINUTE;
+/** A plugin that keeps failing, or whose answers keep being rejected, is run ever less often. */
+const PLUGIN_BACKOFF: Backoff = { firstMs: REREAD_MS, maxMs: MINUTE };
 
 /** Follows a daemon's kubeconfig, which may appear late, change or break. The last good one stays in use. */
 export class KubeconfigFollower {
@@ -29,7 +30,7 @@ export class KubeconfigFollower {
     private readonly problems: Problems,
     clock: Clock,
   ) {
-    // Two chores, since an exec plugin can take minutes, and the seeds must not wait for it.
+    // These are two tasks, since an exec plugin can take minutes, and the seeds must not wait for it.
     this.reloading = new PeriodicTask(clock, () => this.reload());
     this.refreshing = new PeriodicTask(clock, () => this.refresh());
   }
@@ -65,8 +66,8 @@ export class KubeconfigFollower {
     } catch (error) {
       this.stale = true;
       const meanwhile = this.context
-        ? "the last good one stays in use"
-        : "until there is a usable one, replicas are neither verified nor discovered";
+        ? "the last good kubeconfig stays in use"
+        : "until there is a usable kubeconfig, replicas are neither verified nor discovered";
       this.problems.set(
         "kubeconfig",
         `${messageOf(error)}${error instanceof MissingFileError ? " yet" : ""}; ${meanwhile}`,
@@ -90,12 +91,13 @@ export class KubeconfigFollower {
     if (credentials !== this.credentials) return 0;
     this.problems.set(
       "credentials",
-      credentials.problem && `cannot read the kubeconfig's credentials: ${credentials.problem}`,
+      credentials.problem &&
+        `cannot read the credentials of the kubeconfig ${this.paths.join(" or ")}: ${credentials.problem}`,
     );
     const changed = identity !== this.identity;
     this.identity = identity;
     if (changed) this.onChange();
     this.unsettledRuns = this.context?.exec && (changed || credentials.problem) ? this.unsettledRuns + 1 : 0;
-    return Math.min(MAX_PLUGIN_PAUSE_MS, REREAD_MS * 2 ** this.unsettledRuns);
+    return backoffMs(PLUGIN_BACKOFF, this.unsettledRuns);
   }
 }

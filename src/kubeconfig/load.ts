@@ -20,7 +20,7 @@ export type Material = { readonly inline: string } | { readonly file: string };
 /** One context of a kubeconfig, with every path made absolute. */
 export interface Context {
   readonly server: Endpoint;
-  /** From the `kubemoor.io/servers` extension. */
+  /** These come from the `kubemoor.io/servers` extension. */
   readonly servers: readonly Endpoint[];
   readonly namespace?: string;
   readonly tlsServerName?: string;
@@ -71,7 +71,7 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
   const { cluster, user, namespace } = selectEntries(files, contextName);
   return {
     server: cluster.file.at([...cluster.at, "server"], () => {
-      if (cluster.fields.server === undefined) throw new ConfigError(`cluster "${cluster.name}" has none`);
+      if (cluster.fields.server === undefined) throw new ConfigError(`cluster "${cluster.name}" has no server`);
       return parseServer(cluster.fields.server, HTTPS_PORT);
     }),
     servers: extensionServers(cluster),

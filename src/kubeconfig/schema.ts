@@ -62,7 +62,7 @@ export function readFields(file: YamlFile): KubeconfigFields {
   return read(kubeconfig, file);
 }
 
-/** For a file whose users are somebody else's to understand. */
+/** Reads the clusters alone, for a file whose users the official client reads. */
 export function readClusters(file: YamlFile): KubeconfigFields["clusters"] {
   return read(kubeconfig.pick({ clusters: true }), file).clusters;
 }
@@ -71,5 +71,5 @@ function read<T>(schema: z.ZodType<T>, file: YamlFile): T {
   const parsed = schema.safeParse(file.value ?? {});
   if (parsed.success) return parsed.data;
   const { path = [], message = "" } = parsed.error.issues[0] ?? {};
-  return file.refuse(path, `not as a kubeconfig has it (${message})`);
+  return file.refuse(path, `this is not valid in a kubeconfig (${message})`);
 }

@@ -18,9 +18,9 @@ async function connected(flags: string[] = []) {
 describe("a client moves, and the log says why", () => {
   test.each([
     ["crash", "stopped", "it refuses connections"],
-    ["unplug", "down", "its host has answered nothing"],
-    ["freeze", "down", "its host answers, but it has served no read"],
-    ["etcd cut", "down", "its host answers, but it has served no read"],
+    ["unplug", "down", "its host had answered nothing"],
+    ["freeze", "down", "its host answered, but it had served no read"],
+    ["etcd cut", "down", "its host answered, but it had served no read"],
   ] as const)("%s, under an idle watch: within 7 s", async (fault, state, reason) => {
     const { balancer, client, watch, replica } = await connected();
     const repair = await lab.inflict(replica, fault);

@@ -53,7 +53,7 @@ describe("connecting", () => {
   test("with nothing to go on it says what to set", async () => {
     stubEnv({});
     await expect(connect()).rejects.toThrow(
-      "there is no kubeconfig at /run/nobody/.kube/config, and this is not a pod",
+      "there is no kubeconfig at /run/nobody/.kube/config; set KUBECONFIG, or pass the kubeconfig option",
     );
   });
 

@@ -108,12 +108,10 @@ test("a range is blamed only on a replica that must have complained, and is unkn
 });
 
 test("a drained replica is left at once, and is still better than one that does not serve", () => {
-  const replica = (state: "healthy" | "suspect", drained: boolean, draw: number) => ({
+  const replica = (state: "healthy" | "suspect", drained: boolean, rank: number) => ({
     state,
-    drained,
-    draw,
-    fallback: false,
-    local: drained,
+    attributes: { drained, fallback: false, local: drained },
+    rank,
     returnAt: 99,
   });
   const [drained, healthy, suspect] = [

@@ -11,7 +11,7 @@ const LOOKUP_INTERVAL_MS = 30 * SECOND;
 /** At boot the network is often a moment behind us. */
 const RETRY_INTERVAL_MS = 2 * SECOND;
 
-/** Looks the seeds' DNS names up, again and again. Each has its own rhythm, so a name that hangs delays no other. */
+/** Looks the seeds' DNS names up, again and again. Each has a task of its own, so a name that hangs delays no other. */
 export class SeedResolver {
   private readonly tasks = new Map<string, PeriodicTask>();
 
@@ -48,7 +48,7 @@ export class SeedResolver {
     const failed = typeof result === "string";
     this.problems.set(
       `dns ${name}`,
-      failed ? `cannot look up ${name} (${result}); any addresses it had before stay in use` : undefined,
+      failed ? `cannot look up ${name} (${result}); any addresses that it had before stay in use` : undefined,
     );
     if (!failed)
       this.onRecords(name, [...new Set(result.flatMap(({ address }) => canonicalIp(address) ?? []))].toSorted());

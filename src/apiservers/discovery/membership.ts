@@ -1,15 +1,15 @@
-// Who the replicas are, from the seeds and from what has been learned.
+// Works out the pool's members from the seeds, DNS, the endpoints and the state file. It does no I/O.
 import { isIP } from "node:net";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { HOUR } from "../../base/time/clock.js";
 import type { Context } from "../../kubeconfig/load.js";
 import type { PersistedState } from "./state-file.js";
 
-/** The endpoints show who is alive, not who is a member. A replica is kept through a long weekend's repair. */
+/** The endpoints list the live replicas, and not all the members. A replica is kept through a long weekend's repair. */
 export const FORGET_AFTER_MS = 7 * 24 * HOUR;
 /** `lastListed` is only brought up to date this often, to spare the flash of small machines. */
 const LAST_LISTED_PRECISION_MS = 6 * HOUR;
-/** Far more than any control plane has. It bounds the probing, whatever the endpoints or DNS say. */
+/** This is far more than any control plane has. It bounds the probing, whatever the endpoints or DNS say. */
 export const MAX_REPLICAS = 32;
 
 export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory";
@@ -17,7 +17,7 @@ export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory";
 export interface PoolMember {
   readonly endpoint: Endpoint;
   readonly sources: readonly DiscoverySource[];
-  /** The seed's DNS name that led to it. */
+  /** The DNS name of the seed that led to this address. */
   readonly knownAs?: string;
   readonly rememberedName?: string;
   readonly fallback: boolean;
@@ -25,25 +25,25 @@ export interface PoolMember {
 
 export interface MembershipInputs {
   readonly seeds: readonly Endpoint[];
-  readonly known: PersistedState;
+  readonly persisted: PersistedState;
   /** Addresses in the latest endpoints list. */
   readonly listed: ReadonlySet<string>;
-  /** Our own doors, which would loop. */
+  /** Whether the address leads back to this process, and so would loop. */
   isOurs(endpoint: Endpoint): boolean;
 }
 
-/** The servers given, else the kubeconfig's list, else its one server. */
+/** The seeds are the servers given, else the kubeconfig's list, else its one server. */
 export function chooseSeeds(given: readonly Endpoint[], context: Context | undefined): readonly Endpoint[] {
   if (given.length > 0 || !context) return given;
   return context.servers.length > 0 ? context.servers : [context.server];
 }
 
-export function membersOf({ seeds, known, listed, isOurs }: MembershipInputs): PoolMember[] {
-  const entries = new Map<string, Omit<PoolMember, "fallback">>();
+export function membersOf({ seeds, persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
+  const members = new Map<string, Omit<PoolMember, "fallback">>();
   const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
-    const before = entries.get(formatEndpoint(endpoint));
-    if (isOurs(endpoint) || (source !== "seed" && !before && entries.size >= 2 * MAX_REPLICAS)) return;
-    entries.set(formatEndpoint(endpoint), {
+    const before = members.get(formatEndpoint(endpoint));
+    if (isOurs(endpoint) || (source !== "seed" && !before && members.size >= 2 * MAX_REPLICAS)) return;
+    members.set(formatEndpoint(endpoint), {
       endpoint,
       ...more,
       ...before,
@@ -52,43 +52,45 @@ export function membersOf({ seeds, known, listed, isOurs }: MembershipInputs): P
   };
   for (const seed of seeds) {
     if (isIP(seed.host)) add(seed, "seed");
-    const records = Object.hasOwn(known.names, seed.host) ? known.names[seed.host] : undefined;
+    const records = Object.hasOwn(persisted.names, seed.host) ? persisted.names[seed.host] : undefined;
     for (const host of records?.slice(0, MAX_REPLICAS) ?? [])
       add({ host, port: seed.port }, "dns", { knownAs: seed.host });
   }
-  for (const { ip: host, port, name } of known.replicas) {
+  for (const { ip: host, port, name } of persisted.replicas) {
     add({ host, port }, listed.has(formatEndpoint({ host, port })) ? "endpoints" : "memory", { rememberedName: name });
   }
 
   const isAdvertised = ({ sources }: Pick<PoolMember, "sources">): boolean =>
     sources.includes("endpoints") || sources.includes("memory");
-  const all = [...entries.values()];
+  const all = [...members.values()];
   // A node that was reset and given new seeds may remember another cluster, whose replicas look healthy until there is a CA.
   const related =
-    seeds.some((seed) => known.seeds.includes(formatEndpoint(seed))) ||
-    all.some((entry) => isAdvertised(entry) && entry.sources.length > 1);
-  if (listed.size === 0 && known.seeds.length > 0 && seeds.length > 0 && !related) {
-    return all.map((entry) => ({ ...entry, fallback: isAdvertised(entry) }));
+    seeds.some((seed) => persisted.seeds.includes(formatEndpoint(seed))) ||
+    all.some((member) => isAdvertised(member) && member.sources.length > 1);
+  if (listed.size === 0 && persisted.seeds.length > 0 && seeds.length > 0 && !related) {
+    return all.map((member) => ({ ...member, fallback: isAdvertised(member) }));
   }
 
   const advertised = all.filter(isAdvertised).length;
   // An address that no replica advertises leads to several, as the old load balancer's does. But where the replicas all
-  // advertise the load balancer's address, it is that one address which is the front, and the seeds that are the replicas.
+  // advertise the load balancer's address, it is that one address which is the fallback, and the seeds that are the replicas.
   const oneSharedAddress =
-    advertised === 1 && all.filter((entry) => !isAdvertised(entry) && entry.sources.includes("seed")).length >= 2;
-  return all.map((entry) => ({ ...entry, fallback: advertised > 0 && isAdvertised(entry) === oneSharedAddress }));
+    advertised === 1 && all.filter((member) => !isAdvertised(member) && member.sources.includes("seed")).length >= 2;
+  return all.map((member) => ({ ...member, fallback: advertised > 0 && isAdvertised(member) === oneSharedAddress }));
 }
 
 /** Takes in a list from the endpoints. `isServing` keeps a replica that works though it is not listed. */
 export function learn(
-  known: PersistedState,
+  persisted: PersistedState,
   listed: readonly Endpoint[],
   now: number,
   isServing: (address: string) => boolean,
 ): PersistedState {
   // The last apiserver to stop leaves the list empty, which says nothing about membership.
-  if (listed.length === 0) return known;
-  const replicas = new Map(known.replicas.map((each) => [formatEndpoint({ host: each.ip, port: each.port }), each]));
+  if (listed.length === 0) return persisted;
+  const replicas = new Map(
+    persisted.replicas.map((each) => [formatEndpoint({ host: each.ip, port: each.port }), each]),
+  );
   const ageOf = ({ lastListed }: { lastListed: string }): number => now - Date.parse(lastListed);
 
   for (const endpoint of listed) {
@@ -106,7 +108,7 @@ export function learn(
     .filter(([address, each]) => ageOf(each) < FORGET_AFTER_MS || isServing(address))
     .toSorted(([a, one], [b, other]) => Number(current.has(b)) - Number(current.has(a)) || ageOf(one) - ageOf(other))
     .slice(0, MAX_REPLICAS);
-  return { ...known, replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each) };
+  return { ...persisted, replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each) };
 }
 
 /** kubeadm puts a node's name in its certificate. It is the one name there that no other replica has. */

@@ -2,7 +2,7 @@ import { mkdir, rename } from "node:fs/promises";
 import { join } from "node:path";
 import * as z from "zod";
 import { canonicalIp } from "../../base/address.js";
-import { ConfigError, messageOf } from "../../base/errors.js";
+import { ConfigError, describeSystemError, messageOf } from "../../base/errors.js";
 import { BadFileError, MissingFileError, readText, writeAtomically } from "../../base/files.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
@@ -32,11 +32,11 @@ export function stateFileIn(dir: string): string {
   return join(dir, "uplink.json");
 }
 
-/** Keeps knowledge across reboots. A disk that fails costs only the memory, never the traffic. */
+/** The state file keeps what a node has learned across reboots. A failing disk costs only that, and never traffic. */
 export class StateFile {
   private readonly path: string;
   private saved: string | undefined;
-  /** Set when the file may be good but we could not use it, so writing would destroy it. */
+  /** It is set when the file may be good but we could not use it, so writing would destroy it. */
   private readOnly = false;
 
   constructor(
@@ -63,8 +63,8 @@ export class StateFile {
   }
 
   /** Calls must not overlap. */
-  async save(known: PersistedState): Promise<void> {
-    const text = `${JSON.stringify({ version: VERSION, ...known }, null, 2)}\n`;
+  async save(state: PersistedState): Promise<void> {
+    const text = `${JSON.stringify({ version: VERSION, ...state }, null, 2)}\n`;
     if (this.readOnly || text === this.saved) return;
     try {
       await mkdir(this.dir, { recursive: true });
@@ -72,7 +72,7 @@ export class StateFile {
       this.saved = text;
       this.problems.set("state", undefined);
     } catch (error) {
-      const cause = messageOf(error).replace(/, \w+ '.*/s, "");
+      const cause = describeSystemError(error);
       this.problems.set(
         "state",
         `cannot write ${this.path} (${cause}), so a reboot will start from the seeds alone; choose a writable --state-dir`,

@@ -1,7 +1,8 @@
-import type { ApiRequest, Channel } from "../../api/channel.js";
+import type { ApiRequest, Channel, TextResponse } from "../../api/channel.js";
+import { describeUnready, failingChecks } from "../../api/readyz.js";
 import { TransportError } from "../../api/transport-error.js";
 import { messageOf } from "../../base/errors.js";
-import { readBody } from "../../base/read-body.js";
+import { TimeoutError } from "../../base/signals.js";
 import { MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Identity } from "../../kubeconfig/credentials.js";
 import { type Lookup, REPLICA_LOOKUPS } from "../discovery/lookups.js";
@@ -9,9 +10,9 @@ import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "./probe.js";
 
 /** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
 const CONNECT_TIMEOUT_MS = 8 * SECOND;
-/** Verdicts do not wait for this. It outlasts the longest gap between duels, so a replica that recovers has a read to answer. */
+/** An ejection does not wait for this. It outlasts the longest gap between comparative probes, so a replica that recovers has a read to answer. */
 const ANSWER_TIMEOUT_MS = 35 * SECOND;
-/** How long an apiserver waits for etcd before its /readyz says so. Until then it repeats the last result. */
+/** An apiserver waits this long for etcd before its /readyz says so. Until then it repeats the last result. */
 const ETCD_CHECK_TIMEOUT_MS = 2 * SECOND;
 /** The endpoints of a thousand replicas would fit. */
 const MAX_ANSWER_BYTES = 1024 * 1024;
@@ -23,12 +24,7 @@ export interface IdentitySource {
   rejected(identity: Identity): void;
 }
 
-interface ProbeResponse {
-  readonly status: number;
-  readonly body: string;
-}
-
-/** Probes a real apiserver, with whatever rights the credentials turn out to have. */
+/** Probes a real apiserver, with whatever permissions the credentials turn out to have. */
 export class ApiProber implements Prober {
   /** For each identity, when it may be tried again: as a whole under "", or on one path. */
   private readonly refusals = new WeakMap<Identity, Map<string, number>>();
@@ -48,7 +44,7 @@ export class ApiProber implements Prober {
   ask(kind: ProbeKind, listener: ProbeListener): void {
     const onConnect = (): void => listener.connected?.();
     const asking = kind === "read" ? this.read(onConnect) : this.readiness(onConnect);
-    void asking.catch(outcomeOfError).then((outcome) => listener.done(outcome));
+    void asking.catch(resultOfError).then((result) => listener.done(result));
   }
 
   disconnect(): void {
@@ -59,7 +55,7 @@ export class ApiProber implements Prober {
   async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T[] | undefined> {
     const found = await this.firstAllowed(lookups);
     if (!found) return undefined;
-    if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered ${found.answer.status}`);
+    if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered with HTTP ${found.answer.status}`);
     return found.lookup.parse(JSON.parse(found.answer.body));
   }
 
@@ -69,8 +65,8 @@ export class ApiProber implements Prober {
 
     // /readyz is exempt from load shedding. It tells a busy replica from one whose queues are full of reads that etcd never answers.
     const readiness = await this.readiness(onConnect);
-    if (status === undefined || readiness.kind === "draining" || readiness.kind === "failed") return readiness;
-    return status === 429 ? BUSY : { kind: "failed", detail: `a read got ${status}` };
+    if (status === undefined || readiness.kind === "shutting down" || readiness.kind === "failed") return readiness;
+    return status === 429 ? BUSY : { kind: "failed", detail: `a read was answered with HTTP ${status}` };
   }
 
   private async readiness(onConnect: () => void): Promise<ProbeResult> {
@@ -78,12 +74,12 @@ export class ApiProber implements Prober {
     if (status === 200) return { kind: "served", detail: "/readyz is ok" };
     if (status === 429) return BUSY;
     if (status === 401 || status === 403)
-      return { kind: "served", detail: `it answers, though /readyz is closed to us (${status})` };
+      return { kind: "served", detail: `it answers, though these credentials may not read /readyz (${status})` };
 
-    const failing = [...body.matchAll(/^\[-\]([\w/.-]+) failed/gm)].map((match) => match[1] ?? "");
-    if (failing.includes("shutdown")) return { kind: "draining", detail: "it is shutting down" };
-    if (failing.length === 0) return { kind: "failed", detail: `/readyz got ${status}` };
-    const detail = `/readyz fails: ${failing.slice(0, 3).join(", ")}${failing.length > 3 ? ", ..." : ""}`;
+    const failing = failingChecks(body);
+    if (failing.includes("shutdown")) return { kind: "shutting down", detail: "it is shutting down" };
+    const detail = describeUnready(status, failing);
+    if (failing.length === 0) return { kind: "failed", detail };
     if (!failing.some((check) => check.startsWith("etcd"))) return { kind: "unready", detail };
     return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
   }
@@ -91,7 +87,7 @@ export class ApiProber implements Prober {
   private async firstAllowed<T>(
     lookups: readonly Lookup<T>[],
     onConnect?: () => void,
-  ): Promise<{ lookup: Lookup<T>; answer: ProbeResponse } | undefined> {
+  ): Promise<{ lookup: Lookup<T>; answer: TextResponse } | undefined> {
     const { identity } = this.source;
     if (!identity?.anonymous) return undefined;
     // The path that worked last goes first, so that those which are forbidden cost nothing at rest.
@@ -111,24 +107,22 @@ export class ApiProber implements Prober {
   }
 
   /** Expired credentials get a 401 even where anyone may look, so they are left out once rejected. */
-  private async get(request: ApiRequest): Promise<ProbeResponse> {
+  private async get(request: ApiRequest): Promise<TextResponse> {
     const { identity } = this.source;
     if (!identity?.anonymous) return this.send(identity, request);
     const answer = this.isRefused(identity, "") ? undefined : await this.send(identity, request);
     return answer && answer.status !== 401 ? answer : this.send(identity.anonymous, request);
   }
 
-  private async send(identity: Identity | undefined, request: ApiRequest): Promise<ProbeResponse> {
+  private async send(identity: Identity | undefined, request: ApiRequest): Promise<TextResponse> {
     this.onRequest();
-    const timeout = new AbortController();
-    const timer = setTimeout(() => timeout.abort(), ANSWER_TIMEOUT_MS).unref();
     try {
-      const response = await this.channel.send(identity, {
-        ...request,
-        signal: timeout.signal,
-        connectTimeoutMs: CONNECT_TIMEOUT_MS,
-      });
-      const answer = { status: response.statusCode ?? 0, body: await readBody(response, MAX_ANSWER_BYTES) };
+      const limits = { timeoutMs: ANSWER_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
+      const answer = await this.channel.exchange(
+        identity,
+        { ...request, connectTimeoutMs: CONNECT_TIMEOUT_MS },
+        limits,
+      );
       if (answer.status === 401 && identity?.anonymous) {
         this.noteRefusal(identity, "");
         this.source.rejected(identity);
@@ -137,9 +131,7 @@ export class ApiProber implements Prober {
     } catch (error) {
       // The server may have closed a warm connection just as we used it. A new one gives the real answer.
       if (error instanceof TransportError && error.closedWhileIdle) return await this.send(identity, request);
-      throw timeout.signal.aborted ? new ProbeTimeout() : error;
-    } finally {
-      clearTimeout(timer);
+      throw error;
     }
   }
 
@@ -154,15 +146,11 @@ export class ApiProber implements Prober {
   }
 }
 
-class ProbeTimeout extends Error {
-  override readonly message: string = `no answer in ${ANSWER_TIMEOUT_MS / SECOND} s`;
-}
-
 const BUSY: ProbeResult = { kind: "busy", detail: "it is shedding load (429)" };
 
-function outcomeOfError(error: unknown): ProbeResult {
+function resultOfError(error: unknown): ProbeResult {
   const detail = messageOf(error);
-  if (error instanceof ProbeTimeout) return { kind: "silent", detail };
+  if (error instanceof TimeoutError) return { kind: "silent", detail };
   switch (error instanceof TransportError ? error.failure : "broken") {
     case "refused":
       return { kind: "refused", detail: "it refuses connections" };

@@ -1,47 +1,49 @@
-// Whether a replica that has stopped answering should lose its connections. docs/failover.md has the reasoning.
+// Decides whether to eject a replica that has stopped answering. It does no I/O. docs/failover.md has the reasoning.
+import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 
-/** A healthy replica answers within this, plus two round trips. Past it, we start asking questions. */
+/** A healthy replica answers within this, plus two round trips. Past it, failure detection starts. */
 export const SLOW_AFTER_MS = 250;
 /** A host that answers no SYN for this long is gone. It outlasts the 1 s pause of a live migration. */
-export const SILENT_HOST_MS = 1300;
-/** A host that does answer gets this long for its process to. It outlasts a long garbage collection or disk stall. */
+const SILENT_HOST_MS = 1300;
+/** If the host answers, its apiserver gets this long to serve a read. It outlasts a long garbage collection or disk stall. */
 export const BASE_TIMEOUT_MS = 2100;
 
-/** Knocks are reads on new connections, which show whether the host answers SYNs. Six all fail once in a million at 5% loss. */
+/** A connect probe is a read on a new connection, which shows whether the host answers SYNs. Six all fail once in a million at 5% loss. */
 const CONNECT_PROBE_INTERVAL_MS = 150;
-/** These many must go unanswered after a witness has shown that our own link works. */
+/** These many connect probes must go unanswered after a reference replica has shown that our own link works. */
 const CONNECT_PROBES_AFTER_REFERENCE = 3;
-/** A knock has not gone unanswered until it is this old. */
+/** A connect probe does not count as unanswered until it is this old. */
 const CONNECT_PROBE_AGE_MS = 100;
 
-/** In a duel the suspect and a witness get the same read at the same moment. The suspect has at least this long... */
+/** A comparative probe sends the suspect and a reference replica the same read at once. The suspect gets at least this long. */
 const COMPARISON_MS = 600;
-/** ...and at least this many times as long as the witness took. */
+/** The suspect also gets at least this many times as long as the reference replica took. */
 const COMPARISON_MARGIN = 4;
-/** A witness slower than this is no refuge: the trouble is shared, and moving clients would add to it. */
+/** A reference replica that is slower than this shares the trouble, and moving clients to it would add to that. */
 const REFERENCE_LIMIT_MS = 1000;
-/** Duels that decide nothing come half as often each time, down to this. */
-const MAX_COMPARISON_INTERVAL_MS = 8000;
-/** Under lasting overload, asking more often than this would help to keep it going. */
+/** Comparative probes that decide nothing come half as often each time. */
+const COMPARISON_BACKOFF: Backoff = { firstMs: REFERENCE_LIMIT_MS, maxMs: 8000 };
+/** Under lasting overload, comparing more often than this would help to keep the overload going. */
 const OUT_OF_BUDGET_INTERVAL_MS = 30_000;
-/** /readyz can repeat a stale etcd result for 2 s. A witness that has only that to offer must win twice, this far apart. */
+/** /readyz can repeat a stale etcd result for 2 s. A reference replica that we may ask nothing else must pass twice, this far apart. */
 const READYZ_COMPARISONS_APART_MS = 2200;
 
 export interface ComparativeProbe {
   readonly at: number;
+  /** It is set once the reference replica has served the read. */
   reference?: { readonly name: string; readonly answeredAt: number; readonly throughEtcd: boolean };
 }
 
 /** What is known about a replica that has served nothing since `since`. */
 export interface Evidence {
   readonly since: number;
-  /** When we first asked it ourselves. */
+  /** When failure detection sent its first read. */
   readonly askedAt: number;
-  /** How long it gets if its host answers. */
+  /** How long the replica gets if its host answers. */
   timeoutMs: number;
   hostAnswers: boolean;
+  /** These two lists hold the latest few, oldest first. */
   readonly connectProbes: number[];
-  /** The latest few, oldest first. */
   readonly comparisons: ComparativeProbe[];
 }
 
@@ -50,10 +52,10 @@ export type DetectionStep =
   | { readonly action: "wait"; readonly until: number }
   | { readonly action: "eject"; readonly reference: string; readonly referenceMs: number };
 
-/** `frugal` says that this node has spent its allowance of requests. */
+/** `isOutOfBudget` says that this node has spent its probe budget. */
 export function nextStep(evidence: Readonly<Evidence>, now: number, isOutOfBudget: boolean): DetectionStep {
   const decideAt = evidence.since + (evidence.hostAnswers ? evidence.timeoutMs : SILENT_HOST_MS);
-  // A duel held long before the verdict is due says nothing about that moment.
+  // A comparison made long before the decision is due says nothing about that moment.
   const comparisons = evidence.comparisons.filter(({ at }) => at >= decideAt - COMPARISON_MS);
   const comparison = comparisons.at(-1);
   const reference = comparison && promptReference(comparison);
@@ -88,7 +90,7 @@ function promptReference({ at, reference }: ComparativeProbe): ComparativeProbe[
   return reference && reference.answeredAt - at <= REFERENCE_LIMIT_MS ? reference : undefined;
 }
 
-/** Either the host has answered, or enough knocks have failed while another host could be reached. */
+/** Either the host has answered, or enough connect probes have failed while another host could be reached. */
 function hostIsKnown({ hostAnswers, connectProbes }: Readonly<Evidence>, referenceAt: number, now: number): boolean {
   return (
     hostAnswers ||
@@ -107,7 +109,5 @@ function probeConnectUntil(
 }
 
 function comparisonInterval(held: number, isOutOfBudget: boolean): number {
-  return isOutOfBudget
-    ? OUT_OF_BUDGET_INTERVAL_MS
-    : Math.min(MAX_COMPARISON_INTERVAL_MS, REFERENCE_LIMIT_MS * 2 ** (held - 1));
+  return isOutOfBudget ? OUT_OF_BUDGET_INTERVAL_MS : backoffMs(COMPARISON_BACKOFF, held - 1);
 }

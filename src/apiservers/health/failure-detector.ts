@@ -6,7 +6,7 @@ import type { Prober, ProbeResult } from "./probe.js";
 
 /** A timer this late means that we were the ones paused, and the replica's answers may be waiting unread. */
 const OWN_PAUSE_MS = 300;
-/** Enough for `nextStep`, whose intervals stop growing by then. */
+/** `nextStep` needs no more than these, since its intervals have stopped growing by then. */
 const KEPT_COMPARISONS = 8;
 const KEPT_CONNECT_PROBES = 16;
 
@@ -22,36 +22,36 @@ export interface DetectorContext {
   readonly probeBudget: TokenBucket;
   /** How long the suspect may take over an answer before that is worth reporting. */
   readonly slowAfterMs: number;
-  /** It may change during the trial. */
+  /** It may change while detection runs. */
   timeoutMs(): number;
-  /** Other replicas, best first. */
+  /** The replicas to compare the suspect with, best first. */
   references(): readonly ReferenceReplica[];
   /** A count that rises whenever the suspect's host sends anything to a client. */
   timesHeard(): number;
   suspected(reason: string): void;
-  /** It gave an answer that settles the matter, such as serving, or refusing the connection. */
-  answered(outcome: ProbeResult): void;
+  /** The suspect gave an answer that settles the matter, such as serving, or refusing the connection. */
+  answered(result: ProbeResult): void;
   ejected(reason: string, hostAnswers: boolean): void;
 }
 
-/** Gathers the evidence on one replica, for as long as it takes, and acts as `nextStep` says. */
+/** Probes one suspect replica until it answers or is ejected. It gathers the evidence, and `nextStep` decides. */
 export class FailureDetector {
   private evidence: Evidence;
   private readonly timer: Timer;
   private readonly timesHeardAtStart: number;
   private wakeAt = 0;
-  private readonly called = new Set<ReferenceReplica>();
+  private readonly compared = new Set<ReferenceReplica>();
   private lastFailure: string | undefined;
   private reported = false;
   private over = false;
 
   constructor(
-    private readonly context: DetectorContext,
     since: number,
+    private readonly context: DetectorContext,
   ) {
     this.timer = new Timer(context.clock);
     this.timesHeardAtStart = context.timesHeard();
-    // The wait before the trial counts, but not without limit: it may have been our own pause.
+    // The wait before detection began counts, but not without limit: it may have been our own pause.
     this.evidence = this.open(Math.max(since, context.clock.now() - BASE_TIMEOUT_MS));
     this.wake();
   }
@@ -63,7 +63,7 @@ export class FailureDetector {
 
   /** Looks again now, since something has changed. */
   reconsider(): void {
-    // If the alarm is overdue, it must ring as it is, to show that we were paused.
+    // If the timer is overdue, it must fire late, to show that we were paused.
     if (this.wakeAt > this.context.clock.now()) this.wake();
   }
 
@@ -101,7 +101,7 @@ export class FailureDetector {
     if (!this.reported && now >= reportAt) {
       this.reported = true;
       context.probeBudget.charge();
-      context.suspected(this.lastFailure ?? `no answer for ${formatSeconds(now - evidence.since)}`);
+      context.suspected(this.lastFailure ?? "it has not answered a read");
     }
 
     const step = nextStep(evidence, now, context.probeBudget.isEmpty);
@@ -114,15 +114,14 @@ export class FailureDetector {
     this.wake();
   }
 
-  private eject(testimony: string): void {
+  private eject(comparison: string): void {
     this.end();
     const { hostAnswers, since } = this.evidence;
-    const charge = hostAnswers ? "its host answers, but it has served no read" : "its host has answered nothing";
+    // `status` shows this reason for as long as the replica is down, so it is in the past tense.
+    const symptom = hostAnswers ? "its host answered, but it had served no read" : "its host had answered nothing";
     const time = formatSeconds(this.context.clock.now() - since);
-    this.context.ejected(
-      `${charge} for ${time}${this.lastFailure ? ` (${this.lastFailure})` : ""}, while ${testimony}`,
-      hostAnswers,
-    );
+    const failure = this.lastFailure ? ` (${this.lastFailure})` : "";
+    this.context.ejected(`it was ejected when ${symptom} for ${time}${failure}, while ${comparison}`, hostAnswers);
   }
 
   private askSuspect(): void {
@@ -131,11 +130,11 @@ export class FailureDetector {
         if (this.reported) this.context.probeBudget.charge();
         this.evidence.hostAnswers = true;
       },
-      done: (outcome) => {
-        if (this.over || outcome.kind === "silent") return;
-        if (outcome.kind === "failed") return void (this.lastFailure = outcome.detail);
+      done: (result) => {
+        if (this.over || result.kind === "silent") return;
+        if (result.kind === "failed") return void (this.lastFailure = result.detail);
         this.end();
-        this.context.answered(outcome);
+        this.context.answered(result);
       },
     });
   }
@@ -143,12 +142,12 @@ export class FailureDetector {
   private probeReference(now: number): void {
     const comparison: ComparativeProbe = { at: now };
     keepLast(this.evidence.comparisons, comparison, KEPT_COMPARISONS);
-    // Witnesses take turns, best first, in case the best has failed too.
+    // Reference replicas take turns, best first, in case the best has failed too.
     const references = this.context.references();
-    if (references.every((each) => this.called.has(each))) this.called.clear();
-    const reference = references.find((each) => !this.called.has(each));
+    if (references.every((each) => this.compared.has(each))) this.compared.clear();
+    const reference = references.find((each) => !this.compared.has(each));
     if (!reference) return;
-    this.called.add(reference);
+    this.compared.add(reference);
     this.context.probeBudget.charge();
     reference.prober.ask("read", {
       done: ({ kind, throughEtcd = false }) => {

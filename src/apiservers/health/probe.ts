@@ -1,22 +1,22 @@
-/** `readiness` asks /readyz, which is cheap. `read` asks for an object in etcd, which is proof. */
+/** `readiness` asks /readyz, which is cheap. `read` gets an object through etcd, which proves that the replica serves. */
 export type ProbeKind = "readiness" | "read";
 
 export interface ProbeResult {
   readonly kind:
     | "served"
-    /** It is shedding load with 429s. */
+    /** The replica is shedding load with 429s. */
     | "busy"
-    /** It answers, but a readiness check other than etcd's fails. */
+    /** A check of /readyz other than etcd's fails. */
     | "unready"
-    | "draining"
-    /** It answers that it cannot serve, or it breaks the connection. */
+    | "shutting down"
+    /** The replica answers that it cannot serve, or it breaks the connection. */
     | "failed"
     | "silent"
     | "refused"
     | "untrusted"
-    /** The probe could not be made, which says nothing about the replica. */
+    /** This machine could not send the probe, which says nothing about the replica. */
     | "inconclusive";
-  /** In words, as a reason for a state. */
+  /** This becomes the reason that `status` shows for the replica's state. */
   readonly detail: string;
   /** The answer came through etcd just now. /readyz does not prove that, since it caches etcd's result. */
   readonly throughEtcd?: boolean;
@@ -27,13 +27,13 @@ export interface ProbeResult {
 export interface ProbeListener {
   /** The host answered a SYN. */
   connected?(): void;
-  /** Called once, and never before `ask` has returned. */
-  done(outcome: ProbeResult): void;
+  /** It is called once, and never before `ask` has returned. */
+  done(result: ProbeResult): void;
 }
 
-/** Puts questions to one replica. */
+/** Sends probes to one replica. */
 export interface Prober {
   ask(kind: ProbeKind, listener: ProbeListener): void;
-  /** Drops its connections, so that the next question starts afresh. */
+  /** Drops its connections, so that the next probe opens a new one. */
   disconnect(): void;
 }

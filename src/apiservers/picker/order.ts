@@ -1,7 +1,7 @@
-// Which replica a node uses. A node keeps all its connections on one replica, its home, drawn at random: a fleet then
-// spreads evenly however few connections each node has, and each node has only one replica to watch closely.
+// Which replica a node uses. A node keeps all its connections on one preferred replica, drawn at random. A fleet then
+// spreads evenly however few connections each node has, and each node has only one replica to probe closely.
 
-/** From best to worst as a place for a new connection. */
+/** The states go from best to worst as a place for a new connection. `draining` means that the apiserver is shutting down. */
 export const HEALTH_STATES = [
   "healthy",
   "unchecked",
@@ -16,19 +16,21 @@ export type HealthState = (typeof HEALTH_STATES)[number];
 
 export interface Pickable {
   readonly state: HealthState;
-  /** It is not itself a replica: a load balancer, say. */
-  readonly fallback: boolean;
-  /** An operator has asked clients to keep off it. It is still better than one that does not serve. */
-  readonly drained?: boolean;
-  /** It runs on this machine, and so has the version that this node was built for. */
-  readonly local: boolean;
-  /** This node's random taste for it. */
+  readonly attributes: {
+    /** The address is not a replica's own. It may be a load balancer's. */
+    readonly fallback: boolean;
+    /** An operator has asked clients to keep off the replica. It is still better than one that does not serve. */
+    readonly drained?: boolean;
+    /** The replica runs on this machine, and so is never older than this node's kubelet. */
+    readonly local: boolean;
+  };
+  /** A random rank, fixed per node, spreads a fleet over equal replicas. */
   readonly rank: number;
-  /** When a node that settled elsewhere may move to it. */
+  /** From this time, a node that prefers another replica may move to this one. */
   readonly returnAt: number;
 }
 
-/** States that a node moves house for. Doubts only divert new connections, so that a false alarm moves nobody. */
+/** A node stops preferring a replica that is out. Milder states only divert new connections, so a false alarm moves nobody. */
 export function isOut(state: HealthState): boolean {
   return HEALTH_STATES.indexOf(state) >= HEALTH_STATES.indexOf("draining");
 }
@@ -40,7 +42,7 @@ export function mayServe(state: HealthState): boolean {
 
 /** The order in which to dial. Every replica is in it, since a bad one beats none. */
 export function dialOrder<T extends Pickable>(all: readonly T[], preferred: T | undefined): T[] {
-  // At start-up, another replica's first answer coming a moment sooner is no reason to pass over home.
+  // At start-up, another replica's first answer coming a moment sooner is no reason to pass over the preferred one.
   const tier = (each: T): number =>
     each === preferred && each.state === "unchecked" ? 0 : HEALTH_STATES.indexOf(each.state);
   return all.toSorted(
@@ -58,10 +60,11 @@ export function choosePreferred<T extends Pickable>(
   if (!best || isOut(best.state)) return preferred;
   if (isOut(preferred.state)) return best;
   if (best.state !== "healthy" || byPreference(best, preferred) >= 0) return preferred;
-  return best.returnAt <= now || (preferred.drained && !best.drained) ? best : preferred;
+  return best.returnAt <= now || (preferred.attributes.drained && !best.attributes.drained) ? best : preferred;
 }
 
 function byPreference(a: Pickable, b: Pickable): number {
-  const drained = Number(a.drained ?? false) - Number(b.drained ?? false);
-  return drained || Number(a.fallback) - Number(b.fallback) || Number(b.local) - Number(a.local) || a.rank - b.rank;
+  const differ = (attribute: keyof Pickable["attributes"]): number =>
+    Number(a.attributes[attribute] ?? false) - Number(b.attributes[attribute] ?? false);
+  return differ("drained") || differ("fallback") || -differ("local") || a.rank - b.rank;
 }

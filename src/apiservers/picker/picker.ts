@@ -4,30 +4,23 @@ import { type Clock, MINUTE, type Random, SECOND, Timer } from "../../base/time/
 import { TokenBucket } from "../../base/time/token-bucket.js";
 import { EjectionBackoff } from "../health/ejection-backoff.js";
 import type { Prober } from "../health/probe.js";
-import { Replica, type ReplicaContext } from "../health/replica.js";
+import { Replica, type ReplicaAttributes, type ReplicaContext } from "../health/replica.js";
 import { type ReplicaCounts, restInterval } from "../health/schedule.js";
 import { choosePreferred, dialOrder, type HealthState, isOut } from "./order.js";
 
 export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
-/** Nobody returns in this first part of the window, in case the replica fails again. Its own machine returns right after. */
-const PROBATION_SHARE = 0.05;
+/** No node returns in this first share of the window, in case the replica fails again. The replica's own node returns right after. */
+const HOLD_OFF_SHARE = 0.05;
 /** Replicas found this soon after the first good answer are part of starting up, and need no gradual approach. */
 const START_UP_MS = 10 * SECOND;
-/** Slowness is what overload looks like, so the requests that it sets off are rationed: a few trials at once, then few. */
+/** Slowness is what overload looks like, so the requests that it sets off have a budget: it covers a few detections at once, and refills slowly. */
 const PROBE_BUDGET_BURST = 12;
 const PROBE_BUDGET_REFILL_MS = 30 * SECOND;
+/** Clients' requests may be slow for reasons of their own, so they start only so many detections. */
 const SLOW_REPORT_BURST = 6;
 const SLOW_REPORT_REFILL_MS = 20 * SECOND;
 /** A node that left an overloaded replica stays away this many times longer, since its return would be the next overload. */
 const OVERLOADED_RETURN_FACTOR = 100;
-
-export interface ReplicaAttributes {
-  readonly endpoint: Endpoint;
-  readonly name: string;
-  readonly fallback: boolean;
-  readonly local: boolean;
-  readonly drained?: boolean;
-}
 
 export interface PickerOptions {
   readonly clock: Clock;
@@ -39,22 +32,22 @@ export interface PickerOptions {
 
 interface PickerEvents {
   state: [replica: Replica, from: HealthState];
-  /** Its open connections must be reset now. */
-  cut: [replica: Replica];
+  /** The replica's open connections must be reset now. */
+  reset: [replica: Replica];
   preferred: [replica: Replica];
   /** `order` may have changed. */
   order: [];
   removed: [replica: Replica];
 }
 
-/** The failover policy, whole and with no I/O: which replicas to watch how closely, which to use, and when to cut. */
+/** The failover policy, whole and with no I/O: which replicas to probe how often, which to use, and when to eject one. */
 export class Picker extends EventEmitter<PickerEvents> {
-  /** The replica that this node has settled on. */
+  /** This node keeps its connections on this replica. */
   preferred: Replica | undefined;
   /** Every replica, best first for a new connection. */
   order: readonly Replica[] = [];
   private readonly byAddress = new Map<string, Replica>();
-  /** Replicas that were out, or joined late, and have not been healthy since. */
+  /** These replicas were out, or joined late, and have not been healthy since. */
   private readonly away = new WeakSet<Replica>();
   private readonly context: ReplicaContext;
   private readonly returnTimer: Timer;
@@ -64,7 +57,7 @@ export class Picker extends EventEmitter<PickerEvents> {
 
   constructor(private readonly options: PickerOptions) {
     super();
-    // Each of a program's requests and watches may listen for cuts.
+    // Each of a program's requests and watches may listen for changes of order.
     this.setMaxListeners(0);
     const { clock, random } = options;
     this.returnTimer = new Timer(clock);
@@ -80,7 +73,7 @@ export class Picker extends EventEmitter<PickerEvents> {
       references: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
       stateChanged: (replica, from) => this.stateChanged(replica, from),
       useChanged: () => this.reschedule(),
-      cut: (replica) => this.emit("cut", replica),
+      resetConnections: (replica) => this.emit("reset", replica),
     };
   }
 
@@ -88,16 +81,17 @@ export class Picker extends EventEmitter<PickerEvents> {
     return this.byAddress.get(address);
   }
 
-  /** A replica that is left out stays, as a fallback and still watched, for as long as it has connections. */
-  setMembers(members: readonly ReplicaAttributes[]): void {
+  /** A replica that is left out stays, as a fallback and still probed, for as long as it has connections. */
+  setMembers(members: readonly (ReplicaAttributes & { readonly endpoint: Endpoint })[]): void {
     const departed = new Set(this.byAddress.values());
-    for (const { endpoint, name, fallback, local, drained = false } of members) {
+    for (const { endpoint, ...attributes } of members) {
       const replica = this.byAddress.get(formatEndpoint(endpoint)) ?? this.add(endpoint);
-      if (replica.drained && !drained) this.planReturnTo(replica);
-      departed.delete(Object.assign(replica, { name, fallback, local, drained }));
+      if (replica.drained && !attributes.drained) this.planReturnTo(replica);
+      replica.attributes = attributes;
+      departed.delete(replica);
     }
     for (const replica of departed) {
-      replica.fallback = true;
+      replica.attributes = { ...replica.attributes, fallback: true };
       if (replica.connections === 0) this.remove(replica);
     }
     this.choose();
@@ -143,8 +137,9 @@ export class Picker extends EventEmitter<PickerEvents> {
 
   private planReturnTo(replica: Replica): void {
     const { clock, random, returnWindowMs } = this.options;
-    const share = PROBATION_SHARE + (replica.local ? 0 : (1 - PROBATION_SHARE) * random());
-    replica.returnAt = clock.now() + share * returnWindowMs * (replica.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
+    const share = HOLD_OFF_SHARE + (replica.attributes.local ? 0 : (1 - HOLD_OFF_SHARE) * random());
+    replica.returnAt =
+      clock.now() + share * returnWindowMs * (replica.health.wasOverloaded ? OVERLOADED_RETURN_FACTOR : 1);
   }
 
   private choose(): void {

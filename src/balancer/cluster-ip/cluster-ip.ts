@@ -1,8 +1,9 @@
 import { isIPv6 } from "node:net";
 import type { Replica } from "../../apiservers/health/replica.js";
-import { type ApiserverPool, label, logFields } from "../../apiservers/pool.js";
+import { type ApiserverPool, describeReplica, logFields } from "../../apiservers/pool.js";
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
+import { countOf } from "../../base/text.js";
 import { SECOND, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
@@ -14,67 +15,73 @@ import { ClusterIpConnections } from "./connections.js";
 import { RuleWriter } from "./rule-writer.js";
 import { type ClusterIpRule, planRule } from "./rule.js";
 
-/** A flushed rule must be back within 5 s. Looking is read-only, so it disturbs nobody. */
+/** A flushed rule must be back within 5 s. Listing the table commits nothing, so it disturbs no other program. */
 const CHECK_INTERVAL_MS = 2.5 * SECOND;
+/** A first start must find a replica and read the Service, which takes a moment. Only a longer wait deserves a warning. */
+const START_UP_GRACE_MS = 10 * SECOND;
 
 export interface ClusterIpOptions {
-  /** An address, or "auto". */
+  /** It is an address, or "auto". */
   readonly setting: string;
   readonly leaseMs: number;
   readonly log: Log;
   readonly problems: Problems;
 }
 
-/** Serves the `kubernetes` ClusterIP from the kernel, following the uplink. Its rule outlives the process. */
+/** Serves the `kubernetes` ClusterIP from the kernel, following the pool. Its rule outlives the process. */
 export class ClusterIp {
-  connectionsCut = 0;
-  private condition: Pick<ServiceIpStatus, "state" | "reason"> = { state: "waiting", reason: "starting" };
+  connectionsReset = 0;
+  private condition: Pick<ServiceIpStatus, "state" | "reason"> = {
+    state: "waiting",
+    reason: "the balancer is starting",
+  };
+  private readonly warnAfter = systemClock.now() + START_UP_GRACE_MS;
   private readonly writer: RuleWriter;
-  private readonly flows: ClusterIpConnections;
-  private readonly upkeep = new PeriodicTask(systemClock, () => this.keep());
+  private readonly connections: ClusterIpConnections;
+  private readonly syncing = new PeriodicTask(systemClock, () => this.sync());
 
   constructor(
     private readonly pool: ApiserverPool,
     private readonly options: ClusterIpOptions,
   ) {
     this.writer = new RuleWriter(options.leaseMs);
-    this.flows = new ClusterIpConnections(pool.picker, options.problems);
+    this.connections = new ClusterIpConnections(pool.picker, options.problems);
   }
 
   get status(): ServiceIpStatus {
-    const { ip, writer, flows } = this;
+    const { ip, writer, connections } = this;
     return {
       address: ip ? formatEndpoint({ host: ip, port: SERVICE_PORT }) : null,
       ...this.condition,
       target: writer.applied ? formatEndpoint(writer.applied.target) : null,
-      wakesIdlePods: flows.wakesPods,
+      wakesIdlePods: connections.wakesPods,
     };
   }
 
   /** Resolves after the first attempt to write the rule. */
   async start(): Promise<void> {
-    const update = (): void => void this.upkeep.run();
-    this.pool.picker.on("order", update).on("cut", (replica) => void this.cut(replica));
+    const update = (): void => void this.syncing.run();
+    this.pool.picker.on("order", update).on("reset", (replica) => void this.resetConnectionsTo(replica));
     this.pool.on("serviceIp", update);
-    await Promise.all([this.upkeep.run(), this.flows.checkAbilities()]);
+    await Promise.all([this.syncing.run(), this.connections.checkAbilities()]);
   }
 
   close(): Promise<void> {
-    this.flows.close();
-    return this.upkeep.stop();
+    this.connections.close();
+    return this.syncing.stop();
   }
 
   private get ip(): string | undefined {
     return this.options.setting === "auto" ? this.pool.serviceIp : this.options.setting;
   }
 
-  private async keep(): Promise<number> {
+  private async sync(): Promise<number> {
     const { ip, pool } = this;
     const rule = ip === undefined ? undefined : planRule(ip, pool.picker.order);
     if (ip === undefined) {
       this.enter(
         "waiting",
-        "its address is not known yet; that takes an apiserver, and the right to get or list Services",
+        "the address of Service default/kubernetes has not been read yet, which needs a healthy apiserver and the permission to get or list Services",
       );
     } else if (!rule) {
       // Any rule from an earlier run stays, since it may well work.
@@ -94,32 +101,32 @@ export class ClusterIp {
   private async apply(rule: ClusterIpRule): Promise<void> {
     const { log } = this.options;
     const before = this.writer.applied;
-    const upkeep = await this.writer.keep(rule);
+    const write = await this.writer.ensure(rule);
     const frontend = { host: rule.ip, port: SERVICE_PORT };
     const target = this.pool.picker.get(formatEndpoint(rule.target));
-    this.enter("active", `new connections go to ${target ? label(target) : formatEndpoint(rule.target)}`);
+    this.enter("active", `new connections go to ${target ? describeReplica(target) : formatEndpoint(rule.target)}`);
 
     const moved = before?.ip !== rule.ip || formatEndpoint(before.target) !== formatEndpoint(rule.target);
-    if (upkeep === "restored")
+    if (write === "restored")
       log.warn({}, "the ClusterIP's rule had been removed or changed, perhaps by a firewall reload; it is back");
     if (moved)
       log.info(
         { ...(target && logFields(target)), serviceIp: rule.ip },
-        `at ${formatEndpoint(frontend)}, ${this.condition.reason}`,
+        `serving the ClusterIP ${formatEndpoint(frontend)}: ${this.condition.reason}`,
       );
-    if (moved || upkeep === "restored")
-      await this.flows.redirected(frontend, target, moved && before?.ip === rule.ip ? before.target : frontend);
+    if (moved || write === "restored")
+      await this.connections.redirected(frontend, target, moved && before?.ip === rule.ip ? before.target : frontend);
   }
 
   private async checkAddress(ip: string): Promise<void> {
     const { problems } = this.options;
     const routed = await hasRoute({ host: ip, port: SERVICE_PORT });
-    const remedy = `add one on any link, as in \`ip route add ${ip} dev eth0\``;
+    const remedy = `add a route on any link, as in \`ip route add ${ip} dev eth0\``;
     problems.set(
       "ClusterIP route",
       routed
         ? undefined
-        : `there is no route to ${ip}, so programs on the host fail before they meet its rule; ${remedy}`,
+        : `there is no route to ${ip}, so programs on the host fail before they reach the ClusterIP's rule; ${remedy}`,
     );
     const real = this.pool.serviceIp ?? ip;
     problems.set(
@@ -130,23 +137,23 @@ export class ClusterIp {
 
   private enter(state: ServiceIpStatus["state"], reason: string): void {
     this.condition = { state, reason };
-    this.options.problems.set(
-      "ClusterIP",
-      state === "active" ? undefined : `the ClusterIP's rule is not kept: ${reason}`,
-    );
+    const isFine = state === "active" || (state === "waiting" && systemClock.now() < this.warnAfter);
+    const outcome =
+      state === "failed" ? "cannot write the ClusterIP's nftables rule" : "the ClusterIP's rule is not written yet";
+    this.options.problems.set("ClusterIP", isFine ? undefined : `${outcome}: ${reason}`);
   }
 
-  private async cut(replica: Replica): Promise<void> {
+  private async resetConnectionsTo(replica: Replica): Promise<void> {
     // The rule moves first, or clients would reconnect to the same place.
-    await this.upkeep.run();
-    const { connections, woken } = await this.flows.cut(replica);
-    this.connectionsCut += connections;
+    await this.syncing.run();
+    const { connections, woken } = await this.connections.resetTo(replica);
+    this.connectionsReset += connections;
     if (connections === 0) return;
     const late =
       woken < connections ? `; ${connections - woken} of their clients will notice only when they next send` : "";
     this.options.log.warn(
       { ...logFields(replica), connections, woken },
-      `cut ${connections} open to ${label(replica)} through the ClusterIP${late}`,
+      `reset ${countOf(connections, "connection")} to ${describeReplica(replica)} through the ClusterIP${late}`,
     );
   }
 }

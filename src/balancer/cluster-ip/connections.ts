@@ -1,25 +1,27 @@
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
+import { describeReplica } from "../../apiservers/pool.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
+import { countOf } from "../../base/text.js";
 import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
 import { forgetFlows, listFlows, type TrackedFlow } from "../../kernel/conntrack.js";
 import { checkPodAccess, destroySockets } from "../../kernel/sockets.js";
 
-/** Reading conntrack costs a pass over its whole table, and all it can tell us is that a replica may be watched less. */
-const CENSUS_INTERVAL_MS = MINUTE;
+/** Reading conntrack costs a pass over its whole table, and can only show that a replica may be probed less. */
+const RECOUNT_INTERVAL_MS = MINUTE;
 
 /** The connections that go through the ClusterIP. They live in the kernel, so the balancer has to look them up. */
 export class ClusterIpConnections {
-  /** Whether a cut can wake an idle client in a pod. */
+  /** Whether a reset can wake an idle client in a pod. */
   wakesPods = false;
   private frontend: Endpoint | undefined;
   private target: Replica | undefined;
   private counted = false;
   private readonly holds = new Map<Replica, Cancel>();
-  private readonly counts = new PeriodicTask(systemClock, () => this.count());
+  private readonly counting = new PeriodicTask(systemClock, () => this.count());
 
   constructor(
     private readonly picker: Picker,
@@ -31,11 +33,12 @@ export class ClusterIpConnections {
     this.wakesPods = why === undefined;
     this.problems.set(
       "pods",
-      why && `after a cut, idle clients in pods will wake late (client-go takes up to 30 s), since ${why}`,
+      why &&
+        `when a replica is ejected, idle clients in pods will notice late (client-go takes up to 30 s), since ${why}`,
     );
   }
 
-  /** The rule now sends new connections to `target`. Until now they went to `before`, which is `front` if there was no rule. */
+  /** The rule now sends new connections to `target`. Until now they went to `before`, which is `frontend` if there was no rule. */
   async redirected(frontend: Endpoint, target: Replica | undefined, before: Endpoint): Promise<void> {
     this.frontend = frontend;
     this.target = target;
@@ -44,11 +47,11 @@ export class ClusterIpConnections {
     if (target) this.hold(target);
     // A client that is still repeating its SYN would go on repeating it to the same place.
     await this.reporting(() => forgetFlows(frontend, before, "unanswered"));
-    void this.counts.run();
+    void this.counting.run();
   }
 
   /** Ends the connections to `replica`. Resolves to how many there were, and how many of their clients were woken. */
-  async cut(replica: Replica): Promise<{ connections: number; woken: number }> {
+  async resetTo(replica: Replica): Promise<{ connections: number; woken: number }> {
     const { frontend } = this;
     const result = { connections: 0, woken: 0 };
     // With nowhere better to reconnect to, ending them helps nobody.
@@ -70,7 +73,7 @@ export class ClusterIpConnections {
       this.problems.set(
         "pods",
         missed > 0
-          ? `the last cut could not wake ${missed} of its ${result.connections} clients: ${causes}`
+          ? `when ${describeReplica(replica)} was ejected, the sockets of ${missed} of its ${countOf(result.connections, "client")} could not be destroyed: ${causes}`
           : undefined,
       );
     }
@@ -78,14 +81,14 @@ export class ClusterIpConnections {
   }
 
   close(): void {
-    void this.counts.stop();
+    void this.counting.stop();
   }
 
-  /** Keeps a close watch on each replica that has connections, such as those made before this process started. */
+  /** Marks as in use each replica that has connections, such as those made before this process started. */
   private async count(): Promise<number> {
     const { frontend, target } = this;
     if (!frontend || (this.counted && [...this.holds.keys()].every((replica) => replica === target)))
-      return CENSUS_INTERVAL_MS;
+      return RECOUNT_INTERVAL_MS;
     await this.reporting(async () => {
       const flows = await listFlows(frontend);
       for (const replica of this.picker.order) {
@@ -95,7 +98,7 @@ export class ClusterIpConnections {
       // A connection to an address that we do not know yet may be to a replica that we are about to discover.
       this.counted = flows.every((flow) => this.picker.order.some((replica) => leadsTo(flow, replica)));
     });
-    return CENSUS_INTERVAL_MS;
+    return RECOUNT_INTERVAL_MS;
   }
 
   private hold(replica: Replica): void {

@@ -9,7 +9,7 @@ export type RuleWrite = "unchanged" | "written" | "restored";
 
 /** Makes the kernel hold a rule: it writes changes, undoes what others do to it, and renews its lease. */
 export class RuleWriter {
-  /** What the kernel was last seen to hold. */
+  /** The kernel was last seen to hold this rule. */
   applied: ClusterIpRule | undefined;
   /** The table as nft listed it just after our write. */
   private listing: string | undefined;
@@ -22,7 +22,7 @@ export class RuleWriter {
   }
 
   /** Calls must not overlap. */
-  async keep(rule: ClusterIpRule): Promise<RuleWrite> {
+  async ensure(rule: ClusterIpRule): Promise<RuleWrite> {
     const isNew = !isDeepStrictEqual(rule, this.applied);
     if (!isNew && this.listing !== undefined && this.listing === (await listTable(TABLES.balancer))) {
       if (this.msUntilRenewal <= 0) await this.commit(renderRenewal(rule.ip, this.leaseMs));

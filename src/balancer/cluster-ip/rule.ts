@@ -9,18 +9,18 @@ import { SERVICE_PORT } from "../own-address.js";
 /** kube-proxy's destination NAT is at -100 in both its modes, and the first chain to translate a connection wins. */
 const BEFORE_SERVICE_PROXIES = -120;
 const AFTER_SERVICE_PROXIES = -80;
-/** After their source NAT at 100, so that they clear their own packet marks. */
+/** Ours comes after their source NAT at 100, so that they clear their own packet marks. */
 const AFTER_OTHER_MASQUERADING = 120;
 
 export interface ClusterIpRule {
   readonly ip: string;
-  /** Where connections go while the balancer renews its lease. */
+  /** Connections go here while the balancer renews its lease. */
   readonly target: Endpoint;
-  /** Where they go once it has stopped, and no service proxy claims them. Nobody tracks health then, so it is all of them. */
+  /** They go to these once the lease has run out, unless a service proxy takes them. Nothing probes then, so all replicas share them. */
   readonly fallbacks: readonly Endpoint[];
 }
 
-/** `order` is best first. Undefined if no replica can be a backend for this address. */
+/** `order` is best first. The result is undefined if no replica can be a backend for this address. */
 export function planRule(
   ip: string,
   order: readonly { readonly endpoint: Endpoint; readonly state: HealthState }[],
@@ -49,7 +49,7 @@ export function renderRule({ ip, target, fallbacks }: ClusterIpRule, leaseMs: nu
       (hook) =>
         `chain ${name}_${hook} { type nat hook ${hook} priority ${priority}; ${family} daddr ${address} tcp dport ${SERVICE_PORT} goto ${name}; }`,
     );
-  // Each takes one in however many are left, which is an equal share.
+  // Each rule takes one in however many replicas are left, which gives all an equal share.
   const shares = fallbacks.map(
     (to, index) =>
       (index < fallbacks.length - 1 ? `numgen random mod ${fallbacks.length - index} == 0 ` : "") + translate(to),

@@ -16,7 +16,7 @@ const QUIET_AFTER_ANSWER_MS = 200;
 const NO_BYTES = Buffer.alloc(0);
 
 export interface ConnectionOwner {
-  /** Best first. */
+  /** The best replica comes first. */
   replicas(): readonly Replica[];
   readonly bytes: { toReplicas: number; toClients: number };
   failed(why: "unreachable" | "local"): void;
@@ -33,10 +33,10 @@ export class Connection implements Movable {
   private upstream: Socket | undefined;
   private readonly requests = new Splice((chunk) => this.noteRequest(chunk));
   private readonly answers = new Splice((chunk) => this.noteAnswer(chunk));
-  /** Undoes the dial in progress, or the hold on the replica. */
-  private letGo: Cancel | undefined;
+  /** It cancels the dial in progress, or the hold on the replica. */
+  private release: Cancel | undefined;
   private readonly tried: Replica[] = [];
-  /** All that the client has sent, until a replica answers. Up to then, it can be sent to another instead. */
+  /** This holds all that the client has sent until a replica answers, so that it can be replayed to another replica. */
   private opening: Buffer | undefined = NO_BYTES;
   private waitingSince: number | undefined;
   private waitTimer: NodeJS.Timeout | undefined;
@@ -65,17 +65,17 @@ export class Connection implements Movable {
     );
   }
 
-  /** Ends it in the orderly way, as a server that closes an idle connection does. */
+  /** Ends the connection in the orderly way, as a server that closes an idle connection does. */
   close(): void {
     this.upstream?.destroy();
     this.client.destroy();
   }
 
-  /** Its replica is gone. A client that has had no answer yet never finds out. */
-  cut(): void {
+  /** The replica has failed. A client that has had no answer yet is moved to another unawares, and any other is reset. */
+  leaveReplica(): void {
     if (!this.opening || this.client.readableEnded || this.client.destroyed) return this.reset();
     if (this.upstream) abort(this.upstream);
-    this.letGo?.();
+    this.release?.();
     this.use(undefined, undefined);
     this.client.pause();
     this.connect();
@@ -88,7 +88,7 @@ export class Connection implements Movable {
 
   private connect(): void {
     const untried = this.owner.replicas().filter((replica) => !this.tried.includes(replica));
-    this.letGo = dial(untried, this.answers.onread, (result) => {
+    this.release = dial(untried, this.answers.onread, (result) => {
       if ("socket" in result) return this.attach(result.socket, result.replica);
       this.owner.failed(result.failure);
       this.reset();
@@ -98,7 +98,7 @@ export class Connection implements Movable {
   private use(upstream: Socket | undefined, replica: Replica | undefined): void {
     this.upstream = this.requests.to = this.answers.from = upstream;
     this.replica = replica;
-    this.letGo = replica?.hold();
+    this.release = replica?.hold();
     this.waitingSince = undefined;
   }
 
@@ -108,7 +108,7 @@ export class Connection implements Movable {
     const broke = (): void => {
       if (this.upstream !== upstream) return;
       replica.recheck();
-      this.cut();
+      this.leaveReplica();
     };
     upstream.on("end", () => (this.opening?.length && !this.client.readableEnded ? broke() : this.client.end()));
     upstream.on("error", broke);
@@ -145,7 +145,7 @@ export class Connection implements Movable {
     if (!this.waitTimer) this.checkWait();
   }
 
-  /** One timer for each stretch of activity, rather than for each request. */
+  /** One timer serves a whole stretch of activity, since one for each request would cost more than relaying it. */
   private checkWait(): void {
     this.waitTimer = undefined;
     if (this.waitingSince === undefined || !this.replica) return;
@@ -159,7 +159,7 @@ export class Connection implements Movable {
     if (this.finished || !this.client.closed || (this.upstream && !this.upstream.closed)) return;
     this.finished = true;
     clearTimeout(this.waitTimer);
-    this.letGo?.();
+    this.release?.();
     this.requests.release();
     this.answers.release();
     this.owner.closed(this);
@@ -167,7 +167,7 @@ export class Connection implements Movable {
 }
 
 /**
- * HTTP/2 frames that get no answer, told by their size under TLS 1.3: a settings acknowledgement is 31 bytes, a window
+ * Some HTTP/2 frames get no answer. Their size under TLS 1.3 tells them apart: a settings acknowledgement is 31 bytes, a window
  * update or a stream reset 35, and two updates together 48. The smallest request is 38.
  */
 function isMereAcknowledgement({ length }: Buffer): boolean {

@@ -5,9 +5,9 @@ import { type Clock, jitter, type Random, SECOND, Timer } from "../../base/time/
 export const DEFAULT_REBALANCE_INTERVAL_MS = 10 * SECOND;
 /** Each gap between closings is the interval and up to this share more, so that nodes do not fall into step. */
 const GAP_JITTER = 1;
-/** How often to look for a quiet moment, once a connection is due to move. */
+/** A connection that is due to move is checked this often for a quiet moment. */
 const QUIET_POLL_MS = 300;
-/** A connection is left alone for this many intervals after it opens, since its client has only just listed everything. */
+/** A connection is left alone for this many intervals after it opens, since its client has only just opened its watches. */
 const SETTLING_INTERVALS = 3;
 
 export interface Movable {
@@ -28,7 +28,7 @@ export interface RebalancerOptions {
   moved?(from: Replica, to: Replica): void;
 }
 
-/** A kubelet's connection never ends by itself. This closes those that are away from home, one at a time. */
+/** A kubelet's connection never ends by itself. This closes those that are not on the preferred replica, one at a time. */
 export class Rebalancer {
   private readonly timer: Timer;
 
@@ -37,38 +37,39 @@ export class Rebalancer {
     private readonly options: RebalancerOptions,
   ) {
     this.timer = new Timer(options.clock);
-    this.rest();
+    this.waitForNextTurn();
   }
 
   close(): void {
     this.timer.clear();
   }
 
-  private rest(): void {
+  private waitForNextTurn(): void {
     const { intervalMs, random } = this.options;
-    this.timer.set(intervalMs * (1 + GAP_JITTER * random()), () => this.look());
+    this.timer.set(intervalMs * (1 + GAP_JITTER * random()), () => this.closeOne());
   }
 
-  private look(): void {
+  private closeOne(): void {
     const { clock, random, intervalMs, connections, moved } = this.options;
     const { preferred } = this.picker;
-    if (preferred?.state !== "healthy") return this.rest();
+    if (preferred?.state !== "healthy") return this.waitForNextTurn();
 
     const now = clock.now();
     // A replica that is shutting down moves its clients itself, without losing a request.
-    const strays = [...connections()].filter(
+    const misplaced = [...connections()].filter(
       ({ replica, offersHttp2, openedAt }) =>
         offersHttp2 &&
         replica !== preferred &&
         (replica?.state === "healthy" || replica?.state === "unready") &&
         now - openedAt >= SETTLING_INTERVALS * intervalMs,
     );
-    const quiet = strays.find((connection) => connection.isQuiet(now));
-    if (strays.length > 0 && !quiet) return this.timer.set(jitter(QUIET_POLL_MS, 0.5, random), () => this.look());
+    const quiet = misplaced.find((connection) => connection.isQuiet(now));
+    if (misplaced.length > 0 && !quiet)
+      return this.timer.set(jitter(QUIET_POLL_MS, 0.5, random), () => this.closeOne());
     if (quiet?.replica) {
       moved?.(quiet.replica, preferred);
       quiet.close();
     }
-    this.rest();
+    this.waitForNextTurn();
   }
 }

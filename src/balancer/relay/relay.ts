@@ -7,19 +7,19 @@ import { MINUTE, SECOND, systemClock, Timer } from "../../base/time/clock.js";
 import type { Problems } from "../../daemon/problems.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
 
-/** Descriptors kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
+/** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
 const RESERVED_DESCRIPTORS = 96;
-/** It leaves time to exit within the promised 2 s. */
-const DRAIN_MS = 1.7 * SECOND;
-const DRAIN_POLL_MS = 25;
-/** Finds clients on other machines that have vanished. Over loopback it never fails, so it times no watch out. */
+/** Requests in flight get this long at a stop, which leaves time to exit within 2 s of SIGTERM. */
+const SHUTDOWN_GRACE_MS = 1.7 * SECOND;
+const SHUTDOWN_POLL_MS = 25;
+/** TCP keepalives find clients on other machines that have vanished. Over loopback they never fail, so they end no watch. */
 const CLIENT_KEEPALIVE_MS = 5 * MINUTE;
 /** Refusals count as over once there has been none for this long. */
 const REFUSALS_OVER_MS = 10 * SECOND;
 
 export type Refusal = "limit" | "local" | "unreachable";
 
-/** The clients' connections: taking them in, cutting them and draining them. */
+/** The relay accepts clients' connections, resets those of an ejected replica, and closes them all at a stop. */
 export class Relay {
   readonly connections = new Set<Connection>();
   readonly limit: number;
@@ -63,17 +63,17 @@ export class Relay {
   }
 
   /** Returns how many connections it ended or moved. */
-  cut(replica: Replica): number {
+  resetConnectionsTo(replica: Replica): number {
     const affected = this.connectionsTo(replica);
-    for (const connection of affected) connection.cut();
+    for (const connection of affected) connection.leaveReplica();
     return affected.length;
   }
 
   /** A watch never ends, so this waits only for requests in flight: until every connection is quiet. */
-  async drain(): Promise<void> {
-    const deadline = performance.now() + DRAIN_MS;
+  async closeWhenQuiet(): Promise<void> {
+    const deadline = performance.now() + SHUTDOWN_GRACE_MS;
     const allQuiet = (): boolean => [...this.connections].every((connection) => connection.isQuiet(performance.now()));
-    while (performance.now() < deadline && !allQuiet()) await sleep(DRAIN_POLL_MS);
+    while (performance.now() < deadline && !allQuiet()) await sleep(SHUTDOWN_POLL_MS);
     for (const connection of this.connections) connection.close();
   }
 
@@ -89,7 +89,7 @@ export class Relay {
   private noteRefusal(why: Refusal): void {
     this.refused[why]++;
     const cause = {
-      limit: `${this.limit} are open, which is the limit (--max-connections)`,
+      limit: `${this.limit} connections are open, which is the limit (--max-connections)`,
       local: "this machine is out of file descriptors or memory",
       unreachable: "no replica can be reached",
     }[why];

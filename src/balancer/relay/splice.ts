@@ -1,11 +1,11 @@
 import { writeSync } from "node:fs";
 import { type OnReadOpts, Socket, type SocketConstructorOpts } from "node:net";
 
-/** Holds a TLS record, so an idle watch costs no more than this. */
+/** A small buffer holds a TLS record, so an idle watch costs no more than this. */
 const SMALL_BYTES = 17 * 1024;
 /** Fewer, larger reads are what lets JavaScript keep up with C on a long list. */
 const LARGE_BYTES = 512 * 1024;
-/** At most 16 MB in large buffers. Further busy connections make do with small ones. */
+/** Large buffers take at most 16 MB in all. Further busy connections make do with small ones. */
 const MAX_LARGE_BUFFERS = 32;
 const MAX_SPARE_SMALL_BUFFERS = 256;
 
@@ -13,9 +13,9 @@ const spareSmall: Buffer[] = [];
 const spareLarge: Buffer[] = [];
 let largeBuffersMade = 0;
 
-/** One direction of a connection. It reads into buffers that are reused, so moving bytes makes no garbage. */
+/** A splice copies one direction of a connection. It reads into buffers that are reused, so moving bytes makes no garbage. */
 export class Splice {
-  /** `from` must have been made with this flow's `onread`. */
+  /** `from` must have been made with this splice's `onread`. */
   from: Socket | undefined;
   to: Socket | undefined;
   readonly onread: OnReadOpts;
@@ -33,7 +33,7 @@ export class Splice {
     return this.to !== undefined && this.to.writableLength > 0;
   }
 
-  /** Only once both sockets are closed. */
+  /** Call it only once both sockets are closed. */
   release(): void {
     this.releaseLarge();
     if (spareSmall.length < MAX_SPARE_SMALL_BUFFERS) spareSmall.push(this.small);
@@ -65,7 +65,7 @@ function takeLarge(): Buffer | undefined {
   return Buffer.allocUnsafeSlow(LARGE_BYTES);
 }
 
-/** The one private field of Node's that is used here. It is null once the socket is destroyed. */
+/** `_handle` is the one private field of Node's that is used here. It is null once the socket is destroyed. */
 type WithHandle = Socket & { _handle: { readonly fd: number } | null };
 
 /** Writes what the kernel takes at once, past the stream's bookkeeping, which costs more than a small write does. */

@@ -12,13 +12,13 @@ export function parseDuration(text: string): number {
   return [...text.matchAll(PART)].reduce((sum, [, amount, unit = ""]) => sum + Number(amount) * (UNITS[unit] ?? 0), 0);
 }
 
-/** Exact, in a form that `parseDuration` reads. */
+/** Writes a duration exactly, in a form that `parseDuration` reads. */
 export function formatDuration(ms: number): string {
   const [unit, size] = Object.entries(UNITS).find(([, each]) => ms > 0 && ms % each === 0) ?? ["ms", 1];
   return `${ms / size}${unit}`;
 }
 
-/** Rounded, as kubectl shows an age. */
+/** Rounds a duration, as kubectl shows an age. */
 export function formatAge(ms: number): string {
   if (ms < 2 * MINUTE) return `${Math.max(0, Math.floor(ms / SECOND))}s`;
   if (ms < 2 * HOUR) return `${Math.floor(ms / MINUTE)}m`;

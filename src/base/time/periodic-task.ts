@@ -1,6 +1,6 @@
 import { type Clock, Timer } from "./clock.js";
 
-/** Background work that repeats, can be asked to run early, and never overlaps itself. */
+/** A periodic task repeats, can be asked to run early, and never overlaps itself. */
 export class PeriodicTask {
   private readonly timer: Timer;
   private running: Promise<void> | undefined;

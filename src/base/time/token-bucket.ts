@@ -25,7 +25,7 @@ export class TokenBucket {
     this.tokens = Math.min(this.burst, this.tokens + tokens);
   }
 
-  /** For work that goes ahead regardless. The debt is bounded, so that it is repaid soon after the work ends. */
+  /** Takes a token, even from an empty bucket. The debt is bounded, so that it is repaid soon after the work ends. */
   charge(): void {
     if (!this.isEmpty || this.tokens > -this.burst / 2) this.tokens -= 1;
   }

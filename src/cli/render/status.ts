@@ -1,7 +1,9 @@
 import { isOut } from "../../apiservers/picker/order.js";
 import type { BalancerStatus, ReplicaStatus } from "../../balancer/status.js";
 import { paint } from "../../base/colour.js";
+import { countOf } from "../../base/text.js";
 import { formatAge } from "../../base/time/duration.js";
+import type { Problem } from "../../daemon/problems.js";
 import type { ProxyStatus } from "../../proxy/status.js";
 import { renderTable } from "../output.js";
 
@@ -19,7 +21,7 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
     paint(colourOf(replica), replica.state) + (replica.drained ? ", drained" : ""),
     age(replica.since),
     replica.learnedFrom.join(",") + (replica.local ? " (local)" : "") + (replica.fallback ? " (fallback)" : ""),
-    replica.latencyMs === null || isOut(replica.state) ? "-" : `${replica.latencyMs}ms`,
+    renderLatency(replica, age),
     String(replica.connections),
     replica.reason,
   ]);
@@ -31,6 +33,12 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
   const problems = renderProblems(status.problems.filter(({ topic }) => topic !== "ClusterIP"));
   return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
+}
+
+/** A balancer of an earlier release does not say when it measured. */
+function renderLatency({ state, latencyMs, latencyMeasuredAt }: ReplicaStatus, age: (time: string) => string): string {
+  if (latencyMs === null || isOut(state)) return "-";
+  return `${latencyMs}ms${latencyMeasuredAt ? ` (${age(latencyMeasuredAt)} ago)` : ""}`;
 }
 
 function colourOf({ state }: ReplicaStatus): "green" | "yellow" | "red" {
@@ -48,10 +56,12 @@ export function renderProxy(status: ProxyStatus, now: number): string {
       : paint("red", "stuck");
   const summary = [
     `Proxy ${status.version} for ${status.node}, up ${age(status.startedAt)}: ${state}`,
-    `  ${counts.services} Services, ${counts.fronts} frontends, ${counts.endpoints} endpoints`,
+    `  ${countOf(counts.services, "Service")}, ${countOf(counts.fronts, "frontend")}, ${countOf(counts.endpoints, "endpoint")}`,
     status.watchesNodes && "  watching all Nodes' labels, for topology keys",
-    lastSync && `  last sync ${age(lastSync.at)} ago: ${lastSync.kind}, in ${lastSync.tookMs} ms`,
-    status.apiserver ? `  apiserver ${status.apiserver}` : "  no apiserver is healthy, so the rules stay as they are",
+    lastSync && `  last sync ${age(lastSync.at)} ago: ${lastSync.kind}, took ${lastSync.tookMs} ms`,
+    status.apiserver
+      ? `  using the apiserver at ${status.apiserver}`
+      : "  no apiserver is healthy, so the rules stay as they are",
   ];
   const skips = renderTable([["SKIPPED", "WHY"], ...skipped.map(({ service, reason }) => [service, reason])]);
   return [`${summary.filter(Boolean).join("\n")}\n`, skipped.length > 0 && skips, renderProblems(status.problems)]
@@ -59,6 +69,6 @@ export function renderProxy(status: ProxyStatus, now: number): string {
     .join("\n");
 }
 
-function renderProblems(problems: readonly { readonly message: string }[]): string {
+function renderProblems(problems: readonly Problem[]): string {
   return problems.map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`).join("");
 }

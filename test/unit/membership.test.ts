@@ -15,8 +15,8 @@ import { scratch, SEEDED } from "../support/scratch.js";
 
 const at = (...numbers: number[]) => numbers.map((number) => parseServer(`10.0.0.${number}`));
 const never = () => false;
-const members = (seeds, known) =>
-  membersOf({ seeds, known, listed: new Set(), isOurs: never }).map(
+const members = (seeds, persisted) =>
+  membersOf({ seeds, persisted, listed: new Set(), isOurs: never }).map(
     ({ endpoint, fallback }) => `${endpoint.host}${fallback ? " fallback" : ""}`,
   );
 
@@ -29,10 +29,10 @@ describe("membership", () => {
   });
 
   test("after a move to seeds that have nothing to do with the memory, it is the memory that is the fallback", () => {
-    const known = { ...learn(EMPTY_STATE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
-    expect(members(at(50), known)).toEqual(["10.0.0.50", "10.0.0.1 fallback", "10.0.0.2 fallback"]);
-    expect(members(at(9), known)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2"]);
-    expect(members(at(2), known)).toEqual(["10.0.0.2", "10.0.0.1"]);
+    const persisted = { ...learn(EMPTY_STATE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
+    expect(members(at(50), persisted)).toEqual(["10.0.0.50", "10.0.0.1 fallback", "10.0.0.2 fallback"]);
+    expect(members(at(9), persisted)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2"]);
+    expect(members(at(2), persisted)).toEqual(["10.0.0.2", "10.0.0.1"]);
   });
 
   test("where the replicas all advertise one address, that address is the fallback", () => {
@@ -61,12 +61,15 @@ describe("membership", () => {
         list,
         fc.array(fc.tuple(list, fc.nat(3 * FORGET_AFTER_MS)), { minLength: 1, maxLength: 30 }),
         (seeds, history) => {
-          const known = history.reduce((sofar, [listed, now]) => learn(sofar, at(...listed), now, never), EMPTY_STATE);
-          const addresses = membersOf({ seeds: at(...seeds), known, listed: new Set(), isOurs: never }).map(
+          const persisted = history.reduce(
+            (sofar, [listed, now]) => learn(sofar, at(...listed), now, never),
+            EMPTY_STATE,
+          );
+          const addresses = membersOf({ seeds: at(...seeds), persisted, listed: new Set(), isOurs: never }).map(
             ({ endpoint }) => formatEndpoint(endpoint),
           );
           expect(addresses).toEqual(expect.arrayContaining(at(...seeds, ...history.at(-1)![0]).map(formatEndpoint)));
-          expect(known.replicas.length).toBeLessThanOrEqual(MAX_REPLICAS);
+          expect(persisted.replicas.length).toBeLessThanOrEqual(MAX_REPLICAS);
         },
       ),
       SEEDED,
@@ -83,7 +86,7 @@ describe("membership", () => {
 });
 
 describe("the state file", () => {
-  function memoryIn(dir: string) {
+  function stateFileIn(dir: string) {
     const warnings: string[] = [];
     const log = { info() {}, warn: (_: unknown, message: string) => void warnings.push(message) };
     return { warnings, stateFile: new StateFile(dir, new Problems(log), log) };
@@ -92,9 +95,9 @@ describe("the state file", () => {
   test("format 1 opens whole, and is written as it was read", async () => {
     const stored = readFileSync("test/fixtures/uplink-v1.json", "utf8");
     const path = scratch({ "old/uplink.json": stored });
-    const known = await memoryIn(path("old")).stateFile.load();
-    expect(known.replicas.map(({ ip }) => ip)).toEqual(["10.0.0.11", "fd00::12"]);
-    await memoryIn(path("new/deeper")).stateFile.save(known);
+    const persisted = await stateFileIn(path("old")).stateFile.load();
+    expect(persisted.replicas.map(({ ip }) => ip)).toEqual(["10.0.0.11", "fd00::12"]);
+    await stateFileIn(path("new/deeper")).stateFile.save(persisted);
     expect(JSON.parse(readFileSync(path("new/deeper/uplink.json"), "utf8"))).toEqual(JSON.parse(stored));
     expect(readdirSync(path("new/deeper"))).toEqual(["uplink.json"]);
   });
@@ -107,7 +110,7 @@ describe("the state file", () => {
     Buffer.from([0xff, 0, 0]),
   ])("a damaged one is set aside with a warning: %#", async (content) => {
     const path = scratch({ "uplink.json": content });
-    const { stateFile, warnings } = memoryIn(path());
+    const { stateFile, warnings } = stateFileIn(path());
     expect(await stateFile.load()).toEqual(EMPTY_STATE);
     expect(warnings).toEqual([expect.stringContaining("is damaged")]);
     const [aside] = readdirSync(path());
@@ -117,14 +120,14 @@ describe("the state file", () => {
 
   test("one from a newer version is never overwritten", async () => {
     const path = scratch({ "uplink.json": '{"version":2}' });
-    const { stateFile, warnings } = memoryIn(path());
+    const { stateFile, warnings } = stateFileIn(path());
     await stateFile.save(await stateFile.load());
     expect(warnings).toEqual([expect.stringContaining("from a newer kubemoor")]);
     expect(readFileSync(path("uplink.json"), "utf8")).toBe('{"version":2}');
   });
 
   test("a folder that cannot be written is one warning, however often it is tried", async () => {
-    const { stateFile, warnings } = memoryIn(scratch({ file: "" })("file/state"));
+    const { stateFile, warnings } = stateFileIn(scratch({ file: "" })("file/state"));
     for (let attempt = 0; attempt < 3; attempt++) await stateFile.save(EMPTY_STATE);
     expect(warnings).toEqual([expect.stringContaining("--state-dir")]);
   });

@@ -1,0 +1,93 @@
+// What a node knows of one replica's health, as an immutable value. transitions.ts says how it changes.
+import { type HealthState, isOut } from "../picker/order.js";
+import { SLOW_AFTER_MS } from "./decision.js";
+import type { ProbeKind } from "./probe.js";
+import { recheckInterval } from "./schedule.js";
+
+/** The quickest probe stands for the round trip. A slow first probe must not delay failure detection by more than this. */
+const MAX_ROUND_TRIP_MS = 500;
+/** Whatever happens to its connections, a replica is not probed more often than this. */
+const MIN_PROBE_GAP_MS = 500;
+
+export interface Assessment {
+  readonly state: HealthState;
+  readonly reason: string;
+}
+
+export interface ReplicaHealth {
+  /** What the probes last established. Failure detection may show the replica as suspect instead. */
+  readonly established: Assessment;
+  /** When the state that `assessmentOf` gives last changed. */
+  readonly since: number;
+  /** It is set while failure detection runs, and has a `suspicion` once the replica has proved slow. */
+  readonly detection: { readonly suspicion?: string } | undefined;
+  /** The routine probe in flight. */
+  readonly probe: RoutineProbe | undefined;
+  readonly schedule: ProbeSchedule;
+  readonly latency: Latency | undefined;
+  /** The latest /readyz passed, and the next is not overdue. */
+  readonly isReady: boolean;
+  /** The replica was ejected. /readyz cannot bring it back, since that stays quick on an apiserver too busy to read. */
+  readonly mustServeRead: boolean;
+  /** The replica was last ejected for being slow while its /readyz passed, and has not restarted since. */
+  readonly wasOverloaded: boolean;
+}
+
+export interface RoutineProbe {
+  /** It tells this probe's answer from that of a probe that was given up. */
+  readonly id: number;
+  readonly kind: ProbeKind;
+  readonly sentAt: number;
+  readonly isOverdue: boolean;
+}
+
+export interface ProbeSchedule {
+  /** The gap to the next probe counts from this time. */
+  readonly from: number;
+  /** A random factor near 1, so that a fleet's probes do not fall into step. */
+  readonly stretch: number;
+  /** A client's connection was refused or broke since the last probe. */
+  readonly isRecheckWanted: boolean;
+  /** These count the probes, and the reads that were too slow for a recovery, since the established state changed. */
+  readonly probes: number;
+  readonly slowReads: number;
+}
+
+export interface Latency {
+  readonly smoothedMs: number;
+  readonly leastMs: number;
+  readonly measuredAt: number;
+}
+
+export function uncheckedHealth(now: number): ReplicaHealth {
+  return {
+    established: { state: "unchecked", reason: "it has not been probed yet" },
+    since: now,
+    detection: undefined,
+    probe: undefined,
+    schedule: { from: -Infinity, stretch: 1, isRecheckWanted: false, probes: 0, slowReads: 0 },
+    latency: undefined,
+    isReady: false,
+    mustServeRead: false,
+    wasOverloaded: false,
+  };
+}
+
+/** The state that the picker and `status` see. */
+export function assessmentOf({ established, detection }: ReplicaHealth): Assessment {
+  return detection?.suspicion === undefined ? established : { state: "suspect", reason: detection.suspicion };
+}
+
+/** How long an answer may take before it counts as slow. */
+export function slowAfterMs({ latency }: ReplicaHealth): number {
+  return SLOW_AFTER_MS + 2 * Math.min(MAX_ROUND_TRIP_MS, latency?.leastMs ?? 0);
+}
+
+/** `restIntervalMs` is the gap that the probe budget allows a healthy replica. */
+export function nextProbeAt({ established: { state }, schedule }: ReplicaHealth, restIntervalMs: number): number {
+  const { from, stretch, isRecheckWanted, probes } = schedule;
+  // Every client's dial to a replica that is out fails, and that is no news.
+  if (isRecheckWanted && !isOut(state)) return from + MIN_PROBE_GAP_MS;
+  if (state === "healthy") return from + stretch * restIntervalMs;
+  return from + stretch * Math.min(restIntervalMs, recheckInterval(state, isRecheckWanted ? 0 : probes));
+}

@@ -1,0 +1,186 @@
+// How a replica's health changes. These functions do no I/O and read no clock: replica.ts carries out their effects.
+import { SECOND } from "../../base/time/clock.js";
+import { type HealthState, isOut } from "../picker/order.js";
+import type { ProbeKind, ProbeResult } from "./probe.js";
+import {
+  assessmentOf,
+  type Latency,
+  type ProbeSchedule,
+  type ReplicaHealth,
+  type RoutineProbe,
+  slowAfterMs,
+} from "./state.js";
+
+/** A replica that was ejected must serve a read faster than this, plus its round trips, to come back. */
+const RECOVERED_READ_MS = SECOND;
+/** A replica that is still too busy gets this much extra rest, or a fleet's probes alone could keep it so. */
+const STILL_BUSY_PAUSE_MS = 30 * SECOND;
+/** An apiserver finishes its requests within 60 s of closing its port. A connection still open after this is stale. */
+const STOPPED_LIMIT_MS = 90 * SECOND;
+const LATENCY_SMOOTHING = 0.3;
+
+export type HealthEvent =
+  | { readonly type: "probe sent"; readonly id: number; readonly kind: ProbeKind; readonly stretch: number }
+  | { readonly type: "probe answered"; readonly id: number; readonly result: ProbeResult }
+  | { readonly type: "probe overdue" }
+  /** A probe, a dial or a client's request that began at `since` has had no answer. */
+  | { readonly type: "slow"; readonly since: number }
+  | { readonly type: "recheck wanted" }
+  // The last three come from failure detection.
+  | { readonly type: "suspected"; readonly reason: string }
+  | { readonly type: "detection answered"; readonly result: ProbeResult }
+  | { readonly type: "ejected"; readonly reason: string; readonly isOverloaded: boolean };
+
+export type HealthEffect =
+  | { readonly type: "start detection"; readonly since: number }
+  | { readonly type: "reconsider detection" }
+  | { readonly type: "probe with a read" }
+  | { readonly type: "record slow answer" }
+  | { readonly type: "reset connections" };
+
+/** What a transition must know of the replica's place in the pool. */
+export interface PoolView {
+  readonly now: number;
+  readonly isInUse: boolean;
+  readonly hasConnections: boolean;
+  readonly hasProbeBudget: boolean;
+  /** Another replica is not out. */
+  readonly hasAlternative: boolean;
+}
+
+export interface Transition {
+  readonly health: ReplicaHealth;
+  readonly effects?: readonly HealthEffect[];
+}
+
+export function transition(before: ReplicaHealth, event: HealthEvent, view: PoolView): Transition {
+  const next = handle(before, event, view);
+  const hasChanged = assessmentOf(next.health).state !== assessmentOf(before).state;
+  return hasChanged ? { ...next, health: { ...next.health, since: view.now } } : next;
+}
+
+function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Transition {
+  switch (event.type) {
+    case "probe sent": {
+      const probe = { id: event.id, kind: event.kind, sentAt: view.now, isOverdue: false };
+      return {
+        health: scheduled({ ...health, probe }, { from: view.now, stretch: event.stretch, isRecheckWanted: false }),
+      };
+    }
+    case "probe answered":
+      return health.probe?.id === event.id ? probeAnswered(health, health.probe, event.result, view) : { health };
+    case "probe overdue":
+      return health.probe ? probeOverdue(health, health.probe, view) : { health };
+    case "slow":
+      return view.hasProbeBudget ? startDetection(health, event.since, view) : { health };
+    case "recheck wanted":
+      return { health: scheduled(health, { isRecheckWanted: true }) };
+    case "suspected":
+      return {
+        health: isOut(health.established.state) ? health : { ...health, detection: { suspicion: event.reason } },
+      };
+    case "detection answered":
+      return detectionAnswered(health, event.result, view);
+    case "ejected": {
+      const reset = { detection: undefined, probe: undefined, isReady: false, mustServeRead: true };
+      const ejected = scheduled({ ...health, ...reset, wasOverloaded: event.isOverloaded }, { from: view.now });
+      return { health: establish(ejected, "down", event.reason), effects: [{ type: "reset connections" }] };
+    }
+  }
+}
+
+function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
+  const [isServed, tookMs] = [result.kind === "served", view.now - probe.sentAt];
+  const health = {
+    ...scheduled(before, { probes: before.schedule.probes + 1 }),
+    probe: undefined,
+    // Latency is noted even during failure detection, or a distant replica's every probe would start that.
+    latency: isServed ? withSample(before.latency, tookMs, view.now) : before.latency,
+    isReady: probe.kind === "readiness" ? isServed : before.isReady,
+  };
+  if (health.detection)
+    return { health, effects: probe.kind === "readiness" ? [{ type: "reconsider detection" }] : [] };
+
+  switch (result.kind) {
+    case "served":
+      if (health.mustServeRead && probe.kind === "readiness")
+        return { health, effects: [{ type: "probe with a read" }] };
+      if (health.mustServeRead && tookMs > RECOVERED_READ_MS + slowAfterMs(health)) return stillBusy(health, view);
+      return { health: establish({ ...health, mustServeRead: false }, "healthy", result.detail) };
+    case "busy":
+      return health.mustServeRead ? stillBusy(health, view) : { health: establish(health, "healthy", result.detail) };
+    case "failed":
+    case "silent": {
+      const { failingForMs = 0, detail } = result;
+      const isUnready = failingForMs > 0 && !isOut(health.established.state);
+      const since = probe.sentAt - Math.max(0, failingForMs - tookMs);
+      return startDetection(isUnready ? establish(health, "unready", detail) : health, since, view);
+    }
+    default:
+      return acceptResult(health, result, view);
+  }
+}
+
+/** An overdue probe starts failure detection even when the probe budget is spent. */
+function probeOverdue(before: ReplicaHealth, probe: RoutineProbe, view: PoolView): Transition {
+  const health = { ...before, probe: { ...probe, isOverdue: true }, isReady: false };
+  return health.detection
+    ? { health, effects: [{ type: "reconsider detection" }] }
+    : startDetection(health, probe.sentAt, view);
+}
+
+/** A replica that is out and unused has no connection left to lose, so routine probes are enough for it. */
+function startDetection(health: ReplicaHealth, since: number, { isInUse }: PoolView): Transition {
+  if (health.detection || (isOut(health.established.state) && !isInUse)) return { health };
+  return { health: { ...health, detection: {} }, effects: [{ type: "start detection", since }] };
+}
+
+function detectionAnswered(before: ReplicaHealth, result: ProbeResult, view: PoolView): Transition {
+  // An overdue probe may be stuck on one dead connection, and no other would be sent while we wait for it.
+  const health = { ...before, detection: undefined, probe: before.probe?.isOverdue ? undefined : before.probe };
+  if (result.kind !== "served" && result.kind !== "busy") return acceptResult(health, result, view);
+  // The read stands in for a routine probe, so that false alarms add little to the cost at rest.
+  const replacesProbe = result.kind === "served" && health.established.state === "healthy";
+  return {
+    health: replacesProbe ? scheduled(health, { from: view.now }) : health,
+    effects: before.detection?.suspicion === undefined ? [] : [{ type: "record slow answer" }],
+  };
+}
+
+/** These results need no second opinion. None resets connections at once, since a replica that is shutting down may finish its requests. */
+function acceptResult(health: ReplicaHealth, { kind, detail }: ProbeResult, view: PoolView): Transition {
+  if (kind === "unready" || kind === "untrusted") return { health: establish(health, kind, detail) };
+  if (kind === "shutting down") return { health: establish(health, "draining", detail) };
+  if (kind !== "refused") return { health };
+  const isStale = health.established.state === "stopped" && view.now - health.since > STOPPED_LIMIT_MS;
+  return {
+    health: establish({ ...health, wasOverloaded: false }, "stopped", detail),
+    effects: isStale && view.hasConnections && view.hasAlternative ? [{ type: "reset connections" }] : [],
+  };
+}
+
+/** The first slow read may only have been waiting for the fault to end, so the pause begins with the second. */
+function stillBusy(health: ReplicaHealth, { now }: PoolView): Transition {
+  const { slowReads, from } = health.schedule;
+  return {
+    health: scheduled(health, { slowReads: slowReads + 1, from: slowReads > 0 ? now + STILL_BUSY_PAUSE_MS : from }),
+  };
+}
+
+function establish(health: ReplicaHealth, state: HealthState, reason: string): ReplicaHealth {
+  const counted = state === health.established.state ? health : scheduled(health, { probes: 0, slowReads: 0 });
+  return { ...counted, established: { state, reason } };
+}
+
+function scheduled(health: ReplicaHealth, change: Partial<ProbeSchedule>): ReplicaHealth {
+  return { ...health, schedule: { ...health.schedule, ...change } };
+}
+
+function withSample(latency: Latency | undefined, ms: number, now: number): Latency {
+  const { smoothedMs = ms, leastMs = ms } = latency ?? {};
+  return {
+    smoothedMs: smoothedMs + LATENCY_SMOOTHING * (ms - smoothedMs),
+    leastMs: Math.min(leastMs, ms),
+    measuredAt: now,
+  };
+}
