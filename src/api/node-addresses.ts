@@ -13,12 +13,12 @@ export function writeAddressList(addresses: readonly string[]): string {
 }
 
 /** A fault completes "the file ...". */
-export function readAddressList(text: string): { addresses: string[]; fault?: string } {
+export function readAddressList(text: string): { addresses: string[]; error?: string } {
   const { version, addresses: texts = [] } = schema.safeParse(parseJson(text)).data ?? {};
-  if (version !== undefined && version > VERSION) return { addresses: [], fault: "was written by a newer kubemoor" };
+  if (version !== undefined && version > VERSION) return { addresses: [], error: "was written by a newer kubemoor" };
   const addresses = texts.flatMap((each) => storedIp(each) ?? []).filter(isRoutable);
   const isWhole = version === VERSION && addresses.length > 0 && addresses.length === texts.length;
-  return isWhole ? { addresses } : { addresses: [], fault: `is not like ${writeAddressList(["10.0.0.5"])}` };
+  return isWhole ? { addresses } : { addresses: [], error: `is not like ${writeAddressList(["10.0.0.5"])}` };
 }
 
 function parseJson(text: string): unknown {

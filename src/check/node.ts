@@ -6,8 +6,8 @@ import { readText } from "../base/files.js";
 import { familiesOf } from "../base/subnet.js";
 import { run } from "../kernel/run.js";
 import { loadContext } from "../kubeconfig/load.js";
-import { chooseAddresses } from "../node-ip/choose.js";
-import { recall } from "../node-ip/files.js";
+import { chooseAddresses } from "../node-ip/choose/choose.js";
+import { readStateFile } from "../node-ip/save/state-file.js";
 import { addressesOf, readHostNetwork } from "../node-ip/host-network.js";
 import { readNode } from "../proxy/watch/node.js";
 import { type Check, failed, notChecked, ok, todo, withCluster } from "./types.js";
@@ -87,14 +87,14 @@ export const address = withCluster("node-address", async ({ node, memberList }, 
     return failed(`Node ${nodeName} has no address`, "Run kubemoor node-ip --publish, and the controller.");
   const survey = await readHostNetwork(memberList.members.map(({ line }) => line.endpoint.host));
   const any = { wanted: [], excluded: [] };
-  const { addresses, verdicts } = chooseAddresses(
+  const { addresses, candidates } = chooseAddresses(
     survey,
     { subnet: any, interface: any, vpn: false, slaac: true, family: familiesOf(ips) },
-    await recall(stateDir),
+    await readStateFile(stateDir),
   );
   const odd = ips.find((ip) => !addresses.includes(ip));
   if (!odd) return ok(`${ips.join(",")} is what node-ip chooses`);
-  const why = verdicts.find((verdict) => verdict.address === odd)?.why;
+  const why = candidates.find((verdict) => verdict.address === odd)?.why;
   const remedy = "See kubemoor node-ip --explain, and give the kubelet --node-ip.";
   return why
     ? todo(`the Node has ${odd}, which node-ip would not choose (${why})`, remedy)

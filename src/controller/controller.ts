@@ -37,7 +37,7 @@ export class Controller {
       "kubemoor_controller_nodes",
       "Nodes, by the reason in their AddressesAssigned condition.",
       ["reason"],
-      () => Array.from(this.nodes?.census() ?? [], ([reason, count]) => [{ reason }, count]),
+      () => Array.from(this.nodes?.countByReason() ?? [], ([reason, count]) => [{ reason }, count]),
     );
     this.metrics.gauge(
       "kubemoor_control_plane_condition",

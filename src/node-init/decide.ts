@@ -33,8 +33,8 @@ export interface NodeDecision extends AddressCondition {
   readonly addresses?: readonly NodeAddress[];
   readonly labels?: Labels;
   readonly providerId?: string;
-  readonly liftsTaint?: boolean;
-  readonly marks?: boolean;
+  readonly removesTaint?: boolean;
+  readonly addsAnnotation?: boolean;
   /** Addresses that hostNetwork pods may hold, and that the node is leaving or should leave. */
   readonly outdated?: readonly string[];
 }
@@ -45,27 +45,27 @@ export interface AddressConstraints {
   holdersOf(ip: string): Iterable<string>;
 }
 
-interface Claim {
+interface AddressClaim {
   readonly internal: readonly string[];
   readonly external: readonly string[];
   readonly labels: Labels;
-  /** Completes "... by", and the remedy "correct ...". */
-  readonly source: string;
-  readonly fault: string | undefined;
+  /** This says where the internal addresses come from. A NodeInventory's win over the Node's annotation. */
+  readonly source: "annotation" | "inventory";
+  readonly error: string | undefined;
 }
 
 /** Undefined for a Node that is none of our business. */
 export function decide(
   node: NodeObject,
   inventory: NodeInventory | undefined,
-  around: AddressConstraints,
+  constraints: AddressConstraints,
 ): NodeDecision | undefined {
   const claim = claimOf(node, inventory);
   const isNew = isUninitialised(node);
   const wasOurs = node.spec?.providerID?.startsWith(PROVIDER) || node.metadata.annotations?.[INITIALISED_ANNOTATION];
   // A running node that another provider set up, or whose kubelet keeps its own addresses, would fight us over them.
   if (!claim || node.metadata.deletionTimestamp || (!isNew && !wasOurs)) return undefined;
-  const refusal = refuse(node, claim, around);
+  const refusal = validateClaim(node, claim, constraints);
   if (refusal) return refusal;
 
   const addresses = addressesFor(node, claim);
@@ -75,17 +75,17 @@ export function decide(
   const labels = changed.length > 0 ? Object.fromEntries(changed) : undefined;
   if (!isNew && outdated.length > 0) {
     const remedy = `To move it, drain it and run: kubectl taint node ${node.metadata.name} ${UNINITIALIZED}=true:NoSchedule`;
-    const message = `The node keeps ${have.join(",")}, though ${claim.source} now gives ${want.join(",")}. ${remedy}`;
+    const message = `The node keeps ${have.join(",")}, though ${describeSource(node, claim)} now gives ${want.join(",")}. ${remedy}`;
     return { reason: "AddressDrift", message, labels, outdated };
   }
   return {
     reason: "Assigned",
-    message: `${want.join(",")}, from ${claim.source}`,
+    message: `${want.join(",")}, from ${describeSource(node, claim)}`,
     addresses: isDeepStrictEqual(addresses, node.status?.addresses) ? undefined : addresses,
     labels,
     providerId: node.spec?.providerID ? undefined : `${PROVIDER}${node.metadata.name}`,
-    liftsTaint: isTainted(node),
-    marks: !wasOurs && Boolean(node.spec?.providerID),
+    removesTaint: isTainted(node),
+    addsAnnotation: !wasOurs && Boolean(node.spec?.providerID),
     outdated,
   };
 }
@@ -105,14 +105,14 @@ function isUninitialised(node: NodeObject): boolean {
   return isTainted(node) || !node.status?.addresses?.some(({ type }) => type.endsWith("IP"));
 }
 
-function claimOf({ metadata }: NodeObject, inventory: NodeInventory | undefined): Claim | undefined {
+function claimOf({ metadata }: NodeObject, inventory: NodeInventory | undefined): AddressClaim | undefined {
   const annotation = metadata.annotations?.[ADDRESSES_ANNOTATION];
   if (annotation === undefined && !inventory) return undefined;
   const { internalIPs = [], externalIPs = [], zone, region, labels: others } = inventory?.spec ?? {};
   const labels = { ...others, ...(zone && { [ZONE_LABEL]: zone }), ...(region && { [REGION_LABEL]: region }) };
   const badIp = [...internalIPs, ...externalIPs].find((text) => !isRoutable(storedIp(text) ?? "::"));
   const badLabel = Object.entries(labels).find(([key, value]) => !isLabelKey(key) || !isLabelValue(value));
-  const inventoryFault = badIp
+  const inventoryError = badIp
     ? `lists ${JSON.stringify(badIp)}, which is not a node's address`
     : badLabel && `has the invalid label ${JSON.stringify(badLabel.join("="))}`;
   const ips = (texts: readonly string[]): string[] => [...new Set(texts.flatMap((text) => storedIp(text) ?? []))];
@@ -123,23 +123,29 @@ function claimOf({ metadata }: NodeObject, inventory: NodeInventory | undefined)
     internal: ips(published?.addresses ?? internalIPs),
     external: ips(externalIPs),
     labels,
-    source: published ? "kubemoor node-ip --publish" : name,
-    fault: inventoryFault
-      ? `${name} ${inventoryFault}`
-      : published?.fault && `The annotation ${ADDRESSES_ANNOTATION} ${published.fault}`,
+    source: published ? "annotation" : "inventory",
+    error: inventoryError
+      ? `${name} ${inventoryError}`
+      : published?.error && `The annotation ${ADDRESSES_ANNOTATION} ${published.error}`,
   };
 }
 
-function refuse(
+function describeSource({ metadata }: NodeObject, { source }: AddressClaim): string {
+  return source === "inventory" ? `NodeInventory ${metadata.name}` : "kubemoor node-ip --publish";
+}
+
+function validateClaim(
   node: NodeObject,
-  claim: Claim,
+  claim: AddressClaim,
   { allowedSubnets, holdersOf }: AddressConstraints,
 ): AddressCondition | undefined {
-  const { internal, external, source, fault } = claim;
-  const choose = source.startsWith("NodeInventory")
-    ? `Correct ${source}`
-    : "Run kubemoor node-ip --forget --publish on it, with --server, --subnet or --interface";
-  if (fault) return { reason: "InvalidClaim", message: `${fault}. Correct it.` };
+  const { internal, external, error } = claim;
+  const source = describeSource(node, claim);
+  const choose =
+    claim.source === "inventory"
+      ? `Correct ${source}`
+      : "Run kubemoor node-ip --forget --publish on it, with --server, --subnet or --interface";
+  if (error) return { reason: "InvalidClaim", message: `${error}. Correct it.` };
   if (internal.length === 0)
     return {
       reason: "NoAddress",
@@ -154,18 +160,18 @@ function refuse(
     };
   const own = isUninitialised(node) ? [] : internalIps(node.status?.addresses);
   for (const ip of internal.filter((each) => !own.includes(each))) {
-    const [rival] = [...holdersOf(ip)].filter((name) => name !== node.metadata.name).sort();
-    if (rival)
+    const [otherNode] = [...holdersOf(ip)].filter((name) => name !== node.metadata.name).sort();
+    if (otherNode)
       return {
         reason: "AddressInUse",
-        message: `${ip} is Node ${rival}'s too, as a NAT link's address would be. ${choose}, or delete that Node if it is gone.`,
+        message: `${ip} is Node ${otherNode}'s too, as a NAT link's address would be. ${choose}, or delete that Node if it is gone.`,
       };
   }
-  const stranger = providedIps(node).find((ip) => !internal.includes(ip) && !external.includes(ip));
-  if (stranger === undefined) return undefined;
+  const unlisted = providedIps(node).find((ip) => !internal.includes(ip) && !external.includes(ip));
+  if (unlisted === undefined) return undefined;
   return {
     reason: "NodeIPMismatch",
-    message: `The kubelet's --node-ip has ${JSON.stringify(stranger)}, but ${source} gives ${internal.join(",")}. Change or remove --node-ip.`,
+    message: `The kubelet's --node-ip has ${JSON.stringify(unlisted)}, but ${source} gives ${internal.join(",")}. Change or remove --node-ip.`,
   };
 }
 
@@ -178,7 +184,7 @@ function providedIps({ metadata }: NodeObject): string[] {
 }
 
 /** The kubelet's --node-ip comes first, and drops nothing. */
-function addressesFor(node: NodeObject, { internal, external }: Claim): NodeAddress[] {
+function addressesFor(node: NodeObject, { internal, external }: AddressClaim): NodeAddress[] {
   const provided = providedIps(node);
   const rank = ({ address }: NodeAddress): number =>
     provided.includes(address) ? provided.indexOf(address) : provided.length;

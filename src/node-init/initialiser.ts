@@ -33,7 +33,7 @@ export interface InitialiserOptions {
   readonly problems: Problems;
 }
 
-interface PodObject {
+interface HostNetworkPod {
   metadata: ObjectMeta;
   spec?: { hostNetwork?: boolean };
   status?: { phase?: string; podIPs?: { ip: string }[] };
@@ -43,13 +43,13 @@ interface PodObject {
 export class NodeInitialiser {
   private readonly nodes: Informer<NodeObject>;
   private readonly inventories: Informer<NodeInventory>;
-  private readonly holders = new Map<string, Set<string>>();
-  private readonly held = new Map<string, readonly string[]>();
+  private readonly nodesByIp = new Map<string, Set<string>>();
+  private readonly ipsByNode = new Map<string, readonly string[]>();
   /** The version of our last write to each Node, until the watch has brought it back. */
-  private readonly awaited = new Map<string, number>();
+  private readonly writtenVersions = new Map<string, number>();
   private readonly queue: WorkQueue;
   private readonly events: WorkQueue;
-  private readonly unsent = new Map<string, { node: NodeObject; happening: EventContent }>();
+  private readonly unsent = new Map<string, { node: NodeObject; content: EventContent }>();
   private eventCount = 0;
 
   constructor(
@@ -77,7 +77,7 @@ export class NodeInitialiser {
         this.changed((after ?? before)?.metadata.name ?? ""),
       onSettled: () => this.startIfReady(),
     };
-    this.nodes = session.informer<NodeObject>("/api/v1/nodes", { ...common, what: "Nodes", keep: cutDown });
+    this.nodes = session.informer<NodeObject>("/api/v1/nodes", { ...common, what: "Nodes", keep: trimNode });
     this.inventories = session.informer<NodeInventory>(INVENTORIES, {
       ...common,
       what: "NodeInventories",
@@ -88,7 +88,7 @@ export class NodeInitialiser {
   }
 
   /** How many Nodes have each reason in their condition. */
-  census(): Map<string, number> {
+  countByReason(): Map<string, number> {
     const counts = new Map<string, number>();
     for (const { reason = "" } of this.nodes.list().flatMap((node) => conditionOf(node) ?? []))
       counts.set(reason, (counts.get(reason) ?? 0) + 1);
@@ -108,12 +108,12 @@ export class NodeInitialiser {
 
   private changed(name: string): void {
     const node = this.nodes.get(name);
-    const [before, after] = [this.held.get(name) ?? [], node ? heldBy(node, this.inventories.get(name)) : []];
+    const [before, after] = [this.ipsByNode.get(name) ?? [], node ? heldBy(node, this.inventories.get(name)) : []];
     for (const ip of before)
-      if (this.holders.get(ip)?.delete(name) && this.holders.get(ip)?.size === 0) this.holders.delete(ip);
-    for (const ip of after) this.holders.set(ip, (this.holders.get(ip) ?? new Set<string>()).add(name));
-    if (node) this.held.set(name, after);
-    else for (const map of [this.held, this.awaited]) map.delete(name);
+      if (this.nodesByIp.get(ip)?.delete(name) && this.nodesByIp.get(ip)?.size === 0) this.nodesByIp.delete(ip);
+    for (const ip of after) this.nodesByIp.set(ip, (this.nodesByIp.get(ip) ?? new Set<string>()).add(name));
+    if (node) this.ipsByNode.set(name, after);
+    else for (const map of [this.ipsByNode, this.writtenVersions]) map.delete(name);
     this.queue.add(name);
     if (before.every((ip) => after.includes(ip))) return;
     for (const other of this.nodes.list())
@@ -122,12 +122,12 @@ export class NodeInitialiser {
 
   private async reconcile(name: string): Promise<void> {
     const node = this.nodes.get(name);
-    if (!node || Number(node.metadata.resourceVersion) < (this.awaited.get(name) ?? 0)) return;
-    this.awaited.delete(name);
+    if (!node || Number(node.metadata.resourceVersion) < (this.writtenVersions.get(name) ?? 0)) return;
+    this.writtenVersions.delete(name);
     const { allowedSubnets } = this.options;
     const decision = decide(node, this.inventories.get(name), {
       allowedSubnets,
-      holdersOf: (ip) => this.holders.get(ip) ?? [],
+      holdersOf: (ip) => this.nodesByIp.get(ip) ?? [],
     });
     if (!decision) return;
     try {
@@ -141,7 +141,7 @@ export class NodeInitialiser {
   /** Addresses first, and the taint last, together with the providerID and labels. A kill between the two only delays the second. */
   private async apply(node: NodeObject, decision: NodeDecision): Promise<void> {
     const { name = "" } = node.metadata;
-    const { reason, addresses, labels, providerId: providerID, liftsTaint, marks, outdated = [] } = decision;
+    const { reason, addresses, labels, providerId: providerID, removesTaint, addsAnnotation, outdated = [] } = decision;
     const stalePods = await this.describePodsHolding(name, outdated);
     const isAssigned = reason === "Assigned";
     const wanted = {
@@ -150,7 +150,7 @@ export class NodeInitialiser {
       message: isAssigned || !stalePods ? decision.message : `${stalePods} ${decision.message}`,
     };
     const was = conditionOf(node);
-    const isNews = was?.reason !== reason || was.message !== wanted.message;
+    const hasChanged = was?.reason !== reason || was.message !== wanted.message;
 
     let { resourceVersion } = node.metadata;
     const patch = async (
@@ -162,9 +162,9 @@ export class NodeInitialiser {
       const body = { ...content, metadata: { ...metadata, resourceVersion } };
       const written = await this.session.api.patch<NodeObject>(`/api/v1/nodes/${name}${path}`, body, { type });
       ({ resourceVersion } = written.metadata);
-      this.awaited.set(name, Number(resourceVersion));
+      this.writtenVersions.set(name, Number(resourceVersion));
     };
-    if (addresses || isNews) {
+    if (addresses || hasChanged) {
       const lastTransitionTime = was?.status === wanted.status ? was.lastTransitionTime : new Date().toISOString();
       const conditions = [{ type: CONDITION, ...wanted, lastTransitionTime }];
       // The API wrongly merges addresses by their type, unless it is told to replace them.
@@ -172,32 +172,32 @@ export class NodeInitialiser {
         status: { conditions, addresses: addresses && [...addresses, { $patch: "replace" }] },
       });
     }
-    if (isNews)
-      this.announce(node, {
+    if (hasChanged)
+      this.queueEvent(node, {
         type: isAssigned ? "Normal" : "Warning",
         reason,
         note: wanted.message,
         occasion: resourceVersion,
       });
     if (isAssigned && stalePods)
-      this.announce(node, {
+      this.queueEvent(node, {
         type: "Warning",
         reason: "StaleHostNetworkPods",
         note: `${stalePods} Delete them, so that they start again with ${decision.message}.`,
       });
-    if (!labels && !providerID && !liftsTaint && !marks) return;
-    const taints = liftsTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;
+    if (!labels && !providerID && !removesTaint && !addsAnnotation) return;
+    const taints = removesTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;
     await patch(
       "",
       "merge",
       { spec: { providerID, taints } },
-      { labels, annotations: marks ? { [INITIALISED_ANNOTATION]: "true" } : undefined },
+      { labels, annotations: addsAnnotation ? { [INITIALISED_ANNOTATION]: "true" } : undefined },
     );
   }
 
   private async describePodsHolding(node: string, ips: readonly string[]): Promise<string | undefined> {
     if (ips.length === 0) return undefined;
-    const { items } = await this.session.api.list<PodObject>("/api/v1/pods", {
+    const { items } = await this.session.api.list<HostNetworkPod>("/api/v1/pods", {
       fieldSelector: `spec.nodeName=${node}`,
     });
     const names = items
@@ -211,14 +211,14 @@ export class NodeInitialiser {
   }
 
   /** Events have a queue of their own, so that no node waits for another's. */
-  private announce(node: NodeObject, happening: EventContent): void {
+  private queueEvent(node: NodeObject, content: EventContent): void {
     const { name } = node.metadata;
-    this.options.log[happening.type === "Normal" ? "info" : "warn"](
-      { node: name, reason: happening.reason },
-      `Node ${name}: ${happening.note}`,
+    this.options.log[content.type === "Normal" ? "info" : "warn"](
+      { node: name, reason: content.reason },
+      `Node ${name}: ${content.note}`,
     );
     const id = String(this.eventCount++);
-    this.unsent.set(id, { node, happening });
+    this.unsent.set(id, { node, content });
     this.events.add(id);
   }
 
@@ -230,7 +230,7 @@ export class NodeInitialiser {
       this.session.api,
       "controller",
       { apiVersion: "v1", kind: "Node", name, uid },
-      event.happening,
+      event.content,
     ).catch((error: unknown) =>
       this.options.log.warn({ node: name }, `cannot record an Event for Node ${name}: ${messageOf(error)}`),
     );
@@ -242,7 +242,7 @@ function conditionOf({ status }: NodeObject): Condition | undefined {
 }
 
 /** A whole Node is mostly its list of images. */
-function cutDown(node: NodeObject): NodeObject {
+function trimNode(node: NodeObject): NodeObject {
   const { metadata, spec, status } = node;
   const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) =>
     [ADDRESSES_ANNOTATION, PROVIDED_IP_ANNOTATION, INITIALISED_ANNOTATION].includes(key),

@@ -4,8 +4,8 @@ import { HOUR } from "../base/time/clock.js";
 import * as kinds from "../config/kinds.js";
 import type { SettingKind, SettingsTable } from "../config/settings.js";
 import { type Access, ACCESS_SETTINGS, NODE_NAME_SETTING, STATE_DIR_SETTING } from "../kube/settings.js";
-import type { Filter } from "./candidates.js";
-import type { AddressSelector } from "./choose.js";
+import type { FilterList } from "./choose/candidates.js";
+import type { AddressSelector } from "./choose/choose.js";
 
 export const NODE_IP_CONFIG_KIND = "NodeIPConfiguration";
 
@@ -17,7 +17,7 @@ export interface NodeIpSettings extends Access, AddressSelector {
 }
 
 /** A list in which ! marks what is excluded. */
-const filter = (placeholder: string, read: (text: string) => string): SettingKind<Filter> => ({
+const filter = (placeholder: string, read: (text: string) => string): SettingKind<FilterList> => ({
   placeholder,
   isList: true,
   parse(texts) {

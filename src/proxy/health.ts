@@ -9,15 +9,15 @@ import type { Frontend } from "./routing/frontends.js";
 import type { FrontendChange } from "./routing/ownership.js";
 
 /** kube-proxy's: a change that has waited this long makes the proxy unhealthy. */
-const STUCK_AFTER_MS = MINUTE;
+const UNHEALTHY_AFTER_MS = MINUTE;
 /** kube-proxy holds these ports until it stops, and a load balancer must not notice the change of hands. */
 const TAKE_OVER_RETRY_MS = 200;
 /** Cloud load balancers probe from dozens of addresses at once. */
-const MAX_PROBERS = 256;
+const MAX_PROBE_CONNECTIONS = 256;
 
 export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: string, problems: Problems): Port {
   const options = { flag, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
-  return new Port(createAdminServer(routes, MAX_PROBERS), endpoint, problems, options);
+  return new Port(createAdminServer(routes, MAX_PROBE_CONNECTIONS), endpoint, problems, options);
 }
 
 export interface SyncProgress {
@@ -27,7 +27,7 @@ export interface SyncProgress {
 }
 
 export function isHealthy({ waitingSince }: SyncProgress, now: number): boolean {
-  return waitingSince === undefined || now - waitingSince < STUCK_AFTER_MS;
+  return waitingSince === undefined || now - waitingSince < UNHEALTHY_AFTER_MS;
 }
 
 /** /livez, or /healthz if `nodeEligible` is given. */

@@ -49,8 +49,8 @@ export class ServiceProxy {
       metrics,
       log,
       problems,
-      facts: () => this.informers as ProxyInformers,
-      reviewed: (keys) => this.reportSkips(keys),
+      clusterInfo: () => this.informers as ProxyInformers,
+      affected: (keys) => this.reportSkips(keys),
       rewritten: (tookMs) => this.rewritten(tookMs),
     });
   }
@@ -83,7 +83,7 @@ export class ServiceProxy {
   }
 
   private syncIfReady(): void {
-    if (!this.hasSynced && !(this.dataplane.isOpen && this.informers?.areComplete)) return;
+    if (!this.hasSynced && !(this.dataplane.isOpen && this.informers?.haveSynced)) return;
     this.metrics.queued();
     this.dataplane.syncLoop.request();
   }

@@ -16,7 +16,7 @@ test.each(["InternalIP", "ExternalIP"])("another provider's running Node with an
 
 test("a providerID that the kubelet set stays, and the Node is marked as ours", () => {
   const decision = decide(node("metal://a", "InternalIP", true), inventory("10.0.0.2"), alone);
-  expect(decision).toMatchObject({ providerId: undefined, liftsTaint: true, marks: true });
+  expect(decision).toMatchObject({ providerId: undefined, removesTaint: true, addsAnnotation: true });
 });
 
 test("a Node that is being moved lets go of its old address, so two can swap", () => {

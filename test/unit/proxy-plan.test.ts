@@ -50,7 +50,7 @@ test("an address of the wrong family is left out and named, and the rest of its 
   const plan = new Plan(node, [4, 6]);
   plan.changeService(undefined, service("web"));
   plan.changeSlice(undefined, slice("a", [{ addresses: ["fd00::1"] }, { addresses: ["10.0.0.1"] }, { addresses: [] }]));
-  expect(plan.settle().changes[0]?.after?.route.choice.backends.map(({ host }) => host)).toEqual(["10.0.0.1"]);
+  expect(plan.recompute().changes[0]?.after?.route.choice.backends.map(({ host }) => host)).toEqual(["10.0.0.1"]);
   expect(plan.skipped.get("ns/web")).toContain('its slice a lists "fd00::1", which is not IPv4');
 });
 
@@ -61,7 +61,7 @@ test("a load balancer whose only source range is unreadable is closed, not opene
     { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
   );
   expect(frontendsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
-  expect(locked.faults).toEqual(['its source range "nonsense" is no subnet']);
+  expect(locked.skipReasons).toEqual(['its source range "nonsense" is no subnet']);
 });
 
 test("an address listed twice counts once, as the one that is not terminating, in any order", () => {
@@ -99,8 +99,8 @@ test("no text of an API object reaches nft", () => {
         loadBalancerSourceRanges: [`${frontend}/8`, "10.0.0.0/8"],
       };
       const web = service(name, spec, { loadBalancer: { ingress: [{ ip: frontend }] } });
-      const members = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
-      const frontends = frontendsOf(web, [slice(name, members, { ports: [{ name, port: 8080 }] })], {
+      const endpoints = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
+      const frontends = frontendsOf(web, [slice(name, endpoints, { ports: [{ name, port: 8080 }] })], {
         node,
         labelsOf: undefined,
       });

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { parseSubject } from "../../src/proxy/explain/snapshot.js";
+import { parseServiceQuery } from "../../src/proxy/explain/snapshot/service-query.js";
 import { chooseInCluster } from "../../src/proxy/routing/backends.js";
 import { readNode } from "../../src/proxy/watch/node.js";
 import type { Backend } from "../../src/proxy/watch/slice.js";
@@ -15,7 +15,7 @@ const LABELS: Record<string, Record<string, string>> = {
   zonemate: { rack: "2", [ZONE]: "a" },
   far: { rack: "3", [ZONE]: "b", row: "x" },
 };
-const view = {
+const context = {
   node: readNode({ metadata: { name: "here", labels: LABELS.here } }),
   labelsOf: (name: string) => LABELS[name],
 };
@@ -45,7 +45,7 @@ test.each([
   ["if no tier is enough, the largest serves", `${HOST} rack`, 3, "here rackmate far", "here rackmate"],
   ["the slice's zone stands in for a missing Node", ZONE, 1, "gone far", "gone"],
 ])("%s", (_, keys, minEndpoints, all, expected) => {
-  const { backends } = chooseInCluster(all.split(" ").map(backend), { keys: keys.split(" "), minEndpoints }, view);
+  const { backends } = chooseInCluster(all.split(" ").map(backend), { keys: keys.split(" "), minEndpoints }, context);
   expect(backends.map(({ host }) => host).join(" ")).toBe(expected);
 });
 
@@ -53,7 +53,7 @@ test("if Nodes cannot be read, keys that need them are ignored and traffic flows
   const choice = chooseInCluster(
     [backend("rackmate")],
     { keys: ["rack"], minEndpoints: 1 },
-    { ...view, labelsOf: undefined },
+    { ...context, labelsOf: undefined },
   );
   expect(choice).toMatchObject({ rule: "anywhere", backends: [{ host: "rackmate" }] });
 });
@@ -76,8 +76,8 @@ test.each([
   [{ [KEYS]: "a", [MIN]: "two" }, "not a whole number"],
   [{ [MIN]: "2" }, `needs ${KEYS}`],
   [{ "kubemoor.io/topologyKeys": "a" }, "there is no annotation"],
-])("an invalid annotation is named: %#", (annotations, fault) => {
-  expect(readTopology(annotations)).toEqual({ fault: expect.stringContaining(fault) });
+])("an invalid annotation is named: %#", (annotations, error) => {
+  expect(readTopology(annotations)).toEqual({ error: expect.stringContaining(error) });
 });
 
 test.each([
@@ -87,8 +87,8 @@ test.each([
   ["web.shop.svc.cluster.local", { namespace: "shop", name: "web" }],
   ["10.96.0.10:53", { host: "10.96.0.10", port: 53 }],
   ["FD00::A", { host: "fd00::a" }],
-])("%s names a Service", (text, subject) => {
-  expect(parseSubject(text)).toEqual(subject);
+])("%s names a Service", (text, query) => {
+  expect(parseServiceQuery(text)).toEqual(query);
 });
 
 const MANIFESTS = readFileSync("test/fixtures/dns-manifests.yaml", "utf8");

@@ -1,7 +1,23 @@
 import type { Command } from "commander";
-import { NODE_IP_SETTINGS } from "../../node-ip/settings.js";
+import { ConfigError } from "../../base/errors.js";
+import { MINUTE } from "../../base/time/clock.js";
+import { parseDuration } from "../../base/time/duration.js";
+import { readSettings } from "../../config/settings.js";
+import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS } from "../../node-ip/settings.js";
 import { addFlags } from "../flags.js";
-import { outputOption } from "../output.js";
+import { type Format, outputOption, renderData, Waiting } from "../output.js";
+import { renderCandidates, renderNodeIpExplanation } from "../render/node-ip.js";
+
+/** This is longer than a DHCP client takes to give up, and than a kubelet takes to register. */
+const DEFAULT_WAIT_MS = 5 * MINUTE;
+
+type NodeIpFlags = {
+  readonly explain?: boolean;
+  readonly wait?: string | true;
+  readonly forget?: boolean;
+  readonly publish?: boolean;
+  readonly output?: Format;
+};
 
 const EXAMPLES = `
 Examples:
@@ -15,9 +31,33 @@ export function addNodeIpCommand(program: Command): void {
   command
     .option("--explain", "list every address with why it won or lost, and what a kubelet would choose; change nothing")
     .option("--wait [duration]", "wait for an address, and with --publish for the Node (default: 5m)")
-    .option("--forget", "choose afresh, whatever was chosen before")
-    .option("--publish", "put the choice on this machine's Node, for the controller")
+    .option("--forget", "ignore the address saved in --state-dir, and choose again")
+    .option("--publish", "write the choice to an annotation on this machine's Node, for kubemoor controller")
     .addOption(outputOption())
     .addHelpText("after", EXAMPLES)
-    .action(async (flags) => (await import("../node-ip-run.js")).runNodeIp(flags));
+    .action(runNodeIp);
+}
+
+async function runNodeIp(flags: NodeIpFlags): Promise<void> {
+  const { values: settings } = await readSettings(NODE_IP_SETTINGS, NODE_IP_CONFIG_KIND, flags);
+  const { explain, forget, publish, wait, output } = flags;
+  if (explain && publish) throw new ConfigError("--explain changes nothing, so it cannot go with --publish");
+
+  const { findNodeIp } = await import("../../node-ip/node-ip.js");
+  const waiting = new Waiting();
+  const report = await findNodeIp(settings, {
+    explain,
+    forget,
+    publish,
+    waitMs: wait === true ? DEFAULT_WAIT_MS : wait ? parseDuration(wait) : 0,
+    openSession: async () => (await import("../../kube/session.js")).Session.open(settings, { discover: false }),
+    onWaiting: (reason) => waiting.because(reason),
+    onWarning: (message) => console.error(`warning: ${message}`),
+  });
+  // A script captures stdout as the address, so a failure goes to stderr.
+  if (report.failure && !explain) throw new Error(`${report.failure}\n${renderCandidates(report).trimEnd()}`);
+  process.stdout.write(
+    output ? renderData(report, output) : explain ? renderNodeIpExplanation(report) : `${report.nodeIp}\n`,
+  );
+  process.exitCode = report.failure ? 1 : 0;
 }

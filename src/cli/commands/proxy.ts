@@ -1,6 +1,6 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { readConfigFile } from "../../config/settings.js";
-import { addKubeProxyFlags, resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
+import { KUBE_PROXY_ONLY_FLAGS, resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { addDaemonCommand } from "../daemon-command.js";
 
@@ -27,4 +27,10 @@ export function addProxyCommand(program: Command): void {
   });
   command.option("--init-only", "set the sysctls and exit, so that the proxy itself needs no privileged container");
   addKubeProxyFlags(command);
+}
+
+/** These are accepted so that kube-proxy's command line can be kept as it is, and are left out of the help. */
+function addKubeProxyFlags(command: Command): void {
+  for (const flag of KUBE_PROXY_ONLY_FLAGS) command.addOption(new Option(flag).hideHelp());
+  command.option("--proxy-mode <mode>", "the mode that kube-proxy ran in, whose defaults then apply");
 }

@@ -6,7 +6,7 @@ import type {
   PortExplanation,
   RouteExplanation,
   RoutingDecision,
-  Spread,
+  TrafficShares,
 } from "../../proxy/explain/types.js";
 import { indent, renderTable } from "../output.js";
 
@@ -20,15 +20,15 @@ export function renderExplanation({ service, node, proxy, ports, findings, kerne
     ["Proxy:", `${proxy.kind} (${proxy.because})`],
   ]);
   const advice = findings.map(({ message, remedy }) => `${paint("yellow", "Finding:")} ${message}\n  ${remedy}\n`);
-  const verdict =
+  const result =
     kernel.state === "differs"
       ? `${paint("red", "The kernel differs:")}\n${indent(kernel.details.join("\n"))}\n  See whether the proxy runs, with kubemoor status. A restart rewrites its rules.\n`
       : `The kernel ${kernel.state === "agrees" ? paint("green", "agrees") : `was not checked: ${kernel.details.join("; ")}`}.\n`;
-  return [heading, ...ports.map(renderPort), ...advice, verdict].join("\n");
+  return [heading, ...ports.map(renderPort), ...advice, result].join("\n");
 }
 
 function renderPort({ name, port, protocol, family, routes, allNodes }: PortExplanation): string {
-  const body = allNodes ? renderSpread(allNodes) : groupBy(routes, decisionText).map(renderRoutes).join("\n");
+  const body = allNodes ? renderShares(allNodes) : groupBy(routes, decisionText).map(renderRoutes).join("\n");
   return `Port ${port}/${protocol}${name ? ` (${name})` : ""}, ${family}\n${indent(body)}`;
 }
 
@@ -47,7 +47,7 @@ function renderRoutes(routes: readonly RouteExplanation[]): string {
 }
 
 function decisionText({ outcome, reason, keysTried, endpoints }: RoutingDecision): string {
-  const verdict =
+  const result =
     outcome === "forward" ? paint("green", "Forwarded") : paint("red", outcome === "drop" ? "Dropped" : "Rejected");
   const keys = keysTried.map(({ key, value, matches, won }) => [
     key,
@@ -63,13 +63,13 @@ function decisionText({ outcome, reason, keysTried, endpoints }: RoutingDecision
     why,
   ]);
   return [
-    `${verdict}: ${reason}.\n`,
+    `${result}: ${reason}.\n`,
     keys.length > 0 ? renderTable([["KEY", "VALUE HERE", "MATCHES", ""], ...keys]) : "",
     rows.length > 0 ? renderTable([["ENDPOINT", "NODE", "ZONE", "USED", "WHY"], ...rows]) : "",
   ].join("");
 }
 
-function renderSpread({ nodes, endpoints, unservedShare }: Spread): string {
+function renderShares({ nodes, endpoints, unservedShare }: TrafficShares): string {
   const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
   const senders = groupBy(nodes, ({ zone, rule, outcome, sendsTo }) => [zone, rule, outcome, sendsTo].join()).map(
     (same) => {

@@ -6,11 +6,11 @@ import { splitList } from "../../base/address.js";
 import { FAMILIES, familiesOf, type Family } from "../../base/subnet.js";
 import { fieldBehind } from "../settings/kube-proxy-fields.js";
 import type { OwnNode } from "../watch/node.js";
-import { type DaemonSetObject, matchesAll, type Requirement, type Snapshot } from "./snapshot.js";
+import { type DaemonSetObject, matchesAll, type NodeSelectorRequirement, type Snapshot } from "./snapshot/snapshot.js";
 import type { ProxyKind, ServiceFinding } from "./types.js";
 
 /** The flags that kube-proxy still honours when it is given a file. */
-const SURVIVORS = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;
+const HONOURED_WITH_CONFIG = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;
 
 export interface InstalledProxy {
   readonly kind: ProxyKind;
@@ -57,17 +57,18 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
     fieldBehind(flag, file?.mode)
       ?.split(".")
       .reduce<unknown>((value, step) => (Object(value) as Record<string, unknown>)[step], file);
-  const discarded = kind === "kube-proxy" && path ? [...flags.keys()].filter((flag) => !SURVIVORS.test(flag)) : [];
-  const inForce = (flag: string): unknown => (discarded.includes(flag) ? undefined : flags.get(flag)) ?? inFile(flag);
+  const discarded =
+    kind === "kube-proxy" && path ? [...flags.keys()].filter((flag) => !HONOURED_WITH_CONFIG.test(flag)) : [];
+  const effective = (flag: string): unknown => (discarded.includes(flag) ? undefined : flags.get(flag)) ?? inFile(flag);
   const name = `DaemonSet ${daemonSet.metadata.namespace}/${daemonSet.metadata.name}`;
   return {
     kind,
     because: `${name} runs on this node`,
     isAssumed: false,
     detectsPodsIn:
-      (path && !file) || (inForce("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR"
+      (path && !file) || (effective("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR"
         ? FAMILIES
-        : familiesOf(splitList(String(inForce("cluster-cidr") ?? ""))),
+        : familiesOf(splitList(String(effective("cluster-cidr") ?? ""))),
     findings: discarded.map((flag) => {
       const [field, value] = [fieldBehind(flag, file?.mode), inFile(flag)];
       const instead =
@@ -122,7 +123,7 @@ function runsOn({ spec }: DaemonSetObject, { name, labels }: OwnNode): boolean {
   return matchesAll(known, nodeSelector) && (fits ?? true);
 }
 
-function meets(value: string | undefined, { operator, values = [] }: Requirement): boolean {
+function meets(value: string | undefined, { operator, values = [] }: NodeSelectorRequirement): boolean {
   const isListed = value !== undefined && values.includes(value);
   const results: Record<string, boolean> = {
     In: isListed,

@@ -4,9 +4,9 @@ import { messageOf } from "../../base/errors.js";
 import { type Family, storedIp } from "../../base/subnet.js";
 import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nftables/nft.js";
 import { CHECKSUM_SET } from "../nftables/base-chains.js";
-import { firewall } from "../nftables/frontend-objects.js";
+import { sourceRangeTarget } from "../nftables/frontend-objects.js";
 import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
-import { outcomeOf } from "./decision.js";
+import { outcomeOf } from "./describe-choice.js";
 import type { KernelCheck } from "./types.js";
 
 const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 };
@@ -22,17 +22,17 @@ export async function checkKernel(frontends: readonly Frontend[]): Promise<Kerne
     for (const frontend of frontends) {
       if (
         (await reader.verdictOf(frontend, "restricted_fronts")) !==
-        (frontend.allowed && firewall(frontend, frontend.allowed).verdict)
+        (frontend.allowed && sourceRangeTarget(frontend, frontend.allowed).verdict)
       )
         details.push(`${idOf(frontend)}: the kernel has other source ranges`);
       const map = frontend.host === undefined ? "nodeports" : "fronts";
-      for (const [name, route, who] of [
+      for (const [name, route, suffix] of [
         [map, frontend.route, ""],
         [`inside_${map}`, frontend.insideRoute, " from inside"],
       ] as const) {
-        const [decided, held] = [spell(route), await reader.follow(frontend, name)];
-        if (decided !== held)
-          details.push(`${idOf(frontend)}${who}: the decision is ${decided}, and the kernel has ${held}`);
+        const [expected, actual] = [describeRoute(route), await reader.follow(frontend, name)];
+        if (expected !== actual)
+          details.push(`${idOf(frontend)}${suffix}: the decision is ${expected}, and the kernel has ${actual}`);
       }
     }
   } catch (error) {
@@ -43,7 +43,7 @@ export async function checkKernel(frontends: readonly Frontend[]): Promise<Kerne
 
 const NO_RULE = "no rule";
 
-function spell(route: FrontendRoute | undefined): string {
+function describeRoute(route: FrontendRoute | undefined): string {
   if (!route) return NO_RULE;
   return route.choice.backends.map(formatEndpoint).sort().join(", ") || outcomeOf(route.choice);
 }
@@ -66,10 +66,10 @@ class TableReader {
     const found = backends
       ? Array.from({ length: slots }, (_, slot) => backends.get(`${key} . ${slot}`)?.split(" . ") ?? [])
       : Array.from(rules.matchAll(/dnat to \[?([^\s\]]+)\]?:(\d+)$/gm), (match) => match.slice(1));
-    const spelled = found.map(([ip, number]) =>
+    const addresses = found.map(([ip, number]) =>
       ip ? formatEndpoint({ host: canonical(ip), port: Number(number) }) : "a gap",
     );
-    return [...new Set(spelled)].sort().join(", ") || "an empty chain";
+    return [...new Set(addresses)].sort().join(", ") || "an empty chain";
   }
 
   private read(family: Family, name: string): Promise<Map<string, string>> {

@@ -3,7 +3,7 @@ import type { RoutingRule } from "../routing/backends.js";
 import type { FrontendKind } from "../routing/frontends.js";
 
 export const CLIENTS = ["pod", "node", "outside"] as const;
-export type Client = (typeof CLIENTS)[number];
+export type ClientKind = (typeof CLIENTS)[number];
 export type ProxyKind = "kubemoor" | "kube-proxy";
 
 export interface Explanation {
@@ -23,7 +23,7 @@ export interface PortExplanation {
   readonly family: "IPv4" | "IPv6";
   readonly routes: readonly RouteExplanation[];
   /** With --all-nodes. */
-  readonly allNodes?: Spread;
+  readonly allNodes?: TrafficShares;
 }
 
 /** One kind of client, at one front end. */
@@ -31,7 +31,7 @@ export interface RouteExplanation extends RoutingDecision {
   readonly front: FrontendKind;
   /** As `ip:port`, or `:port` for a NodePort. Null while it is not allocated. */
   readonly address: string | null;
-  readonly client: Client;
+  readonly client: ClientKind;
   /** The only subnets that may connect, or null for all. */
   readonly allowedSources: readonly string[] | null;
 }
@@ -41,10 +41,10 @@ export interface RoutingDecision {
   readonly rule: RoutingRule;
   readonly reason: string;
   readonly keysTried: readonly { key: string; value: string | null; matches: number; won: boolean }[];
-  readonly endpoints: readonly EndpointVerdict[];
+  readonly endpoints: readonly EndpointExplanation[];
 }
 
-export interface EndpointVerdict {
+export interface EndpointExplanation {
   readonly address: string;
   readonly node: string | null;
   readonly zone: string | null;
@@ -53,13 +53,13 @@ export interface EndpointVerdict {
 }
 
 /** Where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
-export interface Spread {
+export interface TrafficShares {
   readonly nodes: readonly (Pick<RoutingDecision, "outcome" | "rule"> & {
     name: string;
     zone: string | null;
     sendsTo: string[];
   })[];
-  readonly endpoints: readonly (Pick<EndpointVerdict, "address" | "node" | "zone"> & { share: number })[];
+  readonly endpoints: readonly (Pick<EndpointExplanation, "address" | "node" | "zone"> & { share: number })[];
   readonly unservedShare: number;
 }
 

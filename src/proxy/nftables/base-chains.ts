@@ -5,10 +5,10 @@ import { type Family, familyOf } from "../../base/subnet.js";
 import { chain, element, type NftObject, type NftSet, packetKey, SYNTAX } from "./objects.js";
 
 /** After the balancer's leased rule at -120, and before kube-proxy's at -100, which are stale once it has stopped. */
-const TRANSLATE = -105;
+const DNAT_PRIORITY = -105;
 /** After the balancer's fallback at -80 and any other proxy, and so only for what none of them translated. */
-const REFUSE = -70;
-const SOURCE_NAT = 100;
+const REJECT_PRIORITY = -70;
+const SNAT_PRIORITY = 100;
 
 /** Holds the sum of the table's content. No packet meets the rule that uses it, which is there so that its loss shows a flush. */
 export const CHECKSUM_SET = "checksum";
@@ -32,9 +32,9 @@ export function baseObjects(family: Family, inputs: BaseChainInputs): NftObject[
   return [
     ...sets(family),
     chain(family, "witness", [`meta mark @${CHECKSUM_SET}`]),
-    ...masquerading(family, inputs),
-    ...translating(family, inputs),
-    ...refusing(family, inputs),
+    ...masqueradeChains(family, inputs),
+    ...dnatChains(family, inputs),
+    ...rejectChains(family, inputs),
     ...apiservers.map(({ host, port }) => element(family, "apiservers", `${host} . tcp . ${port}`)),
   ];
 }
@@ -65,11 +65,11 @@ function sets(family: Family): NftSet[] {
   }));
 }
 
-function translating(family: Family, inputs: BaseChainInputs): NftObject[] {
+function dnatChains(family: Family, inputs: BaseChainInputs): NftObject[] {
   const [frontend, nodePort] = [packetKey(family, false), packetKey(family, true)];
   // What the output hook sees comes from the node itself, and so from inside.
-  const insiders = { prerouting: podTest(family, inputs.pods), output: "" };
-  return Object.entries(insiders).flatMap(([hook, isInside]) => {
+  const insideMatches = { prerouting: podMatchText(family, inputs.pods), output: "" };
+  return Object.entries(insideMatches).flatMap(([hook, isInside]) => {
     const lookUp = (key: string, map: string): string[] => [
       ...(isInside === undefined ? [] : [`${isInside} ${key} vmap @inside_${map}`]),
       `${key} vmap @${map}`,
@@ -81,13 +81,13 @@ function translating(family: Family, inputs: BaseChainInputs): NftObject[] {
       ...onNodePorts(family, inputs, `goto nodeports_${hook}`),
     ];
     return [
-      chain(family, `translate_${hook}`, rules, `type nat hook ${hook} priority ${TRANSLATE};`),
+      chain(family, `translate_${hook}`, rules, `type nat hook ${hook} priority ${DNAT_PRIORITY};`),
       chain(family, `nodeports_${hook}`, lookUp(nodePort, "nodeports")),
     ];
   });
 }
 
-function refusing(family: Family, inputs: BaseChainInputs): NftObject[] {
+function rejectChains(family: Family, inputs: BaseChainInputs): NftObject[] {
   const { ip } = SYNTAX[family];
   const rules = [
     `${packetKey(family, false)} @apiservers accept`,
@@ -95,22 +95,24 @@ function refusing(family: Family, inputs: BaseChainInputs): NftObject[] {
     ...onNodePorts(family, inputs, `${packetKey(family, true)} @rejected_nodeports goto refuse`),
     // A process on the node may have taken such an address, as a node-local DNS cache does.
     `${ip} daddr @cluster_ips fib daddr type != local goto refuse`,
-    ...within(family, inputs.serviceSubnets).map((subnets) => `${ip} daddr ${subnets} fib daddr type != local drop`),
+    ...anonymousSet(family, inputs.serviceSubnets).map(
+      (subnets) => `${ip} daddr ${subnets} fib daddr type != local drop`,
+    ),
   ];
   return [
     // The kernel rations ICMP errors, and past the ration a reject would look like a drop.
     chain(family, "refuse", ["meta l4proto tcp reject with tcp reset", "reject"]),
     ...["prerouting", "output"].map((hook) =>
-      chain(family, `refuse_${hook}`, rules, `type nat hook ${hook} priority ${REFUSE};`),
+      chain(family, `refuse_${hook}`, rules, `type nat hook ${hook} priority ${REJECT_PRIORITY};`),
     ),
   ];
 }
 
-function masquerading(family: Family, { pods, masqueradeAll, masqueradeBit }: BaseChainInputs): NftObject[] {
+function masqueradeChains(family: Family, { pods, masqueradeAll, masqueradeBit }: BaseChainInputs): NftObject[] {
   const { ip } = SYNTAX[family];
   const bit = `0x${(2 ** masqueradeBit).toString(16)}`;
   const mark = `meta mark set meta mark | ${bit}`;
-  const isPod = podTest(family, pods);
+  const isPod = podMatchText(family, pods);
   const unlessPod = [...(isPod ? [`${isPod} return`] : []), mark];
   const postrouting = [
     // Cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
@@ -121,24 +123,24 @@ function masquerading(family: Family, { pods, masqueradeAll, masqueradeBit }: Ba
     chain(family, "mark_always", [mark]),
     chain(family, "mark_unless_pod", unlessPod),
     chain(family, "mark_as_configured", masqueradeAll ? [mark] : isPod ? unlessPod : []),
-    chain(family, "source_nat", postrouting, `type nat hook postrouting priority ${SOURCE_NAT};`),
+    chain(family, "source_nat", postrouting, `type nat hook postrouting priority ${SNAT_PRIORITY};`),
   ];
 }
 
-function podTest(family: Family, pods: PodMatch): string | undefined {
+function podMatchText(family: Family, pods: PodMatch): string | undefined {
   if ("link" in pods) return `iifname "${pods.link}"`;
-  return within(family, pods.subnets).map((subnets) => `${SYNTAX[family].ip} saddr ${subnets}`)[0];
+  return anonymousSet(family, pods.subnets).map((subnets) => `${SYNTAX[family].ip} saddr ${subnets}`)[0];
 }
 
 function onNodePorts(family: Family, { nodePortSubnets }: BaseChainInputs, action: string): string[] {
   const { ip, loopback } = SYNTAX[family];
-  return within(family, nodePortSubnets).map(
+  return anonymousSet(family, nodePortSubnets).map(
     (subnets) => `${ip} daddr ${subnets} ${ip} daddr != ${loopback} fib daddr type local ${action}`,
   );
 }
 
 /** The family's subnets as one nft set, or nothing if it has none. */
-function within(family: Family, subnets: readonly string[]): string[] {
+function anonymousSet(family: Family, subnets: readonly string[]): string[] {
   const own = [...new Set(subnets)].filter((subnet) => familyOf(subnet) === family).sort();
   return own.length > 0 ? [`{ ${own.join(", ")} }`] : [];
 }

@@ -6,7 +6,7 @@ import type { Frontend, FrontendRoute, Masquerade } from "../routing/frontends.j
 import { UDP_SETS } from "./base-chains.js";
 import { chain, element, type NftElement, type NftObject, packetKey, SYNTAX } from "./objects.js";
 
-const MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rules: readonly string[] }>> = {
+const MASQUERADE_MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rules: readonly string[] }>> = {
   "as-configured": { role: "internal", rules: ["jump mark_as_configured"] },
   always: { role: "external", rules: ["jump mark_always"] },
   "unless-pod": { role: "inside", rules: ["jump mark_unless_pod"] },
@@ -14,7 +14,7 @@ const MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rul
 };
 
 /** Where a lookup sends a packet, and what must exist for that. */
-interface Target {
+interface VerdictTarget {
   readonly verdict: string;
   readonly objects: readonly NftObject[];
 }
@@ -22,7 +22,7 @@ interface Target {
 export function frontendObjects(frontend: Frontend, nodeName: string): NftObject[] {
   const { family, host, route, insideRoute, allowed } = frontend;
   const maps = host === undefined ? "nodeports" : "fronts";
-  const entry = (map: string, { verdict, objects }: Target): NftObject[] => [
+  const entry = (map: string, { verdict, objects }: VerdictTarget): NftObject[] => [
     ...objects,
     element(family, map, keyOf(frontend), verdict),
   ];
@@ -34,13 +34,13 @@ export function frontendObjects(frontend: Frontend, nodeName: string): NftObject
   return [
     ...routed(maps, route),
     ...(insideRoute ? routed(`inside_${maps}`, insideRoute) : []),
-    ...(allowed ? entry("restricted_fronts", firewall(frontend, allowed)) : []),
+    ...(allowed ? entry("restricted_fronts", sourceRangeTarget(frontend, allowed)) : []),
     ...(host && frontend.kind === "ClusterIP" ? [element(family, "cluster_ips", host)] : []),
-    ...(frontend.servicePort.protocol === "udp" ? [udpTrace(frontend)] : []),
+    ...(frontend.servicePort.protocol === "udp" ? [udpFrontendElement(frontend)] : []),
   ];
 }
 
-export function udpTrace({ family, host, port }: Pick<Frontend, "family" | "host" | "port">): NftElement {
+export function udpFrontendElement({ family, host, port }: Pick<Frontend, "family" | "host" | "port">): NftElement {
   return host === undefined
     ? element(family, UDP_SETS.nodePort, `${port}`)
     : element(family, UDP_SETS.address, `${host} . ${port}`);
@@ -54,18 +54,18 @@ function isRejected({ choice }: FrontendRoute): boolean {
   return choice.backends.length === 0 && choice.otherwise === "reject";
 }
 
-function targetOf(frontend: Frontend, route: FrontendRoute): Target {
+function targetOf(frontend: Frontend, route: FrontendRoute): VerdictTarget {
   // Accepting ends the search here. The refusal comes at a later hook, after the balancer has had its turn.
   if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? "accept" : "drop", objects: [] };
   return frontend.service.affinitySeconds
-    ? sticky(frontend, route, frontend.service.affinitySeconds)
-    : drawn(frontend, route);
+    ? affinityTarget(frontend, route, frontend.service.affinitySeconds)
+    : randomTarget(frontend, route);
 }
 
-function drawn(frontend: Frontend, { choice: { backends }, masquerade }: FrontendRoute): Target {
+function randomTarget(frontend: Frontend, { choice: { backends }, masquerade }: FrontendRoute): VerdictTarget {
   const { family, host } = frontend;
   const { ip } = SYNTAX[family];
-  const { role, rules } = MARKING[masquerade];
+  const { role, rules } = MASQUERADE_MARKING[masquerade];
   const name = `${role}_${host === undefined ? "nodeport_" : ""}${backends.length}`;
   const slot = `${packetKey(family, host === undefined)} . numgen random mod ${backends.length}`;
   const key = keyOf(frontend);
@@ -82,9 +82,13 @@ function drawn(frontend: Frontend, { choice: { backends }, masquerade }: Fronten
 }
 
 /** Each backend has a set of its clients, shared by the port's fronts. It goes when the backend does, and their affinity with it. */
-function sticky({ family, service, servicePort }: Frontend, route: FrontendRoute, seconds: number): Target {
+function affinityTarget(
+  { family, service, servicePort }: Frontend,
+  route: FrontendRoute,
+  seconds: number,
+): VerdictTarget {
   const { ip, addressType } = SYNTAX[family];
-  const ways = route.choice.backends.map((to, index, all) => {
+  const affinities = route.choice.backends.map((to, index, all) => {
     const clients = `clients_${digest(service.key, servicePort.name, servicePort.protocol, formatEndpoint(to))}`;
     return {
       clients,
@@ -95,18 +99,18 @@ function sticky({ family, service, servicePort }: Frontend, route: FrontendRoute
     };
   });
   const rules = [
-    ...MARKING[route.masquerade].rules,
-    ...ways.map(({ clients, remember, send }) => `${ip} saddr @${clients} ${remember}${send}`),
-    ...ways.map(({ chance, remember, send }) => chance + remember + send),
+    ...MASQUERADE_MARKING[route.masquerade].rules,
+    ...affinities.map(({ clients, remember, send }) => `${ip} saddr @${clients} ${remember}${send}`),
+    ...affinities.map(({ chance, remember, send }) => chance + remember + send),
     // Reached only if the sets are full.
-    ...ways.map(({ chance, send }) => chance + send),
+    ...affinities.map(({ chance, send }) => chance + send),
   ];
   const name = `sticky_${digest(...rules)}`;
   const declaration = `type ${addressType}; flags dynamic, timeout;`;
   return {
     verdict: `goto ${name}`,
     objects: [
-      ...ways.map(({ clients }): NftObject => ({
+      ...affinities.map(({ clients }): NftObject => ({
         kind: "set",
         family,
         name: clients,
@@ -118,7 +122,7 @@ function sticky({ family, service, servicePort }: Frontend, route: FrontendRoute
   };
 }
 
-export function firewall({ family }: Frontend, allowed: readonly string[]): Target {
+export function sourceRangeTarget({ family }: Frontend, allowed: readonly string[]): VerdictTarget {
   const rules = [...allowed.map((subnet) => `${SYNTAX[family].ip} saddr ${subnet} return`), "drop"];
   const name = `allow_${digest(...rules)}`;
   return { verdict: `jump ${name}`, objects: [chain(family, name, rules)] };

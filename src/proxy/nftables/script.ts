@@ -4,18 +4,18 @@ import { proxyTable, removal } from "../../kernel/nftables/nft.js";
 import type { ObjectChange } from "./desired-ruleset.js";
 import type { NftChain, NftElement, NftObject, NftSet } from "./objects.js";
 
-type Named = Pick<NftSet | NftChain, "kind" | "family" | "name">;
+type NamedObject = Pick<NftSet | NftChain, "kind" | "family" | "name">;
 
-const where = ({ family, name }: Pick<NftObject, "family" | "name">): string => `${proxyTable(family)} ${name}`;
+const qualifiedName = ({ family, name }: Pick<NftObject, "family" | "name">): string => `${proxyTable(family)} ${name}`;
 
 export function renderChanges(changes: readonly ObjectChange[]): string[] {
-  const old = sort(changes.flatMap(({ before }) => before ?? []));
-  const gone = sort(changes.flatMap(({ before, after }) => (after ? [] : (before ?? []))));
-  const goneSets = new Set(gone.sets.map(where));
-  const oldElements = old.elements.filter((element) => !goneSets.has(where(element)));
+  const old = groupByKind(changes.flatMap(({ before }) => before ?? []));
+  const gone = groupByKind(changes.flatMap(({ before, after }) => (after ? [] : (before ?? []))));
+  const goneSets = new Set(gone.sets.map(qualifiedName));
+  const oldElements = old.elements.filter((element) => !goneSets.has(qualifiedName(element)));
   return [
     ...elementLines("delete", oldElements, ({ key }) => key),
-    ...old.chains.map((chain) => `flush chain ${where(chain)}`),
+    ...old.chains.map((chain) => `flush chain ${qualifiedName(chain)}`),
     ...additions(changes.flatMap(({ after }) => after ?? [])),
     ...deletions([...gone.sets, ...gone.chains]),
   ];
@@ -29,9 +29,9 @@ export function renderWhole(family: Family, objects: readonly NftObject[], outli
   const kept = new Set(
     objects.filter((object) => object.kind === "set" && object.isFilledByPackets).map(({ name }) => name),
   );
-  const found = (kinds: string): Named[] =>
+  const found = (kinds: string): NamedObject[] =>
     Array.from(outline.matchAll(new RegExp(`^\\t(${kinds}) (\\S+) \\{$`, "gm")), ([, kind, name = ""]) => ({
-      kind: kind as Named["kind"],
+      kind: kind as NamedObject["kind"],
       family,
       name,
     }));
@@ -40,30 +40,30 @@ export function renderWhole(family: Family, objects: readonly NftObject[], outli
 }
 
 function additions(objects: readonly NftObject[]): string[] {
-  const { sets, chains, elements } = sort(objects);
+  const { sets, chains, elements } = groupByKind(objects);
   return [
-    ...sets.map((set) => `add ${set.kind} ${where(set)} { ${set.declaration} }`),
-    ...chains.map((chain) => `add chain ${where(chain)}${chain.hook ? ` { ${chain.hook} }` : ""}`),
-    ...chains.flatMap((chain) => chain.rules.map((rule) => `add rule ${where(chain)} ${rule}`)),
+    ...sets.map((set) => `add ${set.kind} ${qualifiedName(set)} { ${set.declaration} }`),
+    ...chains.map((chain) => `add chain ${qualifiedName(chain)}${chain.hook ? ` { ${chain.hook} }` : ""}`),
+    ...chains.flatMap((chain) => chain.rules.map((rule) => `add rule ${qualifiedName(chain)} ${rule}`)),
     ...elementLines("add", elements, ({ key, value }) => (value === undefined ? key : `${key} : ${value}`)),
   ];
 }
 
-function deletions(all: readonly Named[]): string[] {
-  return all.map((each) => `delete ${each.kind} ${where(each)}`);
+function deletions(all: readonly NamedObject[]): string[] {
+  return all.map((each) => `delete ${each.kind} ${qualifiedName(each)}`);
 }
 
 /** One command for each set, which nft takes much faster than one for each element. */
-function elementLines(verb: string, elements: readonly NftElement[], spell: (each: NftElement) => string): string[] {
+function elementLines(verb: string, elements: readonly NftElement[], format: (each: NftElement) => string): string[] {
   const bySet = new Map<string, string[]>();
   for (const element of elements) {
-    const set = where(element);
-    if (!bySet.get(set)?.push(spell(element))) bySet.set(set, [spell(element)]);
+    const set = qualifiedName(element);
+    if (!bySet.get(set)?.push(format(element))) bySet.set(set, [format(element)]);
   }
-  return Array.from(bySet, ([set, spelled]) => `${verb} element ${set} {\n${spelled.join(",\n")} }`);
+  return Array.from(bySet, ([set, formatted]) => `${verb} element ${set} {\n${formatted.join(",\n")} }`);
 }
 
-function sort(objects: readonly NftObject[]): { sets: NftSet[]; chains: NftChain[]; elements: NftElement[] } {
+function groupByKind(objects: readonly NftObject[]): { sets: NftSet[]; chains: NftChain[]; elements: NftElement[] } {
   return {
     sets: objects.filter((object): object is NftSet => object.kind === "set" || object.kind === "map"),
     chains: objects.filter((object) => object.kind === "chain"),

@@ -7,7 +7,7 @@ import { ANYWHERE, HOSTNAME_LABEL, labelKeys, type Topology } from "../watch/top
 export type RoutingRule = "anywhere" | "node-hints" | "zone-hints" | "topology-keys" | "local";
 
 /** Where the choice is made. */
-export interface Viewpoint {
+export interface RoutingContext {
   readonly node: OwnNode;
   /** Undefined if other Nodes cannot be read. */
   readonly labelsOf: ((node: string) => Labels | undefined) | undefined;
@@ -33,27 +33,28 @@ export interface BackendChoice {
 }
 
 export const isReady = ({ ready }: Backend): boolean => ready;
-export const isDraining = ({ serving, terminating }: Backend): boolean => serving && terminating;
+export const isServingTerminating = ({ serving, terminating }: Backend): boolean => serving && terminating;
 
 /** Under the Cluster policy. A ready backend within reach beats a terminating one nearby, and keys replace hints. */
 export function chooseInCluster(
   all: readonly Backend[],
   topology: Topology | undefined,
-  view: Viewpoint,
+  context: RoutingContext,
 ): BackendChoice {
   const ready = all.filter(isReady);
   // Rejecting for want of labels that could not be read would turn a missing right into an outage.
-  if (topology && (view.labelsOf || keysNeedingLabels(topology, view.node).length === 0)) {
-    const first = chooseByKeys(ready, topology, view);
-    const second = first.winner ? undefined : chooseByKeys(all.filter(isDraining), topology, view);
+  if (topology && (context.labelsOf || keysNeedingLabels(topology, context.node).length === 0)) {
+    const first = chooseByKeys(ready, topology, context);
+    const second = first.winner ? undefined : chooseByKeys(all.filter(isServingTerminating), topology, context);
     return second?.winner ? { ...second, terminating: true } : first;
   }
 
   const choice = { terminating: false, otherwise: "reject" } as const;
-  if (ready.length === 0) return { ...choice, rule: "anywhere", backends: all.filter(isDraining), terminating: true };
-  const forNode = hinted(ready, "forNodes", view.node.name);
+  if (ready.length === 0)
+    return { ...choice, rule: "anywhere", backends: all.filter(isServingTerminating), terminating: true };
+  const forNode = hinted(ready, "forNodes", context.node.name);
   if (forNode.length > 0) return { ...choice, rule: "node-hints", backends: forNode };
-  const forZone = hinted(ready, "forZones", labelOf(view.node.labels, ZONE_LABEL));
+  const forZone = hinted(ready, "forZones", labelOf(context.node.labels, ZONE_LABEL));
   if (forZone.length > 0) return { ...choice, rule: "zone-hints", backends: forZone };
   return { ...choice, rule: "anywhere", backends: ready };
 }
@@ -64,9 +65,9 @@ export function chooseOnNode(all: readonly Backend[], node: OwnNode): BackendCho
   const terminating = !local.some(isReady);
   return {
     rule: "local",
-    backends: local.filter(terminating ? isDraining : isReady),
+    backends: local.filter(terminating ? isServingTerminating : isReady),
     terminating,
-    otherwise: all.some((backend) => isReady(backend) || isDraining(backend)) ? "drop" : "reject",
+    otherwise: all.some((backend) => isReady(backend) || isServingTerminating(backend)) ? "drop" : "reject",
   };
 }
 
@@ -75,20 +76,26 @@ export function keysNeedingLabels(topology: Topology | undefined, node: OwnNode)
 }
 
 /** A slice's own zone is used only where there is no Node to ask, since it lags behind the Node's label. */
-export function valueAt({ node, zone }: Backend, key: string, view: Viewpoint): string | undefined {
+export function valueAt({ node, zone }: Backend, key: string, context: RoutingContext): string | undefined {
   if (key === ANYWHERE) return ANYWHERE;
   if (key === HOSTNAME_LABEL) return node;
-  const labels = node === view.node.name ? view.node.labels : node === undefined ? undefined : view.labelsOf?.(node);
+  const labels =
+    node === context.node.name ? context.node.labels : node === undefined ? undefined : context.labelsOf?.(node);
   return !labels && key === ZONE_LABEL ? zone : labelOf(labels, key);
 }
 
 /** The first key with enough matches wins. If none has enough, the one with the most does, the nearest on a tie. */
-function chooseByKeys(pool: readonly Backend[], { keys, minEndpoints }: Topology, view: Viewpoint): BackendChoice {
+function chooseByKeys(
+  pool: readonly Backend[],
+  { keys, minEndpoints }: Topology,
+  context: RoutingContext,
+): BackendChoice {
   const tried: KeyTried[] = [];
   let best: Pick<BackendChoice, "backends" | "winner"> = { backends: [] };
   for (const key of keys) {
-    const value = key === ANYWHERE ? key : key === HOSTNAME_LABEL ? view.node.name : labelOf(view.node.labels, key);
-    const backends = value === undefined ? [] : pool.filter((backend) => valueAt(backend, key, view) === value);
+    const value =
+      key === ANYWHERE ? key : key === HOSTNAME_LABEL ? context.node.name : labelOf(context.node.labels, key);
+    const backends = value === undefined ? [] : pool.filter((backend) => valueAt(backend, key, context) === value);
     const attempt = { key, value, matches: backends.length };
     tried.push(attempt);
     if (backends.length > best.backends.length) best = { backends, winner: attempt };

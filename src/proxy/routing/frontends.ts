@@ -4,7 +4,7 @@ import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../../base/subn
 import type { OwnNode } from "../watch/node.js";
 import type { Protocol, Service, ServicePort } from "../watch/service.js";
 import { type Backend, backendsOf, type Slice } from "../watch/slice.js";
-import { type BackendChoice, chooseInCluster, chooseOnNode, type Viewpoint } from "./backends.js";
+import { type BackendChoice, chooseInCluster, chooseOnNode, type RoutingContext } from "./backends.js";
 
 export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
 
@@ -46,9 +46,9 @@ export function idOf({ servicePort: { protocol }, host, port, family }: Frontend
   return host === undefined ? nodePortId(protocol, port, family) : frontendId(protocol, { host, port });
 }
 
-export function frontendsOf(service: Service, slices: readonly Slice[], view: Viewpoint): Frontend[] {
+export function frontendsOf(service: Service, slices: readonly Slice[], context: RoutingContext): Frontend[] {
   const frontends = service.clusterIps.flatMap((clusterIp) =>
-    service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, view)),
+    service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, context)),
   );
   // Where an externalIP repeats a load balancer's address, the first stands, and with it the source ranges.
   return [...new Map(frontends.toReversed().map((frontend) => [idOf(frontend), frontend])).values()].reverse();
@@ -59,12 +59,15 @@ function frontendsOfPort(
   servicePort: ServicePort,
   clusterIp: string,
   slices: readonly Slice[],
-  view: Viewpoint,
+  context: RoutingContext,
 ): Frontend[] {
   const family = familyOf(clusterIp);
   const ofFamily = (ips: readonly string[]): string[] => ips.filter((ip) => familyOf(ip) === family);
   const backends = backendsOf(slices, servicePort, family);
-  const [inCluster, onNode] = [chooseInCluster(backends, service.topology, view), chooseOnNode(backends, view.node)];
+  const [inCluster, onNode] = [
+    chooseInCluster(backends, service.topology, context),
+    chooseOnNode(backends, context.node),
+  ];
 
   const internal: FrontendRoute = {
     choice: service.internalPolicy === "Local" ? onNode : inCluster,
@@ -79,7 +82,7 @@ function frontendsOfPort(
         ]
       : [{ choice: inCluster, masquerade: "always" }];
   const vips = ofFamily(service.loadBalancerIps);
-  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, view.node);
+  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, context.node);
 
   const frontend = (kind: FrontendKind, host: string | undefined, port: number = servicePort.port): Frontend => ({
     service,

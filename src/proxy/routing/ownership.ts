@@ -10,16 +10,16 @@ export interface FrontendChange {
 export class AddressOwnership {
   /** Oldest first. */
   private readonly claimants = new Map<string, Frontend[]>();
-  private readonly holders = new Map<string, Frontend>();
-  private readonly unsettled = new Set<string>();
+  private readonly owners = new Map<string, Frontend>();
+  private readonly dirty = new Set<string>();
   private reserved: ReadonlySet<string> = new Set();
 
   get count(): number {
-    return this.holders.size;
+    return this.owners.size;
   }
 
-  holderOf(id: string): Frontend | undefined {
-    return this.holders.get(id);
+  ownerOf(id: string): Frontend | undefined {
+    return this.owners.get(id);
   }
 
   replace(before: readonly Frontend[], after: readonly Frontend[]): void {
@@ -29,38 +29,38 @@ export class AddressOwnership {
 
   /** These belong to apiservers, and no Service may have them. */
   reserve(ids: ReadonlySet<string>): void {
-    for (const id of [...this.reserved, ...ids]) this.unsettled.add(id);
+    for (const id of [...this.reserved, ...ids]) this.dirty.add(id);
     this.reserved = ids;
   }
 
   /** Returns the changes of holder since the last call, and the Services whose claims were looked at again. */
-  settle(): { changes: FrontendChange[]; involved: Set<string> } {
+  recompute(): { changes: FrontendChange[]; involved: Set<string> } {
     const changes: FrontendChange[] = [];
     const involved = new Set<string>();
-    for (const id of this.unsettled) {
+    for (const id of this.dirty) {
       const all = this.claimants.get(id) ?? [];
-      const [before, after] = [this.holders.get(id), this.reserved.has(id) ? undefined : all[0]];
+      const [before, after] = [this.owners.get(id), this.reserved.has(id) ? undefined : all[0]];
       for (const { service } of all) involved.add(service.key);
-      if (after) this.holders.set(id, after);
-      else this.holders.delete(id);
+      if (after) this.owners.set(id, after);
+      else this.owners.delete(id);
       if (before !== after) changes.push({ before, after });
     }
-    this.unsettled.clear();
+    this.dirty.clear();
     return { changes, involved };
   }
 
-  whyLost(frontend: Frontend): string | undefined {
+  conflictOf(frontend: Frontend): string | undefined {
     const id = idOf(frontend);
-    const holder = this.holders.get(id);
-    if (holder === frontend) return undefined;
-    return `its ${id} ${holder ? `belongs to ${holder.service.key}, which is older` : "is an apiserver's own address"}`;
+    const owner = this.owners.get(id);
+    if (owner === frontend) return undefined;
+    return `its ${id} ${owner ? `belongs to ${owner.service.key}, which is older` : "is an apiserver's own address"}`;
   }
 
   private edit(id: string, change: (all: readonly Frontend[]) => Frontend[]): void {
     const all = change(this.claimants.get(id) ?? []);
     if (all.length > 0) this.claimants.set(id, all);
     else this.claimants.delete(id);
-    this.unsettled.add(id);
+    this.dirty.add(id);
   }
 }
 

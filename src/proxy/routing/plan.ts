@@ -3,7 +3,7 @@ import type { Family } from "../../base/subnet.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Service } from "../watch/service.js";
 import type { Slice } from "../watch/slice.js";
-import { keysNeedingLabels, type Viewpoint } from "./backends.js";
+import { keysNeedingLabels, type RoutingContext } from "./backends.js";
 import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
 import { AddressOwnership, type FrontendChange } from "./ownership.js";
 
@@ -21,10 +21,10 @@ export class Plan {
   /** Why something of a Service is left out, by the Service's key. */
   readonly skipped = new Map<string, readonly string[]>();
   private readonly entries = new Map<string, PlannedService>();
-  private readonly stale = new Set<string>();
+  private readonly dirty = new Set<string>();
   /** The label keys that each Service matches against other Nodes, for those that have any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
-  private labels: Viewpoint["labelsOf"] | "loading" = "loading";
+  private labels: RoutingContext["labelsOf"] | "loading" = "loading";
 
   constructor(
     private node: OwnNode,
@@ -46,7 +46,7 @@ export class Plan {
   setNode(node: OwnNode): void {
     this.node = node;
     for (const key of this.entries.keys()) {
-      this.stale.add(key);
+      this.dirty.add(key);
       this.noteLabelKeys(key);
     }
   }
@@ -56,25 +56,25 @@ export class Plan {
   }
 
   /** While they are loading, a Service that needs them keeps the rules that it has. */
-  setLabels(labels: Viewpoint["labelsOf"] | "loading"): void {
+  setLabels(labels: RoutingContext["labelsOf"] | "loading"): void {
     this.labels = labels;
-    for (const key of this.labelKeys.keys()) this.stale.add(key);
+    for (const key of this.labelKeys.keys()) this.dirty.add(key);
   }
 
   /** Returns whether any Service has an endpoint on that node, and a key whose value `differs`. */
   changeLabels(node: string, differs: (labelKey: string) => boolean): boolean {
-    const isThere = (key: string): boolean | undefined =>
-      this.entries.get(key)?.slices.some(({ members }) => members.some((member) => member.node === node));
-    const affected = [...this.labelKeys].filter(([key, labelKeys]) => labelKeys.some(differs) && isThere(key));
-    for (const [key] of affected) this.stale.add(key);
+    const hasEndpointThere = (key: string): boolean | undefined =>
+      this.entries.get(key)?.slices.some(({ endpoints }) => endpoints.some((endpoint) => endpoint.node === node));
+    const affected = [...this.labelKeys].filter(([key, labelKeys]) => labelKeys.some(differs) && hasEndpointThere(key));
+    for (const [key] of affected) this.dirty.add(key);
     return affected.length > 0;
   }
 
   /** The addresses that no Service may capture: those given, and those that the `kubernetes` Service leads to. */
-  protect(known: readonly Endpoint[]): Endpoint[] {
+  reserveApiserverAddresses(known: readonly Endpoint[]): Endpoint[] {
     const { service, slices = [] } = this.entries.get(API_SERVICE) ?? {};
-    const listed = slices.flatMap(({ members, ports }) =>
-      members.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
+    const listed = slices.flatMap(({ endpoints, ports }) =>
+      endpoints.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
     );
     // In a pod the ClusterIP is a seed, but it is no replica's own address.
     const all = [...known, ...listed].filter(({ host }) => !service?.clusterIps.includes(host));
@@ -92,30 +92,33 @@ export class Plan {
   }
 
   /** Decides whatever has changed since the last call. `reviewed` are the Services whose `skipped` may differ. */
-  settle(): { changes: FrontendChange[]; reviewed: Set<string> } {
-    const due = [...this.stale].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
+  recompute(): { changes: FrontendChange[]; affected: Set<string> } {
+    const due = [...this.dirty].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
     for (const key of due) this.decide(key);
-    const { changes, involved } = this.ownership.settle();
-    const reviewed = new Set([...due, ...involved]);
-    for (const key of due) this.stale.delete(key);
-    for (const key of reviewed) this.review(key);
-    return { changes, reviewed };
+    const { changes, involved } = this.ownership.recompute();
+    const affected = new Set([...due, ...involved]);
+    for (const key of due) this.dirty.delete(key);
+    for (const key of affected) this.updateSkipped(key);
+    return { changes, affected };
   }
 
   private decide(key: string): void {
     const entry = this.touch(key);
-    const view = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
-    const all = entry.service ? frontendsOf(entry.service, entry.slices, view) : [];
+    const context = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
+    const all = entry.service ? frontendsOf(entry.service, entry.slices, context) : [];
     const frontends = all.filter(({ family }) => this.families.includes(family));
     this.ownership.replace(entry.frontends, frontends);
     entry.frontends = frontends;
     if (!entry.service && entry.slices.length === 0) this.entries.delete(key);
   }
 
-  private review(key: string): void {
+  private updateSkipped(key: string): void {
     const { service, slices = [], frontends = [] } = this.entries.get(key) ?? {};
-    const lost = frontends.flatMap((frontend) => this.ownership.whyLost(frontend) ?? []);
-    const reasons = service ? [...service.faults, ...slices.flatMap(({ faults }) => faults), ...lost] : [];
+    const conflicts = frontends.flatMap((frontend) => this.ownership.conflictOf(frontend) ?? []);
+    const topology = service?.topologyError ? [`its topology annotations are ignored: ${service.topologyError}`] : [];
+    const reasons = service
+      ? [...topology, ...service.skipReasons, ...slices.flatMap(({ skipReasons }) => skipReasons), ...conflicts]
+      : [];
     if (reasons.length > 0) this.skipped.set(key, reasons);
     else this.skipped.delete(key);
   }
@@ -134,7 +137,7 @@ export class Plan {
   private touch(key: string): PlannedService {
     const entry = this.entries.get(key) ?? { service: undefined, slices: [], frontends: [] };
     this.entries.set(key, entry);
-    this.stale.add(key);
+    this.dirty.add(key);
     return entry;
   }
 }

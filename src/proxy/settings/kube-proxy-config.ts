@@ -1,5 +1,4 @@
 // kube-proxy's own file and flags, read as the proxy's settings. Whatever has no effect here is named.
-import { type Command, Option } from "commander";
 import { ConfigError } from "../../base/errors.js";
 import type { YamlFile } from "../../base/yaml-file.js";
 import { oneOf } from "../../config/kinds.js";
@@ -17,20 +16,20 @@ import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./table.js";
 const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 const KIND = "KubeProxyConfiguration";
 const MODES = oneOf(["nftables", "iptables", "ipvs"] as const);
-type Mode = ReturnType<typeof MODES.parse>;
+type KubeProxyMode = ReturnType<typeof MODES.parse>;
 
-const IDLE_FLAGS = `boot-id-file config-sync-period feature-gates iptables-min-sync-period iptables-sync-period
+const IGNORED_FLAGS = `boot-id-file config-sync-period feature-gates iptables-min-sync-period iptables-sync-period
   ipvs-exclude-cidrs ipvs-min-sync-period ipvs-scheduler ipvs-sync-period ipvs-tcp-timeout ipvs-tcpfin-timeout
   ipvs-udp-timeout kube-api-burst kube-api-content-type kube-api-qps log-flush-frequency logging-format machine-id-file
   show-hidden-metrics-for-version vmodule`.split(/\s+/);
-const IDLE_SWITCHES = ["bind-address-hard-fail", "iptables-localhost-nodeports", "ipvs-strict-arp", "profiling"];
+const IGNORED_SWITCHES = ["bind-address-hard-fail", "iptables-localhost-nodeports", "ipvs-strict-arp", "profiling"];
 /** These would have kube-proxy do something and exit, so passing over them would be a surprise. */
 const REFUSED_FLAGS = {
   cleanup: "use `kubemoor cleanup`",
   writeConfigTo: "use --print-config",
 };
 
-const REASONS: readonly [RegExp, string][] = [
+const NO_EFFECT_REASONS: readonly [RegExp, string][] = [
   [/sync-?period/i, "each change is written at once"],
   [/localhost-?nodeports/i, "NodePorts are never served on loopback"],
   [/^(--)?ipvs/, "backends are drawn at random, in nftables"],
@@ -38,16 +37,13 @@ const REASONS: readonly [RegExp, string][] = [
   [/gate/i, "the proxy has no feature gates"],
 ];
 
-export function addKubeProxyFlags(command: Command): void {
-  const flags = [
-    ...IDLE_FLAGS.map((name) => `--${name} <value>`),
-    ...IDLE_SWITCHES.map((name) => `--${name} [value]`),
-    ...Object.keys(REFUSED_FLAGS).map((key) => `${flagName(key)} [value]`),
-    "-v, --v <level>",
-  ];
-  for (const flag of flags) command.addOption(new Option(flag).hideHelp());
-  command.option("--proxy-mode <mode>", "the mode that kube-proxy ran in, whose defaults then apply");
-}
+/** These flags of kube-proxy's have no setting here. They are in commander's notation. */
+export const KUBE_PROXY_ONLY_FLAGS: readonly string[] = [
+  ...IGNORED_FLAGS.map((name) => `--${name} <value>`),
+  ...IGNORED_SWITCHES.map((name) => `--${name} [value]`),
+  ...Object.keys(REFUSED_FLAGS).map((key) => `${flagName(key)} [value]`),
+  "-v, --v <level>",
+];
 
 export function resolveProxySettings(
   inputs: SettingSources,
@@ -56,7 +52,7 @@ export function resolveProxySettings(
   for (const [key, advice] of Object.entries(REFUSED_FLAGS))
     if (flags[key] !== undefined) throw new ConfigError(`${flagName(key)} is kube-proxy's: ${advice}`);
 
-  const leaves = file && isKubeProxys(file) ? leavesOf(file.value, []) : undefined;
+  const leaves = file && isKubeProxyConfig(file) ? leavesOf(file.value, []) : undefined;
   const inFile = leaves && file?.at(["mode"], () => MODES.parse([String(leaves.get("mode")?.value ?? "iptables")], ""));
   const mode = (flags.proxyMode ? MODES.parse([String(flags.proxyMode)], "") : inFile) ?? "nftables";
   const foreignFields = leaves && takeFields(leaves, mode);
@@ -65,9 +61,9 @@ export function resolveProxySettings(
   const resolved = resolveSettings(table, PROXY_CONFIG_KIND, { ...inputs, foreignFields });
 
   const warnings = [
-    ...idleFlags(flags).map(noEffect),
+    ...ignoredFlags(flags).map(noEffect),
     ...[...(leaves ?? [])].flatMap(([name, { at, value }]) =>
-      isIdleAndSet(name, value) ? [`${file?.locate(at)}: ${noEffect(name)}`] : [],
+      isSetByUser(name, value) ? [`${file?.locate(at)}: ${noEffect(name)}`] : [],
     ),
     ...unusedDetectors(resolved.values),
   ];
@@ -76,7 +72,7 @@ export function resolveProxySettings(
   return { ...resolved, warnings };
 }
 
-function isKubeProxys(file: YamlFile): boolean {
+function isKubeProxyConfig(file: YamlFile): boolean {
   const { apiVersion, kind } = Object(file.value) as Record<string, unknown>;
   if (kind === "ConfigMap")
     file.refuse(
@@ -99,7 +95,7 @@ function leavesOf(value: unknown, at: readonly string[]): Map<string, FileField>
 }
 
 /** Takes the fields that are understood out of `leaves`. */
-function takeFields(leaves: Map<string, FileField>, mode: Mode): Record<string, FileField> {
+function takeFields(leaves: Map<string, FileField>, mode: KubeProxyMode): Record<string, FileField> {
   const fields: Record<string, FileField> = {};
   for (const [key, { alsoFromFlag = key }] of Object.entries(PROXY_SETTINGS)) {
     const name = fieldBehind(flagName(alsoFromFlag).slice(2), mode);
@@ -110,20 +106,20 @@ function takeFields(leaves: Map<string, FileField>, mode: Mode): Record<string, 
   return fields;
 }
 
-function isIdleAndSet(name: string, value: unknown): boolean {
+function isSetByUser(name: string, value: unknown): boolean {
   return name.startsWith("featureGates.") || !/^(false|0|0s)$/.test(String(value));
 }
 
-function idleFlags(flags: SettingSources["flags"]): string[] {
-  const idle = [...IDLE_FLAGS, ...IDLE_SWITCHES, "v"].map((name) => `--${name}`);
+function ignoredFlags(flags: SettingSources["flags"]): string[] {
+  const ignored = [...IGNORED_FLAGS, ...IGNORED_SWITCHES, "v"].map((name) => `--${name}`);
   return Object.keys(flags)
     .map(flagName)
-    .filter((flag) => idle.includes(flag))
+    .filter((flag) => ignored.includes(flag))
     .map((flag) => (flag === "--feature-gates" ? `${flag} ${flags.featureGates}` : flag));
 }
 
 function noEffect(name: string): string {
-  const reason = REASONS.find(([pattern]) => pattern.test(name))?.[1];
+  const reason = NO_EFFECT_REASONS.find(([pattern]) => pattern.test(name))?.[1];
   return `${name} has no effect${reason ? `: ${reason}` : ""}`;
 }
 

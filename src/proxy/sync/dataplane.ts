@@ -27,9 +27,9 @@ export interface DataplaneOptions {
   readonly metrics: ProxyMetrics;
   readonly log: Log;
   readonly problems: Problems;
-  facts(): ClusterInfo;
+  clusterInfo(): ClusterInfo;
   /** These Services' entries in `plan.skipped` may have changed. */
-  reviewed(keys: ReadonlySet<string>): void;
+  affected(keys: ReadonlySet<string>): void;
   rewritten(tookMs: number): void;
 }
 
@@ -55,9 +55,9 @@ export class Dataplane {
     this.udpCleaner = new UdpCleaner(this.udpFlows, {
       problems,
       nodePortIps: () => this.nodePortIps(),
-      cleaned: ({ family, retired }, flows, tookMs) => {
+      cleaned: ({ family, removed }, flows, tookMs) => {
         metrics.cleaned(family, flows, tookMs);
-        if (retired.length > 0) this.syncLoop.request();
+        if (removed.length > 0) this.syncLoop.request();
       },
     });
     this.healthChecks = new HealthCheckPorts(settings.nodeName, () => isHealthy(this.syncLoop, Date.now()), problems);
@@ -74,23 +74,23 @@ export class Dataplane {
     const present = await listTables();
     for (const table of this.tables) {
       if (present.includes(proxyTable(table.family))) await this.udpFlows.adopt(table.family);
-      else table.noteAbsent();
+      else table.markAbsent();
     }
     this.isOpen = true;
   }
 
   noteTrigger(before: Slice | undefined, { metadata, family, triggeredAt }: Slice): void {
     const [key, at] = [`${metadata.namespace}/${metadata.name}`, Date.parse(triggeredAt ?? "")];
-    const isNews = at > performance.timeOrigin && triggeredAt !== before?.triggeredAt;
-    if (family && isNews && !this.triggers.has(key)) this.triggers.set(key, { family, at });
+    const isNew = at > performance.timeOrigin && triggeredAt !== before?.triggeredAt;
+    if (family && isNew && !this.triggers.has(key)) this.triggers.set(key, { family, at });
   }
 
   private prepare(): void {
-    const { settings, metrics, facts, reviewed } = this.options;
-    const { node, serviceSubnets, apiservers } = facts();
-    const protectedAddresses = this.plan.protect(apiservers);
-    const settled = this.plan.settle();
-    const { changes } = settled;
+    const { settings, metrics, clusterInfo, affected } = this.options;
+    const { node, serviceSubnets, apiservers } = clusterInfo();
+    const reserved = this.plan.reserveApiserverAddresses(apiservers);
+    const recomputed = this.plan.recompute();
+    const { changes } = recomputed;
     this.nodePortSubnets = nodePortSubnets(settings, node);
     this.udpFlows.note(changes);
     const inputs = {
@@ -99,13 +99,13 @@ export class Dataplane {
       masqueradeBit: settings.masqueradeBit,
       nodePortSubnets: this.nodePortSubnets,
       serviceSubnets,
-      apiservers: protectedAddresses,
+      apiservers: reserved,
     };
     for (const table of this.tables) table.update(changes, inputs);
     this.healthChecks.expect(changes);
     for (const trigger of this.triggers.values()) trigger.isTaken = true;
     metrics.syncStarted();
-    reviewed(settled.reviewed);
+    affected(recomputed.affected);
   }
 
   private written(write: SyncKind, tookMs: number): void {
@@ -116,7 +116,7 @@ export class Dataplane {
     }
     // While the rules were missing, flows may have been tracked with no translation.
     if (write === "full") this.udpFlows.recheck(families);
-    this.udpCleaner.add(this.udpFlows.takeJobs());
+    this.udpCleaner.add(this.udpFlows.takeCleanups());
     const isEverywhere = families.every((family) => this.nodePortSubnets.includes(subnetOfAll(family)));
     this.healthChecks.publish(() => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));
     if (write === "full") rewritten(tookMs);

@@ -101,7 +101,7 @@ export class SyncLoop implements SyncProgress {
         "something removed or replaced the proxy's rules, such as a firewall reload; writing them again",
       );
     if (intact && performance.now() < this.rewriteAt) return;
-    for (const table of this.tables) table.distrust();
+    for (const table of this.tables) table.invalidate();
     this.request();
   }
 }

@@ -42,7 +42,7 @@ export class ProxyTable {
   async write(): Promise<SyncKind> {
     const { kernel, desired, family } = this;
     const { checksum } = desired;
-    const stamp = (sum: number): NftObject => element(family, CHECKSUM_SET, String(sum));
+    const checksumElement = (sum: number): NftObject => element(family, CHECKSUM_SET, String(sum));
     this.kernel = "unknown";
     if (!this.isWanted) {
       desired.takeAll();
@@ -51,22 +51,24 @@ export class ProxyTable {
       return "none";
     }
     if (typeof kernel === "string") {
-      await this.replaceAll([...desired.takeAll(), stamp(checksum)]);
+      await this.replaceAll([...desired.takeAll(), checksumElement(checksum)]);
       this.kernel = { checksum };
       return "full";
     }
     const changes = desired.takeChanges();
     if (changes.length > 0)
-      await transactLarge(renderChanges([...changes, { before: stamp(kernel.checksum), after: stamp(checksum) }]));
+      await transactLarge(
+        renderChanges([...changes, { before: checksumElement(kernel.checksum), after: checksumElement(checksum) }]),
+      );
     this.kernel = { checksum };
     return changes.length > 0 ? "partial" : "none";
   }
 
-  noteAbsent(): void {
+  markAbsent(): void {
     this.kernel = "absent";
   }
 
-  distrust(): void {
+  invalidate(): void {
     this.kernel = "unknown";
   }
 

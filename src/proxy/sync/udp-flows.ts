@@ -4,18 +4,18 @@ import { type Family, familyOf } from "../../base/subnet.js";
 import { eachUdpFlow, forgetUdpFlows, type TrackedFlow } from "../../kernel/conntrack.js";
 import { listElements, proxyTable } from "../../kernel/nftables/nft.js";
 import { UDP_SETS } from "../nftables/base-chains.js";
-import { udpTrace } from "../nftables/frontend-objects.js";
+import { udpFrontendElement } from "../nftables/frontend-objects.js";
 import { type Frontend, frontendId, nodePortId } from "../routing/frontends.js";
 import type { AddressOwnership, FrontendChange } from "../routing/ownership.js";
 import type { Backend } from "../watch/slice.js";
 import type { ProxyTable } from "./table.js";
 
-type Place = Pick<Frontend, "family" | "host" | "port">;
+type FrontendAddress = Pick<Frontend, "family" | "host" | "port">;
 
 /** Compares the kernel's UDP flows with the fronts. Even which fronts have gone is kept in the kernel, so a kill loses nothing. */
 export class UdpFlows {
   /** Fronts that may have flows and no Service, by id. */
-  private readonly retired = new Map<string, Place>();
+  private readonly removed = new Map<string, FrontendAddress>();
   private readonly unchecked = new Set<Family>();
 
   constructor(
@@ -28,7 +28,7 @@ export class UdpFlows {
     const lists = Object.values(UDP_SETS).map((name) => listElements(proxyTable(family), "set", name));
     for (const element of (await Promise.all(lists)).flat()) {
       const [port, host] = element.split(" . ").reverse();
-      this.retire({ family, host: host && canonicalIp(host), port: Number(port) });
+      this.markRemoved({ family, host: host && canonicalIp(host), port: Number(port) });
     }
   }
 
@@ -39,7 +39,7 @@ export class UdpFlows {
       const remaining = new Set(after?.backends.filter(isServing).map(formatEndpoint));
       const hasLost = before?.backends.some((each) => isServing(each) && !remaining.has(formatEndpoint(each)));
       if (!before || !after || hasLost) this.unchecked.add(frontend.family);
-      if (!after) this.retire(frontend);
+      if (!after) this.markRemoved(frontend);
     }
   }
 
@@ -48,13 +48,13 @@ export class UdpFlows {
   }
 
   /** Call it when the kernel holds the latest rules. It returns a job for each family that needs one, to be run later. */
-  takeJobs(): Job[] {
-    const jobs = Array.from(this.unchecked, (family) => ({
+  takeCleanups(): UdpCleanup[] {
+    const cleanups = Array.from(this.unchecked, (family) => ({
       family,
-      retired: [...this.retired].filter(([, place]) => place.family === family),
+      removed: [...this.removed].filter(([, address]) => address.family === family),
     }));
     this.unchecked.clear();
-    return jobs;
+    return cleanups;
   }
 
   /** Resolves to the number of flows that it removed. */
@@ -71,10 +71,10 @@ export class UdpFlows {
   }
 
   /** A front that has come back and gone again since the job began has a new entry, and waits for the next. */
-  finish({ retired }: Job): void {
-    for (const [id, place] of retired) {
-      if (this.retired.get(id) === place && this.retired.delete(id))
-        this.desiredOf(place)?.replace([udpTrace(place)], []);
+  finish({ removed }: UdpCleanup): void {
+    for (const [id, address] of removed) {
+      if (this.removed.get(id) === address && this.removed.delete(id))
+        this.desiredOf(address)?.replace([udpFrontendElement(address)], []);
     }
   }
 
@@ -82,19 +82,19 @@ export class UdpFlows {
   private isStale({ frontend, backend }: TrackedFlow, nodePortIps: readonly string[]): boolean {
     const ids = [frontendId("udp", frontend)];
     if (nodePortIps.includes(frontend.host)) ids.push(nodePortId("udp", frontend.port, familyOf(frontend.host)));
-    const holder = ids.map((id) => this.ownership.holderOf(id)).find(Boolean);
-    if (!holder) return formatEndpoint(frontend) !== formatEndpoint(backend) && ids.some((id) => this.retired.has(id));
-    return !holder.backends.some((each) => each.host === backend.host && each.port === backend.port && isServing(each));
+    const owner = ids.map((id) => this.ownership.ownerOf(id)).find(Boolean);
+    if (!owner) return formatEndpoint(frontend) !== formatEndpoint(backend) && ids.some((id) => this.removed.has(id));
+    return !owner.backends.some((each) => each.host === backend.host && each.port === backend.port && isServing(each));
   }
 
-  private retire({ family, host, port }: Place): void {
+  private markRemoved({ family, host, port }: FrontendAddress): void {
     const id = host === undefined ? nodePortId("udp", port, family) : frontendId("udp", { host, port });
-    const place = { family, host, port };
-    if (!this.retired.has(id)) this.desiredOf(place)?.replace([], [udpTrace(place)]);
-    this.retired.set(id, place);
+    const address = { family, host, port };
+    if (!this.removed.has(id)) this.desiredOf(address)?.replace([], [udpFrontendElement(address)]);
+    this.removed.set(id, address);
   }
 
-  private desiredOf({ family }: Place): ProxyTable["desired"] | undefined {
+  private desiredOf({ family }: FrontendAddress): ProxyTable["desired"] | undefined {
     return this.tables.find((table) => table.family === family)?.desired;
   }
 }
@@ -103,7 +103,7 @@ function isServing({ ready, serving }: Backend): boolean {
   return ready || serving;
 }
 
-export interface Job {
+export interface UdpCleanup {
   readonly family: Family;
-  readonly retired: readonly (readonly [id: string, place: Place])[];
+  readonly removed: readonly (readonly [id: string, address: FrontendAddress])[];
 }

@@ -75,8 +75,8 @@ export class ProxyInformers {
       problems,
       what: "this Node",
       keep: readNode,
-      onChange: () => this.takeNode(),
-      onSettled: () => this.takeNode(),
+      onChange: () => this.updateNode(),
+      onSettled: () => this.updateNode(),
     });
     this.serviceCidrs = session.informer<ServiceCidrObject>("/apis/networking.k8s.io/v1/servicecidrs", {
       ...common,
@@ -91,7 +91,7 @@ export class ProxyInformers {
   }
 
   /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
-  get areComplete(): boolean {
+  get haveSynced(): boolean {
     return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled && !this.labels.isLoading;
   }
 
@@ -106,7 +106,7 @@ export class ProxyInformers {
     return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
   }
 
-  private takeNode(): void {
+  private updateNode(): void {
     const found = this.nodes.get(this.settings.nodeName);
     const before = this.node;
     this.node = found ? withBindAddress(this.settings, found) : before;

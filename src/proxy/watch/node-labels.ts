@@ -5,20 +5,20 @@ import type { Informer } from "../../kube/informer.js";
 import type { Session } from "../../kube/session.js";
 import type { Plan } from "../routing/plan.js";
 
-const WHAT = "Nodes' labels for topology keys";
+const PROBLEM_TOPIC = "Nodes' labels for topology keys";
 /** Several times what 5,000 Nodes take. Rules wait for the list this long, and after that going anywhere beats going nowhere. */
-const LIST_PATIENCE_MS = 15 * SECOND;
+const LIST_TIMEOUT_MS = 15 * SECOND;
 
-interface Labelled {
+interface LabelledNode {
   readonly metadata: ObjectReference;
   readonly labels: Labels;
 }
 
 /** Gives a plan the other Nodes' labels. Every node watching every Node is costly, so it does so only while they are needed. */
 export class NodeLabels {
-  private informer: Informer<Labelled> | undefined;
+  private informer: Informer<LabelledNode> | undefined;
   private isOverdue = false;
-  private readonly patience = new Timer(systemClock);
+  private readonly listTimeout = new Timer(systemClock);
 
   constructor(
     private readonly session: Session,
@@ -39,26 +39,26 @@ export class NodeLabels {
   adjust(): void {
     if (this.plan.needsLabels === this.isWatching) return;
     this.informer?.close();
-    this.patience.clear();
+    this.listTimeout.clear();
     this.isOverdue = false;
     this.informer = this.plan.needsLabels ? this.open() : undefined;
     this.plan.setLabels("loading");
   }
 
-  private open(): Informer<Labelled> {
-    this.patience.set(LIST_PATIENCE_MS, () => {
+  private open(): Informer<LabelledNode> {
+    this.listTimeout.set(LIST_TIMEOUT_MS, () => {
       this.isOverdue = true;
-      this.problems.set(WHAT, `${WHAT} have not been listed yet, so those keys are ignored for now`);
+      this.problems.set(PROBLEM_TOPIC, `${PROBLEM_TOPIC} have not been listed yet, so those keys are ignored for now`);
       this.plan.setLabels(undefined);
       this.onChange();
     });
-    const informer: Informer<Labelled> = this.session.informer("/api/v1/nodes", {
-      what: WHAT,
+    const informer: Informer<LabelledNode> = this.session.informer("/api/v1/nodes", {
+      what: PROBLEM_TOPIC,
       problems: this.problems,
       metadataOnly: true,
       keep: ({ metadata }: NodeObject) => ({ metadata: referenceTo(metadata), labels: metadata.labels ?? {} }),
       onSettled: () => {
-        this.patience.clear();
+        this.listTimeout.clear();
         this.plan.setLabels(informer.hasSynced ? (name) => informer.get(name)?.labels : undefined);
         this.onChange();
       },

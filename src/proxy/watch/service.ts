@@ -8,7 +8,7 @@ const DEFAULT_AFFINITY_SECONDS = 10_800;
 const MAX_AFFINITY_SECONDS = 86_400;
 
 export type Protocol = "tcp" | "udp" | "sctp";
-export type Policy = "Cluster" | "Local";
+export type TrafficPolicy = "Cluster" | "Local";
 
 export interface ServicePort {
   readonly name: string;
@@ -28,15 +28,15 @@ export interface Service {
   readonly externalIps: readonly string[];
   readonly loadBalancerIps: readonly string[];
   readonly sourceRanges: readonly string[];
-  readonly internalPolicy: Policy;
-  readonly externalPolicy: Policy;
+  readonly internalPolicy: TrafficPolicy;
+  readonly externalPolicy: TrafficPolicy;
   readonly affinitySeconds: number | undefined;
   readonly healthCheckPort: number | undefined;
   readonly topology: Topology | undefined;
   /** Why its topology annotations are ignored. */
-  readonly topologyFault: string | undefined;
+  readonly topologyError: string | undefined;
   /** A sentence for each part that was left out. */
-  readonly faults: readonly string[];
+  readonly skipReasons: readonly string[];
 }
 
 export function isPort(value: number | undefined): value is number {
@@ -48,32 +48,42 @@ export function readProtocol(text: string = "TCP"): Protocol | undefined {
 }
 
 export function readService({ metadata, spec = {}, status }: ServiceObject): Service {
-  const faults: string[] = [];
-  const sift = <In, Out>(items: readonly In[], read: (item: In) => Out | undefined, why: (item: In) => string): Out[] =>
-    items.flatMap((item) => read(item) ?? (faults.push(why(item)), []));
+  const skipReasons: string[] = [];
+  const keepValid = <In, Out>(
+    items: readonly In[],
+    read: (item: In) => Out | undefined,
+    why: (item: In) => string,
+  ): Out[] => items.flatMap((item) => read(item) ?? (skipReasons.push(why(item)), []));
   const addresses = (what: string, texts: readonly string[]): string[] =>
-    sift(texts, frontendAddress, (text) => `its ${what} ${JSON.stringify(text)} is not an address that can be served`);
+    keepValid(
+      texts,
+      frontendAddress,
+      (text) => `its ${what} ${JSON.stringify(text)} is not an address that can be served`,
+    );
 
   const isProxied = spec.type !== "ExternalName" && metadata.labels?.[PROXY_NAME_LABEL] === undefined;
   const clusterIps = (spec.clusterIPs ?? [spec.clusterIP ?? ""]).filter((ip) => isProxied && ip !== "None" && ip);
   const ingress = status?.loadBalancer?.ingress ?? [];
   const vips = ingress.flatMap(({ ip, ipMode = "VIP" }) => (ip && ipMode === "VIP" ? [ip] : []));
   const ranges = spec.loadBalancerSourceRanges ?? [];
-  const sourceRanges = sift(ranges, canonicalSubnet, (text) => `its source range ${JSON.stringify(text)} is no subnet`);
+  const sourceRanges = keepValid(
+    ranges,
+    canonicalSubnet,
+    (text) => `its source range ${JSON.stringify(text)} is no subnet`,
+  );
   // Leaving out every range would open the load balancer to everyone.
-  const isLocked = ranges.length > 0 && sourceRanges.length === 0;
-  const { topology, fault: topologyFault } = readTopology(metadata.annotations);
-  if (topologyFault) faults.push(`its topology is ignored: ${topologyFault}`);
+  const hasNoValidRange = ranges.length > 0 && sourceRanges.length === 0;
+  const { topology, error: topologyError } = readTopology(metadata.annotations);
   const externalPolicy = spec.externalTrafficPolicy === "Local" ? "Local" : "Cluster";
 
   return {
     metadata: referenceTo(metadata),
     key: `${metadata.namespace}/${metadata.name}`,
     createdAt: metadata.creationTimestamp ?? "",
-    ports: sift(spec.ports ?? [], readPort, ({ port }) => `its port ${port} has a bad number or protocol`),
+    ports: keepValid(spec.ports ?? [], readPort, ({ port }) => `its port ${port} has a bad number or protocol`),
     clusterIps: addresses("ClusterIP", clusterIps),
     externalIps: addresses("externalIP", spec.externalIPs ?? []),
-    loadBalancerIps: addresses("load balancer IP", isLocked ? [] : vips),
+    loadBalancerIps: addresses("load balancer IP", hasNoValidRange ? [] : vips),
     sourceRanges,
     internalPolicy: spec.internalTrafficPolicy === "Local" ? "Local" : "Cluster",
     externalPolicy,
@@ -81,19 +91,19 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
     healthCheckPort:
       externalPolicy === "Local" && isPort(spec.healthCheckNodePort) ? spec.healthCheckNodePort : undefined,
     topology,
-    topologyFault,
-    faults,
+    topologyError,
+    skipReasons,
   };
 }
 
-type Spec = NonNullable<ServiceObject["spec"]>;
+type ServiceSpec = NonNullable<ServiceObject["spec"]>;
 
 function readPort({
   name = "",
   protocol: text,
   port,
   nodePort,
-}: NonNullable<Spec["ports"]>[0]): ServicePort | undefined {
+}: NonNullable<ServiceSpec["ports"]>[0]): ServicePort | undefined {
   const protocol = readProtocol(text);
   return protocol && isPort(port)
     ? { name, protocol, port, nodePort: isPort(nodePort) ? nodePort : undefined }
@@ -106,7 +116,7 @@ function frontendAddress(text: string): string | undefined {
   return ip && isRoutable(ip) ? ip : undefined;
 }
 
-function affinitySeconds({ sessionAffinityConfig }: Spec): number {
+function affinitySeconds({ sessionAffinityConfig }: ServiceSpec): number {
   const seconds = sessionAffinityConfig?.clientIP?.timeoutSeconds ?? 0;
   return seconds >= 1 ? Math.min(Math.floor(seconds), MAX_AFFINITY_SECONDS) : DEFAULT_AFFINITY_SECONDS;
 }

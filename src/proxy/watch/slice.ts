@@ -30,20 +30,21 @@ export interface Slice {
   /** Undefined for a slice of DNS names, which no proxy uses. */
   readonly family: Family | undefined;
   readonly ports: readonly Omit<ServicePort, "nodePort">[];
-  readonly members: readonly SliceEndpoint[];
+  readonly endpoints: readonly SliceEndpoint[];
   /** When the pod or Service changed that this version reflects. */
   readonly triggeredAt: string | undefined;
-  readonly faults: readonly string[];
+  readonly skipReasons: readonly string[];
 }
 
 export function readSlice({ metadata, addressType, ports, endpoints }: EndpointSliceObject): Slice {
   const family = FAMILIES[addressType];
-  const faults: string[] = [];
-  const members = (endpoints ?? []).flatMap((endpoint) => {
+  const skipReasons: string[] = [];
+  const valid = (endpoints ?? []).flatMap((endpoint) => {
     const [address = ""] = endpoint.addresses;
     const host = storedIp(address);
-    if (host && familyOf(host) === family) return readMember(host, endpoint);
-    if (family) faults.push(`its slice ${metadata.name} lists ${JSON.stringify(address)}, which is not ${addressType}`);
+    if (host && familyOf(host) === family) return readEndpoint(host, endpoint);
+    if (family)
+      skipReasons.push(`its slice ${metadata.name} lists ${JSON.stringify(address)}, which is not ${addressType}`);
     return [];
   });
   return {
@@ -54,13 +55,13 @@ export function readSlice({ metadata, addressType, ports, endpoints }: EndpointS
       const protocol = readProtocol(text);
       return protocol && isPort(port) ? [{ name, protocol, port }] : [];
     }),
-    members,
+    endpoints: valid,
     triggeredAt: metadata.annotations?.[TRIGGER_TIME],
-    faults,
+    skipReasons,
   };
 }
 
-function readMember(host: string, { nodeName, zone, conditions, hints }: EndpointObject): SliceEndpoint {
+function readEndpoint(host: string, { nodeName, zone, conditions, hints }: EndpointObject): SliceEndpoint {
   const names = (list: { name: string }[] | undefined): string[] | undefined =>
     list?.length ? list.map(({ name }) => name) : undefined;
   return {
@@ -82,18 +83,18 @@ export function backendsOf(slices: readonly Slice[], wanted: ServicePort, family
     const port = slice.ports.find(({ name, protocol }) => name === wanted.name && protocol === wanted.protocol)?.port;
     if (slice.family !== family || port === undefined) continue;
     // Spelled out, since a spread makes objects that are larger and several times slower to build.
-    for (const { host, node, zone, ready, serving, terminating, forNodes, forZones } of slice.members) {
+    for (const { host, node, zone, ready, serving, terminating, forNodes, forZones } of slice.endpoints) {
       const backend = { host, port, node, zone, ready, serving, terminating, forNodes, forZones };
       const address = formatEndpoint(backend);
-      const twin = byAddress.get(address);
+      const duplicate = byAddress.get(address);
       // An address is listed twice while it moves between slices, or when a new pod takes over a dying one's.
-      if (!twin || liveliness(backend) > liveliness(twin)) byAddress.set(address, backend);
+      if (!duplicate || readinessRank(backend) > readinessRank(duplicate)) byAddress.set(address, backend);
     }
   }
   return [...byAddress.values()].sort((a, b) => compareText(a.host, b.host) || a.port - b.port);
 }
 
-function liveliness({ ready, serving, terminating }: SliceEndpoint): number {
+function readinessRank({ ready, serving, terminating }: SliceEndpoint): number {
   return 4 * Number(!terminating) + 2 * Number(ready) + Number(serving);
 }
 

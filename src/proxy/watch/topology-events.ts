@@ -7,7 +7,7 @@ import { recordEvent } from "../../kube/events.js";
 import type { Service } from "./service.js";
 
 /** Every node sees a bad annotation at the same moment, so each waits a part of this before it tells the API. */
-const SPREAD_MS = 2 * SECOND;
+const MAX_JITTER_MS = 2 * SECOND;
 
 /** Tells a Service's owner of an invalid annotation, with an Event: they rarely read a node's log. */
 export class TopologyEvents {
@@ -19,7 +19,7 @@ export class TopologyEvents {
   ) {}
 
   serviceChanged(before: Service | undefined, after: Service | undefined): void {
-    if (!after?.topologyFault || after.topologyFault === before?.topologyFault) return;
+    if (!after?.topologyError || after.topologyError === before?.topologyError) return;
     const isIdle = this.queue.size === 0;
     this.queue.set(after.key, after);
     if (isIdle) void this.send();
@@ -27,10 +27,10 @@ export class TopologyEvents {
 
   private async send(): Promise<void> {
     for (const key of this.queue.keys()) {
-      await sleep(Math.random() * SPREAD_MS);
+      await sleep(Math.random() * MAX_JITTER_MS);
       const service = this.queue.get(key) as Service;
       const { name = "", namespace, uid } = service.metadata;
-      const note = `${service.topologyFault}. The Service is routed as if it had no topology annotations.`;
+      const note = `${service.topologyError}. The Service is routed as if it had no topology annotations.`;
       await recordEvent(
         this.api,
         "proxy",

@@ -21,17 +21,17 @@ export interface Topology {
 }
 
 /** With a fault in either annotation there is no topology, so that half of an intention is never acted on. */
-export function readTopology(annotations: Labels = {}): { topology?: Topology; fault?: string } {
+export function readTopology(annotations: Labels = {}): { topology?: Topology; error?: string } {
   const { [KEYS_ANNOTATION]: keysText = "", [MIN_ANNOTATION]: minText } = annotations;
   // Those who knew the field will write it as a list.
   const keys = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) => key.replace(/^(["'])(.*)\1$/, "$2"));
-  const stray = Object.keys(annotations).find(
+  const unknown = Object.keys(annotations).find(
     (name) => name.startsWith("kubemoor.io/topology") && name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION,
   );
-  const fault = stray
-    ? `there is no annotation ${stray}; there are ${KEYS_ANNOTATION} and ${MIN_ANNOTATION}`
-    : (faultOfKeys(keys) ?? faultOfMinimum(minText, keys));
-  if (fault) return { fault };
+  const error = unknown
+    ? `there is no annotation ${unknown}; there are ${KEYS_ANNOTATION} and ${MIN_ANNOTATION}`
+    : (validateKeys(keys) ?? validateMinimum(minText, keys));
+  if (error) return { error };
   return keys.length > 0 ? { topology: { keys, minEndpoints: Number(minText ?? 1) } } : {};
 }
 
@@ -40,7 +40,7 @@ export function labelKeys(topology: Topology | undefined): string[] {
   return topology?.keys.filter((key) => key !== ANYWHERE && key !== HOSTNAME_LABEL) ?? [];
 }
 
-function faultOfKeys(keys: readonly string[]): string | undefined {
+function validateKeys(keys: readonly string[]): string | undefined {
   if (keys.length > MAX_KEYS) return `${KEYS_ANNOTATION} has ${keys.length} keys, over the limit of ${MAX_KEYS}`;
   const invalid = keys.find((key) => key !== ANYWHERE && !isLabelKey(key));
   if (invalid !== undefined) return `${KEYS_ANNOTATION} has ${quote(invalid)}, which is not a label's key`;
@@ -49,7 +49,7 @@ function faultOfKeys(keys: readonly string[]): string | undefined {
   return keys.slice(0, -1).includes(ANYWHERE) ? `${KEYS_ANNOTATION} has keys after *, which must be last` : undefined;
 }
 
-function faultOfMinimum(text: string | undefined, keys: readonly string[]): string | undefined {
+function validateMinimum(text: string | undefined, keys: readonly string[]): string | undefined {
   if (text === undefined) return undefined;
   if (!/^\d+$/.test(text.trim()) || Number(text) < 1 || Number(text) > MAX_MIN_ENDPOINTS)
     return `${MIN_ANNOTATION} is ${quote(text)}, not a whole number from 1 to ${MAX_MIN_ENDPOINTS}`;

@@ -1,28 +1,30 @@
-import type { ListOptions } from "../../api/calls.js";
-import { hasStatusCode } from "../../api/errors.js";
-import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../api/objects.js";
-import type { ApiClient } from "../../kube/api-client.js";
-import { SERVICE_NAME_LABEL } from "../watch/slice.js";
-import { configMapNames, isServiceProxy } from "./installed-proxy.js";
-import {
-  type ConfigMapObject,
-  type DaemonSetObject,
-  findByAddress,
-  type PodLike,
-  type Snapshot,
-  type Subject,
-} from "./snapshot.js";
+import type { ListOptions } from "../../../api/calls.js";
+import { hasStatusCode } from "../../../api/errors.js";
+import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../../api/objects.js";
+import type { ApiClient } from "../../../kube/api-client.js";
+import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
+import { configMapNames, isServiceProxy } from "../installed-proxy.js";
+import { findByAddress, type ServiceQuery } from "./service-query.js";
+import type { ConfigMapObject, DaemonSetObject, ForbiddenRead, PodLike, Snapshot } from "./snapshot.js";
 
 const SYSTEM = "kube-system";
 
 /** Only the Service and its slices must be readable, and by listing, which is all that a proxy's own credentials may do. */
-export async function snapshotOfCluster(api: ApiClient, subject: Subject, defaultNamespace: string): Promise<Snapshot> {
-  const unreadable: string[] = [];
+export async function snapshotOfCluster(
+  api: ApiClient,
+  query: ServiceQuery,
+  defaultNamespace: string,
+): Promise<Snapshot> {
+  const forbidden: ForbiddenRead[] = [];
   const list = async <T>(path: string, options?: ListOptions): Promise<T[]> => (await api.list<T>(path, options)).items;
-  const ifAllowed = <T>(what: string, reading: Promise<T>): Promise<T | undefined> =>
+  const ifAllowed = <T>(
+    resource: ForbiddenRead["resource"],
+    description: string,
+    reading: Promise<T>,
+  ): Promise<T | undefined> =>
     reading.catch((error: unknown) => {
       if (!hasStatusCode(error, 403, 404)) throw error;
-      if (error.code === 403) unreadable.push(what);
+      if (error.code === 403) forbidden.push({ resource, description });
       return undefined;
     });
   const slicesOf = (namespace: string, name: string): Promise<EndpointSliceObject[]> =>
@@ -31,14 +33,18 @@ export async function snapshotOfCluster(api: ApiClient, subject: Subject, defaul
     });
 
   const [nodes = [], daemonSets = [], everyService] = await Promise.all([
-    ifAllowed("Nodes", list<NodeObject>("/api/v1/nodes")),
-    ifAllowed(`DaemonSets in ${SYSTEM}`, list<DaemonSetObject>(`/apis/apps/v1/namespaces/${SYSTEM}/daemonsets`)),
-    "host" in subject ? list<ServiceObject>("/api/v1/services") : undefined,
+    ifAllowed("nodes", "Nodes", list<NodeObject>("/api/v1/nodes")),
+    ifAllowed(
+      "daemonsets",
+      `DaemonSets in ${SYSTEM}`,
+      list<DaemonSetObject>(`/apis/apps/v1/namespaces/${SYSTEM}/daemonsets`),
+    ),
+    "host" in query ? list<ServiceObject>("/api/v1/services") : undefined,
   ]);
   const service =
-    "host" in subject
-      ? findByAddress(subject, everyService ?? [], nodes)
-      : await findByName(api, subject.namespace ?? defaultNamespace, subject.name);
+    "host" in query
+      ? findByAddress(query, everyService ?? [], nodes)
+      : await findByName(api, query.namespace ?? defaultNamespace, query.name);
   const { namespace = "", name = "" } = service.metadata;
   const labelSelector = Object.entries(service.spec?.selector ?? {})
     .map((pair) => pair.join("="))
@@ -47,17 +53,27 @@ export async function snapshotOfCluster(api: ApiClient, subject: Subject, defaul
   const proxies = daemonSets.filter(isServiceProxy);
   const readConfigMap = (each: string): Promise<ConfigMapObject | undefined> =>
     ifAllowed(
+      "configmaps",
       `ConfigMap ${SYSTEM}/${each}`,
       api.get(`/api/v1/namespaces/${SYSTEM}/configmaps/${encodeURIComponent(each)}`),
     );
 
-  const [slices, pods, rivals = [], apiSlices = [], configMaps] = await Promise.all([
+  const [slices, pods, otherServices = [], apiSlices = [], configMaps] = await Promise.all([
     slicesOf(namespace, name),
     labelSelector
-      ? ifAllowed(`pods in ${namespace}`, list<PodLike>(`/api/v1/namespaces/${namespace}/pods`, { labelSelector }))
+      ? ifAllowed(
+          "pods",
+          `pods in ${namespace}`,
+          list<PodLike>(`/api/v1/namespaces/${namespace}/pods`, { labelSelector }),
+        )
       : undefined,
-    everyService ?? (canCompete ? ifAllowed("other Services", list<ServiceObject>("/api/v1/services")) : undefined),
-    canCompete ? ifAllowed("the apiservers' endpoints", slicesOf("default", "kubernetes")) : undefined,
+    everyService ??
+      (canCompete
+        ? ifAllowed("services", "Services in all namespaces", list<ServiceObject>("/api/v1/services"))
+        : undefined),
+    canCompete
+      ? ifAllowed("endpointslices", "the EndpointSlices of default/kubernetes", slicesOf("default", "kubernetes"))
+      : undefined,
     Promise.all(proxies.flatMap(configMapNames).map(readConfigMap)),
   ]);
   return {
@@ -66,9 +82,9 @@ export async function snapshotOfCluster(api: ApiClient, subject: Subject, defaul
     slices,
     nodes,
     pods,
-    rivals,
+    otherServices,
     apiSlices,
-    unreadable,
+    forbidden,
     daemonSets: proxies,
     configMaps: configMaps.filter((each) => each !== undefined),
   };

@@ -1,25 +1,25 @@
 // The usual reasons why a Service does not route as its owner expects. Each check is a function of the same facts.
-import { labelOf } from "../../api/objects.js";
-import { isReady } from "../routing/backends.js";
-import { PROXY_NAME_LABEL } from "../watch/service.js";
-import { SERVICE_NAME_LABEL } from "../watch/slice.js";
-import { KEYS_ANNOTATION, labelKeys } from "../watch/topology.js";
-import { type Case, finding, some } from "./case.js";
-import { hints } from "./hint-findings.js";
-import type { ServiceFinding } from "./types.js";
+import { labelOf } from "../../../api/objects.js";
+import { isReady } from "../../routing/backends.js";
+import { PROXY_NAME_LABEL } from "../../watch/service.js";
+import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
+import { KEYS_ANNOTATION, labelKeys } from "../../watch/topology.js";
+import type { ServiceFinding } from "../types.js";
+import { hints } from "./hints.js";
+import { finding, type FindingInputs, listNames } from "./inputs.js";
 
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
-type FindingRule = (facts: Case) => Iterable<ServiceFinding>;
+type FindingRule = (inputs: FindingInputs) => Iterable<ServiceFinding>;
 
-export function findingsOf(facts: Case): ServiceFinding[] {
-  const routing = facts.frontends.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
-  const checks: FindingRule[] = [notProxied, selector, ...routing, removedField, leftOut];
-  const all = [...checks.flatMap((check) => [...check(facts)]), ...facts.proxy.findings];
+export function findingsOf(inputs: FindingInputs): ServiceFinding[] {
+  const routing = inputs.frontends.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
+  const checks: FindingRule[] = [notProxied, selector, ...routing, removedField, omissions];
+  const all = [...checks.flatMap((check) => [...check(inputs)]), ...inputs.proxy.findings];
   return [...new Map(all.map((each) => [each.message, each])).values()];
 }
 
-function* notProxied({ snapshot: { service } }: Case): Iterable<ServiceFinding> {
+function* notProxied({ snapshot: { service } }: FindingInputs): Iterable<ServiceFinding> {
   const owner = service.metadata.labels?.[PROXY_NAME_LABEL];
   if (service.spec?.type === "ExternalName")
     yield finding(
@@ -41,7 +41,7 @@ function* notProxied({ snapshot: { service } }: Case): Iterable<ServiceFinding> 
     );
 }
 
-function* selector({ snapshot: { service, pods } }: Case): Iterable<ServiceFinding> {
+function* selector({ snapshot: { service, pods } }: FindingInputs): Iterable<ServiceFinding> {
   const wanted = Object.entries(service.spec?.selector ?? {})
     .map((pair) => pair.join("="))
     .join();
@@ -59,13 +59,16 @@ function* selector({ snapshot: { service, pods } }: Case): Iterable<ServiceFindi
     if (typeof targetPort !== "string" || offered.includes(`${targetPort}/${protocol}`)) continue;
     yield finding(
       "port-name-matches-nothing",
-      `No pod has a port named ${targetPort}/${protocol}; they have ${some(offered) || "no named ports"}.`,
+      `No pod has a port named ${targetPort}/${protocol}; they have ${listNames(offered) || "no named ports"}.`,
       "Make targetPort a container port's name, or a number.",
     );
   }
 }
 
-function* endpoints({ snapshot: { service, slices, pods, isLive }, frontends }: Case): Iterable<ServiceFinding> {
+function* endpoints({
+  snapshot: { service, slices, pods, isLive },
+  frontends,
+}: FindingInputs): Iterable<ServiceFinding> {
   const hasSelector = Object.keys(service.spec?.selector ?? {}).length > 0;
   const listing = slices.filter((slice) => slice.endpoints?.length);
   if (slices.length === 0 && !isLive)
@@ -95,7 +98,7 @@ function* endpoints({ snapshot: { service, slices, pods, isLive }, frontends }: 
     if (!offered.includes(wanted) && !(hasSelector && pods))
       yield finding(
         "port-name-matches-nothing",
-        `No EndpointSlice has a port named ${wanted}; they have ${some(offered) || "none"}.`,
+        `No EndpointSlice has a port named ${wanted}; they have ${listNames(offered) || "none"}.`,
         hasSelector
           ? "Make targetPort a container port's name, or a number."
           : "Give the slice's port the name and protocol of the Service's.",
@@ -109,7 +112,7 @@ function* endpoints({ snapshot: { service, slices, pods, isLive }, frontends }: 
   }
 }
 
-function* unknownNodes({ snapshot, service, frontends }: Case): Iterable<ServiceFinding> {
+function* unknownNodes({ snapshot, service, frontends }: FindingInputs): Iterable<ServiceFinding> {
   const backends = frontends.flatMap((frontend) => frontend.backends);
   const matters = labelKeys(service.topology).length > 0 || backends.some(({ forZones }) => forZones);
   if (snapshot.nodes.length === 0 && backends.length > 0 && matters)
@@ -121,39 +124,41 @@ function* unknownNodes({ snapshot, service, frontends }: Case): Iterable<Service
 }
 
 function* topologyKeys({
-  service: { topology, topologyFault },
+  service: { topology, topologyError },
   proxy,
-  view,
+  context,
   frontends,
   snapshot,
-}: Case): Iterable<ServiceFinding> {
-  if (topologyFault)
+}: FindingInputs): Iterable<ServiceFinding> {
+  if (topologyError)
     yield finding(
       "invalid-annotation",
-      `${topologyFault}, so it is routed as if it had no topology annotations.`,
+      `${topologyError}, so it is routed as if it had no topology annotations.`,
       "Correct the annotation.",
     );
   if (!topology) return;
   if (proxy.kind === "kube-proxy")
     return yield finding(
       "annotation-has-no-effect",
-      `${view.node.name} runs stock kube-proxy, on which ${KEYS_ANNOTATION} has no effect.`,
+      `${context.node.name} runs stock kube-proxy, on which ${KEYS_ANNOTATION} has no effect.`,
       "Run kubemoor proxy, or use trafficDistribution or internalTrafficPolicy: Local.",
     );
   if (proxy.isAssumed && snapshot.isLive)
     yield finding(
       "proxy-assumed",
-      `Nothing shows that ${view.node.name} runs kubemoor proxy, and under any other ${KEYS_ANNOTATION} has no effect.`,
+      `Nothing shows that ${context.node.name} runs kubemoor proxy, and under any other ${KEYS_ANNOTATION} has no effect.`,
       "Run kubemoor status on the node, and give --proxy.",
     );
-  const hosts = frontends.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
+  const endpointNodes = frontends.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
   for (const key of snapshot.nodes.length > 0 ? labelKeys(topology) : []) {
-    const bare = [view.node.name, ...hosts].filter((name) => labelOf(view.labelsOf?.(name), key) === undefined);
-    if (bare.length > 0)
+    const lacking = [context.node.name, ...endpointNodes].filter(
+      (name) => labelOf(context.labelsOf?.(name), key) === undefined,
+    );
+    if (lacking.length > 0)
       yield finding(
         "node-without-label",
-        `The label ${key} is missing on ${some(bare)}, where that key matches nothing.`,
-        `Check the key's spelling, or run kubectl label node ${bare[0]} ${key}=VALUE.`,
+        `The label ${key} is missing on ${listNames(lacking)}, where that key matches nothing.`,
+        `Check the key's spelling, or run kubectl label node ${lacking[0]} ${key}=VALUE.`,
       );
   }
   if (frontends.some(({ kind, route }) => kind === "ClusterIP" && route.choice.rule === "local"))
@@ -164,13 +169,13 @@ function* topologyKeys({
     );
 }
 
-function* localPolicy({ frontends, proxy, view }: Case): Iterable<ServiceFinding> {
+function* localPolicy({ frontends, proxy, context }: FindingInputs): Iterable<ServiceFinding> {
   for (const { kind, route, insideRoute, family } of frontends) {
     if (route.choice.backends.length > 0 || route.choice.otherwise !== "drop") continue;
     if (kind === "ClusterIP")
       yield finding(
         "no-local-endpoint",
-        `internalTrafficPolicy is Local and ${view.node.name} has no endpoint, so its pods' connections hang.`,
+        `internalTrafficPolicy is Local and ${context.node.name} has no endpoint, so its pods' connections hang.`,
         `Run a pod on every node, or use ${KEYS_ANNOTATION}: "kubernetes.io/hostname, *" to fall back.`,
       );
     else if (insideRoute && !proxy.detectsPodsIn.includes(family))
@@ -182,7 +187,7 @@ function* localPolicy({ frontends, proxy, view }: Case): Iterable<ServiceFinding
   }
 }
 
-function* removedField({ snapshot: { service } }: Case): Iterable<ServiceFinding> {
+function* removedField({ snapshot: { service } }: FindingInputs): Iterable<ServiceFinding> {
   const texts = [JSON.stringify(service.spec ?? {}), service.metadata.annotations?.[LAST_APPLIED] ?? ""];
   const keys = /"topologyKeys":\s*\[([^\]]+)\]/.exec(texts.join())?.[1]?.replaceAll('"', "").replaceAll(",", ", ");
   if (keys)
@@ -193,13 +198,16 @@ function* removedField({ snapshot: { service } }: Case): Iterable<ServiceFinding
     );
 }
 
-function* leftOut({ skipped, snapshot, service }: Case): Iterable<ServiceFinding> {
-  for (const reason of skipped.filter((each) => !service.topologyFault || !each.includes(service.topologyFault)))
+function* omissions({ skipped, snapshot }: FindingInputs): Iterable<ServiceFinding> {
+  for (const reason of skipped)
     yield finding("skipped", `Part of it is skipped: ${reason}.`, "Correct or remove that address.");
-  if (snapshot.unreadable.length > 0)
+  if (snapshot.forbidden.length > 0)
     yield finding(
       "not-readable",
-      `These credentials may not read ${snapshot.unreadable.toSorted().join(", ")}, so this may be incomplete.`,
+      `These credentials may not read ${snapshot.forbidden
+        .map(({ description }) => description)
+        .sort()
+        .join(", ")}, so this may be incomplete.`,
       "Use credentials that may.",
     );
 }

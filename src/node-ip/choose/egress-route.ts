@@ -1,7 +1,7 @@
-import type { Family } from "../base/subnet.js";
-import type { KernelRoute, Link } from "../kernel/links.js";
+import type { Family } from "../../base/subnet.js";
+import type { KernelRoute, Link } from "../../kernel/links.js";
+import type { HostNetwork } from "../host-network.js";
 import { type AddressCandidate, roleOf } from "./candidates.js";
-import type { HostNetwork } from "./host-network.js";
 
 /** The links that lead to the cluster, and how. */
 export interface EgressRoute {
@@ -17,9 +17,9 @@ export function egressRouteOf(
 ): EgressRoute {
   const holderOf = (ip: string | undefined): Link | undefined => all.find((candidate) => candidate.ip === ip)?.link;
   // A VIP that is announced by BGP sits on loopback or a dummy link, which leads nowhere.
-  const telling = servers.filter(({ ip }) => holderOf(ip)?.name !== "lo" && holderOf(ip)?.kind !== "dummy");
-  if (telling.length > 0) {
-    const routes = telling.flatMap(({ ip, route }) => {
+  const informative = servers.filter(({ ip }) => holderOf(ip)?.name !== "lo" && holderOf(ip)?.kind !== "dummy");
+  if (informative.length > 0) {
+    const routes = informative.flatMap(({ ip, route }) => {
       // The route to this machine's own apiserver is through loopback, so the link that holds its address stands for it.
       const own = holderOf(ip);
       return own
@@ -28,8 +28,8 @@ export function egressRouteOf(
           ? [{ ...route, to: ip }]
           : [];
     });
-    const unresolved = telling.every(({ ip }) => !ip)
-      ? ` (${telling[0]?.name} resolves to nothing, or only to loopback)`
+    const unresolved = informative.every(({ ip }) => !ip)
+      ? ` (${informative[0]?.name} resolves to nothing, or only to loopback)`
       : "";
     return { routes, description: `that reaches the apiservers${unresolved}` };
   }

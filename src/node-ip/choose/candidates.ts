@@ -1,7 +1,7 @@
 // Which of a machine's addresses could be its node's, and what rules each of the others out.
-import { familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
-import { fitsPattern } from "../base/text.js";
-import type { Link, LinkAddress } from "../kernel/links.js";
+import { familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
+import { fitsPattern } from "../../base/text.js";
+import type { Link, LinkAddress } from "../../kernel/links.js";
 
 const VPN_KINDS = /^(tun|wireguard|xfrm|vti6?|ovpn.*)$/;
 const VPN_NAMES = /^(tailscale|wg|tun\d|tap\d|zt|nebula|wt\d|kubespan|ipsec)/;
@@ -10,23 +10,23 @@ const CNI_NAMES =
 
 export interface AddressFilters {
   /** An address must be in one that is wanted, if any is, and in none that is excluded. */
-  readonly subnet: Filter;
+  readonly subnet: FilterList;
   /** Names, in which * stands for anything. */
-  readonly interface: Filter;
+  readonly interface: FilterList;
   readonly vpn: boolean;
   readonly slaac: boolean;
 }
 
-export interface Filter {
+export interface FilterList {
   readonly wanted: readonly string[];
   readonly excluded: readonly string[];
 }
 
-export type Origin = "static" | "DHCP" | "SLAAC";
+export type AddressOrigin = "static" | "DHCP" | "SLAAC";
 
 export interface AddressCandidate extends LinkAddress {
   readonly link: Link;
-  readonly origin: Origin;
+  readonly origin: AddressOrigin;
 }
 
 export function candidatesOf(links: readonly Link[]): AddressCandidate[] {
@@ -61,7 +61,7 @@ export function whyUnusable({ ip, link, flags }: AddressCandidate): string | und
 }
 
 /** Why it would be a poor address for a node. Naming its link, or it alone, overrides the guesses among these. */
-export function whyUnfit(
+export function whyUnsuitable(
   candidate: AddressCandidate,
   { subnet, interface: links, vpn }: AddressFilters,
 ): string | undefined {
@@ -73,8 +73,8 @@ export function whyUnfit(
   if (role && !isNamed)
     return `on a ${role} link; ${role === "VPN" ? "--vpn or " : ""}--interface ${link.name} asks for it`;
   const sign = signOfVip(candidate);
-  const isSingledOut = subnet.wanted.some((each) => /\/(32|128)$/.test(each) && each.split("/")[0] === ip);
-  return sign && !isSingledOut ? `probably a floating VIP: ${sign}` : undefined;
+  const isSelectedAlone = subnet.wanted.some((each) => /\/(32|128)$/.test(each) && each.split("/")[0] === ip);
+  return sign && !isSelectedAlone ? `probably a floating VIP: ${sign}` : undefined;
 }
 
 /** keepalived, kube-vip and Pacemaker add their address beside the machine's own, in one of these ways. */
@@ -104,7 +104,7 @@ function isSingle({ ip, prefixLength }: LinkAddress): boolean {
 }
 
 /** DHCPv6 leases a single address, and SLAAC makes one in a /64. */
-function originOf(address: LinkAddress): Origin {
+function originOf(address: LinkAddress): AddressOrigin {
   if (address.flags.includes("mngtmpaddr") || address.flags.includes("temporary")) return "SLAAC";
   if (!address.flags.includes("dynamic")) return "static";
   return familyOf(address.ip) === 4 || isSingle(address) ? "DHCP" : "SLAAC";

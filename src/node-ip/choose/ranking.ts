@@ -1,13 +1,13 @@
 // The choice among one family's addresses: first those that are ruled out, then preferences in order.
 import ipaddr from "ipaddr.js";
-import { type Family, familyOf, inAnySubnet } from "../base/subnet.js";
+import { type Family, familyOf, inAnySubnet } from "../../base/subnet.js";
 import {
   type AddressCandidate,
   type AddressFilters,
   roleOf,
   subnetOf,
   whyNotSelected,
-  whyUnfit,
+  whyUnsuitable,
   whyUnusable,
 } from "./candidates.js";
 import { type EgressRoute, routesUsing } from "./egress-route.js";
@@ -15,8 +15,8 @@ import { type EgressRoute, routesUsing } from "./egress-route.js";
 export interface RankingInputs {
   readonly family: Family;
   readonly egress: EgressRoute;
-  readonly selection: AddressFilters;
-  readonly remembered: readonly string[];
+  readonly filters: AddressFilters;
+  readonly previous: readonly string[];
   /** The other half of a pair, already chosen. */
   readonly first: AddressCandidate | undefined;
 }
@@ -34,28 +34,32 @@ interface Preference {
   readonly because: string;
 }
 
-export function rankCandidates(all: readonly AddressCandidate[], terms: RankingInputs): Ranking {
-  const entrants = all.filter(({ ip }) => familyOf(ip) === terms.family);
-  const isOpen = isOpenToAnyLink(entrants, terms);
+export function rankCandidates(all: readonly AddressCandidate[], inputs: RankingInputs): Ranking {
+  const candidates = all.filter(({ ip }) => familyOf(ip) === inputs.family);
+  const isAnyLinkAllowed = allowsAnyLink(candidates, inputs);
   const reasons = new Map<AddressCandidate, string>();
   const eliminate = (whyLost: (each: AddressCandidate) => string | undefined): AddressCandidate[] => {
-    for (const each of entrants) {
+    for (const each of candidates) {
       const why = reasons.get(each) ?? whyLost(each);
       if (why) reasons.set(each, why);
     }
-    return entrants.filter((each) => !reasons.has(each));
+    return candidates.filter((each) => !reasons.has(each));
   };
 
-  let left = eliminate((each) => whyOut(each, isOpen, terms));
-  for (const { holds, because } of preferences(entrants, terms)) {
+  let left = eliminate((each) => whyIneligible(each, isAnyLinkAllowed, inputs));
+  for (const { holds, because } of preferences(candidates, inputs)) {
     const best = Math.max(...left.map((each) => Number(holds(each))));
     left = eliminate((each) => (Number(holds(each)) < best ? `lost to an address that ${because}` : undefined));
   }
 
   const ips = [...new Set(left.map(({ ip }) => ip))].sort();
   const [winner] = left.toSorted((a, b) => a.link.name.localeCompare(b.link.name));
-  if (!winner) return { reasons, failure: `no usable IPv${terms.family} address ${whereSought(isOpen, terms.egress)}` };
-  eliminate(() => (ips.length > 1 ? "tied" : whyWon(winner, isOpen, terms)));
+  if (!winner)
+    return {
+      reasons,
+      failure: `no usable IPv${inputs.family} address ${whereSought(isAnyLinkAllowed, inputs.egress)}`,
+    };
+  eliminate(() => (ips.length > 1 ? "tied" : whyWon(winner, isAnyLinkAllowed, inputs)));
   if (ips.length === 1) return { reasons, winner };
   return {
     reasons,
@@ -65,37 +69,37 @@ export function rankCandidates(all: readonly AddressCandidate[], terms: RankingI
 }
 
 /** The way's link is a requirement, unless the user has asked for something else, or has excluded all that is on it. */
-function isOpenToAnyLink(entrants: readonly AddressCandidate[], { family, egress, selection }: RankingInputs): boolean {
-  const { vpn, interface: links, subnet } = selection;
+function allowsAnyLink(candidates: readonly AddressCandidate[], { family, egress, filters }: RankingInputs): boolean {
+  const { vpn, interface: links, subnet } = filters;
   if (vpn || links.wanted.length > 0 || subnet.wanted.some((each) => familyOf(each) === family)) return true;
-  const onEgress = entrants.filter(
-    (each) => routesUsing(each, egress) > 0 && !whyUnusable(each) && !whyUnfit(each, selection),
+  const onEgress = candidates.filter(
+    (each) => routesUsing(each, egress) > 0 && !whyUnusable(each) && !whyUnsuitable(each, filters),
   );
-  return onEgress.length > 0 && onEgress.every((each) => whyNotSelected(each, { ...selection, slaac: true }));
+  return onEgress.length > 0 && onEgress.every((each) => whyNotSelected(each, { ...filters, slaac: true }));
 }
 
-function whyOut(
+function whyIneligible(
   candidate: AddressCandidate,
-  isOpen: boolean,
-  { egress, selection, remembered, first }: RankingInputs,
+  isAnyLinkAllowed: boolean,
+  { egress, filters, previous, first }: RankingInputs,
 ): string | undefined {
-  const barred = whyUnusable(candidate) ?? whyNotSelected(candidate, selection);
-  if (barred) return barred;
+  const ruledOut = whyUnusable(candidate) ?? whyNotSelected(candidate, filters);
+  if (ruledOut) return ruledOut;
   // An address that was chosen before stays whatever it looks like now, unless its link is a VPN's or a CNI's.
-  if (remembered.includes(candidate.ip)) return roleOf(candidate.link) && whyUnfit(candidate, selection);
-  const isInPlace = isOpen || routesUsing(candidate, egress) > 0 || candidate.link === first?.link;
-  return whyUnfit(candidate, selection) ?? (isInPlace ? undefined : `not on the link ${egress.description}`);
+  if (previous.includes(candidate.ip)) return roleOf(candidate.link) && whyUnsuitable(candidate, filters);
+  const isOnAllowedLink = isAnyLinkAllowed || routesUsing(candidate, egress) > 0 || candidate.link === first?.link;
+  return whyUnsuitable(candidate, filters) ?? (isOnAllowedLink ? undefined : `not on the link ${egress.description}`);
 }
 
 function preferences(
-  entrants: readonly AddressCandidate[],
-  { egress, remembered, first }: RankingInputs,
+  candidates: readonly AddressCandidate[],
+  { egress, previous, first }: RankingInputs,
 ): Preference[] {
   const hops = egress.routes.flatMap(({ gateway, to }) => gateway ?? to ?? []);
   // A DHCPv6 lease is a /128, and lies in the subnet of another address.
-  const nearSubnets = entrants.map(subnetOf).filter((subnet) => hops.some((hop) => inAnySubnet(hop, [subnet])));
+  const nearSubnets = candidates.map(subnetOf).filter((subnet) => hops.some((hop) => inAnySubnet(hop, [subnet])));
   return [
-    { holds: ({ ip }) => remembered.includes(ip), because: "was chosen before" },
+    { holds: ({ ip }) => previous.includes(ip), because: "was chosen before" },
     { holds: ({ link }) => link === first?.link, because: `is on the same link as ${first?.ip}` },
     { holds: (each) => routesUsing(each, egress), because: `is on the link ${egress.description}` },
     { holds: ({ ip }) => inAnySubnet(ip, nearSubnets), because: "is in the next hop's subnet" },
@@ -106,13 +110,17 @@ function preferences(
   ];
 }
 
-function whyWon(winner: AddressCandidate, isOpen: boolean, { egress, remembered, first }: RankingInputs): string {
-  if (remembered.includes(winner.ip)) return "chosen before, and still here; --forget chooses afresh";
+function whyWon(
+  winner: AddressCandidate,
+  isAnyLinkAllowed: boolean,
+  { egress, previous, first }: RankingInputs,
+): string {
+  if (previous.includes(winner.ip)) return "chosen before, and still here; --forget chooses afresh";
   if (routesUsing(winner, egress) > 0) return `on the link ${egress.description}`;
-  return isOpen ? "it fits the selection" : `on the same link as ${first?.ip}`;
+  return isAnyLinkAllowed ? "it fits the selection" : `on the same link as ${first?.ip}`;
 }
 
-function whereSought(isOpen: boolean, { routes, description }: EgressRoute): string {
-  if (isOpen) return "fits the selection";
+function whereSought(isAnyLinkAllowed: boolean, { routes, description }: EgressRoute): string {
+  if (isAnyLinkAllowed) return "fits the selection";
   return routes.length > 0 ? `is on the link ${description}` : `was found: there is no link ${description}`;
 }

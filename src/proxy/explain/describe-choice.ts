@@ -1,13 +1,13 @@
 // The proxy's choice, put into words.
 import { ZONE_LABEL } from "../../api/objects.js";
 import { formatEndpoint } from "../../base/address.js";
-import { type BackendChoice, isDraining, valueAt, type Viewpoint } from "../routing/backends.js";
+import { type BackendChoice, isServingTerminating, type RoutingContext, valueAt } from "../routing/backends.js";
 import type { Frontend, FrontendRoute } from "../routing/frontends.js";
 import type { Backend } from "../watch/slice.js";
 import { ANYWHERE, HOSTNAME_LABEL } from "../watch/topology.js";
-import type { Client, EndpointVerdict, RoutingDecision } from "./types.js";
+import type { ClientKind, EndpointExplanation, RoutingDecision } from "./types.js";
 
-export function routeFor({ route, insideRoute }: Frontend, client: Client, detectsPods: boolean): FrontendRoute {
+export function routeFor({ route, insideRoute }: Frontend, client: ClientKind, detectsPods: boolean): FrontendRoute {
   return (client === "node" || (client === "pod" && detectsPods) ? insideRoute : undefined) ?? route;
 }
 
@@ -15,18 +15,21 @@ export function outcomeOf({ backends, otherwise }: BackendChoice): RoutingDecisi
   return backends.length > 0 ? "forward" : otherwise;
 }
 
-export function placeOf(backend: Backend, view: Viewpoint): Pick<EndpointVerdict, "address" | "node" | "zone"> {
-  const zone = valueAt(backend, ZONE_LABEL, view) ?? backend.zone;
+export function locationOf(
+  backend: Backend,
+  context: RoutingContext,
+): Pick<EndpointExplanation, "address" | "node" | "zone"> {
+  const zone = valueAt(backend, ZONE_LABEL, context) ?? backend.zone;
   return { address: formatEndpoint(backend), node: backend.node ?? null, zone: zone ?? null };
 }
 
-export function describeChoice(frontend: Frontend, choice: BackendChoice, view: Viewpoint): RoutingDecision {
+export function describeChoice(frontend: Frontend, choice: BackendChoice, context: RoutingContext): RoutingDecision {
   const chosen = new Set(choice.backends);
   return {
     outcome: outcomeOf(choice),
     rule: choice.rule,
     reason:
-      reasonFor(frontend, choice, view) +
+      reasonFor(frontend, choice, context) +
       (choice.terminating && chosen.size > 0 ? ", among terminating endpoints since none that fits is ready" : ""),
     keysTried: (choice.tried ?? []).map((each) => ({
       ...each,
@@ -34,9 +37,9 @@ export function describeChoice(frontend: Frontend, choice: BackendChoice, view: 
       won: each === choice.winner,
     })),
     endpoints: frontend.backends.map((backend) => ({
-      ...placeOf(backend, view),
+      ...locationOf(backend, context),
       used: chosen.has(backend),
-      why: chosen.has(backend) ? whyUsed(backend, choice, view) : whyLeftOut(backend, choice, view),
+      why: chosen.has(backend) ? whyUsed(backend, choice, context) : whyLeftOut(backend, choice, context),
     })),
   };
 }
@@ -44,9 +47,9 @@ export function describeChoice(frontend: Frontend, choice: BackendChoice, view: 
 function reasonFor(
   { kind, service, backends }: Frontend,
   { rule, winner, ...choice }: BackendChoice,
-  { node }: Viewpoint,
+  { node }: RoutingContext,
 ): string {
-  if (!backends.some((backend) => backend.ready || isDraining(backend)))
+  if (!backends.some((backend) => backend.ready || isServingTerminating(backend)))
     return backends.length === 0 ? "the port has no endpoints" : "no endpoint is ready";
   switch (rule) {
     case "local":
@@ -66,7 +69,7 @@ function reasonFor(
   }
 }
 
-function whyUsed({ ready }: Backend, { rule, winner }: BackendChoice, { node }: Viewpoint): string {
+function whyUsed({ ready }: Backend, { rule, winner }: BackendChoice, { node }: RoutingContext): string {
   const state = ready ? "ready" : "terminating but serving";
   if (rule === "local" || winner?.key === HOSTNAME_LABEL) return `${state}, on this node`;
   if (rule === "node-hints") return `${state}, hinted for this node`;
@@ -74,14 +77,18 @@ function whyUsed({ ready }: Backend, { rule, winner }: BackendChoice, { node }: 
   return winner && winner.key !== ANYWHERE ? `${state}, with the same ${winner.key}` : state;
 }
 
-function whyLeftOut(backend: Backend, { rule, winner, terminating, backends }: BackendChoice, view: Viewpoint): string {
-  if (!backend.ready && !isDraining(backend))
+function whyLeftOut(
+  backend: Backend,
+  { rule, winner, terminating, backends }: BackendChoice,
+  context: RoutingContext,
+): string {
+  if (!backend.ready && !isServingTerminating(backend))
     return backend.terminating ? "terminating, and no longer serving" : "not ready";
   if (!backend.ready && !terminating && backends.length > 0) return "terminating, while another is ready";
   if (rule === "local" || winner?.key === HOSTNAME_LABEL) return "not on this node";
   if (rule === "node-hints") return `hinted for node ${backend.forNodes?.join(", ")}`;
   if (rule === "zone-hints") return `hinted for zone ${backend.forZones?.join(", ")}`;
   if (!winner) return "matches no topology key";
-  const value = valueAt(backend, winner.key, view);
+  const value = valueAt(backend, winner.key, context);
   return value === undefined ? `its node has no ${winner.key}` : `its ${winner.key} is ${value}, not ${winner.value}`;
 }

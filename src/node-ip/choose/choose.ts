@@ -1,16 +1,16 @@
 // Chooses a node's address from a survey. It never breaks a tie by order or by number: two equal candidates are an error.
-import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
+import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
+import type { HostNetwork } from "../host-network.js";
 import {
   type AddressCandidate,
   type AddressFilters,
+  type AddressOrigin,
   candidatesOf,
-  type Origin,
   roleOf,
   subnetOf,
   whyUnusable,
 } from "./candidates.js";
 import { egressRouteOf } from "./egress-route.js";
-import type { HostNetwork } from "./host-network.js";
 import { rankCandidates, type Ranking } from "./ranking.js";
 
 export interface AddressSelector extends AddressFilters {
@@ -22,7 +22,7 @@ export interface CandidateResult {
   readonly address: string;
   readonly prefixLength: number;
   readonly link: string;
-  readonly origin: Origin;
+  readonly origin: AddressOrigin;
   readonly chosen: boolean;
   readonly why: string;
 }
@@ -30,31 +30,31 @@ export interface CandidateResult {
 export interface AddressChoice {
   /** Empty if any wanted family has none. */
   readonly addresses: readonly string[];
-  readonly verdicts: readonly CandidateResult[];
+  readonly candidates: readonly CandidateResult[];
   readonly failure: string | undefined;
   /** Why a better address may be about to appear. */
-  readonly doubt: string | undefined;
+  readonly reasonToWait: string | undefined;
 }
 
 export function chooseAddresses(
-  survey: HostNetwork,
+  network: HostNetwork,
   selector: AddressSelector,
-  remembered: readonly string[],
+  previous: readonly string[],
 ): AddressChoice {
-  const all = candidatesOf(survey.links);
-  const hold = (family: Family, first?: AddressCandidate): Ranking =>
-    rankCandidates(all, { family, egress: egressRouteOf(family, survey, all), selection: selector, remembered, first });
+  const all = candidatesOf(network.links);
+  const rank = (family: Family, first?: AddressCandidate): Ranking =>
+    rankCandidates(all, { family, egress: egressRouteOf(family, network, all), filters: selector, previous, first });
   const [primary, secondary] =
-    selector.family.length === 0 && remembered.length > 1 ? remembered.map(familyOf) : selector.family;
-  const tried = (primary ? [primary] : familiesToTry(survey, selector, remembered)).map((family) => hold(family));
+    selector.family.length === 0 && previous.length > 1 ? previous.map(familyOf) : selector.family;
+  const tried = (primary ? [primary] : familiesToTry(network, selector, previous)).map((family) => rank(family));
   // A tie in one family must be settled by a person, and not by moving on to the other.
   const decided = tried.find(({ winner, isTied }) => winner || isTied);
-  const contests = [...(decided ? [decided] : tried), ...(secondary ? [hold(secondary, decided?.winner)] : [])];
+  const rankings = [...(decided ? [decided] : tried), ...(secondary ? [rank(secondary, decided?.winner)] : [])];
 
-  const failure = contests.find(({ winner }) => !winner)?.failure;
-  const winners = failure ? [] : contests.flatMap(({ winner }) => winner ?? []);
-  const reasons = new Map(contests.flatMap((each) => [...each.reasons]));
-  const verdicts = all.map((candidate) => ({
+  const failure = rankings.find(({ winner }) => !winner)?.failure;
+  const winners = failure ? [] : rankings.flatMap(({ winner }) => winner ?? []);
+  const reasons = new Map(rankings.flatMap((each) => [...each.reasons]));
+  const results = all.map((candidate) => ({
     address: candidate.ip,
     prefixLength: candidate.prefixLength,
     link: candidate.link.name,
@@ -65,46 +65,46 @@ export function chooseAddresses(
   }));
   return {
     addresses: winners.map(({ ip }) => ip),
-    verdicts: verdicts.sort(
+    candidates: results.sort(
       (a, b) =>
         Number(b.chosen) - Number(a.chosen) ||
         `${a.link} ${a.address}`.localeCompare(`${b.link} ${b.address}`, "en", { numeric: true }),
     ),
     failure,
-    doubt: winners.map((winner) => doubtAbout(winner, survey, selector, remembered)).find(Boolean),
+    reasonToWait: winners.map((winner) => whyWait(winner, network, selector, previous)).find(Boolean),
   };
 }
 
 function familiesToTry(
   { servers }: HostNetwork,
   { subnet }: AddressSelector,
-  remembered: readonly string[],
+  previous: readonly string[],
 ): readonly Family[] {
   const hints = subnet.wanted.length > 0 ? subnet.wanted : servers.flatMap(({ ip }) => ip ?? []);
   const families = hints.length > 0 ? familiesOf(hints) : FAMILIES;
-  return remembered[0] && familyOf(remembered[0]) === 6 ? families.toReversed() : families;
+  return previous[0] && familyOf(previous[0]) === 6 ? families.toReversed() : families;
 }
 
-function doubtAbout(
+function whyWait(
   winner: AddressCandidate,
-  survey: HostNetwork,
+  network: HostNetwork,
   selector: AddressSelector,
-  remembered: readonly string[],
+  previous: readonly string[],
 ): string | undefined {
-  if (remembered.includes(winner.ip)) return undefined;
-  const awaited = remembered.find(
-    (ip) => !candidatesOf(survey.links).some((each) => each.ip === ip && !whyUnusable(each)),
+  if (previous.includes(winner.ip)) return undefined;
+  const expected = previous.find(
+    (ip) => !candidatesOf(network.links).some((each) => each.ip === ip && !whyUnusable(each)),
   );
-  if (awaited) return `${awaited}, which was chosen before, may come back`;
+  if (expected) return `${expected}, which was chosen before, may come back`;
   if (winner.origin === "SLAAC") return `a DHCPv6 lease may follow ${winner.ip}`;
   if (
     familyOf(winner.ip) === 6 &&
-    familiesToTry(survey, selector, remembered).length > 1 &&
+    familiesToTry(network, selector, previous).length > 1 &&
     selector.family.length === 0
   )
     return "an IPv4 address may follow";
-  const isDirect = survey.servers.some(({ ip }) => ip && inAnySubnet(ip, [subnetOf(winner)]));
-  const bare = survey.links.find(
+  const isDirect = network.servers.some(({ ip }) => ip && inAnySubnet(ip, [subnetOf(winner)]));
+  const unaddressed = network.links.find(
     (link) =>
       link.hasCarrier &&
       !link.isPort &&
@@ -112,7 +112,7 @@ function doubtAbout(
       link.name !== "lo" &&
       !link.addresses.some(({ ip }) => isRoutable(ip)),
   );
-  return bare && !isDirect && selector.interface.wanted.length === 0
-    ? `${bare.name} has no address yet, and may be the better link`
+  return unaddressed && !isDirect && selector.interface.wanted.length === 0
+    ? `${unaddressed.name} has no address yet, and may be the better link`
     : undefined;
 }

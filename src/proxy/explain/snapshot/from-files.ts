@@ -1,19 +1,20 @@
 // Manifests and `kubectl get` dumps. No apiserver has checked these, so their shape is checked here.
 import * as z from "zod";
-import type { ObjectMeta, ServiceObject } from "../../api/objects.js";
-import { ConfigError } from "../../base/errors.js";
-import { listSome } from "../../base/text.js";
-import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
-import { SERVICE_NAME_LABEL } from "../watch/slice.js";
-import { isServiceProxy } from "./installed-proxy.js";
-import { findByAddress, matchesAll, type Snapshot, type Subject } from "./snapshot.js";
+import type { ObjectMeta, ServiceObject } from "../../../api/objects.js";
+import { ConfigError } from "../../../base/errors.js";
+import { listSome } from "../../../base/text.js";
+import type { FieldPath, YamlFile } from "../../../base/yaml-file.js";
+import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
+import { isServiceProxy } from "../installed-proxy.js";
+import { findByAddress, type ServiceQuery } from "./service-query.js";
+import { matchesAll, type Snapshot } from "./snapshot.js";
 
 /** As the API reads it: null is the same as absent. */
-const maybe = <T extends z.ZodType>(schema: T): z.ZodType<z.output<T> | undefined> =>
+const optional = <T extends z.ZodType>(schema: T): z.ZodType<z.output<T> | undefined> =>
   schema.nullish().transform((value) => value ?? undefined);
-const some = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<Partial<z.output<z.ZodObject<Shape>>>> =>
+const partial = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<Partial<z.output<z.ZodObject<Shape>>>> =>
   z.looseObject(
-    Object.fromEntries(Object.entries(shape).map(([key, each]) => [key, maybe(each as z.ZodType)])),
+    Object.fromEntries(Object.entries(shape).map(([key, each]) => [key, optional(each as z.ZodType)])),
   ) as never;
 
 const text = z.string("must be text; put quotes around it");
@@ -21,36 +22,38 @@ const [texts, labels] = [z.array(text), z.record(z.string(), text)];
 const port = z.int("must be a number, without quotes").min(0).max(65535);
 const protocol = z.enum(["TCP", "UDP", "SCTP"]);
 const policy = z.enum(["Cluster", "Local"]);
-const metadata = some({ name: text, namespace: text, creationTimestamp: text, labels, annotations: labels });
+const metadata = partial({ name: text, namespace: text, creationTimestamp: text, labels, annotations: labels });
 const names = z.array(z.object({ name: text }));
-const requirements = z.array(z.object({ key: text, operator: text, values: maybe(texts) }));
-const containers = z.array(some({ command: texts, args: texts, ports: z.array(some({ name: text, protocol })) }));
-const terms = some({ nodeSelectorTerms: z.array(some({ matchExpressions: requirements, matchFields: requirements })) });
-const pod = some({
+const requirements = z.array(z.object({ key: text, operator: text, values: optional(texts) }));
+const containers = z.array(partial({ command: texts, args: texts, ports: z.array(partial({ name: text, protocol })) }));
+const terms = partial({
+  nodeSelectorTerms: z.array(partial({ matchExpressions: requirements, matchFields: requirements })),
+});
+const pod = partial({
   metadata,
-  spec: some({
+  spec: partial({
     containers,
     initContainers: containers,
     nodeSelector: labels,
-    volumes: z.array(some({ configMap: some({ name: text }) })),
-    affinity: some({ nodeAffinity: some({ requiredDuringSchedulingIgnoredDuringExecution: terms }) }),
+    volumes: z.array(partial({ configMap: partial({ name: text }) })),
+    affinity: partial({ nodeAffinity: partial({ requiredDuringSchedulingIgnoredDuringExecution: terms }) }),
   }),
 });
-const workload = z.object({ metadata, spec: maybe(some({ template: pod })) });
+const workload = z.object({ metadata, spec: optional(partial({ template: pod })) });
 const servicePort = z
   .object({ port })
-  .and(some({ name: text, protocol, nodePort: port, targetPort: z.union([text, port]) }));
-const endpoint = some({
+  .and(partial({ name: text, protocol, nodePort: port, targetPort: z.union([text, port]) }));
+const endpoint = partial({
   nodeName: text,
   zone: text,
-  conditions: some({ ready: z.boolean(), serving: z.boolean(), terminating: z.boolean() }),
-  hints: some({ forNodes: names, forZones: names }),
+  conditions: partial({ ready: z.boolean(), serving: z.boolean(), terminating: z.boolean() }),
+  hints: partial({ forNodes: names, forZones: names }),
 });
 
 const SCHEMAS = {
   Service: z.object({
     metadata,
-    spec: some({
+    spec: partial({
       type: z.enum(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
       selector: labels,
       clusterIP: text,
@@ -61,24 +64,24 @@ const SCHEMAS = {
       internalTrafficPolicy: policy,
       externalTrafficPolicy: policy,
     }),
-    status: maybe(some({ loadBalancer: some({ ingress: z.array(some({ ip: text, ipMode: text })) }) })),
+    status: optional(partial({ loadBalancer: partial({ ingress: z.array(partial({ ip: text, ipMode: text })) }) })),
   }),
   EndpointSlice: z.object({
     metadata,
     addressType: z.enum(["IPv4", "IPv6", "FQDN"]),
-    ports: maybe(z.array(some({ name: text, protocol, port }))),
-    endpoints: maybe(z.array(z.object({ addresses: texts }).and(endpoint))),
+    ports: optional(z.array(partial({ name: text, protocol, port }))),
+    endpoints: optional(z.array(z.object({ addresses: texts }).and(endpoint))),
   }),
   Node: z.object({
     metadata,
-    status: maybe(
-      some({
+    status: optional(
+      partial({
         addresses: z.array(z.object({ type: text, address: text })),
         conditions: z.array(z.object({ type: text, status: text })),
       }),
     ),
   }),
-  ConfigMap: z.object({ metadata, data: maybe(labels) }),
+  ConfigMap: z.object({ metadata, data: optional(labels) }),
   Pod: z.object({ metadata }).and(pod),
   Deployment: workload,
   StatefulSet: workload,
@@ -87,7 +90,7 @@ const SCHEMAS = {
 };
 type ObjectKind = keyof typeof SCHEMAS;
 
-interface Item {
+interface FileObject {
   readonly kind: unknown;
   readonly value: unknown;
   readonly file: YamlFile;
@@ -97,7 +100,7 @@ interface Item {
 /** With no subject, the files must hold just one Service. */
 export function snapshotOfFiles(
   files: readonly YamlFile[],
-  subject: Subject | undefined,
+  query: ServiceQuery | undefined,
   namespace?: string,
 ): Snapshot {
   const items = files.flatMap(itemsOf);
@@ -108,23 +111,25 @@ export function snapshotOfFiles(
     return [...new Map(objects.map((object) => [keyOf(object), object])).values()] as never;
   };
   const [services, nodes, slices] = [all("Service"), all("Node"), all("EndpointSlice")];
-  const service =
-    subject && "host" in subject ? findByAddress(subject, services, nodes) : pick(services, subject, namespace);
+  const service = query && "host" in query ? findByAddress(query, services, nodes) : pick(services, query, namespace);
   const slicesOf = (key: string): typeof slices =>
     slices.filter(({ metadata: meta }) => `${meta.namespace}/${meta.labels?.[SERVICE_NAME_LABEL]}` === key);
 
   const workloads = (["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"] as const).flatMap(all);
-  const isNear = ({ metadata: meta }: { metadata: ObjectMeta }): boolean =>
+  const isInNamespace = ({ metadata: meta }: { metadata: ObjectMeta }): boolean =>
     meta.namespace === service.metadata.namespace;
-  const pods = [...all("Pod").filter(isNear), ...workloads.filter(isNear).flatMap(({ spec }) => spec?.template ?? [])];
+  const pods = [
+    ...all("Pod").filter(isInNamespace),
+    ...workloads.filter(isInNamespace).flatMap(({ spec }) => spec?.template ?? []),
+  ];
   const selected = pods.filter((each) => matchesAll(each.metadata?.labels, service.spec?.selector ?? {}));
   const own = slicesOf(keyOf(service));
   return {
     isLive: false,
     service,
     nodes,
-    rivals: services,
-    unreadable: [],
+    otherServices: services,
+    forbidden: [],
     slices: own,
     apiSlices: slicesOf("default/kubernetes"),
     // Endpoints show that there are pods, though the files leave them out.
@@ -141,7 +146,7 @@ function keyOf({ metadata: meta }: { metadata: ObjectMeta }): string {
   return `${meta.namespace}/${meta.name}`;
 }
 
-function itemsOf(file: YamlFile): Item[] {
+function itemsOf(file: YamlFile): FileObject[] {
   const { kind, items } = Object(file.value) as { kind?: unknown; items?: unknown };
   if (typeof kind !== "string") file.refuse([], "this is not a Kubernetes object: it has no kind");
   if (!kind.endsWith("List") || !Array.isArray(items)) return [{ kind, value: file.value, file, at: [] }];
@@ -154,7 +159,7 @@ function itemsOf(file: YamlFile): Item[] {
   }));
 }
 
-function check({ value, file, at }: Item, schema: (typeof SCHEMAS)[ObjectKind]): { metadata: ObjectMeta } {
+function check({ value, file, at }: FileObject, schema: (typeof SCHEMAS)[ObjectKind]): { metadata: ObjectMeta } {
   const parsed = schema.safeParse(value);
   if (parsed.success)
     return parsed.data.metadata.name ? parsed.data : file.refuse([...at, "metadata"], "it has no name");

@@ -1,9 +1,9 @@
 // Why a Service's hints are missing, or are not used.
-import { labelOf, type NodeObject, ZONE_LABEL } from "../../api/objects.js";
-import { isReady } from "../routing/backends.js";
-import type { Backend } from "../watch/slice.js";
-import { type Case, finding, some } from "./case.js";
-import type { ServiceFinding } from "./types.js";
+import { labelOf, type NodeObject, ZONE_LABEL } from "../../../api/objects.js";
+import { isReady } from "../../routing/backends.js";
+import type { Backend } from "../../watch/slice.js";
+import type { ServiceFinding } from "../types.js";
+import { finding, type FindingInputs, listNames } from "./inputs.js";
 
 /** The older annotation wins if both are there. */
 const AUTO_ANNOTATIONS = ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
@@ -11,17 +11,27 @@ const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-rol
 /** The most that Auto lets an endpoint take, against an even share. */
 const AUTO_OVERLOAD = 1.2;
 
-export function* hints({ snapshot, service, frontends, view: { node }, proxy }: Case): Iterable<ServiceFinding> {
+export function* hints({
+  snapshot,
+  service,
+  frontends,
+  context: { node },
+  proxy,
+}: FindingInputs): Iterable<ServiceFinding> {
   const { metadata, spec } = snapshot.service;
   const isAuto = /^[aA]uto$/.test(
     AUTO_ANNOTATIONS.map((name) => metadata.annotations?.[name]).find((value) => value !== undefined) ?? "",
   );
-  const asker = isAuto
+  const hintSource = isAuto
     ? "topology-mode Auto"
     : spec?.trafficDistribution && `trafficDistribution ${spec.trafficDistribution}`;
   if (service.topology && proxy.kind === "kubemoor") {
-    if (asker)
-      yield finding("hints-overridden", `The topology keys replace the hints of ${asker}.`, "Keep one of the two.");
+    if (hintSource)
+      yield finding(
+        "hints-overridden",
+        `The topology keys replace the hints of ${hintSource}.`,
+        "Keep one of the two.",
+      );
     return;
   }
   if (isAuto && spec?.trafficDistribution)
@@ -36,17 +46,17 @@ export function* hints({ snapshot, service, frontends, view: { node }, proxy }: 
     const ready = backends.filter(isReady);
     if (ready.length === 0 || route.choice.rule !== "anywhere") continue;
     for (const level of ["forNodes", "forZones"] as const) {
-      const bare = ready.filter((backend) => !backend[level]);
-      if (bare.length > 0 && bare.length < ready.length)
+      const lacking = ready.filter((backend) => !backend[level]);
+      if (lacking.length > 0 && lacking.length < ready.length)
         yield finding(
           "endpoint-without-hint",
-          `${some(bare.map((each) => `${each.host} on ${each.node ?? "no node"}`))} has no ${level} hint, which turns those hints off for every endpoint.`,
+          `${listNames(lacking.map((each) => `${each.host} on ${each.node ?? "no node"}`))} has no ${level} hint, which turns those hints off for every endpoint.`,
           `The controller hints only endpoints that have a node with the label ${ZONE_LABEL}; label that node.`,
         );
     }
     const hasHints = ready.some(({ forZones }) => forZones);
     if (snapshot.nodes.length === 0) continue;
-    if ((asker || hasHints) && !zone)
+    if ((hintSource || hasHints) && !zone)
       yield finding(
         "node-without-zone",
         `${node.name} has no zone label, so it ignores zone hints.`,
@@ -58,13 +68,13 @@ export function* hints({ snapshot, service, frontends, view: { node }, proxy }: 
         `No endpoint is hinted for zone ${zone}, so ${node.name} uses them all.`,
         "Run a pod in that zone, as topologySpreadConstraints would.",
       );
-    if (hasHints || !asker) continue;
+    if (hasHints || !hintSource) continue;
     const cause = isAuto && spec?.selector ? whyAutoIsOff(ready, snapshot.nodes) : undefined;
     if (cause) yield cause;
     else if (!ready.some(({ forNodes }) => forNodes))
       yield finding(
         "no-hints",
-        `${asker} has given no endpoint a hint.`,
+        `${hintSource} has given no endpoint a hint.`,
         `Hints need a selector, a running kube-controller-manager, and ${ZONE_LABEL} on the pods' nodes.`,
       );
   }
@@ -91,7 +101,7 @@ function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): 
   if (zoneless.length > 0)
     return finding(
       "node-without-zone",
-      `Auto gives no hints while any ready worker or endpoint's node has no zone label, as ${some(zoneless)} has not.`,
+      `Auto gives no hints while any ready worker or endpoint's node has no zone label, as ${listNames(zoneless)} has not.`,
       `Run kubectl label node ${zoneless[0]} ${ZONE_LABEL}=ZONE.`,
     );
   if (zones < 2)

@@ -1,0 +1,19 @@
+// What `node-ip` keeps on disk: its last choice, and the kubelet's environment file.
+import { join } from "node:path";
+import { readAddressList, writeAddressList } from "../../api/node-addresses.js";
+import { ConfigError } from "../../base/errors.js";
+import { readIfThere, updateFile } from "./update-file.js";
+
+const stateFilePath = (dir: string): string => join(dir, "node-ip.json");
+
+/** A file that cannot be understood is an error, since choosing afresh could move the node. */
+export async function readStateFile(stateDir: string): Promise<string[]> {
+  const text = await readIfThere(stateFilePath(stateDir));
+  const { addresses, error } = text === undefined ? { addresses: [], error: undefined } : readAddressList(text);
+  if (error) throw new ConfigError(`${stateFilePath(stateDir)} ${error}; --forget replaces it`);
+  return addresses;
+}
+
+export function writeStateFile(stateDir: string, addresses: readonly string[]): Promise<void> {
+  return updateFile(stateFilePath(stateDir), () => `${writeAddressList(addresses)}\n`);
+}

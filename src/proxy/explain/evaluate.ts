@@ -1,0 +1,185 @@
+// Runs the proxy's own plan over a snapshot, and returns its decisions with their reasons. It does no I/O.
+import { type NodeObject, type ServiceObject, ZONE_LABEL } from "../../api/objects.js";
+import { formatEndpoint } from "../../base/address.js";
+import { FAMILIES } from "../../base/subnet.js";
+import type { RoutingContext } from "../routing/backends.js";
+import { type Frontend, frontendsOf } from "../routing/frontends.js";
+import { Plan } from "../routing/plan.js";
+import { type OwnNode, readNode } from "../watch/node.js";
+import { readService, type Service } from "../watch/service.js";
+import { type Backend, readSlice, type Slice } from "../watch/slice.js";
+import { describeChoice, locationOf, outcomeOf, routeFor } from "./describe-choice.js";
+import { findingsOf } from "./findings/findings.js";
+import { installedProxies, type InstalledProxy } from "./installed-proxy.js";
+import type { Snapshot } from "./snapshot/snapshot.js";
+import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation, type TrafficShares } from "./types.js";
+
+/** Stand-ins for what the apiserver has yet to allocate to a manifest. */
+const PLACEHOLDERS = { IPv4: "192.0.2.0", IPv6: "2001:db8::", nodePort: 65535 };
+
+export interface ExplainRequest {
+  readonly node: { readonly name: string; readonly chosenBecause: string };
+  /** What is known of the proxy beyond the snapshot. */
+  readonly proxy: Partial<InstalledProxy>;
+  /** Only this port or NodePort. */
+  readonly port: number | undefined;
+  readonly allNodes: boolean;
+}
+
+/** The snapshot's Nodes. If it has none, those that its endpoints name. */
+export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
+  const implied = slices
+    .flatMap(({ endpoints }) => endpoints ?? [])
+    .flatMap(({ nodeName: name, zone }) =>
+      name ? [{ metadata: { name, labels: zone ? { [ZONE_LABEL]: zone } : undefined } }] : [],
+    );
+  const byName = new Map(
+    (nodes.length > 0 ? nodes : implied).map((node: NodeObject) => [node.metadata.name ?? "", node]),
+  );
+  return [...byName].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true })).map(([, node]) => node);
+}
+
+export interface Evaluation {
+  readonly explanation: Omit<Explanation, "kernel">;
+  /** Those that the node's kernel should hold. */
+  readonly frontends: readonly Frontend[];
+  readonly proxy: InstalledProxy;
+}
+
+export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluation {
+  const nodes = new Map(nodesOf(snapshot).map((object) => [object.metadata.name, readNode(object)]));
+  const node = nodes.get(request.node.name) ?? readNode({ metadata: { name: request.node.name } });
+  const contextOf = (each: OwnNode): RoutingContext => ({ node: each, labelsOf: (name) => nodes.get(name)?.labels });
+  const installedOn = installedProxies(snapshot);
+  const proxyOn = (each: OwnNode): InstalledProxy => {
+    const isOverridden = each === node || request.proxy.detectsPodsIn === undefined;
+    const found = installedOn(each);
+    if (!isOverridden || !request.proxy.kind) return found;
+    return {
+      ...found,
+      findings: found.kind === request.proxy.kind ? found.findings : [],
+      ...request.proxy,
+      isAssumed: false,
+    };
+  };
+  const service = readService(withPlaceholders(snapshot));
+  const asSeenOn = (each: OwnNode): Service =>
+    proxyOn(each).kind === "kubemoor" ? service : { ...service, topology: undefined };
+  const slices = snapshot.slices.map(readSlice);
+
+  const [context, proxy] = [contextOf(node), proxyOn(node)];
+  const plan = planOf(snapshot, asSeenOn(node), slices, context);
+  const frontends = plan.frontendsOf(service.key).filter((frontend) => !plan.ownership.conflictOf(frontend));
+  const skipped = plan.skipped.get(service.key) ?? [];
+  const allNodes = request.allNodes
+    ? [...nodes.values()].map((each) => ({ context: contextOf(each), service: asSeenOn(each) }))
+    : undefined;
+
+  const ports = plan
+    .frontendsOf(service.key)
+    .filter(
+      ({ kind, port, servicePort }) =>
+        kind === "ClusterIP" && [undefined, port, servicePort.nodePort].includes(request.port),
+    )
+    .map(({ servicePort, family, backends }): PortExplanation => {
+      const isSame = (frontend: Frontend): boolean =>
+        frontend.servicePort === servicePort && frontend.family === family;
+      const choose = (each: { context: RoutingContext; service: Service }): Frontend | undefined =>
+        frontendsOf(each.service, slices, each.context).find(isSame);
+      return {
+        name: servicePort.name,
+        protocol: servicePort.protocol.toUpperCase(),
+        port: servicePort.port,
+        family: `IPv${family}`,
+        routes: frontends.filter(isSame).flatMap((frontend) => routesOf(frontend, context, proxy)),
+        allNodes: allNodes && trafficSharesOf(backends, context, allNodes, choose),
+      };
+    });
+  const explanation = {
+    service: service.key,
+    node: { ...request.node, zone: node.labels[ZONE_LABEL] ?? null },
+    proxy: { kind: proxy.kind, because: proxy.because },
+    ports,
+    findings: findingsOf({ snapshot, service, frontends, context, proxy, skipped }),
+  };
+  return { explanation, frontends, proxy };
+}
+
+function planOf(
+  { otherServices, apiSlices }: Snapshot,
+  service: Service,
+  slices: readonly Slice[],
+  context: RoutingContext,
+): Plan {
+  const plan = new Plan(context.node, FAMILIES);
+  plan.setLabels(context.labelsOf);
+  // An invalid topology annotation has a finding of its own, so the plan need not list it among what is skipped.
+  for (const each of [...otherServices.map(readService), { ...service, topologyError: undefined }])
+    plan.changeService(undefined, each);
+  const others = apiSlices.map(readSlice).filter((slice) => slice.service !== service.key);
+  for (const slice of [...slices, ...others]) plan.changeSlice(undefined, slice);
+  plan.reserveApiserverAddresses([]);
+  plan.recompute();
+  return plan;
+}
+
+function withPlaceholders({ service, slices, isLive }: Snapshot): ServiceObject {
+  if (isLive) return service;
+  const { type, clusterIP, clusterIPs, ports } = service.spec ?? {};
+  const families = (["IPv4", "IPv6"] as const).filter((family) =>
+    slices.some(({ addressType }) => addressType === family),
+  );
+  const placeholders = (families.length > 0 ? families : (["IPv4"] as const)).map((family) => PLACEHOLDERS[family]);
+  const hasNodePorts = !clusterIP && (type === "NodePort" || type === "LoadBalancer");
+  return {
+    ...service,
+    spec: {
+      ...service.spec,
+      clusterIPs: clusterIPs?.length ? clusterIPs : clusterIP ? [clusterIP] : placeholders,
+      ports: ports?.map((port, index) => ({
+        ...port,
+        nodePort: port.nodePort ?? (hasNodePorts ? PLACEHOLDERS.nodePort - index : undefined),
+      })),
+    },
+  };
+}
+
+function routesOf(frontend: Frontend, context: RoutingContext, { detectsPodsIn }: InstalledProxy): RouteExplanation[] {
+  const { host = "", port, service } = frontend;
+  const isPlaceholder = host
+    ? Object.values(PLACEHOLDERS).includes(host)
+    : port > PLACEHOLDERS.nodePort - service.ports.length;
+  return CLIENTS.map((client) => ({
+    front: frontend.kind,
+    address: isPlaceholder ? null : formatEndpoint({ host, port }),
+    client,
+    allowedSources: frontend.allowed ?? null,
+    ...describeChoice(frontend, routeFor(frontend, client, detectsPodsIn.includes(frontend.family)).choice, context),
+  }));
+}
+
+function trafficSharesOf<NodeRouting extends { context: RoutingContext }>(
+  backends: readonly Backend[],
+  context: RoutingContext,
+  routings: readonly NodeRouting[],
+  clusterIpAt: (routing: NodeRouting) => Frontend | undefined,
+): TrafficShares {
+  const shares = new Map<string, number>();
+  const nodes = routings.flatMap((routing) => {
+    const choice = clusterIpAt(routing)?.route.choice;
+    if (!choice) return [];
+    const sendsTo = choice.backends.map(formatEndpoint);
+    for (const address of sendsTo)
+      shares.set(address, (shares.get(address) ?? 0) + 1 / sendsTo.length / routings.length);
+    const { name, labels } = routing.context.node;
+    return [{ name, zone: labels[ZONE_LABEL] ?? null, outcome: outcomeOf(choice), rule: choice.rule, sendsTo }];
+  });
+  return {
+    nodes,
+    endpoints: backends.map((backend) => ({
+      ...locationOf(backend, context),
+      share: shares.get(formatEndpoint(backend)) ?? 0,
+    })),
+    unservedShare: nodes.filter(({ sendsTo }) => sendsTo.length === 0).length / Math.max(1, nodes.length),
+  };
+}

@@ -1,0 +1,48 @@
+// Which Service the user means: by name, or by one of its addresses.
+import type { NodeObject, ServiceObject } from "../../../api/objects.js";
+import { parseEndpoint } from "../../../base/address.js";
+import { ConfigError } from "../../../base/errors.js";
+import { storedIp } from "../../../base/subnet.js";
+import { readService } from "../../watch/service.js";
+
+export type ServiceQuery =
+  | { readonly namespace: string | undefined; readonly name: string }
+  | { readonly host: string; readonly port: number | undefined };
+
+/** Takes NAME, NAMESPACE/NAME, svc/NAME, the Service's DNS name, an IP, or IP:PORT. */
+export function parseServiceQuery(text: string): ServiceQuery {
+  const ip = storedIp(text.replace(/^\[(.*)\]$/, "$1"));
+  if (ip) return { host: ip, port: undefined };
+  if (/^([\d.]+|\[.*\]):/.test(text)) return parseEndpoint(text, 0);
+  const label = "([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)";
+  const [, namespace, name] = new RegExp(`^(?:(?:svc|services?)/|${label}/)?${label}$`).exec(text) ?? [];
+  if (name) return { namespace, name };
+  const [, host, domain] = new RegExp(`^${label}\\.${label}(\\.svc(\\..*)?)?$`).exec(text) ?? [];
+  if (host) return { namespace: domain, name: host };
+  throw new ConfigError(`${JSON.stringify(text)} is not a Service: give NAME, NAMESPACE/NAME, an IP or IP:PORT`);
+}
+
+/** The oldest of those that have the address, since that is the one that gets its traffic. */
+export function findByAddress(
+  { host, port }: { readonly host: string; readonly port: number | undefined },
+  services: readonly ServiceObject[],
+  nodes: readonly NodeObject[],
+): ServiceObject {
+  const isNode = nodes.some(({ status }) => status?.addresses?.some(({ address }) => storedIp(address) === host));
+  const all = services
+    .map((object) => ({ object, ...readService(object) }))
+    .toSorted((a, b) => a.createdAt.localeCompare(b.createdAt) || a.key.localeCompare(b.key));
+  const owners = all.filter((each) =>
+    [...each.clusterIps, ...each.loadBalancerIps, ...each.externalIps].includes(host),
+  );
+  const found =
+    owners.find(({ ports }) => port === undefined || ports.some((each) => each.port === port)) ??
+    all.find(({ ports }) => isNode && port !== undefined && ports.some(({ nodePort }) => nodePort === port));
+  if (found) return found.object;
+  const [owner] = owners;
+  if (owner)
+    throw new Error(
+      `${host} belongs to ${owner.key}, which has no port ${port}, only ${owner.ports.map((each) => each.port).join(", ")}`,
+    );
+  throw new Error(`no Service has the address ${host}${isNode ? ", which is a Node's: give a NodePort after it" : ""}`);
+}

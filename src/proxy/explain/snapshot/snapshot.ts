@@ -1,0 +1,66 @@
+// The objects that an explanation is made from, whether they came from a cluster or from files.
+import type { EndpointSliceObject, Labels, NodeObject, ObjectMeta, ServiceObject } from "../../../api/objects.js";
+
+export interface PodSpec {
+  containers?: { command?: string[]; args?: string[]; ports?: { name?: string; protocol?: string }[] }[];
+  initContainers?: PodSpec["containers"];
+  volumes?: { configMap?: { name?: string } }[];
+  nodeSelector?: Labels;
+  affinity?: {
+    nodeAffinity?: { requiredDuringSchedulingIgnoredDuringExecution?: { nodeSelectorTerms?: NodeSelectorTerm[] } };
+  };
+}
+
+export interface NodeSelectorTerm {
+  matchExpressions?: NodeSelectorRequirement[];
+  matchFields?: NodeSelectorRequirement[];
+}
+
+export interface NodeSelectorRequirement {
+  key: string;
+  operator: string;
+  values?: string[];
+}
+
+/** A pod, or a workload's template for one. */
+export interface PodLike {
+  metadata?: ObjectMeta;
+  spec?: PodSpec;
+}
+
+export interface DaemonSetObject {
+  metadata: ObjectMeta;
+  spec?: { template?: PodLike };
+}
+
+export interface ConfigMapObject {
+  metadata: ObjectMeta;
+  data?: Labels;
+}
+
+export interface Snapshot {
+  readonly isLive: boolean;
+  readonly service: ServiceObject;
+  readonly slices: readonly EndpointSliceObject[];
+  readonly nodes: readonly NodeObject[];
+  /** Those that its selector matches, or undefined where that is not known. */
+  readonly pods: readonly PodLike[] | undefined;
+  /** Other Services, which may claim the same addresses. */
+  readonly otherServices: readonly ServiceObject[];
+  /** The `kubernetes` Service's slices. */
+  readonly apiSlices: readonly EndpointSliceObject[];
+  readonly daemonSets: readonly DaemonSetObject[];
+  readonly configMaps: readonly ConfigMapObject[];
+  readonly forbidden: readonly ForbiddenRead[];
+}
+
+/** A read that the apiserver refused with 403. */
+export interface ForbiddenRead {
+  readonly resource: "nodes" | "daemonsets" | "configmaps" | "pods" | "services" | "endpointslices";
+  /** This completes "may not read ...". */
+  readonly description: string;
+}
+
+export function matchesAll(labels: Labels | undefined, selector: Labels): boolean {
+  return Object.entries(selector).every(([key, value]) => labels?.[key] === value);
+}
