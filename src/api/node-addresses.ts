@@ -1,4 +1,4 @@
-// A node's chosen addresses as they are stored, both in its state file and in an annotation on its Node.
+// A node's chosen addresses are stored in this format, both in its state file and in an annotation on its Node.
 import * as z from "zod";
 import { isRoutable, storedIp } from "../base/subnet.js";
 
@@ -12,13 +12,15 @@ export function writeAddressList(addresses: readonly string[]): string {
   return JSON.stringify({ version: VERSION, addresses });
 }
 
-/** A fault completes "the file ...". */
+/** `error` completes a sentence that starts with the name of the file or annotation. */
 export function readAddressList(text: string): { addresses: string[]; error?: string } {
   const { version, addresses: texts = [] } = schema.safeParse(parseJson(text)).data ?? {};
   if (version !== undefined && version > VERSION) return { addresses: [], error: "was written by a newer kubemoor" };
   const addresses = texts.flatMap((each) => storedIp(each) ?? []).filter(isRoutable);
-  const isWhole = version === VERSION && addresses.length > 0 && addresses.length === texts.length;
-  return isWhole ? { addresses } : { addresses: [], error: `is not like ${writeAddressList(["10.0.0.5"])}` };
+  const isValid = version === VERSION && addresses.length > 0 && addresses.length === texts.length;
+  return isValid
+    ? { addresses }
+    : { addresses: [], error: `is not valid: it should be like ${writeAddressList(["10.0.0.5"])}` };
 }
 
 function parseJson(text: string): unknown {

@@ -1,4 +1,4 @@
-// What the controller should do about one Node. It does no I/O.
+// Decides what the controller should do about one Node. It does no I/O.
 import { isDeepStrictEqual } from "node:util";
 import type { NodeInventory } from "../api/kubemoor.js";
 import { isLabelKey, isLabelValue } from "../api/labels.js";
@@ -7,10 +7,10 @@ import { labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } f
 import { FAMILIES, familyOf, inAnySubnet, isRoutable, storedIp } from "../base/subnet.js";
 
 export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
-/** Where a kubelet with an external provider puts its --node-ip. */
+/** A kubelet with --cloud-provider=external puts its --node-ip in this annotation. */
 export const PROVIDED_IP_ANNOTATION = "alpha.kubernetes.io/provided-node-ip";
 export const CONDITION = "AddressesAssigned";
-/** Marks a Node as ours where its providerID, which its kubelet set, cannot. */
+/** This annotation marks a Node as ours when spec.providerID cannot, because the kubelet has set it. */
 export const INITIALISED_ANNOTATION = "kubemoor.io/initialised";
 const REGION_LABEL = "topology.kubernetes.io/region";
 const PROVIDER = "kubemoor://";
@@ -24,27 +24,28 @@ export interface AddressCondition {
     | "AddressInUse"
     | "NodeIPMismatch"
     | "AddressDrift";
-  /** With the remedy, unless all is well. */
+  /** The message includes the remedy, unless the reason is Assigned. */
   readonly message: string;
 }
 
 export interface NodeDecision extends AddressCondition {
-  /** Each is undefined where the Node already has it, or must not be given it. */
+  /** Each of these fields is unset where the Node already has it, or must not be given it. */
   readonly addresses?: readonly NodeAddress[];
   readonly labels?: Labels;
   readonly providerId?: string;
   readonly removesTaint?: boolean;
   readonly addsAnnotation?: boolean;
-  /** Addresses that hostNetwork pods may hold, and that the node is leaving or should leave. */
+  /** The node is leaving these addresses, or should, and hostNetwork pods may still hold them. */
   readonly outdated?: readonly string[];
 }
 
 export interface AddressConstraints {
   readonly allowedSubnets: readonly string[];
-  /** The Nodes that have or claim an address. */
+  /** Returns the names of the Nodes that have or claim an address. */
   holdersOf(ip: string): Iterable<string>;
 }
 
+/** A claim is what a Node's annotation and its NodeInventory together ask for. */
 interface AddressClaim {
   readonly internal: readonly string[];
   readonly external: readonly string[];
@@ -54,7 +55,7 @@ interface AddressClaim {
   readonly error: string | undefined;
 }
 
-/** Undefined for a Node that is none of our business. */
+/** Returns undefined for a Node that kubemoor does not manage. */
 export function decide(
   node: NodeObject,
   inventory: NodeInventory | undefined,
@@ -63,7 +64,7 @@ export function decide(
   const claim = claimOf(node, inventory);
   const isNew = isUninitialised(node);
   const wasOurs = node.spec?.providerID?.startsWith(PROVIDER) || node.metadata.annotations?.[INITIALISED_ANNOTATION];
-  // A running node that another provider set up, or whose kubelet keeps its own addresses, would fight us over them.
+  // If another provider or the kubelet itself set a running Node's addresses, it would overwrite ours again and again.
   if (!claim || node.metadata.deletionTimestamp || (!isNew && !wasOurs)) return undefined;
   const refusal = validateClaim(node, claim, constraints);
   if (refusal) return refusal;
@@ -74,7 +75,7 @@ export function decide(
   const changed = Object.entries(claim.labels).filter(([key, value]) => labelOf(node.metadata.labels, key) !== value);
   const labels = changed.length > 0 ? Object.fromEntries(changed) : undefined;
   if (!isNew && outdated.length > 0) {
-    const remedy = `To move it, drain it and run: kubectl taint node ${node.metadata.name} ${UNINITIALIZED}=true:NoSchedule`;
+    const remedy = `To change its address, run kubectl drain on it and then: kubectl taint node ${node.metadata.name} ${UNINITIALIZED}=true:NoSchedule`;
     const message = `The node keeps ${have.join(",")}, though ${describeSource(node, claim)} now gives ${want.join(",")}. ${remedy}`;
     return { reason: "AddressDrift", message, labels, outdated };
   }
@@ -90,7 +91,10 @@ export function decide(
   };
 }
 
-/** The internal addresses that no other node may take. Before a node is initialised, its status is only its kubelet's guess. */
+/**
+ * Returns the InternalIPs that no other Node may take. Until a Node is initialised, its status is only a kubelet's
+ * guess.
+ */
 export function heldBy(node: NodeObject, inventory: NodeInventory | undefined): readonly string[] {
   if (!isUninitialised(node)) return internalIps(node.status?.addresses);
   return claimOf(node, inventory)?.internal ?? [];
@@ -100,7 +104,7 @@ function isTainted({ spec }: NodeObject): boolean {
   return spec?.taints?.some(({ key }) => key === UNINITIALIZED) ?? false;
 }
 
-/** Somebody may have lifted the taint by hand, from a node that still has no address. */
+/** Somebody may have removed the taint by hand from a Node that still has no address. */
 function isUninitialised(node: NodeObject): boolean {
   return isTainted(node) || !node.status?.addresses?.some(({ type }) => type.endsWith("IP"));
 }
@@ -141,10 +145,10 @@ function validateClaim(
 ): AddressCondition | undefined {
   const { internal, external, error } = claim;
   const source = describeSource(node, claim);
-  const choose =
+  const remedy =
     claim.source === "inventory"
       ? `Correct ${source}`
-      : "Run kubemoor node-ip --forget --publish on it, with --server, --subnet or --interface";
+      : "Run kubemoor node-ip --forget --publish on the node, with --server, --subnet or --interface";
   if (error) return { reason: "InvalidClaim", message: `${error}. Correct it.` };
   if (internal.length === 0)
     return {
@@ -156,7 +160,7 @@ function validateClaim(
   if (outside)
     return {
       reason: "AddressNotAllowed",
-      message: `${outside} is outside ${allowedSubnets.join(", ")}. ${choose}, or widen the controller's --allowed-subnets.`,
+      message: `${outside} is outside ${allowedSubnets.join(", ")}. ${remedy}, or widen the controller's --allowed-subnets.`,
     };
   const own = isUninitialised(node) ? [] : internalIps(node.status?.addresses);
   for (const ip of internal.filter((each) => !own.includes(each))) {
@@ -164,7 +168,7 @@ function validateClaim(
     if (otherNode)
       return {
         reason: "AddressInUse",
-        message: `${ip} is Node ${otherNode}'s too, as a NAT link's address would be. ${choose}, or delete that Node if it is gone.`,
+        message: `Node ${otherNode} also has ${ip}, as happens when VMs each have a NAT link. ${remedy}, or delete that Node if it is gone.`,
       };
   }
   const unlisted = providedIps(node).find((ip) => !internal.includes(ip) && !external.includes(ip));
@@ -183,7 +187,7 @@ function providedIps({ metadata }: NodeObject): string[] {
   );
 }
 
-/** The kubelet's --node-ip comes first, and drops nothing. */
+/** The kubelet's --node-ip goes first in status.addresses, and the other addresses are kept. */
 function addressesFor(node: NodeObject, { internal, external }: AddressClaim): NodeAddress[] {
   const provided = providedIps(node);
   const rank = ({ address }: NodeAddress): number =>
@@ -200,7 +204,7 @@ function internalIps(addresses: readonly NodeAddress[] = []): string[] {
   return addresses.flatMap(({ type, address }) => (type === "InternalIP" && storedIp(address)) || []);
 }
 
-/** The primary address, and then the first of the other family: what a hostNetwork pod is given. */
+/** Returns what a hostNetwork pod is given: the primary address, and then the first of the other family. */
 function hostIps(addresses: readonly NodeAddress[] | undefined): string[] {
   const all = internalIps(addresses);
   const firsts = FAMILIES.flatMap((family) => all.find((ip) => familyOf(ip) === family) ?? []);

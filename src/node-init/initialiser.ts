@@ -21,9 +21,12 @@ import {
   UNINITIALIZED,
 } from "./decide.js";
 
-/** Enough to keep an apiserver busy when a thousand nodes come at once, and few enough not to crowd out the kubelets. */
+/** This many workers keep an apiserver busy when a thousand nodes join at once, without crowding out the kubelets. */
 const WORKERS = 8;
-/** A node that joins just after the inventory's CRD is installed must not be initialised without it. */
+/**
+ * The retry is quick, since a node that joins just after the NodeInventory CRD is installed must not miss its
+ * inventory.
+ */
 const INVENTORY_RETRY_MS = SECOND / 2;
 const MAX_PODS_NAMED = 10;
 
@@ -39,13 +42,13 @@ interface HostNetworkPod {
   status?: { phase?: string; podIPs?: { ip: string }[] };
 }
 
-/** Carries out `decide` for every Node. Each write names the version that it was decided on, so a stale one changes nothing. */
+/** Applies `decide` to every Node. Each patch carries the resourceVersion it was decided on, so a stale one is refused. */
 export class NodeInitialiser {
   private readonly nodes: Informer<NodeObject>;
   private readonly inventories: Informer<NodeInventory>;
   private readonly nodesByIp = new Map<string, Set<string>>();
   private readonly ipsByNode = new Map<string, readonly string[]>();
-  /** The version of our last write to each Node, until the watch has brought it back. */
+  /** This holds the resourceVersion of our last write to each Node, until the informer has caught up with it. */
   private readonly writtenVersions = new Map<string, number>();
   private readonly queue: WorkQueue;
   private readonly events: WorkQueue;
@@ -87,7 +90,7 @@ export class NodeInitialiser {
     this.queue.pause();
   }
 
-  /** How many Nodes have each reason in their condition. */
+  /** Counts the Nodes by the reason in their AddressesAssigned condition. */
   countByReason(): Map<string, number> {
     const counts = new Map<string, number>();
     for (const { reason = "" } of this.nodes.list().flatMap((node) => conditionOf(node) ?? []))
@@ -99,7 +102,10 @@ export class NodeInitialiser {
     for (const part of [this.nodes, this.inventories, this.queue, this.events]) part.close();
   }
 
-  /** An inventory that may not be read is not the same as none: acting without it could fix the wrong address for good. */
+  /**
+   * A 403 for NodeInventories does not mean that there are none, and acting without them could assign a wrong address
+   * for good.
+   */
   private startIfReady(): void {
     if (this.nodes.hasSynced && (this.inventories.hasSynced || hasStatusCode(this.inventories.failure, 404)))
       this.queue.resume();
@@ -138,7 +144,10 @@ export class NodeInitialiser {
     }
   }
 
-  /** Addresses first, and the taint last, together with the providerID and labels. A kill between the two only delays the second. */
+  /**
+   * It patches status.addresses first, and then removes the taint and sets the providerID and labels. A crash between
+   * the two patches only delays the second.
+   */
   private async apply(node: NodeObject, decision: NodeDecision): Promise<void> {
     const { name = "" } = node.metadata;
     const { reason, addresses, labels, providerId: providerID, removesTaint, addsAnnotation, outdated = [] } = decision;
@@ -167,7 +176,7 @@ export class NodeInitialiser {
     if (addresses || hasChanged) {
       const lastTransitionTime = was?.status === wanted.status ? was.lastTransitionTime : new Date().toISOString();
       const conditions = [{ type: CONDITION, ...wanted, lastTransitionTime }];
-      // The API wrongly merges addresses by their type, unless it is told to replace them.
+      // A strategic merge patch merges status.addresses by type, which loses some, unless it is told to replace the list.
       await patch("/status", "strategic", {
         status: { conditions, addresses: addresses && [...addresses, { $patch: "replace" }] },
       });
@@ -183,7 +192,7 @@ export class NodeInitialiser {
       this.queueEvent(node, {
         type: "Warning",
         reason: "StaleHostNetworkPods",
-        note: `${stalePods} Delete them, so that they start again with ${decision.message}.`,
+        note: `${stalePods} Delete them, so that they start again with the node's new address: ${decision.message}.`,
       });
     if (!labels && !providerID && !removesTaint && !addsAnnotation) return;
     const taints = removesTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;
@@ -210,7 +219,7 @@ export class NodeInitialiser {
       : undefined;
   }
 
-  /** Events have a queue of their own, so that no node waits for another's. */
+  /** Events have a queue of their own, so that no Node waits for an Event to be recorded. */
   private queueEvent(node: NodeObject, content: EventContent): void {
     const { name } = node.metadata;
     this.options.log[content.type === "Normal" ? "info" : "warn"](
@@ -241,7 +250,7 @@ function conditionOf({ status }: NodeObject): Condition | undefined {
   return status?.conditions?.find(({ type }) => type === CONDITION);
 }
 
-/** A whole Node is mostly its list of images. */
+/** Most of a whole Node is status.images, so only the fields that `decide` reads are kept in memory. */
 function trimNode(node: NodeObject): NodeObject {
   const { metadata, spec, status } = node;
   const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) =>

@@ -10,11 +10,11 @@ import {
   routeTo,
 } from "../kernel/links.js";
 
-/** All that the choice of an address depends on. */
+/** This is all that the choice of an address needs to know of the host. */
 export interface HostNetwork {
   readonly links: readonly Link[];
   readonly defaultRoutes: readonly DefaultRoute[];
-  /** One for each address of each apiserver. A name that does not resolve has no `ip`. */
+  /** There is one entry for each address of each apiserver. A name that does not resolve has no `ip`. */
   readonly servers: readonly { readonly name: string; readonly ip?: string; readonly route?: KernelRoute }[];
 }
 
@@ -30,7 +30,7 @@ export async function readHostNetwork(serverHosts: readonly string[]): Promise<H
   const [links, defaultRoutes, servers] = await Promise.all([
     listLinks(),
     listDefaultRoutes(),
-    // The balancer's door says nothing about which link leads to the cluster.
+    // The balancer's loopback listener says nothing about which link leads to the cluster.
     Promise.all(serverHosts.filter((host) => !isLoopback(host)).map(locate)),
   ]);
   return { links, defaultRoutes, servers: servers.flat() };

@@ -1,4 +1,4 @@
-// What a stock kubelet would report as the node's address, by its own steps.
+// Predicts the address that a stock kubelet would report for the node, by following the kubelet's own steps.
 import { type Family, familyOf, isRoutable, storedIp } from "../base/subnet.js";
 import { kubeletsDefaultLinks, type Link } from "../kernel/links.js";
 import { addressesOf } from "./host-network.js";
@@ -30,14 +30,14 @@ export async function predictKubelet(nodeName: string, links: readonly Link[]): 
         if (address) return { address, how: `the first address for the default route on ${link}` };
       }
     }
-    return { address: null, how: "it finds no default route with an address" };
+    return { address: null, how: "the kubelet finds no default route with an address" };
   };
   return (["none", "external"] as const).flatMap((cloudProvider) =>
     (["unset", "0.0.0.0", "::"] as const).map((nodeIp) => ({
       nodeIp,
       cloudProvider,
       ...(cloudProvider === "external" && nodeIp === "unset"
-        ? { address: null, how: "it waits for the provider" }
+        ? { address: null, how: "the kubelet waits for the cloud provider" }
         : guess(nodeIp === "::" ? [6, 4] : [4, 6])),
     })),
   );

@@ -16,7 +16,7 @@ export interface NodeIpSettings extends Access, AddressSelector {
   readonly nodeName: string;
 }
 
-/** A list in which ! marks what is excluded. */
+/** Reads a list in which ! marks what is excluded. */
 const filter = (placeholder: string, read: (text: string) => string): SettingKind<FilterList> => ({
   placeholder,
   isList: true,
@@ -57,17 +57,17 @@ const families: SettingKind<readonly Family[]> = {
 export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
   server: {
     ...ACCESS_SETTINGS.server,
-    help: "the apiservers, whose link is the one to use; without it, the default route's",
+    help: "choose on the link that reaches these apiservers, instead of the default route's link",
   },
   subnet: {
     kind: filter("subnet", readSubnet),
     default: "",
-    help: "choose within these, and not within those marked with !",
+    help: "choose within these subnets; ! before one excludes it",
   },
   interface: {
     kind: filter("name", readLinkPattern),
     default: "",
-    help: "choose on these links, and not on those marked with !",
+    help: "choose on these links; ! before one excludes it",
   },
   family: { kind: families, default: "", help: "one family, or both in order for a dual-stack pair" },
   vpn: { kind: kinds.onOrOff, default: "false", help: "choose a VPN's address" },
@@ -75,14 +75,14 @@ export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
   settle: {
     kind: kinds.duration(0, HOUR),
     default: "10s",
-    help: "with --wait, how long to hold out for a better address",
+    help: "with --wait, how long to wait for a better address",
   },
   envFile: {
     kind: kinds.optionalPath("file"),
     default: "",
     help: "set KUBELET_NODE_IP in this file, for the kubelet's unit",
   },
-  stateDir: { ...STATE_DIR_SETTING, help: "where the choice is remembered" },
+  stateDir: { ...STATE_DIR_SETTING, help: "the folder of node-ip.json, in which the choice is saved" },
   nodeName: NODE_NAME_SETTING,
   kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "with --publish, the kubelet's kubeconfig" },
   context: ACCESS_SETTINGS.context,

@@ -1,4 +1,4 @@
-// What load balancers and probes ask a service proxy, answered as kube-proxy answers.
+// The health endpoints that load balancers and kubelets probe. They answer as kube-proxy's do.
 import type { Endpoint } from "../base/address.js";
 import { type Family, familyOf } from "../base/subnet.js";
 import { MINUTE } from "../base/time/clock.js";
@@ -8,9 +8,9 @@ import type { Problems } from "../daemon/problems.js";
 import type { Frontend } from "./routing/frontends.js";
 import type { FrontendChange } from "./routing/ownership.js";
 
-/** kube-proxy's: a change that has waited this long makes the proxy unhealthy. */
+/** As in kube-proxy, a change that has waited this long for the kernel makes the proxy unhealthy. */
 const UNHEALTHY_AFTER_MS = MINUTE;
-/** kube-proxy holds these ports until it stops, and a load balancer must not notice the change of hands. */
+/** kube-proxy holds these ports until it stops, and we must bind them before a load balancer's probe fails. */
 const TAKE_OVER_RETRY_MS = 200;
 /** Cloud load balancers probe from dozens of addresses at once. */
 const MAX_PROBE_CONNECTIONS = 256;
@@ -21,7 +21,7 @@ export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: str
 }
 
 export interface SyncProgress {
-  /** When the oldest change that the kernel lacks arrived, in milliseconds since 1970. */
+  /** The oldest change that the kernel lacks arrived at this time, in milliseconds since 1970. */
   readonly waitingSince: number | undefined;
   readonly lastSyncAt: number | undefined;
 }
@@ -30,7 +30,7 @@ export function isHealthy({ waitingSince }: SyncProgress, now: number): boolean 
   return waitingSince === undefined || now - waitingSince < UNHEALTHY_AFTER_MS;
 }
 
-/** /livez, or /healthz if `nodeEligible` is given. */
+/** Renders /livez, or /healthz if `nodeEligible` is given. */
 export function healthPage(
   progress: SyncProgress,
   families: readonly Family[],
@@ -52,12 +52,12 @@ function jsonPage(isOk: boolean, content: object, headers?: AdminPage["headers"]
   };
 }
 
-/** Each Service's healthCheckNodePort, which tells its load balancer whether this node has a ready endpoint. */
+/** Serves each Service's healthCheckNodePort, which tells its load balancer whether this node has a ready endpoint. */
 export class HealthCheckPorts {
-  /** The ClusterIP fronts of the Service that has each port. */
+  /** This maps each healthCheckNodePort to the ClusterIP frontends of its Service. */
   private readonly planned = new Map<number, ReadonlySet<Frontend>>();
-  /** The same, as the kernel holds them. A load balancer must not hear of an endpoint before the rules do. */
-  private frontends: ReadonlyMap<number, ReadonlySet<Frontend>> = new Map();
+  /** This is `planned` as of the last sync, since a load balancer must not learn of an endpoint before the kernel does. */
+  private synced: ReadonlyMap<number, ReadonlySet<Frontend>> = new Map();
   private readonly open = new Map<string, Port>();
 
   constructor(
@@ -66,7 +66,7 @@ export class HealthCheckPorts {
     private readonly problems: Problems,
   ) {}
 
-  expect(changes: readonly FrontendChange[]): void {
+  update(changes: readonly FrontendChange[]): void {
     const edit = (frontend: Frontend | undefined, action: "add" | "delete"): void => {
       const port = frontend?.kind === "ClusterIP" && frontend.service.healthCheckPort;
       if (!frontend || !port) return;
@@ -81,12 +81,12 @@ export class HealthCheckPorts {
     }
   }
 
-  /** Call it once the kernel holds what was expected. `findHosts` gives the addresses to listen on. */
+  /** Call it once the kernel holds the changes given to `update`. `findHosts` gives the addresses to listen on. */
   publish(findHosts: () => readonly string[]): void {
-    this.frontends = new Map(this.planned);
-    const hosts = this.frontends.size > 0 ? findHosts() : [];
+    this.synced = new Map(this.planned);
+    const hosts = this.synced.size > 0 ? findHosts() : [];
     const wanted = new Map(
-      [...this.frontends.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
+      [...this.synced.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
     );
     for (const [id, port] of this.open) if (!wanted.has(id) && this.open.delete(id)) port.close();
     for (const [id, endpoint] of wanted) {
@@ -99,7 +99,7 @@ export class HealthCheckPorts {
   }
 
   private page(port: number): AdminPage {
-    const frontends = [...(this.frontends.get(port) ?? [])];
+    const frontends = [...(this.synced.get(port) ?? [])];
     const { namespace, name } = frontends[0]?.service.metadata ?? {};
     const local = frontends.flatMap(({ backends }) =>
       backends.filter(({ ready, node }) => ready && node === this.nodeName),

@@ -1,4 +1,4 @@
-// kube-proxy's metrics under its own names, so that dashboards and alerts carry over.
+// The metrics keep kube-proxy's names, so that dashboards and alerts carry over.
 import { exponentialBuckets, linearBuckets } from "prom-client";
 import type { Family } from "../base/subnet.js";
 import { SECOND } from "../base/time/clock.js";
@@ -40,21 +40,21 @@ export class ProxyMetrics extends MetricsRegistry {
   );
   private readonly lastQueued = this.gauge(
     `${SYNC}_last_queued_timestamp_seconds`,
-    "When a change last came.",
+    "When a sync was last requested.",
     BY_FAMILY,
   );
   private readonly syncFailures = this.counter(
     `${SYNC}_nftables_sync_failures_total`,
-    "Failed transactions.",
+    "Failed nftables transactions.",
     BY_FAMILY,
   );
-  private readonly cleanings = this.durations(
+  private readonly udpCleanups = this.durations(
     "kubeproxy_conntrack_reconciler_sync_duration_seconds",
-    "Time that a check of UDP flows took.",
+    "Time that clearing stale UDP conntrack entries took.",
   );
   private readonly flowsCleared = this.counter(
     "kubeproxy_conntrack_reconciler_deleted_entries_total",
-    "Stale UDP flows removed.",
+    "Stale UDP conntrack entries deleted.",
     BY_FAMILY,
   );
   private readonly probes = {
@@ -78,7 +78,7 @@ export class ProxyMetrics extends MetricsRegistry {
     for (const [kind, tally] of Object.entries(this.changes)) {
       this.counter(
         `${SYNC}_${kind}_changes_total`,
-        "Changes seen.",
+        `${kind === "service" ? "Service" : "EndpointSlice"} changes seen.`,
         [],
         one(() => tally.total),
       );
@@ -97,7 +97,7 @@ export class ProxyMetrics extends MetricsRegistry {
     );
     this.gauge(
       "kubemoor_proxy_skipped_services",
-      "Services with a part left out.",
+      "Services with an address, port or annotation that is skipped.",
       [],
       one(() => plan.skipped.size),
     );
@@ -117,12 +117,12 @@ export class ProxyMetrics extends MetricsRegistry {
     this.changes.service.pending = this.changes.endpoint.pending = 0;
   }
 
-  /** One transaction covers both families, so it counts for each. */
-  synced(write: SyncKind, tookMs: number): void {
+  /** One sync covers both IP families, so it counts for each. */
+  synced(kind: SyncKind, tookMs: number): void {
     for (const labels of this.families.map(label)) {
       this.lastSync.setToCurrentTime(labels);
-      if (write === "none") continue;
-      for (const histogram of [this.syncs, this.syncsByKind[write]]) histogram.observe(labels, tookMs / SECOND);
+      if (kind === "none") continue;
+      for (const histogram of [this.syncs, this.syncsByKind[kind]]) histogram.observe(labels, tookMs / SECOND);
     }
   }
 
@@ -135,7 +135,7 @@ export class ProxyMetrics extends MetricsRegistry {
   }
 
   cleaned(family: Family, flows: number, tookMs: number): void {
-    this.cleanings.observe(label(family), tookMs / SECOND);
+    this.udpCleanups.observe(label(family), tookMs / SECOND);
     this.flowsCleared.inc(label(family), flows);
   }
 

@@ -22,11 +22,12 @@ function kernelFamilies(): readonly Family[] {
   return existsSync("/proc/net/if_inet6") ? FAMILIES : [4];
 }
 
-/** The service proxy. This class only wires the parts together. */
+/** The service proxy only wires its stages together: watch/ feeds routing/, nftables/ renders that, and sync/ writes it. */
 export class ServiceProxy {
   private readonly families = kernelFamilies();
   private readonly problems: Problems;
-  private readonly skips: Problems;
+  /** These are logged like problems, but `status` lists them under `skipped`. */
+  private readonly skipWarnings: Problems;
   private readonly plan: Plan;
   private readonly metrics: ProxyMetrics;
   private readonly dataplane: Dataplane;
@@ -40,7 +41,7 @@ export class ServiceProxy {
   ) {
     const { families } = this;
     const problems = (this.problems = new Problems(log));
-    this.skips = new Problems(log);
+    this.skipWarnings = new Problems(log);
     this.plan = new Plan(unknownNode(settings), families);
     const metrics = (this.metrics = new ProxyMetrics(families, this.plan));
     this.dataplane = new Dataplane(this.plan, {
@@ -50,8 +51,8 @@ export class ServiceProxy {
       log,
       problems,
       clusterInfo: () => this.informers as ProxyInformers,
-      affected: (keys) => this.reportSkips(keys),
-      rewritten: (tookMs) => this.rewritten(tookMs),
+      onSkippedChanged: (keys) => this.reportSkips(keys),
+      onFullSync: (tookMs) => this.afterFullSync(tookMs),
     });
   }
 
@@ -59,11 +60,11 @@ export class ServiceProxy {
     const { settings, log, problems, metrics, dataplane } = this;
     const options = { log, problems, onCall: metrics.answered.bind(metrics) };
     this.session = await Session.open(settings, options);
-    const warnings = new TopologyEvents(this.session.api, log);
+    const topologyEvents = new TopologyEvents(this.session.api, log);
     this.informers = new ProxyInformers(this.session, this.plan, settings, problems, {
       serviceChanged(before, after) {
         metrics.changed("service");
-        warnings.serviceChanged(before, after);
+        topologyEvents.serviceChanged(before, after);
       },
       sliceChanged(before, after) {
         metrics.changed("endpoint");
@@ -74,7 +75,10 @@ export class ServiceProxy {
     await dataplane.open();
     this.syncIfReady();
     await Promise.all(this.ports().map((port) => port.open()));
-    log.info({ node: settings.nodeName, version: VERSION }, `proxying for ${settings.nodeName}; listing Services`);
+    log.info(
+      { node: settings.nodeName, version: VERSION },
+      `starting on Node ${settings.nodeName}; no rules change until Services and EndpointSlices are listed`,
+    );
   }
 
   /** The rules stay, so that traffic goes on until the next proxy starts. */
@@ -88,7 +92,7 @@ export class ServiceProxy {
     this.dataplane.syncLoop.request();
   }
 
-  private rewritten(tookMs: number): void {
+  private afterFullSync(tookMs: number): void {
     const counts = this.counts();
     this.log.info(counts, `synced ${counts.services} Services in ${formatSeconds(tookMs)}`);
     if (!this.hasSynced) void tune(this.settings, this.log);
@@ -98,7 +102,7 @@ export class ServiceProxy {
   private reportSkips(keys: ReadonlySet<string>): void {
     for (const key of keys) {
       const reasons = this.plan.skipped.get(key);
-      this.skips.set(`Service ${key}`, reasons && `part of Service ${key} is skipped: ${reasons.join("; ")}`);
+      this.skipWarnings.set(`Service ${key}`, reasons && `part of Service ${key} is skipped: ${reasons.join("; ")}`);
     }
   }
 
@@ -116,7 +120,7 @@ export class ServiceProxy {
       "/proxyMode": () => ({ body: "nftables" }),
       "/healthz": () => ({ body: "ok" }),
     };
-    // kube-proxy may still hold the other two ports, so what an operator needs during a take-over has its own.
+    // kube-proxy may still hold the other two ports during a migration, so /status and /readyz have a port of their own.
     const admin = {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
       "/readyz": () => (this.hasSynced ? { body: "ok\n" } : { status: 503, body: "not synced yet\n" }),

@@ -1,21 +1,21 @@
 import type { StatusSource } from "../daemon/admin-client.js";
 import type { Problem } from "../daemon/problems.js";
 
-/** What `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
+/** This is what `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
 export interface ProxyStatus {
   readonly version: string;
   readonly startedAt: string;
   readonly node: string;
-  /** The kernel has been given the whole cluster at least once. */
+  /** At least one full sync has succeeded. */
   readonly synced: boolean;
-  /** As /livez has it: no change has waited a minute. */
+  /** As in /livez, this is false once a change has waited a minute for the kernel. */
   readonly healthy: boolean;
   readonly lastSync: LastSync | null;
-  /** Endpoints are counted once for each port and family. */
+  /** `fronts` counts frontends. An endpoint is counted once for each port and IP family. */
   readonly counts: { readonly services: number; readonly fronts: number; readonly endpoints: number };
-  /** The apiserver that new requests go to, if any is healthy. */
+  /** New requests go to this apiserver. It is null while none is healthy. */
   readonly apiserver: string | null;
-  /** The families in which its settings let it tell a pod from an outside client. */
+  /** In these IP families, the settings let the proxy tell a pod from an outside client. */
   readonly detectsPodsIn: readonly (4 | 6)[];
   /** Some Service's topology keys need the other Nodes' labels. */
   readonly watchesNodes: boolean;

@@ -184,7 +184,7 @@ describe("the controller", () => {
         "NodeIPMismatch",
         /--node-ip/,
       ],
-      garbled: [newNode("garbled", ["nonsense"]), "InvalidClaim", /is not like/],
+      garbled: [newNode("garbled", ["nonsense"]), "InvalidClaim", /is not valid: it should be like/],
     } as const;
     for (const [name, [node, reason, message]] of Object.entries(refused)) {
       await api.create(NODES, node);

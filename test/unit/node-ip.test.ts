@@ -6,6 +6,7 @@ import { resolveSettings } from "../../src/config/settings.js";
 import { chooseAddresses } from "../../src/node-ip/choose/choose.js";
 import type { HostNetwork } from "../../src/node-ip/host-network.js";
 import { NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
+import { SEEDED } from "../support/scratch.js";
 
 /** Links are written as "eth0 10.0.0.5/24 10.0.0.9/32,dynamic", defaults as "eth0 100", and servers as "10.0.0.1 eth0". */
 function networkOf(links: string[], defaults: string[], servers: string[] = []): HostNetwork {
@@ -185,10 +186,10 @@ test("the outcome does not depend on the order of links, addresses or routes", (
     const shuffled = { ...network, links, defaultRoutes: shuffle(network.defaultRoutes) };
     expect(chooseAddresses(shuffled, selector(flags), [])).toEqual(chooseAddresses(network, selector(flags), []));
   });
-  fc.assert(property, { seed: 7, numRuns: 500 });
+  fc.assert(property, { ...SEEDED, numRuns: 500 });
 });
 
-test("a remembered address stands while it exists and is selected", () => {
+test("the previous address is kept while it exists and is selected", () => {
   const choose = (previous: string, flags = {}) =>
     chooseAddresses(networkOf(VAGRANT, ["eth0"]), selector(flags), [previous]);
   expect(choose("192.168.56.11")).toMatchObject({ addresses: ["192.168.56.11"], reasonToWait: undefined });
@@ -200,7 +201,7 @@ test("a remembered address stands while it exists and is selected", () => {
   expect(choose("fd00::5").addresses).toEqual(["10.0.2.15"]);
 });
 
-test("a remembered pair stays a pair, and a remembered address is awaited while it is tentative", () => {
+test("a previous pair stays a pair, and a previous address is awaited while it is tentative", () => {
   const pair = ["2001:db8::5", "10.0.0.5"];
   expect(chooseAddresses(networkOf(DUAL, ["eth0"]), selector(), pair).addresses).toEqual(pair);
   const booting = networkOf(["eth0 10.0.0.5/24 fd00::5/64,tentative"], ["eth0"]);
@@ -213,5 +214,5 @@ test("the stored format of version 1 opens, and any other content is named", () 
   });
   expect(readAddressList('{"version":2}').error).toContain("newer");
   for (const text of ["", "10.0.0.9", '{"version":1,"addresses":["127.0.0.1"]}', '{"version":1}'])
-    expect(readAddressList(text).error).toContain("is not like");
+    expect(readAddressList(text).error).toContain("is not valid: it should be like");
 });

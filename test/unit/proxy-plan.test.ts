@@ -51,7 +51,7 @@ test("an address of the wrong family is left out and named, and the rest of its 
   plan.changeService(undefined, service("web"));
   plan.changeSlice(undefined, slice("a", [{ addresses: ["fd00::1"] }, { addresses: ["10.0.0.1"] }, { addresses: [] }]));
   expect(plan.recompute().changes[0]?.after?.route.choice.backends.map(({ host }) => host)).toEqual(["10.0.0.1"]);
-  expect(plan.skipped.get("ns/web")).toContain('its slice a lists "fd00::1", which is not IPv4');
+  expect(plan.skipped.get("ns/web")).toContain('its EndpointSlice a lists "fd00::1", which is not IPv4');
 });
 
 test("a load balancer whose only source range is unreadable is closed, not opened", () => {
@@ -61,7 +61,7 @@ test("a load balancer whose only source range is unreadable is closed, not opene
     { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
   );
   expect(frontendsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
-  expect(locked.skipReasons).toEqual(['its source range "nonsense" is no subnet']);
+  expect(locked.skipReasons).toEqual(['its loadBalancerSourceRanges entry "nonsense" is not a CIDR']);
 });
 
 test("an address listed twice counts once, as the one that is not terminating, in any order", () => {

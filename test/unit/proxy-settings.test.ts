@@ -62,8 +62,12 @@ test("a zero that kube-proxy honours is not taken for a default", () => {
 
 test.each([
   ["featureGates: {ServiceTopology: false}", {}, "config.conf:4: featureGates.ServiceTopology has no effect"],
-  ["ipvs: {scheduler: lc}", {}, "ipvs.scheduler has no effect: backends are drawn at random"],
-  ["iptables: {masqueradeAll: true}", {}, "iptables.masqueradeAll has no effect: this mode reads the other section"],
+  ["ipvs: {scheduler: lc}", {}, "ipvs.scheduler has no effect: IPVS is not used"],
+  [
+    "iptables: {masqueradeAll: true}",
+    {},
+    "iptables.masqueradeAll has no effect: mode nftables reads the nftables section",
+  ],
   ["clusterCidr: 10.0.0.0/8", {}, "clusterCidr has no effect"],
   ["", { featureGates: "A=true" }, "--feature-gates A=true has no effect"],
   ["", { iptablesMinSyncPeriod: "1s" }, "--iptables-min-sync-period has no effect: each change is written at once"],

@@ -41,8 +41,14 @@ test.each([
   ["keys replace hints", "*", 1, "zonemate far", "zonemate far"],
   ["ready and far beats terminating and near", `${HOST} *`, 1, "~here far", "far"],
   ["terminating and near beats rejecting", HOST, 1, "~here far", "~here"],
-  ["a thin tier widens", `${HOST} rack *`, 2, "here rackmate far", "here rackmate"],
-  ["if no tier is enough, the largest serves", `${HOST} rack`, 3, "here rackmate far", "here rackmate"],
+  ["a key with too few endpoints gives way to the next", `${HOST} rack *`, 2, "here rackmate far", "here rackmate"],
+  [
+    "if no key has enough endpoints, the one with the most wins",
+    `${HOST} rack`,
+    3,
+    "here rackmate far",
+    "here rackmate",
+  ],
   ["the slice's zone stands in for a missing Node", ZONE, 1, "gone far", "gone"],
 ])("%s", (_, keys, minEndpoints, all, expected) => {
   const { backends } = chooseInCluster(all.split(" ").map(backend), { keys: keys.split(" "), minEndpoints }, context);
@@ -92,12 +98,12 @@ test.each([
 });
 
 const MANIFESTS = readFileSync("test/fixtures/dns-manifests.yaml", "utf8");
-const STRANGER = "kind: Pod\nmetadata: {name: other, namespace: kube-system}";
+const OTHER_POD = "kind: Pod\nmetadata: {name: other, namespace: kube-system}";
 const explain = (input: string, ...args: string[]) =>
   spawnSync(process.execPath, ["dist/cli/main.js", "explain", ...args, "-f", "-"], { input, encoding: "utf8" });
 
 test("a pod that is in the files does not hide those that are not", () => {
-  expect(JSON.parse(explain(`${MANIFESTS}---\n${STRANGER}`, "-o", "json").stdout).findings).toEqual([]);
+  expect(JSON.parse(explain(`${MANIFESTS}---\n${OTHER_POD}`, "-o", "json").stdout).findings).toEqual([]);
 });
 
 test("the manual's examples are what explain prints from files", () => {
@@ -121,7 +127,7 @@ test.each([
   ],
   [MANIFESTS.split("---")[0]!, "no-slices"],
   [MANIFESTS.split("---").slice(0, 2).join("---"), "no-nodes"],
-  [`${MANIFESTS.split("---")[0]}---\n${STRANGER}`, "selector-matches-nothing no-slices"],
+  [`${MANIFESTS.split("---")[0]}---\n${OTHER_POD}`, "selector-matches-nothing no-slices"],
 ])("a usual cause is named, with a remedy: %#", (input, ids) => {
   const { findings } = JSON.parse(explain(input, "-o", "json").stdout);
   expect(findings).toMatchObject(ids.split(" ").map((id) => ({ id, remedy: expect.stringMatching(/\w+.*\.$/) })));

@@ -10,7 +10,7 @@ import type {
 } from "../../proxy/explain/types.js";
 import { indent, renderTable } from "../output.js";
 
-/** More would bury the table; -o json has them all. */
+/** More names would bury the table, and -o json has them all. */
 const MAX_LISTED = 4;
 
 export function renderExplanation({ service, node, proxy, ports, findings, kernel }: Explanation): string {
@@ -22,7 +22,7 @@ export function renderExplanation({ service, node, proxy, ports, findings, kerne
   const advice = findings.map(({ message, remedy }) => `${paint("yellow", "Finding:")} ${message}\n  ${remedy}\n`);
   const result =
     kernel.state === "differs"
-      ? `${paint("red", "The kernel differs:")}\n${indent(kernel.details.join("\n"))}\n  See whether the proxy runs, with kubemoor status. A restart rewrites its rules.\n`
+      ? `${paint("red", "The kernel's rules differ from this routing:")}\n${indent(kernel.details.join("\n"))}\n  Run kubemoor status to see whether the proxy is running and synced. Restarting it rewrites its rules.\n`
       : `The kernel ${kernel.state === "agrees" ? paint("green", "agrees") : `was not checked: ${kernel.details.join("; ")}`}.\n`;
   return [heading, ...ports.map(renderPort), ...advice, result].join("\n");
 }
@@ -32,7 +32,7 @@ function renderPort({ name, port, protocol, family, routes, allNodes }: PortExpl
   return `Port ${port}/${protocol}${name ? ` (${name})` : ""}, ${family}\n${indent(body)}`;
 }
 
-/** Routes that share one decision. */
+/** Renders routes that share one decision. */
 function renderRoutes(routes: readonly RouteExplanation[]): string {
   const frontendOf = ({ front, address, allowedSources }: RouteExplanation): string =>
     `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (only from ${allowedSources.join(", ")})` : ""}`;

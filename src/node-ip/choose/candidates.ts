@@ -1,4 +1,4 @@
-// Which of a machine's addresses could be its node's, and what rules each of the others out.
+// Lists a machine's addresses as candidates, and says what rules a candidate out.
 import { familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
 import { fitsPattern } from "../../base/text.js";
 import type { Link, LinkAddress } from "../../kernel/links.js";
@@ -11,7 +11,7 @@ const CNI_NAMES =
 export interface AddressFilters {
   /** An address must be in one that is wanted, if any is, and in none that is excluded. */
   readonly subnet: FilterList;
-  /** Names, in which * stands for anything. */
+  /** These are link names, in which * stands for anything. */
   readonly interface: FilterList;
   readonly vpn: boolean;
   readonly slaac: boolean;
@@ -38,7 +38,7 @@ export function roleOf({ name, kind = "" }: Link): "CNI" | "VPN" | undefined {
   return VPN_KINDS.test(kind) || VPN_NAMES.test(name) ? "VPN" : undefined;
 }
 
-/** What the user's own selection says. It holds against a remembered address too. */
+/** Applies the user's selector, which overrides even the previous choice. */
 export function whyNotSelected(
   { ip, link, origin }: AddressCandidate,
   { subnet, interface: links, vpn, slaac }: AddressFilters,
@@ -52,15 +52,15 @@ export function whyNotSelected(
   return !slaac && origin === "SLAAC" ? "made by SLAAC, which --no-slaac rules out" : undefined;
 }
 
-/** Why nothing could use it now. */
+/** Returns why no program could use the address now. */
 export function whyUnusable({ ip, link, flags }: AddressCandidate): string | undefined {
   if (!isRoutable(ip)) return /^(127\.|::1$)/.test(ip) ? "loopback" : "link-local";
   if (!link.isUp) return "its link is down";
-  if (flags.includes("dadfailed")) return "another machine has it";
+  if (flags.includes("dadfailed")) return "duplicate address detection found it on another machine";
   return flags.includes("tentative") ? "tentative: duplicate address detection has not finished" : undefined;
 }
 
-/** Why it would be a poor address for a node. Naming its link, or it alone, overrides the guesses among these. */
+/** Returns why it would be a poor node address. Selecting the link by name, or the address alone, overrides the guesses. */
 export function whyUnsuitable(
   candidate: AddressCandidate,
   { subnet, interface: links, vpn }: AddressFilters,
@@ -71,7 +71,7 @@ export function whyUnsuitable(
   const role = roleOf(link);
   const isNamed = role === "VPN" ? vpn || fitsAny(link.name, links.wanted) : links.wanted.includes(link.name);
   if (role && !isNamed)
-    return `on a ${role} link; ${role === "VPN" ? "--vpn or " : ""}--interface ${link.name} asks for it`;
+    return `on a ${role} link; ${role === "VPN" ? "--vpn or " : ""}--interface ${link.name} allows it`;
   const sign = signOfVip(candidate);
   const isSelectedAlone = subnet.wanted.some((each) => /\/(32|128)$/.test(each) && each.split("/")[0] === ip);
   return sign && !isSelectedAlone ? `probably a floating VIP: ${sign}` : undefined;

@@ -1,4 +1,4 @@
-// Chooses a node's address from a survey. It never breaks a tie by order or by number: two equal candidates are an error.
+// Chooses a node's address, with no I/O. It never breaks a tie by order or by number: two equal candidates are an error.
 import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
 import type { HostNetwork } from "../host-network.js";
 import {
@@ -14,7 +14,10 @@ import { egressRouteOf } from "./egress-route.js";
 import { rankCandidates, type Ranking } from "./ranking.js";
 
 export interface AddressSelector extends AddressFilters {
-  /** One, or a pair in order. With none, a remembered pair, else that of the apiservers or of --subnet, else IPv4 if there is one. */
+  /**
+   * This is one family, or a pair in order. If it is empty, a previous pair is kept. Failing that the family is that of
+   * --subnet or of the apiservers, and IPv4 is tried first.
+   */
   readonly family: readonly Family[];
 }
 
@@ -28,11 +31,11 @@ export interface CandidateResult {
 }
 
 export interface AddressChoice {
-  /** Empty if any wanted family has none. */
+  /** This is empty if any wanted family has no address. */
   readonly addresses: readonly string[];
   readonly candidates: readonly CandidateResult[];
   readonly failure: string | undefined;
-  /** Why a better address may be about to appear. */
+  /** This says why a better address may be about to appear. */
   readonly reasonToWait: string | undefined;
 }
 

@@ -3,10 +3,10 @@ import type { KernelRoute, Link } from "../../kernel/links.js";
 import type { HostNetwork } from "../host-network.js";
 import { type AddressCandidate, roleOf } from "./candidates.js";
 
-/** The links that lead to the cluster, and how. */
+/** The egress route is how this machine reaches the apiservers or, if none is given, its best default route. */
 export interface EgressRoute {
   readonly routes: readonly (KernelRoute & { readonly to?: string })[];
-  /** Completes "the link ...". */
+  /** This completes "the link ...". */
   readonly description: string;
 }
 
@@ -40,7 +40,7 @@ export function egressRouteOf(
   return { routes: real.filter(({ metric }) => metric === least), description: "with the best default route" };
 }
 
-/** How many of the way's routes use a candidate's link. One on loopback counts if a route names it as its source. */
+/** Counts the egress routes that use a candidate's link. An address on loopback counts if a route has it as its source. */
 export function routesUsing({ link, ip }: AddressCandidate, { routes }: EgressRoute): number {
   return routes.filter((route) => route.link === link.name || (route.source === ip && link.name === "lo")).length;
 }

@@ -1,4 +1,4 @@
-// The choice among one family's addresses: first those that are ruled out, then preferences in order.
+// Ranks one family's addresses: it drops those that are ruled out, and then applies each preference in order.
 import ipaddr from "ipaddr.js";
 import { type Family, familyOf, inAnySubnet } from "../../base/subnet.js";
 import {
@@ -17,7 +17,7 @@ export interface RankingInputs {
   readonly egress: EgressRoute;
   readonly filters: AddressFilters;
   readonly previous: readonly string[];
-  /** The other half of a pair, already chosen. */
+  /** This is the first address of a dual-stack pair, if the second is being chosen. */
   readonly first: AddressCandidate | undefined;
 }
 
@@ -30,7 +30,7 @@ export interface Ranking {
 
 interface Preference {
   readonly holds: (candidate: AddressCandidate) => number | boolean;
-  /** Completes "lost to an address that ...". */
+  /** This completes "lost to an address that ...". */
   readonly because: string;
 }
 
@@ -68,7 +68,7 @@ export function rankCandidates(all: readonly AddressCandidate[], inputs: Ranking
   };
 }
 
-/** The way's link is a requirement, unless the user has asked for something else, or has excluded all that is on it. */
+/** The egress route's link is required, unless the user has selected something else or excluded all that is on it. */
 function allowsAnyLink(candidates: readonly AddressCandidate[], { family, egress, filters }: RankingInputs): boolean {
   const { vpn, interface: links, subnet } = filters;
   if (vpn || links.wanted.length > 0 || subnet.wanted.some((each) => familyOf(each) === family)) return true;
@@ -85,7 +85,7 @@ function whyIneligible(
 ): string | undefined {
   const ruledOut = whyUnusable(candidate) ?? whyNotSelected(candidate, filters);
   if (ruledOut) return ruledOut;
-  // An address that was chosen before stays whatever it looks like now, unless its link is a VPN's or a CNI's.
+  // The previous choice is kept even if it now looks like a VIP, unless its link is a VPN's or a CNI's.
   if (previous.includes(candidate.ip)) return roleOf(candidate.link) && whyUnsuitable(candidate, filters);
   const isOnAllowedLink = isAnyLinkAllowed || routesUsing(candidate, egress) > 0 || candidate.link === first?.link;
   return whyUnsuitable(candidate, filters) ?? (isOnAllowedLink ? undefined : `not on the link ${egress.description}`);
@@ -115,12 +115,12 @@ function whyWon(
   isAnyLinkAllowed: boolean,
   { egress, previous, first }: RankingInputs,
 ): string {
-  if (previous.includes(winner.ip)) return "chosen before, and still here; --forget chooses afresh";
+  if (previous.includes(winner.ip)) return "chosen before, and still here; --forget chooses again";
   if (routesUsing(winner, egress) > 0) return `on the link ${egress.description}`;
-  return isAnyLinkAllowed ? "it fits the selection" : `on the same link as ${first?.ip}`;
+  return isAnyLinkAllowed ? "it matches --subnet, --interface and --vpn" : `on the same link as ${first?.ip}`;
 }
 
 function whereSought(isAnyLinkAllowed: boolean, { routes, description }: EgressRoute): string {
-  if (isAnyLinkAllowed) return "fits the selection";
+  if (isAnyLinkAllowed) return "matches --subnet, --interface and --vpn";
   return routes.length > 0 ? `is on the link ${description}` : `was found: there is no link ${description}`;
 }

@@ -1,4 +1,4 @@
-// What `node-ip` keeps on disk: its last choice, and the kubelet's environment file.
+// The state file holds the last choice, so that a node keeps its address across reboots.
 import { join } from "node:path";
 import { readAddressList, writeAddressList } from "../../api/node-addresses.js";
 import { ConfigError } from "../../base/errors.js";
@@ -10,7 +10,7 @@ const stateFilePath = (dir: string): string => join(dir, "node-ip.json");
 export async function readStateFile(stateDir: string): Promise<string[]> {
   const text = await readIfThere(stateFilePath(stateDir));
   const { addresses, error } = text === undefined ? { addresses: [], error: undefined } : readAddressList(text);
-  if (error) throw new ConfigError(`${stateFilePath(stateDir)} ${error}; --forget replaces it`);
+  if (error) throw new ConfigError(`the state file ${stateFilePath(stateDir)} ${error}; --forget replaces it`);
   return addresses;
 }
 

@@ -1,4 +1,4 @@
-// The proxy's choice, put into words.
+// Puts the proxy's choice of backends into words.
 import { ZONE_LABEL } from "../../api/objects.js";
 import { formatEndpoint } from "../../base/address.js";
 import { type BackendChoice, isServingTerminating, type RoutingContext, valueAt } from "../routing/backends.js";

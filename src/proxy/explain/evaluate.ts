@@ -1,4 +1,4 @@
-// Runs the proxy's own plan over a snapshot, and returns its decisions with their reasons. It does no I/O.
+// Runs the proxy's own Plan over a snapshot, and returns its decisions with their reasons. It does no I/O.
 import { type NodeObject, type ServiceObject, ZONE_LABEL } from "../../api/objects.js";
 import { formatEndpoint } from "../../base/address.js";
 import { FAMILIES } from "../../base/subnet.js";
@@ -14,19 +14,19 @@ import { installedProxies, type InstalledProxy } from "./installed-proxy.js";
 import type { Snapshot } from "./snapshot/snapshot.js";
 import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation, type TrafficShares } from "./types.js";
 
-/** Stand-ins for what the apiserver has yet to allocate to a manifest. */
+/** These stand in for the ClusterIPs and NodePorts that the apiserver has not yet allocated to a manifest. */
 const PLACEHOLDERS = { IPv4: "192.0.2.0", IPv6: "2001:db8::", nodePort: 65535 };
 
 export interface ExplainRequest {
   readonly node: { readonly name: string; readonly chosenBecause: string };
-  /** What is known of the proxy beyond the snapshot. */
+  /** This overrides what the snapshot's DaemonSets say of the proxy. */
   readonly proxy: Partial<InstalledProxy>;
-  /** Only this port or NodePort. */
+  /** If it is set, only this port or NodePort is explained. */
   readonly port: number | undefined;
   readonly allNodes: boolean;
 }
 
-/** The snapshot's Nodes. If it has none, those that its endpoints name. */
+/** Returns the snapshot's Nodes by name or, if it has none, those that its endpoints name. */
 export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
   const implied = slices
     .flatMap(({ endpoints }) => endpoints ?? [])
@@ -41,7 +41,7 @@ export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
 
 export interface Evaluation {
   readonly explanation: Omit<Explanation, "kernel">;
-  /** Those that the node's kernel should hold. */
+  /** The node's kernel should hold these frontends. */
   readonly frontends: readonly Frontend[];
   readonly proxy: InstalledProxy;
 }

@@ -1,4 +1,4 @@
-// Which service proxy a node runs, and with what settings, as far as its DaemonSet and ConfigMap tell.
+// Works out which service proxy a node runs, and with what settings, as far as its DaemonSet and ConfigMap tell.
 import { basename } from "node:path";
 import { parse } from "yaml";
 import { labelOf } from "../../api/objects.js";
@@ -9,15 +9,15 @@ import type { OwnNode } from "../watch/node.js";
 import { type DaemonSetObject, matchesAll, type NodeSelectorRequirement, type Snapshot } from "./snapshot/snapshot.js";
 import type { ProxyKind, ServiceFinding } from "./types.js";
 
-/** The flags that kube-proxy still honours when it is given a file. */
+/** kube-proxy still honours these flags when it is given --config. */
 const HONOURED_WITH_CONFIG = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;
 
 export interface InstalledProxy {
   readonly kind: ProxyKind;
   readonly because: string;
-  /** Nothing showed which it is. */
+  /** No DaemonSet, flag or running proxy showed which kind it is. */
   readonly isAssumed: boolean;
-  /** The families in which it can tell a pod from an outside client. */
+  /** In these IP families, the proxy can tell a pod from an outside client. */
   readonly detectsPodsIn: readonly Family[];
   readonly findings: readonly ServiceFinding[];
 }
@@ -38,7 +38,7 @@ export function installedProxies({ daemonSets, configMaps }: Snapshot): (node: O
     .toSorted((a, b) => Number(b.proxy.kind === "kubemoor") - Number(a.proxy.kind === "kubemoor"));
   const assumed: InstalledProxy = {
     kind: "kubemoor",
-    because: "assumed: no kube-proxy DaemonSet was seen for this node; --proxy says otherwise",
+    because: "assumed: no kube-proxy DaemonSet was seen for this node; give --proxy if that is wrong",
     isAssumed: true,
     detectsPodsIn: FAMILIES,
     findings: [],
@@ -76,7 +76,7 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
       return {
         id: "flag-discarded",
         message: `kube-proxy silently discards --${flag}${flags.get(flag) ? `=${flags.get(flag)}` : ""} in ${name}: it takes everything from --config${instead}.`,
-        remedy: `Set ${field ?? "it"} in ${source ? `ConfigMap ${source.metadata.name}` : path}, and restart kube-proxy.`,
+        remedy: `Set ${field ?? "it"} in ${source ? `ConfigMap ${source.metadata.namespace}/${source.metadata.name}` : path}, and restart kube-proxy.`,
       };
     }),
   };

@@ -17,7 +17,7 @@ export async function checkKernel(frontends: readonly Frontend[]): Promise<Kerne
   try {
     for (const family of new Set(frontends.map((frontend) => frontend.family))) {
       if (!(await isInUse(proxyTable(family), CHECKSUM_SET)))
-        return { state: "differs", details: [`table ${proxyTable(family)} is missing or has no rules`] };
+        return { state: "differs", details: [`nftables table ${proxyTable(family)} is missing or has no rules`] };
     }
     for (const frontend of frontends) {
       if (
@@ -67,7 +67,7 @@ class TableReader {
       ? Array.from({ length: slots }, (_, slot) => backends.get(`${key} . ${slot}`)?.split(" . ") ?? [])
       : Array.from(rules.matchAll(/dnat to \[?([^\s\]]+)\]?:(\d+)$/gm), (match) => match.slice(1));
     const addresses = found.map(([ip, number]) =>
-      ip ? formatEndpoint({ host: canonical(ip), port: Number(number) }) : "a gap",
+      ip ? formatEndpoint({ host: canonical(ip), port: Number(number) }) : "a missing map element",
     );
     return [...new Set(addresses)].sort().join(", ") || "an empty chain";
   }

@@ -1,4 +1,4 @@
-// What `kubemoor explain -o json` prints. It only ever gains fields.
+// These types are what `kubemoor explain -o json` prints. They only ever gain fields.
 import type { RoutingRule } from "../routing/backends.js";
 import type { FrontendKind } from "../routing/frontends.js";
 
@@ -7,7 +7,7 @@ export type ClientKind = (typeof CLIENTS)[number];
 export type ProxyKind = "kubemoor" | "kube-proxy";
 
 export interface Explanation {
-  /** As `namespace/name`. */
+  /** The Service is given as `namespace/name`. */
   readonly service: string;
   readonly node: { readonly name: string; readonly zone: string | null; readonly chosenBecause: string };
   readonly proxy: { readonly kind: ProxyKind; readonly because: string };
@@ -22,17 +22,17 @@ export interface PortExplanation {
   readonly port: number;
   readonly family: "IPv4" | "IPv6";
   readonly routes: readonly RouteExplanation[];
-  /** With --all-nodes. */
+  /** This is present only with --all-nodes. */
   readonly allNodes?: TrafficShares;
 }
 
-/** One kind of client, at one front end. */
+/** This describes one kind of client at one frontend. */
 export interface RouteExplanation extends RoutingDecision {
   readonly front: FrontendKind;
-  /** As `ip:port`, or `:port` for a NodePort. Null while it is not allocated. */
+  /** The address is `ip:port`, or `:port` for a NodePort. It is null while it is not allocated. */
   readonly address: string | null;
   readonly client: ClientKind;
-  /** The only subnets that may connect, or null for all. */
+  /** Only these subnets may connect. Null allows all. */
   readonly allowedSources: readonly string[] | null;
 }
 
@@ -52,7 +52,7 @@ export interface EndpointExplanation {
   readonly why: string;
 }
 
-/** Where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
+/** This shows where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
 export interface TrafficShares {
   readonly nodes: readonly (Pick<RoutingDecision, "outcome" | "rule"> & {
     name: string;
@@ -71,6 +71,6 @@ export interface ServiceFinding {
 
 export interface KernelCheck {
   readonly state: "agrees" | "differs" | "not checked";
-  /** The differences, or why there was no check. */
+  /** These list the differences, or say why there was no check. */
   readonly details: readonly string[];
 }

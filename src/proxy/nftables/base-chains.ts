@@ -1,21 +1,27 @@
-// The part of a table that does not depend on Services. Its chains are all of type nat, so that only the first packet of
-// a connection meets them, and each is a fixed number of lookups.
+// The base chains and sets, which do not depend on any Service. All hooked chains are of type nat, so only a
+// connection's first packet meets them, and each makes a fixed number of lookups.
 import type { Endpoint } from "../../base/address.js";
 import { type Family, familyOf } from "../../base/subnet.js";
 import { chain, element, type NftObject, type NftSet, packetKey, SYNTAX } from "./objects.js";
 
-/** After the balancer's leased rule at -120, and before kube-proxy's at -100, which are stale once it has stopped. */
+/** DNAT comes after the balancer's rule at -120, and before kube-proxy's rules at -100, which go stale once it stops. */
 const DNAT_PRIORITY = -105;
-/** After the balancer's fallback at -80 and any other proxy, and so only for what none of them translated. */
+/**
+ * Rejection comes after the balancer's fallback at -80 and any other proxy, so it meets only what none of them
+ * translated.
+ */
 const REJECT_PRIORITY = -70;
 const SNAT_PRIORITY = 100;
 
-/** Holds the sum of the table's content. No packet meets the rule that uses it, which is there so that its loss shows a flush. */
+/**
+ * This set holds the desired ruleset's checksum. The chain "witness" has a rule that uses it and that no packet meets:
+ * `nft flush table` removes rules and keeps sets, so an unused set reveals a flush.
+ */
 export const CHECKSUM_SET = "checksum";
-/** The UDP fronts that flows may have gone through. One stays here after its Service has gone, until its flows have too. */
+/** These sets list the UDP frontends that may have conntrack entries. A removed one stays until its entries are cleared. */
 export const UDP_SETS = { address: "udp_fronts", nodePort: "udp_nodeports" } as const;
 
-/** How a packet from one of this node's pods is recognised. */
+/** A packet from a pod is recognised by its source subnet or by its input interface. */
 export type PodMatch = { readonly subnets: readonly string[] } | { readonly link: string };
 
 export interface BaseChainInputs {
@@ -67,7 +73,7 @@ function sets(family: Family): NftSet[] {
 
 function dnatChains(family: Family, inputs: BaseChainInputs): NftObject[] {
   const [frontend, nodePort] = [packetKey(family, false), packetKey(family, true)];
-  // What the output hook sees comes from the node itself, and so from inside.
+  // Packets at the output hook come from the node itself, so they all count as inside clients.
   const insideMatches = { prerouting: podMatchText(family, inputs.pods), output: "" };
   return Object.entries(insideMatches).flatMap(([hook, isInside]) => {
     const lookUp = (key: string, map: string): string[] => [
@@ -100,7 +106,7 @@ function rejectChains(family: Family, inputs: BaseChainInputs): NftObject[] {
     ),
   ];
   return [
-    // The kernel rations ICMP errors, and past the ration a reject would look like a drop.
+    // The kernel rate-limits ICMP errors, and past the limit a reject would look like a drop, so TCP gets a reset.
     chain(family, "refuse", ["meta l4proto tcp reject with tcp reset", "reject"]),
     ...["prerouting", "output"].map((hook) =>
       chain(family, `refuse_${hook}`, rules, `type nat hook ${hook} priority ${REJECT_PRIORITY};`),
@@ -115,7 +121,7 @@ function masqueradeChains(family: Family, { pods, masqueradeAll, masqueradeBit }
   const isPod = podMatchText(family, pods);
   const unlessPod = [...(isPod ? [`${isPod} return`] : []), mark];
   const postrouting = [
-    // Cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
+    // The mark is cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
     `meta mark & ${bit} != 0 meta mark set meta mark ^ ${bit} masquerade fully-random`,
     `ct status dnat ${ip} saddr . ${ip} daddr @hairpins masquerade fully-random`,
   ];
@@ -139,7 +145,7 @@ function onNodePorts(family: Family, { nodePortSubnets }: BaseChainInputs, actio
   );
 }
 
-/** The family's subnets as one nft set, or nothing if it has none. */
+/** Returns the family's subnets as one anonymous set, or nothing if it has none. */
 function anonymousSet(family: Family, subnets: readonly string[]): string[] {
   const own = [...new Set(subnets)].filter((subnet) => familyOf(subnet) === family).sort();
   return own.length > 0 ? [`{ ${own.join(", ")} }`] : [];

@@ -6,12 +6,12 @@ export interface ObjectChange {
   readonly after: NftObject | undefined;
 }
 
-/** What a table should hold. A part stays for as long as anything needs it. */
+/** Holds the nftables objects that a table should have. Frontends share objects, so each is reference-counted. */
 export class DesiredRuleset {
-  /** Of all that is held, in whatever order it came. */
+  /** This checksum of the ruleset does not depend on insertion order. */
   checksum = 0;
   private readonly entries = new Map<string, { object: NftObject; references: number }>();
-  /** What the kernel has, for each part touched since the last taking. There is nothing to compare with before the first. */
+  /** This holds the kernel's version of each object touched since the last take. It is not kept before the first take. */
   private inKernel: Map<string, NftObject | undefined> | undefined;
 
   replace(before: readonly NftObject[], after: readonly NftObject[]): void {
@@ -19,6 +19,7 @@ export class DesiredRuleset {
     for (const object of after) this.addReferences(object, +1);
   }
 
+  /** Returns what has changed since the last take, and assumes that the caller writes it. */
   takeChanges(): ObjectChange[] {
     const changes = Array.from(this.inKernel ?? [], ([id, before]) => ({
       before,
@@ -30,6 +31,7 @@ export class DesiredRuleset {
     );
   }
 
+  /** Returns every object, and assumes that the caller writes them. */
   takeAll(): NftObject[] {
     this.inKernel = new Map();
     return Array.from(this.entries.values(), ({ object }) => object);

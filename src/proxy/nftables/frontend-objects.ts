@@ -1,5 +1,5 @@
-// What one front adds to a table. Most add only elements: all fronts with N backends share one chain, which draws a
-// number below N and looks the backend up in a map.
+// The nftables objects that one frontend adds to a table. Most add only map elements: all frontends with N backends
+// share one chain, which picks a random number below N and looks the backend up in a map.
 import { createHash } from "node:crypto";
 import { formatEndpoint } from "../../base/address.js";
 import type { Frontend, FrontendRoute, Masquerade } from "../routing/frontends.js";
@@ -13,7 +13,7 @@ const MASQUERADE_MARKING: Readonly<Record<Masquerade, { readonly role: string; r
   never: { role: "outside", rules: [] },
 };
 
-/** Where a lookup sends a packet, and what must exist for that. */
+/** A verdict map's element needs a verdict, and the objects to which that verdict refers. */
 interface VerdictTarget {
   readonly verdict: string;
   readonly objects: readonly NftObject[];
@@ -55,7 +55,7 @@ function isRejected({ choice }: FrontendRoute): boolean {
 }
 
 function targetOf(frontend: Frontend, route: FrontendRoute): VerdictTarget {
-  // Accepting ends the search here. The refusal comes at a later hook, after the balancer has had its turn.
+  // `accept` only ends this chain. The reject comes in a later base chain, after the balancer's fallback rule.
   if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? "accept" : "drop", objects: [] };
   return frontend.service.affinitySeconds
     ? affinityTarget(frontend, route, frontend.service.affinitySeconds)
@@ -74,14 +74,17 @@ function randomTarget(frontend: Frontend, { choice: { backends }, masquerade }: 
     objects: [
       // The map and its rule come and go together: nft 1.0.6 cannot add a rule for such a map once it exists.
       { kind: "map", family, name, declaration: `typeof ${slot} : ${ip} daddr . th dport;` },
-      // A packet that races with a transaction can miss. Dropped, it is sent again; passed on, it would be refused.
+      // A packet that races with a transaction can miss the map. If dropped it is resent, but if passed on it is rejected.
       chain(family, name, [...rules, `meta l4proto { tcp, udp, sctp } dnat ${ip} to ${slot} map @${name}`, "drop"]),
       ...backends.map((to, index) => element(family, name, `${key} . ${index}`, `${to.host} . ${to.port}`)),
     ],
   };
 }
 
-/** Each backend has a set of its clients, shared by the port's fronts. It goes when the backend does, and their affinity with it. */
+/**
+ * For sessionAffinity ClientIP, each backend has a set of client addresses, which the port's frontends share. The set
+ * is deleted with the backend, which ends those clients' affinity.
+ */
 function affinityTarget(
   { family, service, servicePort }: Frontend,
   route: FrontendRoute,
@@ -92,7 +95,7 @@ function affinityTarget(
     const clients = `clients_${digest(service.key, servicePort.name, servicePort.protocol, formatEndpoint(to))}`;
     return {
       clients,
-      // One in however many are left is an equal share.
+      // A chance of one in the number of backends left gives each an equal share.
       chance: index < all.length - 1 ? `numgen random mod ${all.length - index} == 0 ` : "",
       remember: `update @${clients} { ${ip} saddr timeout ${seconds}s } `,
       send: `meta l4proto ${servicePort.protocol} dnat to ${formatEndpoint(to)}`,
@@ -102,7 +105,7 @@ function affinityTarget(
     ...MASQUERADE_MARKING[route.masquerade].rules,
     ...affinities.map(({ clients, remember, send }) => `${ip} saddr @${clients} ${remember}${send}`),
     ...affinities.map(({ chance, remember, send }) => chance + remember + send),
-    // Reached only if the sets are full.
+    // These rules are reached only if the sets are full.
     ...affinities.map(({ chance, send }) => chance + send),
   ];
   const name = `sticky_${digest(...rules)}`;
@@ -122,13 +125,17 @@ function affinityTarget(
   };
 }
 
+/** Enforces spec.loadBalancerSourceRanges. */
 export function sourceRangeTarget({ family }: Frontend, allowed: readonly string[]): VerdictTarget {
   const rules = [...allowed.map((subnet) => `${SYNTAX[family].ip} saddr ${subnet} return`), "drop"];
   const name = `allow_${digest(...rules)}`;
   return { verdict: `jump ${name}`, objects: [chain(family, name, rules)] };
 }
 
-/** A backend that is sent to itself must see another source. A remote one can be the client only of an external front. */
+/**
+ * A pod that reaches itself through a Service must be masqueraded. A pod on another node can do so here only through an
+ * external frontend.
+ */
 function hairpins({ family }: Frontend, { choice, masquerade }: FrontendRoute, nodeName: string): NftObject[] {
   if (masquerade === "always") return [];
   return choice.backends

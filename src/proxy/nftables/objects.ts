@@ -1,4 +1,4 @@
-// The proxy's tables as a collection of values. Only checked addresses, numbers and hashes are ever put into one.
+// The sets, chains and elements of the proxy's tables, as values. They hold only validated addresses, numbers and hashes.
 import type { Family } from "../../base/subnet.js";
 
 export interface NftSet {
@@ -6,7 +6,7 @@ export interface NftSet {
   readonly family: Family;
   readonly name: string;
   readonly declaration: string;
-  /** Packets fill it, so a restart must leave it as it is. */
+  /** Packets fill this set with session affinity entries, so a full sync must keep it. */
   readonly isFilledByPackets?: boolean;
 }
 
@@ -21,7 +21,7 @@ export interface NftChain {
 export interface NftElement {
   readonly kind: "element";
   readonly family: Family;
-  /** Of its set or map. */
+  /** This names the set or map that holds the element. */
   readonly name: string;
   readonly key: string;
   readonly value?: string;
@@ -29,13 +29,13 @@ export interface NftElement {
 
 export type NftObject = NftSet | NftChain | NftElement;
 
-/** How nft spells things in a family's table. */
+/** These keywords differ between the `ip` and `ip6` tables. */
 export const SYNTAX = {
   4: { ip: "ip", addressType: "ipv4_addr", loopback: "127.0.0.0/8" },
   6: { ip: "ip6", addressType: "ipv6_addr", loopback: "::1" },
 } as const;
 
-/** What identifies a front in a packet: a NodePort has no address of its own. */
+/** Returns the packet fields that identify a frontend. A NodePort has no address of its own. */
 export function packetKey(family: Family, isNodePort: boolean): string {
   return `${isNodePort ? "" : `${SYNTAX[family].ip} daddr . `}meta l4proto . th dport`;
 }
@@ -52,7 +52,7 @@ export function objectId(object: NftObject): string {
   return `${object.kind[0]}${object.name}${object.kind === "element" ? ` ${object.key}` : ""}`;
 }
 
-/** What can differ between two parts with one id. */
+/** Returns what can differ between two objects with the same id. */
 export function contentOf(object: NftObject): string {
   return object.kind === "element"
     ? (object.value ?? "")

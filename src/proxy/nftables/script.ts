@@ -1,4 +1,4 @@
-// Parts as nft commands, in an order in which nothing is used before it exists or removed while in use.
+// Renders objects as nft commands, ordered so that nothing is used before it exists or deleted while in use.
 import type { Family } from "../../base/subnet.js";
 import { proxyTable, removal } from "../../kernel/nftables/nft.js";
 import type { ObjectChange } from "./desired-ruleset.js";
@@ -21,7 +21,7 @@ export function renderChanges(changes: readonly ObjectChange[]): string[] {
   ];
 }
 
-/** Replaces whatever the table holds. Given its `outline`, it keeps the clients that affinity remembers. */
+/** Replaces whatever the table holds. Given the table's `outline`, it keeps the session affinity sets. */
 export function renderWhole(family: Family, objects: readonly NftObject[], outline?: string): string[] {
   const table = proxyTable(family);
   if (outline === undefined) return [...removal(table), `add table ${table}`, ...additions(objects)];
@@ -53,7 +53,7 @@ function deletions(all: readonly NamedObject[]): string[] {
   return all.map((each) => `delete ${each.kind} ${qualifiedName(each)}`);
 }
 
-/** One command for each set, which nft takes much faster than one for each element. */
+/** It writes one command for each set, which nft takes much faster than one for each element. */
 function elementLines(verb: string, elements: readonly NftElement[], format: (each: NftElement) => string): string[] {
   const bySet = new Map<string, string[]>();
   for (const element of elements) {

@@ -1,4 +1,4 @@
-// Which of a port's backends a node uses, and why. The proxy applies this decision and `explain` prints it.
+// Decides which of a port's backends a node uses, and why. The proxy applies this decision and `explain` prints it.
 import { labelOf, type Labels, ZONE_LABEL } from "../../api/objects.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Backend } from "../watch/slice.js";
@@ -6,16 +6,16 @@ import { ANYWHERE, HOSTNAME_LABEL, labelKeys, type Topology } from "../watch/top
 
 export type RoutingRule = "anywhere" | "node-hints" | "zone-hints" | "topology-keys" | "local";
 
-/** Where the choice is made. */
+/** Backends are chosen for one node, with what that node knows of the others. */
 export interface RoutingContext {
   readonly node: OwnNode;
-  /** Undefined if other Nodes cannot be read. */
+  /** This is undefined if other Nodes cannot be read. */
   readonly labelsOf: ((node: string) => Labels | undefined) | undefined;
 }
 
 export interface KeyTried {
   readonly key: string;
-  /** This node's value. Without one, the key is passed over. */
+  /** This is the value of this node's label. A key that the node lacks is skipped. */
   readonly value: string | undefined;
   readonly matches: number;
 }
@@ -23,11 +23,11 @@ export interface KeyTried {
 export interface BackendChoice {
   readonly rule: RoutingRule;
   readonly backends: readonly Backend[];
-  /** Nothing ready would do, so these are ones that are shutting down and still serve. */
+  /** No ready backend qualified, so these are terminating ones that still serve. */
   readonly terminating: boolean;
-  /** What a new connection meets if there are no backends. */
+  /** This happens to a new connection if there are no backends. */
   readonly otherwise: "reject" | "drop";
-  /** Under topology keys: those tried, in order, and the one that won. */
+  /** With topology keys, these are the keys that were tried, in order. */
   readonly tried?: readonly KeyTried[];
   readonly winner?: KeyTried;
 }
@@ -35,14 +35,14 @@ export interface BackendChoice {
 export const isReady = ({ ready }: Backend): boolean => ready;
 export const isServingTerminating = ({ serving, terminating }: Backend): boolean => serving && terminating;
 
-/** Under the Cluster policy. A ready backend within reach beats a terminating one nearby, and keys replace hints. */
+/** Applies traffic policy Cluster. Topology keys replace hints, and a ready backend beats a nearer terminating one. */
 export function chooseInCluster(
   all: readonly Backend[],
   topology: Topology | undefined,
   context: RoutingContext,
 ): BackendChoice {
   const ready = all.filter(isReady);
-  // Rejecting for want of labels that could not be read would turn a missing right into an outage.
+  // If Nodes' labels cannot be read the keys are ignored, since rejecting would turn a missing permission into an outage.
   if (topology && (context.labelsOf || keysNeedingLabels(topology, context.node).length === 0)) {
     const first = chooseByKeys(ready, topology, context);
     const second = first.winner ? undefined : chooseByKeys(all.filter(isServingTerminating), topology, context);
@@ -59,7 +59,7 @@ export function chooseInCluster(
   return { ...choice, rule: "anywhere", backends: ready };
 }
 
-/** Under a Local policy. It drops if another node could serve, so that a client's retry may be sent there. */
+/** Applies traffic policy Local. It drops if another node could serve, so that the client's retry may be sent there. */
 export function chooseOnNode(all: readonly Backend[], node: OwnNode): BackendChoice {
   const local = all.filter((backend) => backend.node === node.name);
   const terminating = !local.some(isReady);
@@ -75,7 +75,7 @@ export function keysNeedingLabels(topology: Topology | undefined, node: OwnNode)
   return labelKeys(topology).filter((key) => labelOf(node.labels, key) !== undefined);
 }
 
-/** A slice's own zone is used only where there is no Node to ask, since it lags behind the Node's label. */
+/** The EndpointSlice's `zone` is used only if the Node is unknown, since it lags behind the Node's label. */
 export function valueAt({ node, zone }: Backend, key: string, context: RoutingContext): string | undefined {
   if (key === ANYWHERE) return ANYWHERE;
   if (key === HOSTNAME_LABEL) return node;
@@ -86,7 +86,7 @@ export function valueAt({ node, zone }: Backend, key: string, context: RoutingCo
 
 /** The first key with enough matches wins. If none has enough, the one with the most does, the nearest on a tie. */
 function chooseByKeys(
-  pool: readonly Backend[],
+  candidates: readonly Backend[],
   { keys, minEndpoints }: Topology,
   context: RoutingContext,
 ): BackendChoice {
@@ -95,7 +95,8 @@ function chooseByKeys(
   for (const key of keys) {
     const value =
       key === ANYWHERE ? key : key === HOSTNAME_LABEL ? context.node.name : labelOf(context.node.labels, key);
-    const backends = value === undefined ? [] : pool.filter((backend) => valueAt(backend, key, context) === value);
+    const backends =
+      value === undefined ? [] : candidates.filter((backend) => valueAt(backend, key, context) === value);
     const attempt = { key, value, matches: backends.length };
     tried.push(attempt);
     if (backends.length > best.backends.length) best = { backends, winner: attempt };
@@ -104,7 +105,7 @@ function chooseByKeys(
   return { rule: "topology-keys", ...best, tried, terminating: false, otherwise: "reject" };
 }
 
-/** One ready backend without hints turns them off, since the controller is then part of the way through a change. */
+/** One ready backend without hints turns them off, since the EndpointSlice controller is then midway through a change. */
 function hinted(ready: readonly Backend[], level: "forNodes" | "forZones", name: string | undefined): Backend[] {
   if (!name || !ready.every((backend) => backend[level])) return [];
   return ready.filter((backend) => backend[level]?.includes(name));

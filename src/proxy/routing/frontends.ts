@@ -1,4 +1,4 @@
-// A Service's front ends on one node: each address and port that it claims, and where a connection to it goes.
+// A frontend is one address and port of a Service, together with where this node sends a connection to it.
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../../base/subnet.js";
 import type { OwnNode } from "../watch/node.js";
@@ -8,7 +8,7 @@ import { type BackendChoice, chooseInCluster, chooseOnNode, type RoutingContext 
 
 export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
 
-/** Whose source address is replaced by the node's, so that replies come back this way. */
+/** This says which clients' source address is replaced by the node's, so that replies come back through it. */
 export type Masquerade = "as-configured" | "always" | "unless-pod" | "never";
 
 export interface FrontendRoute {
@@ -21,19 +21,19 @@ export interface Frontend {
   readonly servicePort: ServicePort;
   readonly kind: FrontendKind;
   readonly family: Family;
-  /** Undefined for a NodePort, which is on each address that serves those. */
+  /** This is undefined for a NodePort, which is served on every address in --nodeport-addresses. */
   readonly host: string | undefined;
   readonly port: number;
   readonly route: FrontendRoute;
-  /** For pods and the node itself, where they are treated differently from outside clients. */
+  /** With externalTrafficPolicy Local, pods and the node itself take this route instead. */
   readonly insideRoute: FrontendRoute | undefined;
-  /** The only subnets that may connect, if there is a restriction. */
+  /** Only these subnets may connect, if loadBalancerSourceRanges is set. */
   readonly allowed: readonly string[] | undefined;
-  /** Every backend of the port, chosen or not. */
+  /** These are all the port's backends, chosen or not. */
   readonly backends: readonly Backend[];
 }
 
-/** Fronts with the same id compete. */
+/** Only one Service can own the frontend with a given id. */
 export function frontendId(protocol: Protocol, { host, port }: Endpoint): string {
   return `${formatEndpoint({ host, port })}/${protocol.toUpperCase()}`;
 }
@@ -50,7 +50,7 @@ export function frontendsOf(service: Service, slices: readonly Slice[], context:
   const frontends = service.clusterIps.flatMap((clusterIp) =>
     service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, context)),
   );
-  // Where an externalIP repeats a load balancer's address, the first stands, and with it the source ranges.
+  // If an externalIP repeats a load balancer's IP, the load balancer's frontend is kept, and with it the source ranges.
   return [...new Map(frontends.toReversed().map((frontend) => [idOf(frontend), frontend])).values()].reverse();
 }
 
@@ -73,7 +73,8 @@ function frontendsOfPort(
     choice: service.internalPolicy === "Local" ? onNode : inCluster,
     masquerade: "as-configured",
   };
-  // Local keeps an outside client's address. Inside clients never went through the load balancer that avoids this node.
+  // Policy Local keeps an outside client's address. Inside clients bypass the load balancer, which would have avoided a
+  // node with no endpoint, so they may use any endpoint.
   const [external, inside]: [FrontendRoute, FrontendRoute?] =
     service.externalPolicy === "Local"
       ? [

@@ -6,9 +6,9 @@ export interface FrontendChange {
   readonly after: Frontend | undefined;
 }
 
-/** Who has each front end. Two Services with one would fail the whole transaction, so it is settled here. */
+/** Decides which Service owns each frontend. Two Services with the same map key would fail the whole transaction. */
 export class AddressOwnership {
-  /** Oldest first. */
+  /** This lists the frontends that want each id, with the oldest Service's first. */
   private readonly claimants = new Map<string, Frontend[]>();
   private readonly owners = new Map<string, Frontend>();
   private readonly dirty = new Set<string>();
@@ -27,13 +27,13 @@ export class AddressOwnership {
     for (const frontend of after) this.edit(idOf(frontend), (all) => [...all, frontend].sort(byAge));
   }
 
-  /** These belong to apiservers, and no Service may have them. */
+  /** These ids are apiservers' own addresses, which no Service may own. */
   reserve(ids: ReadonlySet<string>): void {
     for (const id of [...this.reserved, ...ids]) this.dirty.add(id);
     this.reserved = ids;
   }
 
-  /** Returns the changes of holder since the last call, and the Services whose claims were looked at again. */
+  /** Returns the changes of owner since the last call, and the Services that compete for the ids that were looked at. */
   recompute(): { changes: FrontendChange[]; involved: Set<string> } {
     const changes: FrontendChange[] = [];
     const involved = new Set<string>();
@@ -49,6 +49,7 @@ export class AddressOwnership {
     return { changes, involved };
   }
 
+  /** Returns why a frontend is not served, or undefined if it is. */
   conflictOf(frontend: Frontend): string | undefined {
     const id = idOf(frontend);
     const owner = this.owners.get(id);

@@ -15,14 +15,14 @@ interface PlannedService {
   frontends: readonly Frontend[];
 }
 
-/** What one node should do with every Service. It does no I/O, and a change costs only the Services that it touches. */
+/** Holds one node's routing for every Service. It does no I/O, and a change costs only the Services that it touches. */
 export class Plan {
   readonly ownership = new AddressOwnership();
-  /** Why something of a Service is left out, by the Service's key. */
+  /** This lists why parts of a Service are skipped, by the Service's key. */
   readonly skipped = new Map<string, readonly string[]>();
   private readonly entries = new Map<string, PlannedService>();
   private readonly dirty = new Set<string>();
-  /** The label keys that each Service matches against other Nodes, for those that have any. */
+  /** This lists the topology keys that each Service matches against other Nodes' labels, if it has any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
   private labels: RoutingContext["labelsOf"] | "loading" = "loading";
 
@@ -55,13 +55,13 @@ export class Plan {
     return this.labelKeys.size > 0;
   }
 
-  /** While they are loading, a Service that needs them keeps the rules that it has. */
+  /** While the labels are loading, a Service that needs them keeps the rules that it has. */
   setLabels(labels: RoutingContext["labelsOf"] | "loading"): void {
     this.labels = labels;
     for (const key of this.labelKeys.keys()) this.dirty.add(key);
   }
 
-  /** Returns whether any Service has an endpoint on that node, and a key whose value `differs`. */
+  /** Returns whether any Service has both an endpoint on that node and a topology key whose label `differs`. */
   changeLabels(node: string, differs: (labelKey: string) => boolean): boolean {
     const hasEndpointThere = (key: string): boolean | undefined =>
       this.entries.get(key)?.slices.some(({ endpoints }) => endpoints.some((endpoint) => endpoint.node === node));
@@ -70,7 +70,7 @@ export class Plan {
     return affected.length > 0;
   }
 
-  /** The addresses that no Service may capture: those given, and those that the `kubernetes` Service leads to. */
+  /** Keeps Services from capturing the `known` apiservers or the `kubernetes` Service's endpoints, and returns them all. */
   reserveApiserverAddresses(known: readonly Endpoint[]): Endpoint[] {
     const { service, slices = [] } = this.entries.get(API_SERVICE) ?? {};
     const listed = slices.flatMap(({ endpoints, ports }) =>
@@ -82,7 +82,7 @@ export class Plan {
     return all;
   }
 
-  /** The fronts that a Service claims, whether or not it has them. */
+  /** Returns the frontends that a Service asks for, whether or not it owns them. */
   frontendsOf(key: string): readonly Frontend[] {
     return this.entries.get(key)?.frontends ?? [];
   }
@@ -91,7 +91,7 @@ export class Plan {
     for (const { service } of this.entries.values()) if (service?.clusterIps.length) yield service;
   }
 
-  /** Decides whatever has changed since the last call. `reviewed` are the Services whose `skipped` may differ. */
+  /** Routes whatever has changed since the last call. `affected` names the Services whose `skipped` may differ. */
   recompute(): { changes: FrontendChange[]; affected: Set<string> } {
     const due = [...this.dirty].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
     for (const key of due) this.decide(key);

@@ -1,4 +1,4 @@
-// kube-proxy's own file and flags, read as the proxy's settings. Whatever has no effect here is named.
+// Reads kube-proxy's configuration file and flags as the proxy's settings, with a warning for each that has no effect.
 import { ConfigError } from "../../base/errors.js";
 import type { YamlFile } from "../../base/yaml-file.js";
 import { oneOf } from "../../config/kinds.js";
@@ -23,7 +23,7 @@ const IGNORED_FLAGS = `boot-id-file config-sync-period feature-gates iptables-mi
   ipvs-udp-timeout kube-api-burst kube-api-content-type kube-api-qps log-flush-frequency logging-format machine-id-file
   show-hidden-metrics-for-version vmodule`.split(/\s+/);
 const IGNORED_SWITCHES = ["bind-address-hard-fail", "iptables-localhost-nodeports", "ipvs-strict-arp", "profiling"];
-/** These would have kube-proxy do something and exit, so passing over them would be a surprise. */
+/** These flags make kube-proxy do one thing and exit, so ignoring them and running would be a surprise. */
 const REFUSED_FLAGS = {
   cleanup: "use `kubemoor cleanup`",
   writeConfigTo: "use --print-config",
@@ -32,8 +32,8 @@ const REFUSED_FLAGS = {
 const NO_EFFECT_REASONS: readonly [RegExp, string][] = [
   [/sync-?period/i, "each change is written at once"],
   [/localhost-?nodeports/i, "NodePorts are never served on loopback"],
-  [/^(--)?ipvs/, "backends are drawn at random, in nftables"],
-  [/^(ip|nf)tables\.masquerade/, "this mode reads the other section"],
+  [/^(--)?ipvs/, "IPVS is not used, and nftables picks a backend at random"],
+  [/^(ip|nf)tables\.masquerade/, "mode nftables reads the nftables section, and other modes the iptables section"],
   [/gate/i, "the proxy has no feature gates"],
 ];
 
@@ -50,7 +50,8 @@ export function resolveProxySettings(
 ): ResolvedSettings<ProxySettings> & { readonly warnings: string[] } {
   const { flags, file } = inputs;
   for (const [key, advice] of Object.entries(REFUSED_FLAGS))
-    if (flags[key] !== undefined) throw new ConfigError(`${flagName(key)} is kube-proxy's: ${advice}`);
+    if (flags[key] !== undefined)
+      throw new ConfigError(`${flagName(key)} is a flag of kube-proxy's that kubemoor does not have: ${advice}`);
 
   const leaves = file && isKubeProxyConfig(file) ? leavesOf(file.value, []) : undefined;
   const inFile = leaves && file?.at(["mode"], () => MODES.parse([String(leaves.get("mode")?.value ?? "iptables")], ""));
@@ -85,7 +86,7 @@ function isKubeProxyConfig(file: YamlFile): boolean {
   return true;
 }
 
-/** Every field that has a value, by its dotted name. In generated files, null, "" and [] stand for the default. */
+/** Returns every field that has a value, by its dotted name. In generated files, null, "" and [] mean the default. */
 function leavesOf(value: unknown, at: readonly string[]): Map<string, FileField> {
   if (value === null || value === "" || (Array.isArray(value) && value.length === 0)) return new Map();
   // No field is deeper, and a YAML alias can make a loop.
@@ -123,7 +124,7 @@ function noEffect(name: string): string {
   return `${name} has no effect${reason ? `: ${reason}` : ""}`;
 }
 
-/** Throws if the mode lacks what it needs. */
+/** Warns of settings that --detect-local-mode does not use, and throws if it lacks the one that it needs. */
 function unusedDetectors(values: ProxySettings): string[] {
   const needs = {
     ClusterCIDR: "clusterCidr",

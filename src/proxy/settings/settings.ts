@@ -16,7 +16,7 @@ export interface ProxySettings extends Access {
   readonly masqueradeAll: boolean;
   readonly masqueradeBit: number;
   readonly nodeportAddresses: "primary" | readonly string[];
-  /** The node's own address, in place of its Node's. */
+  /** This address replaces the one of the same family in the Node's status.addresses. */
   readonly bindAddress: string | undefined;
   readonly healthzBindAddress: Endpoint | undefined;
   readonly metricsBindAddress: Endpoint | undefined;
@@ -56,12 +56,16 @@ export function withBindAddress({ bindAddress }: ProxySettings, node: OwnNode): 
   return { ...node, ips: [bindAddress, ...node.ips.filter((ip) => familyOf(ip) !== familyOf(bindAddress))] };
 }
 
-/** What the Node lacks, for these settings. */
+/** Returns a warning if the Node is missing, or lacks a field that these settings need. */
 export function whatNodeLacks(settings: ProxySettings, node: OwnNode, exists: boolean): string | undefined {
   if (!exists) return `there is no Node "${node.name}"; if it does not appear, check --node-name`;
   const lacks = [
-    settings.nodeportAddresses === "primary" && node.ips.length === 0 && "no address yet, so NodePorts are not served",
-    settings.detectLocalMode === "NodeCIDR" && node.podSubnets.length === 0 && "no podCIDR yet to tell its pods by",
+    settings.nodeportAddresses === "primary" &&
+      node.ips.length === 0 &&
+      "no IP in status.addresses yet, so NodePorts are not served",
+    settings.detectLocalMode === "NodeCIDR" &&
+      node.podSubnets.length === 0 &&
+      "no spec.podCIDRs yet, so its pods are treated as outside clients",
   ].filter(Boolean);
   return lacks.length > 0 ? `Node ${node.name} has ${lacks.join(", and ")}` : undefined;
 }

@@ -34,13 +34,13 @@ const ownAddress: SettingKind<string | undefined> = {
   show: (ip) => ip ?? "",
 };
 
-/** Where kube-proxy has the same setting, the flag has its name. */
+/** Where kube-proxy has the same setting, the flag has the same name. */
 export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
   ...ACCESS_SETTINGS,
   server: { ...ACCESS_SETTINGS.server, alsoFromFlag: "master" },
   nodeName: NODE_NAME_SETTING,
   stateDir: OPTIONAL_STATE_DIR_SETTING,
-  clusterCidr: { kind: kinds.subnets, default: "", help: "the pods' subnets, by which ClusterCIDR mode knows a pod" },
+  clusterCidr: { kind: kinds.subnets, default: "", help: "the pods' subnets, for ClusterCIDR mode" },
   detectLocalMode: {
     kind: kinds.oneOf(DETECT_LOCAL_MODES),
     default: "ClusterCIDR",
@@ -50,7 +50,7 @@ export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
   podInterfaceNamePrefix: {
     kind: kinds.linkName,
     default: "",
-    help: "how the names of pods' links start, for InterfaceNamePrefix mode",
+    help: "the prefix of the pods' interface names, for InterfaceNamePrefix mode",
   },
   masqueradeAll: { kind: kinds.onOrOff, default: "false", help: "masquerade pods' connections to ClusterIPs too" },
   masqueradeBit: {
@@ -83,17 +83,33 @@ export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
   conntrackMaxPerCore: {
     kind: entries,
     default: "32768",
-    help: "connections tracked for each core; 0 leaves the limit",
+    help: "conntrack entries for each CPU core; 0 leaves nf_conntrack_max unchanged",
   },
-  conntrackMin: { kind: entries, default: "131072", help: "the least that this limit is raised to" },
+  conntrackMin: { kind: entries, default: "131072", help: "the lowest nf_conntrack_max to set, however few the cores" },
   conntrackTcpTimeoutEstablished: {
     kind: flowTimeout,
     default: "24h",
-    help: "for an idle TCP connection; 0 leaves it",
+    help: "conntrack's timeout for an idle TCP connection; 0 leaves it unchanged",
   },
-  conntrackTcpTimeoutCloseWait: { kind: flowTimeout, default: "1h", help: "for a half-closed one; 0 leaves it" },
+  conntrackTcpTimeoutCloseWait: {
+    kind: flowTimeout,
+    default: "1h",
+    help: "conntrack's timeout for a TCP connection in CLOSE_WAIT; 0 leaves it unchanged",
+  },
   conntrackTcpBeLiberal: { kind: kinds.onOrOff, default: "false", help: "accept TCP packets outside the window" },
-  conntrackUdpTimeout: { kind: flowTimeout, default: "0s", help: "for an unanswered UDP flow; 0 leaves it" },
-  conntrackUdpTimeoutStream: { kind: flowTimeout, default: "0s", help: "for an answered one; 0 leaves it" },
-  oomScoreAdj: { kind: kinds.integer(-1000, 1000), default: "-999", help: "this process's oom_score_adj; 0 leaves it" },
+  conntrackUdpTimeout: {
+    kind: flowTimeout,
+    default: "0s",
+    help: "conntrack's timeout for an unanswered UDP flow; 0 leaves it unchanged",
+  },
+  conntrackUdpTimeoutStream: {
+    kind: flowTimeout,
+    default: "0s",
+    help: "conntrack's timeout for an answered UDP flow; 0 leaves it unchanged",
+  },
+  oomScoreAdj: {
+    kind: kinds.integer(-1000, 1000),
+    default: "-999",
+    help: "this process's oom_score_adj; 0 leaves it unchanged",
+  },
 };

@@ -1,5 +1,7 @@
+import { setImmediate as yieldToIo } from "node:timers/promises";
 import type { Endpoint } from "../../base/address.js";
 import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
+import { systemClock } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
 import { listTables, proxyTable } from "../../kernel/nftables/nft.js";
@@ -9,12 +11,13 @@ import type { Plan } from "../routing/plan.js";
 import { nodePortSubnets, podMatch, type ProxySettings } from "../settings/settings.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
+import { kernelNftables } from "./nftables-access.js";
 import { SyncLoop } from "./sync-loop.js";
 import { ProxyTable, type SyncKind } from "./table.js";
 import { UdpCleaner } from "./udp-cleaner.js";
 import { UdpFlows } from "./udp-flows.js";
 
-/** What is known of the cluster, beyond its Services. */
+/** The base chains depend on these, as well as on the settings. */
 export interface ClusterInfo {
   readonly node: OwnNode;
   readonly serviceSubnets: readonly string[];
@@ -29,11 +32,11 @@ export interface DataplaneOptions {
   readonly problems: Problems;
   clusterInfo(): ClusterInfo;
   /** These Services' entries in `plan.skipped` may have changed. */
-  affected(keys: ReadonlySet<string>): void;
-  rewritten(tookMs: number): void;
+  onSkippedChanged(keys: ReadonlySet<string>): void;
+  onFullSync(tookMs: number): void;
 }
 
-/** Carries a plan out on this machine: first the rules, and then what must follow them. */
+/** Applies a Plan to this machine: first the nftables rules, and then the conntrack cleanup and health check ports. */
 export class Dataplane {
   readonly syncLoop: SyncLoop;
   isOpen = false;
@@ -41,8 +44,11 @@ export class Dataplane {
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
   private readonly healthChecks: HealthCheckPorts;
-  /** When each slice's oldest unwritten change was set off, and whether the write under way has it. */
-  private readonly triggers = new Map<string, { readonly family: Family; readonly at: number; isTaken?: true }>();
+  /**
+   * For the network programming metric, this holds the last-change-trigger-time of each EndpointSlice's oldest
+   * unwritten change, and whether the sync in progress includes it.
+   */
+  private readonly triggers = new Map<string, { readonly family: Family; readonly at: number; isInSync?: true }>();
   private nodePortSubnets: readonly string[] = [];
 
   constructor(
@@ -50,26 +56,31 @@ export class Dataplane {
     private readonly options: DataplaneOptions,
   ) {
     const { settings, families, metrics, log, problems } = options;
-    this.tables = families.map((family) => new ProxyTable(family, settings.nodeName));
+    this.tables = families.map((family) => new ProxyTable(family, settings.nodeName, kernelNftables));
     this.udpFlows = new UdpFlows(plan.ownership, this.tables);
     this.udpCleaner = new UdpCleaner(this.udpFlows, {
       problems,
       nodePortIps: () => this.nodePortIps(),
-      cleaned: ({ family, removed }, flows, tookMs) => {
+      onCleaned: ({ family, removed }, flows, tookMs) => {
         metrics.cleaned(family, flows, tookMs);
+        // The removed frontends can now leave the kernel's UDP sets, which takes another sync.
         if (removed.length > 0) this.syncLoop.request();
       },
     });
     this.healthChecks = new HealthCheckPorts(settings.nodeName, () => isHealthy(this.syncLoop, Date.now()), problems);
-    const steps = {
+    this.syncLoop = new SyncLoop(this.tables, {
+      clock: systemClock,
+      random: Math.random,
+      log,
+      problems,
+      yieldToIo,
       prepare: () => this.prepare(),
-      written: (write: SyncKind, tookMs: number) => this.written(write, tookMs),
-      failed: () => metrics.syncFailed(),
-    };
-    this.syncLoop = new SyncLoop(this.tables, steps, log, problems);
+      onSynced: (kind, tookMs) => this.afterSync(kind, tookMs),
+      onFailed: () => metrics.syncFailed(),
+    });
   }
 
-  /** Rejects if nft cannot be run at all. */
+  /** Reads what an earlier run left in the kernel. It rejects if nftables cannot be used at all. */
   async open(): Promise<void> {
     const present = await listTables();
     for (const table of this.tables) {
@@ -86,11 +97,10 @@ export class Dataplane {
   }
 
   private prepare(): void {
-    const { settings, metrics, clusterInfo, affected } = this.options;
+    const { settings, metrics, clusterInfo, onSkippedChanged } = this.options;
     const { node, serviceSubnets, apiservers } = clusterInfo();
     const reserved = this.plan.reserveApiserverAddresses(apiservers);
-    const recomputed = this.plan.recompute();
-    const { changes } = recomputed;
+    const { changes, affected } = this.plan.recompute();
     this.nodePortSubnets = nodePortSubnets(settings, node);
     this.udpFlows.note(changes);
     const inputs = {
@@ -102,24 +112,24 @@ export class Dataplane {
       apiservers: reserved,
     };
     for (const table of this.tables) table.update(changes, inputs);
-    this.healthChecks.expect(changes);
-    for (const trigger of this.triggers.values()) trigger.isTaken = true;
+    this.healthChecks.update(changes);
+    for (const trigger of this.triggers.values()) trigger.isInSync = true;
     metrics.syncStarted();
-    affected(recomputed.affected);
+    onSkippedChanged(affected);
   }
 
-  private written(write: SyncKind, tookMs: number): void {
-    const { families, metrics, rewritten } = this.options;
-    metrics.synced(write, tookMs);
-    for (const [key, { family, at, isTaken }] of this.triggers) {
-      if (isTaken && this.triggers.delete(key)) metrics.programmed(family, Date.now() - at);
+  private afterSync(kind: SyncKind, tookMs: number): void {
+    const { families, metrics, onFullSync } = this.options;
+    metrics.synced(kind, tookMs);
+    for (const [key, { family, at, isInSync }] of this.triggers) {
+      if (isInSync && this.triggers.delete(key)) metrics.programmed(family, Date.now() - at);
     }
-    // While the rules were missing, flows may have been tracked with no translation.
-    if (write === "full") this.udpFlows.recheck(families);
+    // While the rules were missing, conntrack may have recorded UDP flows with no DNAT.
+    if (kind === "full") this.udpFlows.recheck(families);
     this.udpCleaner.add(this.udpFlows.takeCleanups());
     const isEverywhere = families.every((family) => this.nodePortSubnets.includes(subnetOfAll(family)));
     this.healthChecks.publish(() => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));
-    if (write === "full") rewritten(tookMs);
+    if (kind === "full") onFullSync(tookMs);
   }
 
   private nodePortIps(): string[] {

@@ -1,25 +1,30 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../base/errors.js";
 import type { Family } from "../../base/subnet.js";
-import { HOUR, SECOND, systemClock } from "../../base/time/clock.js";
+import { HOUR, SECOND, sleep, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
 import { MissingToolError } from "../../kernel/run.js";
 import type { UdpCleanup, UdpFlows } from "./udp-flows.js";
 
+/** Each attempt lists every UDP entry of conntrack, so a failed one is not repeated at once. */
 const RETRY_MS = 5 * SECOND;
-/** After each check it rests at least this long, and as long as the check took, so that churn cannot keep it running. */
+/**
+ * The pause after a cleanup is at least this, and at least as long as the cleanup, so that churn cannot keep it
+ * running.
+ */
 const MIN_PAUSE_MS = 100;
+/** With nothing to do the task only waits for `add`, so any long time would serve. */
+const IDLE_MS = HOUR;
 
 export interface UdpCleanerOptions {
   readonly problems: Problems;
   nodePortIps(): readonly string[];
-  cleaned(cleanup: UdpCleanup, flows: number, tookMs: number): void;
+  onCleaned(cleanup: UdpCleanup, flows: number, tookMs: number): void;
 }
 
-/** Runs the checks of UDP flows beside the syncs, since listing a large conntrack table must not hold up a rule. */
+/** Clears stale UDP flows apart from the sync loop, since listing a large conntrack table must not delay a rule. */
 export class UdpCleaner {
-  /** A later job covers all that an earlier one would. */
+  /** One cleanup for each family is enough, since a later one covers all that an earlier one would. */
   private readonly cleanups = new Map<Family, UdpCleanup>();
   private readonly task = new PeriodicTask(systemClock, () => this.work());
 
@@ -34,24 +39,24 @@ export class UdpCleaner {
   }
 
   private async work(): Promise<number> {
-    const { problems, nodePortIps, cleaned } = this.options;
-    if (this.cleanups.size === 0) return HOUR;
+    const { problems, nodePortIps, onCleaned } = this.options;
+    if (this.cleanups.size === 0) return IDLE_MS;
     let failure: string | undefined;
     for (const cleanup of Array.from(this.cleanups.values())) {
-      const startedAt = performance.now();
+      const startedAt = systemClock.now();
       try {
         const flows = await this.flows.clean(cleanup.family, nodePortIps());
         this.finish(cleanup);
-        cleaned(cleanup, flows, performance.now() - startedAt);
+        onCleaned(cleanup, flows, systemClock.now() - startedAt);
       } catch (error) {
-        failure = `stale UDP flows are not cleared: ${messageOf(error)}`;
-        // Waiting for the tool to be installed would only pile up the fronts that have gone.
+        failure = `stale UDP flows are not cleared from conntrack, so UDP clients may keep sending to removed endpoints: ${messageOf(error)}`;
+        // Retrying until conntrack is installed would only pile up removed frontends in the kernel's UDP sets.
         if (error instanceof MissingToolError) this.finish(cleanup);
       }
-      await sleep(Math.max(MIN_PAUSE_MS, performance.now() - startedAt));
+      await sleep(systemClock, Math.max(MIN_PAUSE_MS, systemClock.now() - startedAt));
     }
     problems.set("conntrack", failure);
-    return this.cleanups.size > 0 ? RETRY_MS : HOUR;
+    return this.cleanups.size > 0 ? RETRY_MS : IDLE_MS;
   }
 
   private finish(cleanup: UdpCleanup): void {

@@ -1,4 +1,4 @@
-// UDP has no end of connection, so a sender with a fixed port would go on being sent to a backend that has gone.
+// A UDP flow never closes, so conntrack would keep sending a client with a fixed port to a backend that has gone.
 import { canonicalIp, formatEndpoint } from "../../base/address.js";
 import { type Family, familyOf } from "../../base/subnet.js";
 import { eachUdpFlow, forgetUdpFlows, type TrackedFlow } from "../../kernel/conntrack.js";
@@ -12,9 +12,12 @@ import type { ProxyTable } from "./table.js";
 
 type FrontendAddress = Pick<Frontend, "family" | "host" | "port">;
 
-/** Compares the kernel's UDP flows with the fronts. Even which fronts have gone is kept in the kernel, so a kill loses nothing. */
+/**
+ * Finds the conntrack entries that no longer match a frontend. A removed frontend stays in the kernel's UDP_SETS until
+ * its flows are cleared, so a restart loses nothing.
+ */
 export class UdpFlows {
-  /** Fronts that may have flows and no Service, by id. */
+  /** These frontends, by id, may still have flows though their Service has gone. */
   private readonly removed = new Map<string, FrontendAddress>();
   private readonly unchecked = new Set<Family>();
 
@@ -23,7 +26,7 @@ export class UdpFlows {
     private readonly tables: readonly ProxyTable[],
   ) {}
 
-  /** Takes over the UDP fronts that an earlier run left in the kernel, any of which may have gone since. */
+  /** Takes over the UDP frontends that an earlier run left in the kernel, since any of them may have been removed since. */
   async adopt(family: Family): Promise<void> {
     const lists = Object.values(UDP_SETS).map((name) => listElements(proxyTable(family), "set", name));
     for (const element of (await Promise.all(lists)).flat()) {
@@ -47,7 +50,7 @@ export class UdpFlows {
     for (const family of families) this.unchecked.add(family);
   }
 
-  /** Call it when the kernel holds the latest rules. It returns a job for each family that needs one, to be run later. */
+  /** Returns a cleanup for each family that needs one. Call it only when the kernel holds the latest rules. */
   takeCleanups(): UdpCleanup[] {
     const cleanups = Array.from(this.unchecked, (family) => ({
       family,
@@ -70,7 +73,10 @@ export class UdpFlows {
     return count;
   }
 
-  /** A front that has come back and gone again since the job began has a new entry, and waits for the next. */
+  /**
+   * A frontend that came back and was removed again during the cleanup has a new entry, which waits for the next
+   * cleanup.
+   */
   finish({ removed }: UdpCleanup): void {
     for (const [id, address] of removed) {
       if (this.removed.get(id) === address && this.removed.delete(id))

@@ -14,7 +14,7 @@ import { type OwnNode, readNode } from "./node.js";
 import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
 import { readSlice, type Slice } from "./slice.js";
 
-/** Fewer round trips than kubectl's 500, and still only a few megabytes to hold at once. */
+/** This takes fewer round trips than kubectl's 500, and a page is still only a few megabytes. */
 const PAGE_SIZE = 2000;
 const SERVICES = withQuery("/api/v1/services", {
   labelSelector: `!${PROXY_NAME_LABEL}`,
@@ -27,13 +27,13 @@ const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
 export interface ChangeHandlers {
   serviceChanged(before: Service | undefined, after: Service | undefined): void;
   sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
-  /** Anything that may call for a sync, the above included. */
+  /** It is called for anything that may need a sync, including the two changes above. */
   changed(): void;
 }
 
-/** Keeps a plan fed from the API, with no more rights than kube-proxy has. */
+/** Keeps a Plan up to date from the API, with no more permissions than kube-proxy has. */
 export class ProxyInformers {
-  /** The last that was seen of it: a Node that is deleted under a running proxy keeps its traffic. */
+  /** This is the last version seen, so that a Node that is deleted under a running proxy keeps its traffic. */
   node: OwnNode;
   readonly labels: NodeLabels;
   private readonly required: readonly { readonly hasSynced: boolean }[];
@@ -45,11 +45,11 @@ export class ProxyInformers {
     private readonly plan: Plan,
     private readonly settings: ProxySettings,
     private readonly problems: Problems,
-    private readonly listener: ChangeHandlers,
+    private readonly handlers: ChangeHandlers,
   ) {
     this.node = unknownNode(settings);
-    const labels = (this.labels = new NodeLabels(session, plan, problems, () => listener.changed()));
-    const common = { problems, pageSize: PAGE_SIZE, onSettled: () => listener.changed() };
+    const labels = (this.labels = new NodeLabels(session, plan, problems, () => handlers.changed()));
+    const common = { problems, pageSize: PAGE_SIZE, onSettled: () => handlers.changed() };
     const services = session.informer(SERVICES, {
       ...common,
       what: "Services",
@@ -57,8 +57,8 @@ export class ProxyInformers {
       onChange(before, after) {
         plan.changeService(before, after);
         labels.adjust();
-        listener.serviceChanged(before, after);
-        listener.changed();
+        handlers.serviceChanged(before, after);
+        handlers.changed();
       },
     });
     const slices = session.informer(SLICES, {
@@ -67,8 +67,8 @@ export class ProxyInformers {
       keep: readSlice,
       onChange(before, after) {
         plan.changeSlice(before, after);
-        listener.sliceChanged(before, after);
-        listener.changed();
+        handlers.sliceChanged(before, after);
+        handlers.changed();
       },
     });
     this.nodes = session.informer(withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }), {
@@ -81,16 +81,16 @@ export class ProxyInformers {
     this.serviceCidrs = session.informer<ServiceCidrObject>("/apis/networking.k8s.io/v1/servicecidrs", {
       ...common,
       what: "ServiceCIDRs",
-      // Served since Kubernetes 1.33.
+      // The ServiceCIDR API is served only since Kubernetes 1.33.
       optional: [403, 404],
       keep: ({ metadata, spec }: ServiceCidrObject) => ({ metadata: referenceTo(metadata), spec }),
-      onChange: () => listener.changed(),
+      onChange: () => handlers.changed(),
     });
     this.required = [services, slices, this.nodes];
-    session.onApiserversChanged(() => listener.changed());
+    session.onApiserversChanged(() => handlers.changed());
   }
 
-  /** Until then the kernel is not touched, since whatever has not been listed would look deleted. */
+  /** Until this is true the kernel is not touched, since whatever has not been listed would look deleted. */
   get haveSynced(): boolean {
     return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled && !this.labels.isLoading;
   }
@@ -111,11 +111,11 @@ export class ProxyInformers {
     const before = this.node;
     this.node = found ? withBindAddress(this.settings, found) : before;
     if (this.nodes.hasSynced) this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined));
-    // Most updates are the kubelet's reports, which change nothing here.
+    // Most updates are the kubelet's status reports, which do not affect routing.
     if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
       this.plan.setNode(this.node);
     this.labels.adjust();
-    this.listener.changed();
+    this.handlers.changed();
   }
 }
 

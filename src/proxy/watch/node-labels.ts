@@ -1,12 +1,16 @@
 import { labelOf, type Labels, type NodeObject, type ObjectReference, referenceTo } from "../../api/objects.js";
 import { SECOND, systemClock, Timer } from "../../base/time/clock.js";
+import { formatDuration } from "../../base/time/duration.js";
 import type { Problems } from "../../daemon/problems.js";
 import type { Informer } from "../../kube/informer.js";
 import type { Session } from "../../kube/session.js";
 import type { Plan } from "../routing/plan.js";
 
 const PROBLEM_TOPIC = "Nodes' labels for topology keys";
-/** Several times what 5,000 Nodes take. Rules wait for the list this long, and after that going anywhere beats going nowhere. */
+/**
+ * Rules wait this long for the list of Nodes, several times what 5,000 take. Then the topology keys are ignored, so
+ * that traffic flows.
+ */
 const LIST_TIMEOUT_MS = 15 * SECOND;
 
 interface LabelledNode {
@@ -14,7 +18,7 @@ interface LabelledNode {
   readonly labels: Labels;
 }
 
-/** Gives a plan the other Nodes' labels. Every node watching every Node is costly, so it does so only while they are needed. */
+/** Gives a Plan the other Nodes' labels. It is costly for every node to watch all Nodes, so it watches only on demand. */
 export class NodeLabels {
   private informer: Informer<LabelledNode> | undefined;
   private isOverdue = false;
@@ -48,7 +52,10 @@ export class NodeLabels {
   private open(): Informer<LabelledNode> {
     this.listTimeout.set(LIST_TIMEOUT_MS, () => {
       this.isOverdue = true;
-      this.problems.set(PROBLEM_TOPIC, `${PROBLEM_TOPIC} have not been listed yet, so those keys are ignored for now`);
+      this.problems.set(
+        PROBLEM_TOPIC,
+        `Nodes were not listed within ${formatDuration(LIST_TIMEOUT_MS)}, so topology keys that need their labels are ignored until they are`,
+      );
       this.plan.setLabels(undefined);
       this.onChange();
     });

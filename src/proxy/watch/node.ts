@@ -3,15 +3,15 @@ import { canonicalSubnet, FAMILIES, familyOf, storedIp } from "../../base/subnet
 
 const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
 
-/** The Node that a proxy runs on. */
+/** This is what the proxy needs of the Node on which it runs. */
 export interface OwnNode {
   readonly metadata: ObjectReference;
   readonly name: string;
   readonly labels: Labels;
-  /** At most one for each family, chosen as the kubelet chooses a pod's host IPs. */
+  /** There is at most one IP for each family, chosen as the kubelet chooses a pod's hostIPs. */
   readonly ips: readonly string[];
   readonly podSubnets: readonly string[];
-  /** It is about to go, so load balancers should stop using it. */
+  /** The Node is being deleted or scaled down, so load balancers should stop using it. */
   readonly isLeaving: boolean;
 }
 

@@ -1,4 +1,4 @@
-// A Service, cut down to what routing needs. Every address and number in the result has been checked.
+// Reduces a Service to what routing needs. Every address and number in the result has been validated.
 import { type ObjectReference, referenceTo, type ServiceObject } from "../../api/objects.js";
 import { canonicalSubnet, isRoutable, storedIp } from "../../base/subnet.js";
 import { readTopology, type Topology } from "./topology.js";
@@ -19,11 +19,11 @@ export interface ServicePort {
 
 export interface Service {
   readonly metadata: ObjectReference;
-  /** As `namespace/name`. */
+  /** The key is `namespace/name`. */
   readonly key: string;
   readonly createdAt: string;
   readonly ports: readonly ServicePort[];
-  /** One for each family. With none, the Service is not proxied. */
+  /** There is one ClusterIP for each family. With none, the Service is not proxied. */
   readonly clusterIps: readonly string[];
   readonly externalIps: readonly string[];
   readonly loadBalancerIps: readonly string[];
@@ -33,9 +33,9 @@ export interface Service {
   readonly affinitySeconds: number | undefined;
   readonly healthCheckPort: number | undefined;
   readonly topology: Topology | undefined;
-  /** Why its topology annotations are ignored. */
+  /** This says why the topology annotations are ignored, if they are invalid. */
   readonly topologyError: string | undefined;
-  /** A sentence for each part that was left out. */
+  /** There is one reason for each invalid address, port or source range. */
   readonly skipReasons: readonly string[];
 }
 
@@ -55,11 +55,7 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
     why: (item: In) => string,
   ): Out[] => items.flatMap((item) => read(item) ?? (skipReasons.push(why(item)), []));
   const addresses = (what: string, texts: readonly string[]): string[] =>
-    keepValid(
-      texts,
-      frontendAddress,
-      (text) => `its ${what} ${JSON.stringify(text)} is not an address that can be served`,
-    );
+    keepValid(texts, frontendAddress, (text) => `its ${what} ${JSON.stringify(text)} is not a routable IP address`);
 
   const isProxied = spec.type !== "ExternalName" && metadata.labels?.[PROXY_NAME_LABEL] === undefined;
   const clusterIps = (spec.clusterIPs ?? [spec.clusterIP ?? ""]).filter((ip) => isProxied && ip !== "None" && ip);
@@ -69,9 +65,9 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
   const sourceRanges = keepValid(
     ranges,
     canonicalSubnet,
-    (text) => `its source range ${JSON.stringify(text)} is no subnet`,
+    (text) => `its loadBalancerSourceRanges entry ${JSON.stringify(text)} is not a CIDR`,
   );
-  // Leaving out every range would open the load balancer to everyone.
+  // Skipping all of loadBalancerSourceRanges would open the load balancer to everyone, so its IPs are skipped instead.
   const hasNoValidRange = ranges.length > 0 && sourceRanges.length === 0;
   const { topology, error: topologyError } = readTopology(metadata.annotations);
   const externalPolicy = spec.externalTrafficPolicy === "Local" ? "Local" : "Cluster";
@@ -80,7 +76,7 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
     metadata: referenceTo(metadata),
     key: `${metadata.namespace}/${metadata.name}`,
     createdAt: metadata.creationTimestamp ?? "",
-    ports: keepValid(spec.ports ?? [], readPort, ({ port }) => `its port ${port} has a bad number or protocol`),
+    ports: keepValid(spec.ports ?? [], readPort, ({ port }) => `its port ${port} has an invalid number or protocol`),
     clusterIps: addresses("ClusterIP", clusterIps),
     externalIps: addresses("externalIP", spec.externalIPs ?? []),
     loadBalancerIps: addresses("load balancer IP", hasNoValidRange ? [] : vips),

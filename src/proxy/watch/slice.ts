@@ -1,4 +1,4 @@
-// An EndpointSlice, cut down to what routing needs, and the backends that a Service's slices add up to.
+// Reduces an EndpointSlice to what routing needs, and merges a Service's slices into backends.
 import { type EndpointObject, type EndpointSliceObject, type ObjectReference, referenceTo } from "../../api/objects.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Family, familyOf, storedIp } from "../../base/subnet.js";
@@ -15,23 +15,23 @@ export interface SliceEndpoint {
   readonly ready: boolean;
   readonly serving: boolean;
   readonly terminating: boolean;
-  /** Its hints, if it has any. */
+  /** These are `hints.forNodes` and `hints.forZones`, or undefined where they are empty. */
   readonly forNodes: readonly string[] | undefined;
   readonly forZones: readonly string[] | undefined;
 }
 
-/** A member, for one port. */
+/** A backend is an endpoint together with one of its slice's ports. */
 export type Backend = SliceEndpoint & Endpoint;
 
 export interface Slice {
   readonly metadata: ObjectReference;
-  /** Its Service, as `namespace/name`. */
+  /** This is the key of the slice's Service, `namespace/name`. */
   readonly service: string;
-  /** Undefined for a slice of DNS names, which no proxy uses. */
+  /** This is undefined for addressType FQDN, which no proxy uses. */
   readonly family: Family | undefined;
   readonly ports: readonly Omit<ServicePort, "nodePort">[];
   readonly endpoints: readonly SliceEndpoint[];
-  /** When the pod or Service changed that this version reflects. */
+  /** The pod or Service changed at this time, according to the last-change-trigger-time annotation. */
   readonly triggeredAt: string | undefined;
   readonly skipReasons: readonly string[];
 }
@@ -44,7 +44,9 @@ export function readSlice({ metadata, addressType, ports, endpoints }: EndpointS
     const host = storedIp(address);
     if (host && familyOf(host) === family) return readEndpoint(host, endpoint);
     if (family)
-      skipReasons.push(`its slice ${metadata.name} lists ${JSON.stringify(address)}, which is not ${addressType}`);
+      skipReasons.push(
+        `its EndpointSlice ${metadata.name} lists ${JSON.stringify(address)}, which is not ${addressType}`,
+      );
     return [];
   });
   return {
@@ -82,12 +84,12 @@ export function backendsOf(slices: readonly Slice[], wanted: ServicePort, family
   for (const slice of slices.toSorted((a, b) => compareText(a.metadata.name ?? "", b.metadata.name ?? ""))) {
     const port = slice.ports.find(({ name, protocol }) => name === wanted.name && protocol === wanted.protocol)?.port;
     if (slice.family !== family || port === undefined) continue;
-    // Spelled out, since a spread makes objects that are larger and several times slower to build.
+    // The fields are listed, since a spread makes objects that are larger and several times slower to build.
     for (const { host, node, zone, ready, serving, terminating, forNodes, forZones } of slice.endpoints) {
       const backend = { host, port, node, zone, ready, serving, terminating, forNodes, forZones };
       const address = formatEndpoint(backend);
       const duplicate = byAddress.get(address);
-      // An address is listed twice while it moves between slices, or when a new pod takes over a dying one's.
+      // An address is listed twice while it moves between slices, or when a new pod reuses a terminating pod's IP.
       if (!duplicate || readinessRank(backend) > readinessRank(duplicate)) byAddress.set(address, backend);
     }
   }

@@ -6,10 +6,10 @@ import type { ApiClient } from "../../kube/api-client.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Service } from "./service.js";
 
-/** Every node sees a bad annotation at the same moment, so each waits a part of this before it tells the API. */
+/** Every node sees an invalid annotation at the same moment, so each waits a random part of this before its Event. */
 const MAX_JITTER_MS = 2 * SECOND;
 
-/** Tells a Service's owner of an invalid annotation, with an Event: they rarely read a node's log. */
+/** Records an Event for an invalid topology annotation, since a Service's owner rarely reads a node's log. */
 export class TopologyEvents {
   private readonly queue = new Map<string, Service>();
 
@@ -36,7 +36,7 @@ export class TopologyEvents {
         "proxy",
         { apiVersion: "v1", kind: "Service", name, namespace, uid },
         { type: "Warning", reason: "InvalidTopology", note },
-      ).catch((error: unknown) => this.log.warn({}, `cannot record an Event for ${key}: ${messageOf(error)}`));
+      ).catch((error: unknown) => this.log.warn({}, `cannot record an Event for Service ${key}: ${messageOf(error)}`));
       const latest = this.queue.get(key);
       this.queue.delete(key);
       if (latest && latest !== service) this.queue.set(key, latest);

@@ -1,4 +1,4 @@
-// The annotations that keep a Service's traffic near its client.
+// Reads the annotations that keep a Service's traffic near its client.
 import { isLabelKey } from "../../api/labels.js";
 import type { Labels } from "../../api/objects.js";
 import { splitList } from "../../base/address.js";
@@ -8,22 +8,22 @@ export const MIN_ANNOTATION = "kubemoor.io/topology-min-endpoints";
 export const ANYWHERE = "*";
 export const HOSTNAME_LABEL = "kubernetes.io/hostname";
 
-/** As the removed `topologyKeys` field allowed. */
+/** The removed spec.topologyKeys field had the same limit. */
 const MAX_KEYS = 16;
 const MAX_MIN_ENDPOINTS = 10_000;
-/** An annotation may be 256 kB, and its fault is repeated in logs and Events. */
+/** An annotation may be 256 kB, and its error is repeated in logs and Events. */
 const MAX_QUOTED_CHARS = 80;
 
 export interface Topology {
-  /** Nearest first. */
+  /** The nearest key comes first. */
   readonly keys: readonly string[];
   readonly minEndpoints: number;
 }
 
-/** With a fault in either annotation there is no topology, so that half of an intention is never acted on. */
+/** An error in either annotation turns both off, so that half of what the owner meant is never applied. */
 export function readTopology(annotations: Labels = {}): { topology?: Topology; error?: string } {
   const { [KEYS_ANNOTATION]: keysText = "", [MIN_ANNOTATION]: minText } = annotations;
-  // Those who knew the field will write it as a list.
+  // People who knew spec.topologyKeys will write a JSON or YAML list.
   const keys = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) => key.replace(/^(["'])(.*)\1$/, "$2"));
   const unknown = Object.keys(annotations).find(
     (name) => name.startsWith("kubemoor.io/topology") && name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION,
@@ -35,7 +35,7 @@ export function readTopology(annotations: Labels = {}): { topology?: Topology; e
   return keys.length > 0 ? { topology: { keys, minEndpoints: Number(minText ?? 1) } } : {};
 }
 
-/** The keys that are matched against other Nodes' labels. An endpoint names its own node, so the hostname needs none. */
+/** Returns the keys that need other Nodes' labels. The hostname needs none, since an endpoint has a nodeName. */
 export function labelKeys(topology: Topology | undefined): string[] {
   return topology?.keys.filter((key) => key !== ANYWHERE && key !== HOSTNAME_LABEL) ?? [];
 }

@@ -1,4 +1,4 @@
-// The usual reasons why a Service does not route as its owner expects. Each check is a function of the same facts.
+// Finds the usual reasons why a Service does not route as its owner expects. Each rule is a function of the same inputs.
 import { labelOf } from "../../../api/objects.js";
 import { isReady } from "../../routing/backends.js";
 import { PROXY_NAME_LABEL } from "../../watch/service.js";
@@ -24,19 +24,19 @@ function* notProxied({ snapshot: { service } }: FindingInputs): Iterable<Service
   if (service.spec?.type === "ExternalName")
     yield finding(
       "external-name",
-      `It is only a DNS alias for ${service.spec.externalName}, so no proxy routes it.`,
+      `The Service is only a DNS alias for ${service.spec.externalName}, so no proxy routes it.`,
       "Explain the Service behind that name, if there is one.",
     );
   else if ([service.spec?.clusterIP, service.spec?.clusterIPs?.[0]].includes("None"))
     yield finding(
       "headless",
-      "It is headless: clients get its pods' addresses from DNS, so no policy, hint or topology key applies.",
+      "The Service is headless: clients get its pods' addresses from DNS, so no policy, hint or topology key applies.",
       "To have it routed, create it again without clusterIP: None.",
     );
   else if (owner !== undefined)
     yield finding(
       "another-proxy",
-      `Its label ${PROXY_NAME_LABEL} hands it to another proxy, "${owner}".`,
+      `The Service's label ${PROXY_NAME_LABEL} hands it to another proxy, "${owner}".`,
       "Remove the label if no such proxy runs.",
     );
 }
@@ -74,19 +74,19 @@ function* endpoints({
   if (slices.length === 0 && !isLive)
     return yield finding(
       "no-slices",
-      "The files hold no EndpointSlice for it, so its endpoints are not known.",
+      "The files hold no EndpointSlice for the Service, so its endpoints are not known.",
       "Add the output of kubectl get endpointslices,nodes -o yaml.",
     );
   if (listing.length === 0 && !hasSelector)
     return yield finding(
       "no-endpoints",
-      "It has no selector, and no EndpointSlice lists an endpoint for it.",
-      `Give it a selector, or a slice with the label ${SERVICE_NAME_LABEL}=${service.metadata.name}.`,
+      "The Service has no selector, and no EndpointSlice lists an endpoint for it.",
+      `Give it a selector, or an EndpointSlice with the label ${SERVICE_NAME_LABEL}=${service.metadata.name}.`,
     );
   if (listing.length === 0 && pods?.length !== 0)
     return yield finding(
       "no-endpoints",
-      "No EndpointSlice lists an endpoint for it.",
+      "No EndpointSlice lists an endpoint for the Service.",
       "Check that its selector matches running pods, and that kube-controller-manager runs.",
     );
 
@@ -101,12 +101,12 @@ function* endpoints({
         `No EndpointSlice has a port named ${wanted}; they have ${listNames(offered) || "none"}.`,
         hasSelector
           ? "Make targetPort a container port's name, or a number."
-          : "Give the slice's port the name and protocol of the Service's.",
+          : "Give the EndpointSlice's port the name and protocol of the Service's.",
       );
     if (backends.length > 0 && !backends.some(isReady))
       yield finding(
         "none-ready",
-        "None of its endpoints is ready.",
+        "None of the Service's endpoints is ready.",
         "Look at the pods' readiness probes with kubectl describe pod.",
       );
   }
@@ -133,7 +133,7 @@ function* topologyKeys({
   if (topologyError)
     yield finding(
       "invalid-annotation",
-      `${topologyError}, so it is routed as if it had no topology annotations.`,
+      `${topologyError}, so the Service is routed as if it had no topology annotations.`,
       "Correct the annotation.",
     );
   if (!topology) return;
@@ -147,7 +147,7 @@ function* topologyKeys({
     yield finding(
       "proxy-assumed",
       `Nothing shows that ${context.node.name} runs kubemoor proxy, and under any other ${KEYS_ANNOTATION} has no effect.`,
-      "Run kubemoor status on the node, and give --proxy.",
+      "Run kubemoor status on the node to see which proxy it has, and then give explain --proxy.",
     );
   const endpointNodes = frontends.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
   for (const key of snapshot.nodes.length > 0 ? labelKeys(topology) : []) {
@@ -182,7 +182,7 @@ function* localPolicy({ frontends, proxy, context }: FindingInputs): Iterable<Se
       yield finding(
         "pods-not-detected",
         "The proxy cannot tell pods from outside clients, so externalTrafficPolicy Local drops their connections too.",
-        "Give it the pods' subnets, with clusterCIDR or --cluster-cidr.",
+        "Give the proxy the pods' subnets, with clusterCIDR or --cluster-cidr.",
       );
   }
 }
@@ -193,21 +193,25 @@ function* removedField({ snapshot: { service } }: FindingInputs): Iterable<Servi
   if (keys)
     yield finding(
       "topology-keys-field",
-      "Its manifest has spec.topologyKeys, which Kubernetes removed in 1.22 and does not store.",
+      "The Service's manifest has spec.topologyKeys, which Kubernetes removed in 1.22 and does not store.",
       `Remove it. Under kubemoor proxy, the annotation ${KEYS_ANNOTATION}: "${keys}" does the same.`,
     );
 }
 
 function* omissions({ skipped, snapshot }: FindingInputs): Iterable<ServiceFinding> {
   for (const reason of skipped)
-    yield finding("skipped", `Part of it is skipped: ${reason}.`, "Correct or remove that address.");
+    yield finding(
+      "skipped",
+      `Part of the Service is skipped: ${reason}.`,
+      "Correct or remove the address, port or range that is named.",
+    );
   if (snapshot.forbidden.length > 0)
     yield finding(
       "not-readable",
       `These credentials may not read ${snapshot.forbidden
         .map(({ description }) => description)
         .sort()
-        .join(", ")}, so this may be incomplete.`,
-      "Use credentials that may.",
+        .join(", ")}, so this explanation may be incomplete.`,
+      "Give --kubeconfig with credentials that may read them.",
     );
 }

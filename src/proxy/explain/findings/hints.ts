@@ -1,4 +1,4 @@
-// Why a Service's hints are missing, or are not used.
+// Finds why a Service's topology hints are missing, or are not used.
 import { labelOf, type NodeObject, ZONE_LABEL } from "../../../api/objects.js";
 import { isReady } from "../../routing/backends.js";
 import type { Backend } from "../../watch/slice.js";
@@ -8,7 +8,7 @@ import { finding, type FindingInputs, listNames } from "./inputs.js";
 /** The older annotation wins if both are there. */
 const AUTO_ANNOTATIONS = ["service.kubernetes.io/topology-aware-hints", "service.kubernetes.io/topology-mode"];
 const CONTROL_PLANE_LABELS = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-/** The most that Auto lets an endpoint take, against an even share. */
+/** Under topology-mode Auto, an endpoint may take at most this multiple of an even share. */
 const AUTO_OVERLOAD = 1.2;
 
 export function* hints({
@@ -30,7 +30,7 @@ export function* hints({
       yield finding(
         "hints-overridden",
         `The topology keys replace the hints of ${hintSource}.`,
-        "Keep one of the two.",
+        "Remove either the topology keys or the setting that asks for hints.",
       );
     return;
   }
@@ -80,7 +80,7 @@ export function* hints({
   }
 }
 
-/** The EndpointSlice controller's own conditions, in its order. */
+/** Repeats the EndpointSlice controller's own conditions, in its order. */
 function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): ServiceFinding | undefined {
   const counted = nodes.filter(
     ({ metadata, status }) =>
@@ -101,13 +101,13 @@ function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): 
   if (zoneless.length > 0)
     return finding(
       "node-without-zone",
-      `Auto gives no hints while any ready worker or endpoint's node has no zone label, as ${listNames(zoneless)} has not.`,
+      `topology-mode Auto gives no hints until every ready worker and endpoint's node has a zone label. It is missing on ${listNames(zoneless)}.`,
       `Run kubectl label node ${zoneless[0]} ${ZONE_LABEL}=ZONE.`,
     );
   if (zones < 2)
     return finding(
       "too-few-zones",
-      `Auto needs ready workers in two zones, and there are ${zones}.`,
+      `topology-mode Auto needs ready workers in two zones, and there are ${zones}.`,
       `Use ${instead}.`,
     );
   const allCpu = [...cpuByZone.values()].reduce((sum, cpu) => sum + cpu);
@@ -118,11 +118,11 @@ function whyAutoIsOff(ready: readonly Backend[], nodes: readonly NodeObject[]): 
   if (endpointCount >= zones && !(needed > endpointCount)) return undefined;
   const why =
     endpointCount < zones
-      ? "that is fewer than one for each"
+      ? "that is fewer than one for each zone"
       : "they cannot be shared out within 20% of each zone's CPU";
   return finding(
     "too-few-endpoints-for-auto",
-    `Auto gives no hints for ${endpointCount} ready endpoints in ${zones} zones: ${why}.`,
+    `topology-mode Auto gives no hints for ${endpointCount} ready endpoints in ${zones} zones: ${why}.`,
     `Run about ${3 * zones} pods, or use ${instead}.`,
   );
 }

@@ -8,15 +8,15 @@ import type { ServiceFinding } from "../types.js";
 
 const MAX_NAMED = 3;
 
-/** What the findings are made from. */
+/** Every finding is derived from these inputs. */
 export interface FindingInputs {
   readonly snapshot: Snapshot;
-  /** As it was written, whichever proxy reads it. */
+  /** The Service keeps its topology annotations here, even if the node's proxy ignores them. */
   readonly service: Service;
   readonly frontends: readonly Frontend[];
   readonly context: RoutingContext;
   readonly proxy: InstalledProxy;
-  /** What the proxy leaves out. */
+  /** These say why the proxy skips parts of the Service. */
   readonly skipped: readonly string[];
 }
 

@@ -9,7 +9,7 @@ import type { ConfigMapObject, DaemonSetObject, ForbiddenRead, PodLike, Snapshot
 
 const SYSTEM = "kube-system";
 
-/** Only the Service and its slices must be readable, and by listing, which is all that a proxy's own credentials may do. */
+/** It needs only to list the Service and its EndpointSlices, so that a proxy's own credentials are enough. */
 export async function snapshotOfCluster(
   api: ApiClient,
   query: ServiceQuery,

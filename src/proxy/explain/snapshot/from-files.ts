@@ -1,4 +1,4 @@
-// Manifests and `kubectl get` dumps. No apiserver has checked these, so their shape is checked here.
+// Reads manifests and `kubectl get` dumps. No apiserver has validated these, so their shape is checked here.
 import * as z from "zod";
 import type { ObjectMeta, ServiceObject } from "../../../api/objects.js";
 import { ConfigError } from "../../../base/errors.js";
@@ -9,7 +9,9 @@ import { isServiceProxy } from "../installed-proxy.js";
 import { findByAddress, type ServiceQuery } from "./service-query.js";
 import { matchesAll, type Snapshot } from "./snapshot.js";
 
-/** As the API reads it: null is the same as absent. */
+const MAX_SERVICES_NAMED = 10;
+
+/** As in the API, null is the same as absent. */
 const optional = <T extends z.ZodType>(schema: T): z.ZodType<z.output<T> | undefined> =>
   schema.nullish().transform((value) => value ?? undefined);
 const partial = <Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<Partial<z.output<z.ZodObject<Shape>>>> =>
@@ -97,7 +99,7 @@ interface FileObject {
   readonly at: FieldPath;
 }
 
-/** With no subject, the files must hold just one Service. */
+/** With no `query`, the files must hold exactly one Service. */
 export function snapshotOfFiles(
   files: readonly YamlFile[],
   query: ServiceQuery | undefined,
@@ -107,7 +109,7 @@ export function snapshotOfFiles(
   const all = <K extends ObjectKind>(kind: K): z.output<(typeof SCHEMAS)[K]>[] => {
     const objects = items.filter((item) => item.kind === kind).map((item) => check(item, SCHEMAS[kind]));
     for (const { metadata: meta } of objects) meta.namespace ??= namespace ?? "default";
-    // As when they are applied in turn, the last of a name stands.
+    // As with kubectl apply, the last object with a given name wins.
     return [...new Map(objects.map((object) => [keyOf(object), object])).values()] as never;
   };
   const [services, nodes, slices] = [all("Service"), all("Node"), all("EndpointSlice")];
@@ -162,7 +164,7 @@ function itemsOf(file: YamlFile): FileObject[] {
 function check({ value, file, at }: FileObject, schema: (typeof SCHEMAS)[ObjectKind]): { metadata: ObjectMeta } {
   const parsed = schema.safeParse(value);
   if (parsed.success)
-    return parsed.data.metadata.name ? parsed.data : file.refuse([...at, "metadata"], "it has no name");
+    return parsed.data.metadata.name ? parsed.data : file.refuse([...at, "metadata"], "the object has no name");
   const { path = [], message = "" } = parsed.error.issues[0] ?? {};
   return file.refuse([...at, ...path], message);
 }
@@ -181,6 +183,6 @@ function pick(
   const among = (found ? [found, ...others] : services).map(keyOf);
 
   throw new ConfigError(
-    `${found ? "several Services fit" : "the files hold no such Service"}; name one of ${listSome(among, 10)}`,
+    `${found ? "several Services fit" : "the files hold no such Service"}; name one of ${listSome(among, MAX_SERVICES_NAMED)}`,
   );
 }

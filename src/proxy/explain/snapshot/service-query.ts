@@ -1,4 +1,4 @@
-// Which Service the user means: by name, or by one of its addresses.
+// Finds the Service that the user means, by its name or by one of its addresses.
 import type { NodeObject, ServiceObject } from "../../../api/objects.js";
 import { parseEndpoint } from "../../../base/address.js";
 import { ConfigError } from "../../../base/errors.js";
@@ -22,7 +22,7 @@ export function parseServiceQuery(text: string): ServiceQuery {
   throw new ConfigError(`${JSON.stringify(text)} is not a Service: give NAME, NAMESPACE/NAME, an IP or IP:PORT`);
 }
 
-/** The oldest of those that have the address, since that is the one that gets its traffic. */
+/** Returns the oldest Service that has the address, since that one gets the traffic. */
 export function findByAddress(
   { host, port }: { readonly host: string; readonly port: number | undefined },
   services: readonly ServiceObject[],
@@ -42,7 +42,7 @@ export function findByAddress(
   const [owner] = owners;
   if (owner)
     throw new Error(
-      `${host} belongs to ${owner.key}, which has no port ${port}, only ${owner.ports.map((each) => each.port).join(", ")}`,
+      `${host} belongs to Service ${owner.key}, which has no port ${port}, only ${owner.ports.map((each) => each.port).join(", ")}`,
     );
-  throw new Error(`no Service has the address ${host}${isNode ? ", which is a Node's: give a NodePort after it" : ""}`);
+  throw new Error(`no Service has the address ${host}${isNode ? ", which is a Node's; give IP:NODEPORT" : ""}`);
 }

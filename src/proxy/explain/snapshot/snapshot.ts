@@ -1,4 +1,4 @@
-// The objects that an explanation is made from, whether they came from a cluster or from files.
+// A snapshot holds the objects that an explanation is made from, whether they came from a cluster or from files.
 import type { EndpointSliceObject, Labels, NodeObject, ObjectMeta, ServiceObject } from "../../../api/objects.js";
 
 export interface PodSpec {
@@ -22,7 +22,7 @@ export interface NodeSelectorRequirement {
   values?: string[];
 }
 
-/** A pod, or a workload's template for one. */
+/** This is a Pod, or a workload's pod template. */
 export interface PodLike {
   metadata?: ObjectMeta;
   spec?: PodSpec;
@@ -43,11 +43,11 @@ export interface Snapshot {
   readonly service: ServiceObject;
   readonly slices: readonly EndpointSliceObject[];
   readonly nodes: readonly NodeObject[];
-  /** Those that its selector matches, or undefined where that is not known. */
+  /** The Service's selector matches these pods. It is undefined where that is not known. */
   readonly pods: readonly PodLike[] | undefined;
-  /** Other Services, which may claim the same addresses. */
+  /** These Services may compete for the same addresses. */
   readonly otherServices: readonly ServiceObject[];
-  /** The `kubernetes` Service's slices. */
+  /** These are the `kubernetes` Service's slices, whose addresses no other Service may own. */
   readonly apiSlices: readonly EndpointSliceObject[];
   readonly daemonSets: readonly DaemonSetObject[];
   readonly configMaps: readonly ConfigMapObject[];
