@@ -1,52 +1,55 @@
-import type { NodeObject, ServiceObject } from "../api/objects.js";
+// Runs `kubemoor check`: it gathers the inputs, and then runs every check on them.
 import { messageOf } from "../base/errors.js";
 import type { Session } from "../kube/session.js";
-import type { KnownReplica } from "../replicas/collector.js";
-import type { Members } from "../replicas/observe/members.js";
-import { listIfAllowed, SERVICES } from "../replicas/observe/shared-objects.js";
-import { certificates, clusterInfo, permissions, replicas } from "./cluster.js";
-import { forwarding, kernel, otherProxy, ports, route } from "./kernel.js";
-import { address, kubeconfigs, localhostNodePorts } from "./node.js";
-import { type CheckInputs, type CheckResult, type ClusterInputs, notChecked } from "./types.js";
+import type { Access } from "../kube/settings.js";
+import { MemberLister } from "../replicas/observe/members.js";
+import { ALL_CHECKS } from "./all-checks.js";
+import { type Check, type CheckResult, notChecked } from "./check.js";
+import {
+  type CheckInputs,
+  type CheckSettings,
+  chooseAccess,
+  type ClusterInputs,
+  gatherClusterInputs,
+  gatherHostInputs,
+} from "./inputs.js";
 
-export const CHECKS = [
-  replicas,
-  certificates,
-  permissions,
-  clusterInfo,
-  kernel,
-  ports,
-  route,
-  kubeconfigs,
-  forwarding,
-  localhostNodePorts,
-  otherProxy,
-  address,
-];
+export interface CheckReport {
+  /** No check has failed. */
+  readonly ok: boolean;
+  readonly checks: readonly ({ readonly id: string } & CheckResult)[];
+}
 
-export async function gatherClusterFacts(
-  session: Session,
-  members: Members,
-  known: readonly KnownReplica[],
-  nodeName: string,
-): Promise<ClusterInputs> {
-  const [memberList, node, services] = await Promise.all([
-    members.call(known),
-    session.api.get<NodeObject>(`/api/v1/nodes/${nodeName}`).catch(() => undefined),
-    listIfAllowed<ServiceObject>(session.api, SERVICES),
-  ]);
-  return { session, memberList, node, services: services.value };
+export async function checkNode(
+  settings: CheckSettings,
+  openSession: (access: Access) => Promise<Session>,
+): Promise<CheckReport> {
+  const host = await gatherHostInputs(settings);
+  let session: Session | undefined;
+  let lister: MemberLister | undefined;
+  const readCluster = async (): Promise<ClusterInputs> => {
+    session = await openSession(chooseAccess(settings));
+    lister = new MemberLister(session);
+    return gatherClusterInputs(session, lister, settings);
+  };
+  try {
+    // The checks of this machine are still worth running when the cluster cannot be read.
+    const cluster = await readCluster().catch((error: unknown) => ({ error }));
+    const checks = await Promise.all(
+      ALL_CHECKS.map(async (check) => ({ id: check.id, ...(await runCheck(check, { ...host, cluster })) })),
+    );
+    return { ok: checks.every(({ state }) => state !== "failed"), checks };
+  } finally {
+    lister?.close();
+    await session?.close();
+  }
 }
 
 /** A check that cannot run, for want of a tool or of root, has found nothing either way. */
-export function runChecks(facts: CheckInputs): Promise<(CheckResult & { readonly id: string })[]> {
-  return Promise.all(
-    CHECKS.map(async (check) => {
-      try {
-        return { id: check.id, ...(await check.run(facts)) };
-      } catch (error) {
-        return { id: check.id, ...notChecked(messageOf(error)) };
-      }
-    }),
-  );
+async function runCheck(check: Check, inputs: CheckInputs): Promise<CheckResult> {
+  try {
+    return await check.run(inputs);
+  } catch (error) {
+    return notChecked(messageOf(error));
+  }
 }

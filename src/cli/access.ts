@@ -1,9 +1,10 @@
+// Gives a command its flags for reaching the API, and a session made from them.
 import { isIP } from "node:net";
 import type { Command } from "commander";
 import type { Endpoint } from "../base/address.js";
 import { SECOND } from "../base/time/clock.js";
 import { resolveSettings, type SettingSources } from "../config/settings.js";
-import { Session } from "../kube/session.js";
+import type { Session } from "../kube/session.js";
 import { type Access, ACCESS_SETTINGS } from "../kube/settings.js";
 import { addPlainFlags } from "./flags.js";
 
@@ -14,23 +15,27 @@ export function addAccessFlags(command: Command): void {
   addPlainFlags(command, ACCESS_SETTINGS);
 }
 
-/** Those that the user named by address, each of which is expected to answer. */
+/** Lists the servers that --server names by IP address. Each of them is expected to answer. */
 export function givenServers(flags: SettingSources["flags"]): { endpoint: Endpoint }[] {
   return readAccess(flags)
     .server.filter(({ host }) => isIP(host))
     .map((endpoint) => ({ endpoint }));
 }
 
-function readAccess(flags: SettingSources["flags"]): Access {
+export function readAccess(flags: SettingSources["flags"]): Access {
   return resolveSettings(ACCESS_SETTINGS, "", { flags, env: process.env }).values;
+}
+
+/** The API client is imported only now, so that the commands without one start quickly. */
+export async function openSession(access: Access): Promise<Session> {
+  return (await import("../kube/session.js")).Session.open(access, { timeoutMs: CALL_TIMEOUT_MS });
 }
 
 export async function withSession<T>(
   flags: SettingSources["flags"],
   work: (session: Session) => Promise<T>,
 ): Promise<T> {
-  const { Session } = await import("../kube/session.js");
-  const session = await Session.open(readAccess(flags), { timeoutMs: CALL_TIMEOUT_MS });
+  const session = await openSession(readAccess(flags));
   try {
     return await work(session);
   } finally {

@@ -5,11 +5,11 @@ import type { Log } from "../daemon/log.js";
 import type { Daemon } from "../daemon/run.js";
 import { addFlags } from "./flags.js";
 
-export interface DaemonCommand<S> {
+interface DaemonCommand<S> {
   readonly table: SettingsTable<S>;
   readonly fileKind: string;
   read(flags: SettingSources["flags"]): Promise<ResolvedSettings<S> & { readonly warnings?: readonly string[] }>;
-  /** It imports the daemon only now, so that the other commands start quickly. It may also do a job and give none. */
+  /** This imports the daemon, so that the other commands start quickly. It gives undefined after a one-off job such as --init-only. */
   create(settings: S, log: Log): Promise<Daemon | undefined>;
 }
 

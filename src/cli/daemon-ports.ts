@@ -1,4 +1,4 @@
-// Where this node's daemons are, for the commands that ask them something.
+// Finds the admin ports of this node's daemons, for the commands that read their status.
 import type { Command } from "commander";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
 import type { Endpoint } from "../base/address.js";

@@ -2,7 +2,7 @@
 import { type Command, Option } from "commander";
 import { flagName, keysOf, type Setting, type SettingsTable } from "../config/settings.js";
 
-/** A daemon's flags, with `--config`. A list's flag takes every word after it. */
+/** Adds a daemon's flags, and `--config`. A list's flag takes every word after it. */
 export function addFlags<S>(
   command: Command,
   table: SettingsTable<S>,
@@ -12,7 +12,7 @@ export function addFlags<S>(
   command.option("--config <file>", "a YAML file of settings");
 }
 
-/** For a command with arguments of its own, which a list's flag must not swallow: the flag is repeated instead. */
+/** Adds flags to a command with arguments of its own, which a list's flag must not swallow: the user repeats the flag instead. */
 export function addPlainFlags<S>(command: Command, table: SettingsTable<S>): void {
   for (const key of keysOf(table)) addFlag(command, key, table[key], "");
 }

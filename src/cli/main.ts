@@ -2,7 +2,7 @@
 import { setFlagsFromString } from "node:v8";
 
 // V8 would grow its young generation to 48 MB, and let the old one quadruple between collections. A process that runs on
-// every node should collect a little more often instead. This comes first, since loading modules sets the growth off.
+// every node should collect a little more often instead. This comes first, since loading modules already makes the heap grow.
 setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=50");
 

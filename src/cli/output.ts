@@ -12,7 +12,7 @@ export function renderData(data: unknown, format: Format): string {
   return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : stringify(data);
 }
 
-/** Aligned columns, as kubectl prints them. */
+/** Aligns the columns, as kubectl does. */
 export function renderTable(rows: readonly (readonly string[])[]): string {
   const widthOf = (cell: string): number => stripVTControlCharacters(cell).length;
   const widths: number[] = [];

@@ -47,7 +47,7 @@ addKubeconfigCommand(program);
 addManifestsCommand(program);
 addCleanupCommand(program);
 
-// As in `kubemoor status | head`.
+// A reader that stops early, as in `kubemoor status | head`, is no failure.
 process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
 // A closed log pipe must not end a daemon.
 process.stderr.on("error", () => {});

@@ -1,27 +1,31 @@
 import { CONTROL_PLANE_NAME, GROUP } from "../api/kubemoor.js";
 import { TOPICS } from "../replicas/report.js";
 
-type Schema = Readonly<Record<string, unknown>>;
+type OpenApiSchema = Readonly<Record<string, unknown>>;
 
-const text = (description: string, more: Schema = {}): Schema => ({ type: "string", description, ...more });
-const list = (description: string, items: Schema, more: Schema = {}): Schema => ({
+const text = (description: string, more: OpenApiSchema = {}): OpenApiSchema => ({
+  type: "string",
+  description,
+  ...more,
+});
+const list = (description: string, items: OpenApiSchema, more: OpenApiSchema = {}): OpenApiSchema => ({
   type: "array",
   description,
   items,
   ...more,
 });
-const map = (description: string, values: Schema): Schema => ({
+const map = (description: string, values: OpenApiSchema): OpenApiSchema => ({
   type: "object",
   description,
   additionalProperties: values,
 });
-const record = (description: string, properties: Schema, more: Schema = {}): Schema => ({
+const record = (description: string, properties: OpenApiSchema, more: OpenApiSchema = {}): OpenApiSchema => ({
   type: "object",
   description,
   properties,
   ...more,
 });
-const column = (name: string, jsonPath: string, type: string = "string"): Schema => ({ name, type, jsonPath });
+const column = (name: string, jsonPath: string, type: string = "string"): OpenApiSchema => ({ name, type, jsonPath });
 
 const STRING = { type: "string" };
 const IP = {
@@ -31,32 +35,35 @@ const IP = {
 };
 const LABEL_VALUE = { maxLength: 63, pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$" };
 
-interface Definition {
+interface CrdDefinition {
   readonly kind: string;
   readonly plural: string;
   readonly description: string;
-  readonly spec: Schema;
-  readonly status?: Schema;
-  readonly columns: readonly Schema[];
-  /** More for its version, and for the top of its schema. */
-  readonly version?: Schema;
-  readonly schema?: Schema;
+  readonly spec: OpenApiSchema;
+  readonly status?: OpenApiSchema;
+  readonly columns: readonly OpenApiSchema[];
+  /** These fields are merged into the CRD's `versions[0]`, and into the top of its `openAPIV3Schema`. */
+  readonly version?: OpenApiSchema;
+  readonly schema?: OpenApiSchema;
 }
 
-const NODE_INVENTORY: Definition = {
+const NODE_INVENTORY: CrdDefinition = {
   kind: "NodeInventory",
   plural: "nodeinventories",
   description: "Gives or overrides the addresses and labels of the Node of the same name.",
   spec: record("What the Node should have.", {
     internalIPs: list(
-      "Its addresses in the cluster, the primary first. They replace those that the node published.",
+      "The Node's InternalIP addresses, the primary first. They replace those that the node published.",
       IP,
       { maxItems: 8 },
     ),
-    externalIPs: list("Its addresses from outside. Nodes behind one NAT may share one.", IP, { maxItems: 8 }),
-    zone: text("Its topology.kubernetes.io/zone label.", LABEL_VALUE),
-    region: text("Its topology.kubernetes.io/region label.", LABEL_VALUE),
-    labels: map("Other labels. One that is removed here stays on the Node.", { ...STRING, ...LABEL_VALUE }),
+    externalIPs: list("The Node's ExternalIP addresses. Nodes behind one NAT may share one.", IP, { maxItems: 8 }),
+    zone: text("The Node's topology.kubernetes.io/zone label.", LABEL_VALUE),
+    region: text("The Node's topology.kubernetes.io/region label.", LABEL_VALUE),
+    labels: map("Other labels for the Node. A label that is removed here stays on the Node.", {
+      ...STRING,
+      ...LABEL_VALUE,
+    }),
   }),
   columns: [
     column("Internal-IPs", ".spec.internalIPs"),
@@ -68,46 +75,57 @@ const NODE_INVENTORY: Definition = {
 const BOOLEAN = { type: "boolean" };
 const DURATION = { pattern: "^([0-9]{1,6}(ms|s|m|h)){1,4}$" };
 const TIME = { format: "date-time" };
-const count = (description: string): Schema => ({ type: "integer", description });
-const rule = (test: string, message: string): Schema => ({ "x-kubernetes-validations": [{ rule: test, message }] });
-const conditionColumn = (name: string, type: string): Schema =>
+const count = (description: string): OpenApiSchema => ({ type: "integer", description });
+const rule = (test: string, message: string): OpenApiSchema => ({
+  "x-kubernetes-validations": [{ rule: test, message }],
+});
+const conditionColumn = (name: string, type: string): OpenApiSchema =>
   column(name, `.status.conditions[?(@.type=="${type}")].status`);
 
-const REPLICA: Definition = {
+const REPLICA: CrdDefinition = {
   kind: "APIServerReplica",
   plural: "apiserverreplicas",
   description: "One kube-apiserver, and what it serves.",
   spec: record(
     "Which replica this is, and whether clients should use it.",
     {
-      address: text("As ip:port.", {
+      address: text("The replica's address, as ip:port.", {
         maxLength: 60,
         pattern: "^([0-9.]+|\\[[0-9a-f:]+\\]):[0-9]+$",
-        ...rule("self == oldSelf", "cannot change"),
+        ...rule("self == oldSelf", "spec.address cannot change"),
       }),
-      drained: { ...BOOLEAN, description: "Balancers and library clients keep off it while any other serves." },
+      drained: {
+        ...BOOLEAN,
+        description: "If true, balancers and library clients avoid this replica while any other replica serves.",
+      },
     },
     { required: ["address"] },
   ),
-  status: record("What it served when it last answered.", {
-    name: text("Its host's name, from its certificate."),
-    state: text("ready, unready, unreachable or untrusted."),
-    since: text("When it entered that state.", TIME),
-    startedAt: text("When its process started.", TIME),
-    version: text("Of its binary."),
-    emulatedVersion: text("The version that it behaves as."),
-    featureGates: map("Every gate that it knows.", BOOLEAN),
-    apis: map("The resources of each group version.", { type: "array", items: STRING }),
-    storageVersions: map("The version in which it stores each resource, or that version's hash.", STRING),
-    serviceAccountKeys: list("The ids of the keys whose tokens it accepts.", STRING),
-    configurations: map("The start of the hash of its encryption, authentication and authorization files.", STRING),
-    serviceRange: text("Its Service range, where that is known."),
-    certificate: record("Its serving certificate.", {
-      issuer: STRING,
-      notAfter: { ...STRING, ...TIME },
-      names: { type: "array", items: STRING },
-    }),
-  }),
+  status: record(
+    "The replica's state. Unless that is ready, the versions, gates, APIs and keys are from when it was last ready.",
+    {
+      name: text("The name of the replica's host, from its serving certificate."),
+      state: text("One of ready, unready, unreachable or untrusted."),
+      since: text("When the replica entered that state.", TIME),
+      startedAt: text("When the kube-apiserver process started.", TIME),
+      version: text("The version of the kube-apiserver binary, when the replica was last ready."),
+      emulatedVersion: text("The version that the replica behaves as, which --emulated-version sets."),
+      featureGates: map("Every feature gate that the replica knows, and whether it is on.", BOOLEAN),
+      apis: map("The resources that the replica serves, by group version.", { type: "array", items: STRING }),
+      storageVersions: map("The version in which the replica stores each resource, or that version's hash.", STRING),
+      serviceAccountKeys: list("The ids of the service account keys whose tokens the replica accepts.", STRING),
+      configurations: map(
+        "The start of the SHA-256 of the replica's encryption, authentication and authorization configuration files.",
+        STRING,
+      ),
+      serviceRange: text("The replica's --service-cluster-ip-range, where that is known."),
+      certificate: record("The replica's serving certificate, as last seen.", {
+        issuer: STRING,
+        notAfter: { ...STRING, ...TIME },
+        names: { type: "array", items: STRING },
+      }),
+    },
+  ),
   columns: [
     column("Host", ".status.name"),
     column("State", ".status.state"),
@@ -118,15 +136,17 @@ const REPLICA: Definition = {
   schema: { required: ["spec"] },
 };
 
-const CONTROL_PLANE: Definition = {
+const CONTROL_PLANE: CrdDefinition = {
   kind: "ControlPlane",
   plural: "controlplanes",
   description: "What all the apiservers have in common, and where they differ.",
   spec: record("What must hold on every replica.", {
-    version: text("Such as 1.34, or 1.34.3.", { pattern: "^v?[0-9]+\\.[0-9]+(\\.[0-9]+)?$" }),
-    featureGates: map("Gates, and the value that each must have.", BOOLEAN),
+    version: text("The version that every replica must run, such as 1.34 or 1.34.3.", {
+      pattern: "^v?[0-9]+\\.[0-9]+(\\.[0-9]+)?$",
+    }),
+    featureGates: map("Feature gates, and the value that each must have.", BOOLEAN),
     certificateNames: list("Names that every serving certificate must have.", STRING),
-    ignore: list("Differences to pass over: a topic, or topic/subject in which * stands for anything.", {
+    ignore: list("Findings to ignore: a topic, or topic/subject in which * stands for anything.", {
       ...STRING,
       pattern: `^(${TOPICS.join("|")})(/.+)?$`,
     }),
@@ -137,24 +157,24 @@ const CONTROL_PLANE: Definition = {
     forgetAfter: text("How long a replica may be gone before its object is deleted. The default is 1h.", DURATION),
   }),
   status: record("What the ready replicas have in common.", {
-    replicas: count("How many are known."),
-    readyReplicas: count("How many are ready."),
-    version: text("Their version, if they have the same."),
-    featureGates: list("The gates that are on everywhere.", STRING),
-    apis: list("What is served everywhere, as group/version/resource.", STRING),
+    replicas: count("How many replicas are known."),
+    readyReplicas: count("How many replicas are ready."),
+    version: text("The ready replicas' version, if they all have the same one."),
+    featureGates: list("The feature gates that are on in every ready replica.", STRING),
+    apis: list("The resources that every ready replica serves, as group/version/resource.", STRING),
     findingCount: count("How many findings there are."),
     findings: list(
-      "The first hundred differences that are past their grace.",
-      record("One difference.", {
+      "The first hundred findings, without those that spec.gracePeriod still excuses.",
+      record("One finding.", {
         topic: STRING,
         subject: STRING,
-        replicas: list("Those that depart.", STRING),
+        replicas: list("The replicas that differ from the majority, or all of them if there is no majority.", STRING),
         message: STRING,
         remedy: STRING,
       }),
     ),
     conditions: list(
-      "One for each topic.",
+      "One condition for each topic on which the replicas are compared.",
       record(
         "A standard condition.",
         {

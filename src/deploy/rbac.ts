@@ -2,8 +2,8 @@ import { GROUP } from "../api/kubemoor.js";
 import { CONTROLLER_LEASE } from "../controller/settings.js";
 
 export const NAMESPACE = CONTROLLER_LEASE.namespace;
-export const CONTROLLER = "kubemoor-controller";
-export const PROXY = "kubemoor-proxy";
+export const CONTROLLER_NAME = "kubemoor-controller";
+export const PROXY_NAME = "kubemoor-proxy";
 
 const RBAC = "rbac.authorization.k8s.io";
 
@@ -20,7 +20,7 @@ function serviceAccount(name: string): object {
   return { apiVersion: "v1", kind: "ServiceAccount", metadata: { name, namespace: NAMESPACE } };
 }
 
-/** In one namespace, or else in the whole cluster. */
+/** Makes a RoleBinding in `namespace`, or a ClusterRoleBinding without one. */
 function binding(name: string, role: string, subjects: readonly object[], namespace?: string): object {
   const kind = namespace ? "Role" : "ClusterRole";
   return {
@@ -43,24 +43,28 @@ function grant(name: string, subjects: readonly object[], rules: readonly object
 }
 
 export function proxyPermissions(): object[] {
-  return [serviceAccount(PROXY), binding(PROXY, "system:node-proxier", [account(PROXY)])];
+  return [serviceAccount(PROXY_NAME), binding(PROXY_NAME, "system:node-proxier", [account(PROXY_NAME)])];
 }
 
-/** Balancers use their kubelet's credentials. */
+/** Every client watches APIServerReplicas for `spec.drained`. Balancers do so with their kubelet's credentials. */
 export function drainPermissions(): object[] {
-  const readers = [{ apiGroup: RBAC, kind: "Group", name: "system:nodes" }, account(PROXY), account(CONTROLLER)];
+  const readers = [
+    { apiGroup: RBAC, kind: "Group", name: "system:nodes" },
+    account(PROXY_NAME),
+    account(CONTROLLER_NAME),
+  ];
   return grant("kubemoor-drain-reader", readers, [allow(GROUP, "apiserverreplicas", "list watch")]);
 }
 
 export function controllerPermissions(): object[] {
-  const us = [account(CONTROLLER)];
-  const everywhere = [
-    // It can never delete a Node.
+  const subjects = [account(CONTROLLER_NAME)];
+  const clusterWide = [
+    // The controller can never delete a Node.
     allow("", "nodes", "list watch patch"),
     allow("", "nodes/status", "patch"),
     allow("", "pods", "list"),
     allow(GROUP, "nodeinventories", "list watch"),
-    // It cannot change a replica's spec.
+    // The controller cannot change an APIServerReplica's spec, so it can never drain or undrain one.
     allow(GROUP, "apiserverreplicas", "list create delete"),
     allow(GROUP, "controlplanes", "get create"),
     allow(GROUP, "apiserverreplicas/status controlplanes/status", "update"),
@@ -80,9 +84,9 @@ export function controllerPermissions(): object[] {
     allow("coordination.k8s.io", "leases", "get update", CONTROLLER_LEASE.name),
   ];
   return [
-    serviceAccount(CONTROLLER),
-    ...grant(CONTROLLER, us, everywhere),
-    ...grant(CONTROLLER, us, inDefault, "default"),
-    ...grant(CONTROLLER, us, inSystem, NAMESPACE),
+    serviceAccount(CONTROLLER_NAME),
+    ...grant(CONTROLLER_NAME, subjects, clusterWide),
+    ...grant(CONTROLLER_NAME, subjects, inDefault, "default"),
+    ...grant(CONTROLLER_NAME, subjects, inSystem, NAMESPACE),
   ];
 }

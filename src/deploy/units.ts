@@ -1,4 +1,4 @@
-// The balancer's systemd units.
+// Writes the balancer's systemd units.
 
 export function balancerSocket(listen: string): string {
   return `[Unit]
@@ -15,7 +15,7 @@ WantedBy=sockets.target
 
 /** `args` hold only checked addresses and paths, in which % is the one character that systemd would act on. */
 export function balancerService(args: readonly string[], servesClusterIp: boolean): string {
-  // To write the rule, and to end pods' connections to a failed replica from inside their namespaces.
+  // The balancer needs these to write the ClusterIP's rule, and to end pods' connections to a failed replica from inside their namespaces.
   const capabilities = servesClusterIp ? "CAP_NET_ADMIN CAP_SYS_ADMIN CAP_SYS_PTRACE" : "";
   return `[Unit]
 Description=kubemoor balancer

@@ -1,11 +1,11 @@
-import { CONTROLLER, NAMESPACE, PROXY } from "./rbac.js";
+import { CONTROLLER_NAME, NAMESPACE, PROXY_NAME } from "./rbac.js";
 
-export interface Workload {
+interface Workload {
   readonly image: string;
-  /** The daemon's flags. */
+  /** These are the daemon's flags. */
   readonly args: readonly string[];
-  /** Its admin port, on loopback. */
-  readonly port: number;
+  /** The kubelet's probes go to this port, on loopback. */
+  readonly adminPort: number;
 }
 
 const NOBODY = 65532;
@@ -17,12 +17,12 @@ const labelsOf = (name: string): object => ({
 });
 const metadataOf = (name: string): object => ({ name, namespace: NAMESPACE, labels: labelsOf(name) });
 
-/** By loopback, since a new node's pods have no address to be probed at. */
+/** Probes go to 127.0.0.1, since a new node's pods have no address to be probed at. */
 function probe(path: string, port: number, periodSeconds: number, failureThreshold: number): object {
   return { httpGet: { host: "127.0.0.1", port, path }, periodSeconds, failureThreshold, timeoutSeconds: 5 };
 }
 
-function confined(capabilities: readonly string[], more: object = {}): object {
+function securityContext(capabilities: readonly string[], more: object = {}): object {
   return {
     allowPrivilegeEscalation: false,
     readOnlyRootFilesystem: true,
@@ -32,21 +32,21 @@ function confined(capabilities: readonly string[], more: object = {}): object {
   };
 }
 
-/** There are no limits: being throttled or killed in a large cluster would take the node's networking with it. */
+/** A container has no `resources.limits`: being throttled or killed in a large cluster would take the node's networking with it. */
 function container(name: string, { image, args }: Workload, cpu: string, memory: string): object {
   return { name, image, command: ["kubemoor", name], args, resources: { requests: { cpu, memory } } };
 }
 
-/** What a pod needs to start before the pod network, DNS and the ClusterIP. */
-const FIRST_TO_START = {
+/** With these fields a pod can start before the pod network, DNS and the ClusterIP work. */
+const BOOTSTRAP_POD_SPEC = {
   hostNetwork: true,
   dnsPolicy: "Default",
   enableServiceLinks: false,
   terminationGracePeriodSeconds: 5,
 };
 
-/** It outlives the container and a reboot, so the replicas are still known when a seed is dead. */
-const MEMORY = {
+/** An emptyDir outlives the container and a reboot, so the replicas in the state file are still known when a seed is dead. */
+const STATE_VOLUME = {
   volume: { name: "state", emptyDir: {} },
   mount: { name: "state", mountPath: STATE_DIR },
   flag: `--state-dir=${STATE_DIR}`,
@@ -54,14 +54,14 @@ const MEMORY = {
 
 export function proxyDaemonSet(workload: Workload): object {
   const args = [...workload.args, "--oom-score-adj=0"];
-  const proxy = { ...workload, args: [...args, "--node-name=$(NODE_NAME)", MEMORY.flag] };
+  const proxy = { ...workload, args: [...args, "--node-name=$(NODE_NAME)", STATE_VOLUME.flag] };
   const spec = {
-    ...FIRST_TO_START,
-    serviceAccountName: PROXY,
+    ...BOOTSTRAP_POD_SPEC,
+    serviceAccountName: PROXY_NAME,
     priorityClassName: "system-node-critical",
     nodeSelector: { "kubernetes.io/os": "linux" },
     tolerations: [{ operator: "Exists" }],
-    // Only a privileged container may write sysctls, so that is done by one that ends at once.
+    // Only a privileged container may write sysctls, so an init container does that and exits.
     initContainers: [
       {
         ...container("proxy", { ...workload, args: [...args, "--init-only"] }, "10m", "64Mi"),
@@ -73,17 +73,17 @@ export function proxyDaemonSet(workload: Workload): object {
       {
         ...container("proxy", proxy, "50m", "128Mi"),
         env: [{ name: "NODE_NAME", valueFrom: { fieldRef: { fieldPath: "spec.nodeName" } } }],
-        securityContext: confined(["NET_ADMIN"], { runAsUser: 0 }),
-        readinessProbe: probe("/readyz", workload.port, 5, 1),
-        // Five minutes, since a restart would only begin a long first sync again.
-        livenessProbe: probe("/livez", workload.port, 30, 10),
-        volumeMounts: [MEMORY.mount],
+        securityContext: securityContext(["NET_ADMIN"], { runAsUser: 0 }),
+        readinessProbe: probe("/readyz", workload.adminPort, 5, 1),
+        // The liveness probe allows five minutes, since a restart would only begin a long first sync again.
+        livenessProbe: probe("/livez", workload.adminPort, 30, 10),
+        volumeMounts: [STATE_VOLUME.mount],
       },
     ],
-    volumes: [MEMORY.volume],
+    volumes: [STATE_VOLUME.volume],
   };
   const updateStrategy = { type: "RollingUpdate", rollingUpdate: { maxUnavailable: "10%" } };
-  return controlled("DaemonSet", PROXY, spec, { updateStrategy });
+  return appsObject("DaemonSet", PROXY_NAME, spec, { updateStrategy });
 }
 
 export function controllerDeployment(workload: Workload): object {
@@ -94,8 +94,8 @@ export function controllerDeployment(workload: Workload): object {
   ];
   const onControlPlane = { matchExpressions: [{ key: "node-role.kubernetes.io/control-plane", operator: "Exists" }] };
   const spec = {
-    ...FIRST_TO_START,
-    serviceAccountName: CONTROLLER,
+    ...BOOTSTRAP_POD_SPEC,
+    serviceAccountName: CONTROLLER_NAME,
     priorityClassName: "system-cluster-critical",
     nodeSelector: { "kubernetes.io/os": "linux" },
     tolerations: tolerated.map((key) => ({ key, operator: "Exists", effect: "NoSchedule" })),
@@ -103,23 +103,23 @@ export function controllerDeployment(workload: Workload): object {
       nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 100, preference: onControlPlane }] },
       podAntiAffinity: {
         requiredDuringSchedulingIgnoredDuringExecution: [
-          { topologyKey: "kubernetes.io/hostname", labelSelector: { matchLabels: labelsOf(CONTROLLER) } },
+          { topologyKey: "kubernetes.io/hostname", labelSelector: { matchLabels: labelsOf(CONTROLLER_NAME) } },
         ],
       },
     },
     containers: [
       {
-        ...container("controller", { ...workload, args: [...workload.args, MEMORY.flag] }, "20m", "96Mi"),
-        securityContext: confined([], { runAsNonRoot: true, runAsUser: NOBODY, runAsGroup: NOBODY }),
-        readinessProbe: probe("/readyz", workload.port, 5, 3),
-        livenessProbe: probe("/healthz", workload.port, 30, 3),
-        volumeMounts: [MEMORY.mount],
+        ...container("controller", { ...workload, args: [...workload.args, STATE_VOLUME.flag] }, "20m", "96Mi"),
+        securityContext: securityContext([], { runAsNonRoot: true, runAsUser: NOBODY, runAsGroup: NOBODY }),
+        readinessProbe: probe("/readyz", workload.adminPort, 5, 3),
+        livenessProbe: probe("/healthz", workload.adminPort, 30, 3),
+        volumeMounts: [STATE_VOLUME.mount],
       },
     ],
-    volumes: [MEMORY.volume],
+    volumes: [STATE_VOLUME.volume],
   };
-  // Two on one node would want the same port, so there is no surge. On a lone node one is always pending, hence both may be down.
-  return controlled("Deployment", CONTROLLER, spec, {
+  // Two pods on one node would need the same port, so maxSurge is 0. On a lone node one pod is always Pending, so maxUnavailable is 2.
+  return appsObject("Deployment", CONTROLLER_NAME, spec, {
     replicas: 2,
     strategy: { rollingUpdate: { maxSurge: 0, maxUnavailable: 2 } },
   });
@@ -133,14 +133,14 @@ export function balancerPod(workload: Workload, servesClusterIp: boolean): objec
     kind: "Pod",
     metadata: metadataOf(name),
     spec: {
-      ...FIRST_TO_START,
+      ...BOOTSTRAP_POD_SPEC,
       priorityClassName: "system-node-critical",
       containers: [
         {
           ...container("balancer", workload, "25m", "96Mi"),
-          securityContext: confined(servesClusterIp ? ["NET_ADMIN"] : [], { runAsUser: 0 }),
-          readinessProbe: probe("/readyz", workload.port, 5, 3),
-          livenessProbe: probe("/healthz", workload.port, 10, 3),
+          securityContext: securityContext(servesClusterIp ? ["NET_ADMIN"] : [], { runAsUser: 0 }),
+          readinessProbe: probe("/readyz", workload.adminPort, 5, 3),
+          livenessProbe: probe("/healthz", workload.adminPort, 10, 3),
           volumeMounts: Object.entries(folders).map(([volume, mountPath]) => ({
             name: volume,
             mountPath,
@@ -156,7 +156,7 @@ export function balancerPod(workload: Workload, servesClusterIp: boolean): objec
   };
 }
 
-function controlled(kind: string, name: string, spec: object, more: object): object {
+function appsObject(kind: string, name: string, spec: object, more: object): object {
   const template = { metadata: { labels: labelsOf(name) }, spec };
   return {
     apiVersion: "apps/v1",

@@ -1,12 +1,13 @@
-// This machine's links, addresses and routes, as `ip` reports them.
+// Reads this machine's links, addresses and routes.
 import { readFile } from "node:fs/promises";
 import { canonicalIp } from "../base/address.js";
 import { FAMILIES, type Family } from "../base/subnet.js";
-import { KernelError, run } from "./run.js";
+import { hasKernelReason } from "./errors.js";
+import { run } from "./run.js";
 
 export interface Link {
   readonly name: string;
-  /** Such as wireguard or bridge. A physical link has none. */
+  /** This is IFLA_INFO_KIND, such as wireguard or bridge. A physical link has none. */
   readonly kind: string | undefined;
   readonly isUp: boolean;
   readonly hasCarrier: boolean;
@@ -18,16 +19,16 @@ export interface Link {
 export interface LinkAddress {
   readonly ip: string;
   readonly prefixLength: number;
-  /** Such as dynamic, secondary, temporary, deprecated, tentative or nodad. */
+  /** These are the IFA_F flags, such as dynamic, secondary, temporary, deprecated, tentative or nodad. */
   readonly flags: readonly string[];
-  /** As in eth0:1. */
+  /** The address has a label of its own, as in eth0:1. */
   readonly isAlias: boolean;
 }
 
 export interface KernelRoute {
   readonly link: string;
   readonly gateway: string | undefined;
-  /** The source that the kernel would use. */
+  /** The kernel would send from this address. */
   readonly source: string | undefined;
 }
 
@@ -74,6 +75,24 @@ export async function listLinks(): Promise<Link[]> {
   );
 }
 
+export async function listLinkNames(): Promise<string[]> {
+  return Array.from((await run("ip", ["-o", "link"])).matchAll(/^\d+: ([^:@]+)/gm), ([, name = ""]) => name);
+}
+
+export async function hasLink(name: string): Promise<boolean> {
+  try {
+    await run("ip", ["link", "show", name]);
+    return true;
+  } catch (error) {
+    if (hasKernelReason(error, "not-found")) return false;
+    throw error;
+  }
+}
+
+export async function deleteLink(name: string): Promise<void> {
+  await run("ip", ["link", "delete", name]);
+}
+
 export async function listDefaultRoutes(): Promise<DefaultRoute[]> {
   const ofFamily = async (family: Family): Promise<DefaultRoute[]> =>
     (await ip<PrintedRoute>(`-${family}`, "route", "show", "default", "type", "unicast")).flatMap((route) =>
@@ -84,17 +103,17 @@ export async function listDefaultRoutes(): Promise<DefaultRoute[]> {
   return (await Promise.all(FAMILIES.map(ofFamily))).flat();
 }
 
-/** Asks the routing tables, and sends nothing. */
+/** Looks up the route to an address, and sends no packet. It resolves to undefined if there is no route. */
 export async function routeTo(address: string): Promise<KernelRoute | undefined> {
   try {
     return (await ip<PrintedRoute>("route", "get", address)).map(readRoute)[0];
   } catch (error) {
-    if (error instanceof KernelError && error.stderr.includes("RTNETLINK answers")) return undefined;
+    if (hasKernelReason(error, "rejected")) return undefined;
     throw error;
   }
 }
 
-/** The links of the routes that a kubelet takes for defaults, in its order. It reads neither masks nor metrics. */
+/** Lists the links of the routes that a kubelet takes for default routes, in its order. A kubelet reads neither masks nor metrics. */
 export async function kubeletsDefaultLinks(): Promise<Record<Family, string[]>> {
   const rowsOf = async (path: string): Promise<string[][]> =>
     (await readFile(path, "utf8").catch(() => "")).split("\n").map((line) => line.trim().split(/\s+/));

@@ -1,27 +1,49 @@
-// Ending other programs' sockets, on the host and in pods. Deleting a conntrack entry does not wake an idle client; this does.
-import { readdir, readFile, stat } from "node:fs/promises";
+// Lists and destroys other programs' TCP sockets, on the host and in pods.
+import { readFile, stat } from "node:fs/promises";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
-import { KernelError, run } from "./run.js";
+import { KernelError } from "./errors.js";
+import { OWN_NETWORK_NAMESPACE, pidsInOtherNamespaces } from "./processes.js";
+import { run } from "./run.js";
 
 /** ss compiles its filter into a program of limited size. */
 const CLIENTS_PER_CALL = 200;
-/** Each is a process of a few milliseconds, and a node may have a hundred pods. */
+/** Entering a namespace takes a process of a few milliseconds, and a node may have a hundred pods. */
 const NAMESPACES_AT_ONCE = 8;
-const OWN_NAMESPACE = "/proc/self/ns/net";
+
+interface ListeningSocket {
+  readonly port: number;
+  /** These programs have the socket open. Only root sees other users' programs. */
+  readonly programs: readonly string[];
+}
+
+/** Lists the listening TCP sockets of this network namespace. */
+export async function listListeningSockets(): Promise<ListeningSocket[]> {
+  const lines = (await run("ss", ["-Hltnp"])).split("\n").filter(Boolean);
+  return lines.map((line) => ({
+    port: Number(line.split(/\s+/)[3]?.split(":").at(-1)),
+    programs: Array.from(line.matchAll(/\("([^"]+)",pid=/g), ([, program = ""]) => program),
+  }));
+}
 
 /** Rejects, with the remedy, if pods' network namespaces cannot be entered. */
 export async function checkPodAccess(): Promise<void> {
   await run("ss", ["--version"]);
-  await run("nsenter", [`--net=${OWN_NAMESPACE}`, "true"]);
+  await run("nsenter", [`--net=${OWN_NETWORK_NAMESPACE}`, "true"]);
   await stat("/proc/1/ns/net").catch(() => {
-    throw new KernelError("other users' processes cannot be inspected: run as root, or grant CAP_SYS_PTRACE too");
+    throw new KernelError(
+      "other users' processes cannot be inspected: run as root, or grant CAP_SYS_PTRACE too",
+      "not-permitted",
+    );
   });
 }
 
-/** Destroys the sockets from `clients` to `server`, and no others. Resolves to how many it found. */
+/**
+ * Destroys the sockets from `clients` to `server`, and resolves to how many it found. This wakes an idle client, which
+ * deleting its conntrack entry does not.
+ */
 export async function destroySockets(server: Endpoint, clients: readonly Endpoint[], inPods: boolean): Promise<number> {
   let destroyed = await destroyIn(undefined, server, clients);
-  const pods = inPods && destroyed < clients.length ? await otherNamespaces() : [];
+  const pods = inPods && destroyed < clients.length ? await pidsInOtherNamespaces() : [];
   const work = async (): Promise<void> => {
     for (let pid = pods.pop(); pid && destroyed < clients.length; pid = pods.pop()) {
       // A pod may end at any moment, and one that cannot be entered must not keep the rest waiting.
@@ -64,20 +86,4 @@ async function destroyIn(pid: string | undefined, server: Endpoint, clients: rea
     destroyed += killed.split("\n").filter(Boolean).length;
   }
   return destroyed;
-}
-
-/** One process from each network namespace but our own. */
-async function otherNamespaces(): Promise<string[]> {
-  const pids = (await readdir("/proc")).filter((name) => /^\d+$/.test(name));
-  const identify = (path: string): Promise<number | undefined> =>
-    stat(path).then(
-      ({ ino }) => ino,
-      () => undefined,
-    );
-  const byNamespace = new Map(
-    await Promise.all(pids.map(async (pid) => [await identify(`/proc/${pid}/ns/net`), pid] as const)),
-  );
-  byNamespace.delete(undefined);
-  byNamespace.delete(await identify(OWN_NAMESPACE));
-  return [...byNamespace.values()];
 }

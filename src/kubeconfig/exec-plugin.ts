@@ -1,12 +1,11 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
 import * as z from "zod";
 import { formatEndpoint } from "../base/address.js";
-import { codeOf, ConfigError } from "../base/errors.js";
+import { ConfigError } from "../base/errors.js";
 import { MINUTE } from "../base/time/clock.js";
+import { runUserProgram } from "../kernel/user-program.js";
 import type { Context } from "./load.js";
 
-/** Long enough for a person to log in through a browser. */
+/** This is long enough for a person to log in through a browser. */
 const PLUGIN_TIMEOUT_MS = 2 * MINUTE;
 
 const execCredential = z.object({
@@ -19,14 +18,14 @@ const execCredential = z.object({
   }),
 });
 
-/** It ran and failed, as it will while its identity provider is out of reach. */
+/** The plugin ran and failed, as it will while its identity provider is out of reach. */
 export class PluginFailure extends ConfigError {}
 
 export interface PluginCredential {
   readonly token?: string;
   readonly cert?: string;
   readonly key?: string;
-  /** In milliseconds since 1970. Without an expiry, it lasts until a server rejects it. */
+  /** This is in milliseconds since 1970. Without an expirationTimestamp, the credential lasts until a server rejects it. */
   readonly expiresAt: number;
 }
 
@@ -52,17 +51,12 @@ export async function runPlugin(
     throw new ConfigError(`the exec plugin ${plugin.command} ${why}`);
   };
 
-  const running = promisify(execFile)(plugin.command, plugin.args, { env, signal, timeout: PLUGIN_TIMEOUT_MS });
-  running.child.stdin?.end();
-  // As with kubectl, a plugin talks to the person on stderr. Its arguments and stdout may be secret, so no error quotes them.
-  running.child.stderr?.on("data", (chunk: string) => process.stderr.write(chunk));
-  const { stdout } = await running.catch((error: unknown) => {
-    if (codeOf(error) === "ENOENT") return refuse(`is not installed. ${plugin.installHint ?? ""}`.trim());
-    const how = codeOf(error) ?? running.child.signalCode ?? `exit code ${running.child.exitCode}`;
-    throw new PluginFailure(`the exec plugin ${plugin.command} failed (${how})`);
-  });
+  const result = await runUserProgram(plugin.command, plugin.args, { env, signal, timeoutMs: PLUGIN_TIMEOUT_MS });
+  if (result.outcome === "not-installed") return refuse(`is not installed. ${plugin.installHint ?? ""}`.trim());
+  if (result.outcome === "failed")
+    throw new PluginFailure(`the exec plugin ${plugin.command} failed (${result.cause})`);
 
-  const { apiVersion, status } = parseOutput(stdout) ?? refuse("did not print an ExecCredential");
+  const { apiVersion, status } = parseOutput(result.stdout) ?? refuse("did not print an ExecCredential");
   if (apiVersion !== plugin.apiVersion)
     refuse(`answered with ${apiVersion}, but the kubeconfig asks for ${plugin.apiVersion}`);
   if (!status.token && !(status.clientCertificateData && status.clientKeyData)) {

@@ -1,27 +1,34 @@
-// Pointing a kubeconfig at the balancer, safely.
+// Runs `kubemoor kubeconfig`, which points a kubeconfig at the balancer.
 import { constants, copyFile, realpath, stat } from "node:fs/promises";
 import { Channel } from "../api/channel.js";
 import { TransportError } from "../api/transport-error.js";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { isOwnAddress } from "../balancer/own-address.js";
-import { type Endpoint, formatEndpoint } from "../base/address.js";
+import { type Endpoint, formatEndpoint, isWildcard } from "../base/address.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { readText, writeAtomically } from "../base/files.js";
-import { readBody } from "../base/read-body.js";
+import { TimeoutError } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
 import { Credentials } from "../kubeconfig/credentials.js";
 import { type Context, contextOf } from "../kubeconfig/load.js";
 import { pointAtBalancer } from "../kubeconfig/rewrite.js";
 
-/** Time for the balancer to get past a replica that has just failed. */
-const TRY_TIMEOUT_MS = 10 * SECOND;
+/** This gives the balancer time to get past a replica that has just failed. */
+const TEST_REQUEST_TIMEOUT_MS = 10 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
+const SEE_STATUS = "`kubemoor status` shows which apiservers the balancer can reach";
 
-export interface Adoption {
+interface Adoption {
   readonly balancer: Endpoint;
   readonly servers: readonly Endpoint[];
   readonly contextName: string | undefined;
+}
+
+/** Chooses the address that a kubeconfig should name: the balancer's first listener, by loopback if that is a wildcard. */
+export function chooseListener([first]: readonly Endpoint[]): Endpoint {
+  if (!first) throw new Error("the balancer has no listener to point the kubeconfig at; give one with --listen");
+  return isWildcard(first.host) ? { host: first.host === "::" ? "::1" : "127.0.0.1", port: first.port } : first;
 }
 
 export function adoptedText(file: YamlFile, { balancer, servers, contextName }: Adoption): string {
@@ -40,12 +47,12 @@ export async function replaceKubeconfig(
   text: string,
   contextName: string | undefined,
 ): Promise<string | undefined> {
-  await tryThroughBalancer(contextOf([new YamlFile(file.path, text)], contextName)).catch((error: unknown) => {
+  await testThroughBalancer(contextOf([new YamlFile(file.path, text)], contextName)).catch((error: unknown) => {
     throw new Error(`${file.path} is unchanged: ${messageOf(error)}`);
   });
   if (text === file.text) return undefined;
 
-  // A link stays a link.
+  // The symlink's target is replaced, so that the symlink stays.
   const target = await realpath(file.path);
   if ((await readText(target)) !== file.text)
     throw new Error(`something else has just changed ${file.path}; run this again`);
@@ -54,32 +61,31 @@ export async function replaceKubeconfig(
   return backup;
 }
 
-async function tryThroughBalancer(context: Context): Promise<void> {
-  if (context.unsupported.length > 0) throw new Error(`it cannot be tried, since at ${context.unsupported.join("; ")}`);
+async function testThroughBalancer(context: Context): Promise<void> {
+  if (context.unsupported.length > 0)
+    throw new Error(`kubemoor cannot send a test request with it: ${context.unsupported.join("; ")}`);
   const identity = await new Credentials(context).current();
   const where = formatEndpoint(context.server);
   const channel = new Channel(context.server, { maxIdleConnections: 1 });
   // Any authenticated user may read /api, and anyone at all /version.
   const path = identity.anonymous ? "/api" : "/version";
   try {
-    const response = await channel.send(identity, { path, signal: AbortSignal.timeout(TRY_TIMEOUT_MS) });
-    await readBody(response, MAX_ANSWER_BYTES);
-    if (response.statusCode !== 200) {
-      throw new Error(
-        `through the balancer at ${where}, ${path} answered ${response.statusCode}; check the file's credentials`,
-      );
-    }
+    const limits = { timeoutMs: TEST_REQUEST_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
+    const { status } = await channel.exchange(identity, { path }, limits);
+    if (status === 200) return;
+    const remedy = status === 401 || status === 403 ? "check the file's credentials" : SEE_STATUS;
+    throw new Error(`through the balancer at ${where}, ${path} answered ${status}; ${remedy}`);
   } catch (error) {
-    if (!(error instanceof TransportError)) throw error;
-    const next =
-      error.failure === "refused" ? "start `kubemoor balancer` first" : "`kubemoor status` shows what it can reach";
-    throw new Error(`a request through the balancer at ${where} failed (${error.message}); ${next}`);
+    if (!(error instanceof TransportError || error instanceof TimeoutError)) throw error;
+    const isRefused = error instanceof TransportError && error.failure === "refused";
+    const remedy = isRefused ? "start `kubemoor balancer` first" : SEE_STATUS;
+    throw new Error(`a request through the balancer at ${where} failed (${error.message}); ${remedy}`);
   } finally {
     channel.disconnect();
   }
 }
 
-/** An earlier backup is never overwritten: the first one is the way back. */
+/** An earlier backup is never overwritten: the first one holds the original file. */
 async function backUp(path: string): Promise<string> {
   for (let attempt = 1; ; attempt++) {
     const backup = `${path}.before-kubemoor${attempt === 1 ? "" : `-${attempt}`}`;

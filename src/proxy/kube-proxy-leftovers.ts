@@ -1,90 +1,79 @@
-// What kube-proxy leaves in the kernel when it stops, in any of its modes.
-import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { hasTable, KUBE_PROXY_TABLES, removal, transact } from "../kernel/nftables/nft.js";
-import { type Iptables, KernelError, MissingToolError, run } from "../kernel/run.js";
+// Finds what kube-proxy leaves in the kernel when it stops, in any of its modes.
+import { countEstablishedIpvsConnections } from "../kernel/conntrack.js";
+import {
+  hasForwardDropPolicy,
+  type IptablesBackend,
+  iptablesBackendsInUse,
+  iptablesChains,
+  restoreIptables,
+  saveIptables,
+} from "../kernel/iptables.js";
+import { deleteLink, hasLink } from "../kernel/links.js";
+import { existingTables, KUBE_PROXY_TABLES, removal, transact } from "../kernel/nftables/nft.js";
+import { isProgramRunning } from "../kernel/processes.js";
 
 const IPVS_LINK = "kube-ipvs0";
-const IPVS_CONNECTIONS = "/proc/net/ip_vs_conn";
-/** Not KUBE-FIREWALL, KUBE-KUBELET-CANARY or KUBE-IPTABLES-HINT, which are the kubelet's, nor kube-router's. */
-const CHAIN =
+/** This leaves out kube-router's chains and the kubelet's: KUBE-FIREWALL, KUBE-KUBELET-CANARY and KUBE-IPTABLES-HINT. */
+const KUBE_PROXY_CHAIN =
   /^KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|FORWARD|PROXY-(CANARY|FIREWALL)|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS(-OUT)?-FILTER|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z2-7]{16})$/;
 
 export interface Leftover {
-  readonly what: string;
-  /** Why removing it would break something. */
+  /** This names the kernel object, as in "table ip kube-proxy". */
+  readonly name: string;
+  /** This says what removing the object now would break. */
   readonly danger?: string;
+  /** The operator has this left to do once the object is removed. */
+  readonly nextStep?: string;
   remove(): Promise<void>;
 }
 
 export async function findLeftovers(): Promise<Leftover[]> {
-  const found = await Promise.all([...KUBE_PROXY_TABLES.map(inNftables), ...iptablesInUse().map(inIptables), inIpvs()]);
-  return found.flat();
+  return (await Promise.all([inNftables(), ...iptablesBackendsInUse().map(inIptables), inIpvs()])).flat();
 }
 
-/** Only processes that this one can see count, so in a container it needs the host's process namespace. */
 export function isKubeProxyRunning(): boolean {
-  const ours = readlinkSync("/proc/self/ns/net");
-  return readdirSync("/proc").some((pid) => {
-    try {
-      return (
-        readFileSync(`/proc/${pid}/comm`, "utf8") === "kube-proxy\n" && readlinkSync(`/proc/${pid}/ns/net`) === ours
-      );
-    } catch {
-      // It has ended, or is not a process.
-      return false;
-    }
-  });
+  return isProgramRunning("kube-proxy");
 }
 
-async function inNftables(table: (typeof KUBE_PROXY_TABLES)[number]): Promise<Leftover[]> {
-  if (!(await hasTable(table))) return [];
-  return [{ what: `table ${table}`, remove: () => transact(removal(table)) }];
+async function inNftables(): Promise<Leftover[]> {
+  const tables = await existingTables(KUBE_PROXY_TABLES);
+  return tables.map((table) => ({ name: `table ${table}`, remove: () => transact(removal(table)) }));
 }
 
-/** Running the legacy tools would load their modules on a machine that has never used them. */
-function iptablesInUse(): Iptables[] {
-  const legacy = (["iptables", "ip6tables"] as const).filter((name) =>
-    existsSync(`/proc/net/${name.replace("tables", "_tables")}_names`),
-  );
-  return ["iptables-nft", "ip6tables-nft", ...legacy.map((name) => `${name}-legacy` as const)];
-}
-
-async function inIptables(tool: Iptables): Promise<Leftover[]> {
-  const saved = await run(`${tool}-save`, []).catch((error: unknown) => {
-    if (error instanceof MissingToolError) return "";
-    throw error;
-  });
+async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {
+  const saved = await saveIptables(backend);
   const { script, chains } = iptablesRemoval(saved);
   if (chains === 0) return [];
-  const isRelied = /^:FORWARD DROP/m.test(saved) && /^:KUBE-FORWARD /m.test(saved);
+  const mayAcceptTraffic = hasForwardDropPolicy(saved) && iptablesChains(saved).includes("KUBE-FORWARD");
   return [
     {
-      what: `${chains} chains of ${tool}`,
-      danger: isRelied
-        ? `${tool}'s FORWARD policy is DROP, and kube-proxy's KUBE-FORWARD chain may be what lets Service traffic through`
+      name: `${chains} chains of ${backend}`,
+      danger: mayAcceptTraffic
+        ? `${backend}'s FORWARD policy is DROP, and kube-proxy's KUBE-FORWARD chain may be what lets Service traffic through. Accept that traffic in the firewall first`
         : undefined,
-      remove: async () => void (await run(`${tool}-restore`, ["--noflush", "--wait"], { input: script })),
+      remove: () => restoreIptables(backend, script),
     },
   ];
 }
 
-/** From what iptables-save printed, a script that removes kube-proxy's chains and the jumps to them, and nothing else. */
+/** Gives the changes to a saved ruleset that remove kube-proxy's chains and the jumps to them, and nothing else. */
 export function iptablesRemoval(saved: string): { script: string; chains: number } {
   const tables = saved.split(/^(?=\*)/m).flatMap((section) => {
     const lines = section.split("\n");
-    const chains = lines.flatMap((line) => /^:(\S+)/.exec(line)?.[1] ?? []).filter((name) => CHAIN.test(name));
+    const chains = iptablesChains(section).filter((name) => KUBE_PROXY_CHAIN.test(name));
     const jumps = lines.filter((line) => {
       const [, from = "", to = ""] = /^-A (\S+) .*-[jg] (\S+)$/.exec(line) ?? [];
-      return CHAIN.test(to) && !CHAIN.test(from);
+      return KUBE_PROXY_CHAIN.test(to) && !KUBE_PROXY_CHAIN.test(from);
     });
-    // Another program may jump to one, as the portmap plugin does to KUBE-MARK-MASQ. That chain then stays.
-    const isOwn = (jump: string): boolean => /^-A (INPUT|OUTPUT|FORWARD|PREROUTING|POSTROUTING) /.test(jump);
-    const borrowed = jumps.filter((jump) => !isOwn(jump)).map((jump) => jump.split(" ").at(-1));
-    const unused = chains.filter((name) => !borrowed.includes(name));
+    // Another program may jump to a chain of kube-proxy's, as the portmap plugin does to KUBE-MARK-MASQ. That chain then stays.
+    const isFromBuiltInChain = (jump: string): boolean =>
+      /^-A (INPUT|OUTPUT|FORWARD|PREROUTING|POSTROUTING) /.test(jump);
+    const usedByOthers = jumps.filter((jump) => !isFromBuiltInChain(jump)).map((jump) => jump.split(" ").at(-1));
+    const unused = chains.filter((name) => !usedByOthers.includes(name));
     const script = [
       lines[0],
       ...unused.map((name) => `:${name} - [0:0]`),
-      ...jumps.filter(isOwn).map((jump) => jump.replace("-A", "-D")),
+      ...jumps.filter(isFromBuiltInChain).map((jump) => jump.replace("-A", "-D")),
       ...unused.map((name) => `-X ${name}`),
       "COMMIT\n",
     ];
@@ -97,17 +86,18 @@ export function iptablesRemoval(saved: string): { script: string; chains: number
 }
 
 async function inIpvs(): Promise<Leftover[]> {
-  try {
-    await run("ip", ["link", "show", IPVS_LINK]);
-  } catch (error) {
-    if (error instanceof KernelError && error.stderr.includes("does not exist")) return [];
-    throw error;
-  }
-  const remove = async (): Promise<void> => void (await run("ip", ["link", "delete", IPVS_LINK]));
-  // Connections that IPVS took on never meet our rules, and need their ClusterIP to stay on that link.
-  const open = existsSync(IPVS_CONNECTIONS)
-    ? readFileSync(IPVS_CONNECTIONS, "utf8").match(/ ESTABLISHED /g)?.length
-    : 0;
-  const danger = open ? `${open} connections still go through IPVS, and would be cut` : undefined;
-  return [{ what: `link ${IPVS_LINK}; \`ipvsadm --clear\` removes its virtual servers`, danger, remove }];
+  if (!(await hasLink(IPVS_LINK))) return [];
+  // A connection that IPVS accepted never meets our rules, and needs its ClusterIP to stay on that link.
+  const open = countEstablishedIpvsConnections();
+  return [
+    {
+      name: `link ${IPVS_LINK}`,
+      danger:
+        open > 0
+          ? `${open} connections still go through IPVS, and removing link ${IPVS_LINK} would break them. Wait for them to end`
+          : undefined,
+      nextStep: "`ipvsadm --clear` removes its virtual servers",
+      remove: () => deleteLink(IPVS_LINK),
+    },
+  ];
 }

@@ -1,8 +1,9 @@
+// Runs `kubemoor drain` and `undrain`, which set an APIServerReplica's `spec.drained`.
 import { hasStatusCode } from "../api/errors.js";
 import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
 import { formatEndpoint, parseServer } from "../base/address.js";
 import type { Session } from "../kube/session.js";
-import { Members } from "./observe/members.js";
+import { MemberLister } from "./observe/members.js";
 
 /** `wanted` is the object's name, the replica's name or its address. Resolves to the replica's name. */
 export async function setDrained(session: Session, wanted: string, drained: boolean): Promise<string> {
@@ -16,10 +17,10 @@ export async function setDrained(session: Session, wanted: string, drained: bool
     api.patch(`${REPLICAS}/${target.metadata.name}`, { spec: { drained: value } });
   if (!drained) return write(false).then(() => nameOf(target));
 
-  // The objects may be a little old, so the others are asked.
-  const members = new Members(session);
-  const memberList = await members.call([]).finally(() => members.close());
-  const hasCover = (objects: readonly ApiServerReplica[]): boolean =>
+  // An APIServerReplica's status may be out of date, so the other replicas are probed now.
+  const lister = new MemberLister(session);
+  const memberList = await lister.list([]).finally(() => lister.close());
+  const isAnotherServing = (objects: readonly ApiServerReplica[]): boolean =>
     memberList.members.some(
       ({ address, state, isListed, rejectsCredentials }) =>
         state === "ready" &&
@@ -29,12 +30,12 @@ export async function setDrained(session: Session, wanted: string, drained: bool
         !objects.some(({ spec }) => spec.address === address && spec.drained),
     );
   const refusal = new Error(
-    `${nameOf(target)} is the last replica that is ready and not drained; undrain or mend another first`,
+    `${nameOf(target)} is the last replica that is ready and not drained; undrain or repair another replica first`,
   );
-  if (!hasCover(all)) throw refusal;
+  if (!isAnotherServing(all)) throw refusal;
   await write(true);
-  if (hasCover(await list())) return nameOf(target);
-  // Somebody drained the other one at the same moment.
+  if (isAnotherServing(await list())) return nameOf(target);
+  // Somebody drained the only other replica at the same moment.
   await write(false);
   throw refusal;
 }
@@ -45,7 +46,7 @@ function find(all: readonly ApiServerReplica[], wanted: string): ApiServerReplic
   );
   const found = byName ?? all.find(({ spec }) => spec.address === formatEndpoint(parseServer(wanted)));
   if (found) return found;
-  throw new Error(`there is no replica ${JSON.stringify(wanted)}; there are ${all.map(nameOf).join(", ")}`);
+  throw new Error(`there is no replica ${JSON.stringify(wanted)}; the replicas are ${all.map(nameOf).join(", ")}`);
 }
 
 function nameOf({ metadata, status }: ApiServerReplica): string {

@@ -1,5 +1,4 @@
-// What `kubemoor replicas -o json` prints. It only ever gains fields.
-import { fitsPattern } from "../base/text.js";
+// Defines what `kubemoor replicas -o json` prints. That output only ever gains fields.
 
 export const TOPICS = [
   "reachability",
@@ -33,17 +32,17 @@ export interface ReplicaSummary {
   readonly name: string;
   readonly address: string;
   readonly state: ReplicaState;
-  /** A few words for each topic, where they are known. */
+  /** Each topic that could be read has a few words here, for the side-by-side table. */
   readonly facts: Partial<Record<Topic, string>>;
 }
 
 export interface Finding {
   readonly topic: Topic;
-  /** What it is about, such as a gate's name. */
+  /** This names what differs, such as a feature gate. --ignore matches it, so it is stable. */
   readonly subject: string;
-  /** By replica, or by whatever else differs. */
+  /** The keys are the replicas' names, or the Services or components that the finding is about. */
   readonly values: Readonly<Record<string, string>>;
-  /** The replicas that depart from the majority, or all of them if there is none. */
+  /** These replicas differ from the majority. If there is no majority, all are named. */
   readonly replicas: readonly string[];
   readonly consequence: string;
   readonly remedy: string;
@@ -52,31 +51,15 @@ export interface Finding {
 export interface TopicSummary {
   readonly topic: Topic;
   readonly state: "agrees" | "differs" | "unknown";
-  /** What could not be read, and why. */
+  /** Each line says what could not be read, and why. */
   readonly unknown: readonly string[];
 }
 
-/** One check's result. */
-export interface Checked {
+/** This is what comparing the replicas on one topic gives. */
+export interface TopicResult {
   readonly topic: Topic;
   readonly findings: readonly Finding[];
   readonly unknown: readonly string[];
-}
-
-/** Something that was asked for. Not knowing is never the same as agreeing. */
-export type Reading<T> =
-  { readonly value: T; readonly unknown?: undefined } | { readonly value?: undefined; readonly unknown: string };
-
-export function mapReading<T, U>(reading: Reading<T>, change: (value: T) => U): Reading<U> {
-  return reading.unknown === undefined ? { value: change(reading.value) } : reading;
-}
-
-/** A pattern is a topic, or `topic/subject` in which * stands for anything. */
-export function isIgnored(
-  { topic, subject }: Pick<Finding, "topic" | "subject">,
-  patterns: readonly string[],
-): boolean {
-  return patterns.some((pattern) => pattern === topic || fitsPattern(`${topic}/${subject}`, pattern));
 }
 
 export function describeFinding({ subject, values }: Pick<Finding, "subject" | "values">): string {

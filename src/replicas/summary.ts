@@ -1,19 +1,21 @@
-import type { Collected } from "./collector.js";
+// Turns what the collector found into the report, without the findings that are ignored.
+import type { Collected, ObservedReplica } from "./collector.js";
+import { isIgnored } from "./ignore.js";
 import type { Member } from "./observe/members.js";
-import { isIgnored, type ReplicaSummary, type Report, type TopicSummary } from "./report.js";
+import type { ReplicaSummary, Report, TopicSummary } from "./report.js";
 
-export function summarise({ members, observations, checks }: Collected, ignore: readonly string[]): Report {
-  const kept = checks.map((check) => ({
-    ...check,
-    findings: check.findings.filter((finding) => !isIgnored(finding, ignore)),
+export function summarise({ members, observations, results }: Collected, ignore: readonly string[]): Report {
+  const kept = results.map((result) => ({
+    ...result,
+    findings: result.findings.filter((finding) => !isIgnored(finding, ignore)),
   }));
-  const findings = kept.flatMap((check) => check.findings);
+  const findings = kept.flatMap((result) => result.findings);
   const topics = kept.map(({ topic, findings: own, unknown: unread }): TopicSummary => {
     const unknown = observations.length > 0 || topic === "reachability" ? unread : ["no replica is ready"];
     return { topic, state: own.length > 0 ? "differs" : unknown.length > 0 ? "unknown" : "agrees", unknown };
   });
   const replicas = members.map((member) =>
-    summariseOne(
+    summariseReplica(
       member,
       observations.find(({ address }) => address === member.address),
     ),
@@ -21,25 +23,25 @@ export function summarise({ members, observations, checks }: Collected, ignore: 
   return { ok: findings.length === 0, replicas, findings, topics };
 }
 
-function summariseOne(
+function summariseReplica(
   { name, address, state, certificate }: Member,
-  seen: Collected["observations"][number] | undefined,
+  observed: ObservedReplica | undefined,
 ): ReplicaSummary {
-  const [version, exposed] = [seen?.version.value, seen?.exposed.value];
+  const [version, metrics] = [observed?.version.value, observed?.metrics.value];
   const count = (amount: number | undefined, what: string): string | undefined =>
     amount === undefined ? undefined : `${amount} ${what}`;
-  const files = Object.entries(exposed?.configurations ?? {}).filter(([, hash]) => hash !== "none");
+  const files = Object.entries(metrics?.configurations ?? {}).filter(([, hash]) => hash !== "none");
   const facts = {
     reachability: state,
-    cluster: seen?.clusterId.value?.slice(0, 8),
+    cluster: observed?.clusterId.value?.slice(0, 8),
     version: version && version.binary + (version.emulated === `1.${version.minor}` ? "" : ` as ${version.emulated}`),
-    "feature-gates": count(exposed && Object.values(exposed.gates).filter((value) => value === "on").length, "on"),
-    apis: count(seen?.served.value && [...seen.served.value.resources.values()].flat().length, "served"),
-    "storage-versions": count(seen?.storage.value && Object.keys(seen.storage.value).length, "stored"),
+    "feature-gates": count(metrics && Object.values(metrics.gates).filter((value) => value === "on").length, "on"),
+    apis: count(observed?.served.value && [...observed.served.value.resources.values()].flat().length, "served"),
+    "storage-versions": count(observed?.storage.value && Object.keys(observed.storage.value).length, "stored"),
     certificates: certificate && `until ${certificate.notAfter.slice(0, 10)}`,
-    "service-account-keys": seen?.keyIds.value?.map((id) => id.slice(0, 8)).join(),
+    "service-account-keys": observed?.keyIds.value?.map((id) => id.slice(0, 8)).join(),
     configuration: files.map(([kind, hash]) => `${kind} ${hash.slice(0, 6)}`).join(", ") || undefined,
-    "service-range": seen?.range.value,
+    "service-range": observed?.range.value,
   };
   return { name, address, state, facts };
 }

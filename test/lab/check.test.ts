@@ -38,11 +38,11 @@ test("it follows an adoption from start to end, and names each obstacle with a r
 
   expect(await check()).toMatchObject({
     code: 0,
-    replicas: "ok: cp-1, cp-2 answer directly",
+    replicas: "ok: apiservers cp-1, cp-2 answer directly",
     certificates: like(/^todo: .*127.0.0.1/),
     kernel: like(/^ok/),
     ports: like(/^ok/),
-    kubeconfigs: like(/^todo: kubelet.conf points at 10.77.0.11:6443/),
+    kubeconfigs: `todo: ${kubeletConf} points at 10.77.0.11:6443, and not at the balancer`,
     "service-proxy": "todo: kube-proxy serves this node",
     "node-address": like(/^todo: .*not on the link that reaches the apiservers/),
   });
@@ -56,7 +56,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   expect(await check()).toMatchObject({
     code: 1,
     replicas: like(/^failed: 10.77.0.12:6443 is unreachable/),
-    ports: like(/^failed: 7448 is held by/),
+    ports: like(/^failed: TCP port 7448 is held by/),
     route: like(/^failed/),
     forwarding: like(/^failed: table ip filter drops/),
     "localhost-nodeports": like(/^failed: .*default\/registry in recent connections/),
@@ -86,7 +86,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   expect(await check(twin.node)).toMatchObject({
     code: 1,
     replicas: like(/^ok/),
-    kubeconfigs: like(/^failed: .*not running/),
+    kubeconfigs: `failed: ${kubeletConf} points at 127.0.0.1:7445, where the balancer is not running`,
   });
 });
 

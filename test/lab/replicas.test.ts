@@ -114,6 +114,15 @@ describe("equal replicas, with nothing installed", () => {
     expect((await run("wait", "pod/x")).code).toBe(2);
   });
 
+  test("a frozen replica is named, with the step that timed out and how long it was given", async () => {
+    const frozen = lab.cluster.replicas[2]!;
+    const repair = await lab.inflict(frozen, "freeze");
+    const { code, stdout } = await run("replicas", "--server", lab.cluster.servers).finally(repair);
+    expect(code).toBe(1);
+    expect(stdout).toContain(`unreachable: ${frozen.address} did not answer a TLS handshake within 1500ms`);
+    await lab.cluster.allListed();
+  });
+
   test.runIf(canRunContainers)("a kubelet with another gate is found", async () => {
     const machine = await Machine.create(lab.cluster, await lab.cluster.network.addHost("worker", 40), 40);
     onTestFinished(() => machine.powerOff());

@@ -82,7 +82,7 @@ describe("reading", () => {
     [CLEAN.replace("user: me", "user: you"), ':23: user: there is no user "you"'],
     [CLEAN.replace("- name: other", "- name: edge"), '"edge" is defined twice'],
     [CLEAN.replace("https://lb", "http://lb"), ":10: server:"],
-    [CLEAN.replace("kind: Config", "kind: Pod"), ":3: kind: not as a kubeconfig has it"],
+    [CLEAN.replace("kind: Config", "kind: Pod"), ":3: kind: this is not valid in a kubeconfig"],
     [withCluster("    certificate-authority-data: DATA+OMITTED"), ":11: certificate-authority-data: this is not PEM"],
     [
       withCluster("    extensions: [{ name: kubemoor.io/servers, extension: { version: 2 } }]"),

@@ -3,16 +3,17 @@ import { expect, test } from "vitest";
 import { replicaObjectName } from "../../src/api/kubemoor.js";
 import { choosePreferred, dialOrder } from "../../src/apiservers/picker/order.js";
 import { fitsPattern } from "../../src/base/text.js";
-import { rangeOf } from "../../src/replicas/compare/allocation.js";
 import { checkCaches } from "../../src/replicas/compare/caches.js";
 import { checkCertificates } from "../../src/replicas/compare/certificates.js";
-import { compare, STORAGE_VERSIONS } from "../../src/replicas/compare/compare.js";
+import { compare } from "../../src/replicas/compare/compare.js";
+import { STORAGE_VERSIONS } from "../../src/replicas/compare/comparisons.js";
 import { checkReachability } from "../../src/replicas/compare/reachability.js";
+import { rangeOf } from "../../src/replicas/compare/service-range.js";
 
 const NOW = Date.parse("2026-06-01T12:00:00Z");
 const member = (name: string, more = {}, certificate = {}) =>
   ({
-    ...{ name, address: name, state: "ready", isListed: true, line: { endpoint: { host: name } }, now: NOW, ...more },
+    ...{ name, address: name, state: "ready", isListed: true, client: { endpoint: { host: name } }, now: NOW, ...more },
     certificate: {
       issuer: "CN=kubernetes",
       notAfter: "2027-01-01",
@@ -23,7 +24,7 @@ const member = (name: string, more = {}, certificate = {}) =>
 const named = ({ findings }: { findings: readonly { subject: string; replicas: readonly string[] }[] }) =>
   findings.map(({ subject, replicas }) => `${subject} ${replicas}`);
 
-test("the minority departs, a tie names all, and what is unknown never counts as a value", () => {
+test("a finding names the minority, a tie names all, and what is unknown never counts as a value", () => {
   const stores = (...versions: (string | undefined)[]) =>
     compare(
       STORAGE_VERSIONS,
@@ -41,7 +42,7 @@ test("the minority departs, a tie names all, and what is unknown never counts as
 test("a cache that stays behind etcd is stale, and one that catches up is not", async () => {
   const cache = (name: string, ...versions: number[]) =>
     member(name, {
-      line: {
+      client: {
         readJson: async () => ({
           value: { metadata: { resourceVersion: versions.length > 1 ? versions.shift() : versions[0] } },
         }),
@@ -90,15 +91,19 @@ test.each([
   ).toEqual(expected);
 });
 
-test("a range is blamed only on a replica that must have complained, and is unknown once its Event has expired", () => {
-  const started = (secondsAgo: number) => member("r", { exposed: { value: { startedAt: NOW - 1000 * secondsAgo } } });
-  const ranges = (ages: number[], range: string, areAllHere = true, clusters = "10.96.0.0/16") => {
+test("a Service range is attributed only to a replica that must have recorded the Event, and is unknown once its Event has expired", () => {
+  const started = (secondsAgo: number) => member("r", { metrics: { value: { startedAt: NOW - 1000 * secondsAgo } } });
+  const ranges = (ages: number[], range: string, areAllObserved = true, clusters = "10.96.0.0/16") => {
     const message = `The default ServiceCIDR [${clusters}] does not match the controller flag configurations [${range}]`;
     const all = ages.map(started);
     return all.map(
       (each) =>
-        rangeOf(each, all, { value: [{ message, lastTimestamp: new Date(NOW - 600_000).toISOString() }] }, areAllHere)
-          .value,
+        rangeOf(
+          each,
+          all,
+          { value: [{ message, lastTimestamp: new Date(NOW - 600_000).toISOString() }] },
+          areAllObserved,
+        ).value,
     );
   };
   expect(ranges([7200, 605, 900], "10.97.0.0/24")).toEqual([undefined, "10.97.0.0/24", "the cluster's"]);

@@ -13,7 +13,7 @@ Each flag is also a variable (--state-dir is KUBEMOOR_STATE_DIR) and a key of th
 A flag wins over a variable, and a variable over the file.`;
 
 export function addBalancerCommand(program: Command): void {
-  const command = program.command("balancer").description("run this node's door to the apiservers");
+  const command = program.command("balancer").description("run this node's load balancer for the apiservers");
   addDaemonCommand(command.addHelpText("after", EXAMPLES), {
     table: BALANCER_SETTINGS,
     fileKind: BALANCER_CONFIG_KIND,

@@ -11,7 +11,7 @@ const COMMANDS = [
   {
     name: "undrain",
     drained: false,
-    help: "let them use it again",
+    help: "let balancers and library clients use a drained replica again",
     outcome: "is no longer drained: clients will return over some minutes",
   },
 ];
@@ -21,7 +21,7 @@ export function addDrainCommands(program: Command): void {
     const command = program
       .command(name)
       .description(help)
-      .argument("<replica>", "its name or address, as `kubectl get apiserverreplicas` shows");
+      .argument("<replica>", "the replica's name or address, as `kubectl get apiserverreplicas` shows");
     addAccessFlags(command);
     command.addHelpText("after", `\nExample:\n  kubemoor ${name} cp-2`).action(async (replica: string, flags) => {
       const { setDrained } = await import("../../replicas/drain.js");

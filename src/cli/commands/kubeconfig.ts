@@ -1,9 +1,8 @@
 import type { Command } from "commander";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
-import { type Endpoint, formatEndpoint, isWildcard } from "../../base/address.js";
+import { formatEndpoint } from "../../base/address.js";
 import { YamlFile } from "../../base/yaml-file.js";
 import { readSettings } from "../../config/settings.js";
-import { adoptedText, replaceKubeconfig } from "../../migrate/kubeconfig.js";
 import { addFlags } from "../flags.js";
 
 const EXAMPLES = `
@@ -17,7 +16,7 @@ export function addKubeconfigCommand(program: Command): void {
   const command = program
     .command("kubeconfig")
     .description("point a kubeconfig at the balancer")
-    .argument("<file>", "the kubeconfig");
+    .argument("<file>", "the kubeconfig to change");
   addFlags(command, BALANCER_SETTINGS, ["server", "listen", "context"]);
   command
     .option("--write", "edit the file and leave a backup, once a request through the balancer has succeeded")
@@ -25,7 +24,8 @@ export function addKubeconfigCommand(program: Command): void {
 
   command.action(async (path: string, flags: { write?: boolean; context?: string }) => {
     const { server, listen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
-    const balancer = doorOf(listen);
+    const { adoptedText, chooseListener, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
+    const balancer = chooseListener(listen);
     const file = await YamlFile.read(path);
     // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
     const text = adoptedText(file, { balancer, servers: server, contextName: flags.context });
@@ -33,13 +33,8 @@ export function addKubeconfigCommand(program: Command): void {
 
     const backup = await replaceKubeconfig(file, text, flags.context);
     const outcome = backup
-      ? `now points at the balancer on ${formatEndpoint(balancer)}. The old file is ${backup}. Restart what uses it.`
-      : "already points at the balancer, and works.";
+      ? `now points at the balancer on ${formatEndpoint(balancer)}. The old file is ${backup}. Restart the program that uses ${path}.`
+      : "already points at the balancer, and a request through it succeeded.";
     console.error(`${path} ${outcome}`);
   });
-}
-
-function doorOf([first]: readonly Endpoint[]): Endpoint {
-  if (!first) throw new Error("the balancer has no listener");
-  return isWildcard(first.host) ? { host: first.host === "::" ? "::1" : "127.0.0.1", port: first.port } : first;
 }

@@ -25,15 +25,15 @@ export function renderReport({ replicas, findings, topics }: Report): string {
   const unknown = groupBy(causes, ({ why }) => why).map(
     (same) => `${paint("yellow", "Unknown:")} ${same.map(({ topic }) => topic).join(", ")} (${same[0].why})\n`,
   );
-  const verdict =
+  const conclusion =
     findings.length > 0
       ? `${findings.length} ${findings.length > 1 ? "findings" : "finding"}.\n`
       : causes.length > 0
-        ? "No difference in what could be read.\n"
+        ? "The replicas agree on every topic that could be read.\n"
         : replicas.length > 1
           ? `The ${replicas.length} replicas agree.\n`
           : "There is one replica, and nothing is wrong with it.\n";
-  return [...differences, sideBySide, unknown.join(""), verdict].filter(Boolean).join("\n");
+  return [...differences, sideBySide, unknown.join(""), conclusion].filter(Boolean).join("\n");
 }
 
 function renderFindings(same: readonly [Finding, ...Finding[]], names: readonly string[]): string {
@@ -48,6 +48,7 @@ function renderFindings(same: readonly [Finding, ...Finding[]], names: readonly 
         ...shown.map(({ subject, values }) => [subject, ...names.map((name) => values[name] ?? "-")]),
       ])
     : shown.map((finding) => `${describeFinding(finding)}\n`).join("");
-  const more = same.length > shown.length ? `and ${same.length - shown.length} more, which -o json lists\n` : "";
+  const more =
+    same.length > shown.length ? `and ${same.length - shown.length} more findings, which -o json lists\n` : "";
   return `${paint("red", `Differs: ${topic}`)}\n${indent(`${body}${more}${consequence}\nRemedy: ${remedy}\n`)}`;
 }

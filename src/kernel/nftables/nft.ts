@@ -2,9 +2,10 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, unlinkSync, writeSync } from "node:fs";
 import type { Family } from "../../base/subnet.js";
 import { MINUTE } from "../../base/time/clock.js";
-import { KernelError, run } from "../run.js";
+import { hasKernelReason, KernelError } from "../errors.js";
+import { run } from "../run.js";
 
-/** Every table that kubemoor makes. */
+/** These are all the tables that kubemoor makes. */
 export const TABLES = {
   balancer: "inet kubemoor_balancer",
   proxy4: "ip kubemoor_proxy",
@@ -15,7 +16,7 @@ export type TableName = (typeof TABLES)[keyof typeof TABLES] | (typeof KUBE_PROX
 
 /** A small machine takes minutes over tens of thousands of Services, and giving up would only start that again. */
 const LARGE_TIMEOUT_MS = 10 * MINUTE;
-/** In memory, so a full disk does not matter, and writable even in a container whose root is not. */
+/** This folder is in memory, so a full disk does not matter, and it is writable even in a container whose root is not. */
 const SCRIPT_FOLDER = "/dev/shm";
 
 export function proxyTable(family: Family): TableName {
@@ -27,7 +28,7 @@ export async function transact(lines: readonly string[]): Promise<void> {
   await run("nft", ["-f", "-"], { input: `${lines.join("\n")}\n` });
 }
 
-/** Like `transact`, for any size. It goes through a file: if we were killed while filling a pipe, nft would apply the half it got. */
+/** Applies a transaction of any size. It goes through a file: if we were killed while filling a pipe, nft would apply the half it got. */
 export async function transactLarge(lines: readonly string[]): Promise<void> {
   const path = `${SCRIPT_FOLDER}/kubemoor-${randomUUID()}.nft`;
   const file = openSync(path, "wx+", 0o600);
@@ -35,31 +36,49 @@ export async function transactLarge(lines: readonly string[]): Promise<void> {
     unlinkSync(path);
     const script = Buffer.from(`${lines.join("\n")}\n`);
     // Writing at a position leaves the file's offset at the start, where nft must begin.
-    if (writeSync(file, script, 0, script.length, 0) < script.length) throw new KernelError(`${SCRIPT_FOLDER} is full`);
+    if (writeSync(file, script, 0, script.length, 0) < script.length)
+      throw new KernelError(
+        `${SCRIPT_FOLDER} has no room for an nftables transaction of ${script.length} bytes: free or enlarge it`,
+      );
     await run("nft", ["-f", "-"], { input: file, timeoutMs: LARGE_TIMEOUT_MS });
   } finally {
     closeSync(file);
   }
 }
 
-/** Lines that remove a table whether or not it exists. `destroy` would need nft 1.0.8. */
+/** Has the kernel validate a transaction and then roll it back. It rejects as `transact` would. */
+export async function dryRunTransaction(lines: readonly string[]): Promise<void> {
+  await run("nft", ["--check", "-f", "-"], { input: `${lines.join("\n")}\n` });
+}
+
+export async function nftVersion(): Promise<string> {
+  return /v(\S+)/.exec(await run("nft", ["--version"]))?.[1] ?? "";
+}
+
+/** These lines remove a table whether or not it exists. `destroy` would need nft 1.0.8. */
 export function removal(table: TableName): string[] {
   return [`add table ${table}`, `delete table ${table}`];
 }
 
-/** One table, without counters or time left, or undefined if it does not exist. The whole ruleset can be huge. */
+/** Lists one table without its counters and expiry times, or gives undefined if the table does not exist. */
 export function listTable(table: TableName): Promise<string | undefined> {
   return list(["--stateless", "list", "table", ...table.split(" ")]);
 }
 
-/** Like `listTable`, without the elements of its sets, though nft still reads them. */
+/** Lists one table without the elements of its sets, though nft still reads them. */
 export function listOutline(table: TableName): Promise<string | undefined> {
   return list(["--terse", "list", "table", ...table.split(" ")]);
 }
 
-/** Every table's family and name, ours or not. */
+/** Lists every table, ours or not, as "family name". */
 export async function listTables(): Promise<string[]> {
   return Array.from((await run("nft", ["list", "tables"])).matchAll(/^table (.*)$/gm), ([, table = ""]) => table);
+}
+
+/** Gives those of `tables` that exist, from one listing. */
+export async function existingTables(tables: readonly TableName[]): Promise<TableName[]> {
+  const all = await listTables();
+  return tables.filter((table) => all.includes(table));
 }
 
 export async function hasTable(table: TableName): Promise<boolean> {
@@ -71,7 +90,7 @@ export function listChain(table: TableName, chain: string): Promise<string | und
 }
 
 /**
- * Whether a set exists, holds `element` if one is given, and is used by a rule. Listing even one chain has nft read the whole
+ * Says whether a set exists, holds `element` if one is given, and is used by a rule. Listing even one chain has nft read the whole
  * table. So this asks, as a dry run, whether the set could be deleted: the kernel says "busy" only if a rule refers to it.
  */
 export async function isInUse(table: TableName, set: string, element?: number): Promise<boolean> {
@@ -80,16 +99,16 @@ export async function isInUse(table: TableName, set: string, element?: number): 
     `delete set ${table} ${set}`,
   ];
   try {
-    await run("nft", ["--check", "-f", "-"], { input: `${lines.join("\n")}\n` });
+    await dryRunTransaction(lines);
     return false;
   } catch (error) {
-    if (isMissing(error)) return false;
-    if (error instanceof KernelError && /resource busy/i.test(error.stderr)) return true;
+    if (hasKernelReason(error, "not-found")) return false;
+    if (hasKernelReason(error, "busy")) return true;
     throw error;
   }
 }
 
-/** The elements of a set or map, as nft writes them, with protocols and ports as numbers. */
+/** Lists the elements of a set or map, as nft writes them, with protocols and ports as numbers. */
 export async function listElements(table: TableName, kind: "set" | "map", name: string): Promise<string[]> {
   const listing = await list(["--numeric", "list", kind, ...table.split(" "), name]);
   return (
@@ -104,11 +123,7 @@ async function list(args: readonly string[]): Promise<string | undefined> {
   try {
     return await run("nft", args, { timeoutMs: LARGE_TIMEOUT_MS });
   } catch (error) {
-    if (isMissing(error)) return undefined;
+    if (hasKernelReason(error, "not-found")) return undefined;
     throw error;
   }
-}
-
-function isMissing(error: unknown): boolean {
-  return error instanceof KernelError && /No such file or directory|does not exist/.test(error.stderr);
 }

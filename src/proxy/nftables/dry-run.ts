@@ -1,4 +1,4 @@
-import { run } from "../../kernel/run.js";
+import { dryRunTransaction } from "../../kernel/nftables/nft.js";
 import { frontendsOf } from "../routing/frontends.js";
 import { readNode } from "../watch/node.js";
 import { readService } from "../watch/service.js";
@@ -8,9 +8,9 @@ import { DesiredRuleset } from "./desired-ruleset.js";
 import { frontendObjects } from "./frontend-objects.js";
 import { renderWhole } from "./script.js";
 
-/** Has the kernel check a small table with every kind of rule, and apply none of it. Rejects if it would refuse. */
+/** Has the kernel check a small table with every kind of rule, and apply none of it. It rejects if the kernel would. */
 export async function dryRunRules(): Promise<void> {
-  const [metadata, subnets, ports] = [{ name: "rehearsal" }, ["192.0.2.0/24"], [{ port: 80, nodePort: 30080 }]];
+  const [metadata, subnets, ports] = [{ name: "dry-run" }, ["192.0.2.0/24"], [{ port: 80, nodePort: 30080 }]];
   const slice = readSlice({ metadata, addressType: "IPv4", ports, endpoints: [{ addresses: ["192.0.2.9"] }] });
   const view = { node: readNode({ metadata }), labelsOf: undefined };
   const frontends = ["None", "ClientIP"].flatMap((sessionAffinity, index) =>
@@ -30,5 +30,5 @@ export async function dryRunRules(): Promise<void> {
   };
   const desired = new DesiredRuleset();
   desired.replace([], [...baseObjects(4, inputs), ...frontends.flatMap((frontend) => frontendObjects(frontend, ""))]);
-  await run("nft", ["--check", "-f", "-"], { input: renderWhole(4, desired.takeAll()).join("\n") });
+  await dryRunTransaction(renderWhole(4, desired.takeAll()));
 }

@@ -1,32 +1,32 @@
-// The kernel settings that kube-proxy sets. None is needed to route, so failing to set one is only a warning.
+// Sets the sysctls that kube-proxy sets. Services work without them, so failing to set one is only a warning.
 import { readFile, writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
 import { codeOf, messageOf } from "../../base/errors.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
-import { run } from "../../kernel/run.js";
+import { loadConntrackModule } from "../../kernel/conntrack.js";
 import type { ProxySettings } from "../settings/settings.js";
 
 const NETFILTER = "/proc/sys/net/netfilter";
 const HASH_SIZE = "/sys/module/nf_conntrack/parameters/hashsize";
-/** As kube-proxy's cap: on a machine with hundreds of cores the table would otherwise take gigabytes. */
+/** kube-proxy has the same cap: on a machine with hundreds of cores the conntrack table would otherwise take gigabytes. */
 const MAX_ENTRIES = 1024 * 1024;
 const ENTRIES_PER_BUCKET = 4;
 
-/** Like `tune`, before there are any rules. */
+/** Sets the sysctls before any rule exists, as the init container does. */
 export async function tuneAhead(settings: ProxySettings, log: Log): Promise<void> {
-  // Asking for its statistics has the kernel load the module. If that fails, so will each setting, with its own warning.
-  await run("conntrack", ["--stats"]).catch(() => {});
+  // If the module cannot be loaded, each sysctl fails with its own warning.
+  await loadConntrackModule().catch(() => {});
   await tune(settings, log);
 }
 
-/** Call it once the rules are in, since they load the module that these settings belong to. */
+/** Call this once the rules are written, since they load nf_conntrack, which these sysctls belong to. */
 export async function tune(settings: ProxySettings, log: Log): Promise<void> {
-  /** Resolves to whether it changed anything. 0 means leave it alone. */
+  /** Resolves to whether it changed the sysctl. A value of 0 leaves the sysctl alone. */
   const set = async (path: string, value: number, only: "raise" | "change" = "change"): Promise<boolean> => {
     try {
-      const now = value === 0 ? 0 : Number(await readFile(path, "utf8"));
-      if (now === value || (only === "raise" && now > value)) return false;
+      const current = value === 0 ? 0 : Number(await readFile(path, "utf8"));
+      if (current === value || (only === "raise" && current > value)) return false;
       await writeFile(path, String(value));
       return true;
     } catch (error) {
@@ -50,7 +50,7 @@ export async function tune(settings: ProxySettings, log: Log): Promise<void> {
 
   const { conntrackMaxPerCore: perCore, conntrackMin: least } = settings;
   const entries = perCore === 0 ? 0 : Math.max(least, Math.min(perCore * cpus().length, MAX_ENTRIES));
-  // The hash is the whole machine's, so it is left alone where the limit is not ours to set, as in a container's network.
+  // hashsize is the whole machine's, so it is left alone where nf_conntrack_max cannot be set, as in a network namespace.
   if (await set(`${NETFILTER}/nf_conntrack_max`, entries, "raise"))
     await set(HASH_SIZE, Math.ceil(entries / ENTRIES_PER_BUCKET), "raise");
 }

@@ -3,7 +3,7 @@ import type { Family } from "../../base/subnet.js";
 import { HOUR, SECOND, sleep, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
-import { MissingToolError } from "../../kernel/run.js";
+import { MissingToolError } from "../../kernel/errors.js";
 import type { UdpCleanup, UdpFlows } from "./udp-flows.js";
 
 /** Each attempt lists every UDP entry of conntrack, so a failed one is not repeated at once. */

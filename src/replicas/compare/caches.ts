@@ -1,21 +1,23 @@
+// Checks that each replica's watch cache keeps up with etcd.
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ObjectMeta } from "../../api/objects.js";
 import type { Member } from "../observe/members.js";
-import type { Checked, Finding, Reading } from "../report.js";
+import type { Reading } from "../observe/reading.js";
+import type { Finding, TopicResult } from "../report.js";
 import { unknownsOf } from "./compare.js";
 
 /** A healthy cache is milliseconds behind etcd. One that is still behind after these pauses is stale. */
 const RECHECKS_MS = [200, 800];
-/** Version 0 is answered from the cache as it is, and a name that nothing has keeps the answer small. */
-const PEEK = "?resourceVersion=0&fieldSelector=metadata.name%3D-";
+/** A list at resourceVersion 0 is answered from the watch cache as it is, and a name that nothing has keeps the answer small. */
+const FROM_CACHE = "?resourceVersion=0&fieldSelector=metadata.name%3D-";
 
 /** `listed` are collections that have just been read through etcd, by path. Each cache must have reached their newest object. */
 export async function checkCaches(
   members: readonly Member[],
   listed: Readonly<Record<string, Reading<readonly { metadata: ObjectMeta }[]>>>,
-): Promise<Checked> {
+): Promise<TopicResult> {
   const check = async ([path, { value: items, unknown }]: [string, (typeof listed)[string]]): Promise<
-    Omit<Checked, "topic">
+    Omit<TopicResult, "topic">
   > => {
     if (!items) return { findings: [], unknown: [unknown] };
     const resource = path.split("/").at(-1) ?? "";
@@ -31,7 +33,7 @@ export async function checkCaches(
         readings.flatMap(({ name, value }) => (value === undefined ? [] : [[name, value ? "fresh" : "behind etcd"]])),
       ),
       replicas: stale,
-      consequence: "Watches on it miss changes, so its kubelets and controllers act on old objects.",
+      consequence: "Watches on that replica miss changes, so its kubelets and controllers act on old objects.",
       remedy: "Drain and restart that replica, and look at its etcd member.",
     };
     return { findings: stale.length > 0 ? [finding] : [], unknown: unknownsOf(readings) };
@@ -44,10 +46,10 @@ export async function checkCaches(
   };
 }
 
-async function isFresh({ line }: Member, path: string, resource: string, newest: number): Promise<Reading<boolean>> {
+async function isFresh({ client }: Member, path: string, resource: string, newest: number): Promise<Reading<boolean>> {
   for (const pauseMs of [0, ...RECHECKS_MS]) {
     await sleep(pauseMs);
-    const { value, unknown } = await line.readJson<{ metadata: ObjectMeta }>(path + PEEK, `list ${resource}`);
+    const { value, unknown } = await client.readJson<{ metadata: ObjectMeta }>(path + FROM_CACHE, `list ${resource}`);
     if (!value) return { unknown };
     if (Number(value.metadata.resourceVersion) >= newest) return { value: true };
   }

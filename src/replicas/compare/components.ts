@@ -1,4 +1,4 @@
-// The feature gates of kubelets and other components, against those that the apiservers agree on.
+// Compares the feature gates of kubelets and other components with those that the apiservers agree on.
 import { hasStatusCode } from "../../api/errors.js";
 import type { Labels, ObjectMeta } from "../../api/objects.js";
 import { groupBy, mapConcurrently } from "../../base/collections.js";
@@ -6,29 +6,31 @@ import { messageOf } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { readExposed } from "../observe/metrics-text.js";
+import { readComponentMetrics } from "../observe/metrics-text.js";
 import type { Observation } from "../observe/observe.js";
+import { needsPermission, type Reading } from "../observe/reading.js";
 import { listIfAllowed } from "../observe/shared-objects.js";
-import type { Checked, Finding, Reading } from "../report.js";
+import type { Finding, TopicResult } from "../report.js";
 
-/** Each is passed on by an apiserver to a kubelet. */
-const AT_ONCE = 16;
+/** An apiserver proxies each of these requests to a kubelet, so their number is limited. */
+const KUBELETS_AT_ONCE = 16;
+/** A dead node never answers, and must not hold up the report. */
 const KUBELET_TIMEOUT_MS = 5 * SECOND;
 const MAX_NAMED = 3;
 
-type Component = Reading<Labels> & { readonly name: string };
+type ComponentGates = Reading<Labels> & { readonly name: string };
 
-interface PodObject {
+interface ControlPlanePod {
   metadata: ObjectMeta;
   spec?: { containers?: { command?: string[]; args?: string[] }[] };
 }
 
-export async function checkComponents(api: ApiClient, replicas: readonly Observation[]): Promise<Checked> {
+export async function checkComponents(api: ApiClient, replicas: readonly Observation[]): Promise<TopicResult> {
   const components = (await Promise.all([kubelets(api), configuredInPods(api), kubeProxy(api)])).flat();
-  const ours = replicas.flatMap(({ exposed }) => (exposed.value ? [exposed.value.gates] : []));
-  const findings = Object.entries(ours[0] ?? {}).flatMap(([gate, value]): Finding[] => {
+  const apiserverGates = replicas.flatMap(({ metrics }) => (metrics.value ? [metrics.value.gates] : []));
+  const findings = Object.entries(apiserverGates[0] ?? {}).flatMap(([gate, value]): Finding[] => {
     const others = components.filter((each) => (each.value?.[gate] ?? value) !== value).map(({ name }) => name);
-    if (others.length === 0 || ours.some((gates) => gates[gate] !== value)) return [];
+    if (others.length === 0 || apiserverGates.some((gates) => gates[gate] !== value)) return [];
     const values = { apiservers: value, [listSome(others, MAX_NAMED)]: value === "on" ? "off" : "on" };
     return [
       {
@@ -37,7 +39,7 @@ export async function checkComponents(api: ApiClient, replicas: readonly Observa
         values,
         replicas: [],
         consequence: "The API may accept a field that this component ignores, or drop one that it needs.",
-        remedy: "Give it the apiservers' gates and minor version.",
+        remedy: "Give that component the apiservers' feature gates and minor version.",
       },
     ];
   });
@@ -55,41 +57,42 @@ export async function checkComponents(api: ApiClient, replicas: readonly Observa
   return {
     topic: "components",
     findings,
-    unknown: ours.length > 0 ? unknown : ["the apiservers' own gates are unknown"],
+    unknown: apiserverGates.length > 0 ? unknown : ["the apiservers' own feature gates cannot be read"],
   };
 }
 
-async function kubelets(api: ApiClient): Promise<Component[]> {
+async function kubelets(api: ApiClient): Promise<ComponentGates[]> {
   const nodes = await listIfAllowed<{ metadata: ObjectMeta }>(api, "/api/v1/nodes");
   if (!nodes.value) return [{ name: "kubelets", ...nodes }];
-  return mapConcurrently(nodes.value, AT_ONCE, async ({ metadata }): Promise<Component> => {
+  return mapConcurrently(nodes.value, KUBELETS_AT_ONCE, async ({ metadata }): Promise<ComponentGates> => {
     const name = `kubelet ${metadata.name}`;
     try {
       const text = await api.get<string>(`/api/v1/nodes/${metadata.name}/proxy/metrics`, {
         timeoutMs: KUBELET_TIMEOUT_MS,
       });
-      return { name, value: readExposed(text).gates };
+      return { name, value: readComponentMetrics(text).gates };
     } catch (error) {
       return {
         name,
-        unknown: hasStatusCode(error, 403) ? "it needs the permission to get nodes/proxy" : messageOf(error),
+        unknown: hasStatusCode(error, 403) ? needsPermission("get nodes/proxy") : messageOf(error),
       };
     }
   });
 }
 
-/** These listen on loopback, so only the gates that their command line sets can be known. */
-async function configuredInPods(api: ApiClient): Promise<Component[]> {
+/** Controller-managers and schedulers listen on loopback, so only the gates that their command line sets can be known. */
+async function configuredInPods(api: ApiClient): Promise<ComponentGates[]> {
   const labelSelector = "component in (kube-controller-manager,kube-scheduler)";
-  const pods = await listIfAllowed<PodObject>(api, "/api/v1/namespaces/kube-system/pods", { labelSelector });
+  const pods = await listIfAllowed<ControlPlanePod>(api, "/api/v1/namespaces/kube-system/pods", { labelSelector });
   if (!pods.value) return [{ name: "controller-managers and schedulers", ...pods }];
   return pods.value.map(({ metadata, spec }) => {
-    const line = spec?.containers?.flatMap(({ command = [], args = [] }) => [...command, ...args]).join(" ") ?? "";
-    return { name: metadata.name ?? "", value: gatesIn(line.match(/--feature-gates[= ]\S+/g)?.join() ?? "") };
+    const commandLine =
+      spec?.containers?.flatMap(({ command = [], args = [] }) => [...command, ...args]).join(" ") ?? "";
+    return { name: metadata.name ?? "", value: gatesIn(commandLine.match(/--feature-gates[= ]\S+/g)?.join() ?? "") };
   });
 }
 
-async function kubeProxy(api: ApiClient): Promise<Component[]> {
+async function kubeProxy(api: ApiClient): Promise<ComponentGates[]> {
   const maps = await listIfAllowed<{ data?: Labels }>(api, "/api/v1/namespaces/kube-system/configmaps", {
     fieldSelector: "metadata.name=kube-proxy",
   });

@@ -1,10 +1,11 @@
-// The endpoints, against the identity Leases, against who really answers. It does no I/O.
+// Compares the `kubernetes` endpoints, the identity Leases and the replicas that really answer. It does no I/O.
 import { SECOND } from "../../base/time/clock.js";
 import type { Member, MemberList } from "../observe/members.js";
+import type { Reading } from "../observe/reading.js";
 import type { IdentityLease } from "../observe/shared-objects.js";
-import type { Checked, Finding, Reading } from "../report.js";
+import type { Finding, TopicResult } from "../report.js";
 
-/** A replica renews its Lease every 10 s. */
+/** A replica renews its Lease every 10 s, so this allows for three missed renewals. */
 const FRESH_MS = 40 * SECOND;
 
 /** A Lease that has not been renewed for `forgetAfterMs` is taken for that of a replica that was removed. */
@@ -13,7 +14,7 @@ export function checkReachability(
   leases: Reading<readonly IdentityLease[]>,
   now: number,
   forgetAfterMs: number,
-): Checked {
+): TopicResult {
   const finding = (name: string, subject: string, value: string, consequence: string, remedy: string): Finding => ({
     topic: "reachability",
     subject,
@@ -29,8 +30,10 @@ export function checkReachability(
         name,
         state,
         reason,
-        "It serves nobody, and could not be compared.",
-        "Look at its kube-apiserver's log, and at the network to it.",
+        "This replica cannot serve this machine, and could not be compared.",
+        state === "unready"
+          ? "Look at that kube-apiserver's log, and at its etcd member."
+          : "Check that this kube-apiserver runs, and the firewalls and routes to it.",
       );
     if (rejectsCredentials && someAccept)
       return finding(
@@ -38,15 +41,15 @@ export function checkReachability(
         "credentials",
         "rejects what the others accept",
         "These credentials get 401 whenever this replica answers.",
-        "Compare its --client-ca-file, --service-account-key-file and token settings.",
+        "Compare that replica's --client-ca-file, --service-account-key-file and token settings with the others'.",
       );
     if (state !== "ready" || isListed || !listed.value) return [];
     return finding(
       name,
       "unlisted",
       "is not in the kubernetes endpoints",
-      "Pods and balancers do not find it.",
-      "Check its --advertise-address, --endpoint-reconciler-type and --etcd-servers.",
+      "Pods and balancers do not find this replica.",
+      "Check that replica's --advertise-address, --endpoint-reconciler-type and --etcd-servers.",
     );
   });
 
@@ -56,12 +59,12 @@ export function checkReachability(
     ageMs: now - Date.parse(spec?.renewTime ?? ""),
   }));
   const recent = held.filter(({ ageMs }) => ageMs < forgetAfterMs).sort((a, b) => a.ageMs - b.ageMs);
-  // A Lease has a hostname and no address. Those that no certificate names are set against the unnamed replicas by count.
+  // A Lease has a hostname and no address. Leases that match no certificate are paired with the unnamed replicas by count.
   const isOf = (host: string, { name, certificate }: Member): boolean =>
     [name, ...(certificate?.names ?? [])].some((each) => each.split(".")[0] === host.toLowerCase().split(".")[0]);
   const unnamed = members.filter((member) => !recent.some(({ host }) => isOf(host, member)));
-  const strays = recent.filter(({ host }) => !members.some((member) => isOf(host, member))).slice(unnamed.length);
-  for (const { host, lease, ageMs } of listed.value ? strays : []) {
+  const unmatched = recent.filter(({ host }) => !members.some((member) => isOf(host, member))).slice(unnamed.length);
+  for (const { host, lease, ageMs } of listed.value ? unmatched : []) {
     const value = ageMs < FRESH_MS ? "holds a Lease, but is not in the endpoints" : "has stopped renewing its Lease";
     findings.push(
       finding(
@@ -69,7 +72,7 @@ export function checkReachability(
         "missing",
         value,
         "The control plane has a replica fewer than it had.",
-        `Start it, or check its --advertise-address. If it was removed, delete Lease kube-system/${lease}.`,
+        `Start that replica, or check its --advertise-address. If it was removed, delete Lease kube-system/${lease}.`,
       ),
     );
   }
@@ -77,17 +80,17 @@ export function checkReachability(
   const running = members.filter(({ state, isListed }) => state === "ready" && isListed);
   const fresh = held.filter(({ ageMs }) => ageMs < FRESH_MS).length;
   if (held.length > 0 && fresh < running.length) {
-    const suspects = running.filter(
+    const withoutLease = running.filter(
       (member) => !held.some(({ host, ageMs }) => ageMs < FRESH_MS && isOf(host, member)),
     );
-    for (const { name } of suspects)
+    for (const { name } of withoutLease)
       findings.push(
         finding(
           name,
           "identity",
           "may have no Lease of its own",
           "Replicas with one hostname share a Lease, and Kubernetes counts them as one.",
-          "Give each its own hostname.",
+          "Give each replica its own hostname.",
         ),
       );
   }

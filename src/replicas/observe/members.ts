@@ -1,41 +1,44 @@
-// Who the replicas are, and which of them answer.
+// Makes the member list: which replicas exist, and which of them answer.
 import { hasStatusCode } from "../../api/errors.js";
-import { TransportError } from "../../api/transport-error.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { codeOf, messageOf } from "../../base/errors.js";
 import type { Session } from "../../kube/session.js";
-import type { Reading, ReplicaState } from "../report.js";
-import { type Certificate, DirectClient, READY_TIMEOUT_MS } from "./direct-client.js";
+import { DirectClient } from "./direct-client.js";
+import { type MemberHealth, probeMember } from "./probe.js";
+import { needsPermission, type Reading } from "./reading.js";
 
-export interface Member {
-  readonly line: DirectClient;
+export interface Member extends MemberHealth {
+  readonly client: DirectClient;
   readonly name: string;
   readonly address: string;
-  /** The `kubernetes` endpoints name it. */
+  /** The `kubernetes` endpoints list this address. */
   readonly isListed: boolean;
-  readonly state: ReplicaState;
-  /** Why it is not ready. */
-  readonly reason: string;
-  readonly rejectsCredentials: boolean;
-  readonly certificate: Certificate | undefined;
-  /** The address that it gives as its own. */
-  readonly advertised: string | undefined;
+}
+
+type UnnamedMember = Omit<Member, "name">;
+
+export interface KnownReplica {
+  readonly endpoint: Endpoint;
+  readonly name?: string;
+  /** This is the replica's Service range, as learned before the Event that shows it expired. */
+  readonly range?: { readonly startedAt: number; readonly value: string };
 }
 
 export interface MemberList {
   readonly members: readonly Member[];
+  /** These are the addresses in the `kubernetes` endpoints. */
   readonly listed: Reading<readonly Endpoint[]>;
 }
 
-export class Members {
-  private readonly lines = new Map<string, DirectClient>();
+/** Holds a direct client for each replica, and keeps its connections from one member list to the next. */
+export class MemberLister {
+  private readonly clients = new Map<string, DirectClient>();
 
   constructor(private readonly session: Session) {}
 
   /** `known` are replicas to look for even if they are no longer listed, with the names that they had. */
-  async call(known: readonly { endpoint: Endpoint; name?: string }[]): Promise<MemberList> {
+  async list(known: readonly KnownReplica[]): Promise<MemberList> {
     const listed = await this.readEndpoints();
     const seeds = this.session.apiservers.filter(({ isSeed }) => isSeed);
     const addressesOf = (endpoints: readonly Endpoint[]): Set<string> => new Set(endpoints.map(formatEndpoint));
@@ -45,50 +48,36 @@ export class Members {
       ...[...known, ...seeds].map(({ endpoint }) => endpoint),
     ];
     const all = await Promise.all(
-      this.linesTo(endpoints).map(async (line) => ({
-        line,
-        address: line.address,
-        isListed: inList.has(line.address),
-        ...(await knock(line)),
+      this.keepClientsFor(endpoints).map(async (client) => ({
+        client,
+        address: client.address,
+        isListed: inList.has(client.address),
+        ...(await probeMember(client)),
       })),
     );
 
-    // A seed may be only a door to a replica, as a load balancer is. It then shows a replica's certificate and gives a replica's
-    // address as its own, though not always the same one's.
-    const isDoor = (each: (typeof all)[number]): boolean =>
-      !each.isListed &&
-      (each.state === "unreachable"
-        ? !expected.has(each.address) && inList.size > 0
-        : all.some((other) => other.isListed && other.certificate?.fingerprint === each.certificate?.fingerprint) &&
-          all.some((other) => other.isListed && other.advertised === each.advertised));
-    const replicas = all
-      .filter((each) => !isDoor(each))
-      .sort((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
-    const dnsNames = ({ certificate }: (typeof all)[number]): string[] =>
-      certificate?.names.filter((name) => /^[a-z][\w.-]*$/i.test(name)) ?? [];
-    const names = replicas.map(
-      (each) =>
-        nameFromCertificate(dnsNames(each), replicas.filter((other) => other !== each).map(dnsNames)) ??
-        known.find(({ endpoint }) => formatEndpoint(endpoint) === each.address)?.name,
-    );
-    const isUnique = (name: string | undefined): name is string =>
-      names.filter((other) => other === name).length === 1 && name !== undefined;
-    return {
-      listed,
-      members: replicas.map((each, index) => ({ ...each, name: [names[index]].find(isUnique) ?? each.address })),
-    };
+    // A seed that does not answer is reported only if it was expected, or if no endpoints say which replicas exist.
+    const isReplica = (member: UnnamedMember): boolean =>
+      member.isListed ||
+      (member.state === "unreachable"
+        ? expected.has(member.address) || inList.size === 0
+        : !isLoadBalancer(member, all));
+    const replicas = all.filter(isReplica).sort((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
+    return { listed, members: withNames(replicas, known) };
   }
 
   close(): void {
-    this.linesTo([]);
+    this.keepClientsFor([]);
   }
 
-  private linesTo(endpoints: readonly Endpoint[]): DirectClient[] {
+  /** Opens a direct client for each new endpoint, and closes those of all other endpoints. */
+  private keepClientsFor(endpoints: readonly Endpoint[]): DirectClient[] {
     const wanted = new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint]));
-    for (const [address, line] of this.lines) if (!wanted.has(address) && this.lines.delete(address)) line.close();
+    for (const [address, client] of this.clients)
+      if (!wanted.has(address) && this.clients.delete(address)) client.close();
     for (const [address, endpoint] of wanted)
-      if (!this.lines.has(address)) this.lines.set(address, new DirectClient(this.session, endpoint));
-    return [...this.lines.values()];
+      if (!this.clients.has(address)) this.clients.set(address, new DirectClient(this.session, endpoint));
+    return [...this.clients.values()];
   }
 
   private async readEndpoints(): Promise<MemberList["listed"]> {
@@ -100,39 +89,35 @@ export class Members {
       }
     }
     return {
-      unknown:
-        "only the servers given are compared: finding the others needs the permission to get endpoints/kubernetes in default",
+      unknown: `replicas other than the given servers cannot be discovered: ${needsPermission("get endpoints/kubernetes in default")}`,
     };
   }
 }
 
-async function knock(line: DirectClient): Promise<Omit<Member, "line" | "name" | "address" | "isListed">> {
-  const nothing = { rejectsCredentials: false, certificate: undefined, advertised: undefined };
-  const certificate = await line
-    .certificate()
-    .catch((error: unknown) => (codeOf(error) === "ABORT_ERR" ? "no answer" : messageOf(error)));
-  if (typeof certificate === "string") return { ...nothing, state: "unreachable", reason: certificate };
-  try {
-    const options = { timeoutMs: READY_TIMEOUT_MS };
-    const [first, root] = await Promise.all([
-      line.ask("/readyz", options),
-      line.readJson<{ serverAddressByClientCIDRs?: { serverAddress: string }[] }>("/api", "", options),
-    ]);
-    const rejectsCredentials = first.status === 401;
-    const { status, body } = rejectsCredentials ? await line.ask("/readyz", { ...options, anonymously: true }) : first;
-    const failing = Array.from(body.matchAll(/^\[-\](\S+) failed/gm), ([, check]) => check).slice(0, 3);
-    const health =
-      status >= 500
-        ? { state: "unready" as const, reason: `/readyz fails: ${failing.join(", ")}` }
-        : { state: "ready" as const, reason: "" };
-    return {
-      ...health,
-      rejectsCredentials,
-      certificate,
-      advertised: root.value?.serverAddressByClientCIDRs?.[0]?.serverAddress,
-    };
-  } catch (error) {
-    const isUntrusted = error instanceof TransportError && error.failure === "untrusted";
-    return { ...nothing, certificate, state: isUntrusted ? "untrusted" : "unreachable", reason: messageOf(error) };
-  }
+/**
+ * A seed may be a load balancer in front of the replicas. It then shows a listed replica's certificate and advertises a listed
+ * replica's address, though not always the same replica's.
+ */
+function isLoadBalancer({ certificate, advertised }: UnnamedMember, all: readonly UnnamedMember[]): boolean {
+  const listed = all.filter(({ isListed }) => isListed);
+  return (
+    listed.some((other) => other.certificate?.fingerprint === certificate?.fingerprint) &&
+    listed.some((other) => other.advertised === advertised)
+  );
+}
+
+/** A replica is named for the DNS name that only its certificate has, else as it was named before, else by its address. */
+function withNames(replicas: readonly UnnamedMember[], known: readonly KnownReplica[]): Member[] {
+  const dnsNames = ({ certificate }: UnnamedMember): string[] =>
+    certificate?.names.filter((name) => /^[a-z][\w.-]*$/i.test(name)) ?? [];
+  const names = replicas.map(
+    (each) =>
+      nameFromCertificate(dnsNames(each), replicas.filter((other) => other !== each).map(dnsNames)) ??
+      known.find(({ endpoint }) => formatEndpoint(endpoint) === each.address)?.name,
+  );
+  return replicas.map((each, index) => {
+    const name = names[index];
+    const isUnique = name !== undefined && names.indexOf(name) === names.lastIndexOf(name);
+    return { ...each, name: isUnique ? name : each.address };
+  });
 }

@@ -1,9 +1,9 @@
-// The few things about a Kubernetes component that only its metrics tell.
+// Parses the few facts about a Kubernetes component that only its /metrics has.
 
-export interface Exposed {
+export interface ComponentMetrics {
   readonly startedAt: number | undefined;
   readonly gates: Readonly<Record<string, "on" | "off">>;
-  /** The start of each file's SHA-256, or "none". Before 1.34 they are not published. */
+  /** Each configuration file has the start of its SHA-256 here, or "none". Before 1.34 these hashes are not published. */
   readonly configurations: Readonly<Record<string, string>>;
   readonly leakedNodePorts: number;
 }
@@ -11,7 +11,7 @@ export interface Exposed {
 const CONFIGURATIONS = ["encryption", "authentication", "authorization"];
 const HASH_CHARS = 12;
 
-export function readExposed(text: string): Exposed {
+export function readComponentMetrics(text: string): ComponentMetrics {
   const samples = (name: string): { labels: string; value: number }[] =>
     Array.from(text.matchAll(new RegExp(`^${name}(\\{.*\\})? (\\S+)$`, "gm")), ([, labels = "", value]) => ({
       labels,

@@ -1,55 +1,57 @@
-// Everything that is asked of one ready replica.
+// Reads everything that is compared from one ready replica.
 import type { ObjectMeta } from "../../api/objects.js";
-import { mapReading, type Reading } from "../report.js";
-import { readServed, readStorageVersions, type Served } from "./discovery.js";
+import { readServed, readStorageVersions, type ServedApis } from "./discovery.js";
 import type { Member } from "./members.js";
-import { type Exposed, readExposed } from "./metrics-text.js";
+import { type ComponentMetrics, readComponentMetrics } from "./metrics-text.js";
+import { mapReading, type Reading } from "./reading.js";
 
-export interface Version {
+interface ApiserverVersion {
   readonly binary: string;
-  /** As major.minor. */
+  /** This is --emulated-version, as major.minor. */
   readonly emulated: string;
   readonly minor: number;
 }
 
-export interface Apis {
-  readonly served: Reading<Served>;
+export interface ObservedApis {
+  readonly served: Reading<ServedApis>;
   readonly storage: Reading<Readonly<Record<string, string>>>;
 }
 
-export interface Observation extends Member, Apis {
-  readonly version: Reading<Version>;
-  readonly exposed: Reading<Exposed>;
+export interface Observation extends Member, ObservedApis {
+  readonly version: Reading<ApiserverVersion>;
+  readonly metrics: Reading<ComponentMetrics>;
   readonly keyIds: Reading<readonly string[]>;
   readonly clusterId: Reading<string>;
-  /** Its own clock, in milliseconds since 1970. */
+  /** This is the time by the replica's own clock, in milliseconds since 1970. */
   readonly now: number;
 }
 
 /** `reuse` may supply the storage versions, which are costly with many CRDs. */
 export async function observe(
   member: Member,
-  reuse: (served: Served, startedAt: number | undefined) => Apis["storage"] | undefined,
+  reuse: (served: ServedApis, startedAt: number | undefined) => ObservedApis["storage"] | undefined,
 ): Promise<Observation> {
-  const { line, rejectsCredentials } = member;
-  const exposing = line.read("/metrics", "get /metrics (the system:monitoring role)", ({ body }) => readExposed(body));
-  const [version, exposed, keys, system, apis] = await Promise.all([
-    line.read("/version", "get /version", ({ body, at }) => ({ ...readVersion(body), at }), {
+  const { client, rejectsCredentials } = member;
+  const readingMetrics = client.read("/metrics", "get /metrics (the system:monitoring role)", ({ body }) =>
+    readComponentMetrics(body),
+  );
+  const [version, metrics, keys, system, apis] = await Promise.all([
+    client.read("/version", "get /version", ({ body, at }) => ({ ...readVersion(body), at }), {
       anonymously: rejectsCredentials,
     }),
-    exposing,
-    line.readJson<{ keys?: { kid?: string }[] }>(
+    readingMetrics,
+    client.readJson<{ keys?: { kid?: string }[] }>(
       "/openid/v1/jwks",
       "get /openid/v1/jwks (the system:service-account-issuer-discovery role)",
     ),
-    line.readJson<{ metadata: ObjectMeta }>("/api/v1/namespaces/kube-system", "get namespaces/kube-system"),
-    observeApis(member, async (served) => reuse(served, (await exposing).value?.startedAt)),
+    client.readJson<{ metadata: ObjectMeta }>("/api/v1/namespaces/kube-system", "get namespaces/kube-system"),
+    observeApis(member, async (served) => reuse(served, (await readingMetrics).value?.startedAt)),
   ]);
   return {
     ...member,
     ...apis,
     version,
-    exposed,
+    metrics,
     keyIds: mapReading(keys, (set) => set.keys?.map(({ kid = "" }) => kid).sort() ?? []),
     clusterId: mapReading(system, ({ metadata }) => metadata.uid ?? ""),
     now: version.value?.at || Date.now(),
@@ -57,20 +59,20 @@ export async function observe(
 }
 
 export async function observeApis(
-  { line }: Member,
-  reuse?: (served: Served) => Promise<Apis["storage"] | undefined>,
-): Promise<Apis> {
-  const served = await readServed(line);
+  { client }: Member,
+  reuse?: (served: ServedApis) => Promise<ObservedApis["storage"] | undefined>,
+): Promise<ObservedApis> {
+  const served = await readServed(client);
   return {
     served,
     storage:
       served.unknown === undefined
-        ? ((await reuse?.(served.value)) ?? (await readStorageVersions(line, served.value)))
+        ? ((await reuse?.(served.value)) ?? (await readStorageVersions(client, served.value)))
         : served,
   };
 }
 
-function readVersion(body: string): Version {
+function readVersion(body: string): ApiserverVersion {
   const {
     gitVersion = "",
     major = "",

@@ -1,9 +1,9 @@
-// The objects that all replicas share, and that say something about them.
+// Reads, through any replica, the API objects that say something about the replicas.
 import type { ListOptions } from "../../api/calls.js";
 import { hasStatusCode } from "../../api/errors.js";
 import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import type { Reading } from "../report.js";
+import { needsPermission, type Reading } from "./reading.js";
 
 export const IDENTITY_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 export const SERVICES = "/api/v1/services";
@@ -18,7 +18,7 @@ export interface RangeEvent {
   lastTimestamp?: string;
 }
 
-export interface IpAddressObject {
+interface IpAddressObject {
   metadata: ObjectMeta;
   spec?: { parentRef?: { resource?: string; namespace?: string; name?: string } };
 }
@@ -36,8 +36,12 @@ export async function listIfAllowed<T>(api: ApiClient, path: string, options?: L
   } catch (error) {
     if (hasStatusCode(error, 404)) return { unknown: `this cluster does not serve ${resource}` };
     if (!hasStatusCode(error, 403)) throw error;
-    return { unknown: `it needs the permission to list ${resource}${namespace ? ` in ${namespace}` : ""}` };
+    return { unknown: needsPermission(`list ${resource}${namespace ? ` in ${namespace}` : ""}`) };
   }
+}
+
+export function kubernetesServiceIn(services: Reading<readonly ServiceObject[]>): ServiceObject | undefined {
+  return services.value?.find(({ metadata }) => metadata.namespace === "default" && metadata.name === "kubernetes");
 }
 
 export function readLeases(api: ApiClient): Promise<Reading<IdentityLease[]>> {

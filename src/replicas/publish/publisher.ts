@@ -19,24 +19,26 @@ import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Session } from "../../kube/session.js";
-import { Collector, DEFAULT_FORGET_AFTER_MS, type KnownReplica } from "../collector.js";
+import { Collector, DEFAULT_FORGET_AFTER_MS } from "../collector.js";
+import type { KnownReplica } from "../observe/members.js";
 import { summarise } from "../summary.js";
-import { controlPlaneStatus, replicaStatus } from "./statuses.js";
+import { controlPlaneStatus } from "./control-plane-status.js";
+import { replicaStatus } from "./replica-status.js";
 
-export interface PublisherOptions {
+interface PublisherOptions {
   readonly intervalMs: number;
   readonly log: Log;
   readonly problems: Problems;
 }
 
-/** Keeps an APIServerReplica for each replica, and the ControlPlane. It writes only what has changed, and never a drain. */
+/** Keeps an APIServerReplica for each replica, and the ControlPlane. It writes only what has changed, and never `spec.drained`. */
 export class ReplicaPublisher {
-  /** As last published, for metrics. */
+  /** The controller's metrics show these two, as they were last published. */
   status: ControlPlane["status"];
   replicas: readonly ApiServerReplica[] = [];
   private isClosed = false;
   private readonly collector: Collector;
-  private readonly task = new PeriodicTask(systemClock, () => this.turn());
+  private readonly task = new PeriodicTask(systemClock, () => this.publishOnce());
 
   constructor(
     private readonly session: Session,
@@ -51,20 +53,29 @@ export class ReplicaPublisher {
     void this.task.stop().then(() => this.collector.close());
   }
 
-  private async turn(): Promise<number> {
+  private async publishOnce(): Promise<number> {
     const { problems, intervalMs } = this.options;
     try {
-      const plane = await this.controlPlane();
-      if (plane) await this.publish(plane);
-      problems.set("replicas", plane ? undefined : "kubemoor's CRDs are not installed, so replicas are not published");
+      const controlPlane = await this.getOrCreateControlPlane();
+      if (controlPlane) await this.publish(controlPlane);
+      problems.set(
+        "replicas",
+        controlPlane
+          ? undefined
+          : "kubemoor's CRDs are not installed, so replicas are not published; apply the output of kubemoor manifests crds",
+      );
     } catch (error) {
       const wasEdited = hasStatusCode(error, 409);
-      if (!wasEdited && !this.isClosed) problems.set("replicas", `cannot publish the replicas: ${messageOf(error)}`);
+      if (!wasEdited && !this.isClosed)
+        problems.set(
+          "replicas",
+          `cannot publish the replicas, so the ControlPlane and APIServerReplicas may be out of date: ${messageOf(error)}`,
+        );
     }
     return intervalMs;
   }
 
-  private async controlPlane(): Promise<ControlPlane | undefined> {
+  private async getOrCreateControlPlane(): Promise<ControlPlane | undefined> {
     const { api } = this.session;
     const unlessMissing = (error: unknown): undefined => {
       if (!hasStatusCode(error, 404)) throw error;
@@ -76,24 +87,26 @@ export class ReplicaPublisher {
     );
   }
 
-  private async publish(plane: ControlPlane): Promise<void> {
+  private async publish(controlPlane: ControlPlane): Promise<void> {
     const { api } = this.session;
-    const forgetAfterMs = plane.spec?.forgetAfter ? parseDuration(plane.spec.forgetAfter) : DEFAULT_FORGET_AFTER_MS;
+    const forgetAfterMs = controlPlane.spec?.forgetAfter
+      ? parseDuration(controlPlane.spec.forgetAfter)
+      : DEFAULT_FORGET_AFTER_MS;
     const existing = (await api.list<ApiServerReplica>(REPLICAS)).items;
-    const survey = await this.collector.survey({ known: existing.map(knownOf), forgetAfterMs });
+    const collected = await this.collector.collect({ known: existing.map(toKnownReplica), forgetAfterMs });
     if (this.isClosed) return;
     const now = Date.now();
 
     const kept: ApiServerReplica[] = [];
-    for (const member of survey.members) {
+    for (const member of collected.members) {
       const found = existing.find(({ spec }) => spec.address === member.address);
       const status = replicaStatus(
         member,
-        survey.observations.find(({ address }) => address === member.address),
+        collected.observations.find(({ address }) => address === member.address),
         found?.status,
         now,
       );
-      // A drained one is down on purpose, and must still be drained when it comes back.
+      // A drained replica is down on purpose, and must still be drained when it comes back.
       if (
         found &&
         member.state === "unreachable" &&
@@ -104,10 +117,13 @@ export class ReplicaPublisher {
         await api.delete(`${REPLICAS}/${found.metadata.name}`, {
           preconditions: { resourceVersion: found.metadata.resourceVersion },
         });
-        this.options.log.info({ replica: member.name }, `${member.name} has departed`);
+        this.options.log.info(
+          { replica: member.name },
+          `deleted APIServerReplica ${found.metadata.name}: ${member.name} has been unreachable since ${status.since}, and is not in the kubernetes endpoints`,
+        );
         continue;
       }
-      const metadata = { name: replicaObjectName(member.line.endpoint) };
+      const metadata = { name: replicaObjectName(member.client.endpoint) };
       const object =
         found ??
         (await api.create(REPLICAS, {
@@ -120,14 +136,14 @@ export class ReplicaPublisher {
     }
 
     const status = controlPlaneStatus(
-      plane,
-      summarise(survey, plane.spec?.ignore ?? []),
+      controlPlane,
+      summarise(collected, controlPlane.spec?.ignore ?? []),
       kept.flatMap((each) => each.status ?? []),
       now,
     );
-    await this.writeStatus(CONTROL_PLANES, plane, status);
+    await this.writeStatus(CONTROL_PLANES, controlPlane, status);
     [this.status, this.replicas] = [status, kept];
-    for (const condition of status.conditions) await this.announce(plane, condition);
+    for (const condition of status.conditions) await this.recordTransition(controlPlane, condition);
   }
 
   private async writeStatus<T extends ApiServerReplica | ControlPlane>(
@@ -135,20 +151,20 @@ export class ReplicaPublisher {
     object: T,
     status: T["status"],
   ): Promise<T> {
-    // Through JSON, which drops what is undefined, as the stored one has.
+    // A round trip through JSON drops the undefined fields, which the stored status lacks too.
     if (isDeepStrictEqual(JSON.parse(JSON.stringify(status)), object.status)) return object;
     return this.session.api.replace(`${path}/${object.metadata.name}/status`, { ...object, status });
   }
 
-  /** Only a difference that is past its grace is a warning. */
-  private async announce(
+  /** Logs and records an Event when a condition starts or stops differing. One within `spec.gracePeriod` gets neither. */
+  private async recordTransition(
     { metadata, status }: ControlPlane,
     { type, reason, message, lastTransitionTime }: Condition,
   ): Promise<void> {
     const before = status?.conditions.find((each) => each.type === type);
     const isWarning = reason === "Differs";
     if (isWarning ? before?.reason === reason && before.message === message : before?.reason !== "Differs") return;
-    const note = `${type}: ${message || "fine again"}`;
+    const note = `${type}: ${message || "the replicas no longer differ"}`;
     this.options.log[isWarning ? "warn" : "info"]({ condition: type, reason }, note);
     const regarding = { apiVersion: API_VERSION, kind: "ControlPlane", name: CONTROL_PLANE_NAME, uid: metadata.uid };
     await recordEvent(this.session.api, "controller", regarding, {
@@ -160,7 +176,7 @@ export class ReplicaPublisher {
   }
 }
 
-function knownOf({ spec, status }: ApiServerReplica): KnownReplica {
+function toKnownReplica({ spec, status }: ApiServerReplica): KnownReplica {
   const range =
     status?.serviceRange && status.startedAt
       ? { startedAt: Date.parse(status.startedAt), value: status.serviceRange }

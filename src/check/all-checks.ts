@@ -1,0 +1,35 @@
+import type { Check } from "./check.js";
+import { certificatesCheck } from "./cluster/certificates.js";
+import { clusterInfoCheck } from "./cluster/cluster-info.js";
+import { permissionsCheck } from "./cluster/permissions.js";
+import { replicasCheck } from "./cluster/replicas.js";
+import { forwardingCheck } from "./kernel/forwarding.js";
+import { nftablesCheck } from "./kernel/nftables.js";
+import { portsCheck } from "./kernel/ports.js";
+import { routeCheck } from "./kernel/route.js";
+import { kubeconfigsCheck } from "./node/kubeconfigs.js";
+import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
+import { nodeAddressCheck } from "./node/node-address.js";
+import { serviceProxyCheck } from "./node/service-proxy.js";
+
+/**
+ * `kubemoor check` prints its rows in this order. To add a check, give it a file in one of these folders, and list it here:
+ *
+ * - cluster/ asks whether the control plane can be used without its load balancer;
+ * - kernel/ asks whether this machine can hold kubemoor's rules and ports, and will let their traffic through;
+ * - node/ asks whether anything on this node still depends on the load balancer or on kube-proxy.
+ */
+export const ALL_CHECKS: readonly Check[] = [
+  replicasCheck,
+  certificatesCheck,
+  permissionsCheck,
+  clusterInfoCheck,
+  nftablesCheck,
+  portsCheck,
+  routeCheck,
+  kubeconfigsCheck,
+  forwardingCheck,
+  localhostNodePortsCheck,
+  serviceProxyCheck,
+  nodeAddressCheck,
+];

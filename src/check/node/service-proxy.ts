@@ -1,0 +1,43 @@
+import { listLinkNames } from "../../kernel/links.js";
+import { findLeftovers, isKubeProxyRunning } from "../../proxy/kube-proxy-leftovers.js";
+import { type Check, failed, ok, todo } from "../check.js";
+
+/** Cilium, Calico's eBPF mode, kube-router, Antrea and OVN-Kubernetes make these links. */
+const CNI_LINKS = ["cilium_host", "bpfin.cali", "kube-dummy-if", "antrea-gw0", "ovn-k8s-mp0"];
+
+export const serviceProxyCheck: Check = {
+  id: "service-proxy",
+  async run({ proxy }) {
+    if (proxy && !(proxy.synced && proxy.healthy))
+      return failed(
+        proxy.synced
+          ? "kubemoor's proxy is stuck, so this node's rules are out of date"
+          : "kubemoor's proxy has not finished its first sync",
+        "Run kubemoor status proxy for the cause.",
+      );
+    if (isKubeProxyRunning())
+      return proxy
+        ? todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.")
+        : todo(
+            "kube-proxy serves this node",
+            "Apply the output of kubemoor manifests to replace kube-proxy, or keep it.",
+          );
+    const leftovers = (await findLeftovers()).map(({ name }) => name).join(", ");
+    if (leftovers)
+      return proxy
+        ? failed(`kube-proxy has stopped, and left ${leftovers}`, "Run kubemoor cleanup kube-proxy.")
+        : failed(
+            `no service proxy runs, and only kube-proxy's stale rules serve this node (${leftovers})`,
+            "Start kubemoor's proxy or kube-proxy.",
+          );
+    const link = (await listLinkNames()).find((name) => CNI_LINKS.some((prefix) => name.startsWith(prefix)));
+    if (link)
+      return todo(
+        `the link ${link} belongs to a CNI that may proxy Services itself`,
+        "Run only one service proxy: turn the CNI's off, or do without kubemoor's.",
+      );
+    if (!proxy) return todo("no service proxy runs on this node", "Apply the output of kubemoor manifests.");
+    const staleness = proxy.apiserver ? "" : ", but it reaches no healthy apiserver, so its rules may be out of date";
+    return ok(`kubemoor's proxy is the only service proxy on this node${staleness}`);
+  },
+};

@@ -1,0 +1,101 @@
+// Runs `kubemoor manifests`. It reads flags alone: the environment of this shell is not that of the daemons.
+import { stringify } from "yaml";
+import { BALANCER_SETTINGS } from "../balancer/settings.js";
+import { formatEndpoint, isWildcard } from "../base/address.js";
+import { ConfigError } from "../base/errors.js";
+import { YamlFile } from "../base/yaml-file.js";
+import { renderFlags } from "../config/render.js";
+import { resolveSettings } from "../config/settings.js";
+import { CONTROLLER_SETTINGS } from "../controller/settings.js";
+import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
+import { PROXY_SETTINGS } from "../proxy/settings/table.js";
+import { crds } from "./crds.js";
+import { controllerPermissions, drainPermissions, proxyPermissions } from "./rbac.js";
+import { CLUSTER_PARTS, MANIFEST_SETTINGS, type ManifestFlags, type ManifestPart } from "./settings.js";
+import { balancerService, balancerSocket } from "./units.js";
+import { balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
+
+const KUBELET_CONF = "/etc/kubernetes/kubelet.conf";
+
+type WarningListener = (warning: string) => void;
+
+const yaml = (...objects: readonly object[]): string =>
+  objects
+    .map((object) => `---\n${stringify(object, { aliasDuplicateObjects: false, lineWidth: 0, version: "1.1" })}`)
+    .join("");
+
+const BUILDERS: Readonly<
+  Record<ManifestPart, (flags: ManifestFlags, onWarning: WarningListener) => string | Promise<string>>
+> = {
+  crds: () => yaml(...crds()),
+  rbac: () => yaml(...proxyPermissions(), ...controllerPermissions(), ...drainPermissions()),
+  async proxy(flags, onWarning) {
+    const file = flags.proxyConfig ? await YamlFile.read(flags.proxyConfig) : undefined;
+    const { values, warnings } = resolveProxySettings({ flags: requireServers(flags), env: {}, file });
+    if (values.detectLocalMode === "ClusterCIDR" && values.clusterCidr.length === 0)
+      warnings.push("without --cluster-cidr or --proxy-config, the proxy cannot tell pods from outside clients");
+    for (const warning of warnings) onWarning(warning);
+    // The pod has its own name and credentials, and its kubelet sets its OOM score.
+    const args = renderFlags(PROXY_SETTINGS, values, ["kubeconfig", "nodeName", "bindAddress", "oomScoreAdj"]);
+    return yaml(proxyDaemonSet({ image: imageOf(flags), args, adminPort: values.proxyAdminListen?.port ?? 0 }));
+  },
+  controller(flags) {
+    const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags: requireServers(flags), env: {} });
+    const { host = "", port = 0 } = values.controllerListen ?? {};
+    if (host !== "127.0.0.1" && !isWildcard(host))
+      throw new ConfigError("--controller-listen must be on 127.0.0.1 or 0.0.0.0, for the pod's probes");
+    return yaml(
+      controllerDeployment({ image: imageOf(flags), args: renderFlags(CONTROLLER_SETTINGS, values), adminPort: port }),
+    );
+  },
+  "balancer-socket": (flags) => balancerSocket(balancerOf(flags).listen),
+  "balancer-service": (flags) =>
+    balancerService(balancerOf(requireServers(flags)).args, balancerOf(flags).servesClusterIp),
+  "balancer-pod"(flags) {
+    const { args, adminPort, servesClusterIp } = balancerOf(requireServers(flags));
+    return yaml(balancerPod({ image: imageOf(flags), args, adminPort }, servesClusterIp));
+  },
+};
+
+/** Gives the text of the named parts, or of all the cluster's parts if none is named. */
+export async function buildManifests(
+  named: readonly ManifestPart[],
+  flags: ManifestFlags,
+  onWarning: WarningListener,
+): Promise<string> {
+  const parts = named.length > 0 ? [...new Set(named)] : CLUSTER_PARTS;
+  const nodePart = parts.find((part) => !CLUSTER_PARTS.some((each) => each === part));
+  if (nodePart && parts.length > 1)
+    throw new ConfigError(`${nodePart} is a file of its own on each node; ask for it alone`);
+  return (await Promise.all(parts.map((part) => BUILDERS[part](flags, onWarning)))).join("");
+}
+
+function requireServers(flags: ManifestFlags): ManifestFlags {
+  if (resolveSettings(MANIFEST_SETTINGS, "", { flags, env: {} }).values.server.length > 0) return flags;
+  throw new ConfigError(
+    "give the apiservers with --server, since the daemons must not depend on the ClusterIP to reach them",
+  );
+}
+
+function imageOf({ image = "" }: ManifestFlags): string {
+  if (/^[a-z0-9[][\w.:/@[\]-]*$/i.test(image)) return image;
+  throw new ConfigError(
+    `give kubemoor's image with --image, as in registry.example.com/kubemoor:1${image && `; ${JSON.stringify(image)} is not one`}`,
+  );
+}
+
+function balancerOf(flags: ManifestFlags): {
+  args: string[];
+  listen: string;
+  adminPort: number;
+  servesClusterIp: boolean;
+} {
+  const { values } = resolveSettings(BALANCER_SETTINGS, "", { flags: { ...flags, kubeconfig: KUBELET_CONF }, env: {} });
+  return {
+    args: renderFlags(BALANCER_SETTINGS, values),
+    // The socket unit leaves out [::1], which would fail the whole unit where IPv6 is off.
+    listen: values.listen.slice(0, 1).map(formatEndpoint).join(),
+    adminPort: values.adminListen?.port ?? 0,
+    servesClusterIp: values.serviceIp !== undefined,
+  };
+}

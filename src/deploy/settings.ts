@@ -1,0 +1,24 @@
+// Defines what `kubemoor manifests` can be asked for. It is apart from manifests.ts, which only that command loads.
+import { BALANCER_SETTINGS } from "../balancer/settings.js";
+import type { SettingSources } from "../config/settings.js";
+import { CONTROLLER_SETTINGS } from "../controller/settings.js";
+import { PROXY_SETTINGS } from "../proxy/settings/table.js";
+
+export const CLUSTER_PARTS = ["crds", "rbac", "proxy", "controller"] as const;
+/** Each of these is a file of its own on every node. */
+const NODE_PARTS = ["balancer-socket", "balancer-service", "balancer-pod"] as const;
+export const MANIFEST_PARTS = [...CLUSTER_PARTS, ...NODE_PARTS] as const;
+export type ManifestPart = (typeof MANIFEST_PARTS)[number];
+
+/** These settings belong to the daemons, and are passed on to them as flags. */
+export const MANIFEST_SETTINGS = {
+  server: { ...BALANCER_SETTINGS.server, help: "the apiservers that each daemon starts from" },
+  clusterCidr: PROXY_SETTINGS.clusterCidr,
+  allowedSubnets: CONTROLLER_SETTINGS.allowedSubnets,
+  serviceIp: BALANCER_SETTINGS.serviceIp,
+  controllerListen: CONTROLLER_SETTINGS.controllerListen,
+  metricsListen: BALANCER_SETTINGS.metricsListen,
+  metricsBindAddress: PROXY_SETTINGS.metricsBindAddress,
+};
+
+export type ManifestFlags = SettingSources["flags"] & { readonly image?: string; readonly proxyConfig?: string };

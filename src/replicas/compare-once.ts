@@ -1,0 +1,18 @@
+// Runs `kubemoor replicas`. The controller takes the same steps on a timer, in publish/publisher.ts.
+import type { Session } from "../kube/session.js";
+import { type CollectOptions, Collector } from "./collector.js";
+import type { Report } from "./report.js";
+import { summarise } from "./summary.js";
+
+export async function compareOnce(
+  session: Session,
+  options: CollectOptions,
+  ignore: readonly string[],
+): Promise<Report> {
+  const collector = new Collector(session);
+  try {
+    return summarise(await collector.collect(options), ignore);
+  } finally {
+    collector.close();
+  }
+}

@@ -1,0 +1,117 @@
+// Turns a report into the ControlPlane's status. It does no I/O, and the same report gives the same status.
+import type { ControlPlane, PublishedFinding } from "../../api/kubemoor.js";
+import type { Condition } from "../../api/objects.js";
+import { listSome } from "../../base/text.js";
+import { MINUTE } from "../../base/time/clock.js";
+import { parseDuration } from "../../base/time/duration.js";
+import { describeFinding, type Finding, type Report, type Topic } from "../report.js";
+import { type PublishedReplicaStatus, timestamp } from "./replica-status.js";
+import { checkSpec } from "./spec.js";
+
+/** This default of `spec.gracePeriod` is long enough to upgrade three control-plane nodes by hand. */
+const DEFAULT_GRACE_MS = 15 * MINUTE;
+/** This keeps the object small when two versions differ in dozens of gates. */
+const MAX_FINDINGS = 100;
+const MAX_NAMED = 3;
+
+/** Each condition of the ControlPlane sums up these topics. */
+const CONDITIONS: Readonly<Record<string, readonly (Topic | "spec")[]>> = {
+  ReplicasReachable: ["reachability"],
+  OneCluster: ["cluster"],
+  VersionsAgree: ["version"],
+  FeatureGatesAgree: ["feature-gates"],
+  APIsAgree: ["apis"],
+  StorageVersionsAgree: ["storage-versions"],
+  CertificatesValid: ["certificates"],
+  ServiceAccountKeysAgree: ["service-account-keys"],
+  ConfigurationsAgree: ["configuration"],
+  WatchCachesFresh: ["watch-caches"],
+  AllocationsValid: ["allocation", "service-range"],
+  SpecSatisfied: ["spec"],
+};
+/** A rolling upgrade makes the replicas differ on these topics for a while. */
+const UPGRADE_TOPICS: readonly string[] = ["version", "feature-gates", "apis", "storage-versions", "spec"];
+
+export function controlPlaneStatus(
+  { metadata, spec = {}, status: before }: ControlPlane,
+  report: Report,
+  replicas: readonly PublishedReplicaStatus[],
+  now: number,
+): NonNullable<ControlPlane["status"]> {
+  const ready = replicas.filter(({ state }) => state === "ready");
+  const againstSpec = checkSpec(spec, ready);
+  const allFindings = [...report.findings.map(toPublished), ...againstSpec.findings];
+  const unknownIn = (topic: string): readonly string[] =>
+    topic === "spec" ? againstSpec.unknown : (report.topics.find((each) => each.topic === topic)?.unknown ?? []);
+
+  const previous = (type: string): Condition | undefined => before?.conditions?.find((each) => each.type === type);
+  const graceMs = spec.gracePeriod ? parseDuration(spec.gracePeriod) : DEFAULT_GRACE_MS;
+  const isWithinGrace = (type: string): boolean =>
+    (previous(type)?.status === "False" ? now - Date.parse(previous(type)?.lastTransitionTime ?? "") : 0) < graceMs;
+  const isUpgrading = allFindings.some(({ topic }) => topic === "version") && isWithinGrace("VersionsAgree");
+  /** A finding that `spec.gracePeriod` still excuses has this as its condition's reason, and is not listed. */
+  const graceReason = ({ topic, subject }: PublishedFinding): string | undefined => {
+    if (topic === "reachability")
+      return subject !== "credentials" && isWithinGrace("ReplicasReachable") ? "Restarting" : undefined;
+    return isUpgrading && UPGRADE_TOPICS.includes(topic) ? "Upgrading" : undefined;
+  };
+
+  const condition = (type: string, topics: readonly string[]): Condition => {
+    const own = allFindings.filter(({ topic }) => topics.includes(topic));
+    // A Service range that is no longer known has not become wrong, and would otherwise be unknown on every long-running cluster.
+    const unknown = topics.filter((topic) => topic !== "service-range").flatMap(unknownIn);
+    const [status, reason, lines] =
+      own.length > 0
+        ? [
+            "False",
+            own.every(graceReason) ? graceReason(own[0] as PublishedFinding) : "Differs",
+            own.map(({ message }) => `(${message})`),
+          ]
+        : unknown.length > 0
+          ? ["Unknown", "NotReadable", unknown]
+          : ["True", "Agrees", []];
+    const lastTransitionTime = previous(type)?.status === status ? previous(type)?.lastTransitionTime : timestamp(now);
+    return {
+      type,
+      status,
+      reason,
+      message: listSome(lines, MAX_NAMED),
+      lastTransitionTime,
+      observedGeneration: metadata.generation,
+    };
+  };
+  const findings = allFindings.filter((each) => !graceReason(each));
+  const [version, ...otherVersions] = new Set(ready.map((each) => each.version));
+  const commonToAll = (items: (status: PublishedReplicaStatus) => string[] | undefined): string[] | undefined => {
+    const [first, ...others] = ready
+      .flatMap((each) => [items(each)].filter((list) => list !== undefined))
+      .map((list) => new Set(list));
+    return first && [...first].filter((item) => others.every((set) => set.has(item))).sort();
+  };
+  return {
+    replicas: replicas.length,
+    readyReplicas: ready.length,
+    version: otherVersions.length === 0 ? version : undefined,
+    featureGates: commonToAll(({ featureGates: gates }) => gates && Object.keys(gates).filter((gate) => gates[gate])),
+    apis: commonToAll(
+      ({ apis }) =>
+        apis && Object.entries(apis).flatMap(([groupVersion, names]) => names.map((name) => `${groupVersion}/${name}`)),
+    ),
+    findingCount: findings.length,
+    findings: findings.slice(0, MAX_FINDINGS),
+    conditions: Object.entries(CONDITIONS).map(([type, topics]) => condition(type, topics)),
+  };
+}
+
+function toPublished(finding: Finding): PublishedFinding {
+  const { topic, subject, replicas, remedy } = finding;
+  // Why a replica does not answer varies from one try to the next, and must not cause a write each time.
+  const isVolatile = subject === "unreachable" || subject === "unready";
+  return {
+    topic,
+    subject,
+    replicas: [...replicas],
+    message: isVolatile ? `${replicas.join()} is ${subject}` : describeFinding(finding),
+    remedy,
+  };
+}

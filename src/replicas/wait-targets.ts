@@ -1,0 +1,102 @@
+// Defines what `kubemoor wait` can wait for.
+import { hasStatusCode } from "../api/errors.js";
+import { ConfigError } from "../base/errors.js";
+import { listSome } from "../base/text.js";
+import type { ApiClient } from "../kube/api-client.js";
+import { compare } from "./compare/compare.js";
+import { STORAGE_VERSIONS } from "./compare/comparisons.js";
+import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
+import type { Member } from "./observe/members.js";
+import { observeApis } from "./observe/observe.js";
+import { describeFinding } from "./report.js";
+
+const MAX_NAMED = 3;
+
+/** A target resolves to what is still missing, in a line for each replica that is behind. */
+export type WaitTarget = (api: ApiClient, ready: readonly Member[]) => Promise<string[]>;
+
+interface CrdObject {
+  spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean; storage: boolean }[] };
+}
+
+export function parseWaitTarget(text: string): WaitTarget {
+  if (text === "storage-versions") return storageVersionsAgree;
+  const [, kind = "", name = ""] = /^([a-z.\d]+)\/([a-z\d][a-z\d.-]*)$/i.exec(text) ?? [];
+  if (/^(crd|customresourcedefinition)s?(\.|$)/i.test(kind) && name.includes("."))
+    return (api, ready) => crdIsServed(name, api, ready);
+  if (/^apiservices?(\.|$)/i.test(kind) && name.includes(".")) return (_, ready) => apiServiceIsServed(name, ready);
+  throw new ConfigError(
+    `cannot wait for ${JSON.stringify(text)}: give crd/PLURAL.GROUP, apiservice/VERSION.GROUP or storage-versions`,
+  );
+}
+
+async function onEach(
+  ready: readonly Member[],
+  describeMissing: (member: Member) => Promise<string | undefined>,
+): Promise<string[]> {
+  const missing = await Promise.all(ready.map(async (member) => [member.name, await describeMissing(member)] as const));
+  return missing.flatMap(([name, what]) => (what ? [`${name} ${what}`] : []));
+}
+
+async function crdIsServed(name: string, api: ApiClient, ready: readonly Member[]): Promise<string[]> {
+  const crd = await api
+    .get<CrdObject>(`/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${name}`)
+    .catch((error: unknown) => {
+      if (!hasStatusCode(error, 404)) throw error;
+    });
+  if (!crd) return [`CRD ${name} does not exist`];
+  const { group, names, versions } = crd.spec;
+  const wanted = versions.filter(({ served }) => served).map((version) => `${group}/${version.name}`);
+  const stored = versions.find(({ storage }) => storage)?.name ?? "";
+  return onEach(ready, async ({ client }) => {
+    const served = await readServed(client);
+    if (!served.value) return `does not show which APIs it serves: ${served.unknown}`;
+    for (const groupVersion of wanted) {
+      // A replica's discovery and its CRD handler are brought up to date separately. A 403 comes before the handler, and says nothing.
+      const { status } = await client
+        .request(`${pathOf(groupVersion)}/${names.plural}?limit=1`)
+        .catch(() => ({ status: 503 }));
+      if (!served.value.resources.get(groupVersion)?.includes(names.plural) || (status !== 200 && status !== 403))
+        return `does not serve ${groupVersion} ${names.plural}`;
+    }
+    const storage = await readStorageVersions(client, {
+      resources: new Map(wanted.map((each) => [each, [names.plural]])),
+    });
+    const actual = storage.value?.[name];
+    if (!actual && wanted.length > 0)
+      return `does not publish a storage version for ${name}${storage.unknown ? `: ${storage.unknown}` : ""}`;
+    // A version with an unusual name shows only as its hash.
+    return actual?.startsWith("v") && !actual.endsWith("=") && actual !== stored
+      ? `still stores ${name} as ${actual}, not ${stored}`
+      : undefined;
+  });
+}
+
+function apiServiceIsServed(name: string, ready: readonly Member[]): Promise<string[]> {
+  const groupVersion = name.replace(/^([^.]+)\.(.*)$/, "$2/$1").replace(/^\//, "");
+  return onEach(ready, async ({ client }) => {
+    const [served, direct] = await Promise.all([
+      readServed(client),
+      client.readJson(pathOf(groupVersion), "read discovery"),
+    ]);
+    return served.value?.resources.has(groupVersion) && direct.value
+      ? undefined
+      : `does not serve ${groupVersion}${direct.unknown ? ` (${direct.unknown})` : ""}`;
+  });
+}
+
+async function storageVersionsAgree(_: ApiClient, ready: readonly Member[]): Promise<string[]> {
+  const seen = await Promise.all(ready.map(async (member) => ({ name: member.name, ...(await observeApis(member)) })));
+  const { findings, unknown } = compare(STORAGE_VERSIONS, seen);
+  return [
+    ...unknown,
+    ...(findings.length > 0
+      ? [
+          listSome(
+            findings.map((each) => `(${describeFinding(each)})`),
+            MAX_NAMED,
+          ),
+        ]
+      : []),
+  ];
+}
