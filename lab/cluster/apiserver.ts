@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { type AuditedRequest, auditFlags, readAuditLog } from "./audit-log.js";
 import type { Cluster } from "./cluster.js";
 import type { Host } from "../network/host.js";
 import { type Reply, request } from "../network/http.js";
@@ -13,6 +14,8 @@ export interface ApiserverOptions {
   readonly certificateNames?: readonly string[];
   /** Another Kubernetes version than the lab's own, such as 1.33. */
   readonly version?: string;
+  /** The users whose requests `auditLog` returns. */
+  readonly auditedUsers?: readonly string[];
 }
 
 /** setup.js says where the older versions are, in variables such as KUBERNETES_1_33. */
@@ -26,6 +29,7 @@ export class Apiserver {
   readonly ip: string;
   /** As `ip:port`, with brackets for IPv6. */
   readonly address: string;
+  private readonly auditPath: string;
 
   constructor(
     private readonly cluster: Cluster,
@@ -34,6 +38,7 @@ export class Apiserver {
   ) {
     this.ip = cluster.family === 4 ? host.ipv4 : host.ipv6;
     this.address = cluster.family === 4 ? `${this.ip}:6443` : `[${this.ip}]:6443`;
+    this.auditPath = cluster.path("audit.log");
   }
 
   get name(): string {
@@ -66,6 +71,7 @@ export class Apiserver {
       `--kubelet-client-certificate=${this.cluster.writeFile("client.crt", admin.cert)}`,
       `--kubelet-client-key=${this.cluster.writeFile("client.key", admin.key)}`,
       "--kubelet-preferred-address-types=InternalIP",
+      ...(options.auditedUsers ? auditFlags(this.cluster, this.auditPath, options.auditedUsers) : []),
       ...(options.flags ?? []),
     ]);
     await this.ready();
@@ -91,6 +97,11 @@ export class Apiserver {
       ...admin,
     };
     return request(options, body && JSON.stringify(body));
+  }
+
+  /** Returns the requests of the audited users that this replica has received, oldest first. */
+  auditLog(): AuditedRequest[] {
+    return readAuditLog(this.auditPath);
   }
 
   /** Causes the fault. The function returned repairs it, and resolves once the replica serves again. */

@@ -73,6 +73,18 @@ export class Cluster {
     return replica;
   }
 
+  /** Shuts a replica down, and resolves once the `kubernetes` endpoints no longer name it. */
+  async removeReplica(replica: Apiserver): Promise<void> {
+    this.replicas.splice(this.replicas.indexOf(replica), 1);
+    // An apiserver withdraws its address on SIGTERM. After SIGKILL alone, the address stays until its lease expires.
+    if (!replica.process.child.killed) replica.process.signal("SIGTERM");
+    await waitFor(
+      `the endpoints to drop ${replica.name}`,
+      async () => !(await this.endpoints()).includes(`"${replica.ip}"`),
+    );
+    await replica.process.stop();
+  }
+
   /** Every replica's address, as `--server` takes them. */
   get servers(): string {
     return this.replicas.map((replica) => replica.address).join(",");
@@ -93,10 +105,8 @@ export class Cluster {
   async allListed(): Promise<void> {
     const running = this.replicas.filter((replica) => replica.process.running);
     await waitFor("the endpoints to list every replica", async () => {
-      const reply = await Promise.any(
-        running.map((replica) => replica.request("/api/v1/namespaces/default/endpoints/kubernetes")),
-      );
-      return running.every((replica) => reply.body.includes(`"${replica.ip}"`));
+      const endpoints = await this.endpoints();
+      return running.every((replica) => endpoints.includes(`"${replica.ip}"`));
     });
   }
 
@@ -163,6 +173,13 @@ export class Cluster {
   async close(): Promise<void> {
     await Promise.all(this.clients.map((client) => client.close()));
     await this.network.close();
+  }
+
+  /** Returns the `kubernetes` Endpoints as JSON text, from whichever replica answers first. */
+  private async endpoints(): Promise<string> {
+    const path = "/api/v1/namespaces/default/endpoints/kubernetes";
+    const running = this.replicas.filter((replica) => replica.process.running);
+    return (await Promise.any(running.map((replica) => replica.request(path)))).body;
   }
 
   /** conda-forge's etcd is old, and has died after a long SIGSTOP. It is started again, as an init system would. */

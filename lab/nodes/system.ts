@@ -10,7 +10,7 @@ import { KUBELET_SETTINGS, Machine } from "./machine.js";
 import type { LabProcess } from "../process.js";
 
 export const IMAGE = "lab.invalid/kubemoor:1";
-export const DOOR = "127.0.0.1:7445";
+export const LISTENER = "127.0.0.1:7445";
 export const POD_RANGE = "10.244.0.0/16";
 const TOKEN = "abcdef.0123456789abcdef";
 const PACK = fileURLToPath(new URL("../../deploy/pack.js", import.meta.url));
@@ -59,7 +59,7 @@ export async function startControlPlane(cluster: Cluster): Promise<LabProcess[]>
       apiVersion,
       kind: "ClusterConfiguration",
       kubernetesVersion: "v1.34.0",
-      controlPlaneEndpoint: DOOR,
+      controlPlaneEndpoint: LISTENER,
       certificatesDir: pki.dir,
       networking: { serviceSubnet: cluster.serviceCidr },
       proxy: { disabled: true },
@@ -77,7 +77,7 @@ export async function startControlPlane(cluster: Cluster): Promise<LabProcess[]>
     await hub.run(["kubeadm", "init", "phase", ...phase, `--config=${config}`, `--kubeconfig=${direct}`]);
   const info = (await cluster.kubectl(["get", "-n", "kube-public", "configmap", "cluster-info", "-o", "yaml"])).replace(
     /server: .*/,
-    `server: https://${DOOR}`,
+    `server: https://${LISTENER}`,
   );
   await cluster.kubectl(["replace", "-f", "-"], info.replace(/^ +resourceVersion: .*\n/m, ""));
   return processes;
@@ -152,7 +152,11 @@ export class Worker {
   }
 
   async join(): Promise<void> {
-    const discovery = [DOOR, `--token=${TOKEN}`, `--discovery-token-ca-cert-hash=${this.machine.cluster.pki.caHash}`];
+    const discovery = [
+      LISTENER,
+      `--token=${TOKEN}`,
+      `--discovery-token-ca-cert-hash=${this.machine.cluster.pki.caHash}`,
+    ];
     await this.machine.run(["kubeadm", "join", "phase", "kubelet-start", ...discovery]);
     this.startKubelet();
     await this.kubelet.until("its TLS bootstrap", () =>

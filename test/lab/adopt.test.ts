@@ -132,8 +132,8 @@ describe("joining", () => {
     };
     expect(await join()).toMatch(/certificate is valid for .*, not 127\.0\.0\.1/);
 
-    await server().process.stop();
-    await server().start({ certificateNames: ["127.0.0.1"] });
+    onTestFinished(() => server().restart({}));
+    await server().restart({ certificateNames: ["127.0.0.1"] });
     await onNode.untilHealthy(1);
     expect(await join()).toContain("TLS certificate validates against pinned roots");
   });

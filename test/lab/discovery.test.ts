@@ -210,6 +210,10 @@ describe("on a stock cluster", () => {
     expect(watch.endedAt).toBeUndefined();
     expect((await balancer.status()).replicas.map(({ state }) => state)).toEqual(["healthy", "healthy", "healthy"]);
   });
+});
+
+describe("on a cluster of its own, since no original replica is left", () => {
+  const lab = useCluster();
 
   test("all three replicas are replaced one by one, with no restart", async () => {
     const { cluster } = lab;

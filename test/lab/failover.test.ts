@@ -1,11 +1,19 @@
 import { once } from "node:events";
 import { get } from "node:https";
 import { describe, expect, onTestFinished, test } from "vitest";
+import type { Apiserver } from "../../lab/cluster/apiserver.js";
+import type { AuditedRequest } from "../../lab/cluster/audit-log.js";
 import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
+import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { useCluster } from "../support/lab.js";
+import { PATIENTLY, useCluster } from "../support/lab.js";
 
-const lab = useCluster();
+const lab = useCluster({ auditedUsers: ["system:kube-proxy"] });
+
+/** client-go lists again after a watch that ends within a second with no event, so a watch must be older than that. */
+const SHORT_WATCH_MS = 1500;
+/** A reflector that gives up on a watch lists after a backoff of 0.8 to 1.6 s. This outlasts it. */
+const RELIST_BACKOFF_MS = 2500;
 
 /** A balancer with a client-go client and its idle watch, and the replica that they are on. */
 async function connected(flags: string[] = []) {
@@ -90,6 +98,55 @@ test("a controller-manager keeps its lease through each fault in turn", async ()
   expect(await lease()).toMatchObject({ holderIdentity: first.holderIdentity, acquireTime: first.acquireTime });
 });
 
+test("after its connection is reset, client-go watches again from its last version, and does not list", async () => {
+  const { cluster } = lab;
+  const node = await cluster.network.addHost("reflector", 21);
+  const balancer = await lab.balancer(undefined, { host: node });
+  const status = { addresses: [{ type: "InternalIP", address: node.ipv4 }] };
+  await cluster.replicas[0]!.request("/api/v1/nodes", "POST", { metadata: { name: node.name }, status });
+  const user = await cluster.pki.issueUser("system:kube-proxy");
+  const kubeconfig = cluster.kubeconfigThrough(balancer.address, user);
+  const proxy = spawnKubeProxy(node, [`--kubeconfig=${kubeconfig}`, "--proxy-mode=nftables"]);
+  onTestFinished(async () => void (await proxy.stop()));
+  await untilKubeProxySynced(proxy, [4]);
+  await sleep(SHORT_WATCH_MS);
+
+  const requests = (verb: string, replicas: Apiserver[]) =>
+    replicas.flatMap((replica) => replica.auditLog()).filter((request) => request.verb === verb);
+  const resources = (all: AuditedRequest[]) => all.map(({ resource }) => resource).sort();
+  const victim = cluster.replicaAt(await balancer.inUse());
+  const survivors = cluster.replicas.filter((replica) => replica !== victim);
+  const watched = resources(requests("watch", [victim]));
+  expect(watched).toEqual(expect.arrayContaining(["endpointslices", "nodes", "services"]));
+  expect(resources(requests("list", [victim]))).toEqual(watched);
+
+  // A frozen replica closes nothing, so only the balancer's reset can end the watches before client-go's 45 s ping timeout.
+  await lab.inflict(victim, "freeze");
+  await waitFor(
+    "the watches to resume",
+    () => requests("watch", survivors).length >= watched.length,
+    PATIENTLY.timeout,
+  );
+  await sleep(RELIST_BACKOFF_MS);
+  const resumed = requests("watch", survivors);
+  console.log(
+    "MEASURE",
+    JSON.stringify([
+      watched,
+      requests("list", survivors),
+      resumed.map((r) => [r.resource, String(r.query), new Date(r.receivedAt)]),
+      balancer.log.slice(-3),
+    ]),
+  );
+  expect(requests("list", survivors)).toEqual([]);
+  expect(resources(resumed)).toEqual(watched);
+  for (const { query } of resumed) {
+    expect(Number(query.get("resourceVersion"))).toBeGreaterThan(0);
+    // With this parameter a watch would be a list in disguise.
+    expect(query.has("sendInitialEvents")).toBe(false);
+  }
+});
+
 test("no false alarm costs a watch", async () => {
   const { balancer, client, watch, replica } = await connected();
   const reader = client.startReading();
@@ -106,7 +163,7 @@ test("no false alarm costs a watch", async () => {
 test("a replica that is shutting down gets no new connections, and is left to finish", async () => {
   const { cluster } = lab;
   const leaving = await cluster.addReplica(4, { flags: ["--shutdown-delay-duration=60s"] });
-  onTestFinished(async () => void (await cluster.replicas.pop()!.process.stop()));
+  onTestFinished(() => cluster.removeReplica(leaving));
   // On its own host, so that the balancer prefers it.
   const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", cluster.servers], {
     host: leaving.host,

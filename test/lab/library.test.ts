@@ -40,6 +40,7 @@ describe("connecting", () => {
   test("in a pod it takes the service account, and follows the token file as it rotates", async () => {
     const dir = "/var/run/secrets/kubernetes.io/serviceaccount";
     mkdirSync(dir, { recursive: true });
+    onTestFinished(() => rmSync(dir, { recursive: true }));
     writeFileSync(`${dir}/ca.crt`, lab.cluster.pki.ca);
     writeFileSync(`${dir}/token`, TOKENS.admin);
     stubEnv({ KUBERNETES_SERVICE_HOST: replica(0).ip, KUBERNETES_SERVICE_PORT: "6443" });

@@ -1,5 +1,5 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { installController, newNode } from "../../lab/nodes/controller.js";
 import type { Host } from "../../lab/network/host.js";
 import { request, sumMetric } from "../../lab/network/http.js";
@@ -26,6 +26,12 @@ beforeAll(async () => {
     metadata: { name: "default" },
     automountServiceAccountToken: false,
   });
+});
+
+// The controller compares every Node's addresses with every other's, so each test starts with none.
+beforeEach(async () => {
+  await api.delete(PODS, { gracePeriodSeconds: 0 });
+  await api.delete(NODES);
 });
 
 function startController(flags: string[] = [], host = lab.hub) {
@@ -205,13 +211,13 @@ describe("the controller", () => {
     await becomes("outside", { ips: ["10.1.0.3"], tainted: false });
     await becomes("twin", { ips: ["10.1.0.1"], tainted: false });
     for (const node of [silent, unmanaged]) expect(await api.get(`${NODES}/${node.metadata.name}`)).toEqual(node);
-    await api.delete(NODES);
   });
 
   test("an inventory gives and overrides, and a changed primary address is reported and not applied", async () => {
     const controller = startController();
     await controller.until("it to lead", () => controller.stderr.includes('"leading"'));
     await installController(lab.cluster);
+    onTestFinished(async () => void (await lab.cluster.kubectl(["delete", "crd", "--all"])));
     const inventory = (name: string, spec: object) =>
       api.patch(
         `${INVENTORIES}/${name}`,
@@ -264,8 +270,6 @@ describe("the controller", () => {
     await expect
       .poll(() => eventsOf("listed"), PATIENTLY)
       .toEqual(expect.arrayContaining(["AddressDrift", "StaleHostNetworkPods"]));
-    await api.delete(`${PODS}/agent`, { gracePeriodSeconds: 0 });
-    await api.delete(NODES);
   });
 
   test("with leaders killed and frozen, no Node is ever untainted without its address, or shares one", async () => {
@@ -316,7 +320,6 @@ describe("the controller", () => {
     const before = versions();
     await sleep(1000);
     expect(versions()).toEqual(before);
-    await api.delete(NODES);
   });
 });
 

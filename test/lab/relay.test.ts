@@ -199,6 +199,7 @@ test.each([
       "--state-dir",
       network.dir,
     ]);
+    onTestFinished(async () => void (await balancer.stop()));
     await balancer.until("it to listen", () => balancer.stderr.includes("listening on"));
     const ports = (await host.run(["ss", "-Hltn"]))
       .trim()

@@ -1,13 +1,14 @@
 import { generateKeyPairSync, randomBytes } from "node:crypto";
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { store } from "../../lab/cluster/bulk.js";
+import { unlessMissing } from "../../lab/cluster/services.js";
 import { TOKENS } from "../../lab/cluster/cluster.js";
 import { installController, widgetCrd } from "../../lab/nodes/controller.js";
 import { request, sumMetric } from "../../lab/network/http.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { Machine } from "../../lab/nodes/machine.js";
 import type { LabProcess } from "../../lab/process.js";
-import { sleep } from "../../lab/wait.js";
+import { sleep, waitFor } from "../../lab/wait.js";
 import type { ApiServerReplica, ControlPlane } from "../../src/api/kubemoor.js";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
 import type { Report } from "../../src/replicas/report.js";
@@ -19,7 +20,6 @@ const CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const PLANE = "/apis/kubemoor.io/v1/controlplanes/cluster";
 const REPLICAS = "/apis/kubemoor.io/v1/apiserverreplicas";
 let [api, admin] = [undefined as unknown as Api, ""];
-let controller: LabProcess;
 
 const run = (...args: string[]) => kubemoor(lab.hub, args, { KUBECONFIG: admin });
 async function report(...flags: string[]) {
@@ -39,6 +39,15 @@ const warnings = async () =>
     })
   ).items.map(({ message }) => message);
 const objects = async () => (await api.list<ApiServerReplica>(REPLICAS)).items;
+/** Replicas learn of a change one by one, so a clean-up ends by waiting until none of them differs. */
+const untilEqual = () => waitFor("the replicas to be equal again", async () => (await report()).ok);
+const deleteCrds = async (group: RegExp) => {
+  const matching = async () =>
+    (await api.list(CRDS)).items.map(({ metadata }) => metadata!.name!).filter((name) => group.test(name));
+  for (const name of await matching()) await api.delete(`${CRDS}/${name}`).catch(unlessMissing);
+  await waitFor("the CRDs to go", async () => (await matching()).length === 0);
+  await untilEqual();
+};
 
 beforeAll(async () => {
   api = await lab.cluster.connect();
@@ -60,8 +69,9 @@ describe("equal replicas, with nothing installed", () => {
     await lab.hub.nft(
       `table ip round_robin { chain out { type nat hook output priority 0; ip daddr 10.77.0.99 dnat to numgen inc mod 3 map { ${spread} }; }; }`,
     );
-    const door = lab.cluster.kubeconfigThrough("10.77.0.99:6443");
-    const { stdout } = await run("replicas", "--kubeconfig", door);
+    onTestFinished(() => lab.hub.nft("delete table ip round_robin"));
+    const balanced = lab.cluster.kubeconfigThrough("10.77.0.99:6443");
+    const { stdout } = await run("replicas", "--kubeconfig", balanced);
     expect(stdout).toMatch(/version +v1\.34\S+ +v1\.34\S+ +v1\.34\S+ +agrees.*The 3 replicas agree/s);
     expect(await run("drain", "cp-1")).toMatchObject({
       code: 1,
@@ -91,6 +101,7 @@ describe("equal replicas, with nothing installed", () => {
     const waiting = run("wait", "crd/widgets.first.example.com", "storage-versions");
     await sleep(700);
     await api.create(CRDS, widgetCrd("first"));
+    onTestFinished(() => deleteCrds(/first\.example\.com$/));
     expect(await waiting).toMatchObject({ code: 0 });
     for (const replica of lab.cluster.replicas)
       expect((await replica.request("/apis/first.example.com/v1/widgets")).status).toBe(200);
@@ -125,7 +136,10 @@ describe("equal replicas, with nothing installed", () => {
 
   test.runIf(canRunContainers)("a kubelet with another gate is found", async () => {
     const machine = await Machine.create(lab.cluster, await lab.cluster.network.addHost("worker", 40), 40);
-    onTestFinished(() => machine.powerOff());
+    onTestFinished(async () => {
+      await machine.powerOff();
+      await api.delete("/api/v1/nodes");
+    });
     machine.kubeletSettings = {
       authentication: { anonymous: { enabled: true } },
       authorization: { mode: "AlwaysAllow" },
@@ -138,19 +152,59 @@ describe("equal replicas, with nothing installed", () => {
         { topic: "components", subject: "ImageVolume", values: { apiservers: "off", "kubelet worker": "on" } },
       ]);
   });
+
+  test("duplicate, stray and leaked Service addresses are found", async () => {
+    const spec = { type: "NodePort", clusterIP: "10.96.5.5", ports: [{ port: 80, nodePort: 30500 }] };
+    const real = await api.create("/api/v1/namespaces/default/services", { metadata: { name: "real" }, spec });
+    onTestFinished(async () => {
+      for (const name of ["real", "copy", "stray"])
+        await api.delete(`/api/v1/namespaces/default/services/${name}`).catch(unlessMissing);
+      for (const ip of ["10.96.5.5", "10.96.6.6", "10.200.0.1"])
+        await api.delete(`/apis/networking.k8s.io/v1/ipaddresses/${ip}`).catch(unlessMissing);
+      await untilEqual();
+    });
+    const stray = JSON.parse(
+      JSON.stringify(real).replaceAll("10.96.5.5", "10.200.0.1").replace("30500", "30501").replace('"real"', '"stray"'),
+    );
+    // No apiserver would write these, but a restore from a backup does.
+    await store(lab.cluster, "services/specs", [{ ...real, metadata: { ...real.metadata, name: "copy" } }, stray]);
+    const address = await api.get<{ metadata: object }>("/apis/networking.k8s.io/v1/ipaddresses/10.96.5.5");
+    await store(lab.cluster, "ipaddresses", [
+      { ...address, metadata: { name: "10.96.6.6", creationTimestamp: "2020-01-01T00:00:00Z" } },
+    ]);
+    expect(named(await report("--ignore", "reachability"))).toEqual(
+      ["ClusterIP 10.96.5.5", "node port 30500", "ClusterIP 10.200.0.1", "IPAddress 10.96.6.6"].map(
+        (subject) => `allocation/${subject}`,
+      ),
+    );
+  });
 });
 
 describe("with the controller", () => {
   const third = () => lab.cluster.replicas[2]!;
+  let controllerConf = "";
+  let controller: LabProcess;
+
+  async function restoreThird() {
+    await third().restart(EQUAL);
+    await lab.cluster.allListed();
+    await untilEqual();
+  }
 
   beforeAll(async () => {
-    controller = lab.hub.spawn([
-      ...KUBEMOOR,
-      "controller",
-      "--kubeconfig",
-      await installController(lab.cluster),
-      "--replica-interval=1s",
-    ]);
+    await api.create(CRDS, widgetCrd("listed"));
+    controllerConf = await installController(lab.cluster);
+  });
+  afterAll(() => deleteCrds(/(kubemoor\.io|listed\.example\.com)$/));
+
+  // Each test has a new controller, which finds no spec, status or Event of an earlier one.
+  beforeEach(async () => {
+    controller = lab.hub.spawn([...KUBEMOOR, "controller", "--kubeconfig", controllerConf, "--replica-interval=1s"]);
+    onTestFinished(async () => {
+      await controller.stop("SIGTERM");
+      for (const path of [PLANE, REPLICAS, "/api/v1/namespaces/default/events"])
+        await api.delete(path).catch(unlessMissing);
+    });
     await controller.until("the ControlPlane", async () => (await planeStatus()).readyReplicas === 3);
   });
 
@@ -162,7 +216,7 @@ describe("with the controller", () => {
     );
     expect(await kubectl("get controlplanes")).toMatch(/cluster +3 +3 +v1\.34\S+ +True +True +0/);
     expect(new Set(Object.values(await reasons()))).toEqual(new Set(["Agrees"]));
-    expect((await planeStatus()).apis).toContain("first.example.com/v1/widgets");
+    expect((await planeStatus()).apis).toContain("listed.example.com/v1/widgets");
 
     const writes = async () => {
       const pages = await Promise.all(lab.cluster.replicas.map((replica) => replica.request("/metrics")));
@@ -227,6 +281,7 @@ describe("with the controller", () => {
   });
 
   test("a rolling restart and CRD churn give no difference", async () => {
+    onTestFinished(() => deleteCrds(/churn\d+\.example\.com$/));
     let isChurning = true;
     const churn = (async () => {
       for (let round = 0; isChurning; round++) {
@@ -264,6 +319,7 @@ describe("with the controller", () => {
       kind: "EncryptionConfiguration",
       resources: [{ resources: ["secrets"], providers }],
     };
+    onTestFinished(restoreThird);
     await third().restart({
       flags: [
         "--feature-gates=ImageVolume=true",
@@ -320,6 +376,7 @@ describe("with the controller", () => {
   });
 
   test("a 1.33 replica is an upgrade at first, then a finding, and the spec and ignore list are honoured", async () => {
+    onTestFinished(restoreThird);
     await third().restart({ ...EQUAL, version: "1.33" });
     await lab.cluster.allListed();
     const seen = await report();
@@ -365,6 +422,7 @@ describe("with the controller", () => {
   });
 
   test("a replica that departs is collected, and one of another cluster is found", async () => {
+    onTestFinished(restoreThird);
     await third().process.stop("SIGTERM");
     await api.patch(PLANE, { spec: { forgetAfter: "1s" } });
     await expect
@@ -375,25 +433,5 @@ describe("with the controller", () => {
     await controller.stop("SIGTERM");
     await third().start({ ...EQUAL, flags: ["--etcd-prefix=/other"] });
     expect(named(await report("--server", lab.cluster.servers))).toContain("cluster/kube-system's UID cp-3");
-    await third().process.stop();
-  });
-
-  test("duplicate, stray and leaked Service addresses are found", async () => {
-    const spec = { type: "NodePort", clusterIP: "10.96.5.5", ports: [{ port: 80, nodePort: 30500 }] };
-    const real = await api.create("/api/v1/namespaces/default/services", { metadata: { name: "real" }, spec });
-    const stray = JSON.parse(
-      JSON.stringify(real).replaceAll("10.96.5.5", "10.200.0.1").replace("30500", "30501").replace('"real"', '"stray"'),
-    );
-    // No apiserver would write these, but a restore from a backup does.
-    await store(lab.cluster, "services/specs", [{ ...real, metadata: { ...real.metadata, name: "copy" } }, stray]);
-    const address = await api.get<{ metadata: object }>("/apis/networking.k8s.io/v1/ipaddresses/10.96.5.5");
-    await store(lab.cluster, "ipaddresses", [
-      { ...address, metadata: { name: "10.96.6.6", creationTimestamp: "2020-01-01T00:00:00Z" } },
-    ]);
-    expect(named(await report("--ignore", "reachability"))).toEqual(
-      ["ClusterIP 10.96.5.5", "node port 30500", "ClusterIP 10.200.0.1", "IPAddress 10.96.6.6"].map(
-        (subject) => `allocation/${subject}`,
-      ),
-    );
   });
 });

@@ -244,7 +244,7 @@ describe("explain", () => {
     );
     const kubectl = (...args: string[]) => lab.cluster.kubectl(args, manifests);
     await kubectl("apply", "-f", "-");
-    onTestFinished(async () => void (await kubectl("delete", "daemonset", "-n", "kube-system", "kube-proxy")));
+    onTestFinished(async () => void (await kubectl("delete", "-f", "-")));
     await lab.service("dns", { annotations: keys(HOST), endpoints: [local(0), remote(0)] });
 
     const live = await explained("dns");
@@ -267,7 +267,15 @@ describe("explain", () => {
   test("hints from a real controller-manager steer packets, and explain says why when there are none", async () => {
     const { pod } = lab.site.from;
     const manager = lab.cluster.startControllerManager(["endpointslice-controller"]);
-    onTestFinished(async () => void (await manager.stop(), await resetLabels()));
+    onTestFinished(async () => {
+      await manager.stop();
+      await lab.api.delete("/api/v1/namespaces/default/pods", { gracePeriodSeconds: 0 });
+      await lab.cluster.kubectl(["delete", "services", "--field-selector=metadata.name!=kubernetes"]);
+      await lab.cluster.kubectl(["delete", "endpointslices", "--field-selector=metadata.name!=kubernetes"]);
+      for (const name of ["node", "near", "other", "far"])
+        await lab.api.patch(`/api/v1/nodes/${name}/status`, { status: { conditions: null, allocatable: null } });
+      await resetLabels();
+    });
     const ready = [{ type: "Ready", status: "True" }];
     await lab.api.create("/api/v1/namespaces/default/serviceaccounts", { metadata: { name: "default" } });
     for (const name of ["node", "near", "other", "far"])
@@ -323,6 +331,7 @@ describe("explain", () => {
       .split("---")[0]!
       .replace("  ports:", `  topologyKeys: [${HOST}]\n  ports:`);
     await lab.cluster.kubectl(["apply", "--validate=false", "-f", "-"], input);
+    onTestFinished(async () => void (await lab.api.delete("/api/v1/namespaces/kube-system/services/kube-dns")));
     expect(await findings("kube-system/kube-dns")).toContain("topology-keys-field");
   });
 });

@@ -3,12 +3,19 @@ import type { Agent, Target } from "../../lab/network/agent.js";
 import type { ClusterOptions } from "../../lab/cluster/cluster.js";
 import { proxyKubeconfig } from "../../lab/peers/kube-proxy.js";
 import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
-import { createSiteNode, LabService, type ServiceOptions } from "../../lab/cluster/services.js";
-import { Site } from "../../lab/nodes/site.js";
+import { createSiteNode, LabService, remote, type ServiceOptions } from "../../lab/cluster/services.js";
+import { AT, Site } from "../../lab/nodes/site.js";
 import type { Cluster as Api } from "../../src/client/index.js";
 import { PATIENTLY, useCluster } from "./lab.js";
 
 export const NODE_LABELS = { "kubernetes.io/hostname": "node", "topology.kubernetes.io/zone": "a" };
+/** The IPv4 addresses of the first three backends on the other node. */
+export const [R0, R1, R2] = [AT.remote(0)[4], AT.remote(1)[4], AT.remote(2)[4]];
+
+/** Returns port 80 of a Service's IPv4 ClusterIP. */
+export function at(service: LabService, more: Partial<Target> = {}): Target {
+  return { host: service.clusterIp(), port: 80, ...more };
+}
 
 /** A dual-stack cluster with a Node, and twin sites that can each play that Node. */
 export function useSites(options?: ClusterOptions) {
@@ -20,13 +27,14 @@ export function useSites(options?: ClusterOptions) {
     kubeconfig: "",
     flags: [] as string[],
 
-    /** It ends with the test, and its rules with it. */
+    /** The proxy ends with the test, and the node's rules and conntrack entries are flushed then. */
     spawnProxy(flags: string[] = [], site = lab.site, env?: Record<string, string>) {
       const isOverridden = (flag: string) => flags.some((other) => other.split("=")[0] === flag.split("=")[0]);
       const proxy = new LabProxy(site, [...lab.flags.filter((flag) => !isOverridden(flag)), ...flags], { env });
       onTestFinished(async () => {
         await proxy.process.stop();
         await site.node.nft("flush ruleset");
+        await site.node.run(["conntrack", "-F"]);
       });
       return proxy;
     },
@@ -36,6 +44,16 @@ export function useSites(options?: ClusterOptions) {
       const service = await LabService.apply(lab.api, name, options);
       onTestFinished(() => service.delete());
       return service;
+    },
+
+    /** Resolves once the proxy on `site` has written every change made so far. */
+    async caughtUp() {
+      const marker = await LabService.apply(lab.api, "marker", { endpoints: [remote(7)] });
+      await reaches(lab.site.from.pod, at(marker, { silenceMs: 100 }), [AT.remote(7)[4]], 1);
+      await marker.delete();
+      await expect
+        .poll(async () => String(await tablesOf(lab.site)), PATIENTLY)
+        .not.toContain(`${marker.clusterIp()} `);
     },
   });
   beforeAll(async () => {

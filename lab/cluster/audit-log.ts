@@ -1,0 +1,44 @@
+// An apiserver's audit log shows which requests a client really made, whatever the client itself reports.
+import { existsSync, readFileSync } from "node:fs";
+import type { Cluster } from "./cluster.js";
+
+export interface AuditedRequest {
+  readonly verb: string;
+  /** The plural name, such as `services`. It is empty for a path that is not a resource. */
+  readonly resource: string;
+  readonly query: URLSearchParams;
+  /** When the apiserver received it, in milliseconds since 1970. */
+  readonly receivedAt: number;
+}
+
+interface AuditEvent {
+  readonly verb: string;
+  readonly requestURI: string;
+  readonly requestReceivedTimestamp: string;
+  readonly objectRef?: { readonly resource: string };
+}
+
+/** Returns the flags with which an apiserver logs each request of `users` once, as it arrives. */
+export function auditFlags(cluster: Cluster, path: string, users: readonly string[]): string[] {
+  const policy = {
+    apiVersion: "audit.k8s.io/v1",
+    kind: "Policy",
+    omitStages: ["ResponseStarted", "ResponseComplete"],
+    rules: [{ level: "Metadata", users }],
+  };
+  return [`--audit-policy-file=${cluster.writeFile("audit.json", JSON.stringify(policy))}`, `--audit-log-path=${path}`];
+}
+
+export function readAuditLog(path: string): AuditedRequest[] {
+  // The last piece is empty, or a line that is still being written.
+  const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : [];
+  return lines.map((line) => {
+    const { verb, requestURI, requestReceivedTimestamp, objectRef } = JSON.parse(line) as AuditEvent;
+    return {
+      verb,
+      resource: objectRef?.resource ?? "",
+      query: new URLSearchParams(requestURI.split("?")[1]),
+      receivedAt: Date.parse(requestReceivedTimestamp),
+    };
+  });
+}

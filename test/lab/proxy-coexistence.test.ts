@@ -1,0 +1,112 @@
+// The proxy shares a node with kube-proxy or the balancer, and takes kube-proxy's configuration.
+import { expect, onTestFinished, test } from "vitest";
+import { parse, parseAllDocuments, stringify } from "yaml";
+import { sumMetric } from "../../lab/network/http.js";
+import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
+import { local, remote } from "../../lab/cluster/services.js";
+import { AT } from "../../lab/nodes/site.js";
+import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { at, R0, reaches, useSites } from "../support/proxy.js";
+
+const lab = useSites();
+
+test.each(["nftables", "iptables"])("it takes over from %s mode and hands back, with no gap", async (mode) => {
+  const { node, from } = lab.site;
+  const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local" };
+  const web = await lab.service("web", { spec, endpoints: [local(0)] });
+  const startStock = async () => {
+    const stock = spawnKubeProxy(node, [...lab.flags, `--proxy-mode=${mode}`]);
+    onTestFinished(async () => void (await stock.stop()));
+    await untilKubeProxySynced(stock, [4, 6]);
+    return stock;
+  };
+  const cleanup = (whose: string) => kubemoor(node, ["cleanup", whose]);
+  const stock = await startStock();
+  if (mode === "iptables") await node.run(["iptables", "-t", "mangle", "-N", "KUBE-KUBELET-CANARY"]);
+  const held = await from.pod.hold(at(web));
+  const stops = [
+    await from.pod.load(at(web), 1, 2),
+    await from.outside.load({ host: AT.node[4], port: web.nodePort() }, 1, 2),
+  ];
+
+  const proxy = await lab.proxy();
+  await proxy.until(
+    "three ports to be held",
+    ({ problems }) => new Set(problems.map(({ topic }) => topic.split(":").at(-1))).size === 3,
+  );
+  expect(await cleanup("kube-proxy")).toMatchObject({ code: 1, stderr: expect.stringContaining("stop it first") });
+  await stock.stop("SIGTERM");
+  await proxy.until("the ports", ({ problems }) => problems.length === 0);
+  expect((await from.outside.get(`http://${AT.node[4]}:${web.spec.healthCheckNodePort}`)).status).toBe(200);
+  // Its stale rules are still there, and must not win.
+  await web.setEndpoints([local(1)]);
+  await reaches(from.pod, at(web), [AT.local(1)[4]]);
+
+  await node.ip("link add kube-ipvs0 type bridge");
+  expect(await cleanup("kube-proxy")).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("removed link kube-ipvs0"),
+  });
+  const left = (await node.run(["nft", "list", "ruleset"])).match(/kube-proxy|KUBE-[A-Z-]+/g) ?? [];
+  expect(left.filter((name) => name !== "KUBE-FIREWALL")).toEqual(mode === "iptables" ? ["KUBE-KUBELET-CANARY"] : []);
+
+  await startStock();
+  expect(await cleanup("proxy")).toMatchObject({ code: 1 });
+  await proxy.process.stop("SIGTERM");
+  expect(await cleanup("proxy")).toMatchObject({ code: 0 });
+  expect(await node.run(["nft", "list", "tables"])).not.toContain("kubemoor");
+  for (const stop of stops)
+    expect(Object.keys(await stop())).toEqual([0, 1].map((index) => `${AT.local(index)[4]}:8080`));
+  expect(await held.again()).toBe(held.first);
+});
+
+test("kubeadm's config file works as generated, and the metrics that dashboards use are there", async () => {
+  const print = ["init", "phase", "addon", "kube-proxy", "--print-manifest", "--kubernetes-version=v1.34.0"];
+  const manifests = parseAllDocuments(await lab.site.node.run(["kubeadm", ...print]));
+  const generated = manifests.map((each) => each.toJS()).find(({ kind }) => kind === "ConfigMap").data["config.conf"];
+  const config = lab.cluster.writeFile(
+    "config.conf",
+    stringify({ ...parse(generated), featureGates: { ServiceTopology: true } }),
+  );
+  const web = await lab.service("web", {
+    spec: { type: "NodePort", internalTrafficPolicy: "Local" },
+    endpoints: [remote(0)],
+  });
+  const proxy = await lab.proxy([`--config=${config}`]);
+  expect(proxy.process.stderr).toMatch(/config\.conf:\d+: featureGates\.ServiceTopology has no effect/);
+  expect(await lab.site.from.outside.reach({ host: AT.nodeFabric[4], port: web.nodePort() })).toEqual([R0]);
+
+  await web.setEndpoints([remote(1)], {
+    "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString(),
+  });
+  const metric = async (name: string, ...having: string[]) => sumMetric(await proxy.metrics(), name, ...having);
+  await expect.poll(() => metric("kubeproxy_network_programming_duration_seconds_count", "IPv4"), PATIENTLY).toBe(1);
+  expect(await metric("kubeproxy_sync_proxy_rules_no_local_endpoints_total", "internal", "IPv4")).toBe(2);
+  for (const name of [
+    "kubeproxy_sync_proxy_rules_duration_seconds_count",
+    "kubeproxy_sync_proxy_rules_last_timestamp_seconds",
+    "rest_client_requests_total",
+    "rest_client_request_duration_seconds_count",
+    "process_resident_memory_bytes",
+  ])
+    expect(await metric(name), name).toBeGreaterThan(0);
+});
+
+test("the balancer's ClusterIP rule keeps precedence", async () => {
+  const { node } = lab.site;
+  const proxy = await lab.proxy();
+  const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--service-ip", lab.cluster.serviceIp], {
+    host: node,
+  });
+  const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
+  await expect.poll(rules, PATIENTLY).toContain("dnat");
+  // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
+  const entry = `element ip kubemoor_proxy fronts { ${lab.cluster.serviceIp} . tcp . 443`;
+  await node.nft(`delete ${entry} }; add ${entry} : drop }`);
+  expect((await lab.site.from.pod.get(`http://${lab.cluster.serviceAddress}/`)).status).toBe(400);
+
+  const status = () => kubemoor(node, ["status", "--admin-listen", balancer.admin, "-o", "json"]);
+  expect(Object.keys(JSON.parse((await status()).stdout))).toEqual(["balancer", "proxy"]);
+  await proxy.process.stop();
+  expect(await status()).toMatchObject({ code: 1, stderr: expect.stringContaining("no proxy answers") });
+});
