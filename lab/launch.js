@@ -51,6 +51,10 @@ const tasks = {
     ensurePrograms("bench");
     runOrExit(inSandbox(script("bench/main.ts")));
   },
+  "record-release"() {
+    ensurePrograms("test");
+    runOrExit(script("test/released/record-release.ts"));
+  },
 };
 
 try {
