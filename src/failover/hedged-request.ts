@@ -78,13 +78,18 @@ export class HedgedRequest {
       if (this.client.clock.now() - startedAt >= replica.slowAfterMs) replica.reportSlow(startedAt);
     }
     if (this.committed || this.isPassedOn) return;
-    // A replica that failed earlier in this pass may have recovered, while we wait on a last resort.
-    for (const replica of this.failures.keys()) {
-      if (replica.state === "healthy" && this.failures.delete(replica)) this.tried.delete(replica);
-    }
+    // A healthy replica that has not been tried goes first, or one that keeps failing would take every hedge.
+    if (this.untried()?.state !== "healthy") this.readmitRecovered();
     const next = this.untried();
     const allOut = [...this.running].every(({ replica }) => isOut(replica.state));
     if (next && (allOut || this.client.hedgePolicy.spend())) this.start(next);
+  }
+
+  /** A replica that failed earlier in this pass may have recovered, while we wait on a last resort. */
+  private readmitRecovered(): void {
+    for (const replica of this.failures.keys()) {
+      if (replica.state === "healthy" && this.failures.delete(replica)) this.tried.delete(replica);
+    }
   }
 
   private start(replica: Replica): void {
