@@ -1,0 +1,80 @@
+// One collection of objects with its history, and the API's verbs on it.
+export interface StoredObject {
+  metadata: { name: string; uid?: string; resourceVersion?: string };
+  spec?: Record<string, unknown>;
+}
+
+export interface EtcdChange {
+  readonly type: "ADDED" | "MODIFIED" | "DELETED";
+  readonly object: StoredObject;
+}
+
+export interface Reply {
+  readonly code: number;
+  readonly body: object;
+}
+
+export const refusal = (code: number): Reply => ({ code, body: { kind: "Status", code, message: "refused" } });
+
+export class EtcdModel {
+  /** The change at index N made revision N + 1. */
+  readonly history: EtcdChange[] = [];
+  readonly listeners: (() => void)[] = [];
+  /** A watch or a page that needs an earlier revision gets 410 Gone. */
+  compactedAt = 0;
+  /** The name in each write whose body arrived, whether or not the write was then accepted. */
+  readonly writesReceived: string[] = [];
+
+  get revision() {
+    return this.history.length;
+  }
+
+  objects(revision = this.revision) {
+    const byName = new Map<string, StoredObject>();
+    for (const { type, object } of this.history.slice(0, revision)) {
+      if (type === "DELETED") byName.delete(object.metadata.name);
+      else byName.set(object.metadata.name, object);
+    }
+    return byName;
+  }
+
+  put(name: string, spec?: StoredObject["spec"]) {
+    const uid = this.objects().get(name)?.metadata.uid;
+    return this.record(uid ? "MODIFIED" : "ADDED", { metadata: { name, uid: uid ?? `uid-${this.revision}` }, spec });
+  }
+
+  delete(name: string) {
+    const object = this.objects().get(name);
+    if (object) this.record("DELETED", object);
+  }
+
+  compact() {
+    this.compactedAt = this.revision;
+  }
+
+  handle(method: string, { pathname, searchParams }: URL, sent: StoredObject | undefined): Reply {
+    if (searchParams.has("limit")) return this.page(Number(searchParams.get("limit")), searchParams.get("continue"));
+    const stored = this.objects().get(sent?.metadata.name ?? pathname.split("/").at(-1)!);
+    if (!sent) return stored ? { code: 200, body: stored } : refusal(404);
+    this.writesReceived.push(sent.metadata.name);
+    if (method === "PUT" && !stored) return refusal(404);
+    if (stored?.metadata.resourceVersion !== sent.metadata.resourceVersion) return refusal(409);
+    return { code: 200, body: this.put(sent.metadata.name, sent.spec) };
+  }
+
+  private page(limit: number, token: string | null): Reply {
+    const [revision = this.revision, from = 0] = token?.split(":").map(Number) ?? [];
+    if (revision < this.compactedAt) return refusal(410);
+    const all = [...this.objects(revision).values()];
+    const next = from + limit < all.length ? `${revision}:${from + limit}` : undefined;
+    const metadata = { resourceVersion: String(revision), continue: next };
+    return { code: 200, body: { metadata, items: all.slice(from, from + limit) } };
+  }
+
+  private record(type: EtcdChange["type"], { metadata, spec }: StoredObject) {
+    const object = { metadata: { ...metadata, resourceVersion: String(this.revision + 1) }, spec };
+    this.history.push({ type, object });
+    for (const listener of this.listeners) listener();
+    return object;
+  }
+}

@@ -1,0 +1,139 @@
+// The informer and the drain watcher, in virtual time, against a model of a control plane.
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
+import { silentLog } from "../../src/daemon/log.js";
+import { Problems } from "../../src/daemon/problems.js";
+import { BackgroundClient } from "../../src/failover/background-client.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/resumable-watch.js";
+import { DrainWatcher } from "../../src/kube/drains.js";
+import { Informer } from "../../src/kube/informer.js";
+import { ControlPlaneModel, FAULTS } from "../support/apiserver-model.js";
+import type { StoredObject } from "../support/etcd-model.js";
+import { faultScript, play } from "../support/fault-script.js";
+import { SEEDED } from "../support/scratch.js";
+
+/** This covers a stream that died in silence, and then the longest pause after a refusal. */
+const RECOVERY_MS = DEFAULT_STALL_TIMEOUT_MS + MINUTE;
+const byName = (objects: Iterable<StoredObject>) => new Map(Array.from(objects, (each) => [each.metadata.name, each]));
+
+function startInformer(seed = 1) {
+  const plane = new ControlPlaneModel(seed);
+  const problems = new Problems(silentLog);
+  const changes: [before: StoredObject | undefined, after: StoredObject | undefined][] = [];
+  const informer = new Informer<StoredObject>(plane.connect(), "/things", {
+    ...{ what: "Things", problems, pageSize: 2 },
+    onChange: (before, after) => changes.push([before, after]),
+  });
+  return { plane, informer, problems, changes };
+}
+
+describe("an informer", () => {
+  test("after any errors, resets and 410s, holds the server's state, and has never gone back in time", async () => {
+    let relists = 0;
+    await fc.assert(
+      fc.asyncProperty(fc.nat(), faultScript([...FAULTS, "answers 403", "refuses watches"]), async (seed, script) => {
+        const { plane, informer, problems, changes } = startInformer(seed);
+        await play(plane, script);
+        await plane.clock.run(RECOVERY_MS);
+        relists += Number(plane.lists.length > 1);
+        expect(byName(informer.list())).toEqual(plane.etcd.objects());
+        expect([informer.hasSynced, problems.list()]).toEqual([true, []]);
+
+        // A consumer that only follows the callbacks must end with the same objects.
+        const followed = new Map<string, StoredObject>();
+        for (const [before, after] of changes) {
+          const { name } = (before ?? after)!.metadata;
+          expect(before).toBe(followed.get(name));
+          if (before && after)
+            expect(Number(after.metadata.resourceVersion)).toBeGreaterThan(Number(before.metadata.resourceVersion));
+          if (after) followed.set(name, after);
+          else followed.delete(name);
+        }
+        expect(followed).toEqual(byName(informer.list()));
+
+        informer.close();
+        await plane.clock.run(SECOND);
+        expect(plane.openStreams).toBe(0);
+      }),
+      { ...SEEDED, numRuns: 150 },
+    );
+    expect(relists).toBeGreaterThan(20);
+  });
+
+  test("lists once in an hour of healthy watching", async () => {
+    const { plane } = startInformer();
+    await plane.clock.run(HOUR);
+    expect(plane.lists).toHaveLength(1);
+  });
+
+  test.each(["answers 403", "refuses watches"] as const)(
+    "keeps its objects, says why, and slows down, while every replica %s",
+    async (fault) => {
+      const { plane, informer, problems } = startInformer();
+      plane.etcd.put("a");
+      await plane.clock.run(SECOND);
+      plane.setAll(fault);
+      for (const replica of plane.replicas) replica.resetStreams();
+      await plane.clock.run(10 * MINUTE);
+      expect(informer.list()).toHaveLength(1);
+      expect(problems.list()).toEqual([
+        { topic: "Things", message: expect.stringMatching(/cannot watch Things.*403/) },
+      ]);
+      expect(plane.lists.length).toBeLessThan(40);
+    },
+  );
+});
+
+describe("the drain watcher", () => {
+  async function startDrainWatcher(seed = 1) {
+    const plane = new ControlPlaneModel(seed);
+    const problems = new Problems(silentLog);
+    const client = plane.connect(BackgroundClient);
+    const seen = { drained: [] as string[] };
+    plane.etcd.put("cp1");
+    await plane.clock.run(SECOND);
+    new DrainWatcher(client, problems, (names) => (seen.drained = [...names].sort()));
+    await plane.clock.run(SECOND);
+    const refuse = (fault: "answers 401" | "answers 403" | "answers 404") => {
+      plane.setAll(fault);
+      for (const replica of plane.replicas) replica.resetStreams();
+    };
+    return { plane, client, problems, seen, refuse };
+  }
+
+  test("knows the drains again after any faults, and never makes a replica count as in use", async () => {
+    await fc.assert(
+      fc.asyncProperty(fc.nat(), faultScript([...FAULTS, "answers 403"]), async (seed, script) => {
+        const { plane, client, seen } = await startDrainWatcher(seed);
+        await play(plane, script, () => expect(client.picker.order.some(({ connections }) => connections)).toBe(false));
+        // A stream that died in silence is given up after 10 minutes.
+        await plane.clock.run(12 * MINUTE);
+        expect(seen.drained).toEqual([...plane.etcd.objects().keys()].sort());
+      }),
+      { ...SEEDED, numRuns: 25 },
+    );
+  });
+
+  test.each(["answers 403", "answers 404"] as const)(
+    "keeps a drain while every replica %s for a moment, and forgets it if that lasts",
+    async (fault) => {
+      const { plane, problems, seen, refuse } = await startDrainWatcher();
+      refuse(fault);
+      await plane.clock.run(10 * SECOND);
+      expect(seen.drained).toEqual(["cp1"]);
+      await plane.clock.run(3 * MINUTE);
+      expect([seen.drained, problems.list()]).toEqual([[], []]);
+      plane.setAll("none");
+      await plane.clock.run(7 * MINUTE);
+      expect(seen.drained).toEqual(["cp1"]);
+    },
+  );
+
+  test("keeps a drain for as long as its credentials are rejected", async () => {
+    const { plane, seen, refuse } = await startDrainWatcher();
+    refuse("answers 401");
+    await plane.clock.run(20 * MINUTE);
+    expect(seen.drained).toEqual(["cp1"]);
+  });
+});
