@@ -197,7 +197,8 @@ export class ApiserverModel {
     await this.cross(link);
     this.failIf("acts, then resets", "ECONNRESET");
     this.failIf("crashed", "ECONNRESET");
-    return respond(this.fault === "acts, then answers 500" ? refusal(500) : reply);
+    // An apiserver that times out waiting for etcd advises a retry, though etcd may have committed.
+    return this.fault === "acts, then answers 500" ? respond(refusal(500), true) : respond(reply);
   }
 
   /** One trip between the client and this replica. */
@@ -218,9 +219,10 @@ export class ApiserverModel {
   }
 
   private openStream(query: URLSearchParams): IncomingMessage {
-    const response = Object.assign(new PassThrough(), { statusCode: 200, headers: {} });
+    // Object mode keeps the pieces of an event apart.
+    const response = Object.assign(new PassThrough({ objectMode: true }), { statusCode: 200, headers: {} });
     const stream = { response, sent: Number(query.get("resourceVersion")), isBlackholed: false };
-    const end = (last = "") => this.streams.delete(stream) && !stream.isBlackholed && response.end(last);
+    const end = (last?: string) => this.streams.delete(stream) && !stream.isBlackholed && response.end(last);
     const cancel = this.plane.clock.after(Number(query.get("timeoutSeconds")) * SECOND, end);
     this.streams.add(stream);
     response.once("close", () => (cancel(), this.streams.delete(stream)));
@@ -255,8 +257,8 @@ export class ApiserverModel {
   }
 }
 
-function respond({ code, body }: Reply): IncomingMessage {
-  const headers = { "content-type": "application/json", ...(code === 429 && { "retry-after": "1" }) };
+function respond({ code, body }: Reply, advisesRetry = code === 429): IncomingMessage {
+  const headers = { "content-type": "application/json", ...(advisesRetry && { "retry-after": "1" }) };
   const response = Object.assign(new PassThrough(), { statusCode: code, headers });
   return response.end(JSON.stringify(body)) as unknown as IncomingMessage;
 }

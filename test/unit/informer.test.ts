@@ -47,6 +47,7 @@ describe("an informer", () => {
           expect(before).toBe(followed.get(name));
           if (before && after)
             expect(Number(after.metadata.resourceVersion)).toBeGreaterThan(Number(before.metadata.resourceVersion));
+          if (before && after) expect(after.metadata.uid).toBe(before.metadata.uid);
           if (after) followed.set(name, after);
           else followed.delete(name);
         }
@@ -59,6 +60,22 @@ describe("an informer", () => {
       { ...SEEDED, numRuns: 150 },
     );
     expect(relists).toBeGreaterThan(20);
+  });
+
+  test.each([
+    ["its list's snapshot is compacted between two pages", (plane: ControlPlaneModel) => plane.requests.length === 2],
+    ["its watch gets 410", (plane: ControlPlaneModel) => plane.openStreams === 1],
+  ])("misses no deletion and no re-creation when %s", async (_, isDue) => {
+    const { plane, informer, changes } = startInformer();
+    for (const name of ["a", "b", "c", "d", "e", "f", "g"]) plane.etcd.put(name);
+    while (!isDue(plane)) await plane.clock.run(1);
+    for (const replica of plane.replicas) replica.resetStreams();
+    for (const name of ["a", "b"]) plane.etcd.delete(name);
+    plane.etcd.put("b");
+    plane.etcd.compact();
+    await plane.clock.run(SECOND);
+    expect(byName(informer.list())).toEqual(plane.etcd.objects());
+    expect(changes.filter(([before, after]) => before && after)).toEqual([]);
   });
 
   test("lists once in an hour of healthy watching", async () => {
