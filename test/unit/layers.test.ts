@@ -43,6 +43,15 @@ test("the architecture page lists the layers in that order", () => {
   expect(Array.from(rows, ([, layer]) => layer)).toEqual(LAYERS);
 });
 
+test("every file that the architecture page names exists", () => {
+  const files = ["src", "lab", "test"].flatMap((top) =>
+    readdirSync(top, { recursive: true, encoding: "utf8" }).map((file) => `/${top}/${file}`),
+  );
+  const named = readFileSync("docs/architecture.md", "utf8").match(/(?<=`)[a-z][a-z/.-]+\.ts(?=`)/g)!;
+  expect(named.length).toBeGreaterThan(40);
+  expect(named.filter((name) => !files.some((file) => file.endsWith(`/${name}`)))).toEqual([]);
+});
+
 test("src/client is the public library alone: nothing else imports it", () => {
   expect(importers(/^client\//, ["client"])).toEqual([]);
 });
