@@ -24,18 +24,18 @@ export async function simulation(report: Report): Promise<void> {
   const rows = [0.7, 0.3].map((keeps) => {
     progress(`${NODES} nodes at 80% load, one replica down to ${100 * keeps}% of its capacity`);
     const minutes = oneTurnsSlow(NODES, SEED, keeps, MINUTES);
-    const cuts = periods.map((start) =>
-      minutes.slice(start, start + PERIOD).reduce((sum, minute) => sum + minute.cuts, 0),
+    const resets = periods.map((start) =>
+      minutes.slice(start, start + PERIOD).reduce((sum, minute) => sum + minute.resets, 0),
     );
     report.atMost(
-      `One replica at ${100 * keeps}%: last ${PERIOD} minutes' cuts, as percent of the first`,
-      (100 * (cuts.at(-1) ?? NaN)) / (cuts[0] ?? NaN),
+      `One replica at ${100 * keeps}%: last ${PERIOD} minutes' resets, as percent of the first`,
+      (100 * (resets.at(-1) ?? NaN)) / (resets[0] ?? NaN),
       2,
     );
     const latencies = minutes.at(-1)?.latencyMs.map((ms) => (ms / 1000).toFixed(1)) ?? [];
-    return [`${100 * keeps}%`, ...cuts.map(String), latencies.join(" / ")];
+    return [`${100 * keeps}%`, ...resets.map(String), latencies.join(" / ")];
   });
-  report.table("Cuts after one replica turns slow, by minute", [
+  report.table("Resets after one replica turns slow, by minute", [
     ["IT KEEPS", ...periods.map((start) => `${start}-${start + PERIOD}`), "FINAL LATENCIES, S"],
     ...rows,
   ]);

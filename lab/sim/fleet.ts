@@ -1,4 +1,4 @@
-// Nodes that run the real policy code (the pool and the rebalancer) against modelled apiservers, in virtual time.
+// Nodes that run the real policy code (the picker and the rebalancer) against modelled apiservers, in virtual time.
 import type { Replica } from "../../src/apiservers/health/replica.js";
 import { DEFAULT_RETURN_WINDOW_MS, Picker } from "../../src/apiservers/picker/picker.js";
 import { DEFAULT_REBALANCE_INTERVAL_MS, type Movable, Rebalancer } from "../../src/balancer/relay/rebalancer.js";
@@ -28,8 +28,8 @@ export class Fleet {
   readonly random: Random;
   readonly servers: SimServer[];
   readonly nodes: SimNode[];
-  /** When each cut that ended connections happened. */
-  readonly cuts: number[] = [];
+  /** When each ejection that reset connections happened. */
+  readonly resets: number[] = [];
   readonly moves: number[] = [];
 
   constructor(readonly options: FleetOptions) {
@@ -72,7 +72,7 @@ export class SimNode {
     this.connections = Array.from({ length: options.connectionsPerNode ?? 2 }, () => new SimConnection(this));
     this.picker.on("reset", (replica) => {
       const affected = this.connections.filter((connection) => connection.replica === replica);
-      if (affected.length > 0) fleet.cuts.push(clock.now());
+      if (affected.length > 0) fleet.resets.push(clock.now());
       for (const connection of affected) connection.dropped();
     });
     const moved = (): void => void fleet.moves.push(clock.now());
@@ -128,7 +128,7 @@ class SimConnection implements Movable, Attached {
       this.openedAt = this.fleet.clock.now();
       this.release = replica.hold();
       server.connections.add(this);
-      return server.addWork(COST.handshake + COST.relist);
+      return server.addWork(COST.handshake + COST.reopenWatches);
     }
     this.dropped();
   }

@@ -6,7 +6,7 @@ export interface RollingRestart {
   /** Each replica's load, where 1 is an even share. */
   readonly justAfter: readonly number[];
   readonly tenMinutesLater: readonly number[];
-  readonly cuts: number;
+  readonly resets: number;
 }
 
 /** Each replica in turn is away for 20 s, and the next goes 20 s after it is back. */
@@ -21,11 +21,11 @@ export function rollingRestart(nodes: number, seed: number): RollingRestart {
   }
   const justAfter = fleet.shares();
   fleet.clock.advance(10 * MINUTE);
-  return { justAfter, tenMinutesLater: fleet.shares(), cuts: fleet.cuts.length };
+  return { justAfter, tenMinutesLater: fleet.shares(), resets: fleet.resets.length };
 }
 
 export interface Minute {
-  readonly cuts: number;
+  readonly resets: number;
   readonly probesPerNodePerSecond: number;
   /** Each replica's, at the end of the minute. */
   readonly latencyMs: readonly number[];
@@ -45,10 +45,10 @@ export function oneTurnsSlow(nodes: number, seed: number, keeps: number, minutes
 
   const probes = (): number => fleet.servers.reduce((sum, server) => sum + server.probes, 0);
   return Array.from({ length: minutes }, () => {
-    const [cutsBefore, probesBefore] = [fleet.cuts.length, probes()];
+    const [resetsBefore, probesBefore] = [fleet.resets.length, probes()];
     fleet.clock.advance(MINUTE);
     return {
-      cuts: fleet.cuts.length - cutsBefore,
+      resets: fleet.resets.length - resetsBefore,
       probesPerNodePerSecond: (probes() - probesBefore) / nodes / 60,
       latencyMs: fleet.servers.map(({ latencyMs }) => latencyMs),
     };

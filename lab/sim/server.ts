@@ -11,8 +11,11 @@ const STEP_MS = 100;
 /** Priority and fairness turns a request away once it has queued for this long. */
 const MAX_QUEUE_MS = 15_000;
 
-/** Work, in units of one ordinary request. */
-export const COST = { perConnectionPerSecond: 1, read: 1, readiness: 0.1, handshake: 1, relist: 10 };
+/**
+ * Work, in units of one ordinary request. After a reset client-go watches again from its last version and does not list, so a
+ * client that reconnects costs one request for each of its watches. A kubelet or a service proxy has about five.
+ */
+export const COST = { perConnectionPerSecond: 1, read: 1, readiness: 0.1, handshake: 1, reopenWatches: 5 };
 
 export interface Attached {
   /** The server has ended this connection. */
@@ -69,15 +72,15 @@ export class SimServer {
     });
     return {
       disconnect: () => (warm = 0),
-      ask: (question, listener) => {
+      ask: (probe, listener) => {
         const fresh = warm === 0;
         if (!fresh) warm--;
         this.probes++;
-        this.answer(question, fresh, {
+        this.answer(probe, fresh, {
           connected: listener.connected,
-          done: (outcome) => {
-            if (outcome.kind !== "silent" && outcome.kind !== "refused") warm = Math.min(2, warm + 1);
-            listener.done(outcome);
+          done: (result) => {
+            if (result.kind !== "silent" && result.kind !== "refused") warm = Math.min(2, warm + 1);
+            listener.done(result);
           },
         });
       },
@@ -88,14 +91,13 @@ export class SimServer {
     return Math.min(MAX_QUEUE_MS, (1000 * this.backlog) / this.capacity);
   }
 
-  private answer(question: ProbeKind, fresh: boolean, listener: ProbeListener): void {
+  private answer(probe: ProbeKind, fresh: boolean, listener: ProbeListener): void {
     const deadline = this.clock.now() + PROBE_TIMEOUT_MS;
     let answered = false;
     const reply = (afterMs: number, kind: ProbeResult["kind"]): void => {
       const inTime = this.clock.now() + afterMs <= deadline;
       this.clock.after(inTime ? afterMs : deadline - this.clock.now(), () => {
-        if (!answered)
-          listener.done({ kind: inTime ? kind : "silent", detail: kind, throughEtcd: question === "read" });
+        if (!answered) listener.done({ kind: inTime ? kind : "silent", detail: kind, throughEtcd: probe === "read" });
         answered = true;
       });
     };
@@ -108,15 +110,15 @@ export class SimServer {
         this.addWork(COST.handshake);
         this.clock.after(ROUND_TRIP_MS, () => listener.connected?.());
       }
-      if (question === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
-      if (question === "readiness" && condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
+      if (probe === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
+      if (probe === "readiness" && condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
       if (this.latencyMs === Infinity) {
         this.stalled.push(attempt);
         return reply(Infinity, "silent");
       }
-      this.addWork(COST[question]);
+      this.addWork(COST[probe]);
       // /readyz skips the queue, but shares the processor with it.
-      if (question === "readiness") return reply(ROUND_TRIP_MS + this.queueMs / 20, "served");
+      if (probe === "readiness") return reply(ROUND_TRIP_MS + this.queueMs / 20, "served");
       const shed = this.queueMs >= MAX_QUEUE_MS && this.random() > this.capacity / this.demand;
       reply(shed ? ROUND_TRIP_MS : this.latencyMs, shed ? "busy" : "served");
     };

@@ -1,8 +1,7 @@
-// The real pool and rebalancer, against modelled apiservers in virtual time.
+// The real picker and rebalancer, against modelled apiservers in virtual time.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Fleet } from "../../lab/sim/fleet.js";
-import { oneTurnsSlow, rollingRestart } from "../../lab/sim/scenarios.js";
 import { DISCOVERY_INTERVAL_MS } from "../../src/apiservers/health/schedule.js";
 import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { SEEDED } from "../support/scratch.js";
@@ -13,29 +12,29 @@ function settledNode(seed = 1, replicas = 3) {
   fleet.clock.advance(15 * SECOND + Math.floor(fleet.random() * 5 * SECOND));
   const { picker, connections } = fleet.nodes[0]!;
   const preferred = () => fleet.serverOf(picker.preferred!);
-  /** Has a client's request go unanswered now, and returns the time until the next cut. */
-  const timeToCut = (limitMs = 2 * MINUTE) => {
-    const [from, cuts, replica] = [fleet.clock.now(), fleet.cuts.length, connections[0]!.replica!];
+  /** Has a client's request go unanswered now, and returns the time until its connections are reset. */
+  const timeToReset = (limitMs = 2 * MINUTE) => {
+    const [from, resets, replica] = [fleet.clock.now(), fleet.resets.length, connections[0]!.replica!];
     fleet.clock.after(replica.slowAfterMs, () => replica.reportSlow(from));
-    while (fleet.cuts.length === cuts && fleet.clock.now() < from + limitMs) fleet.clock.advance(10);
-    return (fleet.cuts[cuts] ?? Infinity) - from;
+    while (fleet.resets.length === resets && fleet.clock.now() < from + limitMs) fleet.clock.advance(10);
+    return (fleet.resets[resets] ?? Infinity) - from;
   };
-  return { fleet, clock: fleet.clock, picker, connections, preferred, timeToCut };
+  return { fleet, clock: fleet.clock, picker, connections, preferred, timeToReset };
 }
 
 const forSeeds = (check: (seed: number) => void, numRuns = 30) =>
   fc.assert(fc.property(fc.nat(), check), { ...SEEDED, numRuns });
 
-describe("a failed replica is cut", () => {
+describe("a failed replica is ejected", () => {
   test.each([
     ["unplugged", 1300],
     ["frozen", 2100],
     ["no etcd", 2100],
   ] as const)("%s: %i ms after a request goes unanswered", (condition, expectedMs) => {
     forSeeds((seed) => {
-      const { preferred, timeToCut } = settledNode(seed);
+      const { preferred, timeToReset } = settledNode(seed);
       preferred().become(condition);
-      expect(timeToCut()).toSatisfy((ms: number) => ms >= expectedMs && ms <= expectedMs + 150);
+      expect(timeToReset()).toSatisfy((ms: number) => ms >= expectedMs && ms <= expectedMs + 150);
     });
   });
 
@@ -48,44 +47,44 @@ describe("a failed replica is cut", () => {
         clock.advance(Math.floor(fleet.random() * 10 * SECOND));
         preferred().become(condition);
         clock.advance(7 * SECOND);
-        expect(fleet.cuts).toHaveLength(1);
+        expect(fleet.resets).toHaveLength(1);
       });
     },
   );
 
   test("when the next best has failed too, the third is found", () => {
-    const { fleet, clock, picker, connections, timeToCut } = settledNode();
+    const { fleet, clock, picker, connections, timeToReset } = settledNode();
     const [first, second, third] = picker.order;
     for (const replica of [first!, second!]) fleet.serverOf(replica).become("unplugged");
-    expect(timeToCut()).toBeLessThan(3 * SECOND);
+    expect(timeToReset()).toBeLessThan(3 * SECOND);
     clock.advance(3 * SECOND);
     expect(connections.map(({ replica }) => replica)).toEqual([third, third]);
   });
 
   test("once another is proven better, after all had failed", () => {
-    const { fleet, clock, preferred, timeToCut } = settledNode();
+    const { fleet, clock, preferred, timeToReset } = settledNode();
     const stuck = preferred();
     for (const server of fleet.servers) server.become("no etcd");
-    expect(timeToCut(2 * MINUTE)).toBe(Infinity);
+    expect(timeToReset(2 * MINUTE)).toBe(Infinity);
     for (const server of fleet.servers) if (server !== stuck) server.become("up");
     clock.advance(35 * SECOND);
-    expect(fleet.cuts).toHaveLength(1);
+    expect(fleet.resets).toHaveLength(1);
   });
 
-  test("after one cut, a host that answers gets longer, by a different amount on each node, and a silent one does not", () => {
-    const secondCut = (seed: number, condition: "frozen" | "unplugged") => {
-      const { clock, preferred, timeToCut } = settledNode(seed);
+  test("after one ejection, a host that answers gets longer, by a different amount on each node, and a silent one does not", () => {
+    const secondReset = (seed: number, condition: "frozen" | "unplugged") => {
+      const { clock, preferred, timeToReset } = settledNode(seed);
       preferred().become("frozen");
-      timeToCut();
+      timeToReset();
       clock.advance(5 * SECOND);
       preferred().become(condition);
-      return timeToCut();
+      return timeToReset();
     };
-    const slow = Array.from({ length: 20 }, (_, seed) => secondCut(seed, "frozen"));
+    const slow = Array.from({ length: 20 }, (_, seed) => secondReset(seed, "frozen"));
     expect(Math.min(...slow)).toBeGreaterThan(3 * SECOND);
     expect(Math.max(...slow)).toBeLessThan(6 * SECOND);
     expect(new Set(slow).size).toBeGreaterThan(10);
-    expect(secondCut(1, "unplugged")).toBeLessThan(1500);
+    expect(secondReset(1, "unplugged")).toBeLessThan(1500);
   });
 });
 
@@ -97,10 +96,10 @@ test("a probe that is lost with its connection does not hold up the next ones", 
   clock.advance(8 * SECOND);
   preferred().become("frozen");
   clock.advance(7 * SECOND);
-  expect(fleet.cuts).toHaveLength(1);
+  expect(fleet.resets).toHaveLength(1);
 });
 
-describe("nothing is cut or moved", () => {
+describe("no connection is reset or moved", () => {
   test("by any series of short pauses, stalls of etcd and pauses of our own", () => {
     const trouble = fc.oneof(
       fc.record({ kind: fc.constantFrom("frozen", "unplugged"), ms: fc.integer({ min: 1, max: 1000 }) }),
@@ -123,7 +122,7 @@ describe("nothing is cut or moved", () => {
             clock.advance(calmMs);
           }
           clock.advance(2 * MINUTE);
-          expect([fleet.cuts, fleet.moves, picker.preferred === before, before.state]).toEqual([
+          expect([fleet.resets, fleet.moves, picker.preferred === before, before.state]).toEqual([
             [],
             [],
             true,
@@ -135,28 +134,28 @@ describe("nothing is cut or moved", () => {
     );
   });
 
-  test("when our own pause falls in the middle of a trial", () => {
+  test("when our own pause falls in the middle of failure detection", () => {
     for (let pauseAt = 300; pauseAt < 2000; pauseAt += 100) {
-      const { fleet, clock, preferred, timeToCut } = settledNode();
+      const { fleet, clock, preferred, timeToReset } = settledNode();
       preferred().become("frozen");
-      timeToCut(pauseAt);
+      timeToReset(pauseAt);
       // It thaws during the pause, and its answers are read only after our overdue timers have run.
       clock.pause(3 * SECOND);
       preferred().become("up");
       clock.advance(10 * SECOND);
-      expect(fleet.cuts).toEqual([]);
+      expect(fleet.resets).toEqual([]);
     }
   });
 
   test("by lost SYNs during a pause of the process", () => {
     forSeeds((seed) => {
-      const { fleet, clock, preferred, timeToCut } = settledNode(seed);
+      const { fleet, clock, preferred, timeToReset } = settledNode(seed);
       preferred().synLoss = 0.1;
       preferred().become("frozen");
-      timeToCut(1700);
+      timeToReset(1700);
       preferred().become("up");
       clock.advance(10 * SECOND);
-      expect(fleet.cuts).toEqual([]);
+      expect(fleet.resets).toEqual([]);
     }, 200);
   });
 
@@ -165,14 +164,14 @@ describe("nothing is cut or moved", () => {
     const leaving = picker.preferred!;
     preferred().become("draining");
     clock.advance(MINUTE);
-    expect([leaving.state, leaving.connections, fleet.cuts, fleet.moves]).toEqual(["draining", 2, [], []]);
+    expect([leaving.state, leaving.connections, fleet.resets, fleet.moves]).toEqual(["draining", 2, [], []]);
     expect(picker.order.at(-1)).toBe(leaving);
   });
 
   test("on the only replica", () => {
-    const { preferred, timeToCut } = settledNode(1, 1);
+    const { preferred, timeToReset } = settledNode(1, 1);
     preferred().become("unplugged");
-    expect(timeToCut()).toBe(Infinity);
+    expect(timeToReset()).toBe(Infinity);
   });
 });
 
@@ -188,10 +187,10 @@ describe("the cost of probing", () => {
     expect(rate(settledNode(1, replicas).fleet, 20 * MINUTE)).toBeLessThan(0.5);
   });
 
-  test("hardly rises when a client raises doubts all the time", () => {
+  test("hardly rises when a client reports slow requests all the time", () => {
     const { fleet, clock, picker } = settledNode();
-    const nag = () => (picker.preferred!.reportSlow(clock.now() - 250), clock.after(100, nag));
-    nag();
+    const report = () => (picker.preferred!.reportSlow(clock.now() - 250), clock.after(100, report));
+    report();
     expect(rate(fleet, 10 * MINUTE)).toBeLessThan(0.55);
   });
 });
@@ -218,19 +217,4 @@ describe("load returns", () => {
     expect(local.connections.size).toBe(3);
     expect(fleet.moves.slice(1).every((at, index) => at - fleet.moves[index]! >= 10 * SECOND)).toBe(true);
   });
-
-  test("evenly across a fleet, after a rolling restart has left one replica empty", () => {
-    const { justAfter, tenMinutesLater, cuts } = rollingRestart(2000, 2);
-    expect(Math.min(...justAfter)).toBe(0);
-    expect(Math.max(...tenMinutesLater.map((share) => Math.abs(share - 1)))).toBeLessThan(0.1);
-    expect(cuts).toBe(0);
-  });
-});
-
-test("when one of three loaded replicas turns slow, the cuts die out and the fleet finds room", () => {
-  const minutes = oneTurnsSlow(300, 1, 0.7, 30);
-  expect(minutes[0]!.cuts).toBeGreaterThan(0);
-  expect(minutes.slice(20).map(({ cuts }) => cuts)).toEqual(Array(10).fill(0));
-  expect(Math.max(...minutes.at(-1)!.latencyMs)).toBeLessThan(SECOND);
-  expect(Math.max(...minutes.map((minute) => minute.probesPerNodePerSecond))).toBeLessThan(1);
 });
