@@ -94,10 +94,10 @@ function archive(scratch, output) {
   copyKubemoor(root);
   copy(process.execPath, join(root, "lib/node"));
   for (const library of libraries) copy(library, join(root, "lib", basename(library)));
-  // Its own loader and libraries, so that it runs on any distribution.
+  // Its own loader and libraries, so that it runs on any distribution. Without the --, Node would act on our --env-file.
   const launcher = `#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
-exec "$here/lib/${loader}" --library-path "$here/lib" "$here/lib/node" "$here/dist/cli/main.js" "$@"
+exec "$here/lib/${loader}" --library-path "$here/lib" "$here/lib/node" -- "$here/dist/cli/main.js" "$@"
 `;
   writeFileSync(join(root, "kubemoor"), launcher, { mode: 0o755 });
   run(

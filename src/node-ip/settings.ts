@@ -80,7 +80,9 @@ export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
   envFile: {
     kind: kinds.optionalPath("file"),
     default: "",
-    help: "set KUBELET_NODE_IP in this file, for the kubelet's unit",
+    // Node.js looks for its own --env-file among a script's arguments too, before any of our code runs.
+    alsoFromFlag: "toEnvFile",
+    help: "set KUBELET_NODE_IP in this file; write the flag as --to-env-file, since Node.js exits if an --env-file is missing",
   },
   stateDir: { ...STATE_DIR_SETTING, help: "the folder of node-ip.json, in which the choice is saved" },
   nodeName: NODE_NAME_SETTING,

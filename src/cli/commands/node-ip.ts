@@ -22,7 +22,7 @@ type NodeIpFlags = {
 const EXAMPLES = `
 Examples:
   kubemoor node-ip --server 10.0.0.11 --explain
-  kubemoor node-ip --subnet '10.0.0.0/8,!10.0.2.0/24' --family ipv4,ipv6 --wait --env-file /run/kubemoor/node-ip.env
+  kubemoor node-ip --subnet '10.0.0.0/8,!10.0.2.0/24' --family ipv4,ipv6 --wait --to-env-file /run/kubemoor/node-ip.env
   kubemoor node-ip --server 10.0.0.11 --publish --wait --kubeconfig /etc/kubernetes/kubelet.conf`;
 
 export function addNodeIpCommand(program: Command): void {
