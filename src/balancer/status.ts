@@ -78,5 +78,5 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
 export const BALANCER_STATUS: StatusSource<BalancerStatus> = {
   daemon: "balancer",
   field: "replicas",
-  flags: "--admin-listen or --config",
+  remedy: "start it with systemctl start kubemoor-balancer, or give its address with --admin-listen or --config",
 };

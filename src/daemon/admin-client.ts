@@ -16,8 +16,8 @@ export interface StatusSource<Status> {
   readonly daemon: string;
   /** Only this daemon's status has this field. */
   readonly field: keyof Status & string;
-  /** The flags that give its admin address. */
-  readonly flags: string;
+  /** What to do if it does not answer. */
+  readonly remedy: string;
 }
 
 /** Something has the daemon's port, and does not answer. */
@@ -27,7 +27,7 @@ export async function fetchStatus<Status extends object>(
   source: StatusSource<Status>,
   admin: Endpoint,
 ): Promise<Status> {
-  const { daemon, field, flags } = source;
+  const { daemon, field, remedy } = source;
   const where = formatEndpoint(admin);
   try {
     const status = JSON.parse(await withTimeout(STATUS_TIMEOUT_MS, (signal) => readStatus(admin, signal))) as Status;
@@ -38,7 +38,7 @@ export async function fetchStatus<Status extends object>(
       throw new StuckError(
         `the ${daemon} at ${where} gave no answer in ${STATUS_TIMEOUT_MS / SECOND} s: it may be stopped or stuck`,
       );
-    throw new Error(`no ${daemon} answers at ${where} (${whyAbsent(error)}); start one, or give its ${flags}`);
+    throw new Error(`no ${daemon} answers at ${where} (${whyAbsent(error)}); ${remedy}`);
   }
 }
 

@@ -23,6 +23,8 @@ const CAUSES: Readonly<Record<string, string>> = {
 export interface PortOptions {
   /** The setting or field that chose this address. */
   readonly flag: string;
+  /** This replaces the usual advice for a port that another program has. */
+  readonly ifInUse?: string;
   /** It is no problem if this machine lacks the address: [::1] where IPv6 is off. */
   readonly mayBeAbsent?: boolean;
   readonly ipv6Only?: boolean;
@@ -69,7 +71,7 @@ export class Port {
   }
 
   private async attempt(): Promise<number> {
-    const { flag, mayBeAbsent, ipv6Only, bothFamilies, retryMs = RETRY_MS } = this.options;
+    const { flag, ifInUse, mayBeAbsent, ipv6Only, bothFamilies, retryMs = RETRY_MS } = this.options;
     const host = bothFamilies && isWildcard(this.endpoint.host) ? undefined : this.endpoint.host;
     const address = formatEndpoint(this.endpoint);
     try {
@@ -78,9 +80,8 @@ export class Port {
     } catch (error) {
       const code = codeOf(error) ?? "";
       const absent = mayBeAbsent && (code === "EADDRNOTAVAIL" || code === "EAFNOSUPPORT");
-      this.failure = absent
-        ? undefined
-        : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${flag} sets the address`;
+      const remedy = (code === "EADDRINUSE" && ifInUse) || `${flag} sets the address`;
+      this.failure = absent ? undefined : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${remedy}`;
     }
     this.problems.set(TOPIC_PREFIX + address, this.failure);
     if (this.failure === undefined) void this.opening.stop();

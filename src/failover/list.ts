@@ -25,7 +25,7 @@ interface ListPage<T> {
 
 export interface ListSettings<T> {
   readonly pageSize?: number | undefined;
-  /** Cuts each object down as it arrives, so that a large collection is never held whole. It must not throw. */
+  /** It trims each object as it arrives, so that a large collection is never held whole. It must not throw. */
   readonly keep?: ((object: never) => T) | undefined;
 }
 

@@ -81,7 +81,7 @@ export function decide(
   }
   return {
     reason: "Assigned",
-    message: `${want.join(",")}, from ${describeSource(node, claim)}`,
+    message: `InternalIP ${want.join(",")} is from ${describeSource(node, claim)}`,
     addresses: isDeepStrictEqual(addresses, node.status?.addresses) ? undefined : addresses,
     labels,
     providerId: node.spec?.providerID ? undefined : `${PROVIDER}${node.metadata.name}`,

@@ -192,7 +192,7 @@ export class NodeInitialiser {
       this.queueEvent(node, {
         type: "Warning",
         reason: "StaleHostNetworkPods",
-        note: `${stalePods} Delete them, so that they start again with the node's new address: ${decision.message}.`,
+        note: `${stalePods} Delete them, so that they start again with the node's new address. ${decision.message}.`,
       });
     if (!labels && !providerID && !removesTaint && !addsAnnotation) return;
     const taints = removesTaint ? node.spec?.taints?.filter(({ key }) => key !== UNINITIALIZED) : undefined;

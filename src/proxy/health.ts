@@ -16,7 +16,8 @@ const TAKE_OVER_RETRY_MS = 200;
 const MAX_PROBE_CONNECTIONS = 256;
 
 export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: string, problems: Problems): Port {
-  const options = { flag, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
+  const ifInUse = `if that is kube-proxy, the port is taken over when it stops, and otherwise ${flag} sets the address`;
+  const options = { flag, ifInUse, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
   return new Port(createAdminServer(routes, MAX_PROBE_CONNECTIONS), endpoint, problems, options);
 }
 

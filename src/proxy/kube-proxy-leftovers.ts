@@ -1,4 +1,5 @@
 // Finds what kube-proxy leaves in the kernel when it stops, in any of its modes.
+import { countOf } from "../base/text.js";
 import { countEstablishedIpvsConnections } from "../kernel/conntrack.js";
 import {
   hasForwardDropPolicy,
@@ -47,7 +48,7 @@ async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {
   const mayAcceptTraffic = hasForwardDropPolicy(saved) && iptablesChains(saved).includes("KUBE-FORWARD");
   return [
     {
-      name: `${chains} chains of ${backend}`,
+      name: `${countOf(chains, "chain")} of ${backend}`,
       danger: mayAcceptTraffic
         ? `${backend}'s FORWARD policy is DROP, and kube-proxy's KUBE-FORWARD chain may be what lets Service traffic through. Accept that traffic in the firewall first`
         : undefined,
@@ -94,7 +95,7 @@ async function inIpvs(): Promise<Leftover[]> {
       name: `link ${IPVS_LINK}`,
       danger:
         open > 0
-          ? `${open} connections still go through IPVS, and removing link ${IPVS_LINK} would break them. Wait for them to end`
+          ? `IPVS still carries ${countOf(open, "connection")}, and removing link ${IPVS_LINK} would break them. Wait for them to end`
           : undefined,
       nextStep: "`ipvsadm --clear` removes its virtual servers",
       remove: () => deleteLink(IPVS_LINK),

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { FAMILIES, familiesOf, type Family } from "../base/subnet.js";
+import { countOf } from "../base/text.js";
 import { formatSeconds } from "../base/time/duration.js";
 import { VERSION } from "../base/version.js";
 import { type AdminPage, createAdminServer } from "../daemon/admin-server.js";
@@ -94,7 +95,7 @@ export class ServiceProxy {
 
   private afterFullSync(tookMs: number): void {
     const counts = this.counts();
-    this.log.info(counts, `synced ${counts.services} Services in ${formatSeconds(tookMs)}`);
+    this.log.info(counts, `synced ${countOf(counts.services, "Service")} in ${formatSeconds(tookMs)}`);
     if (!this.hasSynced) void tune(this.settings, this.log);
     this.hasSynced = true;
   }

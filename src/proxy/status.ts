@@ -32,5 +32,5 @@ export interface LastSync {
 export const PROXY_STATUS: StatusSource<ProxyStatus> = {
   daemon: "proxy",
   field: "skipped",
-  flags: "--proxy-admin-listen",
+  remedy: "look at this node's kubemoor-proxy pod, or give its address with --proxy-admin-listen",
 };

@@ -140,6 +140,12 @@ const CASES: [what: string, network: HostNetwork, flags: object, expected: strin
     "2001:db8::5,10.0.0.5",
   ],
   ["the apiservers' family", networkOf(DUAL, ["eth0"], ["fd00::1 eth1"]), {}, "fd00::5"],
+  [
+    "a selector that matches nothing is named",
+    networkOf(VAGRANT, ["eth0"]),
+    { subnet: ["172.16.0.0/12,!172.17.0.0/16"] },
+    /no usable IPv4 address matches --subnet 172.16.0.0\/12,!172.17.0.0\/16$/,
+  ],
   ["half a pair is an error", networkOf(VAGRANT, ["eth0"]), { family: ["ipv4,ipv6"] }, /no usable IPv6/],
   [
     "DHCPv6 beats SLAAC",

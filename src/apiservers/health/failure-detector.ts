@@ -118,10 +118,12 @@ export class FailureDetector {
     this.end();
     const { hostAnswers, since } = this.evidence;
     // `status` shows this reason for as long as the replica is down, so it is in the past tense.
-    const symptom = hostAnswers ? "its host answered, but it had served no read" : "its host had answered nothing";
     const time = formatSeconds(this.context.clock.now() - since);
+    const symptom = hostAnswers
+      ? `it had served no read for ${time}, although its host answered`
+      : `its host had answered nothing for ${time}`;
     const failure = this.lastFailure ? ` (${this.lastFailure})` : "";
-    this.context.ejected(`it was ejected when ${symptom} for ${time}${failure}, while ${comparison}`, hostAnswers);
+    this.context.ejected(`it was ejected because ${symptom}${failure}; ${comparison}`, hostAnswers);
   }
 
   private askSuspect(): void {

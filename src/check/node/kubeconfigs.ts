@@ -17,7 +17,7 @@ interface NodeKubeconfig {
 
 export const kubeconfigsCheck: Check = {
   id: "kubeconfigs",
-  async run({ kubernetesDir, balancer, listeners }) {
+  async run({ kubernetesDir, balancer, listeners, cluster }) {
     const names = (await readdir(kubernetesDir).catch(() => [])).filter((name) => name.endsWith(".conf")).sort();
     if (names.length === 0)
       return notChecked(`no *.conf file can be listed in ${kubernetesDir}; --kubernetes-dir sets the folder`);
@@ -39,7 +39,9 @@ export const kubeconfigsCheck: Check = {
         `each kubeconfig in ${kubernetesDir} points at the balancer or at this node's own apiserver: ${names.join(", ")}`,
       );
     const detail = `${describeServers(remaining)}, and not at the balancer`;
-    const command = `kubemoor kubeconfig ${remaining[0]?.path} --write`;
+    // Without --server, the file would keep the load balancer's address as its only seed.
+    const servers = "error" in cluster ? [] : cluster.memberList.members.map(({ address }) => address);
+    const command = `kubemoor kubeconfig ${remaining[0]?.path} --server ${servers.join() || "APISERVERS"} --write`;
     return balancer
       ? failed(detail, `Run ${command}, and restart the program that uses that file.`)
       : todo(detail, `Start the balancer, and run ${command}.`);

@@ -38,6 +38,15 @@ export function roleOf({ name, kind = "" }: Link): "CNI" | "VPN" | undefined {
   return VPN_KINDS.test(kind) || VPN_NAMES.test(name) ? "VPN" : undefined;
 }
 
+/** Gives the flags that select addresses, as the user would have typed them. */
+export function describeFilters({ subnet, interface: links, vpn }: AddressFilters): string {
+  const flag = (name: string, { wanted, excluded }: FilterList): string[] => {
+    const values = [...wanted, ...excluded.map((each) => `!${each}`)];
+    return values.length > 0 ? [`${name} ${values.join()}`] : [];
+  };
+  return [...flag("--subnet", subnet), ...flag("--interface", links), ...(vpn ? ["--vpn"] : [])].join(" and ");
+}
+
 /** Applies the user's selector, which overrides even the previous choice. */
 export function whyNotSelected(
   { ip, link, origin }: AddressCandidate,

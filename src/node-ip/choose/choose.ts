@@ -64,7 +64,9 @@ export function chooseAddresses(
     origin: candidate.origin,
     chosen: winners.includes(candidate),
     why:
-      reasons.get(candidate) ?? whyUnusable(candidate) ?? `IPv${familyOf(candidate.ip)} is not asked for with --family`,
+      reasons.get(candidate) ??
+      whyUnusable(candidate) ??
+      `no IPv${familyOf(candidate.ip)} address is being chosen; --family asks for one`,
   }));
   return {
     addresses: winners.map(({ ip }) => ip),

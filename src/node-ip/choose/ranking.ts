@@ -4,6 +4,7 @@ import { type Family, familyOf, inAnySubnet } from "../../base/subnet.js";
 import {
   type AddressCandidate,
   type AddressFilters,
+  describeFilters,
   roleOf,
   subnetOf,
   whyNotSelected,
@@ -57,7 +58,7 @@ export function rankCandidates(all: readonly AddressCandidate[], inputs: Ranking
   if (!winner)
     return {
       reasons,
-      failure: `no usable IPv${inputs.family} address ${whereSought(isAnyLinkAllowed, inputs.egress)}`,
+      failure: `no usable IPv${inputs.family} address ${whereSought(isAnyLinkAllowed, inputs)}`,
     };
   eliminate(() => (ips.length > 1 ? "tied" : whyWon(winner, isAnyLinkAllowed, inputs)));
   if (ips.length === 1) return { reasons, winner };
@@ -120,7 +121,7 @@ function whyWon(
   return isAnyLinkAllowed ? "it matches --subnet, --interface and --vpn" : `on the same link as ${first?.ip}`;
 }
 
-function whereSought(isAnyLinkAllowed: boolean, { routes, description }: EgressRoute): string {
-  if (isAnyLinkAllowed) return "matches --subnet, --interface and --vpn";
+function whereSought(isAnyLinkAllowed: boolean, { egress: { routes, description }, filters }: RankingInputs): string {
+  if (isAnyLinkAllowed) return `matches ${describeFilters(filters)}`;
   return routes.length > 0 ? `is on the link ${description}` : `was found: there is no link ${description}`;
 }

@@ -38,7 +38,7 @@ export function installedProxies({ daemonSets, configMaps }: Snapshot): (node: O
     .toSorted((a, b) => Number(b.proxy.kind === "kubemoor") - Number(a.proxy.kind === "kubemoor"));
   const assumed: InstalledProxy = {
     kind: "kubemoor",
-    because: "assumed: no kube-proxy DaemonSet was seen for this node; give --proxy if that is wrong",
+    because: "assumed: no kube-proxy DaemonSet was seen for that node; give --proxy if that is wrong",
     isAssumed: true,
     detectsPodsIn: FAMILIES,
     findings: [],
@@ -63,7 +63,7 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
   const name = `DaemonSet ${daemonSet.metadata.namespace}/${daemonSet.metadata.name}`;
   return {
     kind,
-    because: `${name} runs on this node`,
+    because: `${name} selects that node`,
     isAssumed: false,
     detectsPodsIn:
       (path && !file) || (effective("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR"

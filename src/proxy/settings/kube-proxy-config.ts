@@ -69,7 +69,9 @@ export function resolveProxySettings(
     ...unusedDetectors(resolved.values),
   ];
   if (mode === "iptables" && leaves?.get("iptables.localhostNodePorts")?.value !== false)
-    warnings.push("unlike kube-proxy's iptables mode, the proxy serves no NodePorts on 127.0.0.1");
+    warnings.push(
+      `${flags.proxyMode ? "--proxy-mode" : file?.path}: unlike kube-proxy's iptables mode, the proxy serves no NodePorts on 127.0.0.1; kubemoor check shows whether a node uses one`,
+    );
   return { ...resolved, warnings };
 }
 

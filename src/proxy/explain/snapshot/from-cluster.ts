@@ -59,7 +59,13 @@ export async function snapshotOfCluster(
     );
 
   const [slices, pods, otherServices = [], apiSlices = [], configMaps] = await Promise.all([
-    slicesOf(namespace, name),
+    slicesOf(namespace, name).catch((error: unknown) => {
+      if (!hasStatusCode(error, 403)) throw error;
+      throw new Error(
+        `these credentials may not list EndpointSlices in ${namespace}, and a kubelet's never may; give an admin's or a service proxy's with --kubeconfig`,
+        { cause: error },
+      );
+    }),
     labelSelector
       ? ifAllowed(
           "pods",
