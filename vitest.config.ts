@@ -3,7 +3,19 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: "unit", include: ["test/unit/**/*.test.ts"], testTimeout: 120_000 } },
+      {
+        test: {
+          name: "unit",
+          include: ["test/unit/**/*.test.ts"],
+          testTimeout: 120_000,
+          // vitest would leave one core idle, and load every module again for each file.
+          maxWorkers: "100%",
+          isolate: false,
+          // The simulations make millions of short-lived timers, which a small young generation would copy and promote.
+          execArgv: ["--max-semi-space-size=128"],
+          sequence: { groupOrder: 1 },
+        },
+      },
       // A sandbox holds one lab at a time, so these files take turns.
       {
         test: {

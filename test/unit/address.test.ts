@@ -85,6 +85,6 @@ test.each([
   ["kubernetes.default.svc:443", "127.0.0.1:7445", true],
   ["127.0.0.1:6443", "127.0.0.1:7445", false],
   ["192.0.2.1:7445", "0.0.0.0:7445", false],
-])("whether %s is a door of a balancer on %s", (seed, listen, expected) => {
+])("whether %s leads back to a balancer that listens on %s", (seed, listen, expected) => {
   expect(isOwnAddress(parseServer(seed), { listen: [parseServer(listen)], serviceIps: ["10.96.0.1"] })).toBe(expected);
 });

@@ -62,7 +62,7 @@ test.each([
   "/pods/a#b",
 ])("the path %j is refused", (path) => expect(() => withQuery(path)).toThrow("is not an API path"));
 
-test("second copies are limited to a burst and then 2%, and wait longer where slow is usual", () => {
+test("hedges are limited to a burst and then 2%, and wait longer where slow is usual", () => {
   const hedging = new HedgePolicy(new VirtualClock());
   expect(hedging.delayMs("object")).toBe(150);
   const granted = Array.from(

@@ -1,8 +1,8 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { parse } from "yaml";
 import { YamlFile } from "../../src/base/yaml-file.js";
-import { Credentials } from "../../src/kubeconfig/credentials.js";
+import { Credentials, REREAD_MS } from "../../src/kubeconfig/credentials.js";
 import { contextOf, loadContext } from "../../src/kubeconfig/load.js";
 import { adoptedText } from "../../src/migrate/kubeconfig.js";
 import { scratch } from "../support/scratch.js";
@@ -128,7 +128,9 @@ describe("credentials", () => {
     const { path, credentials } = await credentialsFor("    tokenFile: token", { token: "\uFEFFone\r\n" });
     expect((await credentials.current()).token).toBe("one");
     writeFileSync(path("token"), "two");
-    await expect.poll(async () => (await credentials.current()).token, { timeout: 10_000 }).toBe("two");
+    vi.spyOn(performance, "now").mockReturnValueOnce(performance.now() + REREAD_MS);
+    expect((await credentials.current()).token).toBe("two");
+    vi.restoreAllMocks();
     rmSync(path("token"));
     credentials.rejected(await credentials.current());
     expect((await credentials.current()).token).toBe("two");

@@ -28,7 +28,7 @@ describe("membership", () => {
     expect(members(at(9, 1), three)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2", "10.0.0.3"]);
   });
 
-  test("after a move to seeds that have nothing to do with the memory, it is the memory that is the fallback", () => {
+  test("after a move to seeds that have nothing to do with the state file, its replicas become the fallback", () => {
     const persisted = { ...learn(EMPTY_STATE, at(1, 2), 0, never), seeds: ["10.0.0.9:6443"] };
     expect(members(at(50), persisted)).toEqual(["10.0.0.50", "10.0.0.1 fallback", "10.0.0.2 fallback"]);
     expect(members(at(9), persisted)).toEqual(["10.0.0.9 fallback", "10.0.0.1", "10.0.0.2"]);

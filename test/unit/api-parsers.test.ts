@@ -1,0 +1,22 @@
+import { expect, test } from "vitest";
+import { certificateNames } from "../../src/api/certificate-names.js";
+import { describeUnready, failingChecks } from "../../src/api/readyz.js";
+
+test("/readyz gives the names of its failed checks, and no others", () => {
+  const body = `[+]ping ok
+[-]etcd failed: reason withheld
+[-]poststarthook/rbac/bootstrap-roles failed: reason withheld
+[+]shutdown ok
+readyz check failed
+`;
+  expect(describeUnready(500, failingChecks(body))).toBe("/readyz fails: etcd, poststarthook/rbac/bootstrap-roles");
+  expect(describeUnready(502, failingChecks("<h1>Bad Gateway</h1>"))).toBe("/readyz answers 502");
+});
+
+test.each([
+  ["DNS:cp1, DNS:*.example.com, IP Address:10.0.0.1", ["cp1", "*.example.com", "10.0.0.1"]],
+  ["IP Address:FD00:0:0:0:0:0:0:1, email:a@example.com, URI:https://cp1/", ["fd00::1"]],
+  // This is how Node prints the one name "evil, DNS:kubernetes".
+  ['DNS:"evil\\u002c DNS:kubernetes", DNS:cp1', ["cp1"]],
+  [undefined, []],
+])("the names in the subjectAltName %j are %j", (text, names) => expect(certificateNames(text)).toEqual(names));
