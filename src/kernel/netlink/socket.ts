@@ -1,0 +1,200 @@
+// A netlink socket. The kernel does a request's work inside the write, and a dump's inside each read, so those run on
+// Node's thread pool: a large transaction, ours or one that we queue behind, never stops the event loop.
+import { close, read, readSync, write } from "node:fs";
+import { getSystemErrorName, promisify } from "node:util";
+import { codeOf } from "../../base/errors.js";
+import { KernelError, NetlinkError } from "../errors.js";
+import { Attributes } from "./attributes.js";
+import { aligned, IS_LITTLE_ENDIAN, viewOf } from "./bytes.js";
+import { MESSAGE_HEADER_BYTES, type MessageWriter } from "./message-writer.js";
+import { openNetlink, setSocketOption } from "./syscalls.js";
+
+const PROTOCOLS = {
+  route: { number: 0, module: undefined },
+  sock_diag: { number: 4, module: "inet_diag" },
+  netfilter: { number: 12, module: "nfnetlink" },
+};
+export type NetlinkProtocol = keyof typeof PROTOCOLS;
+
+const SOL_SOCKET = 1;
+const SOL_NETLINK = 270;
+const BUFFER_OPTIONS = { send: { usual: 7, forced: 32 }, receive: { usual: 8, forced: 33 } };
+const NETLINK_OPTIONS = { ADD_MEMBERSHIP: 1, CAP_ACK: 10, EXT_ACK: 11 };
+const NLMSG = { ERROR: 2, DONE: 3 };
+const NLM_F_DUMP_INTR = 0x10;
+const NLMSGERR_ATTR_MSG = 1;
+/** The kernel fills at most 32 kB of a dump for each read, unless one message alone is larger. */
+const READ_BYTES = 128 * 1024;
+/** A send of up to this size fits the smallest usual net.core.wmem_default. */
+const SMALL_SEND_BYTES = 64 * 1024;
+
+const [readAsync, writeAsync] = [promisify(read), promisify(write)];
+
+/** It points into the socket's buffer, so a handler must copy what it keeps. */
+export interface NetlinkMessage {
+  readonly type: number;
+  readonly flags: number;
+  /** A reply has the position of its request in the MessageWriter. */
+  readonly sequence: number;
+  /** A notification has the port of the socket that caused it. */
+  readonly portId: number;
+  /** This is the protocol's own header, and then the attributes. */
+  readonly payload: Buffer;
+}
+
+export type MessageHandler = (message: NetlinkMessage) => void;
+
+export class NetlinkSocket {
+  readonly portId: number;
+  private readonly fd: number;
+  private readonly buffer = Buffer.allocUnsafeSlow(READ_BYTES);
+  private sendBufferBytes = SMALL_SEND_BYTES;
+  private queue: Promise<unknown> = Promise.resolve();
+
+  constructor(protocol: NetlinkProtocol) {
+    const { number, module } = PROTOCOLS[protocol];
+    try {
+      ({ fd: this.fd, portId: this.portId } = openNetlink(number));
+    } catch (error) {
+      if (error instanceof KernelError) throw error;
+      throw new NetlinkError(codeOf(error) ?? "EIO").about(`open a ${protocol} netlink socket`, { module });
+    }
+    // An error then gives the kernel's own words, and does not echo the whole request.
+    for (const option of [NETLINK_OPTIONS.CAP_ACK, NETLINK_OPTIONS.EXT_ACK])
+      setSocketOption(this.fd, SOL_NETLINK, option, 1);
+  }
+
+  /** Sends all the messages at once, and resolves to the errors among the replies. */
+  request(messages: MessageWriter, onReply: MessageHandler = () => {}): Promise<NetlinkError[]> {
+    return this.inTurn(async () => {
+      await this.send(messages);
+      const errors: NetlinkError[] = [];
+      const isWhole = this.readWaiting((message) => {
+        if (message.type !== NLMSG.ERROR) return onReply(message);
+        const error = errorIn(message);
+        if (error) errors.push(error);
+      });
+      return isWhole ? errors : [...errors, new NetlinkError("ENOBUFS")];
+    });
+  }
+
+  /**
+   * Sends one message with NLM_F.DUMP, and rejects with a NetlinkError if it is refused. It resolves to false if the kernel's
+   * objects changed meanwhile, so that some may have been missed.
+   */
+  dump(message: MessageWriter, onItem: MessageHandler): Promise<boolean> {
+    return this.inTurn(async () => {
+      await this.send(message);
+      let [isDone, isConsistent] = [false, true];
+      let failure: unknown;
+      // A dump is read to its end even after a handler has thrown, or its rest would answer the next request.
+      const take = (item: NetlinkMessage): void => {
+        isConsistent &&= !(item.flags & NLM_F_DUMP_INTR);
+        isDone = item.type === NLMSG.DONE || item.type === NLMSG.ERROR;
+        try {
+          if (isDone) failure ??= errorIn(item);
+          else if (!failure) onItem(item);
+        } catch (error) {
+          failure = error;
+        }
+      };
+      do
+        this.forEachMessage(
+          (await readAsync(this.fd, this.buffer, 0, READ_BYTES, null).catch(rethrow)).bytesRead,
+          take,
+        );
+      while (!isDone);
+      if (failure) throw failure;
+      return isConsistent;
+    });
+  }
+
+  /** Notifications then wait for `readWaiting`, in a buffer of about `bufferBytes`. */
+  subscribe(group: number, bufferBytes: number): void {
+    try {
+      setSocketOption(this.fd, SOL_NETLINK, NETLINK_OPTIONS.ADD_MEMBERSHIP, group);
+      this.enlargeBuffer("receive", bufferBytes);
+    } catch (error) {
+      rethrow(error);
+    }
+  }
+
+  /** Hands over each message that is waiting. It returns false if the kernel dropped some, for want of room. */
+  readWaiting(onMessage: MessageHandler): boolean {
+    for (let isWhole = true; ;) {
+      let size = 0;
+      try {
+        size = readSync(this.fd, this.buffer);
+      } catch (error) {
+        if (codeOf(error) === "EAGAIN") return isWhole;
+        if (codeOf(error) !== "ENOBUFS") rethrow(error);
+        isWhole = false;
+      }
+      this.forEachMessage(size, onMessage);
+    }
+  }
+
+  /** Closing a netfilter socket waits for any nftables transaction in progress, so nobody waits for it. */
+  close(): void {
+    void this.inTurn(async () => close(this.fd, () => {}));
+  }
+
+  private async send({ bytes }: MessageWriter): Promise<void> {
+    if (bytes.length > this.sendBufferBytes) this.enlargeBuffer("send", (this.sendBufferBytes = bytes.length));
+    await writeAsync(this.fd, bytes).catch(rethrow);
+  }
+
+  private enlargeBuffer(which: keyof typeof BUFFER_OPTIONS, bytes: number): void {
+    const { usual, forced } = BUFFER_OPTIONS[which];
+    try {
+      setSocketOption(this.fd, SOL_SOCKET, forced, bytes);
+    } catch {
+      // In a user namespace, only net.core.wmem_max or rmem_max can be had. A send that needs more fails with EMSGSIZE.
+      setSocketOption(this.fd, SOL_SOCKET, usual, bytes);
+    }
+  }
+
+  private inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.queue.then(work);
+    this.queue = result.catch(() => {});
+    return result;
+  }
+
+  private forEachMessage(size: number, onMessage: MessageHandler): void {
+    const view = viewOf(this.buffer);
+    for (let at = 0, length = 0; at + MESSAGE_HEADER_BYTES <= size; at += aligned(length)) {
+      length = view.getUint32(at, IS_LITTLE_ENDIAN);
+      onMessage({
+        type: view.getUint16(at + 4, IS_LITTLE_ENDIAN),
+        flags: view.getUint16(at + 6, IS_LITTLE_ENDIAN),
+        sequence: view.getUint32(at + 8, IS_LITTLE_ENDIAN),
+        portId: view.getUint32(at + 12, IS_LITTLE_ENDIAN),
+        payload: this.buffer.subarray(at + MESSAGE_HEADER_BYTES, at + length),
+      });
+    }
+  }
+}
+
+export async function withNetlink<T>(
+  protocol: NetlinkProtocol,
+  work: (socket: NetlinkSocket) => Promise<T>,
+): Promise<T> {
+  const socket = new NetlinkSocket(protocol);
+  try {
+    return await work(socket);
+  } finally {
+    socket.close();
+  }
+}
+
+/** NLMSG_ERROR and NLMSG_DONE both start with an errno, which is 0 for success. */
+function errorIn({ type, payload, sequence }: NetlinkMessage): NetlinkError | undefined {
+  const errno = payload.length < 4 ? 0 : viewOf(payload).getInt32(0, IS_LITTLE_ENDIAN);
+  if (errno >= 0) return undefined;
+  const extras = new Attributes(payload, type === NLMSG.ERROR ? 4 + MESSAGE_HEADER_BYTES : 4);
+  return new NetlinkError(getSystemErrorName(errno), sequence, extras.string(NLMSGERR_ATTR_MSG));
+}
+
+function rethrow(error: unknown): never {
+  throw new NetlinkError(codeOf(error) ?? "EIO");
+}

@@ -1,0 +1,103 @@
+// The few system calls that Node lacks. This is kubemoor's only native code, and it is loaded on first use, so that the
+// library and the loopback balancer run without it. Reading and writing a socket go through node:fs.
+import { closeSync, openSync } from "node:fs";
+import { createRequire } from "node:module";
+import { getSystemErrorName } from "node:util";
+import { messageOf } from "../../base/errors.js";
+import { KernelError } from "../errors.js";
+
+const AF_NETLINK = 16;
+const SOCK_RAW = 3;
+const SOCK_NONBLOCK = 0o4000;
+const SOCK_CLOEXEC = 0o2000000;
+const CLONE_NEWNET = 0x40000000;
+const SOCKADDR_NL_BYTES = 12;
+/** Sockets are opened on the main thread, and a network namespace belongs to a thread. */
+const OWN_NAMESPACE = "/proc/thread-self/ns/net";
+
+const PROTOTYPES = {
+  socket: "int socket(int domain, int type, int protocol)",
+  bind: "int bind(int fd, const void *address, uint32_t length)",
+  getsockname: "int getsockname(int fd, void *address, void *length)",
+  setsockopt: "int setsockopt(int fd, int level, int name, const void *value, uint32_t length)",
+  setns: "int setns(int fd, int type)",
+};
+
+type Syscall = (...args: readonly (number | ArrayBufferView)[]) => number;
+let libc: Record<keyof typeof PROTOTYPES, Syscall> | undefined;
+
+function loadLibc(): NonNullable<typeof libc> {
+  if (process.platform !== "linux") throw new KernelError("this needs Linux, for netlink", "unsupported");
+  try {
+    const koffi = createRequire(import.meta.url)("koffi") as typeof import("koffi");
+    // With no name, this finds the C library that Node itself uses, whether that is glibc or musl.
+    const library = koffi.load(null);
+    const entries = Object.entries(PROTOTYPES).map(([name, prototype]): [string, Syscall] => {
+      const call = library.func(prototype) as Syscall;
+      return [name, (...args) => orThrow(name, call(...args), koffi.errno())];
+    });
+    return Object.fromEntries(entries) as NonNullable<typeof libc>;
+  } catch (error) {
+    throw new KernelError(
+      `netlink needs the package koffi, which cannot be loaded on ${process.arch} (${messageOf(error).split("\n")[0]}); install kubemoor with its optional dependencies`,
+      "unsupported",
+    );
+  }
+}
+
+/** The error has the fields of Node's own system errors. */
+function orThrow(syscall: string, result: number, errno: number): number {
+  if (result >= 0) return result;
+  const code = getSystemErrorName(-errno);
+  throw Object.assign(new Error(`${syscall} failed with ${code}`), { code, errno: -errno, syscall });
+}
+
+/** Opens a non-blocking netlink socket. The kernel marks what the socket causes with its `portId`. */
+export function openNetlink(protocol: number): { fd: number; portId: number } {
+  libc ??= loadLibc();
+  const fd = libc.socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
+  try {
+    const address = new Uint32Array(SOCKADDR_NL_BYTES / 4);
+    new Uint16Array(address.buffer)[0] = AF_NETLINK;
+    libc.bind(fd, address, SOCKADDR_NL_BYTES);
+    libc.getsockname(fd, address, Uint32Array.of(SOCKADDR_NL_BYTES));
+    return { fd, portId: address[1] ?? 0 };
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+}
+
+export function setSocketOption(fd: number, level: number, name: number, value: number): void {
+  (libc ??= loadLibc()).setsockopt(fd, level, name, Int32Array.of(value), Int32Array.BYTES_PER_ELEMENT);
+}
+
+/** Runs `work`, which must be synchronous, in the network namespace at `path`. A socket that it opens stays there. */
+export function inNetworkNamespace<T>(path: string, work: () => T): T {
+  const { setns } = (libc ??= loadLibc());
+  const opened: number[] = [];
+  try {
+    for (const each of [OWN_NAMESPACE, path]) opened.push(openSync(each, "r"));
+    const [own, other] = opened as [number, number];
+    // Entering our own namespace first proves that we may come back.
+    setns(own, CLONE_NEWNET);
+    setns(other, CLONE_NEWNET);
+    try {
+      return work();
+    } finally {
+      returnOrExit(() => setns(own, CLONE_NEWNET));
+    }
+  } finally {
+    for (const fd of opened) closeSync(fd);
+  }
+}
+
+/** A daemon that stayed in a pod's namespace would dial from there, and write its rules there. */
+function returnOrExit(comeBack: () => void): void {
+  try {
+    comeBack();
+  } catch (error) {
+    console.error(`error: cannot return from a pod's network namespace, so kubemoor must restart: ${messageOf(error)}`);
+    process.exit(1);
+  }
+}
