@@ -129,15 +129,6 @@ test("after its connection is reset, client-go watches again from its last versi
   );
   await sleep(RELIST_BACKOFF_MS);
   const resumed = requests("watch", survivors);
-  console.log(
-    "MEASURE",
-    JSON.stringify([
-      watched,
-      requests("list", survivors),
-      resumed.map((r) => [r.resource, String(r.query), new Date(r.receivedAt)]),
-      balancer.log.slice(-3),
-    ]),
-  );
   expect(requests("list", survivors)).toEqual([]);
   expect(resources(resumed)).toEqual(watched);
   for (const { query } of resumed) {
