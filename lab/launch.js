@@ -34,32 +34,32 @@ async function runLabTests() {
 const tasks = {
   unit: () => runOrExit(vitest("unit")),
   async test() {
-    ensurePrograms("test");
+    await ensurePrograms("test");
     if (wanted("unit")) runOrExit(vitest("unit"));
     if (wanted("lab")) await runLabTests();
     if (wanted("outside")) runOrExit(vitest("outside"));
   },
-  "test-newer"() {
-    ensurePrograms("test");
+  async "test-newer"() {
+    await ensurePrograms("test");
     runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);
   },
-  demo() {
-    ensurePrograms("demo");
+  async demo() {
+    await ensurePrograms("demo");
     runOrExit(inSandbox(script("lab/demo.ts")));
   },
-  bench() {
-    ensurePrograms("bench");
+  async bench() {
+    await ensurePrograms("bench");
     runOrExit(inSandbox(script("bench/main.ts")));
   },
-  "record-release"() {
-    ensurePrograms("test");
+  async "record-release"() {
+    await ensurePrograms("test");
     runOrExit(script("test/released/record-release.ts"));
   },
 };
 
 try {
   process.chdir(root);
-  ensureNpmPackages();
+  await ensureNpmPackages();
   runOrExit([process.execPath, "build.js"]);
   await tasks[task]();
 } catch (error) {

@@ -3,7 +3,8 @@ import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { delimiter, join } from "node:path";
+import { delimiter, dirname, join, resolve } from "node:path";
+import { installQuietly } from "./progress.js";
 
 export class SetupError extends Error {}
 
@@ -19,6 +20,9 @@ const OLDER_VERSIONS = ["1.33.4", "1.32.3"];
 
 /** The current LTS, which version 2 of the official client needs. */
 const NEWER_NODE_VERSION = "26";
+
+/** Version 2 of the official client has a project and a lockfile of its own, since it does not support Node 20. */
+const CLIENT_NODE_2 = "lab/peers/client-node-2";
 
 /** Programs (or files) with the Debian package of each. */
 const BASIC = {
@@ -50,6 +54,7 @@ const DEBIAN = {
     git: "git",
     iptables: "iptables",
     promtool: "prometheus",
+    script: "bsdutils",
     "systemd-analyze": "systemd",
   },
   bench: { ...BASIC, ...PEERS, wrk: "wrk" },
@@ -66,7 +71,6 @@ const searchPath = () => process.env.PATH.split(delimiter);
 const isInstalled = (name) =>
   name.startsWith("/") ? existsSync(name) : searchPath().some((dir) => existsSync(join(dir, name)));
 const setSearchPath = (...dirs) => (process.env.PATH = dirs.filter(Boolean).join(delimiter));
-const succeeds = ([program, ...args]) => spawnSync(program, args, { stdio: ["inherit", 2, 2] }).status === 0;
 
 export function runOrExit([program, ...args]) {
   const { status } = spawnSync(program, args, { stdio: "inherit" });
@@ -80,25 +84,30 @@ export async function runAllOrExit(commands) {
   if (endings.some(([status]) => status !== 0)) process.exit(1);
 }
 
-export function ensureNpmPackages() {
-  const installed = statSync("node_modules/.package-lock.json", { throwIfNoEntry: false });
-  if (installed && installed.mtimeMs >= statSync("package-lock.json").mtimeMs - 1000) return;
-  console.error("Installing npm packages...");
-  if (!succeeds(["npm", "ci", "--ignore-scripts"])) throw new SetupError("`npm ci` failed; its output is above.");
+/** Installs the locked packages of the project in `dir`, with npm running on `node`. */
+export async function ensureNpmPackages(what = "npm packages", dir = ".", node = process.execPath) {
+  const installed = statSync(join(dir, "node_modules/.package-lock.json"), { throwIfNoEntry: false });
+  if (installed && installed.mtimeMs >= statSync(join(dir, "package-lock.json")).mtimeMs - 1000) return;
+  // npm checks each package's `engines` against the first Node on PATH.
+  const PATH = (node === process.execPath ? searchPath() : [dirname(node), ...searchPath()]).join(delimiter);
+  const command = ["npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund"];
+  if (!(await installQuietly(what, [command], { cwd: dir, env: { ...process.env, PATH } })))
+    throw new SetupError(`\`npm ci\` failed in ${resolve(dir)}. Its output is above.`);
 }
 
 /** Leaves PATH so that every program of the task is found. */
-export function ensurePrograms(task) {
+export async function ensurePrograms(task) {
   if (process.platform !== "linux") throw new SetupError("It needs Linux. `npm run test:unit` runs anywhere.");
   setSearchPath(process.env.KUBEBUILDER_ASSETS, ...searchPath(), "/usr/sbin", "/sbin");
-  ensureDebianPackages(DEBIAN[task]);
-  ensureKubernetes(KUBERNETES[task]);
+  await ensureDebianPackages(DEBIAN[task]);
+  await ensureKubernetes(KUBERNETES[task]);
   if (task !== "test") return;
-  process.env.NEWER_NODE ??= findNewerNode();
+  process.env.NEWER_NODE ??= await findNewerNode();
+  await ensureNpmPackages("@kubernetes/client-node 2 from npm", CLIENT_NODE_2, process.env.NEWER_NODE);
   for (const version of OLDER_VERSIONS) {
     const variable = `KUBERNETES_${version.split(".").slice(0, 2).join("_")}`;
     const advice = `It needs kube-apiserver ${version} as well. Set ${variable} to its folder`;
-    process.env[variable] ??= ensureFromConda(
+    process.env[variable] ??= await ensureFromConda(
       `kubernetes-${version}`,
       [`kubernetes-server=${version}`],
       ["kube-apiserver"],
@@ -107,63 +116,69 @@ export function ensurePrograms(task) {
   }
 }
 
-function ensureDebianPackages(needed) {
+async function ensureDebianPackages(needed) {
   const missing = [...new Set(Object.entries(needed).flatMap(([name, pkg]) => (isInstalled(name) ? [] : [pkg])))];
   if (missing.length === 0) return;
 
+  const advice = `Install these Debian packages, or your system's equivalents: ${missing.join(" ")}`;
+  if (!isInstalled("apt-get")) throw new SetupError(advice);
+
   const asRoot = process.getuid() === 0 ? [] : ["sudo", ...(process.stdin.isTTY ? [] : ["--non-interactive"])];
-  const apt = (...args) => succeeds([...asRoot, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", ...args]);
-  console.error(`Installing Debian packages: ${missing.join(" ")}...`);
-  if (
-    !isInstalled("apt-get") ||
-    !apt("update", "-qq") ||
-    !apt("install", "-y", "--no-install-recommends", ...missing)
-  ) {
-    throw new SetupError(`Install these Debian packages, or your system's equivalents: ${missing.join(" ")}`);
+  if (asRoot.length > 0 && process.stdin.isTTY) {
+    // sudo asks for the password now, because the progress line would overwrite its prompt.
+    const prompt = `--prompt=Password for %p, to install ${missing.join(" ")}: `;
+    if (spawnSync("sudo", [prompt, "true"], { stdio: "inherit" }).status !== 0) throw new SetupError(advice);
   }
+  const apt = [...asRoot, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"];
+  const commands = [
+    [...apt, "update"],
+    [...apt, "install", "-y", "--no-install-recommends", ...missing],
+  ];
+  if (!(await installQuietly(`the Debian packages ${missing.join(" ")}`, commands))) throw new SetupError(advice);
 }
 
-function ensureKubernetes(needed) {
+async function ensureKubernetes(needed) {
   if (needed.every(isInstalled)) return;
   const advice = `It needs ${needed.join(", ")}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names`;
   // First on PATH, so that the versions match.
   setSearchPath(
-    ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed, advice),
+    await ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed, advice),
     ...searchPath(),
   );
 }
 
-function findNewerNode() {
+async function findNewerNode() {
   if (parseInt(process.versions.node) >= Number(NEWER_NODE_VERSION)) return process.execPath;
   const advice = `It needs Node ${NEWER_NODE_VERSION} as well. Set NEWER_NODE to its path`;
   return join(
-    ensureFromConda(`node-${NEWER_NODE_VERSION}`, [`nodejs=${NEWER_NODE_VERSION}`], ["node"], advice),
+    await ensureFromConda(`node-${NEWER_NODE_VERSION}`, [`nodejs=${NEWER_NODE_VERSION}`], ["node"], advice),
     "node",
   );
 }
 
 /** Installs conda-forge packages into the user's cache, once. Returns their bin folder. */
-function ensureFromConda(name, packages, programs, advice) {
+async function ensureFromConda(name, packages, programs, advice) {
   const prefix = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
   const bin = join(prefix, "bin");
-  if (!programs.every((program) => existsSync(join(bin, program)))) {
-    const create = [
-      "create",
-      "--yes",
-      "--prefix",
-      prefix,
-      "--override-channels",
-      "--channel",
-      "conda-forge",
-      ...packages,
-    ];
-    const conda = ["micromamba", "mamba", "conda"].find(isInstalled);
-    if (conda) console.error(`Installing ${packages.join(" ")} from conda-forge into ${prefix}...`);
-    if (!conda || !succeeds([conda, ...create])) {
-      throw new SetupError(
-        `${advice}, or install micromamba (https://mamba.readthedocs.io) and run:\n  micromamba ${create.join(" ")}`,
-      );
-    }
+  if (programs.every((program) => existsSync(join(bin, program)))) return bin;
+
+  const create = [
+    "create",
+    "--yes",
+    "--prefix",
+    prefix,
+    "--override-channels",
+    "--channel",
+    "conda-forge",
+    ...packages,
+  ];
+  const conda = ["micromamba", "mamba", "conda"].find(isInstalled);
+  if (!conda) {
+    throw new SetupError(
+      `${advice}, or install micromamba (https://mamba.readthedocs.io) and run:\n  micromamba ${create.join(" ")}`,
+    );
   }
+  if (!(await installQuietly(`${packages.join(" ")} from conda-forge into ${prefix}`, [[conda, ...create]])))
+    throw new SetupError(`${advice}, or correct what ${conda} reports above and try again.`);
   return bin;
 }
