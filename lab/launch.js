@@ -43,6 +43,10 @@ const tasks = {
     await ensurePrograms("test");
     runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);
   },
+  async "test-independence"() {
+    await ensurePrograms("test");
+    runOrExit(script("lab/independence.ts"));
+  },
   async demo() {
     await ensurePrograms("demo");
     runOrExit(inSandbox(script("lab/demo.ts")));
