@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 
 const COLOURS = ["#0b7285", "#f08c00", "#868e96", "#ced4da"];
-/** Longer bars are cut off here, and their label has the figure. */
+/** A longer bar is clipped here, and its label gives the figure. */
 const MAX_SECONDS = 12;
 const [LEFT, PER_SECOND, BAR, GAP, TOP] = [80, 48, 13, 14, 56];
 

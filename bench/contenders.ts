@@ -15,14 +15,14 @@ export interface Contender {
   readonly client: ClientGo;
 }
 
-export interface Field {
+export interface Lineup {
   /** The replica that every contender's client is connected to. */
   readonly victim: Apiserver;
   readonly contenders: readonly Contender[];
   stop(): Promise<void>;
 }
 
-/** The balancer with a kubelet's rights and one seed, as on a real node. */
+/** Starts the balancer with a kubelet's permissions and one seed, as on a real node. */
 export async function startBalancer(cluster: Cluster, node: Host, flags: readonly string[] = []): Promise<LabBalancer> {
   const user = await cluster.pki.issueUser(`system:node:${node.name}`, "system:nodes");
   const kubeconfig = cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user });
@@ -38,16 +38,16 @@ export function startPeerFor(cluster: Cluster, node: Host, name: PeerName): Retu
 }
 
 /** Starts clients until one lands on `victim`. */
-export async function clientOn(victim: Apiserver, cluster: Cluster, host: Host, door: string): Promise<ClientGo> {
+export async function clientOn(victim: Apiserver, cluster: Cluster, host: Host, listener: string): Promise<ClientGo> {
   for (;;) {
-    const client = await ClientGo.start(cluster, host, cluster.kubeconfigThrough(door));
+    const client = await ClientGo.start(cluster, host, cluster.kubeconfigThrough(listener));
     if ((await client.replica()) === victim.address) return client;
     await client.stop();
   }
 }
 
-/** Fresh proxies side by side, each with a client-go client on the same replica, so that one fault tries them all. */
-export async function lineUp(cluster: Cluster, node: Host, peers: readonly PeerName[]): Promise<Field> {
+/** Starts each proxy with a client-go client on the same replica, so that one fault tests them all. */
+export async function lineUp(cluster: Cluster, node: Host, peers: readonly PeerName[]): Promise<Lineup> {
   const balancer = await startBalancer(cluster, node);
   const victim = cluster.replicaAt(await balancer.inUse());
   const contenders: Contender[] = [

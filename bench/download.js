@@ -3,7 +3,7 @@
 import { connect } from "node:net";
 
 const [host, port, connections, seconds] = process.argv.slice(2);
-// Far more than can be served in the time.
+// This is far more than can be served in the time.
 const requests = "GET /large HTTP/1.1\r\nHost: bench\r\n\r\n".repeat(1500);
 let bytes = 0;
 

@@ -4,11 +4,11 @@ import { AFTERMATH_MS, FALSE_ALARMS } from "../lab/cluster/false-alarms.js";
 import type { Host } from "../lab/network/host.js";
 import { PEERS } from "../lab/peers/load-balancers.js";
 import { sleep } from "../lab/wait.js";
-import { type Field, KUBEMOOR, lineUp, TUNED } from "./contenders.js";
+import { type Lineup, KUBEMOOR, lineUp, TUNED } from "./contenders.js";
 import { median, progress, type Report, spread } from "./report.js";
 
 const RUNS = 5;
-/** Past client-go's own 45 s, so that a proxy which never helps shows as such. */
+/** This outlasts client-go's own 45 s ping timeout, so that a proxy which never helps shows as such. */
 export const GIVE_UP_MS = 70_000;
 /** Reads are 100 ms apart, so outages that differ by one read are level. */
 const ONE_READ_S = 0.11;
@@ -17,12 +17,12 @@ export type Outages = Map<string, number[]>;
 
 /** Adds each contender's longest outage through one fault, in seconds, to `outages`. */
 export async function measureOutages(
-  { victim, contenders, stop }: Field,
+  { victim, contenders, stop }: Lineup,
   fault: Fault,
   outages: Outages,
 ): Promise<void> {
   const readers = contenders.map(({ name, client }) => ({ name, reader: client.startReading() }));
-  // So that the fault falls anywhere in each proxy's cycle of checks.
+  // A random delay lets the fault fall anywhere in each proxy's cycle of checks.
   await sleep(500 + Math.random() * 2500);
   const repair = await victim.inflict(fault);
   await Promise.all(
@@ -39,16 +39,16 @@ export function outageCell(seconds: readonly number[] = []): string {
   return median(seconds) >= GIVE_UP_MS / 1000 ? `over ${GIVE_UP_MS / 1000}` : spread(seconds, 1);
 }
 
-/** Returns a row for each false alarm: whether each contender's watch was cut. */
+/** Returns a row for each false alarm, which says whether each contender's watch was dropped. */
 export async function measureFalseAlarms(
   cluster: Cluster,
   node: Host,
-  field: () => Promise<Field>,
+  start: () => Promise<Lineup>,
 ): Promise<[string, ...number[]][]> {
   const rows: [string, ...number[]][] = [];
   for (const [alarm, raise] of Object.entries(FALSE_ALARMS)) {
     progress(alarm);
-    const { victim, contenders, stop } = await field();
+    const { victim, contenders, stop } = await start();
     const watches = await Promise.all(contenders.map(({ client }) => client.watch()));
     const readers = contenders.map(({ client }) => client.startReading());
     await sleep(1000);
@@ -83,9 +83,9 @@ export async function failover(report: Report): Promise<void> {
   report.table("Longest gap between successful reads, in seconds", [["", ...names], ...rows]);
 
   const alarms = await measureFalseAlarms(cluster, node, () => lineUp(cluster, node, PEERS));
-  report.table("Watches cut by a false alarm, of one", [["", ...names], ...alarms.map((row) => row.map(String))]);
+  report.table("Watches dropped by a false alarm, of one", [["", ...names], ...alarms.map((row) => row.map(String))]);
   report.atMost(
-    "Watches cut by false alarms",
+    "Watches dropped by false alarms",
     alarms.reduce((sum, [, ours = 0]) => sum + ours, 0),
     0,
   );

@@ -10,9 +10,9 @@ import { median, progress, type Report, spread } from "./report.js";
 
 const OFFICIAL = "client-node 1.4, tuned HAProxy";
 const EVENTS = 10_000;
-/** Long enough for HAProxy to have its say. */
+/** This is long enough for HAProxy's health checks to notice. */
 const FAULT_MS = 4500;
-/** Ours makes the 10,000 events. The official client's writes each cost a handshake, and two cores cannot carry many. */
+/** kubemoor's library writes the 10,000 events, because each write of the official client costs a TLS handshake. */
 const WRITE_PAUSE_MS = { ours: 50, theirs: 400 };
 const RUNS = 5;
 const RUN_MS = 2000;
@@ -83,7 +83,7 @@ export async function library(report: Report): Promise<void> {
     ours: new Workload(drivers.ours, WRITE_PAUSE_MS.ours),
     theirs: new Workload(drivers.theirs, WRITE_PAUSE_MS.theirs),
   };
-  for (const fault of ["crash", "freeze", "unplug", "etcd cut"] as const) {
+  for (const fault of ["crash", "freeze", "unplug", "etcd partition"] as const) {
     for (const replica of lab.replicas) {
       progress(`${fault} of ${replica.name}`);
       const repair = await replica.inflict(fault);
@@ -138,7 +138,7 @@ export async function library(report: Report): Promise<void> {
     report.atMost("Library: events lost, repeated or reordered", lost + repeated + reordered, 0);
     report.atMost("Library: writes applied twice, or confirmed and missing", appliedTwice + missing, 0);
   }
-  report.table("Each replica in turn crashed, frozen, unplugged and cut off from etcd", rows);
+  report.table("Each replica in turn crashed, frozen, unplugged and partitioned from etcd", rows);
   stopped.abort();
   await cluster.close();
   await lab.close();
@@ -154,7 +154,7 @@ async function readFlatOut(driver: Driver): Promise<number> {
   return reads;
 }
 
-/** The official client as its manual has it, with an informer that is started again after each error. */
+/** Drives the official client as its manual says, with an informer that is started again after each error. */
 function officialDriver(kubeconfig: string, namespace: string, stopped: AbortSignal): Driver {
   const config = new KubeConfig();
   config.loadFromFile(kubeconfig);

@@ -1,4 +1,4 @@
-// `npm run bench` runs every part, and `npm run bench -- failover rest` only those named.
+// `npm run bench` runs every benchmark, and `npm run bench -- failover rest` only those named.
 import { cpus, release } from "node:os";
 import { failover } from "./failover.js";
 import { library } from "./library.js";
@@ -15,7 +15,7 @@ import { topology } from "./topology.js";
 const scope = (["small", "slow"] as const).find((each) => process.argv.includes(`--${each}`)) ?? "usual";
 const names = process.argv.slice(2).filter((arg) => arg !== `--${scope}`);
 
-const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
+const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   failover,
   pods,
   library,
@@ -28,14 +28,14 @@ const PARTS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   replicas,
 };
 
-const wanted = names.length > 0 ? names : Object.keys(PARTS);
-const unknown = wanted.find((name) => !Object.hasOwn(PARTS, name));
+const wanted = names.length > 0 ? names : Object.keys(BENCHMARKS);
+const unknown = wanted.find((name) => !Object.hasOwn(BENCHMARKS, name));
 if (unknown) {
-  console.error(`There is no part named ${unknown}. The parts are ${Object.keys(PARTS).join(", ")}.`);
+  console.error(`There is no benchmark named ${unknown}. The benchmarks are ${Object.keys(BENCHMARKS).join(", ")}.`);
   process.exit(2);
 }
 
 console.log(`${cpus().length} x ${cpus()[0]?.model}, Linux ${release()}, Node ${process.version}`);
 const report = new Report();
-for (const name of wanted) await PARTS[name]?.(report);
+for (const name of wanted) await BENCHMARKS[name]?.(report);
 process.exit(report.finish() ? 0 : 1);

@@ -1,4 +1,4 @@
-// How soon the controller lifts the taint: from one new Node, and from a thousand that wait for it.
+// Measures how soon the controller removes the taint from one new Node, and from a thousand that wait for it.
 import { Cluster } from "../lab/cluster/cluster.js";
 import { installController, newNode } from "../lab/nodes/controller.js";
 import { KUBEMOOR } from "../lab/nodes/kubemoor.js";

@@ -1,4 +1,4 @@
-// A cluster with many Services, and the two proxies on a node of it.
+// Sets up a cluster with many Services, and runs either proxy on one of its nodes.
 import { readdirSync, readFileSync } from "node:fs";
 import type { Target } from "../lab/network/agent.js";
 import { store } from "../lab/cluster/bulk.js";
@@ -17,7 +17,7 @@ export const PROXIES = ["kubemoor", "kube-proxy"] as const;
 export type ProxyName = (typeof PROXIES)[number];
 
 const ENDPOINTS_EACH = 5;
-/** Later ones are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
+/** Services past this count are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
 const MAX_CREATED = 1000;
 const WRITERS = 8;
 const SLICE_LIMIT = 1000;
@@ -27,7 +27,7 @@ const WEB_PORT = 6443;
 
 export const wallClock = (): number => performance.timeOrigin + performance.now();
 
-/** An address that nothing answers at, and that no other index has. */
+/** Returns an address that nothing answers at, and that no other index has. */
 export function unusedIp(index: number): string {
   return `10.${128 + (index >> 16)}.${(index >> 8) & 255}.${index & 255}`;
 }
@@ -144,7 +144,7 @@ export class Fleet {
 
 export class RunningProxy {
   startMs = NaN;
-  /** The most that it and its nft processes held at one moment, sampled. */
+  /** This is the highest sampled memory of the proxy and its nft processes together. */
   peakWithToolsMb = 0;
   private readonly sampling = setInterval(() => this.sample(), 50);
 

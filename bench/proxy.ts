@@ -8,7 +8,7 @@ import { wrk } from "./web-load.js";
 const SIZES = [100, 1000, 10_000, 30_000];
 const STARTS = 5;
 const CHANGES = 9;
-/** Longer than kube-proxy's least time between syncs, so that it is never measured while holding back. */
+/** This exceeds kube-proxy's minSyncPeriod, so that kube-proxy is never measured while it delays a sync. */
 const REST_MS = 1200;
 const LOAD_SECONDS = 2;
 const ROUNDS = 9;
@@ -105,7 +105,7 @@ async function measure(fleet: Fleet, name: ProxyName): Promise<Figures> {
 
 let changes = 0;
 
-/** From just before the API write until a pod's connection reaches the new endpoint. The count of endpoints changes too. */
+/** Times an API write until a pod's connection reaches the new endpoint. The count of endpoints changes too. */
 async function timeChange(fleet: Fleet): Promise<number> {
   const [at, count] = changes++ % 2 === 0 ? [AT.local, 4] : [AT.remote, 5];
   const ips = Array.from({ length: count }, (_, each) => at(each)[4]);
@@ -117,7 +117,7 @@ async function timeChange(fleet: Fleet): Promise<number> {
 }
 
 async function connectionRate({ webUrl }: Fleet, site: Site): Promise<number> {
-  // Or the connections of earlier runs would fill the table.
+  // The connections of earlier runs would otherwise fill the conntrack table.
   await site.node.run(["conntrack", "-F"]);
   return (await wrk(site.from.pod.host, webUrl, 32, LOAD_SECONDS, "-H", "Connection: close")).requestsPerSecond;
 }

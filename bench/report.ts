@@ -7,7 +7,7 @@ export interface Target {
   readonly met: boolean;
 }
 
-/** Prints each part's figures as they come, and the verdict on every target at the end. */
+/** Prints each benchmark's figures as they come, and at the end whether each target was met. */
 export class Report {
   private readonly targets: Target[] = [];
 
@@ -45,7 +45,7 @@ export function median(values: readonly number[]): number {
   return ((sorted[Math.floor((sorted.length - 1) / 2)] ?? NaN) + (sorted[Math.floor(sorted.length / 2)] ?? NaN)) / 2;
 }
 
-/** The median, and the range if there were several runs. */
+/** Returns the median, and the range if there were several runs. */
 export function spread(values: readonly number[], digits: number): string {
   const range = `(${Math.min(...values).toFixed(digits)} to ${Math.max(...values).toFixed(digits)})`;
   return `${median(values).toFixed(digits)}${values.length > 1 ? ` ${range}` : ""}`;

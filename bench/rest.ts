@@ -7,13 +7,13 @@ import { sleep } from "../lab/wait.js";
 import { KUBEMOOR, startBalancer, startPeerFor } from "./contenders.js";
 import { progress, type Report } from "./report.js";
 
-/** Two rounds of the balancer's slowest probe, and longer than an apiserver keeps an idle connection. */
+/** This covers two rounds of the balancer's slowest probe, and outlasts an apiserver's idle timeout. */
 const WINDOW_S = 150;
 const SETTLE_MS = 5000;
 const POLICY = "/run/kubemoor-lab/audit-policy.json";
 const AUDIT_LOG = "/run/kubemoor-lab/audit.log";
 
-/** What each proxy costs while its one client only watches. Requests are counted by the apiservers, in their audit log. */
+/** Measures what each proxy costs while its one client only watches. The apiservers' audit logs count the requests. */
 export async function rest(report: Report): Promise<void> {
   const rules = [{ level: "Metadata", userGroups: ["system:nodes", "system:unauthenticated"] }];
   writeFileSync(

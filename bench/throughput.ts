@@ -11,9 +11,9 @@ const SERVICE_IP = "10.96.0.1";
 const RUNS = 7;
 const RUN_SECONDS = 2;
 const CHURNED_CONNECTIONS = 100_000;
-/** The heap reaches its working size within these, and only growth after that is a leak. */
+/** The heap reaches its working size within this many connections, and only later growth is a leak. */
 const WARM_UP_CONNECTIONS = 20_000;
-/** Less than this over 100,000 connections is under 50 bytes each: the noise of garbage collection. */
+/** Less growth over 100,000 connections is under 50 bytes each, which is the noise of garbage collection. */
 const FLAT_MB = 5;
 
 export async function throughput(report: Report): Promise<void> {
@@ -30,14 +30,14 @@ export async function throughput(report: Report): Promise<void> {
   const ours = await LabBalancer.start(node, ["--server", server, "--service-ip", SERVICE_IP]);
   const haproxy = await startPeer(TUNED, node, { servers: [server], unchecked: true, writeFile });
   const nginx = await startPeer("nginx", node, { servers: [server], writeFile });
-  const doors = Object.entries({
+  const paths = Object.entries({
     [KUBEMOOR]: ours.address,
     HAProxy: haproxy.address,
     nginx: nginx.address,
     "kubemoor, ClusterIP": `${SERVICE_IP}:443`,
     "no proxy": server,
   });
-  const results = doors.map(([name, address]) => ({
+  const results = paths.map(([name, address]) => ({
     name,
     address,
     megabytes: [] as number[],

@@ -1,4 +1,4 @@
-// What it costs a proxy to watch the labels of 5,000 Nodes.
+// Measures what it costs a proxy to watch the labels of 5,000 Nodes.
 import { store } from "../lab/cluster/bulk.js";
 import { LabService, remote } from "../lab/cluster/services.js";
 import { AT } from "../lab/nodes/site.js";

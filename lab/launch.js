@@ -17,9 +17,9 @@ function wanted(project) {
   return paths.length === 0 || paths.some((path) => path.startsWith(`test/${project}`));
 }
 
-/** These judge how soon a failure is noticed, so they have the machine to themselves. */
+/** These files time failure detection, so they have the machine to themselves. */
 const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `test/lab/${name}.test.ts`);
-/** The rest mostly wait, so two sandboxes share them. */
+/** The other files mostly wait, so two sandboxes share them. */
 const LANES = 2;
 
 async function runLabTests() {

@@ -25,7 +25,7 @@ export class LabProcess {
     options: SpawnOptions = {},
   ) {
     const [program = "", ...args] = command;
-    // A clean environment, so that the developer's KUBECONFIG or proxy settings cannot reach in.
+    // The environment is clean, so that the developer's KUBECONFIG or proxy settings cannot reach in.
     const env = { PATH: process.env.PATH, HOME: "/run/kubemoor-lab", ...options.env };
     this.child = spawn(program, args, { env, cwd: options.cwd });
     for (const stream of ["stdout", "stderr"] as const) {
@@ -73,10 +73,10 @@ export class LabProcess {
     return this.stdout;
   }
 
-  /** Like `waitFor`, but a failure shows what this process printed. */
-  async until<T>(what: string, attempt: () => T | Promise<T>, patienceMs?: number): Promise<NonNullable<T>> {
+  /** Works like `waitFor`, but a failure shows what this process printed. */
+  async until<T>(what: string, attempt: () => T | Promise<T>, timeoutMs?: number): Promise<NonNullable<T>> {
     try {
-      return await waitFor(what, attempt, patienceMs);
+      return await waitFor(what, attempt, timeoutMs);
     } catch (error) {
       throw new Error(`${(error as Error).message}; the process printed:\n${this.stderr.slice(-4000)}`, {
         cause: error,
@@ -84,7 +84,7 @@ export class LabProcess {
     }
   }
 
-  /** Its own and its finished children's. */
+  /** This includes the CPU time of the children that have ended. */
   get cpuSeconds(): number {
     const fields = readFileSync(`/proc/${this.pid}/stat`, "utf8").split(") ")[1]?.split(" ") ?? [];
     return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;

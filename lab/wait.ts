@@ -2,17 +2,17 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 export { sleep };
 
-/** Long enough for an apiserver to start on two busy cores. */
-const DEFAULT_PATIENCE_MS = 60_000;
+/** This is long enough for an apiserver to start on two busy cores. */
+const DEFAULT_TIMEOUT_MS = 60_000;
 const POLL_MS = 50;
 
 /** Polls until `attempt` gives a truthy value. An attempt that throws counts as "not yet". */
 export async function waitFor<T>(
   what: string,
   attempt: () => T | Promise<T>,
-  patienceMs: number = DEFAULT_PATIENCE_MS,
+  timeoutMs: number = DEFAULT_TIMEOUT_MS,
 ): Promise<NonNullable<T>> {
-  const deadline = performance.now() + patienceMs;
+  const deadline = performance.now() + timeoutMs;
   let lastError: unknown;
   do {
     try {
@@ -23,5 +23,5 @@ export async function waitFor<T>(
     }
     await sleep(POLL_MS);
   } while (performance.now() < deadline);
-  throw new Error(`gave up after ${patienceMs} ms waiting for ${what}`, { cause: lastError });
+  throw new Error(`gave up after ${timeoutMs} ms waiting for ${what}`, { cause: lastError });
 }

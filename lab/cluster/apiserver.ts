@@ -5,20 +5,20 @@ import type { Host } from "../network/host.js";
 import { type Reply, request } from "../network/http.js";
 import type { LabProcess } from "../process.js";
 
-export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd cut"] as const;
+export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd partition"] as const;
 export type Fault = (typeof FAULTS)[number];
 
 export interface ApiserverOptions {
   readonly flags?: readonly string[];
-  /** Names for its certificate, beyond kubeadm's own. */
+  /** The serving certificate gets these names as well as kubeadm's own. */
   readonly certificateNames?: readonly string[];
-  /** Another Kubernetes version than the lab's own, such as 1.33. */
+  /** This selects another Kubernetes version than the lab's own, such as 1.33. */
   readonly version?: string;
   /** The users whose requests `auditLog` returns. */
   readonly auditedUsers?: readonly string[];
 }
 
-/** setup.js says where the older versions are, in variables such as KUBERNETES_1_33. */
+/** lab/setup/install.js says where the older versions are, in variables such as KUBERNETES_1_33. */
 export function programOf(name: string, version: string | undefined): string {
   return version ? join(process.env[`KUBERNETES_${version.replace(".", "_")}`] ?? "", name) : name;
 }
@@ -27,7 +27,7 @@ export function programOf(name: string, version: string | undefined): string {
 export class Apiserver {
   process!: LabProcess;
   readonly ip: string;
-  /** As `ip:port`, with brackets for IPv6. */
+  /** The address has the form `ip:port`, with brackets for IPv6. */
   readonly address: string;
   private readonly auditPath: string;
 
@@ -77,13 +77,13 @@ export class Apiserver {
     await this.ready();
   }
 
-  /** Kills it, and starts it with other options. */
+  /** Kills the apiserver, and starts it with other options. */
   async restart(options: ApiserverOptions): Promise<void> {
     await this.process.stop();
     await this.start(options);
   }
 
-  /** A request straight to this replica, as the cluster's administrator. */
+  /** Sends a request straight to this replica, as the cluster's administrator. */
   request(path: string, method: string = "GET", body?: object): Promise<Reply> {
     const { pki, admin } = this.cluster;
     const type = method === "PATCH" ? "application/merge-patch+json" : "application/json";
@@ -125,11 +125,11 @@ export class Apiserver {
       case "freeze":
         await this.process.freeze();
         return thenReady(() => this.process.signal("SIGCONT"));
-      case "etcd cut":
+      case "etcd partition":
         await this.host.nft(
-          "table inet etcd_cut { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }",
+          "table inet etcd_partition { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }",
         );
-        return thenReady(() => this.host.nft("delete table inet etcd_cut"));
+        return thenReady(() => this.host.nft("delete table inet etcd_partition"));
     }
   }
 

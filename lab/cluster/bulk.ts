@@ -4,10 +4,10 @@ import type { ObjectMeta } from "../../src/api/objects.js";
 import type { Cluster } from "./cluster.js";
 import { request } from "../network/http.js";
 
-/** etcd's limit for one transaction. */
+/** etcd allows this many operations in one transaction. */
 const BATCH = 128;
 
-/** `folder` is the resource's under /registry, such as `services/specs` or `minions`. */
+/** `folder` is the resource's key prefix under /registry, such as `services/specs` or `minions`. */
 export async function store(
   cluster: Cluster,
   folder: string,

@@ -24,7 +24,7 @@ export interface KubeconfigOptions {
   readonly path?: string;
 }
 
-/** Bearer tokens that every replica accepts: two administrators, and a user with no rights. */
+/** Every replica accepts these bearer tokens, of two administrators and of a user with no permissions. */
 export const TOKENS = { admin: "lab-admin-token", other: "lab-other-token", nobody: "lab-nobody-token" };
 
 /** A real control plane: etcd on the hub, and kube-apiservers on hosts of their own. */
@@ -110,7 +110,7 @@ export class Cluster {
     });
   }
 
-  /** A fresh path in the lab's folder. */
+  /** Returns an unused path in the lab's folder. */
   path(name: string): string {
     return join(this.network.dir, `${++this.fileCount}-${name}`);
   }
@@ -139,7 +139,7 @@ export class Cluster {
     return path;
   }
 
-  /** A kubeconfig for a door that is not named in the certificates, such as a proxy on loopback. */
+  /** Writes a kubeconfig for an address that the certificates do not name, such as a listener on loopback. */
   kubeconfigThrough(server: string, user?: KubeconfigOptions["user"]): string {
     return this.kubeconfig({ server, user, cluster: { "tls-server-name": "kubernetes" } });
   }
@@ -149,7 +149,7 @@ export class Cluster {
     return this.network.hub.run(["kubectl", `--kubeconfig=${kubeconfig}`, ...args], { input });
   }
 
-  /** Runs on the hub, with only the controllers named. */
+  /** Starts a kube-controller-manager on the hub, with only the controllers named. */
   startControllerManager(controllers: readonly string[], ...flags: readonly string[]): LabProcess {
     return this.network.hub.spawn([
       "kube-controller-manager",
@@ -163,7 +163,7 @@ export class Cluster {
     ]);
   }
 
-  /** The library, as the administrator. It closes with the cluster. */
+  /** Connects the library as the administrator. The connection closes with the cluster. */
   async connect(): Promise<Api> {
     const api = await connect({ kubeconfig: this.kubeconfig({ server: this.servers.split(",")[0] ?? "" }) });
     this.clients.push(api);

@@ -12,7 +12,7 @@ export interface Scene {
   readonly proxies: readonly LabProcess[];
 }
 
-/** Trouble that passes by itself, or that no other replica could help with. None of it should cost anyone a watch. */
+/** These faults pass by themselves, or affect every replica alike, so none of them should cost a client its watch. */
 export const FALSE_ALARMS: Readonly<Record<string, (scene: Scene) => Promise<void>>> = {
   "1 s pause of one replica": ({ replica }) => pause([replica.process], 1000),
   "8 s stall of etcd": ({ cluster }) => pause([cluster.etcd], 8000),
@@ -28,7 +28,7 @@ export const FALSE_ALARMS: Readonly<Record<string, (scene: Scene) => Promise<voi
   "3 s pause of the proxy itself": ({ proxies }) => pause(proxies, 3000),
 };
 
-/** A wrong verdict may come late. This outlasts the slowest. */
+/** A wrong ejection may come late, and this outlasts the slowest failure detection. */
 export const AFTERMATH_MS = 3500;
 
 async function pause(processes: readonly LabProcess[], ms: number): Promise<void> {

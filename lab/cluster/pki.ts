@@ -31,7 +31,7 @@ export class Pki {
     return readFileSync(join(this.dir, "ca.crt"), "utf8");
   }
 
-  /** As `kubeadm join` pins it. */
+  /** This is the hash with which `kubeadm join` pins the CA. */
   get caHash(): string {
     const key = new X509Certificate(this.ca).publicKey.export({ type: "spki", format: "der" });
     return `sha256:${createHash("sha256").update(key).digest("hex")}`;

@@ -1,4 +1,4 @@
-// Services and their slices, written as the controllers would write them.
+// Writes Services and their EndpointSlices as the controllers would.
 import type { EndpointObject, ServiceObject } from "../../src/api/objects.js";
 import { ApiError, type Cluster as Api } from "../../src/client/index.js";
 import { AT, both, type ByFamily, NODE_NAME } from "../nodes/site.js";
@@ -33,7 +33,7 @@ export interface ServiceOptions {
   readonly endpoints?: readonly LabEndpoint[];
 }
 
-/** Has port 80 on TCP and UDP unless its spec says otherwise, and both families where the cluster does. */
+/** The Service has port 80 on TCP and UDP unless its spec says otherwise, and both families where the cluster does. */
 export class LabService {
   private constructor(
     private readonly api: Api,
@@ -41,7 +41,7 @@ export class LabService {
     readonly spec: Required<Spec>,
   ) {}
 
-  /** Creates it, or changes it to this. */
+  /** Creates or updates the Service, by server-side apply. */
   static async apply(api: Api, name: string, options: ServiceOptions = {}): Promise<LabService> {
     const { annotations, labels, ingress, endpoints = [] } = options;
     const spec = { ports: PORTS, ipFamilyPolicy: "PreferDualStack", ...options.spec };
@@ -93,7 +93,7 @@ export function unlessMissing(error: unknown): void {
   if (!(error instanceof ApiError && error.code === 404)) throw error;
 }
 
-/** The Node that every site's proxy runs as. */
+/** Creates the Node that every site's proxy runs as. */
 export async function createSiteNode(api: Api, labels: Readonly<Record<string, string>> = {}): Promise<void> {
   await api.create("/api/v1/nodes", {
     metadata: { name: NODE_NAME, labels },

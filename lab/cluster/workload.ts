@@ -1,8 +1,8 @@
-// A steady stream of reads, writes and watch events, and an account of what became of each.
+// Drives a steady stream of reads, writes and watch events, and records what became of each.
 import type { Cluster } from "../../src/client/index.js";
 import { sleep } from "../wait.js";
 
-/** What the workload needs of a client, so that the same one can drive ours and the official one. */
+/** The workload needs only this of a client, so it can drive both kubemoor's library and the official client. */
 export interface Driver {
   read(): Promise<unknown>;
   /** Creates a ConfigMap that holds `serial`, under a name that the server makes up, so that a repeat would show. */
@@ -15,7 +15,7 @@ export interface Account {
   reads: number;
   failedReads: number;
   slowestReadMs: number;
-  /** Writes that the client said had succeeded. */
+  /** The client reported these writes as successful. */
   readonly confirmed: Set<number>;
   readonly failedWrites: Map<number, unknown>;
   readonly events: { readonly serial: number; readonly version: number }[];
@@ -69,7 +69,7 @@ export class Workload {
 
 export interface Audit {
   readonly appliedTwice: number;
-  /** Said to have succeeded, but not stored. */
+  /** This counts the writes that were reported as successful but are not stored. */
   readonly missing: number;
   readonly lost: number;
   readonly repeated: number;

@@ -7,7 +7,7 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** Long enough that a busy machine is not taken for a drop. */
+/** This is long enough that a busy machine is not taken for a dropped packet. */
 const SILENCE_MS = 1500;
 const FIRST_UDP_PORT = 10_000;
 const UDP_PORTS = 20_000;
@@ -18,7 +18,7 @@ const loads = new Map();
 
 const udpSocket = (host) => createSocket(isIPv6(host) ? "udp6" : "udp4");
 
-/** One new connection. Resolves to "BACKEND from SOURCE", "reject" or "drop". */
+/** Opens one connection, and resolves to "BACKEND from SOURCE", "reject" or "drop". */
 function attempt({ protocol = "tcp", host, port, source, sourcePort, silenceMs = SILENCE_MS }) {
   return new Promise((resolve) => {
     const socket = protocol === "tcp" ? connect({ host, port, localAddress: source }) : udpSocket(host);
@@ -96,7 +96,7 @@ const commands = {
     const load = { counts: {}, stopped: false };
     const work = async () => {
       while (!load.stopped) {
-        // Under TCP's first retransmission, so that one lost SYN shows.
+        // This is shorter than TCP's first retransmission, so that one lost SYN shows.
         const outcome = (await attempt({ silenceMs: 950, ...target })).split(" ")[0];
         load.counts[outcome] = (load.counts[outcome] ?? 0) + 1;
         if (pauseMs) await sleep(pauseMs);

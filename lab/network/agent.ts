@@ -14,7 +14,7 @@ export interface Target {
   readonly port: number;
   readonly source?: string;
   readonly sourcePort?: number;
-  /** How long a silence counts as a drop. */
+  /** A connection that gets no answer for this long counts as dropped. */
   readonly silenceMs?: number;
 }
 
@@ -33,17 +33,17 @@ export class Agent {
     });
   }
 
-  /** On TCP and UDP. */
+  /** Serves each address and port on both TCP and UDP. */
   serve(hosts: readonly string[], ports: readonly number[]): Promise<void> {
     return this.call("serve", { hosts, ports });
   }
 
-  /** The distinct outcomes of new connections, sorted: "BACKEND from SOURCE", "reject" or "drop". */
+  /** Returns the distinct outcomes of new connections, sorted: "BACKEND from SOURCE", "reject" or "drop". */
   probe(target: Target, tries: number = DEFAULT_TRIES): Promise<string[]> {
     return this.call("probe", { target, tries });
   }
 
-  /** Like `probe`, with only the backends' addresses. */
+  /** Works like `probe`, but returns only the backends' addresses. */
   async reach(target: Target, tries?: number): Promise<string[]> {
     const outcomes = await this.probe(target, tries);
     return [...new Set(outcomes.map((outcome) => outcome.replace(/^\[?(.*?)\]?:\d+ from .*/, "$1")))];

@@ -8,7 +8,7 @@ export class Host {
     readonly name: string,
     readonly ipv4: string,
     readonly ipv6: string,
-    /** Keeps the namespaces alive. The hub has none: it is the sandbox itself. */
+    /** This process keeps the namespaces alive. The hub needs none, since it is the sandbox itself. */
     private readonly holder?: LabProcess,
   ) {}
 
@@ -16,7 +16,7 @@ export class Host {
     return new Host(name, ipv4, ipv6);
   }
 
-  /** A new host with only a loopback link. */
+  /** Creates a host that has only a loopback link. */
   static async create(name: string, ipv4: string, ipv6: string): Promise<Host> {
     const prepare = 'hostname "$0" && ip link set lo up && echo ready && exec sleep infinity';
     const holder = new LabProcess(["unshare", "--net", "--uts", "sh", "-c", prepare, name]);

@@ -3,7 +3,7 @@ import * as http from "node:http";
 import * as https from "node:https";
 import { text } from "node:stream/consumers";
 
-/** As lab.md's reference client has it, and as kubelets do for a heartbeat. */
+/** A kubelet gives a heartbeat this long. */
 const REQUEST_TIMEOUT_MS = 10_000;
 
 export interface Reply {
@@ -11,7 +11,7 @@ export interface Reply {
   readonly body: string;
 }
 
-/** One request on a connection of its own. It uses TLS when a CA is given. */
+/** Sends one request on a connection of its own, with TLS if a CA is given. */
 export async function request(options: https.RequestOptions, body?: string): Promise<Reply> {
   const outgoing = (options.ca ? https : http).request({
     agent: false,

@@ -1,7 +1,7 @@
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { Host } from "./host.js";
 
-/** Exists only inside a sandbox: see sandbox.js. */
+/** This folder exists only inside a sandbox, which lab/setup/sandbox.js makes. */
 const SANDBOX_DIR = "/run/kubemoor-lab";
 
 /** One bridge, with hosts on it. The calling process lives on the hub, which holds the bridge. */
@@ -28,7 +28,7 @@ export class Network {
     return network;
   }
 
-  /** A host whose addresses end in `number`, with its default route to the hub. */
+  /** Adds a host whose addresses end in `number`, with its default route to the hub. */
   async addHost(name: string, number: number): Promise<Host> {
     const host = await this.addIsolated(name, `10.77.0.${number}`, `fd77::${number}`);
     this.bridgePorts.push(name);
@@ -40,7 +40,7 @@ export class Network {
     return host;
   }
 
-  /** A pod: a namespace routed through `node`, as the ptp CNI plugin wires it. Nobody else has a route to it. */
+  /** Adds a namespace that is routed through `node`, as the ptp CNI plugin wires a pod. No other host has a route to it. */
   async addPod(node: Host): Promise<Host> {
     const subnet = ++this.podCount;
     const pod = await this.addIsolated(`pod${subnet}`, `10.244.${subnet}.2`, `fd44:${subnet}::2`);
@@ -57,14 +57,14 @@ export class Network {
     return pod;
   }
 
-  /** A machine that is not on the bridge, and has no link yet. */
+  /** Adds a host that is not on the bridge, and has no link yet. */
   async addIsolated(name: string, ipv4: string, ipv6: string): Promise<Host> {
     const host = await Host.create(name, ipv4, ipv6);
     this.hosts.push(host);
     return host;
   }
 
-  /** Takes the host's port off the bridge: silence, even to a SYN. */
+  /** Takes the host's port off the bridge, so that not even a SYN is answered. */
   unplug(host: Host): Promise<void> {
     return this.hub.ip(`link set ${host.name} nomaster`);
   }

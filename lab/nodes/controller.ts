@@ -2,7 +2,7 @@ import type { Cluster } from "../cluster/cluster.js";
 import { KUBEMOOR } from "./kubemoor.js";
 import { waitFor } from "../wait.js";
 
-/** Applies the CRDs and RBAC, and returns a kubeconfig with the controller's own rights and no more. */
+/** Applies the CRDs and RBAC, and returns a kubeconfig with the controller's own permissions and no more. */
 export async function installController(
   cluster: Cluster,
   parts: readonly string[] = ["crds", "rbac"],
@@ -16,7 +16,7 @@ export async function installController(
   return cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user: { token } });
 }
 
-/** As a kubelet with an external provider registers it, once `node-ip --publish` has run. */
+/** Returns a Node as a kubelet with an external provider registers it, once `node-ip --publish` has run. */
 export function newNode(name: string, addresses: readonly string[] | undefined, annotations: object = {}): object {
   const published = addresses && { "kubemoor.io/node-addresses": JSON.stringify({ version: 1, addresses }) };
   return {

@@ -2,10 +2,10 @@ import { copyFileSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import type { Cluster } from "../cluster/cluster.js";
 
-/** It serves as the sandbox's image too. */
+/** This image also serves as the pod sandbox's image. */
 export const BUSYBOX = "lab.invalid/busybox:1";
 
-/** Builds it from the machine's static busybox, once, and returns the archive's path. */
+/** Builds the image from the machine's static busybox, once, and returns the archive's path. */
 export async function busyboxImage({ network: { dir, hub } }: Cluster): Promise<string> {
   const [archive, layout, root] = [join(dir, "busybox.tar"), join(dir, "busybox-oci"), join(dir, "busybox-root")];
   if (existsSync(archive)) return archive;

@@ -8,7 +8,7 @@ import type { LabProcess, SpawnOptions } from "../process.js";
 export const KUBEMOOR = [process.execPath, fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url))];
 
 export interface BalancerOptions extends SpawnOptions {
-  /** A command to run it under, such as prlimit. */
+  /** The balancer runs under this command, such as prlimit. */
   readonly wrapper?: readonly string[];
   readonly stateDir?: string;
 }
@@ -43,7 +43,7 @@ export class LabBalancer {
     return balancer;
   }
 
-  /** Starts it, or starts it again with the same ports and state. */
+  /** Starts the balancer, or starts it again with the same ports and state folder. */
   async start(flags: readonly string[] = this.flags): Promise<void> {
     const own = ["--listen", this.address, "--admin-listen", this.admin, "--state-dir", this.stateDir];
     this.process = this.host.spawn(
@@ -72,17 +72,17 @@ export class LabBalancer {
     return JSON.parse(await this.page("/status"));
   }
 
-  /** Only for a balancer on the hub. */
+  /** This works only for a balancer on the hub, since the caller cannot reach another host's loopback. */
   async metric(name: string, ...having: readonly string[]): Promise<number> {
     return sumMetric(await this.page("/metrics"), name, ...having);
   }
 
-  until(what: string, holds: (status: BalancerStatus) => unknown, patienceMs?: number): Promise<BalancerStatus> {
+  until(what: string, holds: (status: BalancerStatus) => unknown, timeoutMs?: number): Promise<BalancerStatus> {
     const attempt = async (): Promise<BalancerStatus | undefined> => {
       const status = await this.status();
       return holds(status) ? status : undefined;
     };
-    return this.process.until(what, attempt, patienceMs);
+    return this.process.until(what, attempt, timeoutMs);
   }
 
   untilHealthy(count: number): Promise<BalancerStatus> {
@@ -92,13 +92,13 @@ export class LabBalancer {
     );
   }
 
-  async untilState(address: string, state: string, patienceMs?: number): Promise<ReplicaStatus> {
+  async untilState(address: string, state: string, timeoutMs?: number): Promise<ReplicaStatus> {
     const find = ({ replicas }: BalancerStatus): ReplicaStatus | undefined =>
       replicas.find((each) => each.address === address && each.state === state);
-    return find(await this.until(`${address} to be ${state}`, find, patienceMs)) as ReplicaStatus;
+    return find(await this.until(`${address} to be ${state}`, find, timeoutMs)) as ReplicaStatus;
   }
 
-  /** The address that new connections go to. */
+  /** Returns the address of the replica that new connections go to. */
   async inUse(): Promise<string> {
     return (await this.status()).replicas.find(({ inUse }) => inUse)?.address ?? "";
   }

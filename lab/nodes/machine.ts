@@ -8,7 +8,7 @@ import { BUSYBOX, busyboxImage } from "./images.js";
 import type { LabProcess, SpawnOptions } from "../process.js";
 
 const BORROWED_FROM_ETC = ["alternatives", "ld.so.cache", "os-release", "protocols", "services", "passwd", "group"];
-/** A kubelet sets these for the whole real machine, unless it finds them set. */
+/** A kubelet sets these sysctls for the whole real machine, unless it finds them set. */
 const FAKED_SYSCTLS = {
   "vm/overcommit_memory": 1,
   "vm/panic_on_oom": 0,
@@ -57,7 +57,7 @@ export const KUBELET_SETTINGS = {
 };
 
 export class Machine {
-  /** More for the KubeletConfiguration of `startKubelet`. */
+  /** `startKubelet` adds these fields to the KubeletConfiguration. */
   kubeletSettings: object = {};
   private init!: LabProcess;
   private readonly disk: string;
@@ -98,7 +98,7 @@ export class Machine {
     return machine;
   }
 
-  /** Starts it with what its disk holds, as far as containerd. */
+  /** Boots the machine from its disk, up to containerd and without a kubelet. */
   async boot(): Promise<void> {
     const init = this.host.spawn([
       "unshare",
@@ -118,12 +118,12 @@ export class Machine {
     await containerd.until("containerd", () => containerd.stderr.includes("successfully booted"));
   }
 
-  /** Ends every process on it at once. */
+  /** Ends every process on the machine at once. */
   async powerOff(): Promise<void> {
     await this.init.stop();
   }
 
-  /** For a file under /etc or /var/lib. */
+  /** This works only for a file under /etc or /var/lib. */
   pathOf(path: string): string {
     return join(this.disk, path);
   }
@@ -156,7 +156,7 @@ export class Machine {
     await this.run(["ctr", "--namespace=k8s.io", "images", "import", "--snapshotter=native", archive]);
   }
 
-  /** With credentials that are issued outright. */
+  /** Starts a kubelet with a ready-made client certificate, and so with no TLS bootstrap. */
   async startKubelet(name: string, ...flags: readonly string[]): Promise<LabProcess> {
     const { cluster } = this;
     const user = await cluster.pki.issueUser(`system:node:${name}`, "system:nodes");

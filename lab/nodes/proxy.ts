@@ -4,7 +4,7 @@ import { KUBEMOOR } from "./kubemoor.js";
 import type { LabProcess, SpawnOptions } from "../process.js";
 import { NODE_NAME, POD_SUBNETS, type Site } from "./site.js";
 
-/** What kube-proxy and kubemoor are both given on a site. */
+/** Returns the flags that both kube-proxy and kubemoor get on a site. */
 export function siteFlags(kubeconfig: string): string[] {
   return [`--kubeconfig=${kubeconfig}`, `--hostname-override=${NODE_NAME}`, `--cluster-cidr=${POD_SUBNETS}`];
 }
@@ -25,9 +25,9 @@ export class LabProxy {
     return JSON.parse((await this.site.from.node.get("http://127.0.0.1:7448/status")).body);
   }
 
-  until(what: string, holds: (status: ProxyStatus) => unknown, patienceMs?: number): Promise<ProxyStatus> {
+  until(what: string, holds: (status: ProxyStatus) => unknown, timeoutMs?: number): Promise<ProxyStatus> {
     const attempt = (): Promise<ProxyStatus | undefined> => this.status().then((now) => (holds(now) ? now : undefined));
-    return this.process.until(what, attempt, patienceMs);
+    return this.process.until(what, attempt, timeoutMs);
   }
 
   async synced(): Promise<this> {

@@ -12,7 +12,7 @@ const BACKENDS_EACH = 8;
 /** Every site has the same addresses, so that two can be given the same objects. */
 export const AT = {
   node: { 4: "192.168.1.1", 6: "fd01::1" },
-  /** The node's second link, towards the other nodes. */
+  /** This address is on the node's second link, which leads to the other nodes. */
   nodeFabric: { 4: "192.168.2.1", 6: "fd02::1" },
   outside: { 4: "192.168.1.100", 6: "fd01::100" },
   pod: { 4: "10.244.1.2", 6: "fd44:1::2" },
@@ -28,13 +28,13 @@ export class Site {
   private constructor(
     readonly node: Host,
     readonly from: Readonly<Record<"pod" | "node" | "outside", Agent>>,
-    /** Holds the remote backends. */
+    /** This host holds the remote backends. */
     readonly otherNode: Host,
   ) {}
 
   static async create(network: Network, number: number): Promise<Site> {
     const node = await network.addHost(`site-${number}`, number);
-    // With ICMP errors rationed, a reject would sometimes look like a drop.
+    // With ICMP errors rate-limited, a reject would sometimes look like a drop.
     const sysctls = {
       "ipv4/ip_forward": 1,
       "ipv6/conf/all/forwarding": 1,

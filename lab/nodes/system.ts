@@ -25,7 +25,7 @@ export async function pack({ network: { hub, dir } }: Cluster): Promise<{ image:
   return { image, archive };
 }
 
-/** The controller-manager and scheduler, which reach the API through a balancer, and what `kubeadm init` uploads. */
+/** Starts the controller-manager and scheduler behind a balancer, and uploads what `kubeadm init` would. */
 export async function startControlPlane(cluster: Cluster): Promise<LabProcess[]> {
   const { network, pki } = cluster;
   const { hub, dir } = network;
@@ -64,7 +64,7 @@ export async function startControlPlane(cluster: Cluster): Promise<LabProcess[]>
       networking: { serviceSubnet: cluster.serviceCidr },
       proxy: { disabled: true },
     },
-    // A short lease, so that a few seconds show whether a kubelet still gets through.
+    // The Lease is short, so that a few seconds show whether a kubelet still gets through.
     {
       apiVersion: "kubelet.config.k8s.io/v1beta1",
       kind: "KubeletConfiguration",
@@ -99,7 +99,7 @@ export class Worker {
 
   static async create(cluster: Cluster, number: number, packed: { image: string; archive: string }): Promise<Worker> {
     const host = await cluster.network.addHost(`worker-${number}`, 20 + number);
-    // The other worker's pods, as a CNI would route them.
+    // This routes to the other worker's pods, as a CNI plugin would.
     await host.ip(`route add 10.244.${3 - number}.0/24 via 10.77.0.${23 - number}`);
     const machine = await Machine.create(cluster, host, number);
     await machine.importImage(packed.image);
@@ -164,7 +164,7 @@ export class Worker {
     );
   }
 
-  /** As kubeadm's drop-in would start it. */
+  /** Starts the kubelet as kubeadm's systemd drop-in would. */
   startKubelet(): void {
     const written =
       /="(.*)"/.exec(readFileSync(this.machine.pathOf("/var/lib/kubelet/kubeadm-flags.env"), "utf8"))?.[1] ?? "";
@@ -178,7 +178,7 @@ export class Worker {
     ]);
   }
 
-  /** The kernel forgets its rules and flows too. */
+  /** A reboot also loses the nftables rules and conntrack entries. */
   async reboot(): Promise<void> {
     const { machine } = this;
     await machine.powerOff();

@@ -6,11 +6,11 @@ import type { LabProcess } from "../process.js";
 import { waitFor } from "../wait.js";
 
 const READ_INTERVAL_MS = 100;
-/** It needs etcd, as a lease renewal does. */
+/** This read needs etcd, as a Lease renewal does. */
 const READ_PATH = "/api/v1/namespaces/default";
 
 export interface OpenWatch {
-  /** When it ended, on the clock of `performance.now()`. */
+  /** The watch ended at this time, on the clock of `performance.now()`. */
   endedAt: number | undefined;
   received: string;
   close(): void;
@@ -35,7 +35,7 @@ export class ClientGo {
     return request({ socketPath: this.socketPath, path });
   }
 
-  /** The advertised address of the replica that this client is connected to. */
+  /** Returns the advertised address of the replica that this client is connected to. */
   async replica(): Promise<string> {
     return JSON.parse((await this.get("/api")).body).serverAddressByClientCIDRs[0].serverAddress;
   }
@@ -79,10 +79,10 @@ export class Reader {
   }
 
   /** Resolves to whether ten reads that began after this call succeeded in time. */
-  recovers(patienceMs: number): Promise<boolean> {
+  recovers(timeoutMs: number): Promise<boolean> {
     const from = performance.now();
     const enough = (): boolean => this.successfulStarts.filter((startedAt) => startedAt > from).length >= 10;
-    return waitFor("reads to succeed", enough, patienceMs).catch(() => false);
+    return waitFor("reads to succeed", enough, timeoutMs).catch(() => false);
   }
 
   /** Returns the longest time without a successful read, in milliseconds. */

@@ -9,7 +9,7 @@ export async function startKubeProxy(
   mode: "nftables" | "iptables",
   server: string,
 ): Promise<LabProcess> {
-  // It waits for a Node with an address.
+  // kube-proxy waits for a Node with an address.
   const status = { addresses: [{ type: "InternalIP", address: cluster.family === 4 ? node.ipv4 : node.ipv6 }] };
   await Promise.any(
     cluster.replicas.map((replica) =>
@@ -25,12 +25,12 @@ export async function startKubeProxy(
   return proxy;
 }
 
-/** With the stock `system:node-proxier` role, and no more. */
+/** Writes a kubeconfig with the stock `system:node-proxier` role, and no more. */
 export async function proxyKubeconfig(cluster: Cluster, server: string): Promise<string> {
   return cluster.kubeconfig({ server, user: await cluster.pki.issueUser("system:kube-proxy") });
 }
 
-/** These keep a proxy from settings that belong to the real host. */
+/** These flags keep a proxy from changing settings that belong to the real host. */
 export const HARMLESS_FLAGS = ["--conntrack-max-per-core=0", "--oom-score-adj=0"];
 
 export function spawnKubeProxy(node: Host, flags: readonly string[]): LabProcess {

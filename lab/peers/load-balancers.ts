@@ -1,4 +1,4 @@
-// The proxies that operators run today, set up as Kubespray does and as an expert would.
+// Starts the load balancers that operators run today, set up as Kubespray does and as an expert would.
 import type { Host } from "../network/host.js";
 import type { LabProcess } from "../process.js";
 
@@ -39,7 +39,7 @@ export async function startPeer(name: PeerName, host: Host, options: PeerOptions
   return { address, process };
 }
 
-/** SIGKILL would orphan its workers, so stop it with SIGTERM. */
+/** SIGKILL would orphan nginx's workers, so stop it with SIGTERM. */
 export function nginxCommand(config: string): string[] {
   return ["nginx", "-e", "stderr", "-c", config, "-g", `daemon off; user root; pid ${config}.pid;`];
 }

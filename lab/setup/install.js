@@ -15,16 +15,16 @@ const KUBERNETES_PACKAGES = [
   "etcd",
 ];
 
-/** For version skew. */
+/** The tests of version skew use these. */
 const OLDER_VERSIONS = ["1.33.4", "1.32.3"];
 
-/** The current LTS, which version 2 of the official client needs. */
+/** This is the current LTS, which version 2 of the official client needs. */
 const NEWER_NODE_VERSION = "26";
 
 /** Version 2 of the official client has a project and a lockfile of its own, since it does not support Node 20. */
 const CLIENT_NODE_2 = "lab/peers/client-node-2";
 
-/** Programs (or files) with the Debian package of each. */
+/** These map a program, or a file, to its Debian package. */
 const BASIC = {
   ip: "iproute2",
   nft: "nftables",
@@ -140,7 +140,7 @@ async function ensureDebianPackages(needed) {
 async function ensureKubernetes(needed) {
   if (needed.every(isInstalled)) return;
   const advice = `It needs ${needed.join(", ")}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names`;
-  // First on PATH, so that the versions match.
+  // The folder goes first on PATH, so that the programs' versions match.
   setSearchPath(
     await ensureFromConda(`kubernetes-${KUBERNETES_VERSION}`, KUBERNETES_PACKAGES, needed, advice),
     ...searchPath(),

@@ -16,10 +16,10 @@ export function inSandbox(command) {
   const wrap = (inner) => [...DIE_WITH_PARENT, ...unshare, "sh", "-c", PREPARE, "sandbox", ...inner];
 
   const [program, ...args] = wrap(["true"]);
-  const trial = spawnSync(program, args, { encoding: "utf8" });
-  if (trial.status !== 0) {
+  const probe = spawnSync(program, args, { encoding: "utf8" });
+  if (probe.status !== 0) {
     throw new SetupError(
-      `This system does not let it make namespaces (${trial.error?.message ?? trial.stderr.trim()}).\n` +
+      `This system does not let it make namespaces (${probe.error?.message ?? probe.stderr.trim()}).\n` +
         "Run it as root, or allow user namespaces: sysctl kernel.unprivileged_userns_clone=1 on Debian, " +
         "kernel.apparmor_restrict_unprivileged_userns=0 on Ubuntu. In a container, it needs --privileged.",
     );

@@ -15,8 +15,8 @@ import { kubemoor, useCluster } from "../support/lab.js";
 
 const lab = useCluster({ replicas: 1 });
 const server = () => lab.cluster.replicas[0]!;
-const adopt = (path: string, door: string, ...flags: string[]) =>
-  kubemoor(lab.hub, ["kubeconfig", path, "--listen", door, ...flags]);
+const adopt = (path: string, listener: string, ...flags: string[]) =>
+  kubemoor(lab.hub, ["kubeconfig", path, "--listen", listener, ...flags]);
 
 test("the printed file works for kubectl with kubeadm's certificates, and gives the balancer its seeds", async () => {
   const { stdout } = await adopt(lab.cluster.kubeconfig({ server: server().address }), "7901");
@@ -50,18 +50,21 @@ test("--write keeps the mode, comments and link, leaves a backup, and does nothi
 
 test("--write changes nothing unless a request through the balancer succeeds", async () => {
   const balancer = await lab.balancer();
-  for (const [door, token, message] of [
+  for (const [listener, token, message] of [
     ["127.0.0.1:1", "any", "start `kubemoor balancer` first"],
     [balancer.address, "expired", "answered 401"],
   ]) {
     const path = lab.cluster.kubeconfig({ server: server().address, user: { token } });
     const before = readFileSync(path, "utf8");
-    expect(await adopt(path, door!, "--write")).toMatchObject({ code: 1, stderr: expect.stringContaining(message!) });
+    expect(await adopt(path, listener!, "--write")).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining(message!),
+    });
     expect([readFileSync(path, "utf8"), existsSync(`${path}.before-kubemoor`)]).toEqual([before, false]);
   }
 });
 
-// These hold docs/joining.md to what the real binaries do.
+// These tests check that the real binaries do what docs/joining.md says.
 describe("joining", () => {
   const [id, secret] = ["abcdef", "0123456789abcdef"];
 
@@ -94,7 +97,7 @@ describe("joining", () => {
     const config = `${cluster.pki.dir}/cp-1/kubeadm.yaml`;
     await hub.run(["kubeadm", "init", "phase", "bootstrap-token", "--kubeconfig", admin, "--config", config]);
     await hub.run(["kubeadm", "token", "create", `${id}.${secret}`, "--kubeconfig", admin]);
-    // The signature that a controller-manager's bootstrap signer would add.
+    // This is the signature that a controller-manager's bootstrap signer would add.
     const info = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
     const encode = (text: string) => Buffer.from(text).toString("base64url");
     const header = encode(`{"alg":"HS256","kid":"${id}"}`);

@@ -1,11 +1,11 @@
-// `kubemoor check` through an adoption, on a node with kubeadm's own files. The cluster is the oldest version supported.
+// Runs `kubemoor check` through an adoption, on a node with kubeadm's files and the oldest supported Kubernetes.
 import { mkdirSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { local, remote } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
-import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { kubemoor, EVENTUALLY } from "../support/lab.js";
 import { reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites({ replicas: 2, version: "1.32" });
@@ -74,7 +74,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   ]);
   onTestFinished(async () => void (await balancer.stop()));
   await lab.proxy([], twin);
-  await expect.poll(() => check(twin.node), PATIENTLY).toMatchObject({ code: 1, kubeconfigs: like(/^failed/) });
+  await expect.poll(() => check(twin.node), EVENTUALLY).toMatchObject({ code: 1, kubeconfigs: like(/^failed/) });
   expect((await kubemoor(twin.node, ["kubeconfig", kubeletConf, "--write"])).code).toBe(0);
   expect(await check(twin.node)).toMatchObject({
     code: 0,
@@ -104,7 +104,7 @@ test("the balancer and the proxy fail over on Kubernetes 1.32", async () => {
     );
     const repair = await lab.inflict(victim, "unplug");
     await expect
-      .poll(() => client.replica().catch(String), PATIENTLY)
+      .poll(() => client.replica().catch(String), EVENTUALLY)
       .toBe(cluster.replicas.find((each) => each !== victim)!.address);
     await web.setEndpoints([local(index)]);
     for (const family of [4, 6] as const)

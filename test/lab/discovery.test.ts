@@ -19,7 +19,7 @@ describe("on a stock cluster", () => {
   test.each([
     ["system:node:node", "system:nodes"],
     ["system:kube-proxy", undefined],
-  ])("from one seed it finds the rest, with the rights of %s", async (name, group) => {
+  ])("from one seed it finds the rest, with the permissions of %s", async (name, group) => {
     const user = await lab.cluster.pki.issueUser(name, group);
     const balancer = await lab.balancer(["--kubeconfig", lab.cluster.kubeconfig({ server: first().address, user })]);
     const status = await balancer.untilHealthy(3);
@@ -45,7 +45,7 @@ describe("on a stock cluster", () => {
     expect(await opened()).toBe(0);
   });
 
-  test("after a reboot with its seed dead it uses its memory, and a damaged memory is set aside", async () => {
+  test("after a reboot with its seed dead it uses its state file, and a damaged one is set aside", async () => {
     const balancer = await lab.balancer();
     await balancer.process.stop("SIGTERM");
     const repair = await lab.inflict(first(), "unplug");
@@ -85,16 +85,16 @@ describe("on a stock cluster", () => {
     await balancer.until("the warning", (status) => messages(status).includes("cannot look up api.test"));
   });
 
-  test("the old load balancer is only a fallback, and our own doors are no seeds at all", async () => {
-    const front = createServer((client) => {
+  test("the old load balancer is only a fallback, and our own listeners are no seeds at all", async () => {
+    const loadBalancer = createServer((client) => {
       const upstream = connect(6443, first().ip).on("error", () => client.destroy());
       client
         .on("error", () => upstream.destroy())
         .pipe(upstream)
         .pipe(client);
     });
-    await once(front.listen(6443, lab.hub.ipv4), "listening");
-    onTestFinished(() => void front.close());
+    await once(loadBalancer.listen(6443, lab.hub.ipv4), "listening");
+    onTestFinished(() => void loadBalancer.close());
     const seeds = `${lab.hub.ipv4},10.96.0.1:443,127.0.0.1:7900`;
     const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", seeds, "--listen", "7900"]);
 
@@ -148,7 +148,7 @@ describe("on a stock cluster", () => {
       symlinkSync(cluster.writeFile("kubelet-client.pem", cert + key), current);
     };
     await rotateTo("nobody");
-    await balancer.until("the missing rights", (status) => messages(status).includes("may neither get nor list"));
+    await balancer.until("the missing permissions", (status) => messages(status).includes("may neither get nor list"));
     await rotateTo("system:node:node", "system:nodes");
     await balancer.untilHealthy(3);
     await balancer.until("no problems", ({ problems }) => problems.length === 0);
@@ -162,12 +162,12 @@ describe("on a stock cluster", () => {
     const client = await lab.client(balancer.address);
     const watch = await client.watch();
     const victim = lab.cluster.replicaAt(await client.replica());
-    await lab.inflict(victim, "etcd cut");
+    await lab.inflict(victim, "etcd partition");
     await waitFor("the watch to end", () => watch.endedAt, 20_000);
     expect(await client.replica()).not.toBe(victim.address);
   });
 
-  test("a replica that sheds our reads with 429 is not cut", async () => {
+  test("a replica that sheds our reads with 429 is not ejected", async () => {
     const api = "/apis/flowcontrol.apiserver.k8s.io/v1";
     const { cluster } = lab;
     const level = {

@@ -6,7 +6,7 @@ import type { AuditedRequest } from "../../lab/cluster/audit-log.js";
 import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { PATIENTLY, useCluster } from "../support/lab.js";
+import { EVENTUALLY, useCluster } from "../support/lab.js";
 
 const lab = useCluster({ auditedUsers: ["system:kube-proxy"] });
 
@@ -15,7 +15,7 @@ const SHORT_WATCH_MS = 1500;
 /** A reflector that gives up on a watch lists after a backoff of 0.8 to 1.6 s. This outlasts it. */
 const RELIST_BACKOFF_MS = 2500;
 
-/** A balancer with a client-go client and its idle watch, and the replica that they are on. */
+/** Starts a balancer and a client-go client with an idle watch, and finds the replica that they use. */
 async function connected(flags: string[] = []) {
   const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, ...flags]);
   await balancer.untilHealthy(3);
@@ -28,7 +28,7 @@ describe("a client moves, and the log says why", () => {
     ["crash", "stopped", "it refuses connections"],
     ["unplug", "down", "its host had answered nothing"],
     ["freeze", "down", "its host answered, but it had served no read"],
-    ["etcd cut", "down", "its host answered, but it had served no read"],
+    ["etcd partition", "down", "its host answered, but it had served no read"],
   ] as const)("%s, under an idle watch: within 7 s", async (fault, state, reason) => {
     const { balancer, client, watch, replica } = await connected();
     const repair = await lab.inflict(replica, fault);
@@ -79,11 +79,11 @@ test("a controller-manager keeps its lease through each fault in turn", async ()
   const lease = async (from = lab.cluster.replicas[0]!) => JSON.parse((await from.request(path)).body).spec;
   const first = await manager.until("the lease", lease);
 
-  for (const fault of ["freeze", "etcd cut", "unplug", "crash", "stop"] as const) {
+  for (const fault of ["freeze", "etcd partition", "unplug", "crash", "stop"] as const) {
     const { replicas } = await balancer.until("the manager's connections", (status) => status.connections.open > 0);
     const victim = lab.cluster.replicaAt(replicas.toSorted((a, b) => b.connections - a.connections)[0]!.address);
     const repair = await lab.inflict(victim, fault);
-    // A renewal that was begun after the fault, and got through.
+    // Only a renewal that began after the fault shows that the manager gets through.
     const faultAt = Date.now() + 100;
     const survivor = lab.cluster.replicas.find((replica) => replica !== victim);
     await manager.until(
@@ -125,7 +125,7 @@ test("after its connection is reset, client-go watches again from its last versi
   await waitFor(
     "the watches to resume",
     () => requests("watch", survivors).length >= watched.length,
-    PATIENTLY.timeout,
+    EVENTUALLY.timeout,
   );
   await sleep(RELIST_BACKOFF_MS);
   const resumed = requests("watch", survivors);
@@ -155,7 +155,7 @@ test("a replica that is shutting down gets no new connections, and is left to fi
   const { cluster } = lab;
   const leaving = await cluster.addReplica(4, { flags: ["--shutdown-delay-duration=60s"] });
   onTestFinished(() => cluster.removeReplica(leaving));
-  // On its own host, so that the balancer prefers it.
+  // The balancer runs on that replica's host, so that it prefers that replica.
   const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", cluster.servers], {
     host: leaving.host,
   });
@@ -178,12 +178,12 @@ test("load returns to a recovered replica: HTTP/2 is moved, an upgraded connecti
     "three healthy",
     ({ replicas }) => replicas.filter(({ state }) => state === "healthy").length === 3,
   );
-  const home = lab.cluster.replicaAt(await balancer.inUse());
-  const still = await lab.balancer([...quickly, "--no-rebalance"], { host: home.host });
+  const preferred = lab.cluster.replicaAt(await balancer.inUse());
+  const still = await lab.balancer([...quickly, "--no-rebalance"], { host: preferred.host });
   await still.untilHealthy(3);
 
-  const repair = await lab.inflict(home, "crash");
-  const [moving, staying] = [await lab.client(balancer.address), await lab.client(still.address, home.host)];
+  const repair = await lab.inflict(preferred, "crash");
+  const [moving, staying] = [await lab.client(balancer.address), await lab.client(still.address, preferred.host)];
   const [moved, kept] = [await moving.watch(), await staying.watch()];
   const headers = {
     connection: "Upgrade",
@@ -202,9 +202,9 @@ test("load returns to a recovered replica: HTTP/2 is moved, an upgraded connecti
 
   await repair();
   await waitFor("the HTTP/2 connection to be closed", () => moved.endedAt);
-  expect(await moving.replica()).toBe(home.address);
+  expect(await moving.replica()).toBe(preferred.address);
   await sleep(4000);
-  expect(await still.inUse()).toBe(home.address);
+  expect(await still.inUse()).toBe(preferred.address);
   expect([upgraded.closed, kept.endedAt]).toEqual([false, undefined]);
   expect(await balancer.metric("kubemoor_connections_moved_total")).toBe(1);
 });

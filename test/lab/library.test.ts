@@ -205,7 +205,7 @@ describe("calls", () => {
     await healthy(3);
     await cluster.create(maps, named("warm-up"));
     const victim = await inUse();
-    const repair = await lab.inflict(victim, "etcd cut");
+    const repair = await lab.inflict(victim, "etcd partition");
     const error = await cluster.create(maps, { metadata: { generateName: "unknown-" } }).catch((failure) => failure);
     expect(error).toBeInstanceOf(OutcomeUnknownError);
     expect(error.replica).toBe(victim.address);

@@ -9,7 +9,7 @@ import { Machine } from "../../lab/nodes/machine.js";
 import { sleep } from "../../lab/wait.js";
 import type { NodeObject } from "../../src/api/objects.js";
 import type { Cluster as Api } from "../../src/client/index.js";
-import { canRunContainers, kubemoor, PATIENTLY, useCluster } from "../support/lab.js";
+import { canRunContainers, kubemoor, EVENTUALLY, useCluster } from "../support/lab.js";
 
 const lab = useCluster({ replicas: 1 });
 const NODES = "/api/v1/nodes";
@@ -55,7 +55,8 @@ async function stateOf(name: string) {
   const { reason, message } = node.status?.conditions?.find(({ type }) => type === "AddressesAssigned") ?? {};
   return { ips: ipsOf(node), tainted: isTainted(node), reason, message, providerID: node.spec?.providerID, ...node };
 }
-const becomes = (name: string, expected: object) => expect.poll(() => stateOf(name), PATIENTLY).toMatchObject(expected);
+const becomes = (name: string, expected: object) =>
+  expect.poll(() => stateOf(name), EVENTUALLY).toMatchObject(expected);
 const eventsOf = async (name: string) =>
   (
     await api.list<{ reason: string }>("/api/v1/namespaces/default/events", {
@@ -67,7 +68,7 @@ const publish = (name: string, addresses: string[]) =>
     metadata: { annotations: { "kubemoor.io/node-addresses": JSON.stringify({ version: 1, addresses }) } },
   });
 
-/** A VM as Vagrant makes it: the same NAT address as every other, on the link with the default route. */
+/** Adds a VM as Vagrant makes it, with the same NAT address as every other on the link with the default route. */
 async function addVm(name: string, number: number) {
   const host = await lab.cluster.network.addHost(name, number);
   await addLink(host, "nat0", "10.0.2.15/24", "fd02::15/64");
@@ -161,7 +162,7 @@ describe("node-ip", () => {
 });
 
 describe("the controller", () => {
-  test("it refuses a wrong claim with a remedy, goes on when that is mended, and leaves other Nodes alone", async () => {
+  test("it refuses a wrong address with a remedy, goes on when that is repaired, and leaves other Nodes alone", async () => {
     startController(["--allowed-subnets", "10.1.0.0/16,fd01::/64"]);
     const silent = await api.create<NodeObject>(NODES, newNode("silent", undefined) as NodeObject);
     const running = {
@@ -201,7 +202,7 @@ describe("the controller", () => {
         reason,
         message: expect.stringMatching(message),
       });
-      await expect.poll(() => eventsOf(name), PATIENTLY).toEqual([reason]);
+      await expect.poll(() => eventsOf(name), EVENTUALLY).toEqual([reason]);
     }
     const { body } = await request({ host: "127.0.0.1", port: 7449, path: "/metrics" });
     expect(sumMetric(body, "kubemoor_controller_nodes", "AddressInUse")).toBe(2);
@@ -268,7 +269,7 @@ describe("the controller", () => {
     await lab.cluster.kubectl(message!.split("kubectl ")[1]!.split(" "));
     await becomes("listed", { ips: ["10.2.0.9", "fd02::1"], tainted: false, reason: "Assigned" });
     await expect
-      .poll(() => eventsOf("listed"), PATIENTLY)
+      .poll(() => eventsOf("listed"), EVENTUALLY)
       .toEqual(expect.arrayContaining(["AddressDrift", "StaleHostNetworkPods"]));
   });
 
@@ -306,7 +307,7 @@ describe("the controller", () => {
     await frozen.until("it to step down", () => frozen.stderr.includes("no longer leading"));
 
     const isSettled = (node: NodeObject) => !isTainted(node) || node.status?.conditions?.[0]?.reason === "AddressInUse";
-    await expect.poll(() => watch.list().filter(isSettled).length, PATIENTLY).toBe(120);
+    await expect.poll(() => watch.list().filter(isSettled).length, EVENTUALLY).toBe(120);
     const ips = watch
       .list()
       .filter((node) => !isTainted(node))
@@ -345,7 +346,7 @@ describe.runIf(canRunContainers)("with a real kubelet", () => {
     const cases = { unset: "4,6", "0.0.0.0": "4,6", "::": "6,4", V6: "4,6", "V6,V4": "4,6" };
     const all = [];
     for (const [flag, family] of Object.entries(cases)) all.push({ flag, family, ...(await addMachine()) });
-    // It runs on a node that has no address yet, and with no ClusterIP.
+    // The controller runs on a node that has no address yet, and with no ClusterIP.
     startController([], all[0]!.machine.host);
 
     await Promise.all(

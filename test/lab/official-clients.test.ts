@@ -1,4 +1,4 @@
-// Kubernetes' own clients, with all that they send: kubectl through the balancer, and @kubernetes/client-node through the library.
+// Runs Kubernetes' own clients: kubectl through the balancer, and @kubernetes/client-node through the library.
 import { copyFileSync } from "node:fs";
 import {
   AuthenticationV1Api,

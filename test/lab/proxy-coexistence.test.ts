@@ -5,7 +5,7 @@ import { sumMetric } from "../../lab/network/http.js";
 import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { local, remote } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
-import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { kubemoor, EVENTUALLY } from "../support/lab.js";
 import { at, R0, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
@@ -38,7 +38,7 @@ test.each(["nftables", "iptables"])("it takes over from %s mode and hands back, 
   await stock.stop("SIGTERM");
   await proxy.until("the ports", ({ problems }) => problems.length === 0);
   expect((await from.outside.get(`http://${AT.node[4]}:${web.spec.healthCheckNodePort}`)).status).toBe(200);
-  // Its stale rules are still there, and must not win.
+  // kube-proxy's stale rules are still there, and must not take precedence.
   await web.setEndpoints([local(1)]);
   await reaches(from.pod, at(web), [AT.local(1)[4]]);
 
@@ -80,7 +80,7 @@ test("kubeadm's config file works as generated, and the metrics that dashboards 
     "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString(),
   });
   const metric = async (name: string, ...having: string[]) => sumMetric(await proxy.metrics(), name, ...having);
-  await expect.poll(() => metric("kubeproxy_network_programming_duration_seconds_count", "IPv4"), PATIENTLY).toBe(1);
+  await expect.poll(() => metric("kubeproxy_network_programming_duration_seconds_count", "IPv4"), EVENTUALLY).toBe(1);
   expect(await metric("kubeproxy_sync_proxy_rules_no_local_endpoints_total", "internal", "IPv4")).toBe(2);
   for (const name of [
     "kubeproxy_sync_proxy_rules_duration_seconds_count",
@@ -99,7 +99,7 @@ test("the balancer's ClusterIP rule keeps precedence", async () => {
     host: node,
   });
   const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
-  await expect.poll(rules, PATIENTLY).toContain("dnat");
+  await expect.poll(rules, EVENTUALLY).toContain("dnat");
   // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
   const entry = `element ip kubemoor_proxy fronts { ${lab.cluster.serviceIp} . tcp . 443`;
   await node.nft(`delete ${entry} }; add ${entry} : drop }`);

@@ -12,7 +12,7 @@ import {
   UNREADY,
 } from "../../lab/cluster/services.js";
 import { AT, both, type Site } from "../../lab/nodes/site.js";
-import { PATIENTLY } from "../support/lab.js";
+import { EVENTUALLY } from "../support/lab.js";
 import { useSites } from "../support/proxy.js";
 
 const lab = useSites();
@@ -78,8 +78,8 @@ beforeAll(async () => {
     }));
     for (const family of FAMILIES) {
       for (const protocol of ["tcp", "udp"] as const) {
-        const add = (front: string, host: string, port = 80) =>
-          targets.set(`${name} ${front} IPv${family} ${protocol}`, { protocol, host, port });
+        const add = (frontend: string, host: string, port = 80) =>
+          targets.set(`${name} ${frontend} IPv${family} ${protocol}`, { protocol, host, port });
         add("ClusterIP", service.clusterIp(family));
         add("LoadBalancer", vip[family]);
         add("externalIP", external[family]);
@@ -93,7 +93,7 @@ beforeAll(async () => {
       }
     }
   }
-  // A second slice, whose pod has another number for the named port.
+  // The pod of this second slice has another number for the named port.
   await lab.api.create(SLICES, {
     metadata: { name: "many-ports-new", labels: { "kubernetes.io/service-name": "many-ports" } },
     addressType: "IPv4",
@@ -114,13 +114,13 @@ async function startBoth(flags: string[]) {
     for (const { node } of [lab.site, lab.twin]) await node.run(["conntrack", "-F"]);
   });
   await Promise.all([lab.proxy(flags), untilKubeProxySynced(stock, FAMILIES)]);
-  // It learns the ServiceCIDRs after its first sync.
+  // kube-proxy learns the ServiceCIDRs after its first sync.
   await stock.until("its ServiceCIDR rule", async () =>
     (await lab.twin.node.run(["nft", "list", "table", "ip6", "kube-proxy"])).includes("fd96::/112"),
   );
 }
 
-/** What each client meets at each target. Drops are waited for all at once, and then the rest are explored in turn. */
+/** Returns what each client meets at each target. It waits for all drops at once, and then explores the rest in turn. */
 async function survey(site: Site, wanted: RegExp) {
   const cells = [...targets]
     .filter(([name]) => wanted.test(name))
@@ -142,7 +142,7 @@ async function compare(wanted: RegExp) {
   return ours;
 }
 
-test("every front end, policy, client, family and protocol fares as under kube-proxy", async () => {
+test("every frontend, policy, client, family and protocol fares as under kube-proxy", async () => {
   await startBoth([]);
   const outcomes = await compare(/./);
   // Agreement alone would also hold if the lab carried no packet.
@@ -181,7 +181,7 @@ test("every front end, policy, client, family and protocol fares as under kube-p
       const { status, body } = await from.outside.get(`http://[${AT.node[6]}]:10256/${path}`);
       return { status, body: JSON.parse(body, (key, value) => (/Time|Updated/.test(key) ? "a time" : value)) };
     };
-    await expect.poll(() => ask(lab.twin), PATIENTLY).toEqual(await ask(lab.site));
+    await expect.poll(() => ask(lab.twin), EVENTUALLY).toEqual(await ask(lab.site));
   }
 });
 

@@ -4,13 +4,13 @@ import { sumMetric } from "../../lab/network/http.js";
 import { remote, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { AT, both } from "../../lab/nodes/site.js";
 import { sleep } from "../../lab/wait.js";
-import { PATIENTLY } from "../support/lab.js";
+import { EVENTUALLY } from "../support/lab.js";
 import { at, R0, R1, R2, reaches, tablesOf, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const udpFlows = () => lab.site.node.run(["conntrack", "-L", "-p", "udp"]);
 
-test("affinity is shared by a port's fronts, ends when its endpoint turns unready, and expires", async () => {
+test("affinity is shared by a port's frontends, ends when its endpoint turns unready, and expires", async () => {
   const { pod } = lab.site.from;
   const all = [0, 1, 2].map((index) => remote(index));
   const spec = { type: "NodePort", sessionAffinity: "ClientIP" };
@@ -37,7 +37,7 @@ test("affinity is shared by a port's fronts, ends when its endpoint turns unread
   const remembered = async () =>
     (await lab.site.node.run(["nft", "list", "table", "ip", "kubemoor_proxy"])).includes("timeout 1s expires");
   await pod.reach(at(brief), 1);
-  await expect.poll(remembered, PATIENTLY).toBe(false);
+  await expect.poll(remembered, EVENTUALLY).toBe(false);
   const stop = await pod.load(at(brief), 1, 50);
   await sleep(1500);
   expect(await remembered()).toBe(true);
@@ -87,8 +87,8 @@ describe("UDP flows", () => {
     await allReach(2);
     await dns.delete();
     for (const { target } of senders)
-      await expect.poll(async () => String(await outside.reach(target, 1)), PATIENTLY).toMatch(/^(drop|reject)$/);
-    await expect.poll(async () => String(await tablesOf(lab.site)), PATIENTLY).not.toContain(external[4]);
+      await expect.poll(async () => String(await outside.reach(target, 1)), EVENTUALLY).toMatch(/^(drop|reject)$/);
+    await expect.poll(async () => String(await tablesOf(lab.site)), EVENTUALLY).not.toContain(external[4]);
   });
 
   test("a Service deleted while the proxy is down loses its flows, and unrelated flows survive", async () => {
@@ -103,7 +103,7 @@ describe("UDP flows", () => {
       `table ip hostport { chain in { type nat hook prerouting priority -100; udp dport 9998 dnat to ${R1}:8080; }; }`,
     );
     expect(await outside.reach(fixed(AT.node[4], 80, 4101), 1)).toEqual([R0]);
-    // The externalIP on another port, another program's NAT, and the NodePort's number on another machine.
+    // These flows use the externalIP on another port, another program's NAT, and the NodePort's number on another host.
     await outside.reach(fixed(AT.node[4], 9999, 4102), 1);
     await outside.reach(fixed(AT.node[4], 9998, 4103), 1);
     await outside.reach(fixed(R2, dns.nodePort("udp"), 4104), 1);
@@ -111,12 +111,12 @@ describe("UDP flows", () => {
     await proxy.process.stop();
     await dns.delete();
     const next = await lab.proxy();
-    await expect.poll(udpFlows, PATIENTLY).not.toContain("sport=4101");
+    await expect.poll(udpFlows, EVENTUALLY).not.toContain("sport=4101");
     for (const port of [4102, 4103, 4104]) expect(await udpFlows()).toContain(`sport=${port}`);
     await expect
       .poll(
         async () => sumMetric(await next.metrics(), "kubeproxy_conntrack_reconciler_deleted_entries_total"),
-        PATIENTLY,
+        EVENTUALLY,
       )
       .toBeGreaterThan(0);
   });

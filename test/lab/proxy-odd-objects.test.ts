@@ -10,7 +10,7 @@ import { at, R0, R1, R2, reaches, tablesOf, useSites } from "../support/proxy.js
 
 const lab = useSites({ flags: ["--service-node-port-range=6000-32767"] });
 
-test("what cannot be served is named and skipped, the oldest claim wins, and the rest still update", async () => {
+test("what cannot be served is named and skipped, the oldest Service owns a shared address, and the rest still update", async () => {
   const { pod, node } = lab.site.from;
   const replica = lab.cluster.replicas[0]!;
   const proxy = await lab.proxy(["--nodeport-addresses=all"]);
@@ -58,7 +58,7 @@ test("what cannot be served is named and skipped, the oldest claim wins, and the
 
   await older.delete();
   await reaches(pod, { host: "198.51.100.7", port: 80 }, [R1]);
-  await proxy.until("the claim to be forgotten", ({ skipped }) => skipped.length === 2);
+  await proxy.until("the conflict to be forgotten", ({ skipped }) => skipped.length === 2);
 });
 
 test("a NodePort with an apiserver's number leaves a control-plane node's own apiserver reachable", async () => {

@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { sumMetric } from "../../lab/network/http.js";
 import { LabService, local, remote, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
-import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { kubemoor, EVENTUALLY } from "../support/lab.js";
 import { at, NODE_LABELS, R0, R1, R2, reaches, tablesOf, useSites } from "../support/proxy.js";
 
 const lab = useSites();
@@ -95,7 +95,7 @@ test("it starts with no Node, then one with no address, and serves NodePorts onc
     spec: { taints: [{ key: "ToBeDeletedByClusterAutoscaler", effect: "NoSchedule" }] },
   });
   const code = async (path: string) => (await lab.site.from.node.get(`http://127.0.0.1:10256/${path}`)).status;
-  await expect.poll(() => code("healthz"), PATIENTLY).toBe(503);
+  await expect.poll(() => code("healthz"), EVENTUALLY).toBe(503);
   expect(await code("livez")).toBe(200);
   await lab.api.delete("/api/v1/nodes/late");
   await said("there is no Node");
@@ -152,12 +152,12 @@ test("any sequence of changes leaves the kernel as a fresh start would", async (
     await lab.twin.node.nft("flush ruleset");
     const fresh = await lab.proxy([], lab.twin);
     const expected = await tablesOf(lab.twin);
-    await expect.poll(() => tablesOf(lab.site), PATIENTLY).toEqual(expected);
+    await expect.poll(() => tablesOf(lab.site), EVENTUALLY).toEqual(expected);
     await fresh.process.stop();
   }
-  // A failed transaction is mended by a full one, which would hide a wrong difference.
+  // A full sync repairs a failed transaction, which would hide a wrong partial sync.
   expect(proxy.process.stderr.match(/synced \d+ Services/g)).toHaveLength(1);
   await proxy.process.stop();
   await lab.proxy();
-  await expect.poll(() => tablesOf(lab.site), PATIENTLY).toEqual(await tablesOf(lab.twin));
+  await expect.poll(() => tablesOf(lab.site), EVENTUALLY).toEqual(await tablesOf(lab.twin));
 });

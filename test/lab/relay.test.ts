@@ -1,4 +1,4 @@
-// The data path, through the real executable and kernel. Plain TCP servers stand behind it, to show exact bytes and closes.
+// Tests the data path through the real executable and kernel. Plain TCP servers show the exact bytes and closes.
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { readdirSync } from "node:fs";
@@ -81,7 +81,7 @@ test.each(["client", "server"])("a %s that does not read holds the other side ba
   else void flood(client);
 
   await sleep(1500);
-  // No more than the kernel's buffers on the way can hold.
+  // The writer can get only as far ahead as the kernel's buffers allow.
   expect(written).toBeLessThan(TOTAL / 2);
   let received = 0;
   for await (const chunk of idle === "client" ? client : served!) received += chunk.length;
@@ -128,7 +128,7 @@ test("a client never sees servers that refuse, are silent, or drop it before ans
     await backend((socket) => socket.resetAndDestroy()),
     await backend((socket) => socket.end()),
   ];
-  // The good one is the last resort: it was refusing when the balancer first looked.
+  // The good server ranks last, because it was refusing when the balancer first probed it.
   const balancer = await startBalancer(network.hub, ["--server", ...bad, "127.0.0.1:6001"]);
   await balancer.untilState("127.0.0.1:6001", "stopped");
   await backend(echo, 6001);

@@ -23,7 +23,7 @@ const UNTIL_STARTED = { timeout: 30_000, interval: 100 };
 /** A build that lacks facts is waited for on each topic, and must still get as far as listing them. */
 const OBSERVE_TIMEOUT_MS = 360_000;
 
-interface UplinkFile {
+interface StateFile {
   readonly replicas: readonly { readonly ip: string; readonly port: number; readonly name?: string }[];
   readonly names: Readonly<Record<string, readonly string[]>>;
   readonly seeds: readonly string[];
@@ -100,7 +100,7 @@ describe.each(records)("the release $commit", (record) => {
   });
 
   test("its uplink.json gives a balancer the replicas, the DNS answers and the ClusterIP", async () => {
-    const { replicas, names, seeds, serviceIp } = JSON.parse(stored("uplink.json")) as UplinkFile;
+    const { replicas, names, seeds, serviceIp } = JSON.parse(stored("uplink.json")) as StateFile;
     // With no DNS and no credentials, the balancer can know these only from the file.
     const hosts = scenario.readFile("hosts");
     scenario.writeFile("hosts", "");

@@ -12,7 +12,7 @@ import { sleep, waitFor } from "../../lab/wait.js";
 import type { ApiServerReplica, ControlPlane } from "../../src/api/kubemoor.js";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
 import type { Report } from "../../src/replicas/report.js";
-import { canRunContainers, kubemoor, PATIENTLY, useCluster } from "../support/lab.js";
+import { canRunContainers, kubemoor, EVENTUALLY, useCluster } from "../support/lab.js";
 
 const EQUAL = { certificateNames: ["api.example.com"] };
 const lab = useCluster(EQUAL);
@@ -147,7 +147,7 @@ describe("equal replicas, with nothing installed", () => {
     };
     await machine.startKubelet("worker");
     await expect
-      .poll(async () => (await report("--components")).findings, PATIENTLY)
+      .poll(async () => (await report("--components")).findings, EVENTUALLY)
       .toMatchObject([
         { topic: "components", subject: "ImageVolume", values: { apiservers: "off", "kubelet worker": "on" } },
       ]);
@@ -262,7 +262,7 @@ describe("with the controller", () => {
       code: 1,
       stderr: expect.stringContaining("the last replica"),
     });
-    await expect.poll(answering, PATIENTLY).toBe(spare.address);
+    await expect.poll(answering, EVENTUALLY).toBe(spare.address);
     await balancer.until("its connections to move", ({ replicas }) =>
       replicas.every(
         ({ address, connections, drained }) => address === spare.address || (drained && connections === 0),
@@ -270,7 +270,7 @@ describe("with the controller", () => {
     );
     isLoaded = false;
     await loading;
-    await expect.poll(() => seen.list().length, PATIENTLY).toBe(written);
+    await expect.poll(() => seen.list().length, EVENTUALLY).toBe(written);
 
     const repair = await lab.inflict(spare, "unplug");
     expect(await answering()).not.toBe(spare.address);
@@ -333,7 +333,7 @@ describe("with the controller", () => {
     await lab.cluster.allListed();
 
     await expect
-      .poll(async () => named(await report("--probe")), PATIENTLY)
+      .poll(async () => named(await report("--probe")), EVENTUALLY)
       .toEqual([
         "feature-gates/ImageVolume cp-3",
         "apis/horizontalpodautoscalers.autoscaling/v2 cp-3",
@@ -354,10 +354,10 @@ describe("with the controller", () => {
 
     // The controller's own token is one that cp-3 now rejects.
     await expect
-      .poll(reasons, PATIENTLY)
+      .poll(reasons, EVENTUALLY)
       .toMatchObject({ ReplicasReachable: "Differs", CertificatesValid: "Differs", APIsAgree: "NotReadable" });
     await expect
-      .poll(warnings, PATIENTLY)
+      .poll(warnings, EVENTUALLY)
       .toContainEqual(expect.stringContaining("cp-3 rejects what the others accept"));
     const { body } = await request({ host: "127.0.0.1", port: 7449, path: "/metrics" });
     expect(sumMetric(body, "kubemoor_control_plane_condition", "Differs", "CertificatesValid")).toBe(1);
@@ -396,7 +396,7 @@ describe("with the controller", () => {
       unknown: [expect.stringContaining("before 1.34")],
     });
     await expect
-      .poll(reasons, PATIENTLY)
+      .poll(reasons, EVENTUALLY)
       .toMatchObject({ VersionsAgree: "Upgrading", APIsAgree: "Upgrading", ReplicasReachable: "Agrees" });
     expect((await planeStatus()).findings).toEqual([]);
 
@@ -408,7 +408,7 @@ describe("with the controller", () => {
       ignore: ["feature-gates", "apis/*.k8s.io/*"],
     };
     await api.patch(PLANE, { spec });
-    await expect.poll(reasons, PATIENTLY).toMatchObject({
+    await expect.poll(reasons, EVENTUALLY).toMatchObject({
       VersionsAgree: "Differs",
       APIsAgree: "Agrees",
       FeatureGatesAgree: "Agrees",
@@ -426,7 +426,7 @@ describe("with the controller", () => {
     await third().process.stop("SIGTERM");
     await api.patch(PLANE, { spec: { forgetAfter: "1s" } });
     await expect
-      .poll(async () => (await objects()).map(({ status }) => status?.name), { ...PATIENTLY, timeout: 40_000 })
+      .poll(async () => (await objects()).map(({ status }) => status?.name), { ...EVENTUALLY, timeout: 40_000 })
       .toEqual(["cp-1", "cp-2"]);
     expect(named(await report())).toEqual(["reachability/missing cp-3"]);
 

@@ -11,7 +11,7 @@ import { kubemoor, useCluster } from "../support/lab.js";
 type Lab = ReturnType<typeof useCluster>;
 let nodeCount = 0;
 
-/** A new node with an empty ruleset, and a pod on it. */
+/** Adds a node with an empty ruleset, and a pod on it. */
 async function newNode({ cluster }: Lab) {
   const node = await cluster.network.addHost(`node-${++nodeCount}`, 20 + nodeCount);
   onTestFinished(() => node.stopProcesses());
@@ -30,14 +30,14 @@ async function serving(lab: Lab, host: Host, flags: string[] = [], wrapper?: str
   return balancer;
 }
 
-/** The replica that a new connection to the ClusterIP reaches, verified as in-cluster clients do it. */
+/** Returns the replica that a new connection to the ClusterIP reaches, verified as in-cluster clients do it. */
 async function reached({ cluster }: Lab, from: Host) {
   const kubeconfig = cluster.kubeconfig({ server: cluster.serviceAddress });
   const api = await from.run(["kubectl", "--kubeconfig", kubeconfig, "--request-timeout=3s", "get", "--raw", "/api"]);
   return JSON.parse(api).serverAddressByClientCIDRs[0].serverAddress;
 }
 
-/** A program that holds one idle TCP connection, and exits when it ends. */
+/** Starts a program that holds one idle TCP connection, and exits when it ends. */
 async function idleSocket(from: Host, host: string, port: number) {
   const script = `require("net").connect(${port}, "${host}", () => console.log("open")).on("error", (error) => console.log(error.code)).resume()`;
   const holder = from.spawn([process.execPath, "-e", script]);
@@ -47,7 +47,11 @@ async function idleSocket(from: Host, host: string, port: number) {
 
 const warnings = ({ problems }) => problems.map(({ message }) => message).join("\n");
 
-async function expectCutWakesOnlyItsOwn(lab: Lab, fault: "unplug" | "freeze" | "etcd cut", mapped: string) {
+async function expectEjectionWakesOnlyItsClients(
+  lab: Lab,
+  fault: "unplug" | "freeze" | "etcd partition",
+  mapped: string,
+) {
   const { cluster } = lab;
   const { node, pod } = await newNode(lab);
   const balancer = await serving(lab, node);
@@ -82,17 +86,17 @@ describe("IPv4", () => {
     expect((await balancer.status()).ready).toBe(false);
   });
 
-  test.each(["unplug", "freeze", "etcd cut"] as const)(
+  test.each(["unplug", "freeze", "etcd partition"] as const)(
     "%s: idle clients on the host and in a pod are woken, and no one else",
-    (fault) => expectCutWakesOnlyItsOwn(lab, fault, "::ffff:10.96.0.1"),
+    (fault) => expectEjectionWakesOnlyItsClients(lab, fault, "::ffff:10.96.0.1"),
   );
 
-  test("connections made before a restart are still watched, and those to other replicas outlive a cut", async () => {
+  test("connections made before a restart are still watched, and those to other replicas outlive an ejection", async () => {
     const { cluster } = lab;
     const { node, pod } = await newNode(lab);
     const watches = [];
     for (const { address } of cluster.replicas) {
-      // With no credentials and no memory, it knows only its seed.
+      // With no credentials and no state file, the balancer knows only its seed.
       const pinned = await lab.balancer(["--server", address, "--service-ip", cluster.serviceIp], { host: node });
       watches.push(await (await lab.client(cluster.serviceAddress, pod)).watch());
       await pinned.stop();
@@ -229,7 +233,7 @@ describe("IPv4", () => {
     await node.nft("flush ruleset");
     await node.run(["conntrack", "-F"]);
     await lab.inflict(seed, "unplug");
-    // With no kubeconfig now, the address and the other replicas can only come from memory.
+    // With no kubeconfig now, the address and the other replicas can come only from the state file.
     await balancer.start(["--server", seed.address, "--service-ip", "auto"]);
     await expectServiceWorks();
   });
@@ -246,7 +250,7 @@ describe("IPv4", () => {
     const victim = lab.cluster.replicaAt(await inPod.replica());
 
     await lab.inflict(victim, "unplug");
-    await balancer.process.until("the cut", () =>
+    await balancer.process.until("the resets", () =>
       balancer.log.some(({ connections, woken }) => connections === 2 && woken === 1),
     );
     await waitFor("the host's watch to end", () => hostWatch.endedAt, 1000);
@@ -289,5 +293,6 @@ describe("IPv4", () => {
 describe("IPv6", () => {
   const lab = useCluster({ replicas: 2, family: 6 });
 
-  test("the host and a pod are served, and woken by a cut", () => expectCutWakesOnlyItsOwn(lab, "unplug", "fd96::1"));
+  test("the host and a pod are served, and woken by an ejection", () =>
+    expectEjectionWakesOnlyItsClients(lab, "unplug", "fd96::1"));
 });

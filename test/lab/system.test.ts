@@ -1,4 +1,4 @@
-// The whole product on a real cluster. Each test starts from a healthy cluster with two workers, and repairs what it breaks.
+// Runs the whole product. Each test starts from a healthy cluster with two workers, and repairs what it breaks.
 import { rmSync } from "node:fs";
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { Agent } from "../../lab/network/agent.js";
@@ -17,7 +17,7 @@ const SLOWLY = { timeout: 90_000, interval: 200 };
 const SET_UP_TIMEOUT_MS = 400_000;
 /** One test inflicts nine faults, and waits for the repair of each. */
 const NINE_FAULTS_TIMEOUT_MS = 400_000;
-/** Two rounds of the slowest Lease holder, which tries again after a request that timed out. */
+/** This allows two rounds of the slowest Lease holder, which tries again after a request that timed out. */
 const RENEWAL_TIMEOUT_MS = 20_000;
 const STATIC_POD = "/etc/kubernetes/manifests/kubemoor-balancer.yaml";
 

@@ -5,7 +5,7 @@ import { sumMetric } from "../../lab/network/http.js";
 import { LabService, local, remote, SERVICES, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
 import type { Explanation } from "../../src/proxy/explain/types.js";
-import { kubemoor, PATIENTLY } from "../support/lab.js";
+import { kubemoor, EVENTUALLY } from "../support/lab.js";
 import { NODE_LABELS, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
@@ -85,7 +85,7 @@ describe("routing", () => {
     const before = await nodeWatches();
     const web = await lab.service("web", { annotations: keys(`${HOST},${RACK},${ZONE},*`), endpoints });
     await reaches(pod, udp(web), [R0]);
-    await expect.poll(nodeWatches, PATIENTLY).toBe(before + 1);
+    await expect.poll(nodeWatches, EVENTUALLY).toBe(before + 1);
 
     // A restart must not write rules before it knows the labels.
     const stop = await pod.load({ host: web.clusterIp(), port: 80 }, 1, 1);
@@ -101,7 +101,7 @@ describe("routing", () => {
     await reaches(pod, udp(web), [R0, R1]);
     await LabService.apply(lab.api, "web", { endpoints });
     await reaches(pod, udp(web), [R0, R1, R2]);
-    await expect.poll(nodeWatches, PATIENTLY).toBe(before);
+    await expect.poll(nodeWatches, EVENTUALLY).toBe(before);
   });
 
   test("an invalid annotation gives one Event, a line in status and explain, and ordinary routing", async () => {
@@ -114,7 +114,7 @@ describe("routing", () => {
     const events = async () =>
       (await lab.api.list("/api/v1/namespaces/default/events", { fieldSelector: "involvedObject.name=web" })).items;
     await expect
-      .poll(events, PATIENTLY)
+      .poll(events, EVENTUALLY)
       .toMatchObject([{ type: "Warning", reason: "InvalidTopology", message: expect.stringContaining(why) }]);
   });
 
@@ -316,8 +316,8 @@ describe("explain", () => {
 
     await label("near", { [ZONE]: null });
     await addPod("near", R2);
-    await expect.poll(() => findings("close"), PATIENTLY).toEqual(["endpoint-without-hint"]);
-    await expect.poll(() => findings("auto"), PATIENTLY).toEqual(["node-without-zone"]);
+    await expect.poll(() => findings("close"), EVENTUALLY).toEqual(["endpoint-without-hint"]);
+    await expect.poll(() => findings("auto"), EVENTUALLY).toEqual(["node-without-zone"]);
     await create("typo", { selector: { app: "wbe" } });
     await create("wrong-port", { ports: [{ port: 80, targetPort: "web" }] });
     expect([await findings("typo"), await findings("wrong-port")]).toEqual([

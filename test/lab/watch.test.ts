@@ -11,7 +11,7 @@ test("through every fault no read fails, no write is applied twice, and a watch 
   await healthy(3);
   const workload = new Workload(libraryDriver(cluster, namespace), 40);
   onTestFinished(() => workload.stop());
-  for (const fault of ["unplug", "freeze", "etcd cut", "crash", "stop"] as const) {
+  for (const fault of ["unplug", "freeze", "etcd partition", "crash", "stop"] as const) {
     const repair = await lab.inflict(await inUse(), fault);
     const seen = workload.account.events.length;
     await waitFor(`events after the ${fault}`, () => workload.account.events.length > seen + 50);
@@ -88,7 +88,7 @@ describe("watches", () => {
     const watch = record(cluster.watch(maps));
     await watch.reach(1);
 
-    const catchUp = await lab.inflict(ahead === replica(0) ? replica(1) : replica(0), "etcd cut");
+    const catchUp = await lab.inflict(ahead === replica(0) ? replica(1) : replica(0), "etcd partition");
     await cluster.delete(`${maps}/old`);
     await cluster.create(maps, named("new"));
     await watch.reach(3);
@@ -109,7 +109,7 @@ describe("watches", () => {
     await cluster.create(maps, named("streamed"));
     await watch.reach(2);
 
-    // As a middlebox that has lost its state would: the open connections get nothing more, and new ones work.
+    // Like a middlebox that has lost its state, this drops the open connections' packets and lets new ones work.
     const ports = [
       ...(await lab.hub.run(["ss", "-Htn", `dst ${replica(0).address}`])).matchAll(/10\.77\.0\.1:(\d+)/g),
     ].map(([, port]) => port);

@@ -1,4 +1,4 @@
-// What is shipped for other programs to read, as those programs judge it.
+// promtool and systemd check the files that are shipped for them.
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";

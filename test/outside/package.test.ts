@@ -1,4 +1,4 @@
-// The package as a user gets it: installed far from the checkout.
+// Tests the package as a user gets it, installed outside the checkout.
 import { execFile } from "node:child_process";
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -17,7 +17,7 @@ const run = async (cwd: string, program: string, ...args: string[]) =>
   (await promisify(execFile)(program, args, { cwd, env })).stdout;
 
 beforeAll(async () => {
-  // The working tree, so that what is not committed yet is tested too.
+  // This copies the working tree, so that what is not committed yet is tested too.
   const files = (await run(".", "git", "ls-files", "--cached", "--others", "--exclude-standard", "-z"))
     .split("\0")
     .filter(Boolean);

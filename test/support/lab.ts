@@ -6,12 +6,12 @@ import type { Host } from "../../lab/network/host.js";
 import { type BalancerOptions, KUBEMOOR, LabBalancer } from "../../lab/nodes/kubemoor.js";
 import type { Apiserver, Fault } from "../../lab/cluster/apiserver.js";
 
-export const PATIENTLY = { timeout: 20_000, interval: 25 };
+export const EVENTUALLY = { timeout: 20_000, interval: 25 };
 
 /** containerd needs more than the one user that an ordinary user's sandbox has. */
 export const canRunContainers = !/^\s*0\s+\d+\s+1\s*$/.test(readFileSync("/proc/self/uid_map", "utf8"));
 
-/** One control plane for the enclosing suite. What a test starts through it ends with that test. */
+/** Starts one control plane for the enclosing suite. What a test starts through it ends with that test. */
 export function useCluster(options?: ClusterOptions) {
   const lab = {
     cluster: undefined as unknown as Cluster,
@@ -19,15 +19,15 @@ export function useCluster(options?: ClusterOptions) {
     /** A kubelet's kubeconfig, with the first replica as its one server. */
     kubeletConf: "",
 
-    /** With no flags, a balancer that has found every replica from a kubelet's kubeconfig. */
+    /** With no flags, this resolves once the balancer has found every replica from a kubelet's kubeconfig. */
     async balancer(flags?: string[], { host, ...rest }: BalancerOptions & { host?: Host } = {}) {
       const balancer = await startBalancer(host ?? lab.hub, flags ?? ["--kubeconfig", lab.kubeletConf], rest);
       if (!flags) await balancer.untilHealthy(lab.cluster.replicas.length);
       return balancer;
     },
 
-    async client(door: string, host = lab.hub) {
-      const client = await ClientGo.start(lab.cluster, host, lab.cluster.kubeconfigThrough(door));
+    async client(listener: string, host = lab.hub) {
+      const client = await ClientGo.start(lab.cluster, host, lab.cluster.kubeconfigThrough(listener));
       onTestFinished(() => client.stop());
       return client;
     },

@@ -5,7 +5,7 @@ import { useCluster } from "./lab.js";
 
 export const named = (name: string, data = {}) => ({ apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data });
 
-/** A control plane for the suite. Each `open` gives a connection to it, and a namespace of its own. */
+/** Starts a control plane for the suite. Each `open` gives a connection to it, and a namespace of its own. */
 export function useLibrary() {
   const lab = useCluster();
   const replica = (index: number) => lab.cluster.replicas[index]!;

@@ -6,7 +6,7 @@ import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
 import { createSiteNode, LabService, remote, type ServiceOptions } from "../../lab/cluster/services.js";
 import { AT, Site } from "../../lab/nodes/site.js";
 import type { Cluster as Api } from "../../src/client/index.js";
-import { PATIENTLY, useCluster } from "./lab.js";
+import { EVENTUALLY, useCluster } from "./lab.js";
 
 export const NODE_LABELS = { "kubernetes.io/hostname": "node", "topology.kubernetes.io/zone": "a" };
 /** The IPv4 addresses of the first three backends on the other node. */
@@ -17,7 +17,7 @@ export function at(service: LabService, more: Partial<Target> = {}): Target {
   return { host: service.clusterIp(), port: 80, ...more };
 }
 
-/** A dual-stack cluster with a Node, and twin sites that can each play that Node. */
+/** Starts a dual-stack cluster with a Node, and twin sites that can each play that Node. */
 export function useSites(options?: ClusterOptions) {
   const base = useCluster({ replicas: 1, dualStack: true, ...options });
   const lab = Object.assign(base, {
@@ -52,7 +52,7 @@ export function useSites(options?: ClusterOptions) {
       await reaches(lab.site.from.pod, at(marker, { silenceMs: 100 }), [AT.remote(7)[4]], 1);
       await marker.delete();
       await expect
-        .poll(async () => String(await tablesOf(lab.site)), PATIENTLY)
+        .poll(async () => String(await tablesOf(lab.site)), EVENTUALLY)
         .not.toContain(`${marker.clusterIp()} `);
     },
   });
@@ -72,10 +72,10 @@ export function useSites(options?: ClusterOptions) {
 
 /** Waits until new connections reach exactly these backends, or meet "reject" or "drop". */
 export function reaches(agent: Agent, target: Target, expected: string[], tries?: number) {
-  return expect.poll(() => agent.reach(target, tries), PATIENTLY).toEqual(expected.toSorted());
+  return expect.poll(() => agent.reach(target, tries), EVENTUALLY).toEqual(expected.toSorted());
 }
 
-/** The proxy's tables, in a form that does not depend on the order in which things were added. */
+/** Returns the proxy's tables in a form that does not depend on insertion order. */
 export async function tablesOf(site: Site) {
   const listings = await Promise.all(
     ["ip", "ip6"].map((family) => site.node.run(["nft", "--stateless", "list", "table", family, "kubemoor_proxy"])),

@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { onTestFinished } from "vitest";
 
-/** A folder holding `files`, removed after the test. Returns a function from a name to its path. */
+/** Makes a folder of `files`, which is removed after the test. Returns a function from a name to its path. */
 export function scratch(files: Record<string, string | Buffer> = {}) {
   const dir = mkdtempSync(join(tmpdir(), "kubemoor-test-"));
   onTestFinished(() => rmSync(dir, { recursive: true, force: true }));

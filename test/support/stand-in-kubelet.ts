@@ -12,7 +12,7 @@ export const STAND_IN_FLAGS = [
 
 const [STDOUT, RESULT] = [1, 3];
 
-/** The far end of exec and logs for a pod named shell, so that real apiservers have something to proxy them to. */
+/** Serves exec and logs for a pod named shell, so that real apiservers have a kubelet to proxy them to. */
 export async function startStandInKubelet(cluster: Cluster) {
   const { ipv4: ip } = cluster.network.hub;
   const dir = await cluster.pki.issueServing("stand-in", ip, []);

@@ -15,7 +15,7 @@ export interface Sample {
   sample: true;
 }
 
-/** Deep enough for Status.details.causes[].field behind an error's own field. */
+/** This is deep enough for Status.details.causes[].field behind an error's own field. */
 type MaxDepth = 5;
 
 /** The dotted path of every key. Assignability alone would miss the loss of an optional one. */

@@ -3,7 +3,7 @@
 import { sleep } from "../../../lab/wait.js";
 import { missingFacts } from "../record.js";
 
-/** Long enough for the controller to lead and publish, and for a dead seed to be given up, on two busy cores. */
+/** On two busy cores, the controller leads and publishes within this time, and a dead seed is ejected. */
 const SETTLE_MS = 15_000;
 const POLL_MS = 250;
 /** A fact is recorded only if this many observations in a row have it. */
@@ -11,7 +11,7 @@ const CONFIRMATIONS = 3;
 
 type Observer = () => Promise<string[]>;
 
-/** For a test: observes until nothing expected is missing, or time is up. */
+/** A test observes until nothing expected is missing, or time is up. */
 export async function untilPresent(observer: Observer, expected: readonly string[]): Promise<string[]> {
   const deadline = performance.now() + SETTLE_MS;
   for (; ; await sleep(POLL_MS)) {
@@ -21,7 +21,7 @@ export async function untilPresent(observer: Observer, expected: readonly string
   }
 }
 
-/** For a new record: waits out the start, and keeps only the facts that last. */
+/** A new record waits out the start, and keeps only the facts that last. */
 export async function lastingFacts(observer: Observer): Promise<string[]> {
   await sleep(SETTLE_MS);
   let facts = await observer();

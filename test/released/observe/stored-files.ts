@@ -15,7 +15,7 @@ export interface StoredObject {
   readonly status?: object;
 }
 
-/** It has no credentials, so that none are recorded. */
+/** This kubeconfig has no credentials, so that none are recorded. */
 const PLAIN_KUBECONFIG = {
   apiVersion: "v1",
   kind: "Config",

@@ -25,7 +25,7 @@ function node(name: string, zone: string | undefined, addresses: readonly string
   return [NODES, { metadata: { name, labels: { "kubernetes.io/hostname": name, [ZONE]: zone } }, status }];
 }
 
-/** As a kubelet with an external cloud provider registers it. */
+/** Returns a Node as a kubelet with an external cloud provider registers it. */
 export function uninitialisedNode(annotations: Readonly<Record<string, string>> = {}): object {
   const taint = { key: "node.cloudprovider.kubernetes.io/uninitialized", value: "true", effect: "NoSchedule" };
   return { metadata: { name: JOINING_NODE_NAME, annotations }, spec: { taints: [taint] } };

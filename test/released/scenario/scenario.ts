@@ -8,7 +8,7 @@ import type { Build } from "../build.js";
 import { CUSTOM_RESOURCES, LOAD_BALANCER_STATUS, NODE_NAME, OBJECTS, SERVICES } from "./objects.js";
 
 const TRACE_VARIABLES = new URL("trace-variables.js", import.meta.url).href;
-/** Twice a command's own deadline for the API. A call that runs longer has become a daemon, or hangs. */
+/** This is twice a command's own deadline for the API. A call that runs longer has become a daemon, or hangs. */
 const CALL_TIMEOUT_MS = 30_000;
 
 // Names resolve from the scenario's hosts file alone, so that the machine's DNS neither answers nor delays.
