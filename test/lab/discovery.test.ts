@@ -198,7 +198,7 @@ describe("on a stock cluster", () => {
     }
 
     const balancer = await lab.balancer(["--kubeconfig", kubeconfig, "--server", cluster.servers]);
-    await balancer.until("the 429", (status) => messages(status).includes("answered 429"));
+    await balancer.until("the 429", (status) => messages(status).includes("answered with HTTP 429"));
     const client = await lab.client(balancer.address);
     const [watch, reader] = [await client.watch(), client.startReading()];
     const { process } = cluster.replicaAt(await client.replica());

@@ -183,8 +183,8 @@ describe("the controller", () => {
     });
 
     const refused = {
-      twin: [newNode("twin", ["10.1.0.1"]), "AddressInUse", /Node first's too.*--subnet/],
-      thief: [newNode("thief", ["10.1.0.9"]), "AddressInUse", /Node no-provider's too/],
+      twin: [newNode("twin", ["10.1.0.1"]), "AddressInUse", /Node first also has 10.1.0.1.*--subnet/],
+      thief: [newNode("thief", ["10.1.0.9"]), "AddressInUse", /Node no-provider also has 10.1.0.9/],
       outside: [newNode("outside", ["10.0.2.15"]), "AddressNotAllowed", /--allowed-subnets/],
       mismatch: [
         newNode("mismatch", ["10.1.0.4"], { "alpha.kubernetes.io/provided-node-ip": "10.1.0.5" }),
@@ -266,7 +266,7 @@ describe("the controller", () => {
     });
 
     const { message } = await stateOf("listed");
-    await lab.cluster.kubectl(message!.split("kubectl ")[1]!.split(" "));
+    await lab.cluster.kubectl(message!.split("kubectl ").at(-1)!.split(" "));
     await becomes("listed", { ips: ["10.2.0.9", "fd02::1"], tainted: false, reason: "Assigned" });
     await expect
       .poll(() => eventsOf("listed"), EVENTUALLY)

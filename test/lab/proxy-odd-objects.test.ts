@@ -44,7 +44,7 @@ test("what cannot be served is named and skipped, the oldest Service owns a shar
     { service: "default/newer", reason: "its 198.51.100.7:80/TCP belongs to default/zz-older, which is older" },
     { service: "default/newer", reason: "its 198.51.100.7:80/UDP belongs to default/zz-older, which is older" },
     { service: "default/thief", reason: `its ${replica.address}/TCP is an apiserver's own address` },
-    { service: "default/odd", reason: 'its load balancer IP "127.0.0.1" is not an address that can be served' },
+    { service: "default/odd", reason: 'its load balancer IP "127.0.0.1" is not a routable IP address' },
   ]);
   const { code, stdout } = await kubemoor(lab.site.node, ["status"]);
   expect({ code, stdout }).toEqual({

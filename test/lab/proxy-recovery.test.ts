@@ -84,7 +84,7 @@ test("it starts with no Node, then one with no address, and serves NodePorts onc
     proxy.until(text, ({ problems }) => problems.some(({ message }) => message.includes(text)));
   await said('there is no Node "late"');
   await lab.api.create("/api/v1/nodes", { metadata: { name: "late" } });
-  await said("no address yet");
+  await said("no IP in status.addresses yet");
   expect(await lab.site.from.pod.reach(at(web))).toEqual([R0]);
 
   await lab.api.patch("/api/v1/nodes/late/status", {

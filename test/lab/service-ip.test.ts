@@ -241,7 +241,7 @@ describe("IPv4", () => {
   test("without CAP_SYS_ADMIN it says that pods wake late, and their next request moves them", async () => {
     const { node, pod } = await newNode(lab);
     const balancer = await serving(lab, node, [], ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"]);
-    expect(await balancer.printStatus()).toMatch(/idle clients in pods will wake late.*CAP_SYS_ADMIN/);
+    expect(await balancer.printStatus()).toMatch(/idle clients in pods will notice late.*CAP_SYS_ADMIN/);
     const [onHost, inPod] = [
       await lab.client(lab.cluster.serviceAddress, node),
       await lab.client(lab.cluster.serviceAddress, pod),
