@@ -13,7 +13,7 @@ import {
 } from "../../lab/cluster/services.js";
 import { AT, both, type Site } from "../../lab/nodes/site.js";
 import { EVENTUALLY } from "../support/lab.js";
-import { useSites } from "../support/proxy.js";
+import { NODE_LABELS, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const FAMILIES = [4, 6] as const;
@@ -102,18 +102,28 @@ beforeAll(async () => {
   });
 });
 
+const labelNode = (labels: object) => lab.api.patch("/api/v1/nodes/node", { metadata: { labels } });
+
 async function startBoth(flags: string[]) {
   // kube-proxy takes no empty --cluster-cidr, so there it is left out.
   const stockFlags = [...lab.flags, ...flags].filter(
     (flag) => !(flags[0] === "--cluster-cidr=" && flag.includes("cidr=")),
   );
+  // kube-proxy 1.34 sometimes misses the zone that its Node has at its start, so the label is added afterwards.
+  await labelNode({ "topology.kubernetes.io/zone": null });
   const stock = spawnKubeProxy(lab.twin.node, [...stockFlags, "--proxy-mode=nftables"]);
   onTestFinished(async () => {
     await stock.stop();
     await lab.twin.node.nft("flush ruleset");
     for (const { node } of [lab.site, lab.twin]) await node.run(["conntrack", "-F"]);
   });
-  await Promise.all([lab.proxy(flags), untilKubeProxySynced(stock, FAMILIES)]);
+  await untilKubeProxySynced(stock, FAMILIES);
+  await labelNode(NODE_LABELS);
+  await lab.proxy(flags);
+  for (const family of FAMILIES) {
+    const zoned = { host: services["zone-hints"]!.clusterIp(family), port: 80 };
+    await reaches(lab.twin.from.pod, zoned, [AT.remote(0)[family]]);
+  }
   // kube-proxy learns the ServiceCIDRs after its first sync.
   await stock.until("its ServiceCIDR rule", async () =>
     (await lab.twin.node.run(["nft", "list", "table", "ip6", "kube-proxy"])).includes("fd96::/112"),
