@@ -27,8 +27,8 @@ describe("a client moves, and the log says why", () => {
   test.each([
     ["crash", "stopped", "it refuses connections"],
     ["unplug", "down", "its host had answered nothing"],
-    ["freeze", "down", "its host answered, but it had served no read"],
-    ["etcd partition", "down", "its host answered, but it had served no read"],
+    ["freeze", "down", "although its host answered"],
+    ["etcd partition", "down", "although its host answered"],
   ] as const)("%s, under an idle watch: within 7 s", async (fault, state, reason) => {
     const { balancer, client, watch, replica } = await connected();
     const repair = await lab.inflict(replica, fault);
