@@ -116,6 +116,10 @@ describe("node-ip", () => {
       stderr: "",
     });
     expect(readFileSync(env, "utf8")).toBe("KUBELET_EXTRA_ARGS=--v=2\nKUBELET_NODE_IP=10.77.0.30,fd77::30\n");
+    // Node.js exits when an --env-file is missing, so only the other spelling can create the file.
+    const missing = lab.cluster.path("kubelet");
+    expect((await nodeIp(vm, "--to-env-file", missing)).code).toBe(0);
+    expect(readFileSync(missing, "utf8")).toBe("KUBELET_NODE_IP=10.77.0.30,fd77::30\n");
     expect((await nodeIp(vm)).stdout).toBe("10.77.0.30,fd77::30\n");
     expect((await nodeIp(vm, "--forget")).stdout).toBe("10.0.2.15\n");
     expect(await nodeIp(vm, "--subnet", "172.16.0.0/12")).toMatchObject({
