@@ -156,7 +156,7 @@ test("any sequence of changes leaves the kernel as a fresh start would", async (
     await fresh.process.stop();
   }
   // A full sync repairs a failed transaction, which would hide a wrong partial sync.
-  expect(proxy.process.stderr.match(/synced \d+ Services/g)).toHaveLength(1);
+  expect(proxy.process.stderr.match(/synced \d+ Service/g)).toHaveLength(1);
   await proxy.process.stop();
   await lab.proxy();
   await expect.poll(() => tablesOf(lab.site), EVENTUALLY).toEqual(await tablesOf(lab.twin));
