@@ -6,4 +6,5 @@ import { setFlagsFromString } from "node:v8";
 setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=50");
 
-await import("./program.js");
+const { runCommandLine } = await import("./program.js");
+await runCommandLine();

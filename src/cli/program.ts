@@ -25,37 +25,42 @@ Examples:
   kubemoor status
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write`;
 
-const program = new Command("kubemoor")
-  .description(
-    "Keeps Kubernetes nodes attached to their control plane with no load balancer, and says what it is doing.",
-  )
-  .version(VERSION)
-  .addHelpText("after", EXAMPLES)
-  .showHelpAfterError("(--help shows the usage)")
-  .exitOverride();
-addBalancerCommand(program);
-addProxyCommand(program);
-addControllerCommand(program);
-addCheckCommand(program);
-addStatusCommand(program);
-addExplainCommand(program);
-addNodeIpCommand(program);
-addReplicasCommand(program);
-addWaitCommand(program);
-addDrainCommands(program);
-addKubeconfigCommand(program);
-addManifestsCommand(program);
-addCleanupCommand(program);
+export function createProgram(): Command {
+  const program = new Command("kubemoor")
+    .description(
+      "Keeps Kubernetes nodes attached to their control plane with no load balancer, and says what it is doing.",
+    )
+    .version(VERSION)
+    .addHelpText("after", EXAMPLES)
+    .showHelpAfterError("(--help shows the usage)")
+    .exitOverride();
+  addBalancerCommand(program);
+  addProxyCommand(program);
+  addControllerCommand(program);
+  addCheckCommand(program);
+  addStatusCommand(program);
+  addExplainCommand(program);
+  addNodeIpCommand(program);
+  addReplicasCommand(program);
+  addWaitCommand(program);
+  addDrainCommands(program);
+  addKubeconfigCommand(program);
+  addManifestsCommand(program);
+  addCleanupCommand(program);
+  return program;
+}
 
-// A reader that stops early, as in `kubemoor status | head`, is no failure.
-process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
-// A closed log pipe must not end a daemon.
-process.stderr.on("error", () => {});
+export async function runCommandLine(): Promise<void> {
+  // A reader that stops early, as in `kubemoor status | head`, is no failure.
+  process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
+  // A closed log pipe must not end a daemon.
+  process.stderr.on("error", () => {});
 
-try {
-  await program.parseAsync();
-} catch (error) {
-  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_WRONG_CALL);
-  console.error(`error: ${messageOf(error)}`);
-  process.exit(error instanceof ConfigError ? EXIT_WRONG_CALL : EXIT_FAILURE);
+  try {
+    await createProgram().parseAsync();
+  } catch (error) {
+    if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_WRONG_CALL);
+    console.error(`error: ${messageOf(error)}`);
+    process.exit(error instanceof ConfigError ? EXIT_WRONG_CALL : EXIT_FAILURE);
+  }
 }

@@ -1,14 +1,13 @@
 // Holds the manual, the alert rules and the chart to what the program really has.
-import { execFile } from "node:child_process";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { promisify } from "node:util";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { drawChart } from "../../bench/chart.js";
 import { Balancer } from "../../src/balancer/balancer.js";
 import { BALANCER_SETTINGS } from "../../src/balancer/settings.js";
 import { resolveSettings, type SettingsTable } from "../../src/config/settings.js";
+import { createProgram } from "../../src/cli/program.js";
 import { Controller } from "../../src/controller/controller.js";
 import { CONTROLLER_SETTINGS } from "../../src/controller/settings.js";
 import { silentLog } from "../../src/daemon/log.js";
@@ -17,8 +16,9 @@ import { PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
 
 const read = (path: string) => readFileSync(path, "utf8");
 const all = (text: string, pattern: RegExp) => Array.from(text.matchAll(pattern), (match) => match[1]!);
-const help = async (...args: string[]) =>
-  (await promisify(execFile)(process.execPath, ["dist/cli/main.js", ...args, "--help"])).stdout;
+const program = createProgram();
+const help = (name?: string) =>
+  (program.commands.find((command) => command.name() === name) ?? program).helpInformation();
 const REFERENCE = read("docs/reference.md");
 
 async function exportedMetrics() {
@@ -33,15 +33,13 @@ async function exportedMetrics() {
   );
 }
 
-test("the reference has every command, and each command's page has its flags", async () => {
+test("the reference has every command, and each command's page has its flags", () => {
   const pages = new Map(
     Array.from(REFERENCE.matchAll(/^\| `([a-z-]+)` .*\]\((\S+)\)/gm), ([, command, page]) => [command!, page!]),
   );
-  expect([...pages.keys(), "help"]).toEqual(
-    all((await help()).split("Commands:")[1]!.split("Examples:")[0]!, /^ {2}([a-z-]+)/gm),
-  );
+  expect([...pages.keys(), "help"]).toEqual(all(help().split("Commands:")[1]!, /^ {2}([a-z-]+)/gm));
   for (const [command, page] of pages) {
-    const flags = all((await help(command)).split(/^Example/m)[0]!, /^ {2}(?:-\w, )?(--(?!no-|help)[a-z-]+)/gm);
+    const flags = all(help(command), /^ {2}(?:-\w, )?(--(?!no-|help)[a-z-]+)/gm);
     const known = all(read(`docs/${page}`) + REFERENCE, /(--[a-z-]+)/g);
     expect(
       flags.filter((flag) => !known.includes(flag)),
