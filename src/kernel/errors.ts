@@ -4,7 +4,7 @@ import { getSystemErrorMap } from "node:util";
 export type KernelErrorReason =
   /** The program that talks to the kernel for us is not on the PATH. */
   | "not-installed"
-  /** Netlink cannot be used here at all: this is not Linux, or koffi cannot be loaded. */
+  /** Netlink cannot be used here at all: this is not Linux, koffi cannot be loaded, or the kernel has no ctnetlink. */
   | "unsupported"
   /** This process lacks a capability. */
   | "not-permitted"

@@ -1,9 +1,13 @@
 // Reads this machine's links, addresses and routes.
 import { readFile } from "node:fs/promises";
-import { canonicalIp } from "../base/address.js";
 import { FAMILIES, type Family } from "../base/subnet.js";
-import { hasKernelReason } from "./errors.js";
-import { run } from "./run.js";
+import { KernelError, refusedTo } from "./errors.js";
+import type { MessageWriter } from "./netlink/message-writer.js";
+import * as rtnetlink from "./netlink/rtnetlink.js";
+import { type NetlinkMessage, withNetlink } from "./netlink/socket.js";
+
+/** A dump that a change interrupts may lack objects, so it is repeated. It takes milliseconds, and pods start far less often. */
+const DUMP_ATTEMPTS = 10;
 
 export interface Link {
   readonly name: string;
@@ -37,80 +41,63 @@ export interface DefaultRoute extends KernelRoute {
   readonly metric: number;
 }
 
-interface PrintedLink {
-  ifname: string;
-  flags: string[];
-  master?: string;
-  linkinfo?: { info_kind?: string };
-  addr_info?: { local?: string; prefixlen: number; label?: string }[];
-}
-
-interface PrintedRoute {
-  dev?: string;
-  gateway?: string;
-  prefsrc?: string;
-  metric?: number;
-  flags?: string[];
-  nexthops?: PrintedRoute[];
-}
-
-async function ip<T>(...args: readonly string[]): Promise<T[]> {
-  return JSON.parse((await run("ip", ["-json", ...args])) || "[]") as T[];
-}
-
 export async function listLinks(): Promise<Link[]> {
-  return (await ip<PrintedLink>("-details", "address", "show")).map(
-    ({ ifname, flags, master, linkinfo, addr_info }) => ({
-      name: ifname,
-      kind: linkinfo?.info_kind,
-      isUp: flags.includes("UP"),
-      hasCarrier: flags.includes("LOWER_UP"),
-      isPort: master !== undefined,
-      addresses: (addr_info ?? []).flatMap(({ local = "", prefixlen, label = ifname, ...rest }) => {
-        const address = canonicalIp(local);
-        const set = Object.entries<unknown>(rest).flatMap(([flag, value]) => (value === true ? [flag] : []));
-        return address ? [{ ip: address, prefixLength: prefixlen, flags: set, isAlias: label !== ifname }] : [];
-      }),
-    }),
-  );
+  const links = await dumpLinks();
+  const addresses = await dump("addresses", rtnetlink.addressesRequest(), rtnetlink.readAddress);
+  return links.map(({ index, ...link }) => ({
+    ...link,
+    addresses: addresses
+      .filter(({ linkIndex }) => linkIndex === index)
+      .map(({ ip, prefixLength, flags, label = link.name }) => ({
+        ip,
+        prefixLength,
+        flags,
+        isAlias: label !== link.name,
+      })),
+  }));
 }
 
 export async function listLinkNames(): Promise<string[]> {
-  return Array.from((await run("ip", ["-o", "link"])).matchAll(/^\d+: ([^:@]+)/gm), ([, name = ""]) => name);
+  return (await dumpLinks()).map(({ name }) => name);
 }
 
 export async function hasLink(name: string): Promise<boolean> {
-  try {
-    await run("ip", ["link", "show", name]);
-    return true;
-  } catch (error) {
-    if (hasKernelReason(error, "not-found")) return false;
-    throw error;
-  }
+  return (await listLinkNames()).includes(name);
 }
 
 export async function deleteLink(name: string): Promise<void> {
-  await run("ip", ["link", "delete", name]);
+  await withNetlink("route", async (socket) => {
+    const [error] = await socket.request(rtnetlink.deleteLinkRequest(name));
+    if (error) throw error;
+  }).catch(refusedTo(`delete the link ${name}`));
 }
 
+/** Lists the main table's default routes, with one for each next hop whose link has a carrier. */
 export async function listDefaultRoutes(): Promise<DefaultRoute[]> {
-  const ofFamily = async (family: Family): Promise<DefaultRoute[]> =>
-    (await ip<PrintedRoute>(`-${family}`, "route", "show", "default", "type", "unicast")).flatMap((route) =>
-      (route.nexthops ?? [route])
-        .filter(({ flags }) => !flags?.includes("linkdown"))
-        .map((hop) => ({ ...readRoute({ ...route, ...hop }), family, metric: route.metric ?? 0 })),
+  const links = await dumpLinks();
+  const ofFamily = async (family: Family): Promise<DefaultRoute[]> => {
+    const routes = await dump(`IPv${family} routes`, rtnetlink.routesRequest(family), (message) =>
+      rtnetlink.isMainDefaultRoute(message, family) ? rtnetlink.readRoute(message) : undefined,
     );
+    const hops = await Promise.all(routes.map((route) => nextHopsOf(route, family)));
+    return routes.flatMap((route, at) =>
+      (hops[at] ?? [])
+        .filter(({ isLinkDown }) => !isLinkDown)
+        .map((hop) => ({ ...kernelRoute(route, hop, links), family, metric: route.metric })),
+    );
+  };
   return (await Promise.all(FAMILIES.map(ofFamily))).flat();
 }
 
 /** Looks up the route to an address, and sends no packet. It resolves to undefined if there is no route. */
 export async function routeTo(address: string): Promise<KernelRoute | undefined> {
-  try {
-    return (await ip<PrintedRoute>("route", "get", address)).map(readRoute)[0];
-  } catch (error) {
-    if (hasKernelReason(error, "rejected")) return undefined;
-    throw error;
-  }
+  const routes: rtnetlink.RouteMessage[] = [];
+  // An errno in the reply is an answer: ENETUNREACH, or that of an unreachable, prohibit or blackhole route.
+  await withNetlink("route", (socket) =>
+    socket.request(rtnetlink.routeLookupRequest(address), (message) => routes.push(rtnetlink.readRoute(message))),
+  ).catch(refusedTo(`look up the route to ${address}`));
+  const [route] = routes;
+  return route && kernelRoute(route, route.hops[0], await dumpLinks());
 }
 
 /** Lists the links of the routes that a kubelet takes for default routes, in its order. A kubelet reads neither masks nor metrics. */
@@ -125,6 +112,47 @@ export async function kubeletsDefaultLinks(): Promise<Record<Family, string[]>> 
   };
 }
 
-function readRoute({ dev = "", gateway = "", prefsrc = "" }: PrintedRoute): KernelRoute {
-  return { link: dev, gateway: canonicalIp(gateway), source: canonicalIp(prefsrc) };
+async function nextHopsOf(
+  { hops, nexthopId }: rtnetlink.RouteMessage,
+  family: Family,
+): Promise<readonly rtnetlink.NextHop[]> {
+  if (hops.length > 0 || nexthopId === undefined) return hops;
+  const objects = await dump("nexthop objects", rtnetlink.nexthopsRequest(), (message) =>
+    rtnetlink.readNexthopObject(message, family),
+  );
+  const members = objects.find(({ id }) => id === nexthopId)?.members ?? [nexthopId];
+  return members.flatMap((member) => objects.find(({ id }) => id === member) ?? []);
+}
+
+function kernelRoute(
+  { source }: rtnetlink.RouteMessage,
+  hop: rtnetlink.NextHop | undefined,
+  links: readonly rtnetlink.LinkMessage[],
+): KernelRoute {
+  return { link: links.find(({ index }) => index === hop?.linkIndex)?.name ?? "", gateway: hop?.gateway, source };
+}
+
+function dumpLinks(): Promise<rtnetlink.LinkMessage[]> {
+  return dump("links", rtnetlink.linksRequest(), rtnetlink.readLink);
+}
+
+/** Keeps only what `read` gives, since a host that speaks BGP may have a million routes. */
+function dump<T>(
+  objects: string,
+  request: MessageWriter,
+  read: (message: NetlinkMessage) => T | undefined,
+): Promise<T[]> {
+  return withNetlink("route", async (socket) => {
+    for (let attempt = 0; attempt < DUMP_ATTEMPTS; attempt++) {
+      const items: T[] = [];
+      const isConsistent = await socket.dump(request, (message) => {
+        const item = read(message);
+        if (item !== undefined) items.push(item);
+      });
+      if (isConsistent) return items;
+    }
+    throw new KernelError(
+      `this machine's ${objects} changed during each of ${DUMP_ATTEMPTS} attempts to list them; try again`,
+    );
+  }).catch(refusedTo(`list ${objects}`));
 }

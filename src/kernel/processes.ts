@@ -31,3 +31,29 @@ export async function pidsInOtherNamespaces(): Promise<string[]> {
   byNamespace.delete(await inodeOf(OWN_NETWORK_NAMESPACE));
   return [...byNamespace.values()];
 }
+
+/** Names the programs that hold each of these sockets, by inode, with the highest process id first. */
+export function programsHolding(inodes: readonly number[]): Map<number, string[]> {
+  const programs = new Map(inodes.map((inode): [number, string[]] => [inode, []]));
+  const pids = readdirSync("/proc").filter((name) => /^\d+$/.test(name));
+  for (const pid of pids.sort((a, b) => Number(b) - Number(a))) {
+    const targets = (unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []).map((fd) =>
+      unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)),
+    );
+    for (const target of new Set(targets)) {
+      const holders = programs.get(Number(/^socket:\[(\d+)\]$/.exec(target ?? "")?.[1]));
+      const name = holders && unlessGone(() => readFileSync(`/proc/${pid}/comm`, "utf8"));
+      if (name) holders.push(name.trimEnd());
+    }
+  }
+  return programs;
+}
+
+/** A process may end or close a file at any moment, and another user's cannot be read. */
+function unlessGone<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

@@ -69,6 +69,12 @@ export class MessageWriter {
     for (let index = 0; index < bytes.length; index++) this.buffer[at + index] = bytes.charCodeAt(index);
   }
 
+  /** Copies attributes as the kernel wrote them. */
+  encodedAttributes(bytes: Uint8Array): void {
+    const at = this.reserve(bytes.length);
+    this.buffer.set(bytes, at);
+  }
+
   /** What is written until `endNest` goes inside this attribute. */
   beginNest(type: number): number {
     return this.open(type | NLA_F_NESTED, 0) - ATTRIBUTE_HEADER_BYTES;

@@ -80,9 +80,9 @@ export class NetlinkSocket {
 
   /**
    * Sends one message with NLM_F.DUMP, and rejects with a NetlinkError if it is refused. It resolves to false if the kernel's
-   * objects changed meanwhile, so that some may have been missed.
+   * objects changed meanwhile, so that some may have been missed. The next read waits for `afterRead`, which must not reject.
    */
-  dump(message: MessageWriter, onItem: MessageHandler): Promise<boolean> {
+  dump(message: MessageWriter, onItem: MessageHandler, afterRead?: () => Promise<void>): Promise<boolean> {
     return this.inTurn(async () => {
       await this.send(message);
       let [isDone, isConsistent] = [false, true];
@@ -98,12 +98,11 @@ export class NetlinkSocket {
           failure = error;
         }
       };
-      do
-        this.forEachMessage(
-          (await readAsync(this.fd, this.buffer, 0, READ_BYTES, null).catch(rethrow)).bytesRead,
-          take,
-        );
-      while (!isDone);
+      do {
+        const { bytesRead } = await readAsync(this.fd, this.buffer, 0, READ_BYTES, null).catch(rethrow);
+        this.forEachMessage(bytesRead, take);
+        await afterRead?.();
+      } while (!isDone);
       if (failure) throw failure;
       return isConsistent;
     });

@@ -1,7 +1,7 @@
 // A UDP flow never closes, so conntrack would keep sending a client with a fixed port to a backend that has gone.
 import { canonicalIp, formatEndpoint } from "../../base/address.js";
-import { type Family, familyOf } from "../../base/subnet.js";
-import { eachUdpFlow, forgetUdpFlows, type TrackedFlow } from "../../kernel/conntrack.js";
+import type { Family } from "../../base/subnet.js";
+import { type Deletion, type FlowDestination, forgetUdpFlows } from "../../kernel/conntrack.js";
 import { listElements, proxyTable } from "../../kernel/nftables/nft.js";
 import { UDP_SETS } from "../nftables/base-chains.js";
 import { udpFrontendElement } from "../nftables/frontend-objects.js";
@@ -20,6 +20,8 @@ export class UdpFlows {
   /** These frontends, by id, may still have flows though their Service has gone. */
   private readonly removed = new Map<string, FrontendAddress>();
   private readonly unchecked = new Set<Family>();
+  /** A Frontend never changes, so its set is made once, when the first of its flows is judged. */
+  private readonly servingBackends = new WeakMap<Frontend, ReadonlySet<string>>();
 
   constructor(
     private readonly ownership: AddressOwnership,
@@ -60,17 +62,10 @@ export class UdpFlows {
     return cleanups;
   }
 
-  /** Resolves to the number of flows that it removed. */
-  async clean(family: Family, nodePortIps: readonly string[]): Promise<number> {
-    const stale = new Map<string, TrackedFlow>();
-    let count = 0;
-    await eachUdpFlow(family, (flow) => {
-      if (!this.isStale(flow, nodePortIps)) return;
-      stale.set(`${formatEndpoint(flow.frontend)} ${formatEndpoint(flow.backend)}`, flow);
-      count++;
-    });
-    for (const { frontend, backend } of stale.values()) await forgetUdpFlows(frontend, backend);
-    return count;
+  /** One pass over conntrack serves every Service, however many have changed. */
+  clean(family: Family, nodePortIps: readonly string[]): Promise<Deletion> {
+    const ips = new Set(nodePortIps);
+    return forgetUdpFlows(family, (flow) => this.isStale(flow, family, ips));
   }
 
   /**
@@ -85,12 +80,21 @@ export class UdpFlows {
   }
 
   /** A flow to a backend that still serves is left alone, whatever the policy would choose for a new one. */
-  private isStale({ frontend, backend }: TrackedFlow, nodePortIps: readonly string[]): boolean {
+  private isStale({ frontend, backend }: FlowDestination, family: Family, nodePortIps: ReadonlySet<string>): boolean {
     const ids = [frontendId("udp", frontend)];
-    if (nodePortIps.includes(frontend.host)) ids.push(nodePortId("udp", frontend.port, familyOf(frontend.host)));
+    if (nodePortIps.has(frontend.host)) ids.push(nodePortId("udp", frontend.port, family));
     const owner = ids.map((id) => this.ownership.ownerOf(id)).find(Boolean);
-    if (!owner) return formatEndpoint(frontend) !== formatEndpoint(backend) && ids.some((id) => this.removed.has(id));
-    return !owner.backends.some((each) => each.host === backend.host && each.port === backend.port && isServing(each));
+    if (!owner) return ids.some((id) => this.removed.has(id)) && formatEndpoint(frontend) !== formatEndpoint(backend);
+    return !this.servingBackendsOf(owner).has(formatEndpoint(backend));
+  }
+
+  private servingBackendsOf(frontend: Frontend): ReadonlySet<string> {
+    let serving = this.servingBackends.get(frontend);
+    if (!serving) {
+      serving = new Set(frontend.backends.filter(isServing).map(formatEndpoint));
+      this.servingBackends.set(frontend, serving);
+    }
+    return serving;
   }
 
   private markRemoved({ family, host, port }: FrontendAddress): void {
