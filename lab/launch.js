@@ -3,6 +3,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { ensureNewerNft } from "./setup/newer-nft.js";
 import { inSandbox } from "./setup/sandbox.js";
 import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup/install.js";
 
@@ -23,6 +24,7 @@ const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `tes
 const LANES = 2;
 
 async function runLabTests() {
+  await ensureNewerNft();
   if (args.length > 0) return runOrExit(inSandbox(vitest("lab")));
   const shared = [...vitest("lab"), ...TIMED.map((file) => `--exclude=${file}`)];
   await runAllOrExit(

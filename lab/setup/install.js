@@ -68,9 +68,10 @@ const KUBERNETES = {
 };
 
 const searchPath = () => process.env.PATH.split(delimiter);
-const isInstalled = (name) =>
+export const isInstalled = (name) =>
   name.startsWith("/") ? existsSync(name) : searchPath().some((dir) => existsSync(join(dir, name)));
 const setSearchPath = (...dirs) => (process.env.PATH = dirs.filter(Boolean).join(delimiter));
+export const inCache = (name) => join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
 
 export function runOrExit([program, ...args]) {
   const { status } = spawnSync(program, args, { stdio: "inherit" });
@@ -116,7 +117,7 @@ export async function ensurePrograms(task) {
   }
 }
 
-async function ensureDebianPackages(needed) {
+export async function ensureDebianPackages(needed) {
   const missing = [...new Set(Object.entries(needed).flatMap(([name, pkg]) => (isInstalled(name) ? [] : [pkg])))];
   if (missing.length === 0) return;
 
@@ -158,7 +159,7 @@ async function findNewerNode() {
 
 /** Installs conda-forge packages into the user's cache, once. Returns their bin folder. */
 async function ensureFromConda(name, packages, programs, advice) {
-  const prefix = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"), "kubemoor", name);
+  const prefix = inCache(name);
   const bin = join(prefix, "bin");
   if (programs.every((program) => existsSync(join(bin, program)))) return bin;
 
