@@ -26,6 +26,16 @@ export default defineConfig({
           hookTimeout: 180_000,
         },
       },
+      // These boot other kernels under emulation, where a program takes about twenty times as long.
+      {
+        test: {
+          name: "hosts",
+          include: ["test/hosts/**/*.test.ts"],
+          fileParallelism: false,
+          testTimeout: 600_000,
+          hookTimeout: 600_000,
+        },
+      },
       // These run outside the sandbox: they install from the npm registry, or make sandboxes of their own.
       { test: { name: "outside", include: ["test/outside/**/*.test.ts"], testTimeout: 300_000, hookTimeout: 300_000 } },
     ],

@@ -3,7 +3,9 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
+import { ensureRelease } from "./setup/release.js";
 import { inSandbox } from "./setup/sandbox.js";
 import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup/install.js";
 
@@ -25,6 +27,11 @@ const LANES = 2;
 
 async function runLabTests() {
   await ensureNewerNft();
+  await ensureRelease();
+  const obstacle = whyNoGuests();
+  if (obstacle) console.error(`Skipping the tests on Linux ${USUAL_KERNEL}: ${obstacle}.`);
+  else await ensureKernels([USUAL_KERNEL]);
+
   if (args.length > 0) return runOrExit(inSandbox(vitest("lab")));
   const shared = [...vitest("lab"), ...TIMED.map((file) => `--exclude=${file}`)];
   await runAllOrExit(
@@ -40,6 +47,13 @@ const tasks = {
     if (wanted("unit")) runOrExit(vitest("unit"));
     if (wanted("lab")) await runLabTests();
     if (wanted("outside")) runOrExit(vitest("outside"));
+  },
+  async "test-hosts"() {
+    await ensurePrograms("test");
+    const obstacle = whyNoGuests();
+    if (obstacle) throw new SetupError(`The tests on other kernels cannot run here: ${obstacle}.`);
+    await ensureKernels(ALL_KERNELS);
+    runOrExit(inSandbox(vitest("hosts")));
   },
   async "test-newer"() {
     await ensurePrograms("test");

@@ -10,10 +10,17 @@ export class Host {
     readonly ipv6: string,
     /** This process keeps the namespaces alive. The hub needs none, since it is the sandbox itself. */
     private readonly holder?: LabProcess,
+    /** This goes before a command, to run it on the host. */
+    private readonly enter: readonly string[] = [],
   ) {}
 
   static here(name: string, ipv4: string, ipv6: string): Host {
     return new Host(name, ipv4, ipv6);
+  }
+
+  /** Returns a host that is not a namespace of the lab's, and runs its commands through `enter`. */
+  static behind(name: string, ipv4: string, ipv6: string, enter: readonly string[]): Host {
+    return new Host(name, ipv4, ipv6, undefined, enter);
   }
 
   /** Creates a host that has only a loopback link. */
@@ -21,7 +28,8 @@ export class Host {
     const prepare = 'hostname "$0" && ip link set lo up && echo ready && exec sleep infinity';
     const holder = new LabProcess(["unshare", "--net", "--uts", "sh", "-c", prepare, name]);
     await holder.until(`the namespaces of ${name}`, () => holder.stdout.includes("ready"));
-    const host = new Host(name, ipv4, ipv6, holder);
+    // nsenter replaces itself with the command, so signals reach the real process.
+    const host = new Host(name, ipv4, ipv6, holder, ["nsenter", `--target=${holder.pid}`, "--net", "--uts", "--"]);
     // Duplicate address detection would keep new links from speaking IPv6 for a second.
     await host.sysctl("net/ipv6/conf/default/accept_dad", "0");
     return host;
@@ -33,9 +41,7 @@ export class Host {
   }
 
   spawn(command: readonly string[], options?: SpawnOptions): LabProcess {
-    // nsenter replaces itself with the command, so signals reach the real process.
-    const enter = this.holder ? ["nsenter", `--target=${this.holder.pid}`, "--net", "--uts", "--"] : [];
-    const started = new LabProcess([...enter, ...command], options);
+    const started = new LabProcess([...this.enter, ...command], options);
     this.processes.add(started);
     void started.exited.then(() => this.processes.delete(started));
     return started;

@@ -2,7 +2,7 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { Host } from "./host.js";
 
 /** This folder exists only inside a sandbox, which lab/setup/sandbox.js makes. */
-const SANDBOX_DIR = "/run/kubemoor-lab";
+export const SANDBOX_DIR = "/run/kubemoor-lab";
 
 /** One bridge, with hosts on it. The calling process lives on the hub, which holds the bridge. */
 export class Network {

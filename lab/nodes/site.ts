@@ -7,6 +7,8 @@ export type ByFamily = Readonly<Record<4 | 6, string>>;
 export const NODE_NAME = "node";
 export const POD_SUBNETS = "10.244.0.0/16,fd44::/16";
 export const BACKEND_PORTS = [8080, 8081];
+/** A site's node has this many links besides the one to the bridge. */
+export const SITE_LINKS = 4;
 const BACKENDS_EACH = 8;
 
 /** Every site has the same addresses, so that two can be given the same objects. */
@@ -30,10 +32,24 @@ export class Site {
     readonly from: Readonly<Record<"pod" | "node" | "outside", Agent>>,
     /** This host holds the remote backends. */
     readonly otherNode: Host,
+    /** This agent holds the local backends. */
+    readonly localBackends: Agent,
   ) {}
 
   static async create(network: Network, number: number): Promise<Site> {
     const node = await network.addHost(`site-${number}`, number);
+    return Site.around(network, number, node, (link, peer) =>
+      node.ip(`link add ${link} type veth peer name eth0 netns ${peer.netns}`),
+    );
+  }
+
+  /** Builds a site around a node that is on the bridge. `connect` joins a new link of the node to `eth0` of a peer. */
+  static async around(
+    network: Network,
+    number: number,
+    node: Host,
+    connect: (link: string, peer: Host) => Promise<void>,
+  ): Promise<Site> {
     // With ICMP errors rate-limited, a reject would sometimes look like a drop.
     const sysctls = {
       "ipv4/ip_forward": 1,
@@ -50,7 +66,8 @@ export class Site {
       pods: readonly ByFamily[],
     ): Promise<Agent> => {
       const host = await network.addIsolated(`${link}-${number}`, own[4], own[6]);
-      await node.ip(`link add ${link} type veth peer name eth0 netns ${host.netns}`, ...addressing(link, [gateway]));
+      await connect(link, host);
+      await node.ip(...addressing(link, [gateway]));
       await host.ip(
         ...addressing("eth0", [own, ...pods]),
         ...both(gateway).map((via) => `route add default via ${via}`),
@@ -62,7 +79,7 @@ export class Site {
     const backends = (at: (index: number) => ByFamily): ByFamily[] =>
       Array.from({ length: BACKENDS_EACH }, (_, index) => at(index));
     const otherNode = { 4: "192.168.2.2", 6: "fd02::2" };
-    const [pod, outside, , beyond] = await Promise.all([
+    const [pod, outside, localBackends, beyond] = await Promise.all([
       attach("pod0", { 4: "10.244.1.1", 6: "fd44:1::1" }, AT.pod, []),
       attach("ext0", AT.node, AT.outside, []),
       attach("pod1", { 4: "10.244.2.1", 6: "fd44:2::1" }, { 4: "10.244.2.2", 6: "fd44:2::2" }, backends(AT.local)),
@@ -73,7 +90,7 @@ export class Site {
       `route add fd44:3::/64 via ${otherNode[6]}`,
       ...both(AT.outside).map((via) => `route replace default via ${via}`),
     );
-    return new Site(node, { pod, outside, node: new Agent(node) }, beyond.host);
+    return new Site(node, { pod, outside, node: new Agent(node) }, beyond.host, localBackends);
   }
 }
 
