@@ -1,0 +1,123 @@
+// The one way in which kubemoor reads and writes nftables.
+import type { Endpoint } from "../../base/address.js";
+import { hasKernelReason, type KernelError, type NetlinkError, refusedTo } from "../errors.js";
+import { NetlinkSocket } from "../netlink/socket.js";
+import { NftablesMonitor } from "./monitor.js";
+import { type Command, TABLE_REMOVAL, type Transaction } from "./ruleset/commands.js";
+import type { Packed } from "./ruleset/data-types.js";
+import type { TableListing } from "./ruleset/desired-ruleset.js";
+import { printCommand } from "./ruleset/print.js";
+import type { TableName } from "./tables.js";
+import { modulesFor } from "./wire/encode-rule.js";
+import { encodeTransaction } from "./wire/encode-transaction.js";
+import * as listing from "./wire/listing.js";
+
+const NEEDS = { module: "nf_tables" };
+const ELEMENTS_IN_A_MESSAGE = 3;
+
+/** This is all that a ManagedTable asks of the kernel, so that a test can put a model in its place. */
+export interface NftablesAccess {
+  /** Applies all of the commands, or rejects. */
+  transact(table: TableName, commands: Transaction): Promise<void>;
+  /** Resolves to undefined if there is no such table. It reads the elements of only the sets that `wantsElements` picks. */
+  listTable(table: TableName, wantsElements: (set: string) => boolean): Promise<TableListing | undefined>;
+}
+
+export class NftablesClient implements NftablesAccess {
+  private opened: NetlinkSocket | undefined;
+
+  transact(table: TableName, commands: Transaction): Promise<void> {
+    return this.send(table, commands, false);
+  }
+
+  /** Has the kernel check a transaction and then roll it back. It rejects as `transact` would. */
+  dryRun(table: TableName, commands: Transaction): Promise<void> {
+    return this.send(table, commands, true);
+  }
+
+  listTable(table: TableName, wantsElements: (set: string) => boolean): Promise<TableListing | undefined> {
+    return this.read(`list nftables table ${table}`, (socket) => listing.readTable(socket, table, wantsElements));
+  }
+
+  /** Lists every table, ours or not. */
+  async listTables(): Promise<TableName[]> {
+    return (await this.read("list nftables tables", listing.readTables)).map(({ name }) => name);
+  }
+
+  listAllChains(): Promise<listing.ChainSummary[]> {
+    return this.read("list nftables chains", listing.readAllChains);
+  }
+
+  /** It is empty if there is no such set. */
+  async listElements(table: TableName, set: string): Promise<Map<Packed, Packed>> {
+    try {
+      return await this.read(`list set ${set} of ${table}`, (socket) => listing.readElements(socket, table, set));
+    } catch (error) {
+      if (hasKernelReason(error, "not-found")) return new Map();
+      throw error;
+    }
+  }
+
+  /** It has one entry for each rule, so it is empty if the chain has been flushed or does not exist. */
+  listDnatTargets(table: TableName, chain: string): Promise<(Endpoint | undefined)[]> {
+    return this.read(`list chain ${chain} of ${table}`, (socket) => listing.readDnatTargets(socket, table, chain));
+  }
+
+  /** Starts to collect the changes that anyone but this client makes to `tables`. */
+  monitor(tables: readonly TableName[], bufferBytes: number): NftablesMonitor {
+    return new NftablesMonitor(tables, this.socket.portId, bufferBytes);
+  }
+
+  close(): void {
+    this.opened?.close();
+    this.opened = undefined;
+  }
+
+  /** The socket is opened on first use, so that making a client needs no native code and cannot fail. */
+  private get socket(): NetlinkSocket {
+    return (this.opened ??= new NetlinkSocket("netfilter"));
+  }
+
+  private async read<T>(action: string, work: (socket: NetlinkSocket) => Promise<T>): Promise<T> {
+    return work(this.socket).catch(refusedTo(action, NEEDS));
+  }
+
+  private async send(table: TableName, commands: Transaction, isDryRun: boolean): Promise<void> {
+    const action = `change nftables table ${table}`;
+    const request = this.socket.request(encodeTransaction(table, commands, isDryRun));
+    // Later errors mostly follow from the first.
+    const [error] = await request.catch(refusedTo(action, NEEDS));
+    if (!error) return;
+    const command = commands[(error.sequence ?? 0) - 1];
+    throw command ? refusalOf(table, command, error) : error.about(action, NEEDS);
+  }
+}
+
+export async function withNftables<T>(work: (client: NftablesClient) => Promise<T>): Promise<T> {
+  const client = new NftablesClient();
+  try {
+    return await work(client);
+  } finally {
+    client.close();
+  }
+}
+
+/** Gives those of `tables` that exist. */
+export async function existingTables(tables: readonly TableName[]): Promise<TableName[]> {
+  const all = await withNftables((client) => client.listTables());
+  return tables.filter((table) => all.includes(table));
+}
+
+export function deleteTable(table: TableName): Promise<void> {
+  return withNftables((client) => client.transact(table, TABLE_REMOVAL));
+}
+
+function refusalOf(table: TableName, command: Command, error: NetlinkError): KernelError {
+  return error.about(printCommand(table, command, ELEMENTS_IN_A_MESSAGE), { module: moduleFor(command) });
+}
+
+function moduleFor(command: Command): string | undefined {
+  if (command.verb === "add rule") return modulesFor(command.rule);
+  if (command.verb === "add chain" && command.chain.hook) return "nft_chain_nat";
+  return command.verb === "add table" ? NEEDS.module : undefined;
+}

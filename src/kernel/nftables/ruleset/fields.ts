@@ -1,0 +1,52 @@
+// What a rule can read from a packet, or from its connection.
+import type { Family } from "../../../base/subnet.js";
+import * as types from "./data-types.js";
+
+/** These are nft's names for the fields. wire/encode-field.ts says how the kernel loads each. */
+export type FieldName =
+  | `${"ip" | "ip6"} ${"saddr" | "daddr"}`
+  | "th dport"
+  | `meta ${"l4proto" | "nfproto" | "mark" | "iifname" | "oifname"}`
+  | "fib daddr type"
+  | "ct status"
+  | `ct original ${"ip daddr" | "ip6 daddr" | "proto-dst"}`
+  | "numgen random";
+
+export interface Field<Value = never> {
+  readonly name: FieldName;
+  readonly type: types.DataType<Value>;
+  /** A random number is below this. */
+  readonly modulus?: number;
+}
+
+type AddressField = Readonly<Record<Family, Field<string>>>;
+
+const field = <Value>(name: FieldName, type: types.DataType<Value>): Field<Value> => ({ name, type });
+
+export const SOURCE: AddressField = {
+  4: field("ip saddr", types.IPV4_ADDRESS),
+  6: field("ip6 saddr", types.IPV6_ADDRESS),
+};
+export const DESTINATION: AddressField = {
+  4: field("ip daddr", types.IPV4_ADDRESS),
+  6: field("ip6 daddr", types.IPV6_ADDRESS),
+};
+export const DESTINATION_PORT = field("th dport", types.PORT);
+export const PROTOCOL = field("meta l4proto", types.PROTOCOL);
+/** An `inet` table sees both IP versions, so its rules must test this before they read an address. */
+export const IP_VERSION = field("meta nfproto", types.IP_VERSION);
+export const MARK = field("meta mark", types.MARK);
+export const INPUT_LINK = field("meta iifname", types.LINK_NAME);
+export const OUTPUT_LINK = field("meta oifname", types.LINK_NAME);
+export const DESTINATION_TYPE = field("fib daddr type", types.ADDRESS_TYPE);
+export const CONNTRACK_STATUS = field("ct status", types.CONNTRACK_STATUS);
+/** These two are the destination that the client dialled, before DNAT. */
+export const ORIGINAL_DESTINATION: AddressField = {
+  4: field("ct original ip daddr", types.IPV4_ADDRESS),
+  6: field("ct original ip6 daddr", types.IPV6_ADDRESS),
+};
+export const ORIGINAL_PORT = field("ct original proto-dst", types.PORT);
+
+export function randomBelow(modulus: number): Field<number> {
+  return { name: "numgen random", type: types.INTEGER, modulus };
+}

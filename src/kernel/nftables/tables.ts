@@ -1,0 +1,16 @@
+import type { Family } from "../../base/subnet.js";
+
+/** A table is named as nft names it: by its family, and then its own name. */
+export type TableName = `${"ip" | "ip6" | "inet" | "arp" | "bridge" | "netdev"} ${string}`;
+
+/** These are all the tables that kubemoor makes. */
+export const TABLES = {
+  balancer: "inet kubemoor_balancer",
+  proxy4: "ip kubemoor_proxy",
+  proxy6: "ip6 kubemoor_proxy",
+} as const;
+export const KUBE_PROXY_TABLES = ["ip kube-proxy", "ip6 kube-proxy"] as const;
+
+export function proxyTable(family: Family): TableName {
+  return family === 4 ? TABLES.proxy4 : TABLES.proxy6;
+}

@@ -1,0 +1,179 @@
+// Compiles a rule into the kernel's expressions, in the form that nft knows how to print.
+import type { Endpoint } from "../../../base/address.js";
+import { type Family, familyOf } from "../../../base/subnet.js";
+import { SECOND } from "../../../base/time/clock.js";
+import type { Attributes } from "../../netlink/attributes.js";
+import { ADDRESS_FAMILIES, bigEndian, hostU32, ipFromBytes } from "../../netlink/bytes.js";
+import type { AttributeTree } from "../../netlink/message-writer.js";
+import { bytesOf, type Packed, PORT } from "../ruleset/data-types.js";
+import { DESTINATION, type Field, MARK } from "../ruleset/fields.js";
+import { VERDICT_CODES } from "../ruleset/objects.js";
+import type { Rule, Statement, Verdict } from "../ruleset/statements.js";
+import { NFTA_DATA, NFTA_EXPR, NFTA_VERDICT } from "./constants.js";
+import { type Expression, load, NFT_META, register } from "./encode-field.js";
+
+const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 };
+const NFTA_CMP = { SREG: 1, OP: 2, DATA: 3 };
+const NFT_CMP = { EQ: 0, NEQ: 1 };
+const NFTA_BITWISE = { SREG: 1, DREG: 2, LEN: 3, MASK: 4, XOR: 5 };
+const NFTA_LOOKUP = { SET: 1, SREG: 2, DREG: 3, FLAGS: 5 };
+const NFTA_DYNSET = { SET_NAME: 1, OP: 3, SREG_KEY: 4, TIMEOUT: 6 };
+const NFT_DYNSET_OP_UPDATE = 1;
+const NFTA_META = { KEY: 2, SREG: 3 };
+const NFTA_NAT = { TYPE: 1, FAMILY: 2, REG_ADDR_MIN: 3, REG_PROTO_MIN: 5 };
+const NFT_NAT_DNAT = 1;
+const NFTA_MASQ_FLAGS = 1;
+const NF_NAT_RANGE_PROTO_RANDOM_FULLY = 0x10;
+const NFTA_REJECT = { TYPE: 1, ICMP_CODE: 2 };
+const NFT_REJECT = { ICMP_UNREACH: 0, TCP_RST: 1 };
+const PORT_UNREACHABLE: Readonly<Record<Family, number>> = { 4: 3, 6: 4 };
+const NFT_REG_VERDICT = 0;
+const [FIRST, SECOND_REGISTER] = [register(0), register(4)];
+
+/** These expressions are in modules of their own. The others are part of nf_tables. */
+const MODULES: Readonly<Record<string, string>> = {
+  nat: "nft_nat",
+  masq: "nft_masq",
+  numgen: "nft_numgen",
+  ct: "nft_ct",
+  fib: "nft_fib_ipv4 or nft_fib_ipv6",
+  reject: "nft_reject_ipv4 or nft_reject_ipv6",
+};
+
+export function encodeRule(rule: Rule): Expression[] {
+  return rule.flatMap(encodeStatement);
+}
+
+export function modulesFor(rule: Rule): string | undefined {
+  return [...new Set(encodeRule(rule).flatMap(({ name }) => MODULES[name] ?? []))].join(" or ") || undefined;
+}
+
+export function encodeVerdict({ code, chain }: Verdict): AttributeTree {
+  return { [NFTA_DATA.VERDICT]: { [NFTA_VERDICT.CODE]: VERDICT_CODES[code], [NFTA_VERDICT.CHAIN]: chain } };
+}
+
+/** Says whether the kernel's list of a rule's expressions is this rule. */
+export function isListingOf(listed: Attributes, rule: Rule): boolean {
+  const [actual, wanted] = [listed.items(), encodeRule(rule)];
+  return (
+    actual.length === wanted.length &&
+    wanted.every(({ name, data }, at) => actual[at]?.includes({ [NFTA_EXPR.NAME]: name, [NFTA_EXPR.DATA]: data }))
+  );
+}
+
+/** Finds the destination of a listed rule that ends in a "dnat" statement. */
+export function dnatTargetIn(listed: Attributes): Endpoint | undefined {
+  const last = listed.items().slice(-3);
+  if (last.map((each) => each.string(NFTA_EXPR.NAME)).join() !== "immediate,immediate,nat") return undefined;
+  const [ip, port] = last.map((each) => each.nested(NFTA_EXPR.DATA).nested(NFTA_IMMEDIATE.DATA).bytes(NFTA_DATA.VALUE));
+  return ip && port && { host: ipFromBytes(ip), port: port.readUInt16BE() };
+}
+
+function encodeStatement(statement: Statement): Expression[] {
+  switch (statement.kind) {
+    case "verdict":
+      return [immediate(NFT_REG_VERDICT, encodeVerdict(statement))];
+    case "compare":
+      return [...load([statement.field]), compare(statement.isEqual, valueFor(statement.field, statement.value))];
+    case "subnet": {
+      const { field, isEqual, subnet } = statement;
+      const [address = "", length] = subnet.split("/");
+      const isOneAddress = Number(length) === 8 * field.type.bytes;
+      const masking = isOneAddress ? [] : [bitwise(prefixMask(Number(length), field.type.bytes))];
+      return [...load([field]), ...masking, compare(isEqual, bytesOf(field.type.pack(address)))];
+    }
+    case "any bit": {
+      const bits = valueFor(statement.field, statement.bits);
+      return [...load([statement.field]), bitwise(bits), compare(false, Buffer.alloc(bits.length))];
+    }
+    case "in set":
+      return [...load(statement.key), lookup(statement.set)];
+    case "verdict map":
+      return [...load(statement.key), lookup(statement.set, NFT_REG_VERDICT)];
+    case "remember": {
+      const data = {
+        [NFTA_DYNSET.SET_NAME]: statement.set,
+        [NFTA_DYNSET.OP]: NFT_DYNSET_OP_UPDATE,
+        [NFTA_DYNSET.SREG_KEY]: FIRST,
+        [NFTA_DYNSET.TIMEOUT]: bigEndian(statement.seconds * SECOND, 8),
+      };
+      return [...load(statement.key), { name: "dynset", data }];
+    }
+    case "change mark": {
+      const kept = statement.operator === "|" ? ~statement.bits : ~0;
+      const store = { name: "meta", data: { [NFTA_META.KEY]: NFT_META.MARK, [NFTA_META.SREG]: FIRST } };
+      return [...load([MARK]), bitwise(hostU32(kept), hostU32(statement.bits)), store];
+    }
+    case "dnat": {
+      const { host, port } = statement.to;
+      const family = familyOf(host);
+      return [
+        immediate(FIRST, { [NFTA_DATA.VALUE]: bytesOf(DESTINATION[family].type.pack(host)) }),
+        immediate(SECOND_REGISTER, { [NFTA_DATA.VALUE]: bytesOf(PORT.pack(port).slice(0, PORT.bytes)) }),
+        destinationNat(family, SECOND_REGISTER),
+      ];
+    }
+    case "dnat by map": {
+      const { family, key, set } = statement;
+      return [...load(key), lookup(set, FIRST), destinationNat(family, register(DESTINATION[family].type.bytes / 4))];
+    }
+    case "masquerade":
+      return [{ name: "masq", data: { [NFTA_MASQ_FLAGS]: NF_NAT_RANGE_PROTO_RANDOM_FULLY } }];
+    case "tcp reset":
+      return [{ name: "reject", data: { [NFTA_REJECT.TYPE]: NFT_REJECT.TCP_RST } }];
+    case "port unreachable": {
+      const code = Uint8Array.of(PORT_UNREACHABLE[statement.family]);
+      return [{ name: "reject", data: { [NFTA_REJECT.TYPE]: NFT_REJECT.ICMP_UNREACH, [NFTA_REJECT.ICMP_CODE]: code } }];
+    }
+  }
+}
+
+/** A lone value is compared without its padding. */
+function valueFor({ type }: Field, packed: Packed): Buffer {
+  return bytesOf(packed.slice(0, type.bytes));
+}
+
+function prefixMask(length: number, bytes: number): Uint8Array {
+  return Uint8Array.from({ length: bytes }, (_, at) => 0xff00 >> Math.max(0, Math.min(8, length - 8 * at)));
+}
+
+function immediate(destination: number, data: AttributeTree): Expression {
+  return { name: "immediate", data: { [NFTA_IMMEDIATE.DREG]: destination, [NFTA_IMMEDIATE.DATA]: data } };
+}
+
+function compare(isEqual: boolean, value: Uint8Array): Expression {
+  const data = {
+    [NFTA_CMP.SREG]: FIRST,
+    [NFTA_CMP.OP]: isEqual ? NFT_CMP.EQ : NFT_CMP.NEQ,
+    [NFTA_CMP.DATA]: { [NFTA_DATA.VALUE]: value },
+  };
+  return { name: "cmp", data };
+}
+
+/** The register becomes (register & mask) ^ xor. */
+function bitwise(mask: Uint8Array, xor: Uint8Array = new Uint8Array(mask.length)): Expression {
+  const data = {
+    [NFTA_BITWISE.SREG]: FIRST,
+    [NFTA_BITWISE.DREG]: FIRST,
+    [NFTA_BITWISE.LEN]: mask.length,
+    [NFTA_BITWISE.MASK]: { [NFTA_DATA.VALUE]: mask },
+    [NFTA_BITWISE.XOR]: { [NFTA_DATA.VALUE]: xor },
+  };
+  return { name: "bitwise", data };
+}
+
+/** The flags are given though they are 0, so that a listed lookup that is inverted does not pass for this one. */
+function lookup(set: string, destination?: number): Expression {
+  const data = { [NFTA_LOOKUP.SET]: set, [NFTA_LOOKUP.SREG]: FIRST, [NFTA_LOOKUP.DREG]: destination, [NFTA_LOOKUP.FLAGS]: 0 };
+  return { name: "lookup", data };
+}
+
+function destinationNat(family: Family, portRegister: number): Expression {
+  const data = {
+    [NFTA_NAT.TYPE]: NFT_NAT_DNAT,
+    [NFTA_NAT.FAMILY]: ADDRESS_FAMILIES[family],
+    [NFTA_NAT.REG_ADDR_MIN]: FIRST,
+    [NFTA_NAT.REG_PROTO_MIN]: portRegister,
+  };
+  return { name: "nat", data };
+}
