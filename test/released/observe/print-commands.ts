@@ -49,4 +49,6 @@ commander.Command.prototype.parseAsync = async function (this: Command) {
   console.log(describeCommand(this, this.name()).join("\n"));
   return this;
 };
-await import(pathToFileURL(program).href);
+const loaded = (await import(pathToFileURL(program).href)) as { runCommandLine?: () => Promise<void> };
+// The first release runs its program as it loads, and exports nothing.
+await loaded.runCommandLine?.();
