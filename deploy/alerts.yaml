@@ -39,7 +39,7 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "nft refuses the proxy's rules on {{ $labels.instance }}."
+          summary: "The kernel refuses the proxy's rules on {{ $labels.instance }}."
       - alert: KubemoorServiceSkipped
         expr: max(kubemoor_proxy_skipped_services) > 0
         for: 15m

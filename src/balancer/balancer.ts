@@ -21,7 +21,7 @@ import { Relay } from "./relay/relay.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
 
-/** The ClusterIP's rule is written before the first API call, unless a stuck nft would hold up failover too. */
+/** The ClusterIP's rule is written before the first API call, unless waiting behind another program's nftables transaction would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
 
 /** The balancer passes a node's connections on to its apiservers. This class only wires the parts together. */

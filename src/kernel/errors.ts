@@ -2,7 +2,7 @@ import { getSystemErrorMap } from "node:util";
 
 /** Callers act on the reason, and never on the message. */
 export type KernelErrorReason =
-  /** The program that talks to the kernel for us is not on the PATH. */
+  /** iptables is not on the PATH. */
   | "not-installed"
   /** Netlink cannot be used here at all: this is not Linux, koffi cannot be loaded, or the kernel has no ctnetlink. */
   | "unsupported"
@@ -23,12 +23,6 @@ export class KernelError extends Error {
     readonly reason: KernelErrorReason = "other",
   ) {
     super(message);
-  }
-}
-
-export class MissingToolError extends KernelError {
-  constructor(message: string) {
-    super(message, "not-installed");
   }
 }
 

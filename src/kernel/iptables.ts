@@ -27,7 +27,7 @@ export async function saveIptables(backend: IptablesBackend): Promise<string> {
 
 /** Applies changes on top of the present ruleset, and flushes no table. */
 export async function restoreIptables(backend: IptablesBackend, changes: string): Promise<void> {
-  await run(`${backend}-restore`, ["--noflush", "--wait"], { input: changes });
+  await run(`${backend}-restore`, ["--noflush", "--wait"], changes);
 }
 
 export function iptablesChains(ruleset: string): string[] {

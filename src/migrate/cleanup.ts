@@ -2,7 +2,9 @@
 import { BALANCER_STATUS } from "../balancer/status.js";
 import type { Endpoint } from "../base/address.js";
 import { statusIfRunning } from "../daemon/admin-client.js";
-import { existingTables, removal, type TableName, TABLES, transact } from "../kernel/nftables/nft.js";
+import { deleteTable, existingTables } from "../kernel/nftables/client.js";
+import { hasNftablesProblem } from "../kernel/nftables/managed-table.js";
+import { type TableName, TABLES } from "../kernel/nftables/tables.js";
 import { findLeftovers, isKubeProxyRunning, type Leftover } from "../proxy/kube-proxy-leftovers.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
 
@@ -34,7 +36,7 @@ export async function removeOwnTables(
     wanted.push(TABLES.proxy4, TABLES.proxy6);
   }
   const removed = await existingTables(wanted);
-  if (removed.length > 0) await transact(removed.flatMap(removal));
+  for (const table of removed) await deleteTable(table);
   return { wanted, removed };
 }
 
@@ -59,6 +61,6 @@ export async function removeKubeProxyLeftovers(
 
 function whyProxyCannotServe(proxy: ProxyStatus | undefined): string | undefined {
   if (!proxy) return "kubemoor's proxy is not running on this node, so Services would stop working. Start it first";
-  if (proxy.synced && proxy.healthy && !proxy.problems.some(({ topic }) => topic === "nftables")) return undefined;
+  if (proxy.synced && proxy.healthy && !hasNftablesProblem(proxy.problems)) return undefined;
   return "kubemoor's proxy is not in sync on this node, so Services would stop working. Repair what kubemoor status proxy shows";
 }

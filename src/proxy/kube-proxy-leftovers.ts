@@ -10,7 +10,8 @@ import {
   saveIptables,
 } from "../kernel/iptables.js";
 import { deleteLink, hasLink } from "../kernel/links.js";
-import { existingTables, KUBE_PROXY_TABLES, removal, transact } from "../kernel/nftables/nft.js";
+import { deleteTable, existingTables } from "../kernel/nftables/client.js";
+import { KUBE_PROXY_TABLES } from "../kernel/nftables/tables.js";
 import { isProgramRunning } from "../kernel/processes.js";
 
 const IPVS_LINK = "kube-ipvs0";
@@ -38,7 +39,7 @@ export function isKubeProxyRunning(): boolean {
 
 async function inNftables(): Promise<Leftover[]> {
   const tables = await existingTables(KUBE_PROXY_TABLES);
-  return tables.map((table) => ({ name: `table ${table}`, remove: () => transact(removal(table)) }));
+  return tables.map((table) => ({ name: `table ${table}`, remove: () => deleteTable(table) }));
 }
 
 async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {

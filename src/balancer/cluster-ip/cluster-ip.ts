@@ -8,6 +8,7 @@ import { SECOND, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
+import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
 import type { ServiceIpStatus } from "../status.js";
@@ -15,7 +16,7 @@ import { ClusterIpConnections } from "./connections.js";
 import { RuleWriter } from "./rule-writer.js";
 import { type ClusterIpRule, planRule } from "./rule.js";
 
-/** A flushed rule must be back within 5 s. Listing the table commits nothing, so it disturbs no other program. */
+/** A failed write is retried, and the route to the ClusterIP is looked up, this often. */
 const CHECK_INTERVAL_MS = 2.5 * SECOND;
 /** A first start must find a replica and read the Service, which takes a moment. Only a longer wait deserves a warning. */
 const START_UP_GRACE_MS = 10 * SECOND;
@@ -39,12 +40,16 @@ export class ClusterIp {
   private readonly writer: RuleWriter;
   private readonly connections: ClusterIpConnections;
   private readonly syncing = new PeriodicTask(systemClock, () => this.sync());
+  private readonly monitoring = new PeriodicTask(systemClock, async () => {
+    if (this.writer.readNotifications()) void this.syncing.run();
+    return MONITOR_INTERVAL_MS;
+  });
 
   constructor(
     private readonly pool: ApiserverPool,
     private readonly options: ClusterIpOptions,
   ) {
-    this.writer = new RuleWriter(options.leaseMs);
+    this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
     this.connections = new ClusterIpConnections(pool.picker, options.problems);
   }
 
@@ -63,12 +68,13 @@ export class ClusterIp {
     const update = (): void => void this.syncing.run();
     this.pool.picker.on("order", update).on("reset", (replica) => void this.resetConnectionsTo(replica));
     this.pool.on("serviceIp", update);
-    await Promise.all([this.syncing.run(), this.connections.checkAbilities()]);
+    await Promise.all([this.syncing.run(), this.monitoring.run(), this.connections.checkAbilities()]);
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.connections.close();
-    return this.syncing.stop();
+    await Promise.all([this.monitoring.stop(), this.syncing.stop()]);
+    this.writer.close();
   }
 
   private get ip(): string | undefined {
@@ -101,20 +107,18 @@ export class ClusterIp {
   private async apply(rule: ClusterIpRule): Promise<void> {
     const { log } = this.options;
     const before = this.writer.applied;
-    const write = await this.writer.ensure(rule);
+    const wasRepaired = await this.writer.ensure(rule);
     const frontend = { host: rule.ip, port: SERVICE_PORT };
     const target = this.pool.picker.get(formatEndpoint(rule.target));
     this.enter("active", `new connections go to ${target ? describeReplica(target) : formatEndpoint(rule.target)}`);
 
     const moved = before?.ip !== rule.ip || formatEndpoint(before.target) !== formatEndpoint(rule.target);
-    if (write === "restored")
-      log.warn({}, "the ClusterIP's rule had been removed or changed, perhaps by a firewall reload; it is back");
     if (moved)
       log.info(
         { ...(target && logFields(target)), serviceIp: rule.ip },
         `serving the ClusterIP ${formatEndpoint(frontend)}: ${this.condition.reason}`,
       );
-    if (moved || write === "restored")
+    if (moved || wasRepaired)
       await this.connections.redirected(frontend, target, moved && before?.ip === rule.ip ? before.target : frontend);
   }
 

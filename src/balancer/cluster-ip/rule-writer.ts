@@ -1,42 +1,69 @@
 import { isDeepStrictEqual } from "node:util";
-import { listTable, TABLES, transact } from "../../kernel/nftables/nft.js";
-import { type ClusterIpRule, renderRenewal, renderRule } from "./rule.js";
+import { NftablesClient } from "../../kernel/nftables/client.js";
+import { ManagedTable, type ManagedTableOptions } from "../../kernel/nftables/managed-table.js";
+import type { NftablesMonitor } from "../../kernel/nftables/monitor.js";
+import type { NftObject } from "../../kernel/nftables/ruleset/objects.js";
+import { TABLES } from "../../kernel/nftables/tables.js";
+import { type ClusterIpRule, LEASE_SET, ruleObjects } from "./rule.js";
 
 /** Two renewals can fail before the lease runs out. More would disturb other programs, whose nft reads restart on any commit. */
 const RENEWALS_PER_LEASE = 3;
-
-export type RuleWrite = "unchanged" | "written" | "restored";
+/** A service proxy's large write overflows this. That costs only a comparison of our small table. */
+const MONITOR_BUFFER_BYTES = 1024 * 1024;
 
 /** Makes the kernel hold a rule: it writes changes, undoes what others do to it, and renews its lease. */
 export class RuleWriter {
   /** The kernel was last seen to hold this rule. */
   applied: ClusterIpRule | undefined;
-  /** The table as nft listed it just after our write. */
-  private listing: string | undefined;
+  private objects: readonly NftObject[] = [];
   private renewedAt = 0;
+  private readonly nftables = new NftablesClient();
+  private readonly table: ManagedTable;
+  private monitor: NftablesMonitor | undefined;
 
-  constructor(private readonly leaseMs: number) {}
+  constructor(
+    private readonly leaseMs: number,
+    private readonly options: Omit<ManagedTableOptions, "nftables">,
+  ) {
+    this.table = new ManagedTable(TABLES.balancer, { ...options, nftables: this.nftables });
+  }
 
   get msUntilRenewal(): number {
-    return this.renewedAt + this.leaseMs / RENEWALS_PER_LEASE - performance.now();
+    return this.renewedAt + this.leaseMs / RENEWALS_PER_LEASE - this.options.clock.now();
   }
 
-  /** Calls must not overlap. */
-  async ensure(rule: ClusterIpRule): Promise<RuleWrite> {
+  /** Returns whether another program may have changed the table, so that `ensure` is due. */
+  readNotifications(): boolean {
+    return this.table.notice(this.monitor?.read() ?? []);
+  }
+
+  /** Resolves to whether it undid another program's change. Calls must not overlap. */
+  async ensure(rule: ClusterIpRule): Promise<boolean> {
+    const { desired } = this.table;
+    this.monitor ??= this.nftables.monitor([TABLES.balancer], MONITOR_BUFFER_BYTES);
+    this.readNotifications();
     const isNew = !isDeepStrictEqual(rule, this.applied);
-    if (!isNew && this.listing !== undefined && this.listing === (await listTable(TABLES.balancer))) {
-      if (this.msUntilRenewal <= 0) await this.commit(renderRenewal(rule.ip, this.leaseMs));
-      return "unchanged";
+    if (isNew) {
+      const objects = ruleObjects(rule, this.leaseMs);
+      desired.replace(this.objects, objects);
+      this.objects = objects;
     }
-    this.applied = undefined;
-    await this.commit(renderRule(rule, this.leaseMs));
-    this.applied = rule;
-    this.listing = await listTable(TABLES.balancer);
-    return isNew ? "written" : "restored";
+    if (isNew || this.msUntilRenewal <= 0) {
+      desired.renewElements(LEASE_SET);
+      this.renewedAt = this.options.clock.now();
+    }
+    try {
+      const kind = await this.table.write();
+      this.applied = rule;
+      return kind === "repair";
+    } catch (error) {
+      this.applied = undefined;
+      throw error;
+    }
   }
 
-  private async commit(lines: readonly string[]): Promise<void> {
-    await transact(lines);
-    this.renewedAt = performance.now();
+  close(): void {
+    this.monitor?.close();
+    this.nftables.close();
   }
 }

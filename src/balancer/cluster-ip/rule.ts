@@ -1,9 +1,12 @@
-// What the kernel should do with the `kubernetes` ClusterIP, as a value and as nftables text.
-import { isIP, isIPv6 } from "node:net";
+// What the kernel should do with the `kubernetes` ClusterIP, as a decision and as nftables objects.
+import { isIP } from "node:net";
 import { type HealthState, isOut } from "../../apiservers/picker/order.js";
 import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
+import { familyOf } from "../../base/subnet.js";
 import { SECOND } from "../../base/time/clock.js";
-import { removal, TABLES } from "../../kernel/nftables/nft.js";
+import * as field from "../../kernel/nftables/ruleset/fields.js";
+import { chain, element, type NftChain, type NftObject, set } from "../../kernel/nftables/ruleset/objects.js";
+import { dnat, goto, hasBit, inSet, is, isNot, MASQUERADE, oneIn, type Statement } from "../../kernel/nftables/ruleset/statements.js";
 import { SERVICE_PORT } from "../own-address.js";
 
 /** kube-proxy's destination NAT is at -100 in both its modes, and the first chain to translate a connection wins. */
@@ -11,6 +14,9 @@ const BEFORE_SERVICE_PROXIES = -120;
 const AFTER_SERVICE_PROXIES = -80;
 /** Ours comes after their source NAT at 100, so that they clear their own packet marks. */
 const AFTER_OTHER_MASQUERADING = 120;
+
+/** This set holds the ClusterIP, as an element that times out unless the balancer renews it. */
+export const LEASE_SET = "lease";
 
 export interface ClusterIpRule {
   readonly ip: string;
@@ -40,40 +46,36 @@ export function planRule(
   };
 }
 
-/** A transaction that replaces the whole table. */
-export function renderRule({ ip, target, fallbacks }: ClusterIpRule, leaseMs: number): string[] {
-  const [family, type] = isIPv6(ip) ? ["ip6", "ipv6_addr"] : ["ip", "ipv4_addr"];
-  const translate = (to: Endpoint): string => `meta l4proto tcp dnat ${family} to ${formatEndpoint(to)}`;
-  const entryChains = (name: string, priority: number, address: string): string[] =>
-    ["prerouting", "output"].map(
-      (hook) =>
-        `chain ${name}_${hook} { type nat hook ${hook} priority ${priority}; ${family} daddr ${address} tcp dport ${SERVICE_PORT} goto ${name}; }`,
-    );
-  // Each rule takes one in however many replicas are left, which gives all an equal share.
-  const shares = fallbacks.map(
-    (to, index) =>
-      (index < fallbacks.length - 1 ? `numgen random mod ${fallbacks.length - index} == 0 ` : "") + translate(to),
-  );
-
-  return [
-    ...removal(TABLES.balancer),
-    `table ${TABLES.balancer} {`,
-    `set lease { type ${type}; flags timeout; }`,
-    `chain leased { ${translate(target)}; }`,
-    `chain fallback { ${shares.join("; ")}; }`,
-    ...entryChains("leased", BEFORE_SERVICE_PROXIES, "@lease"),
-    ...entryChains("fallback", AFTER_SERVICE_PROXIES, ip),
-    // The source was chosen for the route to the ClusterIP, or is a pod's. The replica may have no way back to either.
-    `chain postrouting { type nat hook postrouting priority ${AFTER_OTHER_MASQUERADING};`,
-    `meta l4proto tcp ct status dnat ct original ${family} daddr ${ip} ct original proto-dst ${SERVICE_PORT} oifname != "lo" masquerade fully-random; }`,
-    "}",
-    ...renderRenewal(ip, leaseMs),
+/** Gives all that the balancer's table holds. */
+export function ruleObjects({ ip, target, fallbacks }: ClusterIpRule, leaseMs: number): NftObject[] {
+  const family = familyOf(ip);
+  const destination = field.DESTINATION[family];
+  const lease = { ...set(LEASE_SET, [destination]), elementTimeoutMs: Math.ceil(leaseMs / SECOND) * SECOND };
+  const [isFamily, isTcp] = [is(field.IP_VERSION, `ipv${family}`), is(field.PROTOCOL, "tcp")];
+  const entryChains = (name: string, priority: number, isAddress: Statement): NftChain[] =>
+    (["prerouting", "output"] as const).map((hook) => {
+      const rule = [isFamily, isAddress, isTcp, is(field.DESTINATION_PORT, SERVICE_PORT), goto(name)];
+      return chain(`${name}_${hook}`, [rule], { name: hook, priority });
+    });
+  // The source was chosen for the route to the ClusterIP, or is a pod's. The replica may have no way back to either.
+  const masquerading = [
+    isTcp,
+    hasBit(field.CONNTRACK_STATUS, "dnat"),
+    is(field.ORIGINAL_DESTINATION[family], ip),
+    is(field.ORIGINAL_PORT, SERVICE_PORT),
+    isNot(field.OUTPUT_LINK, "lo"),
+    MASQUERADE,
   ];
-}
-
-export function renderRenewal(ip: string, leaseMs: number): string[] {
   return [
-    `flush set ${TABLES.balancer} lease`,
-    `add element ${TABLES.balancer} lease { ${ip} timeout ${Math.ceil(leaseMs / SECOND)}s }`,
+    lease,
+    element(lease, destination.type.pack(ip)),
+    chain("leased", [[isTcp, dnat(target)]]),
+    chain(
+      "fallback",
+      fallbacks.map((to, index) => [...oneIn(fallbacks.length - index), isTcp, dnat(to)]),
+    ),
+    ...entryChains("leased", BEFORE_SERVICE_PROXIES, inSet(lease)),
+    ...entryChains("fallback", AFTER_SERVICE_PROXIES, is(destination, ip)),
+    chain("postrouting", [masquerading], { name: "postrouting", priority: AFTER_OTHER_MASQUERADING }),
   ];
 }

@@ -27,6 +27,7 @@ export function addExplainCommand(program: Command): void {
     .option("-n, --namespace <name>", "its namespace, if not the context's")
     .option("--node <name>", "the node whose routing is shown; by default this machine, else the first")
     .option("--all-nodes", "show which nodes send where, and each endpoint's share")
+    .option("--rules", "also show the nftables rules and elements that the Service has on that node")
     .option("-f, --filename <file...>", "read manifests or a dump instead of a cluster; - is standard input")
     .addOption(
       new Option("--proxy <kind>", "the node's service proxy, if it is detected wrongly").choices([

@@ -12,6 +12,11 @@ export class Attributes {
     private readonly end: number = buffer.length,
   ) {}
 
+  /** The copy stays valid. */
+  copy(): Attributes {
+    return new Attributes(Buffer.from(this.buffer.subarray(this.start, this.end)));
+  }
+
   has(type: number): boolean {
     return this.find(type) >= 0;
   }

@@ -5,9 +5,9 @@ import { getSystemErrorName, promisify } from "node:util";
 import { codeOf } from "../../base/errors.js";
 import { KernelError, NetlinkError } from "../errors.js";
 import { Attributes } from "./attributes.js";
-import { aligned, IS_LITTLE_ENDIAN, viewOf } from "./bytes.js";
+import { aligned, hostU32, IS_LITTLE_ENDIAN, viewOf } from "./bytes.js";
 import { MESSAGE_HEADER_BYTES, type MessageWriter } from "./message-writer.js";
-import { openNetlink, setSocketOption } from "./syscalls.js";
+import { attachFilter, openNetlink, setSocketOption, SOL_SOCKET } from "./syscalls.js";
 
 const PROTOCOLS = {
   route: { number: 0, module: undefined },
@@ -16,13 +16,16 @@ const PROTOCOLS = {
 };
 export type NetlinkProtocol = keyof typeof PROTOCOLS;
 
-const SOL_SOCKET = 1;
 const SOL_NETLINK = 270;
 const BUFFER_OPTIONS = { send: { usual: 7, forced: 32 }, receive: { usual: 8, forced: 33 } };
 const NETLINK_OPTIONS = { ADD_MEMBERSHIP: 1, CAP_ACK: 10, EXT_ACK: 11 };
 const NLMSG = { ERROR: 2, DONE: 3 };
 const NLM_F_DUMP_INTR = 0x10;
 const NLMSGERR_ATTR_MSG = 1;
+const PORT_ID_OFFSET = 12;
+/** These are classic BPF's instructions. A filter returns how many bytes to keep. */
+const BPF = { LOAD_WORD: 0x20, JUMP_IF_EQUAL: 0x15, RETURN: 0x06 };
+const WHOLE_MESSAGE = 0xffffffff;
 /** The kernel fills at most 32 kB of a dump for each read, unless one message alone is larger. */
 const READ_BYTES = 128 * 1024;
 /** A send of up to this size fits the smallest usual net.core.wmem_default. */
@@ -108,9 +111,16 @@ export class NetlinkSocket {
     });
   }
 
-  /** Notifications then wait for `readWaiting`, in a buffer of about `bufferBytes`. */
-  subscribe(group: number, bufferBytes: number): void {
+  /** Notifications then wait for `readWaiting`, in a buffer of about `bufferBytes`, unless `ignoredPortId` caused them. */
+  subscribe(group: number, bufferBytes: number, ignoredPortId: number): void {
     try {
+      // The kernel drops them, since our own large writes would otherwise overflow the buffer.
+      attachFilter(this.fd, [
+        { code: BPF.LOAD_WORD, k: PORT_ID_OFFSET },
+        { code: BPF.JUMP_IF_EQUAL, k: hostU32(ignoredPortId).readUInt32BE(), skipIfFalse: 1 },
+        { code: BPF.RETURN, k: 0 },
+        { code: BPF.RETURN, k: WHOLE_MESSAGE },
+      ]);
       setSocketOption(this.fd, SOL_NETLINK, NETLINK_OPTIONS.ADD_MEMBERSHIP, group);
       this.enlargeBuffer("receive", bufferBytes);
     } catch (error) {
@@ -167,7 +177,7 @@ export class NetlinkSocket {
         type: view.getUint16(at + 4, IS_LITTLE_ENDIAN),
         flags: view.getUint16(at + 6, IS_LITTLE_ENDIAN),
         sequence: view.getUint32(at + 8, IS_LITTLE_ENDIAN),
-        portId: view.getUint32(at + 12, IS_LITTLE_ENDIAN),
+        portId: view.getUint32(at + PORT_ID_OFFSET, IS_LITTLE_ENDIAN),
         payload: this.buffer.subarray(at + MESSAGE_HEADER_BYTES, at + length),
       });
     }

@@ -11,6 +11,8 @@ const SOCK_RAW = 3;
 const SOCK_NONBLOCK = 0o4000;
 const SOCK_CLOEXEC = 0o2000000;
 const CLONE_NEWNET = 0x40000000;
+export const SOL_SOCKET = 1;
+const SO_ATTACH_FILTER = 26;
 const SOCKADDR_NL_BYTES = 12;
 /** Sockets are opened on the main thread, and a network namespace belongs to a thread. */
 const OWN_NAMESPACE = "/proc/thread-self/ns/net";
@@ -24,7 +26,13 @@ const PROTOTYPES = {
 };
 
 type Syscall = (...args: readonly (number | ArrayBufferView)[]) => number;
-let libc: Record<keyof typeof PROTOTYPES, Syscall> | undefined;
+let libc: (Record<keyof typeof PROTOTYPES, Syscall> & { attachFilter: typeof attachFilter }) | undefined;
+
+export interface BpfInstruction {
+  readonly code: number;
+  readonly k: number;
+  readonly skipIfFalse?: number;
+}
 
 function loadLibc(): NonNullable<typeof libc> {
   if (process.platform !== "linux") throw new KernelError("this needs Linux, for netlink", "unsupported");
@@ -36,7 +44,18 @@ function loadLibc(): NonNullable<typeof libc> {
       const call = library.func(prototype) as Syscall;
       return [name, (...args) => orThrow(name, call(...args), koffi.errno())];
     });
-    return Object.fromEntries(entries) as NonNullable<typeof libc>;
+    // A sock_fprog holds a pointer, so koffi has to lay it out.
+    const instruction = koffi.struct({ code: "uint16_t", jt: "uint8_t", jf: "uint8_t", k: "uint32_t" });
+    const program = koffi.struct({ len: "uint16_t", filter: koffi.pointer(instruction) });
+    const setProgram = library.func("setsockopt", "int", ["int", "int", "int", koffi.pointer(program), "uint32_t"]);
+    return {
+      ...(Object.fromEntries(entries) as Record<keyof typeof PROTOTYPES, Syscall>),
+      attachFilter(fd, instructions) {
+        const filter = instructions.map(({ code, k, skipIfFalse = 0 }) => ({ code, jt: 0, jf: skipIfFalse, k }));
+        const value = { len: filter.length, filter };
+        orThrow("setsockopt", setProgram(fd, SOL_SOCKET, SO_ATTACH_FILTER, value, koffi.sizeof(program)), koffi.errno());
+      },
+    };
   } catch (error) {
     throw new KernelError(
       `netlink needs the package koffi, which cannot be loaded on ${process.arch} (${messageOf(error).split("\n")[0]}); install kubemoor with its optional dependencies`,
@@ -70,6 +89,10 @@ export function openNetlink(protocol: number): { fd: number; portId: number } {
 
 export function setSocketOption(fd: number, level: number, name: number, value: number): void {
   (libc ??= loadLibc()).setsockopt(fd, level, name, Int32Array.of(value), Int32Array.BYTES_PER_ELEMENT);
+}
+
+export function attachFilter(fd: number, instructions: readonly BpfInstruction[]): void {
+  (libc ??= loadLibc()).attachFilter(fd, instructions);
 }
 
 /** Runs `work`, which must be synchronous, in the network namespace at `path`. A socket that it opens stays there. */

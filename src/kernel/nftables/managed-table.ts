@@ -1,7 +1,7 @@
 import { type Clock, SECOND, sleep } from "../../base/time/clock.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
 import type { Log } from "../../daemon/log.js";
-import type { Problems } from "../../daemon/problems.js";
+import type { Problem, Problems } from "../../daemon/problems.js";
 import { hasKernelReason } from "../errors.js";
 import type { NftablesAccess } from "./client.js";
 import type { ForeignChange } from "./monitor.js";
@@ -24,6 +24,10 @@ const OBJECTS_IN_A_MESSAGE = 3;
 
 /** A problem with a topic that starts so means that the kernel may not hold the desired rules. */
 export const NFTABLES_TOPIC = "nftables";
+
+export function hasNftablesProblem(problems: readonly Problem[]): boolean {
+  return problems.some(({ topic }) => topic.startsWith(NFTABLES_TOPIC));
+}
 
 export interface ManagedTableOptions {
   readonly nftables: NftablesAccess;
@@ -97,9 +101,11 @@ export class ManagedTable {
 
     const [doubt, startedAt] = [this.doubt, clock.now()];
     this.doubt = undefined;
+    let isContested = true;
     try {
       const { differences, hasWritten } = await (isWanted ? this.converge(doubt) : this.remove(doubt));
       [this.isInKernel, this.refusals] = [isWanted, 0];
+      isContested = differences.length > 0;
       const isRepair = doubt && differences.length > 0 && (doubt.programs.size > 0 || !doubt.isOwnStateUnknown);
       if (isRepair) this.reportRepair(doubt, differences, isOverBudget);
       if (!isWanted) return "none";
@@ -112,7 +118,9 @@ export class ManagedTable {
     } finally {
       if (doubt?.isNotified) {
         this.repairBudget.charge();
-        this.nextRepairAt = clock.now() + Math.max(CONFLICT_PAUSE_MS, CONFLICT_PAUSE_FACTOR * (clock.now() - startedAt));
+        // A busy neighbour that only overflows the monitor must not delay our own changes by the conflict's pause.
+        const pauseMs = Math.max(isContested ? CONFLICT_PAUSE_MS : 0, CONFLICT_PAUSE_FACTOR * (clock.now() - startedAt));
+        this.nextRepairAt = clock.now() + pauseMs;
       }
     }
   }

@@ -1,16 +1,19 @@
 // The steps of `kubemoor explain`: take a snapshot, evaluate it for one node, and on that node compare with the kernel.
 import { hostname } from "node:os";
 import { type Endpoint, isOnThisMachine } from "../../base/address.js";
+import { ConfigError } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
 import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
 import { YamlFile } from "../../base/yaml-file.js";
 import { statusIfRunning, StuckError } from "../../daemon/admin-client.js";
-import { hasTable, proxyTable } from "../../kernel/nftables/nft.js";
+import { existingTables } from "../../kernel/nftables/client.js";
+import { proxyTable } from "../../kernel/nftables/tables.js";
 import type { Session } from "../../kube/session.js";
 import { PROXY_STATUS, type ProxyStatus } from "../status.js";
 import { readNode } from "../watch/node.js";
 import { evaluate, type Evaluation, type ExplainRequest, nodesOf } from "./evaluate.js";
 import { checkKernel } from "./kernel-check.js";
+import { rulesFor } from "./rules.js";
 import { snapshotOfCluster } from "./snapshot/from-cluster.js";
 import { snapshotOfFiles } from "./snapshot/from-files.js";
 import type { ServiceQuery } from "./snapshot/service-query.js";
@@ -27,6 +30,7 @@ export interface ExplainOptions {
   readonly namespace?: string;
   readonly node?: string;
   readonly allNodes?: boolean;
+  readonly rules?: boolean;
   readonly proxy?: ProxyKind;
 }
 
@@ -44,8 +48,8 @@ export async function explainFromFiles(
 ): Promise<Explanation> {
   const files = await Promise.all(paths.map((path) => YamlFile.readEach(path, MAX_DUMP_MIB)));
   const snapshot = snapshotOfFiles(files.flat(), query, options.namespace);
-  const { explanation } = evaluate(snapshot, requestOf(snapshot, query, options, {}));
-  return { ...explanation, kernel: notChecked("the objects came from files, not from a cluster") };
+  const evaluation = evaluate(snapshot, requestOf(snapshot, query, options, {}));
+  return explanationOf(evaluation, options, notChecked("the objects came from files, not from a cluster"));
 }
 
 /** `proxyAdmin` is where a proxy on this machine would serve /status. */
@@ -65,10 +69,19 @@ export async function explainFromCluster(
     const here = { nodeName: ownNodeName(snapshot, proxy), proxy };
     const evaluation = evaluate(snapshot, requestOf(snapshot, query, options, here));
     const why = await whyNoKernelCheck(evaluation, snapshot, here);
-    return { ...evaluation.explanation, kernel: why ? notChecked(why) : await checkKernel(evaluation.frontends) };
+    return explanationOf(evaluation, options, why ? notChecked(why) : await checkKernel(evaluation.frontends));
   };
   const first = await attempt();
   return first.kernel.state === "differs" ? sleep(foregroundClock, RECHECK_DELAY_MS).then(attempt) : first;
+}
+
+function explanationOf({ explanation, frontends, proxy }: Evaluation, options: ExplainOptions, kernel: KernelCheck): Explanation {
+  if (!options.rules) return { ...explanation, kernel };
+  if (proxy.kind === "kube-proxy")
+    throw new ConfigError(
+      `--rules shows kubemoor's rules, but Node ${explanation.node.name} runs kube-proxy; add --proxy kubemoor to see what they would be`,
+    );
+  return { ...explanation, kernel, rules: rulesFor(frontends, explanation.node.name) };
 }
 
 async function whyNoKernelCheck(
@@ -82,7 +95,7 @@ async function whyNoKernelCheck(
   if (findings.some(({ id }) => id === "no-nodes") || forbidden.some(({ resource }) => resource === "services"))
     return "the routing depends on Nodes or Services that could not be listed";
   const table = proxyTable(frontend.family);
-  const isAbsent = proxy.isAssumed && !(await hasTable(table).catch(() => true));
+  const isAbsent = proxy.isAssumed && (await existingTables([table]).catch(() => [table])).length === 0;
   return isAbsent ? `there is no nftables table ${table}; if kube-proxy runs here, give --proxy kube-proxy` : undefined;
 }
 

@@ -1,47 +1,51 @@
 // Follows the kernel's own maps as a packet would, and compares where it ends up with the decision.
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
-import { type Family, storedIp } from "../../base/subnet.js";
-import { isInUse, listChain, listElements, proxyTable } from "../../kernel/nftables/nft.js";
-import { CHECKSUM_SET } from "../nftables/base-chains.js";
-import { sourceRangeTarget } from "../nftables/frontend-objects.js";
+import type { Family } from "../../base/subnet.js";
+import { type NftablesClient, withNftables } from "../../kernel/nftables/client.js";
+import { INTEGER, type Packed } from "../../kernel/nftables/ruleset/data-types.js";
+import { type NftSet, unpackVerdict } from "../../kernel/nftables/ruleset/objects.js";
+import type { Verdict } from "../../kernel/nftables/ruleset/statements.js";
+import { proxyTable } from "../../kernel/nftables/tables.js";
+import { DNAT_CHAINS } from "../nftables/base-chains.js";
+import { BASE_SETS, frontendKey, setsFor, unpackEndpoint } from "../nftables/base-sets.js";
+import { AFFINITY_CHAIN_PREFIX, sourceRangeTarget } from "../nftables/frontend-objects.js";
 import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
 import { outcomeOf } from "./describe-choice.js";
 import type { KernelCheck } from "./types.js";
 
-const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 };
+const NO_RULE = "no rule";
 
 export async function checkKernel(frontends: readonly Frontend[]): Promise<KernelCheck> {
-  const reader = new TableReader();
-  const details: string[] = [];
   try {
-    for (const family of new Set(frontends.map((frontend) => frontend.family))) {
-      if (!(await isInUse(proxyTable(family), CHECKSUM_SET)))
-        return { state: "differs", details: [`nftables table ${proxyTable(family)} is missing or has no rules`] };
-    }
-    for (const frontend of frontends) {
-      if (
-        (await reader.verdictOf(frontend, "restricted_fronts")) !==
-        (frontend.allowed && sourceRangeTarget(frontend, frontend.allowed).verdict)
-      )
-        details.push(`${idOf(frontend)}: the kernel has other source ranges`);
-      const map = frontend.host === undefined ? "nodeports" : "fronts";
-      for (const [name, route, suffix] of [
-        [map, frontend.route, ""],
-        [`inside_${map}`, frontend.insideRoute, " from inside"],
-      ] as const) {
-        const [expected, actual] = [describeRoute(route), await reader.follow(frontend, name)];
-        if (expected !== actual)
-          details.push(`${idOf(frontend)}${suffix}: the decision is ${expected}, and the kernel has ${actual}`);
-      }
-    }
+    const details = await withNftables((client) => differences(new TableReader(client), frontends));
+    return { state: details.length > 0 ? "differs" : "agrees", details };
   } catch (error) {
     return { state: "not checked", details: [messageOf(error)] };
   }
-  return { state: details.length > 0 ? "differs" : "agrees", details };
 }
 
-const NO_RULE = "no rule";
+async function differences(reader: TableReader, frontends: readonly Frontend[]): Promise<string[]> {
+  for (const family of new Set(frontends.map((frontend) => frontend.family))) {
+    if (!(await reader.translates(family))) return [`nftables table ${proxyTable(family)} is missing or has no rules`];
+  }
+  const details: string[] = [];
+  for (const frontend of frontends) {
+    const wanted = frontend.allowed && sourceRangeTarget(frontend, frontend.allowed).verdict;
+    if ((await reader.verdictOf(frontend, BASE_SETS[frontend.family].sourceRanges))?.chain !== wanted?.chain)
+      details.push(`${idOf(frontend)}: the kernel has other source ranges`);
+    const { routes, insideRoutes } = setsFor(frontend);
+    for (const [map, route, suffix] of [
+      [routes, frontend.route, ""],
+      [insideRoutes, frontend.insideRoute, " from inside"],
+    ] as const) {
+      const [expected, actual] = [describeRoute(route), await reader.follow(frontend, map)];
+      if (expected !== actual)
+        details.push(`${idOf(frontend)}${suffix}: the decision is ${expected}, and the kernel has ${actual}`);
+    }
+  }
+  return details;
+}
 
 function describeRoute(route: FrontendRoute | undefined): string {
   if (!route) return NO_RULE;
@@ -49,48 +53,48 @@ function describeRoute(route: FrontendRoute | undefined): string {
 }
 
 class TableReader {
-  private readonly maps = new Map<string, Promise<Map<string, string>>>();
+  private readonly maps = new Map<string, Promise<Map<Packed, Packed>>>();
 
-  async verdictOf(frontend: Frontend, map: string): Promise<string | undefined> {
-    return (await this.read(frontend.family, map)).get(listedKey(frontend));
+  constructor(private readonly client: NftablesClient) {}
+
+  async translates(family: Family): Promise<boolean> {
+    const chains = await Promise.all(DNAT_CHAINS.map((name) => this.client.listDnatTargets(proxyTable(family), name)));
+    return chains.every((rules) => rules.length > 0);
   }
 
-  async follow(frontend: Frontend, map: string): Promise<string> {
-    const [{ family }, key, verdict] = [frontend, listedKey(frontend), await this.verdictOf(frontend, map)];
-    const chain = /^goto (\w+)$/.exec(verdict ?? "")?.[1];
-    if (!chain) return verdict === "accept" ? "reject" : (verdict ?? NO_RULE);
-
-    const slots = chain.startsWith("sticky_") ? 0 : Number(chain.split("_").at(-1));
-    const rules = (slots === 0 && (await listChain(proxyTable(family), chain))) || "";
-    const backends = slots > 0 ? await this.read(family, chain) : undefined;
-    const found = backends
-      ? Array.from({ length: slots }, (_, slot) => backends.get(`${key} . ${slot}`)?.split(" . ") ?? [])
-      : Array.from(rules.matchAll(/dnat to \[?([^\s\]]+)\]?:(\d+)$/gm), (match) => match.slice(1));
-    const addresses = found.map(([ip, number]) =>
-      ip ? formatEndpoint({ host: canonical(ip), port: Number(number) }) : "a missing map element",
-    );
-    return [...new Set(addresses)].sort().join(", ") || "an empty chain";
+  async verdictOf(frontend: Frontend, map: NftSet): Promise<Verdict | undefined> {
+    const packed = (await this.read(frontend.family, map.name)).get(keyOf(frontend));
+    return packed === undefined ? undefined : unpackVerdict(packed);
   }
 
-  private read(family: Family, name: string): Promise<Map<string, string>> {
-    const pairs = async (): Promise<Map<string, string>> => {
-      const elements = await listElements(proxyTable(family), "map", name);
-      return new Map(
-        elements
-          .map((element) => element.split(" : "))
-          .map(([key = "", value = ""]) => [key.replace(/^\S+/, canonical), value]),
-      );
-    };
-    const map = this.maps.get(`${family} ${name}`) ?? pairs();
+  async follow(frontend: Frontend, map: NftSet): Promise<string> {
+    const { code = NO_RULE, chain } = (await this.verdictOf(frontend, map)) ?? {};
+    if (chain === undefined) return code === "accept" ? "reject" : code;
+    const rules = await this.client.listDnatTargets(proxyTable(frontend.family), chain);
+    const backends =
+      chain.startsWith(AFFINITY_CHAIN_PREFIX) || rules.length === 0
+        ? rules.flatMap((to) => (to ? formatEndpoint(to) : []))
+        : await this.slotsOf(frontend, chain);
+    return [...new Set(backends)].sort().join(", ") || "an empty chain";
+  }
+
+  /** A map of backends has its chain's name, which ends in the number of slots. */
+  private async slotsOf(frontend: Frontend, name: string): Promise<string[]> {
+    const slots = await this.read(frontend.family, name);
+    return Array.from({ length: Number(name.split("_").at(-1)) }, (_, slot) => {
+      const packed = slots.get(keyOf(frontend) + INTEGER.pack(slot));
+      const { host, port = 0 } = packed ? unpackEndpoint(frontend.family, packed) : {};
+      return host ? formatEndpoint({ host, port }) : "a missing map element";
+    });
+  }
+
+  private read(family: Family, name: string): Promise<Map<Packed, Packed>> {
+    const map = this.maps.get(`${family} ${name}`) ?? this.client.listElements(proxyTable(family), name);
     this.maps.set(`${family} ${name}`, map);
     return map;
   }
 }
 
-function listedKey({ host, servicePort, port }: Frontend): string {
-  return [host, PROTOCOL_NUMBERS[servicePort.protocol], port].filter(Boolean).join(" . ");
-}
-
-function canonical(word: string): string {
-  return storedIp(word) ?? word;
+function keyOf(frontend: Frontend): Packed {
+  return frontendKey(frontend, frontend.servicePort.protocol);
 }

@@ -1,34 +1,54 @@
-import { dryRunTransaction } from "../../kernel/nftables/nft.js";
+import type { Family } from "../../base/subnet.js";
+import { withNftables } from "../../kernel/nftables/client.js";
+import { transactionsFor } from "../../kernel/nftables/ruleset/commands.js";
+import { DesiredRuleset } from "../../kernel/nftables/ruleset/desired-ruleset.js";
+import type { NftObject } from "../../kernel/nftables/ruleset/objects.js";
 import { frontendsOf } from "../routing/frontends.js";
 import { readNode } from "../watch/node.js";
 import { readService } from "../watch/service.js";
 import { readSlice } from "../watch/slice.js";
 import { baseObjects } from "./base-chains.js";
-import { DesiredRuleset } from "./desired-ruleset.js";
 import { frontendObjects } from "./frontend-objects.js";
-import { renderWhole } from "./script.js";
+
+/** Its own name keeps the dry run from depending on what a running proxy has written. */
+const DRY_RUN_TABLE = "ip kubemoor_dry_run";
 
 /** Has the kernel check a small table with every kind of rule, and apply none of it. It rejects if the kernel would. */
 export async function dryRunRules(): Promise<void> {
-  const [metadata, subnets, ports] = [{ name: "dry-run" }, ["192.0.2.0/24"], [{ port: 80, nodePort: 30080 }]];
-  const slice = readSlice({ metadata, addressType: "IPv4", ports, endpoints: [{ addresses: ["192.0.2.9"] }] });
-  const view = { node: readNode({ metadata }), labelsOf: undefined };
-  const frontends = ["None", "ClientIP"].flatMap((sessionAffinity, index) =>
-    frontendsOf(
-      readService({ metadata, spec: { clusterIP: `192.0.2.${index + 1}`, ports, sessionAffinity } }),
-      [slice],
-      view,
-    ),
-  );
+  const desired = new DesiredRuleset();
+  desired.replace([], sampleObjects(4));
+  await withNftables((client) => client.dryRun(DRY_RUN_TABLE, transactionsFor(desired.takeChanges()).flat()));
+}
+
+/** These objects use every kind of statement, set and element that the proxy writes. */
+export function sampleObjects(family: Family): NftObject[] {
+  const ip = (last: number): string => (family === 4 ? `192.0.2.${last}` : `2001:db8::${last}`);
+  const subnets = [`${ip(0).replace(/::0$/, "::")}/${family === 4 ? 25 : 61}`];
+  const metadata = { name: "dry-run" };
+  const ports = (nodePort?: number): { name: string; protocol: string; port: number; nodePort?: number }[] =>
+    ["TCP", "UDP", "SCTP"].map((protocol) => ({ name: protocol, protocol, port: 80, nodePort }));
+  const endpoints = [{ addresses: [ip(8)], nodeName: metadata.name }, { addresses: [ip(9)] }];
+  const slice = readSlice({ metadata, addressType: `IPv${family}`, ports: ports(), endpoints });
+  const context = { node: readNode({ metadata }), labelsOf: undefined };
+  const frontends = ["None", "ClientIP", "no endpoints"].flatMap((variant, index) => {
+    const spec = {
+      type: "LoadBalancer",
+      clusterIP: ip(1 + index),
+      ports: ports(30080 + index),
+      sessionAffinity: variant,
+      externalTrafficPolicy: "Local",
+      loadBalancerSourceRanges: subnets,
+    };
+    const service = readService({ metadata, spec, status: { loadBalancer: { ingress: [{ ip: ip(201 + index) }] } } });
+    return frontendsOf(service, variant === "no endpoints" ? [] : [slice], context);
+  });
   const inputs = {
     pods: { subnets },
     masqueradeAll: false,
     masqueradeBit: 14,
     nodePortSubnets: subnets,
     serviceSubnets: subnets,
-    apiservers: [],
+    apiservers: [{ host: ip(250), port: 6443 }],
   };
-  const desired = new DesiredRuleset();
-  desired.replace([], [...baseObjects(4, inputs), ...frontends.flatMap((frontend) => frontendObjects(frontend, ""))]);
-  await dryRunTransaction(renderWhole(4, desired.takeAll()));
+  return [...baseObjects(family, inputs), ...frontends.flatMap((frontend) => frontendObjects(frontend, metadata.name))];
 }

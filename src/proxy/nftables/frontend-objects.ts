@@ -2,52 +2,63 @@
 // share one chain, which picks a random number below N and looks the backend up in a map.
 import { createHash } from "node:crypto";
 import { formatEndpoint } from "../../base/address.js";
+import { INTEGER } from "../../kernel/nftables/ruleset/data-types.js";
+import { DESTINATION, DESTINATION_PORT, PROTOCOL, randomBelow, SOURCE } from "../../kernel/nftables/ruleset/fields.js";
+import {
+  chain,
+  element,
+  map,
+  type NftElement,
+  type NftObject,
+  type NftSet,
+  packVerdict,
+  set,
+} from "../../kernel/nftables/ruleset/objects.js";
+import { printRule } from "../../kernel/nftables/ruleset/print.js";
+import * as statement from "../../kernel/nftables/ruleset/statements.js";
 import type { Frontend, FrontendRoute, Masquerade } from "../routing/frontends.js";
-import { UDP_SETS } from "./base-chains.js";
-import { chain, element, type NftElement, type NftObject, packetKey, SYNTAX } from "./objects.js";
+import { BASE_SETS, type FrontendAddress, frontendKey, packEndpoint, setsFor } from "./base-sets.js";
 
-const MASQUERADE_MARKING: Readonly<Record<Masquerade, { readonly role: string; readonly rules: readonly string[] }>> = {
-  "as-configured": { role: "internal", rules: ["jump mark_as_configured"] },
-  always: { role: "external", rules: ["jump mark_always"] },
-  "unless-pod": { role: "inside", rules: ["jump mark_unless_pod"] },
+const { ACCEPT, DROP, RETURN, dnat, dnatFrom, goto, inSet, inSubnet, is, jump, oneIn, remember } = statement;
+
+const MASQUERADE_MARKING: Readonly<Record<Masquerade, { role: string; rules: readonly statement.Rule[] }>> = {
+  "as-configured": { role: "internal", rules: [[jump("mark_as_configured")]] },
+  always: { role: "external", rules: [[jump("mark_always")]] },
+  "unless-pod": { role: "inside", rules: [[jump("mark_unless_pod")]] },
   never: { role: "outside", rules: [] },
 };
 
+/** The name of each chain for a Service with session affinity starts with this. */
+export const AFFINITY_CHAIN_PREFIX = "sticky_";
+
 /** A verdict map's element needs a verdict, and the objects to which that verdict refers. */
 interface VerdictTarget {
-  readonly verdict: string;
+  readonly verdict: statement.Verdict;
   readonly objects: readonly NftObject[];
 }
 
 export function frontendObjects(frontend: Frontend, nodeName: string): NftObject[] {
-  const { family, host, route, insideRoute, allowed } = frontend;
-  const maps = host === undefined ? "nodeports" : "fronts";
-  const entry = (map: string, { verdict, objects }: VerdictTarget): NftObject[] => [
-    ...objects,
-    element(family, map, keyOf(frontend), verdict),
-  ];
-  const routed = (map: string, each: FrontendRoute): NftObject[] => [
-    ...entry(map, targetOf(frontend, each)),
-    ...(isRejected(each) ? [element(family, `rejected_${maps}`, keyOf(frontend))] : []),
-    ...hairpins(frontend, each, nodeName),
-  ];
-  return [
-    ...routed(maps, route),
-    ...(insideRoute ? routed(`inside_${maps}`, insideRoute) : []),
-    ...(allowed ? entry("restricted_fronts", sourceRangeTarget(frontend, allowed)) : []),
-    ...(host && frontend.kind === "ClusterIP" ? [element(family, "cluster_ips", host)] : []),
-    ...(frontend.servicePort.protocol === "udp" ? [udpFrontendElement(frontend)] : []),
-  ];
+  const { family, host, route, insideRoute, allowed, servicePort } = frontend;
+  const { sourceRanges, clusterIps } = BASE_SETS[family];
+  const { routes, insideRoutes, rejected } = setsFor(frontend);
+  const key = frontendKey(frontend, servicePort.protocol);
+  const entry = (verdictMap: NftSet, { verdict, objects }: VerdictTarget): NftObject[] =>
+    objects.concat(element(verdictMap, key, packVerdict(verdict)));
+  const routed = (verdictMap: NftSet, each: FrontendRoute): NftObject[] =>
+    entry(verdictMap, targetOf(frontend, each)).concat(
+      isRejected(each) ? element(rejected, key) : [],
+      hairpins(frontend, each, nodeName),
+    );
+  return routed(routes, route).concat(
+    insideRoute ? routed(insideRoutes, insideRoute) : [],
+    allowed ? entry(sourceRanges, sourceRangeTarget(frontend, allowed)) : [],
+    host && frontend.kind === "ClusterIP" ? element(clusterIps, DESTINATION[family].type.pack(host)) : [],
+    servicePort.protocol === "udp" ? udpFrontendElement(frontend) : [],
+  );
 }
 
-export function udpFrontendElement({ family, host, port }: Pick<Frontend, "family" | "host" | "port">): NftElement {
-  return host === undefined
-    ? element(family, UDP_SETS.nodePort, `${port}`)
-    : element(family, UDP_SETS.address, `${host} . ${port}`);
-}
-
-function keyOf({ host, servicePort: { protocol }, port }: Frontend): string {
-  return `${host === undefined ? "" : `${host} . `}${protocol} . ${port}`;
+export function udpFrontendElement(address: FrontendAddress): NftElement {
+  return element(setsFor(address).udp, packEndpoint(address.family, address));
 }
 
 function isRejected({ choice }: FrontendRoute): boolean {
@@ -56,27 +67,26 @@ function isRejected({ choice }: FrontendRoute): boolean {
 
 function targetOf(frontend: Frontend, route: FrontendRoute): VerdictTarget {
   // `accept` only ends this chain. The reject comes in a later base chain, after the balancer's fallback rule.
-  if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? "accept" : "drop", objects: [] };
+  if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? ACCEPT : DROP, objects: [] };
   return frontend.service.affinitySeconds
     ? affinityTarget(frontend, route, frontend.service.affinitySeconds)
     : randomTarget(frontend, route);
 }
 
 function randomTarget(frontend: Frontend, { choice: { backends }, masquerade }: FrontendRoute): VerdictTarget {
-  const { family, host } = frontend;
-  const { ip } = SYNTAX[family];
+  const { family, host, servicePort } = frontend;
   const { role, rules } = MASQUERADE_MARKING[masquerade];
   const name = `${role}_${host === undefined ? "nodeport_" : ""}${backends.length}`;
-  const slot = `${packetKey(family, host === undefined)} . numgen random mod ${backends.length}`;
-  const key = keyOf(frontend);
+  const slot = [...setsFor(frontend).routes.key, randomBelow(backends.length)];
+  const slots = map(name, slot, [DESTINATION[family], DESTINATION_PORT]);
+  const key = frontendKey(frontend, servicePort.protocol);
   return {
-    verdict: `goto ${name}`,
+    verdict: goto(name),
     objects: [
-      // The map and its rule come and go together: nft 1.0.6 cannot add a rule for such a map once it exists.
-      { kind: "map", family, name, declaration: `typeof ${slot} : ${ip} daddr . th dport;` },
+      slots,
       // A packet that races with a transaction can miss the map. If dropped it is resent, but if passed on it is rejected.
-      chain(family, name, [...rules, `meta l4proto { tcp, udp, sctp } dnat ${ip} to ${slot} map @${name}`, "drop"]),
-      ...backends.map((to, index) => element(family, name, `${key} . ${index}`, `${to.host} . ${to.port}`)),
+      chain(name, [...rules, [dnatFrom(family, slots)], [DROP]]),
+      ...backends.map((to, index) => element(slots, key + INTEGER.pack(index), packEndpoint(family, to))),
     ],
   };
 }
@@ -85,64 +95,43 @@ function randomTarget(frontend: Frontend, { choice: { backends }, masquerade }: 
  * For sessionAffinity ClientIP, each backend has a set of client addresses, which the port's frontends share. The set
  * is deleted with the backend, which ends those clients' affinity.
  */
-function affinityTarget(
-  { family, service, servicePort }: Frontend,
-  route: FrontendRoute,
-  seconds: number,
-): VerdictTarget {
-  const { ip, addressType } = SYNTAX[family];
-  const affinities = route.choice.backends.map((to, index, all) => {
-    const clients = `clients_${digest(service.key, servicePort.name, servicePort.protocol, formatEndpoint(to))}`;
-    return {
-      clients,
-      // A chance of one in the number of backends left gives each an equal share.
-      chance: index < all.length - 1 ? `numgen random mod ${all.length - index} == 0 ` : "",
-      remember: `update @${clients} { ${ip} saddr timeout ${seconds}s } `,
-      send: `meta l4proto ${servicePort.protocol} dnat to ${formatEndpoint(to)}`,
-    };
+function affinityTarget(frontend: Frontend, { choice, masquerade }: FrontendRoute, seconds: number): VerdictTarget {
+  const { family, service, servicePort } = frontend;
+  const affinities = choice.backends.map((to, index, all) => {
+    const name = `clients_${digest([service.key, servicePort.name, servicePort.protocol, formatEndpoint(to)])}`;
+    const clients: NftSet = { ...set(name, [SOURCE[family]]), isFilledByPackets: true };
+    return { clients, chance: oneIn(all.length - index), send: [is(PROTOCOL, servicePort.protocol), dnat(to)] };
   });
   const rules = [
-    ...MASQUERADE_MARKING[route.masquerade].rules,
-    ...affinities.map(({ clients, remember, send }) => `${ip} saddr @${clients} ${remember}${send}`),
-    ...affinities.map(({ chance, remember, send }) => chance + remember + send),
+    ...MASQUERADE_MARKING[masquerade].rules,
+    ...affinities.map(({ clients, send }) => [inSet(clients), remember(clients, seconds), ...send]),
+    ...affinities.map(({ clients, chance, send }) => [...chance, remember(clients, seconds), ...send]),
     // These rules are reached only if the sets are full.
-    ...affinities.map(({ chance, send }) => chance + send),
+    ...affinities.map(({ chance, send }) => [...chance, ...send]),
   ];
-  const name = `sticky_${digest(...rules)}`;
-  const declaration = `type ${addressType}; flags dynamic, timeout;`;
-  return {
-    verdict: `goto ${name}`,
-    objects: [
-      ...affinities.map(({ clients }): NftObject => ({
-        kind: "set",
-        family,
-        name: clients,
-        declaration,
-        isFilledByPackets: true,
-      })),
-      chain(family, name, rules),
-    ],
-  };
+  const sets = affinities.map(({ clients }) => clients);
+  const name = AFFINITY_CHAIN_PREFIX + digest([masquerade, String(seconds), ...sets.map((each) => each.name)]);
+  return { verdict: goto(name), objects: [...sets, chain(name, rules)] };
 }
 
 /** Enforces spec.loadBalancerSourceRanges. */
 export function sourceRangeTarget({ family }: Frontend, allowed: readonly string[]): VerdictTarget {
-  const rules = [...allowed.map((subnet) => `${SYNTAX[family].ip} saddr ${subnet} return`), "drop"];
-  const name = `allow_${digest(...rules)}`;
-  return { verdict: `jump ${name}`, objects: [chain(family, name, rules)] };
+  const rules = [...allowed.map((subnet) => [inSubnet(SOURCE[family], subnet), RETURN]), [DROP]];
+  const name = `allow_${digest(rules.map(printRule))}`;
+  return { verdict: jump(name), objects: [chain(name, rules)] };
 }
 
 /**
  * A pod that reaches itself through a Service must be masqueraded. A pod on another node can do so here only through an
  * external frontend.
  */
-function hairpins({ family }: Frontend, { choice, masquerade }: FrontendRoute, nodeName: string): NftObject[] {
+function hairpins({ family }: Frontend, { choice, masquerade }: FrontendRoute, nodeName: string): NftElement[] {
   if (masquerade === "always") return [];
   return choice.backends
     .filter(({ node = nodeName }) => node === nodeName || masquerade === "unless-pod")
-    .map(({ host }) => element(family, "hairpins", `${host} . ${host}`));
+    .map(({ host }) => element(BASE_SETS[family].hairpins, DESTINATION[family].type.pack(host).repeat(2)));
 }
 
-function digest(...texts: readonly string[]): string {
+function digest(texts: readonly string[]): string {
   return createHash("sha256").update(texts.join("\n")).digest("hex").slice(0, 20);
 }

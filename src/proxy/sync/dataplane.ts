@@ -4,18 +4,22 @@ import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/
 import { systemClock } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
-import { listTables, proxyTable } from "../../kernel/nftables/nft.js";
+import { NftablesClient } from "../../kernel/nftables/client.js";
+import type { WriteKind } from "../../kernel/nftables/managed-table.js";
+import type { NftablesMonitor } from "../../kernel/nftables/monitor.js";
 import { HealthCheckPorts, isHealthy } from "../health.js";
 import type { ProxyMetrics } from "../metrics.js";
 import type { Plan } from "../routing/plan.js";
 import { nodePortSubnets, podMatch, type ProxySettings } from "../settings/settings.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
-import { kernelNftables } from "./nftables-access.js";
 import { SyncLoop } from "./sync-loop.js";
-import { ProxyTable, type SyncKind } from "./table.js";
+import { ProxyTable } from "./table.js";
 import { UdpCleaner } from "./udp-cleaner.js";
 import { UdpFlows } from "./udp-flows.js";
+
+/** Only waiting notifications take memory. If more come between two reads, the whole table is compared. */
+const MONITOR_BUFFER_BYTES = 16 * 1024 * 1024;
 
 /** The base chains depend on these, as well as on the settings. */
 export interface ClusterInfo {
@@ -40,6 +44,8 @@ export interface DataplaneOptions {
 export class Dataplane {
   readonly syncLoop: SyncLoop;
   isOpen = false;
+  private readonly nftables = new NftablesClient();
+  private monitor: NftablesMonitor | undefined;
   private readonly tables: readonly ProxyTable[];
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
@@ -56,7 +62,8 @@ export class Dataplane {
     private readonly options: DataplaneOptions,
   ) {
     const { settings, families, metrics, log, problems } = options;
-    this.tables = families.map((family) => new ProxyTable(family, settings.nodeName, kernelNftables));
+    const tableOptions = { nftables: this.nftables, clock: systemClock, log, problems };
+    this.tables = families.map((family) => new ProxyTable(family, settings.nodeName, tableOptions));
     this.udpFlows = new UdpFlows(plan.ownership, this.tables);
     this.udpCleaner = new UdpCleaner(this.udpFlows, {
       problems,
@@ -71,9 +78,9 @@ export class Dataplane {
     this.syncLoop = new SyncLoop(this.tables, {
       clock: systemClock,
       random: Math.random,
-      log,
       problems,
       yieldToIo,
+      readForeignChanges: () => this.monitor?.read() ?? [],
       prepare: () => this.prepare(),
       onSynced: (kind, tookMs) => this.afterSync(kind, tookMs),
       onFailed: () => metrics.syncFailed(),
@@ -82,10 +89,11 @@ export class Dataplane {
 
   /** Reads what an earlier run left in the kernel. It rejects if nftables cannot be used at all. */
   async open(): Promise<void> {
-    const present = await listTables();
-    for (const table of this.tables) {
-      if (present.includes(proxyTable(table.family))) await this.udpFlows.adopt(table.family);
-      else table.markAbsent();
+    const names = this.tables.map(({ managed }) => managed.name);
+    const present = await this.nftables.listTables();
+    this.monitor = this.nftables.monitor(names, MONITOR_BUFFER_BYTES);
+    for (const { family, managed } of this.tables) {
+      if (present.includes(managed.name)) await this.udpFlows.adopt(family, this.nftables);
     }
     this.isOpen = true;
   }
@@ -118,14 +126,14 @@ export class Dataplane {
     onSkippedChanged(affected);
   }
 
-  private afterSync(kind: SyncKind, tookMs: number): void {
+  private afterSync(kind: WriteKind, tookMs: number): void {
     const { families, metrics, onFullSync } = this.options;
     metrics.synced(kind, tookMs);
     for (const [key, { family, at, isInSync }] of this.triggers) {
       if (isInSync && this.triggers.delete(key)) metrics.programmed(family, Date.now() - at);
     }
     // While the rules were missing, conntrack may have recorded UDP flows with no DNAT.
-    if (kind === "full") this.udpFlows.recheck(families);
+    if (kind === "full" || kind === "repair") this.udpFlows.recheck(families);
     this.udpCleaner.add(this.udpFlows.takeCleanups());
     const isEverywhere = families.every((family) => this.nodePortSubnets.includes(subnetOfAll(family)));
     this.healthChecks.publish(() => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));

@@ -3,38 +3,38 @@ import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 import { type Clock, HOUR, type Random, SECOND, sleep } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
-import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
+import { NFTABLES_TOPIC, type WriteKind } from "../../kernel/nftables/managed-table.js";
+import { type ForeignChange, MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import type { SyncProgress } from "../health.js";
 import type { LastSync } from "../status.js";
-import { type ProxyTable, type SyncKind, writeAll } from "./table.js";
+import { type ProxyTable, writeAll } from "./table.js";
 
-/** Together with the time to write the rules again, this repairs an `nft flush ruleset` within 5 s. */
-const CHECK_INTERVAL_MS = 2 * SECOND;
-/** A full sync repairs what the checksum cannot show, such as one element that somebody deleted. */
+/** Notifications report each change. This comparison of everything is for the case that one day they do not. */
 const FULL_SYNC_INTERVAL_MS = HOUR;
 /** A failure caused by a flush passes at once. A lasting one is retried often enough to recover within seconds. */
 const RETRY_BACKOFF: Backoff = { firstMs: 25, maxMs: 4 * SECOND, spread: 0.5 };
-/** A lone change is written at once. Past this burst, changes are coalesced so that nft does not take a whole core. */
+/** A lone change is written at once. Past this burst, changes are coalesced since each commit makes the kernel validate the table. */
 const WRITE_BURST = 10;
 const WRITE_REFILL_MS = 100;
 
 export interface SyncLoopOptions {
   readonly clock: Clock;
   readonly random: Random;
-  readonly log: Log;
   readonly problems: Problems;
   /** Resolves once the event loop has delivered the I/O that is already waiting. */
   yieldToIo(): Promise<void>;
+  /** Returns what other programs have changed since the last call. */
+  readForeignChanges(): readonly ForeignChange[];
   /** Brings each table's desired ruleset up to date. It is called just before each write. */
   prepare(): void;
-  onSynced(kind: SyncKind, tookMs: number): void;
+  onSynced(kind: WriteKind, tookMs: number): void;
   onFailed(): void;
 }
 
 /**
- * Decides when the tables are written, and checks that the kernel still has them. It does nothing before the first
- * request. Requests are not queued, so the backlog stays bounded however fast changes come.
+ * Decides when the tables are written: after a request, or after another program has changed them. It does nothing
+ * before the first request. Requests are not queued, so the backlog stays bounded however fast changes come.
  */
 export class SyncLoop implements SyncProgress {
   waitingSince: number | undefined;
@@ -43,10 +43,10 @@ export class SyncLoop implements SyncProgress {
   /** This is the time of the first request that came too late for the sync in progress. */
   private nextRequestAt: number | undefined;
   private fullSyncDueAt = 0;
-  private checkDueAt = 0;
   private failures = 0;
   private readonly writeBudget: TokenBucket;
   private readonly task: PeriodicTask;
+  private readonly monitoring: PeriodicTask;
 
   constructor(
     private readonly tables: readonly ProxyTable[],
@@ -54,31 +54,36 @@ export class SyncLoop implements SyncProgress {
   ) {
     this.writeBudget = new TokenBucket(options.clock, WRITE_BURST, WRITE_REFILL_MS);
     this.task = new PeriodicTask(options.clock, () => this.runOnce());
+    this.monitoring = new PeriodicTask(options.clock, async () => {
+      if (this.noticeForeignChanges()) this.request();
+      return MONITOR_INTERVAL_MS;
+    });
   }
 
   request(): void {
+    if (this.lastSyncAt === undefined && this.waitingSince === undefined) void this.monitoring.run();
     this.nextRequestAt ??= this.options.clock.wallTime();
     this.waitingSince ??= this.nextRequestAt;
     // After a failure the retry will take this change along, so changes cannot shorten the backoff.
     if (this.failures === 0) void this.task.run();
   }
 
-  stop(): Promise<void> {
-    return this.task.stop();
+  async stop(): Promise<void> {
+    await Promise.all([this.monitoring.stop(), this.task.stop()]);
   }
 
   /** Resolves to the milliseconds until the next run. */
   private async runOnce(): Promise<number> {
     const { clock, random, problems, onFailed } = this.options;
     try {
+      if (clock.now() >= this.fullSyncDueAt) this.scheduleFullSync();
       if (this.waitingSince !== undefined) await this.sync();
-      await this.checkKernel();
       this.failures = 0;
-      problems.set("nftables", undefined);
-      return this.waitingSince === undefined ? this.checkDueAt - clock.now() : 0;
+      problems.set(NFTABLES_TOPIC, undefined);
+      return this.waitingSince === undefined ? this.fullSyncDueAt - clock.now() : 0;
     } catch (error) {
       onFailed();
-      problems.set("nftables", `cannot write the rules to nftables, and will try again: ${messageOf(error)}`);
+      problems.set(NFTABLES_TOPIC, `cannot write the rules to nftables, and will try again: ${messageOf(error)}`);
       return backoffMs(RETRY_BACKOFF, this.failures++, random);
     }
   }
@@ -89,35 +94,31 @@ export class SyncLoop implements SyncProgress {
     await (this.writeBudget.isEmpty ? sleep(clock, WRITE_REFILL_MS) : yieldToIo());
     const startedAt = clock.now();
     this.nextRequestAt = undefined;
+    this.noticeForeignChanges();
     prepare();
     const kind = await writeAll(this.tables);
     const tookMs = clock.now() - startedAt;
 
     this.lastSyncAt = clock.wallTime();
     this.waitingSince = this.nextRequestAt;
-    if (kind === "full") {
-      this.checkDueAt = clock.now() + CHECK_INTERVAL_MS;
-      this.fullSyncDueAt = clock.now() + FULL_SYNC_INTERVAL_MS;
-    }
     if (kind !== "none") {
       this.writeBudget.charge();
-      this.lastWrite = { at: new Date(this.lastSyncAt).toISOString(), kind, tookMs: Math.round(tookMs) };
+      const at = new Date(this.lastSyncAt).toISOString();
+      this.lastWrite = { at, kind: kind === "partial" ? kind : "full", tookMs: Math.round(tookMs) };
     }
     onSynced(kind, tookMs);
   }
 
-  private async checkKernel(): Promise<void> {
-    const { clock, log } = this.options;
-    if (clock.now() < this.checkDueAt) return;
-    this.checkDueAt = clock.now() + CHECK_INTERVAL_MS;
-    const isIntact = (await Promise.all(this.tables.map((table) => table.isIntact()))).every(Boolean);
-    if (!isIntact)
-      log.warn(
-        {},
-        "something removed or replaced the proxy's rules in nftables table kubemoor_proxy, such as a firewall reload; writing them again",
-      );
-    if (isIntact && clock.now() < this.fullSyncDueAt) return;
-    for (const table of this.tables) table.invalidate();
-    this.request();
+  private scheduleFullSync(): void {
+    const { clock } = this.options;
+    this.fullSyncDueAt = clock.now() + FULL_SYNC_INTERVAL_MS;
+    this.waitingSince ??= clock.wallTime();
+    for (const { managed } of this.tables) managed.invalidate();
+  }
+
+  /** Returns whether a table needs a write. */
+  private noticeForeignChanges(): boolean {
+    const changes = this.options.readForeignChanges();
+    return this.tables.map(({ managed }) => managed.notice(changes)).includes(true);
   }
 }

@@ -1,19 +1,19 @@
 // A UDP flow never closes, so conntrack would keep sending a client with a fixed port to a backend that has gone.
-import { canonicalIp, formatEndpoint } from "../../base/address.js";
+import { formatEndpoint } from "../../base/address.js";
 import type { Family } from "../../base/subnet.js";
 import { type Deletion, type FlowDestination, forgetUdpFlows } from "../../kernel/conntrack.js";
-import { listElements, proxyTable } from "../../kernel/nftables/nft.js";
-import { UDP_SETS } from "../nftables/base-chains.js";
+import type { NftablesClient } from "../../kernel/nftables/client.js";
+import type { DesiredRuleset } from "../../kernel/nftables/ruleset/desired-ruleset.js";
+import { proxyTable } from "../../kernel/nftables/tables.js";
+import { BASE_SETS, type FrontendAddress, unpackEndpoint } from "../nftables/base-sets.js";
 import { udpFrontendElement } from "../nftables/frontend-objects.js";
 import { type Frontend, frontendId, nodePortId } from "../routing/frontends.js";
 import type { AddressOwnership, FrontendChange } from "../routing/ownership.js";
 import type { Backend } from "../watch/slice.js";
 import type { ProxyTable } from "./table.js";
 
-type FrontendAddress = Pick<Frontend, "family" | "host" | "port">;
-
 /**
- * Finds the conntrack entries that no longer match a frontend. A removed frontend stays in the kernel's UDP_SETS until
+ * Finds the conntrack entries that no longer match a frontend. A removed frontend stays in the kernel's UDP sets until
  * its flows are cleared, so a restart loses nothing.
  */
 export class UdpFlows {
@@ -29,11 +29,11 @@ export class UdpFlows {
   ) {}
 
   /** Takes over the UDP frontends that an earlier run left in the kernel, since any of them may have been removed since. */
-  async adopt(family: Family): Promise<void> {
-    const lists = Object.values(UDP_SETS).map((name) => listElements(proxyTable(family), "set", name));
-    for (const element of (await Promise.all(lists)).flat()) {
-      const [port, host] = element.split(" . ").reverse();
-      this.markRemoved({ family, host: host && canonicalIp(host), port: Number(port) });
+  async adopt(family: Family, nftables: NftablesClient): Promise<void> {
+    const { addresses, nodePorts } = BASE_SETS[family];
+    for (const { udp } of [addresses, nodePorts]) {
+      for (const key of (await nftables.listElements(proxyTable(family), udp.name)).keys())
+        this.markRemoved({ family, ...unpackEndpoint(family, key) });
     }
   }
 
@@ -104,8 +104,8 @@ export class UdpFlows {
     this.removed.set(id, address);
   }
 
-  private desiredOf({ family }: FrontendAddress): ProxyTable["desired"] | undefined {
-    return this.tables.find((table) => table.family === family)?.desired;
+  private desiredOf({ family }: FrontendAddress): DesiredRuleset | undefined {
+    return this.tables.find((table) => table.family === family)?.managed.desired;
   }
 }
 
