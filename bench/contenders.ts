@@ -2,7 +2,7 @@ import type { Apiserver } from "../lab/cluster/apiserver.js";
 import { ClientGo } from "../lab/peers/client-go.js";
 import type { Cluster } from "../lab/cluster/cluster.js";
 import type { Host } from "../lab/network/host.js";
-import { LabBalancer } from "../lab/nodes/kubemoor.js";
+import { type BalancerOptions, LabBalancer } from "../lab/nodes/kubemoor.js";
 import { type PeerName, startPeer } from "../lab/peers/load-balancers.js";
 import type { LabProcess } from "../lab/process.js";
 
@@ -23,11 +23,11 @@ export interface Lineup {
 }
 
 /** Starts the balancer with a kubelet's permissions and one seed, as on a real node. */
-export async function startBalancer(cluster: Cluster, node: Host, flags: readonly string[] = []): Promise<LabBalancer> {
+export async function startBalancer(cluster: Cluster, node: Host, flags: readonly string[] = [], options?: BalancerOptions): Promise<LabBalancer> {
   const user = await cluster.pki.issueUser(`system:node:${node.name}`, "system:nodes");
   const kubeconfig = cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user });
   await cluster.allListed();
-  const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, ...flags]);
+  const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, ...flags], options);
   await balancer.untilHealthy(cluster.replicas.length);
   return balancer;
 }

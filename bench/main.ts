@@ -4,7 +4,9 @@ import { failover } from "./failover.js";
 import { library } from "./library.js";
 import { nodes } from "./nodes.js";
 import { pods } from "./pods.js";
-import { proxy } from "./proxy.js";
+import { affinity } from "./proxy/affinity.js";
+import { proxy } from "./proxy/scale.js";
+import { udp } from "./proxy/udp.js";
 import { replicas } from "./replicas.js";
 import { Report } from "./report.js";
 import { rest } from "./rest.js";
@@ -23,6 +25,8 @@ const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = 
   throughput,
   simulation,
   proxy: (report) => proxy(report, scope),
+  affinity,
+  udp,
   topology,
   nodes,
   replicas,

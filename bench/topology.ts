@@ -4,7 +4,7 @@ import { LabService, remote } from "../lab/cluster/services.js";
 import { AT } from "../lab/nodes/site.js";
 import { sleep } from "../lab/wait.js";
 import type { NodeObject } from "../src/api/objects.js";
-import { Fleet, wallClock } from "./proxy-fleet.js";
+import { Fleet, wallClock } from "./proxy/fleet.js";
 import { progress, type Report, spread } from "./report.js";
 
 const NODES = 5000;

@@ -1,4 +1,4 @@
-// Packs kubemoor with this machine's Node and tools. It needs no daemon, no registry and no root.
+// Packs kubemoor with this machine's Node. It needs no daemon, no registry and no root.
 import { execFileSync } from "node:child_process";
 import {
   chmodSync,
@@ -6,21 +6,24 @@ import {
   existsSync,
   mkdirSync,
   mkdtempSync,
+  readdirSync,
+  readFileSync,
   rmSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
+import { createRequire } from "node:module";
 import { tmpdir } from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
 const USAGE = `Usage:
   node deploy/pack.js image FILE.tar REF   a container image named REF; needs umoci and skopeo
-  node deploy/pack.js archive FILE.tar.gz  kubemoor and Node, for a host that has no Node`;
+  node deploy/pack.js archive FILE.tar.gz  kubemoor and Node, for a host that has no Node
+  node deploy/pack.js root FOLDER          the image's files, for the Containerfile`;
 const OWN_FILES = ["package.json", "LICENSE", "dist/cli/main.js", "dist/cli/LICENSES.txt"];
-const TOOLS = ["nft", "conntrack", "ip", "ss", "nsenter"];
-/** Its sets crash an older nft on the host, even one that lists another table. */
-const FIRST_UNSAFE_NFT = "1.1.3";
+/** koffi's package also holds its C++ sources and its manual. */
+const NEEDED_TO_RUN = /(\.(c?js|node)|\/package\.json|\/LICENSE\.txt)$/;
 
 const top = fileURLToPath(new URL("..", import.meta.url));
 const searchPath = [...process.env.PATH.split(":"), "/usr/sbin", "/sbin"];
@@ -44,31 +47,31 @@ function copyKubemoor(dir) {
   if (!existsSync(join(top, "dist/cli/main.js"))) throw new Error("kubemoor is not built: run npm ci");
   for (const file of OWN_FILES) copy(join(top, file), join(dir, file));
   chmodSync(join(dir, "dist/cli/main.js"), 0o755);
+  // Native code cannot be part of the bundle.
+  const { resolve: locate } = createRequire(import.meta.url);
+  for (const name of ["koffi", `@koromix/koffi-linux-${process.arch}`]) {
+    const from = dirname(locate(name));
+    const files = readdirSync(from, { recursive: true }).filter((file) => NEEDED_TO_RUN.test(`/${file}`));
+    for (const file of files) copy(join(from, file), join(dir, "node_modules", name, file));
+  }
+}
+
+function imageFiles(root) {
+  copy(process.execPath, join(root, "usr/bin/node"));
+  // A Node that is installed in a folder of its own finds its libraries relative to itself.
+  for (const library of librariesOf(process.execPath))
+    copy(library, join(root, /^(\/usr)?\/lib/.test(library) ? library : `usr/lib/${basename(library)}`));
+  copyKubemoor(join(root, "usr/lib/kubemoor"));
+  // The image has no env with which to find Node. Without the --, Node would act on our --env-file.
+  const main = join(root, "usr/lib/kubemoor/dist/cli/main.js");
+  writeFileSync(main, readFileSync(main, "utf8").replace(/^#!.*/, "#!/usr/bin/node --"));
+  symlinkSync("../lib/kubemoor/dist/cli/main.js", join(root, "usr/bin/kubemoor"));
+  run("chmod", "-R", "a+rX", root);
 }
 
 function image(scratch, output, reference) {
-  const nft = /v(\S+)/.exec(run("nft", "--version"))[1];
-  if (nft.localeCompare(FIRST_UNSAFE_NFT, "en", { numeric: true }) >= 0)
-    throw new Error(
-      `this machine's nft is ${nft}, and the image needs one before ${FIRST_UNSAFE_NFT}: use the Containerfile`,
-    );
-
   const [root, layout] = [join(scratch, "root"), join(scratch, "layout")];
-  const programs = {
-    node: process.execPath,
-    env: find("env"),
-    ...Object.fromEntries(TOOLS.map((tool) => [tool, find(tool)])),
-  };
-  for (const [name, path] of Object.entries(programs)) {
-    copy(path, join(root, "usr/bin", name));
-    // A Node that is installed in a folder of its own finds its libraries relative to itself.
-    for (const library of librariesOf(path))
-      copy(library, join(root, /^(\/usr)?\/lib/.test(library) ? library : `usr/lib/${basename(library)}`));
-  }
-  if (existsSync("/etc/protocols")) copy("/etc/protocols", join(root, "etc/protocols"));
-  copyKubemoor(join(root, "usr/lib/kubemoor"));
-  symlinkSync("../lib/kubemoor/dist/cli/main.js", join(root, "usr/bin/kubemoor"));
-  run("chmod", "-R", "a+rX", root);
+  imageFiles(root);
 
   const named = ["--image", `${layout}:built`];
   run("umoci", "init", "--layout", layout);
@@ -113,13 +116,13 @@ exec "$here/lib/${loader}" --library-path "$here/lib" "$here/lib/node" -- "$here
 }
 
 const [kind, output, reference] = process.argv.slice(2);
-if (!output || !(kind === "archive" || (kind === "image" && reference))) {
+if (!output || !(kind === "archive" || kind === "root" || (kind === "image" && reference))) {
   console.error(USAGE);
   process.exit(2);
 }
 const scratch = mkdtempSync(join(tmpdir(), "kubemoor-pack-"));
 try {
-  ({ image, archive })[kind](scratch, resolve(output), reference);
+  ({ image, archive, root: (_, folder) => imageFiles(folder) })[kind](scratch, resolve(output), reference);
   console.log(`wrote ${output}`);
 } catch (error) {
   console.error(`error: ${error.message}`);

@@ -69,6 +69,7 @@ const tasks = {
   },
   async bench() {
     await ensurePrograms("bench");
+    await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },
   async "record-release"() {

@@ -7,7 +7,20 @@ import type { LabProcess, SpawnOptions } from "../process.js";
 /** The built executable, as users run it. */
 export const KUBEMOOR = [process.execPath, fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url))];
 
-export interface BalancerOptions extends SpawnOptions {
+/** Returns the last release's executable, which lab/setup/release.js has built. */
+export function releasedKubemoor(): string[] {
+  const { RELEASED_KUBEMOOR } = process.env;
+  if (!RELEASED_KUBEMOOR) throw new Error("the last release is not built: set RELEASED_KUBEMOOR to its main.js");
+  return [process.execPath, RELEASED_KUBEMOOR];
+}
+
+export interface DaemonSpawnOptions extends SpawnOptions {
+  /** This command runs in place of KUBEMOOR. */
+  readonly executable?: readonly string[];
+}
+
+export interface BalancerOptions extends DaemonSpawnOptions {
+  readonly startTimeoutMs?: number;
   /** The balancer runs under this command, such as prlimit. */
   readonly wrapper?: readonly string[];
   readonly stateDir?: string;
@@ -46,11 +59,12 @@ export class LabBalancer {
   /** Starts the balancer, or starts it again with the same ports and state folder. */
   async start(flags: readonly string[] = this.flags): Promise<void> {
     const own = ["--listen", this.address, "--admin-listen", this.admin, "--state-dir", this.stateDir];
+    const { wrapper = [], executable = KUBEMOOR, startTimeoutMs } = this.options;
     this.process = this.host.spawn(
-      [...(this.options.wrapper ?? []), ...KUBEMOOR, "balancer", ...own, ...flags],
+      [...wrapper, ...executable, "balancer", ...own, ...flags],
       this.options,
     );
-    await this.process.until("the balancer to listen", () => this.process.stderr.includes("listening on"));
+    await this.process.until("the balancer to listen", () => this.process.stderr.includes("listening on"), startTimeoutMs);
   }
 
   get log(): LogLine[] {

@@ -1,7 +1,7 @@
 import type { ProxyStatus } from "../../src/proxy/status.js";
 import { HARMLESS_FLAGS } from "../peers/kube-proxy.js";
-import { KUBEMOOR } from "./kubemoor.js";
-import type { LabProcess, SpawnOptions } from "../process.js";
+import { type DaemonSpawnOptions, KUBEMOOR } from "./kubemoor.js";
+import type { LabProcess } from "../process.js";
 import { NODE_NAME, POD_SUBNETS, type Site } from "./site.js";
 
 /** Returns the flags that both kube-proxy and kubemoor get on a site. */
@@ -16,9 +16,9 @@ export class LabProxy {
   constructor(
     readonly site: Site,
     flags: readonly string[],
-    options?: SpawnOptions,
+    { executable = KUBEMOOR, ...options }: DaemonSpawnOptions = {},
   ) {
-    this.process = site.node.spawn([...KUBEMOOR, "proxy", ...HARMLESS_FLAGS, ...flags], options);
+    this.process = site.node.spawn([...executable, "proxy", ...HARMLESS_FLAGS, ...flags], options);
   }
 
   async status(): Promise<ProxyStatus> {

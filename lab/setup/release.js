@@ -1,4 +1,4 @@
-// Builds a released commit, for the tests that upgrade from it.
+// Builds a released commit, for the tests that upgrade from it and the benchmark that compares with it.
 import { spawnSync } from "node:child_process";
 import { copyFileSync, existsSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";

@@ -4,8 +4,8 @@ import type { Family } from "../base/subnet.js";
 import { SECOND } from "../base/time/clock.js";
 import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
 import type { CompletedCall } from "../failover/call.js";
+import type { WriteKind } from "../kernel/nftables/managed-table.js";
 import type { Plan } from "./routing/plan.js";
-import type { SyncKind } from "./sync/table.js";
 
 const SYNC = "kubeproxy_sync_proxy_rules";
 const BY_FAMILY = ["ip_family"];
@@ -118,11 +118,11 @@ export class ProxyMetrics extends MetricsRegistry {
   }
 
   /** One sync covers both IP families, so it counts for each. */
-  synced(kind: SyncKind, tookMs: number): void {
+  synced(kind: WriteKind, tookMs: number): void {
     for (const labels of this.families.map(label)) {
       this.lastSync.setToCurrentTime(labels);
       if (kind === "none") continue;
-      for (const histogram of [this.syncs, this.syncsByKind[kind]]) histogram.observe(labels, tookMs / SECOND);
+      for (const histogram of [this.syncs, this.syncsByKind[kind === "partial" ? kind : "full"]]) histogram.observe(labels, tookMs / SECOND);
     }
   }
 

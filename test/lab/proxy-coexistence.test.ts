@@ -101,9 +101,12 @@ test("the balancer's ClusterIP rule keeps precedence", async () => {
   const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
   await expect.poll(rules, EVENTUALLY).toContain("dnat");
   // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
+  // The proxy is paused, or it would repair that.
+  proxy.process.child.kill("SIGSTOP");
   const entry = `element ip kubemoor_proxy fronts { ${lab.cluster.serviceIp} . tcp . 443`;
   await node.nft(`delete ${entry} }; add ${entry} : drop }`);
   expect((await lab.site.from.pod.get(`http://${lab.cluster.serviceAddress}/`)).status).toBe(400);
+  proxy.process.child.kill("SIGCONT");
 
   const status = () => kubemoor(node, ["status", "--admin-listen", balancer.admin, "-o", "json"]);
   expect(Object.keys(JSON.parse((await status()).stdout))).toEqual(["balancer", "proxy"]);

@@ -1,8 +1,6 @@
-// The proxy keeps traffic flowing through restarts, outages and damage to its rules.
-import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+// The proxy keeps traffic flowing through restarts and outages.
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
-import { sumMetric } from "../../lab/network/http.js";
 import { LabService, local, remote, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
 import { kubemoor, EVENTUALLY } from "../support/lab.js";
@@ -40,41 +38,6 @@ test("a stop, a kill and an API outage lose no packet, and move no flow or affin
   for (const counts of [await stopUdp(), await stopSticky()])
     expect(Object.keys(counts)).toEqual([expect.stringMatching(/:8080$/)]);
   expect(await held.again()).toBe(held.first);
-});
-
-test("rules that are flushed come back, and a failed transaction is tried again", async () => {
-  const web = await lab.service("web", { endpoints: [remote(0)] });
-  const dir = lab.cluster.path("bin");
-  mkdirSync(dir);
-  const realNft = (await lab.hub.run(["which", "nft"])).trim();
-  const script = `#!/bin/sh\n[ "$1" = -f -a -e ${dir}/broken ] && echo "Error: no memory" >&2 && exit 1\nexec ${realNft} "$@"\n`;
-  writeFileSync(`${dir}/nft`, script, { mode: 0o755 });
-  const proxy = await lab.spawnProxy([], lab.site, { PATH: `${dir}:${process.env.PATH}` }).synced();
-  const target = at(web, { silenceMs: 100 });
-
-  for (const damage of ["flush ruleset", "flush table ip kubemoor_proxy"]) {
-    await lab.site.node.nft(damage);
-    await expect.poll(() => lab.site.from.pod.reach(target, 1), { timeout: 5000, interval: 25 }).toEqual([R0]);
-  }
-  // A firewall reload brings back the rules of the day that they were saved.
-  const saved = await lab.site.node.run(["nft", "list", "table", "ip", "kubemoor_proxy"]);
-  await web.setEndpoints([remote(2), remote(1)]);
-  await reaches(lab.site.from.pod, at(web), [R1, R2]);
-  await lab.site.node.nft(`delete table ip kubemoor_proxy\n${saved}`);
-  await reaches(lab.site.from.pod, at(web), [R1, R2]);
-  await web.setEndpoints([remote(0)]);
-  await reaches(lab.site.from.pod, at(web), [R0]);
-
-  writeFileSync(`${dir}/broken`, "");
-  await web.setEndpoints([remote(1)]);
-  await proxy.until("the failure", ({ problems }) => problems.some(({ message }) => message.includes("no memory")));
-  expect(await lab.site.from.pod.reach(at(web))).toEqual([R0]);
-  expect(sumMetric(await proxy.metrics(), "kubeproxy_sync_proxy_rules_nftables_sync_failures_total")).toBeGreaterThan(
-    0,
-  );
-  rmSync(`${dir}/broken`);
-  await reaches(lab.site.from.pod, target, [R1]);
-  await proxy.until("no problem", ({ problems }) => problems.length === 0);
 });
 
 test("it starts with no Node, then one with no address, and serves NodePorts once it has one", async () => {
@@ -156,7 +119,7 @@ test("any sequence of changes leaves the kernel as a fresh start would", async (
     await fresh.process.stop();
   }
   // A full sync repairs a failed transaction, which would hide a wrong partial sync.
-  expect(proxy.process.stderr.match(/synced \d+ Service/g)).toHaveLength(1);
+  expect(proxy.process.stderr.match(/synced \d+ Service|repaired/g)).toHaveLength(1);
   await proxy.process.stop();
   await lab.proxy();
   await expect.poll(() => tablesOf(lab.site), EVENTUALLY).toEqual(await tablesOf(lab.twin));

@@ -1,11 +1,11 @@
 import { once } from "node:events";
-import { mkdirSync } from "node:fs";
 import { createServer } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import type { Host } from "../../lab/network/host.js";
 import { startKubeProxy } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
+import { WITHOUT_CAPABILITIES, WITHOUT_PROGRAMS } from "../support/kernel.js";
 import { kubemoor, useCluster } from "../support/lab.js";
 
 type Lab = ReturnType<typeof useCluster>;
@@ -54,7 +54,7 @@ async function expectEjectionWakesOnlyItsClients(
 ) {
   const { cluster } = lab;
   const { node, pod } = await newNode(lab);
-  const balancer = await serving(lab, node);
+  const balancer = await serving(lab, node, [], WITHOUT_PROGRAMS);
   const victim = cluster.replicaAt(await balancer.inUse());
   const clients = [await lab.client(cluster.serviceAddress, node), await lab.client(cluster.serviceAddress, pod)];
   const watches = await Promise.all(clients.map((client) => client.watch()));
@@ -139,7 +139,7 @@ describe("IPv4", () => {
     expect([await reached(lab, host), await reached(lab, localPod)]).toEqual([address, address]);
   });
 
-  test("it is back within 5 s of a flush, changes no other table, and cleanup removes it", async () => {
+  test("it is back after a flush, changes no other table, and cleanup removes it", async () => {
     const { node, pod } = await newNode(lab);
     const ruleset = () => node.run(["nft", "list", "ruleset"]);
     const firewall =
@@ -157,6 +157,7 @@ describe("IPv4", () => {
       );
     }
     expect(await reached(lab, pod)).toBe(await balancer.inUse());
+    expect(balancer.process.stderr.match(/nft \(process \d+\) changed [^"]*; it is repaired/g)).toHaveLength(3);
 
     const cleanup = () => kubemoor(node, ["cleanup", "--admin-listen", balancer.admin]);
     expect(await cleanup()).toMatchObject({ code: 1, stderr: expect.stringContaining("stop it first") });
@@ -259,18 +260,12 @@ describe("IPv4", () => {
   });
 
   test.each([
-    ["nft is not installed: install the nftables package", "no nft"],
-    ["nft needs CAP_NET_ADMIN: run as root", "no privileges"],
+    ["this needs CAP_NET_ADMIN: run as root", "no privileges"],
     ["there is no route to 10.96.0.1", "no route"],
     ["--service-ip is 10.96.0.2, but the kubernetes Service has 10.96.0.1", "a wrong address"],
   ])("%j is said, and the listener serves regardless", async (message, lack) => {
     const { node } = await newNode(lab);
-    const empty = lab.cluster.path("empty");
-    mkdirSync(empty);
-    const wrapper = {
-      "no nft": ["unshare", "--mount", "sh", "-c", `mount --bind ${empty} /usr/sbin && exec "$@"`, "sh"],
-      "no privileges": ["setpriv", "--bounding-set=-all", "--inh-caps=-all"],
-    }[lack];
+    const wrapper = lack === "no privileges" ? WITHOUT_CAPABILITIES : undefined;
     if (lack === "no route") await node.ip("route delete default");
     const flags = [
       "--kubeconfig",

@@ -4,12 +4,25 @@ import type { Host } from "../../lab/network/host.js";
 import { Network } from "../../lab/network/network.js";
 import type * as conntrack from "../../src/kernel/conntrack.js";
 import type * as links from "../../src/kernel/links.js";
+import { inNetworkNamespace } from "../../src/kernel/netlink/syscalls.js";
+import { NftablesClient } from "../../src/kernel/nftables/client.js";
 import type * as sockets from "../../src/kernel/sockets.js";
 
 type Kernel = typeof conntrack & typeof links & typeof sockets;
 
 /** A command that starts with this runs as root with no capabilities. */
 export const WITHOUT_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+
+/** A command that starts with this finds no program: it has no PATH, and /usr/sbin is empty. */
+export const WITHOUT_PROGRAMS = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs empty /usr/sbin && PATH=/none exec "$@"', "sh"];
+
+/** Gives a client whose socket is in the host's network namespace, until the test ends. */
+export async function nftablesOn(host: Host) {
+  const client = new NftablesClient();
+  onTestFinished(() => client.close());
+  await inNetworkNamespace(`/proc/${host.netns}/ns/net`, () => client.listTables());
+  return client;
+}
 
 export function useNetwork() {
   let count = 0;

@@ -1,10 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { canonicalSubnet, storedIp } from "../../src/base/subnet.js";
+import { rulesFor } from "../../src/proxy/explain/rules.js";
 import { healthPage } from "../../src/proxy/health.js";
 import { iptablesRemoval } from "../../src/proxy/kube-proxy-leftovers.js";
-import { frontendObjects } from "../../src/proxy/nftables/frontend-objects.js";
-import { renderWhole } from "../../src/proxy/nftables/script.js";
 import { frontendsOf } from "../../src/proxy/routing/frontends.js";
 import { Plan } from "../../src/proxy/routing/plan.js";
 import { readNode } from "../../src/proxy/watch/node.js";
@@ -104,10 +103,7 @@ test("no text of an API object reaches nft", () => {
         node,
         labelsOf: undefined,
       });
-      const script = renderWhole(
-        4,
-        frontends.flatMap((each) => frontendObjects(each, name)),
-      ).join("\n");
+      const script = rulesFor(frontends, name).join("\n");
       expect(script).toContain("10.0.0.1");
       expect(script).not.toMatch(/EVIL|["%#]/i);
     },

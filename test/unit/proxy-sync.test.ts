@@ -6,25 +6,27 @@ import { FAMILIES } from "../../src/base/subnet.js";
 import { HOUR, MINUTE, SECOND, sleep } from "../../src/base/time/clock.js";
 import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
+import type { NftablesAccess } from "../../src/kernel/nftables/client.js";
+import type { Transaction } from "../../src/kernel/nftables/ruleset/commands.js";
+import type { TableName } from "../../src/kernel/nftables/tables.js";
 import { healthPage } from "../../src/proxy/health.js";
 import { Plan } from "../../src/proxy/routing/plan.js";
-import type { NftablesAccess } from "../../src/proxy/sync/nftables-access.js";
 import { SyncLoop } from "../../src/proxy/sync/sync-loop.js";
 import { ProxyTable } from "../../src/proxy/sync/table.js";
 import { readNode } from "../../src/proxy/watch/node.js";
+import { type ModelTable, NftablesModel } from "../support/nftables-model.js";
 import {
   BASE_INPUTS,
   type ClusterChange,
   clusterChange,
   ClusterModel,
-  NftablesModel,
   NODE,
 } from "../support/proxy-model.js";
 import { SEEDED } from "../support/scratch.js";
 
-const [IPV4, IPV6] = ["ip kubemoor_proxy", "ip6 kubemoor_proxy"];
-/** This covers the longest backoff (6 s), a check of the kernel (2 s), and the transactions themselves. */
-const RECOVERY_MS = 12 * SECOND;
+const [IPV4, IPV6] = ["ip kubemoor_proxy", "ip6 kubemoor_proxy"] as const;
+/** This covers the longest backoff (6 s), the pause after a slow repair (9 s), and the end of a conflict (5 s). */
+const RECOVERY_MS = 25 * SECOND;
 
 /** A proxy whose transactions can be made slow or failing. */
 class SimulatedProxy {
@@ -33,6 +35,7 @@ class SimulatedProxy {
   readonly plan = new Plan(readNode({ metadata: { name: NODE } }), FAMILIES);
   readonly loop;
   readonly writing = new Set<string>();
+  readonly warnings: string[] = [];
   transactions = 0;
   overlaps = 0;
   /** The model refused this many transactions. Injected faults are not counted. */
@@ -47,14 +50,15 @@ class SimulatedProxy {
   ) {
     const { clock, plan, problems } = this;
     const nftables: NftablesAccess = {
-      transact: (commands) => this.transact(commands),
-      listOutline: async (table) => kernel.outline(table),
-      isInUse: async (table, set, element) => kernel.isInUse(table, set, element),
+      transact: (table, commands) => this.transact(table, commands),
+      listTable: async (table, wantsElements) => kernel.list(table, wantsElements),
     };
-    const tables = FAMILIES.map((family) => new ProxyTable(family, NODE, nftables));
+    const log = { ...silentLog, warn: (_: object, message: string) => void this.warnings.push(message) };
+    const tables = FAMILIES.map((family) => new ProxyTable(family, NODE, { nftables, clock, log, problems }));
     cluster.listInto(plan);
     this.loop = new SyncLoop(tables, {
-      ...{ clock, random: seededRandom(1), log: silentLog, problems },
+      ...{ clock, random: seededRandom(1), problems },
+      readForeignChanges: () => kernel.changes.splice(0),
       yieldToIo: () => sleep(clock, 0),
       prepare() {
         const { changes } = plan.recompute();
@@ -80,8 +84,7 @@ class SimulatedProxy {
     return this;
   }
 
-  private async transact(commands: readonly string[]) {
-    const table = commands[0]!.includes(IPV6) ? IPV6 : IPV4;
+  private async transact(table: TableName, commands: Transaction) {
     this.transactions++;
     if (this.writing.has(table)) this.overlaps++;
     this.writing.add(table);
@@ -89,7 +92,7 @@ class SimulatedProxy {
     this.writing.delete(table);
     if (this.fault === "fails" || (this.fault === "fails in IPv6" && table === IPV6)) throw new Error("out of memory");
     try {
-      this.kernel.apply(commands);
+      this.kernel.apply(table, commands);
     } catch (error) {
       this.refusals++;
       throw error;
@@ -108,11 +111,22 @@ function proxyWithService(spec = {}) {
   return proxy;
 }
 
+function emptied(objects: ModelTable, ids: readonly string[]) {
+  for (const id of ids) objects[id]!.entries = {};
+  return objects;
+}
+
 const step = fc.oneof(
   { weight: 5, arbitrary: clusterChange },
   fc.record({ type: fc.constant("fault"), fault: fc.constantFrom("none", "fails", "times out", "fails in IPv6") }),
   fc.record({ type: fc.constant("latency"), ms: fc.constantFrom(5, 400, 3000) }),
-  fc.record({ type: fc.constantFrom("flush ruleset", "flush table", "save", "restore") }),
+  fc.record({ type: fc.constant("save") }),
+  fc.record({
+    type: fc.constantFrom("delete table", "flush table", "empty an object", "restore"),
+    table: fc.constantFrom(IPV4, IPV6),
+    pick: fc.nat(),
+    isNotificationLost: fc.boolean(),
+  }),
 );
 const history = fc.array(fc.tuple(step, fc.constantFrom(0, 3, 50, 3000)), { minLength: 8, maxLength: 20 });
 
@@ -128,11 +142,14 @@ test("after any changes and faults, the kernel soon holds what a fresh start wri
       else if (action.type === "save") saved = kernel.save();
       else {
         wasTampered = true;
-        if (action.type === "flush ruleset") kernel.tables = {};
-        else if (action.type === "flush table")
-          kernel.apply(Object.keys(kernel.tables).map((name) => `flush table ${name}`));
-        // Only the IPv4 table is restored: one that the proxy believes absent is not checked until the hourly full sync.
-        else if (saved[IPV4]) kernel.tables[IPV4] = structuredClone(saved[IPV4]);
+        kernel.tamper(action.table, (objects) => {
+          if (action.type === "delete table") return undefined;
+          if (action.type === "restore") return structuredClone(saved[action.table]);
+          const ids = Object.keys(objects);
+          const chains = ids.filter((id) => id.startsWith("chain "));
+          return emptied(objects, action.type === "flush table" ? chains : ids.splice(action.pick % ids.length, 1));
+        });
+        if (action.isNotificationLost) Object.assign(kernel.changes.at(-1)!, { program: undefined, sets: "all" });
       }
       await clock.run(pauseMs);
     }
@@ -206,9 +223,38 @@ test("a lasting failure is reported, changes do not shorten its backoff, and the
   expect(proxy.kernel.tables[IPV4]).toEqual((await freshTables(proxy))[IPV4]);
 });
 
-test("an idle proxy writes nothing until the hourly full sync, which repairs a deleted element", async () => {
+test("another program's change is undone within a second, by one transaction, and logged", async () => {
   const proxy = await proxyWithService().start();
-  proxy.kernel.apply([`delete element ${IPV4} cluster_ips {\n10.96.0.1 }`]);
+  proxy.transactions = 0;
+  proxy.kernel.tamper(IPV4, (objects) => emptied(objects, ["set fronts", "chain refuse"]));
+  await proxy.clock.run(SECOND);
+  expect([proxy.transactions, proxy.kernel.tables]).toEqual([1, await freshTables(proxy)]);
+  expect(proxy.warnings).toEqual([
+    `firewall (process 7) changed chain refuse, set fronts in nftables table ${IPV4}; it is repaired`,
+  ]);
+});
+
+test("a program that undoes each repair gets at most two a second, and is reported once", async () => {
+  const proxy = await proxyWithService().start();
+  const fight = async (ms: number) => {
+    for (let elapsed = 0; elapsed < ms; elapsed += 20) {
+      if (Object.keys(proxy.kernel.tables[IPV4]!["set fronts"]!.entries).length > 0)
+        proxy.kernel.tamper(IPV4, (objects) => emptied(objects, ["set fronts"]));
+      await proxy.clock.run(20);
+    }
+  };
+  await fight(5 * SECOND);
+  const [before, warnings] = [proxy.transactions, proxy.warnings.length];
+  await fight(20 * SECOND);
+  expect(proxy.transactions - before).toSatisfy((count: number) => count >= 20 && count <= 40);
+  expect([proxy.warnings.length, proxy.problems.list()]).toMatchObject([warnings, [{ topic: `nftables ${IPV4}` }]]);
+  await proxy.clock.run(RECOVERY_MS);
+  expect([proxy.problems.list(), proxy.kernel.tables]).toEqual([[], await freshTables(proxy)]);
+});
+
+test("an idle proxy writes nothing until the hourly comparison, which finds a change that was never notified", async () => {
+  const proxy = await proxyWithService().start();
+  emptied(proxy.kernel.tables[IPV4]!, ["set cluster_ips"]);
   proxy.transactions = 0;
   await proxy.clock.run(10 * SECOND);
   proxy.clock.pause(HOUR - 20 * SECOND);

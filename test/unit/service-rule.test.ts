@@ -39,6 +39,6 @@ test.each([
   "kubernetes",
   "127.0.0.1",
   "fe80::1%eth0",
-])("%j is refused as a ClusterIP, so it never reaches nft", (text) =>
+])("%j is refused as a ClusterIP, so it never reaches a rule", (text) =>
   expect(() => serviceIp.parse([text], ".")).toThrow("is not a ClusterIP"),
 );

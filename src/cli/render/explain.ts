@@ -13,7 +13,7 @@ import { indent, renderTable } from "../output.js";
 /** More names would bury the table, and -o json has them all. */
 const MAX_LISTED = 4;
 
-export function renderExplanation({ service, node, proxy, ports, findings, kernel }: Explanation): string {
+export function renderExplanation({ service, node, proxy, ports, findings, kernel, rules }: Explanation): string {
   const heading = renderTable([
     ["Service:", service],
     ["Seen from:", `${node.name}${node.zone ? `, in zone ${node.zone}` : ""} (${node.chosenBecause})`],
@@ -24,7 +24,8 @@ export function renderExplanation({ service, node, proxy, ports, findings, kerne
     kernel.state === "differs"
       ? `${paint("red", "The kernel's rules differ from this routing:")}\n${indent(kernel.details.join("\n"))}\n  Run kubemoor status to see whether the proxy is running and synced. Restarting it rewrites its rules.\n`
       : `The kernel ${kernel.state === "agrees" ? paint("green", "agrees") : `was not checked: ${kernel.details.join("; ")}`}.\n`;
-  return [heading, ...ports.map(renderPort), ...advice, result].join("\n");
+  const listing = rules ? [`Rules that the Service should have on ${node.name}\n${indent(rules.join("\n") || "none")}\n`] : [];
+  return [heading, ...ports.map(renderPort), ...listing, ...advice, result].join("\n");
 }
 
 function renderPort({ name, port, protocol, family, routes, allNodes }: PortExplanation): string {

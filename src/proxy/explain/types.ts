@@ -14,6 +14,8 @@ export interface Explanation {
   readonly ports: readonly PortExplanation[];
   readonly findings: readonly ServiceFinding[];
   readonly kernel: KernelCheck;
+  /** With --rules, these are the nft commands for what the Service adds to the node's tables. */
+  readonly rules?: readonly string[];
 }
 
 export interface PortExplanation {

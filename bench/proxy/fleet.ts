@@ -1,29 +1,35 @@
-// Sets up a cluster with many Services, and runs either proxy on one of its nodes.
+// Sets up a cluster with many Services, and runs a proxy on one of its nodes.
 import { readdirSync, readFileSync } from "node:fs";
-import type { Target } from "../lab/network/agent.js";
-import { store } from "../lab/cluster/bulk.js";
-import { Cluster } from "../lab/cluster/cluster.js";
-import { proxyKubeconfig, spawnKubeProxy } from "../lab/peers/kube-proxy.js";
-import type { LabProcess } from "../lab/process.js";
-import { LabProxy, siteFlags } from "../lab/nodes/proxy.js";
-import { createSiteNode, SERVICES, SLICES } from "../lab/cluster/services.js";
-import { AT, Site } from "../lab/nodes/site.js";
-import { mapConcurrently } from "../src/base/collections.js";
-import type { Cluster as Api } from "../src/client/index.js";
-import { progress } from "./report.js";
-import { startWebServer } from "./web-load.js";
+import type { Target } from "../../lab/network/agent.js";
+import { store } from "../../lab/cluster/bulk.js";
+import { Cluster } from "../../lab/cluster/cluster.js";
+import { proxyKubeconfig, spawnKubeProxy } from "../../lab/peers/kube-proxy.js";
+import type { LabProcess } from "../../lab/process.js";
+import { KUBEMOOR, releasedKubemoor } from "../../lab/nodes/kubemoor.js";
+import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
+import { createSiteNode, SERVICES, SLICES, type Spec } from "../../lab/cluster/services.js";
+import { AT, Site } from "../../lab/nodes/site.js";
+import { mapConcurrently } from "../../src/base/collections.js";
+import type { Cluster as Api } from "../../src/client/index.js";
+import { progress } from "../report.js";
+import { startWebServer } from "../web-load.js";
 
-export const PROXIES = ["kubemoor", "kube-proxy"] as const;
-export type ProxyName = (typeof PROXIES)[number];
+/** "released" is kubemoor's last release. */
+export type ProxyName = "kubemoor" | "released" | "kube-proxy";
 
 const ENDPOINTS_EACH = 5;
 /** Services past this count are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
 const MAX_CREATED = 1000;
-const WRITERS = 8;
+export const WRITERS = 8;
 const SLICE_LIMIT = 1000;
 const WEB_SERVICE = 50_000;
 const AGENT_PORT = 8080;
 const WEB_PORT = 6443;
+
+interface SlicePort {
+  readonly port: number;
+  readonly protocol: string;
+}
 
 export const wallClock = (): number => performance.timeOrigin + performance.now();
 
@@ -44,9 +50,10 @@ export class Fleet {
     readonly site: Site,
     readonly twin: Site,
     private readonly flags: readonly string[],
+    private readonly commonSpec: Spec,
   ) {}
 
-  static async create(): Promise<Fleet> {
+  static async create(commonSpec: Spec = {}): Promise<Fleet> {
     const cluster = await Cluster.start({ replicas: 1 });
     const api = await cluster.connect();
     await createSiteNode(api);
@@ -57,11 +64,12 @@ export class Fleet {
       await Site.create(cluster.network, 101),
       await Site.create(cluster.network, 102),
       flags,
+      commonSpec,
     );
     for (const { otherNode } of [fleet.site, fleet.twin])
       fleet.webServers.push(await startWebServer(otherNode, cluster.network.dir));
     const backends = Array.from({ length: ENDPOINTS_EACH }, (_, each) => AT.remote(each)[4]);
-    await fleet.addService(WEB_SERVICE, backends, WEB_PORT);
+    await fleet.addService(WEB_SERVICE, backends, { port: WEB_PORT });
     await fleet.addService(0, backends);
     return fleet;
   }
@@ -102,13 +110,13 @@ export class Fleet {
     this.size = size;
   }
 
-  async addService(index: number, ips: readonly string[], port: number = AGENT_PORT): Promise<void> {
-    const spec = { clusterIP: this.target(index).host, ports: [{ name: "web", port: 80 }] };
+  async addService(index: number, ips: readonly string[], { port = AGENT_PORT, protocol = "TCP" }: Partial<SlicePort> = {}): Promise<void> {
+    const spec = { ...this.commonSpec, clusterIP: this.target(index).host, ports: [{ name: "web", protocol, port: 80 }] };
     await this.api.create(SERVICES, { metadata: { name: `service-${index}` }, spec });
     for (let part = 0; part * SLICE_LIMIT < ips.length; part++) {
       await this.api.create(
         SLICES,
-        sliceOf(index, part, port, ips.slice(part * SLICE_LIMIT, (part + 1) * SLICE_LIMIT)),
+        sliceOf(index, part, { port, protocol }, ips.slice(part * SLICE_LIMIT, (part + 1) * SLICE_LIMIT)),
       );
     }
   }
@@ -119,8 +127,8 @@ export class Fleet {
   }
 
   /** Replaces the endpoints of a Service's first slice. */
-  async setEndpoints(index: number, ips: readonly string[]): Promise<void> {
-    await this.api.replace(`${SLICES}/service-${index}-0`, sliceOf(index, 0, AGENT_PORT, ips));
+  async setEndpoints(index: number, ips: readonly string[], protocol: string = "TCP"): Promise<void> {
+    await this.api.replace(`${SLICES}/service-${index}-0`, sliceOf(index, 0, { port: AGENT_PORT, protocol }, ips));
   }
 
   target(index: number): Target {
@@ -133,8 +141,8 @@ export class Fleet {
     const reached = site.from.pod.firstReach(this.target(0), "10.244.", 20);
     const startedAt = wallClock();
     const { process } =
-      name === "kubemoor"
-        ? new LabProxy(site, this.flags)
+      name !== "kube-proxy"
+        ? new LabProxy(site, this.flags, { executable: name === "released" ? releasedKubemoor() : KUBEMOOR })
         : { process: spawnKubeProxy(site.node, [...this.flags, "--proxy-mode=nftables"]) };
     const running = new RunningProxy(process);
     running.startMs = (await reached) - startedAt;
@@ -171,11 +179,11 @@ export class RunningProxy {
   }
 }
 
-function sliceOf(index: number, part: number, port: number, ips: readonly string[]): object {
+function sliceOf(index: number, part: number, port: SlicePort, ips: readonly string[]): object {
   return {
     metadata: { name: `service-${index}-${part}`, labels: { "kubernetes.io/service-name": `service-${index}` } },
     addressType: "IPv4",
-    ports: [{ name: "web", port }],
+    ports: [{ name: "web", ...port }],
     endpoints: ips.map(endpointAt),
   };
 }

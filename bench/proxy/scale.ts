@@ -1,26 +1,24 @@
-import { sumMetric } from "../lab/network/http.js";
-import { AT, type Site } from "../lab/nodes/site.js";
-import { sleep } from "../lab/wait.js";
-import { Fleet, PROXIES, type ProxyName, unusedIp, wallClock } from "./proxy-fleet.js";
-import { median, progress, type Report, spread } from "./report.js";
-import { wrk } from "./web-load.js";
+import { sumMetric } from "../../lab/network/http.js";
+import type { Site } from "../../lab/nodes/site.js";
+import { sleep } from "../../lab/wait.js";
+import { median, progress, type Report, spread } from "../report.js";
+import { wrk } from "../web-load.js";
+import { Fleet, type ProxyName, unusedIp } from "./fleet.js";
+import { repair } from "./repair.js";
+import { CHANGES, inSeconds, REST_MS, timeChange, timeChanges, timeStarts } from "./timing.js";
 
 const SIZES = [100, 1000, 10_000, 30_000];
-const STARTS = 5;
-const CHANGES = 9;
-/** This exceeds kube-proxy's minSyncPeriod, so that kube-proxy is never measured while it delays a sync. */
-const REST_MS = 1200;
 const LOAD_SECONDS = 2;
 const ROUNDS = 9;
 /** Runs of the same proxy differ by about a tenth. */
 const LEVEL = 0.9;
-const LARGE_ENDPOINTS = 5000;
 const CHURN_PER_SECOND = 200;
 const CHURN_SECONDS = 30;
 
 interface Figures {
   readonly startMs: number[];
   readonly changeMs: number[];
+  readonly writeMs: number[];
   readonly connections: number[];
   readonly peakMb: number;
   readonly withToolsMb: number;
@@ -34,8 +32,13 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
   const results = new Map<string, Figures>();
   for (const size of SIZES.filter((each) => scope !== "small" || each <= 1000)) {
     await fleet.growTo(size);
-    const peers = size <= 1000 || (size === 10_000 && scope === "slow") ? PROXIES : (["kubemoor"] as const);
-    for (const name of peers) results.set(`${name} ${size}`, await measure(fleet, name));
+    const names: ProxyName[] = ["kubemoor"];
+    if (size <= 10_000) names.push("released");
+    if (size <= 1000) names.push("kube-proxy");
+    for (const [name, startMs] of await timeStarts(fleet, names))
+      results.set(`${name} ${size}`, await measure(fleet, name, startMs));
+    if (size === 10_000 && scope === "slow") results.set(`kube-proxy ${size}`, await measure(fleet, "kube-proxy"));
+    if (size === 1000 || size === 10_000) await repair(fleet, report);
     if (size === 1000) await connectionsInTurn(fleet, report);
     if (size === 1000) await largeService(fleet, report);
     if (size === 10_000) await churn(fleet, report);
@@ -43,14 +46,12 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
   await fleet.close();
 
   report.table("The service proxy, by Services of 5 endpoints", [
-    ["", "FIRST PACKET, S", "CHANGE, MS", "PEAK MB", "WITH NFT, MB", "CONNECTIONS/S"],
-    ...Array.from(results, ([name, { startMs, changeMs, peakMb, withToolsMb, connections }]) => [
+    ["", "FIRST PACKET, S", "CHANGE, MS", "THE API WRITE", "PEAK MB", "WITH NFT, MB", "CONNECTIONS/S"],
+    ...Array.from(results, ([name, { startMs, changeMs, writeMs, peakMb, withToolsMb, connections }]) => [
       name,
-      spread(
-        startMs.map((ms) => ms / 1000),
-        2,
-      ),
+      spread(inSeconds(startMs), 2),
       spread(changeMs, 0),
+      spread(writeMs, 0),
       peakMb.toFixed(0),
       withToolsMb.toFixed(0),
       spread(connections, 0),
@@ -61,14 +62,21 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
 
 function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Scope): void {
   const figure = (run: string, field: keyof Figures): number => median([results.get(run)?.[field] ?? NaN].flat());
-  const toPeer = (size: number, field: keyof Figures): number =>
-    figure(`kubemoor ${size}`, field) / figure(`kube-proxy ${size}`, field);
+  const toPeer = (size: number, field: keyof Figures, peer: ProxyName = "kube-proxy"): number =>
+    figure(`kubemoor ${size}`, field) / figure(`${peer} ${size}`, field);
   const growth = (from: number, to: number, field: keyof Figures): number =>
     figure(`kubemoor ${to}`, field) / figure(`kubemoor ${from}`, field);
 
-  report.atMost("proxy: first packet at 1,000, to kube-proxy", toPeer(1000, "startMs"), 0.6);
+  const [ours = [], theirs = []] = ["kubemoor", "kube-proxy"].map((name) => results.get(`${name} 1000`)?.startMs);
+  const startRatios = ours.map((ms, run) => ms / (theirs[run] ?? NaN));
+  progress(`first packet at 1,000, to kube-proxy, in each run: ${startRatios.map((each) => each.toFixed(2)).join(", ")}`);
+  report.atMost("proxy: first packet at 1,000, to kube-proxy, worst run", Math.max(...startRatios), 0.5);
+  for (const size of SIZES.filter((each) => results.has(`released ${each}`)))
+    report.atMost(`proxy: a change at ${size}, to the release`, toPeer(size, "changeMs", "released"), 0.5);
   report.atMost("proxy: a change at 1,000, to kube-proxy", toPeer(1000, "changeMs"), 0.25);
   if (scope === "small") return;
+  report.atMost("proxy: first packet at 10,000, to the release", toPeer(10_000, "startMs", "released"), 0.5);
+  report.atMost("proxy: memory at 10,000, to the release", toPeer(10_000, "withToolsMb", "released"), 0.5);
   report.atMost("proxy: a change at 10,000, to its own at 100", growth(100, 10_000, "changeMs"), 2);
   report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), LEVEL);
   report.atMost("proxy: first packet at 30,000, to 10,000", growth(10_000, 30_000, "startMs"), 3);
@@ -79,41 +87,22 @@ function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Sco
   report.atMost("proxy: memory at 10,000, to kube-proxy", toPeer(10_000, "peakMb"), 0.75);
 }
 
-async function measure(fleet: Fleet, name: ProxyName): Promise<Figures> {
+/** Without `earlierStarts` the proxy is too slow to start more than once, or to follow many changes. */
+async function measure(fleet: Fleet, name: ProxyName, earlierStarts?: number[]): Promise<Figures> {
   progress(`${name} with ${fleet.size} Services`);
-  const isSlow = name === "kube-proxy" && fleet.size > 1000;
-  await sleep(REST_MS);
-  let running = await fleet.start(name);
-  const startMs = [running.startMs];
-  while (!isSlow && startMs.length < STARTS) {
-    await running.stop();
-    running = await fleet.start(name);
-    startMs.push(running.startMs);
-  }
-  const changeMs: number[] = [];
-  while (changeMs.length < (isSlow ? 3 : CHANGES)) changeMs.push(await timeChange(fleet));
+  const running = await fleet.start(name);
+  const startMs = earlierStarts ?? [running.startMs];
+  const { changeMs, writeMs } = await timeChanges(fleet, earlierStarts ? CHANGES : 3);
   const connections: number[] = [];
   await sleep(REST_MS);
   while (connections.length < 5) connections.push(await connectionRate(fleet, fleet.site));
-  const memory = { peakMb: running.process.memoryMb("VmHWM"), withToolsMb: running.peakWithToolsMb };
+  const peakMb = running.process.memoryMb("VmHWM");
+  const memory = { peakMb, withToolsMb: Math.max(peakMb, running.peakWithToolsMb) };
   await running.stop();
   progress(
     `${median(startMs).toFixed(0)} ms to start, ${median(changeMs).toFixed(0)} ms a change, ${memory.peakMb.toFixed(0)} MB`,
   );
-  return { startMs, changeMs, connections, ...memory };
-}
-
-let changes = 0;
-
-/** Times an API write until a pod's connection reaches the new endpoint. The count of endpoints changes too. */
-async function timeChange(fleet: Fleet): Promise<number> {
-  const [at, count] = changes++ % 2 === 0 ? [AT.local, 4] : [AT.remote, 5];
-  const ips = Array.from({ length: count }, (_, each) => at(each)[4]);
-  await sleep(REST_MS);
-  const reached = fleet.site.from.pod.firstReach(fleet.target(0), ips[0]?.slice(0, -2) ?? "", 2);
-  const startedAt = wallClock();
-  await fleet.setEndpoints(0, ips);
-  return (await reached) - startedAt;
+  return { startMs, changeMs, writeMs, connections, ...memory };
 }
 
 async function connectionRate({ webUrl }: Fleet, site: Site): Promise<number> {
@@ -132,32 +121,35 @@ async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
     theirs.push(await connectionRate(fleet, fleet.twin));
   }
   for (const each of running) await each.stop();
-  report.table("New connections a second, among 1,000 Services", [PROXIES, [spread(ours, 0), spread(theirs, 0)]]);
+  report.table("New connections a second, among 1,000 Services", [["kubemoor", "kube-proxy"], [spread(ours, 0), spread(theirs, 0)]]);
   report.atLeast("proxy: connections at 1,000, to kube-proxy", median(ours) / median(theirs), LEVEL);
 }
 
 /** With most endpoints unreachable no packet can time it, so this reads the proxy's own clock. */
 async function largeService(fleet: Fleet, report: Report): Promise<void> {
-  const rows = [["ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
+  const rows = [["", "ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
   const times: number[] = [];
-  const running = await fleet.start("kubemoor");
-  for (const [offset, count] of [LARGE_ENDPOINTS / 5, LARGE_ENDPOINTS].entries()) {
-    const index = 40_000 + offset;
+  for (const [name, count] of [["kubemoor", 1000], ["kubemoor", 5000], ["released", 5000]] as const) {
+    const index = 40_000 + times.length;
     const ips = Array.from({ length: count }, (_, each) => unusedIp(500_000 + each));
+    const running = await fleet.start(name);
     await fleet.addService(index, ips);
+    await sleep(REST_MS);
     const syncs: number[] = [];
-    for (let round = 1; round <= 5; round++) {
+    for (let round = 1; round <= CHANGES; round++) {
       await fleet.setEndpoints(index, ips.slice(round, 1000));
       await sleep(REST_MS);
       syncs.push(JSON.parse((await fleet.site.from.node.get("http://127.0.0.1:7448/status")).body).lastSync.tookMs);
     }
     times.push(median(syncs));
-    rows.push([String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
+    rows.push([name, String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
+    await running.stop();
     await fleet.removeService(index);
   }
-  await running.stop();
   report.table("One large Service, among 1,000", rows);
-  report.atMost("proxy: a change among 5,000 endpoints, to 1,000", (times[1] ?? NaN) / (times[0] ?? NaN), 5);
+  const [smaller = NaN, ours = NaN, released = NaN] = times;
+  report.atMost("proxy: a change among 5,000 endpoints, to 1,000", ours / smaller, 5);
+  report.atMost("proxy: a change among 5,000 endpoints, to the release", ours / released, 0.2);
 }
 
 async function churn(fleet: Fleet, report: Report): Promise<void> {
@@ -171,7 +163,7 @@ async function churn(fleet: Fleet, report: Report): Promise<void> {
     while (writes.length < total) {
       const { body } = await fleet.site.from.node.get("http://127.0.0.1:10249/metrics");
       backlogs.push(sumMetric(body, "kubeproxy_sync_proxy_rules_endpoint_changes_pending"));
-      lags.push(await timeChange(fleet));
+      lags.push((await timeChange(fleet)).changeMs);
     }
   })();
   for (let done = 0; done < total; done++) {
