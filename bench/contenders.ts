@@ -23,7 +23,12 @@ export interface Lineup {
 }
 
 /** Starts the balancer with a kubelet's permissions and one seed, as on a real node. */
-export async function startBalancer(cluster: Cluster, node: Host, flags: readonly string[] = [], options?: BalancerOptions): Promise<LabBalancer> {
+export async function startBalancer(
+  cluster: Cluster,
+  node: Host,
+  flags: readonly string[] = [],
+  options?: BalancerOptions,
+): Promise<LabBalancer> {
   const user = await cluster.pki.issueUser(`system:node:${node.name}`, "system:nodes");
   const kubeconfig = cluster.kubeconfig({ server: cluster.replicas[0]?.address ?? "", user });
   await cluster.allListed();

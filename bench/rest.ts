@@ -57,7 +57,10 @@ export async function rest(report: Report): Promise<void> {
   }
   report.table(`At rest for ${WINDOW_S} s`, [["", "REQUESTS A SECOND", "TLS HANDSHAKES", "RESIDENT MB"], ...rows]);
   const [ours = NaN, released = NaN] = serving.map((process) => process.memoryMb());
-  report.table("Resident MB with --service-ip", [["kubemoor", "released"], [ours.toFixed(1), released.toFixed(1)]]);
+  report.table("Resident MB with --service-ip", [
+    ["kubemoor", "released"],
+    [ours.toFixed(1), released.toFixed(1)],
+  ]);
   report.atMost("At rest: MB more than the release, with --service-ip", ours - released, 5);
   await cluster.close();
 }

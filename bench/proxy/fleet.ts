@@ -110,8 +110,16 @@ export class Fleet {
     this.size = size;
   }
 
-  async addService(index: number, ips: readonly string[], { port = AGENT_PORT, protocol = "TCP" }: Partial<SlicePort> = {}): Promise<void> {
-    const spec = { ...this.commonSpec, clusterIP: this.target(index).host, ports: [{ name: "web", protocol, port: 80 }] };
+  async addService(
+    index: number,
+    ips: readonly string[],
+    { port = AGENT_PORT, protocol = "TCP" }: Partial<SlicePort> = {},
+  ): Promise<void> {
+    const spec = {
+      ...this.commonSpec,
+      clusterIP: this.target(index).host,
+      ports: [{ name: "web", protocol, port: 80 }],
+    };
     await this.api.create(SERVICES, { metadata: { name: `service-${index}` }, spec });
     for (let part = 0; part * SLICE_LIMIT < ips.length; part++) {
       await this.api.create(

@@ -69,7 +69,9 @@ function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Sco
 
   const [ours = [], theirs = []] = ["kubemoor", "kube-proxy"].map((name) => results.get(`${name} 1000`)?.startMs);
   const startRatios = ours.map((ms, run) => ms / (theirs[run] ?? NaN));
-  progress(`first packet at 1,000, to kube-proxy, in each run: ${startRatios.map((each) => each.toFixed(2)).join(", ")}`);
+  progress(
+    `first packet at 1,000, to kube-proxy, in each run: ${startRatios.map((each) => each.toFixed(2)).join(", ")}`,
+  );
   report.atMost("proxy: first packet at 1,000, to kube-proxy, worst run", Math.max(...startRatios), 0.5);
   for (const size of SIZES.filter((each) => results.has(`released ${each}`)))
     report.atMost(`proxy: a change at ${size}, to the release`, toPeer(size, "changeMs", "released"), 0.5);
@@ -121,7 +123,10 @@ async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
     theirs.push(await connectionRate(fleet, fleet.twin));
   }
   for (const each of running) await each.stop();
-  report.table("New connections a second, among 1,000 Services", [["kubemoor", "kube-proxy"], [spread(ours, 0), spread(theirs, 0)]]);
+  report.table("New connections a second, among 1,000 Services", [
+    ["kubemoor", "kube-proxy"],
+    [spread(ours, 0), spread(theirs, 0)],
+  ]);
   report.atLeast("proxy: connections at 1,000, to kube-proxy", median(ours) / median(theirs), LEVEL);
 }
 
@@ -129,7 +134,11 @@ async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
 async function largeService(fleet: Fleet, report: Report): Promise<void> {
   const rows = [["", "ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
   const times: number[] = [];
-  for (const [name, count] of [["kubemoor", 1000], ["kubemoor", 5000], ["released", 5000]] as const) {
+  for (const [name, count] of [
+    ["kubemoor", 1000],
+    ["kubemoor", 5000],
+    ["released", 5000],
+  ] as const) {
     const index = 40_000 + times.length;
     const ips = Array.from({ length: count }, (_, each) => unusedIp(500_000 + each));
     const running = await fleet.start(name);

@@ -38,7 +38,10 @@ export async function timeChange(fleet: Fleet): Promise<{ writeMs: number; chang
   return { writeMs, changeMs: (await reached) - startedAt };
 }
 
-export async function timeChanges(fleet: Fleet, count: number = CHANGES): Promise<{ writeMs: number[]; changeMs: number[] }> {
+export async function timeChanges(
+  fleet: Fleet,
+  count: number = CHANGES,
+): Promise<{ writeMs: number[]; changeMs: number[] }> {
   // A new cluster's Service already has the endpoints that every second change gives it, so the first is not counted.
   await timeChange(fleet);
   const all = [];

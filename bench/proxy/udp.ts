@@ -12,7 +12,10 @@ const POLL_MS = 50;
 const GIVE_UP_MS = 60_000;
 /** With only UDP tracked, conntrack's count says how many stale flows are left, at no cost. */
 const ONLY_UDP = ["prerouting", "output"]
-  .map((hook) => `table inet bench { chain ${hook} { type filter hook ${hook} priority raw; meta l4proto != udp notrack; }; }`)
+  .map(
+    (hook) =>
+      `table inet bench { chain ${hook} { type filter hook ${hook} priority raw; meta l4proto != udp notrack; }; }`,
+  )
   .join("\n");
 
 interface UdpCase {
@@ -26,13 +29,27 @@ interface UdpCase {
 }
 
 const CASES: readonly UdpCase[] = [
-  { title: "1,000 Services among 61,000 flows", changed: SERVICES, flowsEach: 1, otherFlows: 60_000, peers: ["kube-proxy"] },
-  { title: "one Service with 48,000 flows", changed: 1, flowsEach: 48_000, otherFlows: 0, peers: ["kube-proxy", "released"] },
+  {
+    title: "1,000 Services among 61,000 flows",
+    changed: SERVICES,
+    flowsEach: 1,
+    otherFlows: 60_000,
+    peers: ["kube-proxy"],
+  },
+  {
+    title: "one Service with 48,000 flows",
+    changed: 1,
+    flowsEach: 48_000,
+    otherFlows: 0,
+    peers: ["kube-proxy", "released"],
+  },
 ];
 
 export async function udp(report: Report): Promise<void> {
   const fleet = await Fleet.create();
-  await mapConcurrently(indexesUpTo(SERVICES), WRITERS, (index) => fleet.addService(index, [unusedIp(index)], { protocol: "UDP" }));
+  await mapConcurrently(indexesUpTo(SERVICES), WRITERS, (index) =>
+    fleet.addService(index, [unusedIp(index)], { protocol: "UDP" }),
+  );
   const rows = [["", "", "SECONDS"]];
   for (const each of CASES) {
     const times = new Map((["kubemoor", ...each.peers] as const).map((name): [ProxyName, number[]] => [name, []]));
@@ -52,7 +69,11 @@ export async function udp(report: Report): Promise<void> {
 
 let backendsUsed = SERVICES;
 
-async function timeCleanup(fleet: Fleet, name: ProxyName, { changed, flowsEach, otherFlows }: UdpCase): Promise<number> {
+async function timeCleanup(
+  fleet: Fleet,
+  name: ProxyName,
+  { changed, flowsEach, otherFlows }: UdpCase,
+): Promise<number> {
   const { node, from } = fleet.site;
   const running = await fleet.start(name);
   await node.nft(ONLY_UDP);
@@ -62,9 +83,15 @@ async function timeCleanup(fleet: Fleet, name: ProxyName, { changed, flowsEach, 
   const count = async (): Promise<number> => Number(await node.run(["conntrack", "-C"]));
   const indexes = indexesUpTo(changed);
   await openUdpFlows(from.pod.host, indexesUpTo(SERVICES).map(unusedIp), 53, otherFlows / SERVICES);
-  await openUdpFlows(from.pod.host, indexes.map((index) => fleet.target(index).host), 80, flowsEach);
+  await openUdpFlows(
+    from.pod.host,
+    indexes.map((index) => fleet.target(index).host),
+    80,
+    flowsEach,
+  );
   const tracked = await count();
-  if (tracked !== otherFlows + changed * flowsEach) throw new Error(`conntrack has ${tracked} entries, so flows were lost`);
+  if (tracked !== otherFlows + changed * flowsEach)
+    throw new Error(`conntrack has ${tracked} entries, so flows were lost`);
 
   const startedAt = performance.now();
   await mapConcurrently(indexes, WRITERS, (index) => fleet.setEndpoints(index, [unusedIp(++backendsUsed)], "UDP"));

@@ -13,7 +13,12 @@ const SENDER = `
   }`;
 
 /** Sends one datagram from each of `flowsEach` ports to each of `hosts`, so that every conntrack on the way tracks as many flows. */
-export async function openUdpFlows(from: Host, hosts: readonly string[], port: number, flowsEach: number): Promise<void> {
+export async function openUdpFlows(
+  from: Host,
+  hosts: readonly string[],
+  port: number,
+  flowsEach: number,
+): Promise<void> {
   await from.run([process.execPath, "--input-type=module", "--eval", SENDER], {
     input: JSON.stringify({ hosts, port, flowsEach }),
   });

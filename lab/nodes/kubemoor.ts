@@ -60,11 +60,12 @@ export class LabBalancer {
   async start(flags: readonly string[] = this.flags): Promise<void> {
     const own = ["--listen", this.address, "--admin-listen", this.admin, "--state-dir", this.stateDir];
     const { wrapper = [], executable = KUBEMOOR, startTimeoutMs } = this.options;
-    this.process = this.host.spawn(
-      [...wrapper, ...executable, "balancer", ...own, ...flags],
-      this.options,
+    this.process = this.host.spawn([...wrapper, ...executable, "balancer", ...own, ...flags], this.options);
+    await this.process.until(
+      "the balancer to listen",
+      () => this.process.stderr.includes("listening on"),
+      startTimeoutMs,
     );
-    await this.process.until("the balancer to listen", () => this.process.stderr.includes("listening on"), startTimeoutMs);
   }
 
   get log(): LogLine[] {

@@ -7,7 +7,11 @@ import { ensureDebianPackages, SetupError } from "./install.js";
 import { installQuietly } from "./progress.js";
 
 /** Each kernel is the one that a Debian release boots by default. */
-const SUITES = new Map([["5.10", "bullseye"], ["6.1", "bookworm"], ["6.12", "trixie"]]);
+const SUITES = new Map([
+  ["5.10", "bullseye"],
+  ["6.1", "bookworm"],
+  ["6.12", "trixie"],
+]);
 
 export const ALL_KERNELS = [...SUITES.keys()];
 /** `npm test` boots only this one. */

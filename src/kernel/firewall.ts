@@ -13,7 +13,9 @@ export async function readFirewall(): Promise<Firewall> {
   const legacy = iptablesBackendsInUse().includes("iptables-legacy")
     ? await saveIptables("iptables-legacy").catch(() => "")
     : "";
-  const droppingTables = new Set(chains.flatMap(({ table, dropsForwarded }) => (dropsForwarded ? `table ${table}` : [])));
+  const droppingTables = new Set(
+    chains.flatMap(({ table, dropsForwarded }) => (dropsForwarded ? `table ${table}` : [])),
+  );
   return {
     droppingForwarded: [...droppingTables, ...(hasForwardDropPolicy(legacy) ? ["iptables-legacy"] : [])],
     chainNames: [...chains.map(({ name }) => name), ...iptablesChains(legacy)],

@@ -122,7 +122,8 @@ export class ProxyMetrics extends MetricsRegistry {
     for (const labels of this.families.map(label)) {
       this.lastSync.setToCurrentTime(labels);
       if (kind === "none") continue;
-      for (const histogram of [this.syncs, this.syncsByKind[kind === "partial" ? kind : "full"]]) histogram.observe(labels, tookMs / SECOND);
+      for (const histogram of [this.syncs, this.syncsByKind[kind === "partial" ? kind : "full"]])
+        histogram.observe(labels, tookMs / SECOND);
     }
   }
 

@@ -88,7 +88,9 @@ describe.each(fetchedKernels())("Linux $version", (kernel) => {
     const patiently = { silenceMs: ARRIVAL_MS };
     const nodePort = { host: AT.node[4], port: web.nodePort(), ...patiently };
     const virtualServers = () => node.run(["ipvsadm", "--save", "--numeric"]);
-    await expect.poll(virtualServers, { ...EMULATED, timeout: 300_000, interval: 3000 }).toContain(`${web.clusterIp()}:80 -r`);
+    await expect
+      .poll(virtualServers, { ...EMULATED, timeout: 300_000, interval: 3000 })
+      .toContain(`${web.clusterIp()}:80 -r`);
     await reaches(from.pod, at(web), [R0]);
     await reaches(from.outside, nodePort, [R0]);
     const held = await from.pod.hold(at(web, patiently));

@@ -32,69 +32,77 @@ async function entries(host: Host, family: 4 | 6, ...filter: string[]): Promise<
   return (await host.run(["conntrack", "-L", "-f", `ipv${family}`, ...filter])).split("\n").filter(Boolean);
 }
 
-test.each([4, 6] as const)("TCP entries are listed and deleted by frontend, backend and state: IPv%i", async (family) => {
-  const host = await hostWithDnat();
-  const own = family === 4 ? host.ipv4 : host.ipv6;
-  const agent = new Agent(host);
-  await agent.serve([own], [8080]);
-  const [open, silent] = [80, 81].map((port) => ({ host: FRONTENDS[family], port }));
-  await agent.hold(open!);
-  await agent.hold({ host: NEIGHBOURS[family], port: 80 });
-  await agent.probe(open!, 1);
-  await agent.probe({ ...open!, protocol: "udp" }, 1);
-  await agent.probe({ ...silent!, silenceMs: 50 }, 1);
-  const toFrontend = (...filter: string[]) => entries(host, family, "--orig-dst", FRONTENDS[family], ...filter);
+test.each([4, 6] as const)(
+  "TCP entries are listed and deleted by frontend, backend and state: IPv%i",
+  async (family) => {
+    const host = await hostWithDnat();
+    const own = family === 4 ? host.ipv4 : host.ipv6;
+    const agent = new Agent(host);
+    await agent.serve([own], [8080]);
+    const [open, silent] = [80, 81].map((port) => ({ host: FRONTENDS[family], port }));
+    await agent.hold(open!);
+    await agent.hold({ host: NEIGHBOURS[family], port: 80 });
+    await agent.probe(open!, 1);
+    await agent.probe({ ...open!, protocol: "udp" }, 1);
+    await agent.probe({ ...silent!, silenceMs: 50 }, 1);
+    const toFrontend = (...filter: string[]) => entries(host, family, "--orig-dst", FRONTENDS[family], ...filter);
 
-  const [established] = await toFrontend("-p", "tcp", "--state", "ESTABLISHED");
-  const client = { host: own, port: Number(/sport=(\d+)/.exec(established!)![1]) };
-  expect(await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listFlows)), [open!, silent!])).toEqual([
-    [{ client, frontend: open, backend: { host: own, port: 8080 } }],
-    [],
-  ]);
-  const dnat = await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listDnatFlows)), [open!.host, own]);
-  expect(dnat.map((flows) => flows.map(({ frontend }) => frontend.port).sort())).toEqual([[80, 80, 80, 81], []]);
+    const [established] = await toFrontend("-p", "tcp", "--state", "ESTABLISHED");
+    const client = { host: own, port: Number(/sport=(\d+)/.exec(established!)![1]) };
+    expect(await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listFlows)), [open!, silent!])).toEqual([
+      [{ client, frontend: open, backend: { host: own, port: 8080 } }],
+      [],
+    ]);
+    const dnat = await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listDnatFlows)), [open!.host, own]);
+    expect(dnat.map((flows) => flows.map(({ frontend }) => frontend.port).sort())).toEqual([[80, 80, 80, 81], []]);
 
-  const forget = (port: number, backendPort: number, which: "all" | "unanswered") =>
-    onHost(host, (kernel, { frontend, backend, only }) => kernel.forgetFlows(frontend, backend, only), {
-      frontend: { host: FRONTENDS[family], port },
-      backend: { host: own, port: backendPort },
-      only: which,
-    });
-  await forget(80, 8080, "unanswered");
-  await forget(80, 8081, "all");
-  expect(await toFrontend()).toHaveLength(4);
-  await forget(81, 8081, "unanswered");
-  expect(await toFrontend()).toHaveLength(3);
-  await forget(80, 8080, "all");
-  expect(await toFrontend()).toEqual([expect.stringMatching(/^udp /)]);
-  expect(await entries(host, family, "--orig-dst", NEIGHBOURS[family])).toHaveLength(1);
-});
+    const forget = (port: number, backendPort: number, which: "all" | "unanswered") =>
+      onHost(host, (kernel, { frontend, backend, only }) => kernel.forgetFlows(frontend, backend, only), {
+        frontend: { host: FRONTENDS[family], port },
+        backend: { host: own, port: backendPort },
+        only: which,
+      });
+    await forget(80, 8080, "unanswered");
+    await forget(80, 8081, "all");
+    expect(await toFrontend()).toHaveLength(4);
+    await forget(81, 8081, "unanswered");
+    expect(await toFrontend()).toHaveLength(3);
+    await forget(80, 8080, "all");
+    expect(await toFrontend()).toEqual([expect.stringMatching(/^udp /)]);
+    expect(await entries(host, family, "--orig-dst", NEIGHBOURS[family])).toHaveLength(1);
+  },
+);
 
-test.each([4, 6] as const)("one pass deletes every stale UDP entry, in any zone, and no other: IPv%i", async (family) => {
-  const host = await hostWithDnat(`
+test.each([4, 6] as const)(
+  "one pass deletes every stale UDP entry, in any zone, and no other: IPv%i",
+  async (family) => {
+    const host = await hostWithDnat(`
     udp sport 10000-10009 ct zone set 7
     udp sport 10010-10019 ct original zone set 8
     udp sport 10020-10029 ct reply zone set 9
   `);
-  await openUdpFlows(host, [FRONTENDS[family]], 81, 20_000);
-  await openUdpFlows(host, [NEIGHBOURS[family]], 81, 5000);
-  const before = String(await entries(host, family, "--orig-dst", FRONTENDS[family]));
-  for (const zone of ["zone=7", "zone-orig=8", "zone-reply=9"]) expect(before).toContain(zone);
+    await openUdpFlows(host, [FRONTENDS[family]], 81, 20_000);
+    await openUdpFlows(host, [NEIGHBOURS[family]], 81, 5000);
+    const before = String(await entries(host, family, "--orig-dst", FRONTENDS[family]));
+    for (const zone of ["zone=7", "zone-orig=8", "zone-reply=9"]) expect(before).toContain(zone);
 
-  const result = await onHost(
-    host,
-    (kernel, input) => kernel.forgetUdpFlows(input.family, ({ frontend }) => frontend.host === input.stale),
-    { family, stale: FRONTENDS[family] },
-  );
-  expect(result).toEqual({ listed: expect.toSatisfy((listed) => listed >= 25_000), deleted: 20_000 });
-  expect(await entries(host, family, "--orig-dst", FRONTENDS[family])).toEqual([]);
-  expect(await entries(host, family, "--orig-dst", NEIGHBOURS[family])).toHaveLength(5000);
-});
+    const result = await onHost(
+      host,
+      (kernel, input) => kernel.forgetUdpFlows(input.family, ({ frontend }) => frontend.host === input.stale),
+      { family, stale: FRONTENDS[family] },
+    );
+    expect(result).toEqual({ listed: expect.toSatisfy((listed) => listed >= 25_000), deleted: 20_000 });
+    expect(await entries(host, family, "--orig-dst", FRONTENDS[family])).toEqual([]);
+    expect(await entries(host, family, "--orig-dst", NEIGHBOURS[family])).toHaveLength(5000);
+  },
+);
 
 test("an entry that has already gone is no failure, and is not counted", async () => {
   const host = await hostWithDnat();
   await openUdpFlows(host, [FRONTENDS[4]], 81, 5000);
-  const results = await onHost(host, (kernel) => Promise.all([1, 2, 3].map(() => kernel.forgetUdpFlows(4, () => true))));
+  const results = await onHost(host, (kernel) =>
+    Promise.all([1, 2, 3].map(() => kernel.forgetUdpFlows(4, () => true))),
+  );
   const sum = (field: "listed" | "deleted") => results.reduce((total, result) => total + result[field], 0);
   expect(results.filter(({ refusal }) => refusal)).toEqual([]);
   expect(sum("listed")).toBeGreaterThan(5000);
@@ -108,9 +116,7 @@ test("a refusal names the object, the errno and the capability", async () => {
   const messages = await onHost(
     host,
     (kernel) =>
-      Promise.all(
-        [kernel.requireConntrack(), kernel.forgetUdpFlows(6, () => true)].map((call) => call.catch(String)),
-      ),
+      Promise.all([kernel.requireConntrack(), kernel.forgetUdpFlows(6, () => true)].map((call) => call.catch(String))),
     undefined,
     WITHOUT_CAPABILITIES,
   );

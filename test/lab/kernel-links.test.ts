@@ -28,19 +28,21 @@ const ip = async <T>(host: Host, args: string): Promise<T[]> =>
   JSON.parse(await host.run(["ip", "-json", ...args.split(" ")]));
 
 async function printedLinks(host: Host): Promise<Link[]> {
-  return (await ip<PrintedLink>(host, "-details address show")).map(({ ifname, flags, master, linkinfo, addr_info }) => ({
-    name: ifname,
-    kind: linkinfo?.info_kind,
-    isUp: flags.includes("UP"),
-    hasCarrier: flags.includes("LOWER_UP"),
-    isPort: master !== undefined,
-    addresses: addr_info.map(({ local, prefixlen, label = ifname, ...rest }) => ({
-      ip: canonicalIp(local)!,
-      prefixLength: prefixlen,
-      flags: Object.entries<unknown>(rest).flatMap(([flag, value]) => (value === true ? [flag] : [])),
-      isAlias: label !== ifname,
-    })),
-  }));
+  return (await ip<PrintedLink>(host, "-details address show")).map(
+    ({ ifname, flags, master, linkinfo, addr_info }) => ({
+      name: ifname,
+      kind: linkinfo?.info_kind,
+      isUp: flags.includes("UP"),
+      hasCarrier: flags.includes("LOWER_UP"),
+      isPort: master !== undefined,
+      addresses: addr_info.map(({ local, prefixlen, label = ifname, ...rest }) => ({
+        ip: canonicalIp(local)!,
+        prefixLength: prefixlen,
+        flags: Object.entries<unknown>(rest).flatMap(([flag, value]) => (value === true ? [flag] : [])),
+        isAlias: label !== ifname,
+      })),
+    }),
+  );
 }
 
 function asRoute({ dev = "", gateway = "", prefsrc = "" }: PrintedRoute): KernelRoute {
@@ -100,7 +102,8 @@ test("links and addresses are what ip prints", async () => {
     ...Array.from({ length: 1000 }, (_, each) => `address add 10.8.${each >> 8}.${each & 255}/32 dev brücke`),
   );
   const flagsOf = (links: Link[]) => new Set(links.flatMap(({ addresses }) => addresses.flatMap(({ flags }) => flags)));
-  const flags = "secondary temporary nodad dadfailed home deprecated tentative dynamic mngtmpaddr noprefixroute autojoin";
+  const flags =
+    "secondary temporary nodad dadfailed home deprecated tentative dynamic mngtmpaddr noprefixroute autojoin";
   await expect.poll(async () => flagsOf(await printedLinks(host)), PATIENTLY).toEqual(new Set(flags.split(" ")));
 
   const links = await onHost(host, (kernel) => kernel.listLinks(), undefined, WITHOUT_CAPABILITIES);
@@ -159,7 +162,8 @@ test("a route lookup gives what ip prints, and nothing where there is no route",
   const printed = await Promise.all(
     routed.map(async (address) => asRoute((await ip<PrintedRoute>(host, `route get ${address}`))[0]!)),
   );
-  const lookUp = (addresses: string[]) => onHost(host, (kernel, all) => Promise.all(all.map(kernel.routeTo)), addresses);
+  const lookUp = (addresses: string[]) =>
+    onHost(host, (kernel, all) => Promise.all(all.map(kernel.routeTo)), addresses);
   expect(await lookUp(routed)).toEqual(printed);
   expect(await lookUp(["10.20.0.1", "10.21.0.1", "10.22.0.1", "2001:db8::1"])).toEqual([null, null, null, null]);
 });

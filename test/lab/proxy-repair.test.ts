@@ -68,7 +68,10 @@ test("a change whose notification was lost is found by comparing everything", as
   const noise = set("noise", [SOURCE[4]]);
   const keys = Array.from({ length: 500 }, (_, index) => IPV4_ADDRESS.pack(`10.0.${index >> 8}.${index & 255}`));
   await client.transact("ip other", [{ verb: "add table" }, { verb: "add set", set: noise }]);
-  const churn = [{ verb: "add element", set: noise, keys, values: [] } as const, { verb: "flush set", name: "noise" } as const];
+  const churn = [
+    { verb: "add element", set: noise, keys, values: [] } as const,
+    { verb: "flush set", name: "noise" } as const,
+  ];
 
   proxy.process.child.kill("SIGSTOP");
   // This makes about 50 MB of notifications, and the proxy's buffer holds at most 32.
@@ -82,12 +85,19 @@ test("a change whose notification was lost is found by comparing everything", as
 test("two proxies that want different rules slow down and say so, and the one that stays recovers", async () => {
   const web = await lab.service("web", { endpoints: [remote(0)] });
   const proxy = await lab.proxy();
-  const otherPorts = ["--proxy-admin-listen=127.0.0.1:1", "--healthz-bind-address=127.0.0.1:2", "--metrics-bind-address=127.0.0.1:3"];
+  const otherPorts = [
+    "--proxy-admin-listen=127.0.0.1:1",
+    "--healthz-bind-address=127.0.0.1:2",
+    "--metrics-bind-address=127.0.0.1:3",
+  ];
   const rival = lab.spawnProxy(["--masquerade-bit=3", ...otherPorts]);
-  await proxy.until("the conflict", ({ problems }) => problems.some(({ message }) => message.includes("keeps changing")));
+  await proxy.until("the conflict", ({ problems }) =>
+    problems.some(({ message }) => message.includes("keeps changing")),
+  );
   expect(await kubemoor(lab.site.node, ["status"])).toMatchObject({ code: 1 });
 
-  const writes = async () => sumMetric(await proxy.metrics(), "kubeproxy_sync_proxy_rules_duration_seconds_count", "IPv4");
+  const writes = async () =>
+    sumMetric(await proxy.metrics(), "kubeproxy_sync_proxy_rules_duration_seconds_count", "IPv4");
   const [before, startedAt, logged] = [await writes(), performance.now(), proxy.process.stderr];
   await sleep(3000);
   expect((await writes()) - before).toBeLessThan(2 + (performance.now() - startedAt) / 500);

@@ -53,7 +53,9 @@ export function useGuest(kernel: Kernel) {
     await lab.startProxy();
   }, SETUP_TIMEOUT_MS);
   beforeEach(() =>
-    onTestFailed(() => console.error(`The proxy's log:\n${lab.proxy.process.stderr}\nThe console:\n${lab.guest.console}`)),
+    onTestFailed(() =>
+      console.error(`The proxy's log:\n${lab.proxy.process.stderr}\nThe console:\n${lab.guest.console}`),
+    ),
   );
   afterAll(() => lab.guest?.destroy());
   return lab;

@@ -14,7 +14,14 @@ type Kernel = typeof conntrack & typeof links & typeof sockets;
 export const WITHOUT_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
 
 /** A command that starts with this finds no program: it has no PATH, and /usr/sbin is empty. */
-export const WITHOUT_PROGRAMS = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs empty /usr/sbin && PATH=/none exec "$@"', "sh"];
+export const WITHOUT_PROGRAMS = [
+  "unshare",
+  "--mount",
+  "sh",
+  "-c",
+  'mount -t tmpfs empty /usr/sbin && PATH=/none exec "$@"',
+  "sh",
+];
 
 /** Gives a client whose socket is in the host's network namespace, until the test ends. */
 export async function nftablesOn(host: Host) {

@@ -17,7 +17,10 @@ const declarationOf = (command: Command) => printCommand("ip model", command);
 function referencesOf(id: string, { declaration, entries }: ModelObject) {
   const values = Object.values(entries);
   if (id.startsWith("chain "))
-    return Array.from(values.join().matchAll(/(?:goto |jump |(@))(\w+)/g), ([, at, name]) => `${at ? "set" : "chain"} ${name}`);
+    return Array.from(
+      values.join().matchAll(/(?:goto |jump |(@))(\w+)/g),
+      ([, at, name]) => `${at ? "set" : "chain"} ${name}`,
+    );
   const chains = declaration.includes(": verdict") ? values.flatMap((each) => unpackVerdict(each).chain ?? []) : [];
   return chains.map((name) => `chain ${name}`);
 }

@@ -44,7 +44,10 @@ test.each<[Command, string]>([
   [{ verb: "delete set", name: "fronts" }, "resource busy"],
   [{ verb: "add rule", chain: "refuse", rule: [jump("absent")] }, "no such chain"],
   [{ verb: "add element", set: routes, keys: ["12345678"], values: [packVerdict(goto("absent"))] }, "no such chain"],
-  [{ verb: "add element", set: routes, keys: ["12345678", "12345678"], values: [DROP, ACCEPT].map(packVerdict) }, "another value"],
+  [
+    { verb: "add element", set: routes, keys: ["12345678", "12345678"], values: [DROP, ACCEPT].map(packVerdict) },
+    "another value",
+  ],
 ])("the model refuses the whole of a transaction that ends in a wrong command: %#", (command, why) => {
   const { kernel } = newNode();
   const before = kernel.save();
@@ -55,7 +58,12 @@ test.each<[Command, string]>([
 test("an address and a port come back from their packed form", () => {
   const property = fc.property(fc.ipV4(), fc.integer({ min: 1, max: 65_535 }), (host, port) => {
     expect([...Buffer.from(IPV4_ADDRESS.pack(host), "latin1")].join(".")).toBe(host);
-    for (const [family, each] of [[4, host], [4, undefined], [6, `fd00::${port.toString(16)}`], [6, undefined]] as const)
+    for (const [family, each] of [
+      [4, host],
+      [4, undefined],
+      [6, `fd00::${port.toString(16)}`],
+      [6, undefined],
+    ] as const)
       expect(unpackEndpoint(family, packEndpoint(family, { host: each, port }))).toEqual({ host: each, port });
   });
   fc.assert(property, SEEDED);
@@ -88,10 +96,17 @@ test("between the transactions of a very large change, no packet can reach a mis
     }
   };
   const setPods = (index: number, count: number, first = 0) =>
-    cluster.apply({ type: "slice", index, family: "IPv4", pods: Array.from({ length: count }, (_, at) => 2 + first + at) }, plan);
+    cluster.apply(
+      { type: "slice", index, family: "IPv4", pods: Array.from({ length: count }, (_, at) => 2 + first + at) },
+      plan,
+    );
   for (const index of [1, 2]) cluster.apply({ type: "service", index, spec: {} as never }, plan);
   setPods(2, MAX_ELEMENTS_AT_ONCE + 1);
-  for (const [extra, first] of [[1, 0], [2, 0], [1, 1]] as const) {
+  for (const [extra, first] of [
+    [1, 0],
+    [2, 0],
+    [1, 1],
+  ] as const) {
     setPods(1, MAX_ELEMENTS_AT_ONCE + extra, first);
     expect(write(expectEverySlotFilled).length).toBeGreaterThan(1);
   }

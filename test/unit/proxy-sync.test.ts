@@ -15,13 +15,7 @@ import { SyncLoop } from "../../src/proxy/sync/sync-loop.js";
 import { ProxyTable } from "../../src/proxy/sync/table.js";
 import { readNode } from "../../src/proxy/watch/node.js";
 import { type ModelTable, NftablesModel } from "../support/nftables-model.js";
-import {
-  BASE_INPUTS,
-  type ClusterChange,
-  clusterChange,
-  ClusterModel,
-  NODE,
-} from "../support/proxy-model.js";
+import { BASE_INPUTS, type ClusterChange, clusterChange, ClusterModel, NODE } from "../support/proxy-model.js";
 import { SEEDED } from "../support/scratch.js";
 
 const [IPV4, IPV6] = ["ip kubemoor_proxy", "ip6 kubemoor_proxy"] as const;

@@ -6,7 +6,17 @@ import { familyOf } from "../../base/subnet.js";
 import { SECOND } from "../../base/time/clock.js";
 import * as field from "../../kernel/nftables/ruleset/fields.js";
 import { chain, element, type NftChain, type NftObject, set } from "../../kernel/nftables/ruleset/objects.js";
-import { dnat, goto, hasBit, inSet, is, isNot, MASQUERADE, oneIn, type Statement } from "../../kernel/nftables/ruleset/statements.js";
+import {
+  dnat,
+  goto,
+  hasBit,
+  inSet,
+  is,
+  isNot,
+  MASQUERADE,
+  oneIn,
+  type Statement,
+} from "../../kernel/nftables/ruleset/statements.js";
 import { SERVICE_PORT } from "../own-address.js";
 
 /** kube-proxy's destination NAT is at -100 in both its modes, and the first chain to translate a connection wins. */

@@ -24,7 +24,9 @@ export function renderExplanation({ service, node, proxy, ports, findings, kerne
     kernel.state === "differs"
       ? `${paint("red", "The kernel's rules differ from this routing:")}\n${indent(kernel.details.join("\n"))}\n  Run kubemoor status to see whether the proxy is running and synced. Restarting it rewrites its rules.\n`
       : `The kernel ${kernel.state === "agrees" ? paint("green", "agrees") : `was not checked: ${kernel.details.join("; ")}`}.\n`;
-  const listing = rules ? [`Rules that the Service should have on ${node.name}\n${indent(rules.join("\n") || "none")}\n`] : [];
+  const listing = rules
+    ? [`Rules that the Service should have on ${node.name}\n${indent(rules.join("\n") || "none")}\n`]
+    : [];
   return [heading, ...ports.map(renderPort), ...listing, ...advice, result].join("\n");
 }
 

@@ -53,7 +53,11 @@ function loadLibc(): NonNullable<typeof libc> {
       attachFilter(fd, instructions) {
         const filter = instructions.map(({ code, k, skipIfFalse = 0 }) => ({ code, jt: 0, jf: skipIfFalse, k }));
         const value = { len: filter.length, filter };
-        orThrow("setsockopt", setProgram(fd, SOL_SOCKET, SO_ATTACH_FILTER, value, koffi.sizeof(program)), koffi.errno());
+        orThrow(
+          "setsockopt",
+          setProgram(fd, SOL_SOCKET, SO_ATTACH_FILTER, value, koffi.sizeof(program)),
+          koffi.errno(),
+        );
       },
     };
   } catch (error) {

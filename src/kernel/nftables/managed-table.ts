@@ -119,7 +119,10 @@ export class ManagedTable {
       if (doubt?.isNotified) {
         this.repairBudget.charge();
         // A busy neighbour that only overflows the monitor must not delay our own changes by the conflict's pause.
-        const pauseMs = Math.max(isContested ? CONFLICT_PAUSE_MS : 0, CONFLICT_PAUSE_FACTOR * (clock.now() - startedAt));
+        const pauseMs = Math.max(
+          isContested ? CONFLICT_PAUSE_MS : 0,
+          CONFLICT_PAUSE_FACTOR * (clock.now() - startedAt),
+        );
         this.nextRepairAt = clock.now() + pauseMs;
       }
     }

@@ -75,7 +75,11 @@ export async function explainFromCluster(
   return first.kernel.state === "differs" ? sleep(foregroundClock, RECHECK_DELAY_MS).then(attempt) : first;
 }
 
-function explanationOf({ explanation, frontends, proxy }: Evaluation, options: ExplainOptions, kernel: KernelCheck): Explanation {
+function explanationOf(
+  { explanation, frontends, proxy }: Evaluation,
+  options: ExplainOptions,
+  kernel: KernelCheck,
+): Explanation {
   if (!options.rules) return { ...explanation, kernel };
   if (proxy.kind === "kube-proxy")
     throw new ConfigError(

@@ -36,7 +36,9 @@ export function printCommand(table: TableName, command: Command, maxElements: nu
       const shown = keys
         .slice(0, maxElements)
         .map((key, index) =>
-          command.verb === "add element" ? printElement(set, key, command.values[index] ?? "") : printValue(set.key, key),
+          command.verb === "add element"
+            ? printElement(set, key, command.values[index] ?? "")
+            : printValue(set.key, key),
         );
       if (keys.length > shown.length) shown.push(`and ${keys.length - shown.length} more`);
       return `${command.verb} ${table} ${set.name} { ${shown.join(", ")} }`;

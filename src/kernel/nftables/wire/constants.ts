@@ -29,7 +29,16 @@ export const NFTA_CHAIN = { NAME: 3, HOOK: 4, POLICY: 5, TYPE: 7, FLAGS: 10 } as
 export const NFTA_HOOK = { HOOKNUM: 1, PRIORITY: 2 } as const;
 export const NFTA_RULE = { CHAIN: 2, EXPRESSIONS: 4 } as const;
 export const NFTA_EXPR = { NAME: 1, DATA: 2 } as const;
-export const NFTA_SET = { NAME: 2, FLAGS: 3, KEY_TYPE: 4, KEY_LEN: 5, DATA_TYPE: 6, DATA_LEN: 7, ID: 10, USERDATA: 13 } as const;
+export const NFTA_SET = {
+  NAME: 2,
+  FLAGS: 3,
+  KEY_TYPE: 4,
+  KEY_LEN: 5,
+  DATA_TYPE: 6,
+  DATA_LEN: 7,
+  ID: 10,
+  USERDATA: 13,
+} as const;
 export const NFTA_SET_ELEM_LIST = { SET: 2, ELEMENTS: 3 } as const;
 export const NFTA_SET_ELEM = { KEY: 1, DATA: 2, TIMEOUT: 4 } as const;
 export const NFTA_LIST_ELEM = 1;

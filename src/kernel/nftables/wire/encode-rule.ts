@@ -164,7 +164,12 @@ function bitwise(mask: Uint8Array, xor: Uint8Array = new Uint8Array(mask.length)
 
 /** The flags are given though they are 0, so that a listed lookup that is inverted does not pass for this one. */
 function lookup(set: string, destination?: number): Expression {
-  const data = { [NFTA_LOOKUP.SET]: set, [NFTA_LOOKUP.SREG]: FIRST, [NFTA_LOOKUP.DREG]: destination, [NFTA_LOOKUP.FLAGS]: 0 };
+  const data = {
+    [NFTA_LOOKUP.SET]: set,
+    [NFTA_LOOKUP.SREG]: FIRST,
+    [NFTA_LOOKUP.DREG]: destination,
+    [NFTA_LOOKUP.FLAGS]: 0,
+  };
   return { name: "lookup", data };
 }
 

@@ -66,7 +66,11 @@ function messageFor(command: Command, writer: MessageWriter): Message {
       return [NFT_MSG.TABLE.DEL, 0, {}];
     case "add set": {
       const { set } = command;
-      const identity = { [NFTA_SET.NAME]: set.name, [NFTA_SET.ID]: writer.count, [NFTA_SET.USERDATA]: setUserdata(set) };
+      const identity = {
+        [NFTA_SET.NAME]: set.name,
+        [NFTA_SET.ID]: writer.count,
+        [NFTA_SET.USERDATA]: setUserdata(set),
+      };
       return [NFT_MSG.SET.NEW, NLM_F.CREATE, { ...identity, ...setDeclaration(set) }];
     }
     case "flush set":

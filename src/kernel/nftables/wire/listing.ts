@@ -117,7 +117,8 @@ async function readChains(socket: NetlinkSocket, table: TableName): Promise<Map<
     const name = attributes.string(NFTA_CHAIN.NAME) ?? "";
     const listed = rulesByChain.get(name) ?? [];
     chains.set(name, {
-      isDeclaredAs: ({ hook }) => (hook ? attributes.includes(hookDeclaration(hook)) : !attributes.has(NFTA_CHAIN.HOOK)),
+      isDeclaredAs: ({ hook }) =>
+        hook ? attributes.includes(hookDeclaration(hook)) : !attributes.has(NFTA_CHAIN.HOOK),
       hasRulesOf: ({ rules }) =>
         rules.length === listed.length && listed.every((each, at) => isListingOf(each, rules[at] ?? [])),
     });
