@@ -10,6 +10,8 @@ import { median, progress, type Report, spread } from "./report.js";
 
 const OFFICIAL = "client-node 1.4, tuned HAProxy";
 const EVENTS = 10_000;
+/** Two slow cores make about 30 writes a second, with the rest of the workload beside them. */
+const EVENTS_TIMEOUT_MS = 600_000;
 /** This is long enough for HAProxy's health checks to notice. */
 const FAULT_MS = 4500;
 /** kubemoor's library writes the 10,000 events, because each write of the official client costs a TLS handshake. */
@@ -85,14 +87,15 @@ export async function library(report: Report): Promise<void> {
   };
   for (const fault of ["crash", "freeze", "unplug", "etcd partition"] as const) {
     for (const replica of lab.replicas) {
-      progress(`${fault} of ${replica.name}`);
+      const { confirmed, events } = workloads.ours.account;
+      progress(`${fault} of ${replica.name}, after ${confirmed.size} writes and ${events.length} events`);
       const repair = await replica.inflict(fault);
       await sleep(FAULT_MS);
       await repair();
       await sleep(FAULT_MS);
     }
   }
-  await waitFor(`${EVENTS} events`, () => workloads.ours.account.events.length >= EVENTS, 180_000);
+  await waitFor(`${EVENTS} events`, () => workloads.ours.account.events.length >= EVENTS, EVENTS_TIMEOUT_MS);
   await Promise.all([workloads.ours.stop(), workloads.theirs.stop()]);
   await sleep(FAULT_MS);
 
