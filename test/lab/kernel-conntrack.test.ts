@@ -82,7 +82,7 @@ test.each([4, 6] as const)(
     udp sport 10020-10029 ct reply zone set 9
   `);
     await openUdpFlows(host, [FRONTENDS[family]], 81, 20_000);
-    await openUdpFlows(host, [NEIGHBOURS[family]], 81, 5000);
+    await openUdpFlows(host, [NEIGHBOURS[family]], 80, 5000);
     const before = String(await entries(host, family, "--orig-dst", FRONTENDS[family]));
     for (const zone of ["zone=7", "zone-orig=8", "zone-reply=9"]) expect(before).toContain(zone);
 

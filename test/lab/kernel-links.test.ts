@@ -118,7 +118,7 @@ test("default routes are what ip prints, with multipath and nexthop objects", as
     "route add default dev second metric 11",
     "route add default via 10.3.0.9 metric 12",
     "route add default metric 13 src 10.2.0.1 nexthop via 10.2.0.8 nexthop via 10.3.0.8 nexthop via 10.77.0.8 weight 3",
-    "route add default metric 14 via inet6 fd02::9",
+    "route add 0.0.0.0/0 metric 14 via inet6 fd02::9",
     "route add unreachable default metric 15",
     "route add default via 10.2.0.7 table 1000",
     "route add 0.0.0.0/1 via 10.2.0.6",

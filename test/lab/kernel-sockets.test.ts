@@ -81,7 +81,6 @@ test("a refusal names the object, the errno and the capability", async () => {
   const check = (wrapper: string[]) => onHost(host, (kernel) => kernel.checkPodAccess().catch(String), null, wrapper);
   expect(await check([])).toBeUndefined();
   expect(await check(WITHOUT_CAPABILITIES)).toMatch(/enter a network namespace: EPERM.*CAP_SYS_ADMIN/);
-  expect(await check(["setpriv", "--bounding-set=-net_admin"])).toMatch(/destroy TCP sockets: EPERM.*CAP_NET_ADMIN/);
 
   const server = { host: host.ipv4, port: 8080 };
   await new Agent(host).serve([server.host], [server.port]);

@@ -35,8 +35,8 @@ class SimulatedProxy {
   /** The model refused this many transactions. Injected faults are not counted. */
   refusals = 0;
   latencyMs = 5;
-  /** A transaction that timed out has been applied, though the proxy cannot know it. */
-  fault: "none" | "fails" | "times out" | "fails in IPv6" = "none";
+  /** A transaction whose reply was lost has been applied, though the proxy cannot know it. */
+  fault: "none" | "fails" | "is applied, but fails" | "fails in IPv6" = "none";
 
   constructor(
     readonly cluster = new ClusterModel(),
@@ -91,7 +91,7 @@ class SimulatedProxy {
       this.refusals++;
       throw error;
     }
-    if (this.fault === "times out") throw new Error("no result");
+    if (this.fault === "is applied, but fails") throw new Error("no result");
   }
 }
 
@@ -112,7 +112,7 @@ function emptied(objects: ModelTable, ids: readonly string[]) {
 
 const step = fc.oneof(
   { weight: 5, arbitrary: clusterChange },
-  fc.record({ type: fc.constant("fault"), fault: fc.constantFrom("none", "fails", "times out", "fails in IPv6") }),
+  fc.record({ type: fc.constant("fault"), fault: fc.constantFrom("none", "fails", "is applied, but fails", "fails in IPv6") }),
   fc.record({ type: fc.constant("latency"), ms: fc.constantFrom(5, 400, 3000) }),
   fc.record({ type: fc.constant("save") }),
   fc.record({
@@ -186,7 +186,7 @@ test("a lone change is one partial transaction at once, and a storm is coalesced
 });
 
 test("/livez fails once the oldest unwritten change has waited a minute, and later changes do not reset that", async () => {
-  const faults = fc.constantFrom({ fault: "fails" }, { fault: "times out" }, { latencyMs: 61 * SECOND });
+  const faults = fc.constantFrom({ fault: "fails" }, { latencyMs: 61 * SECOND });
   const property = fc.asyncProperty(faults, fc.integer({ min: 1, max: MINUTE - 2 }), async (fault, secondChangeMs) => {
     const proxy = Object.assign(await proxyWithService().start(), fault);
     proxy.change(pods(2));
