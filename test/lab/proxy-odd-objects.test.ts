@@ -75,7 +75,7 @@ test("a NodePort with an apiserver's number leaves a control-plane node's own ap
 });
 
 test("SCTP gets the same rules as TCP", async () => {
-  // The lab's kernel may have no SCTP sockets, so this reads the rules back instead of sending packets.
+  // The lab's kernel may have no SCTP sockets, so this reads the rules back instead. test/hosts sends real SCTP packets.
   const ports = ["TCP", "SCTP"].map((protocol) => ({ name: protocol.toLowerCase(), protocol, port: 80 }));
   const call = await lab.service("call", { spec: { type: "NodePort", ports }, endpoints: [remote(0), local(0)] });
   await lab.proxy();
@@ -86,7 +86,7 @@ test("SCTP gets the same rules as TCP", async () => {
       .map((line) => /\d.* : [\w. ]+/.exec(line)![0].trim());
   expect(about("sctp")).toHaveLength(3);
   expect(about("sctp")).toEqual(about("tcp").map((line) => line.replace("tcp", "sctp")));
-  expect(lines).toContainEqual(expect.stringMatching(/sctp.* dnat /));
+  expect(lines).toContainEqual(expect.stringMatching(/^\s*dnat ip to .* meta l4proto .* @internal_2$/));
 });
 
 test("an endpoint that is removed and added back at once still gets traffic", async () => {

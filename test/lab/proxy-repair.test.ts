@@ -91,7 +91,9 @@ test("two proxies that want different rules slow down and say so, and the one th
     "--metrics-bind-address=127.0.0.1:3",
   ];
   const rival = lab.spawnProxy(["--masquerade-bit=3", ...otherPorts]);
-  await expect.poll(() => proxy.process.stderr.match(/keeps changing nftables table ip6? /g), EVENTUALLY).toHaveLength(2);
+  await expect
+    .poll(() => proxy.process.stderr.match(/keeps changing nftables table ip6? /g), EVENTUALLY)
+    .toHaveLength(2);
   expect(await kubemoor(lab.site.node, ["status"])).toMatchObject({ code: 1 });
 
   const writes = async () =>

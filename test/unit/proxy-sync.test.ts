@@ -112,7 +112,10 @@ function emptied(objects: ModelTable, ids: readonly string[]) {
 
 const step = fc.oneof(
   { weight: 5, arbitrary: clusterChange },
-  fc.record({ type: fc.constant("fault"), fault: fc.constantFrom("none", "fails", "is applied, but fails", "fails in IPv6") }),
+  fc.record({
+    type: fc.constant("fault"),
+    fault: fc.constantFrom("none", "fails", "is applied, but fails", "fails in IPv6"),
+  }),
   fc.record({ type: fc.constant("latency"), ms: fc.constantFrom(5, 400, 3000) }),
   fc.record({ type: fc.constant("save") }),
   fc.record({

@@ -50,6 +50,7 @@ export function frontendsOf(service: Service, slices: readonly Slice[], context:
   const frontends = service.clusterIps.flatMap((clusterIp) =>
     service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, context)),
   );
+  if (service.externalIps.length + service.loadBalancerIps.length === 0) return frontends;
   // If an externalIP repeats a load balancer's IP, the load balancer's frontend is kept, and with it the source ranges.
   return [...new Map(frontends.toReversed().map((frontend) => [idOf(frontend), frontend])).values()].reverse();
 }

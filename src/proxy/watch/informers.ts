@@ -14,8 +14,6 @@ import { type OwnNode, readNode } from "./node.js";
 import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
 import { readSlice, type Slice } from "./slice.js";
 
-/** This takes fewer round trips than kubectl's 500, and a page is still only a few megabytes. */
-const PAGE_SIZE = 2000;
 const SERVICES = withQuery("/api/v1/services", {
   labelSelector: `!${PROXY_NAME_LABEL}`,
   fieldSelector: "spec.clusterIP!=None",
@@ -49,7 +47,7 @@ export class ProxyInformers {
   ) {
     this.node = unknownNode(settings);
     const labels = (this.labels = new NodeLabels(session, plan, problems, () => handlers.changed()));
-    const common = { problems, pageSize: PAGE_SIZE, onSettled: () => handlers.changed() };
+    const common = { problems, onSettled: () => handlers.changed() };
     const services = session.informer(SERVICES, {
       ...common,
       what: "Services",
