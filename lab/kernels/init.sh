@@ -36,5 +36,5 @@ ip link set lo up
 ip address add "$ADDRESS/24" dev eth0
 ip link set eth0 up
 # The kernel runs /load-module under this process's root, so only a child may change its root.
-chroot /machine "$NODE" "$SERVER" "$ADDRESS" "$PORT" &
-wait
+chroot /machine "$NODE" "$SERVER" "$ADDRESS" "$PORT"
+poweroff -f

@@ -16,6 +16,7 @@ export const EMULATED = { timeout: 90_000, interval: 250 };
 export const ARRIVAL_MS = 15_000;
 /** This covers a boot, and the start of the site's programs in the guest. */
 const SETUP_TIMEOUT_MS = 400_000;
+const START_TIMEOUT_MS = 200_000;
 const GUEST_NUMBER = 101;
 
 export type GuestLab = ReturnType<typeof useGuest>;
@@ -33,7 +34,9 @@ export function useGuest(kernel: Kernel) {
 
     async startProxy() {
       lab.proxy = new LabProxy(lab.site, lab.flags);
-      await lab.proxy.until("the first sync", ({ synced }) => synced, EMULATED.timeout);
+      // Asking for its status would take the guest's one CPU away from it.
+      const { process } = lab.proxy;
+      await process.until("the first sync", () => /synced \d+ Service/.test(process.stderr), START_TIMEOUT_MS);
     },
 
     async service(name: string, options?: ServiceOptions) {
