@@ -85,11 +85,11 @@ const commands = {
     return reachedAt;
   },
 
-  async hold({ id, target: { host, port } }) {
+  async hold({ id, target: { host, port, silenceMs = SILENCE_MS } }) {
     const socket = held.get(id) ?? connect({ host, port }).on("error", () => {});
     if (held.has(id)) socket.write("?");
     held.set(id, socket);
-    return String(await once(socket, "data", { signal: AbortSignal.timeout(SILENCE_MS) }).catch(() => "lost"));
+    return String(await once(socket, "data", { signal: AbortSignal.timeout(silenceMs) }).catch(() => "lost"));
   },
 
   startLoad({ id, target, workers, pauseMs }) {

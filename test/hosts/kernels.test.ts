@@ -87,10 +87,11 @@ describe.each(fetchedKernels())("Linux $version", (kernel) => {
     onTestFinished(async () => void (await stock.stop()));
     const patiently = { silenceMs: ARRIVAL_MS };
     const nodePort = { host: AT.node[4], port: web.nodePort(), ...patiently };
-    const virtualServers = () => node.run(["ipvsadm", "--save", "--numeric"]);
-    await expect
-      .poll(virtualServers, { ...EMULATED, timeout: 300_000, interval: 3000 })
-      .toContain(`${web.clusterIp()}:80 -r`);
+    // kube-proxy writes its iptables rules last, and until then conntrack would not know the held connection.
+    const state = () => node.run(["sh", "-c", "ipvsadm --save --numeric; iptables-save -t nat"]);
+    const untilSynced = { ...EMULATED, timeout: 300_000, interval: 3000 };
+    for (const sign of [`${web.clusterIp()}:80 -r`, "MASQUERADE"])
+      await expect.poll(state, untilSynced).toContain(sign);
     await reaches(from.pod, at(web), [R0]);
     await reaches(from.outside, nodePort, [R0]);
     const held = await from.pod.hold(at(web, patiently));

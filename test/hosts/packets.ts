@@ -1,4 +1,4 @@
-// Each kind of rule carries real packets. `npm test` runs these on one kernel, and `npm run test:hosts` on all.
+// Each kind of rule carries real packets. `npm test` runs these for IPv4 on one kernel, and `npm run test:hosts` on all.
 import { describe, expect, test } from "vitest";
 import { local, remote, UNREADY } from "../../lab/cluster/services.js";
 import { AT, both } from "../../lab/nodes/site.js";
@@ -7,12 +7,12 @@ import { ARRIVAL_MS, arrives, EMULATED, type GuestLab, reaches } from "../suppor
 const INGRESS = { 4: "203.0.113.7", 6: "2001:db8::7" };
 const PROTOCOLS = ["tcp", "udp"] as const;
 
-export function packetTests(lab: GuestLab) {
+export function packetTests(lab: GuestLab, families: readonly (4 | 6)[] = [4, 6]) {
   test("the node runs that kernel", async () => {
     expect(await lab.site.node.run(["uname", "-r"])).toBe(`${lab.kernel.release}\n`);
   });
 
-  describe.each([4, 6] as const)("IPv%i", (family) => {
+  describe.each(families)("IPv%i", (family) => {
     const [R0, R1, R2] = [0, 1, 2].map((index) => AT.remote(index)[family]) as [string, string, string];
     const L0 = AT.local(0)[family];
 

@@ -6,5 +6,5 @@ import { useGuest } from "../support/guest.js";
 
 const [kernel] = fetchedKernels();
 
-if (kernel) describe(`Linux ${kernel.version}`, () => packetTests(useGuest(kernel)));
+if (kernel) describe(`Linux ${kernel.version}`, () => packetTests(useGuest(kernel), [4]));
 else test.skip("this machine cannot boot a guest");
