@@ -83,6 +83,8 @@ describe.each(fetchedKernels())("Linux $version", (kernel) => {
     await lab.proxy.process.stop();
     expect(await kubemoor(node, ["cleanup", "proxy"])).toMatchObject({ code: 0 });
     const web = await lab.service("web", { spec: { type: "NodePort" }, endpoints: [remote(0)] });
+    // kube-proxy leaves it to the operator to load this, and not every kernel loads it on demand.
+    await node.run(["modprobe", "--dirname", kernel.dir, "ip_vs"]);
     const stock = spawnKubeProxy(node, [...lab.flags, "--proxy-mode=ipvs"]);
     onTestFinished(async () => void (await stock.stop()));
     const patiently = { silenceMs: ARRIVAL_MS };
