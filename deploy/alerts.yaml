@@ -1,5 +1,12 @@
 # Prometheus alert rules. For the Prometheus Operator, put `groups` under a PrometheusRule's `spec`.
 groups:
+  - name: kubemoor
+    rules:
+      - alert: KubemoorTrafficAtRisk
+        expr: time() - kubemoor_problem_since_seconds{affects_traffic="true"} > 120
+        labels: { severity: critical }
+        annotations:
+          summary: "Traffic on {{ $labels.instance }} may be wrong, because of a problem with {{ $labels.topic }}. See kubemoor status there."
   - name: kubemoor-balancer
     rules:
       - alert: KubemoorNoApiserver

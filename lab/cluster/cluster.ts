@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { cpSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
@@ -108,6 +108,22 @@ export class Cluster {
       const endpoints = await this.endpoints();
       return running.every((replica) => endpoints.includes(`"${replica.ip}"`));
     });
+  }
+
+  /** Takes a snapshot of etcd. The function returned restores it as an operator does, with every apiserver stopped meanwhile. */
+  async snapshotEtcd(): Promise<() => Promise<void>> {
+    const [data, snapshot] = [join(this.network.dir, "etcd"), this.path("etcd-snapshot")];
+    await this.etcd.freeze();
+    cpSync(data, snapshot, { recursive: true });
+    this.etcd.signal("SIGCONT");
+    return async () => {
+      await Promise.all(this.replicas.map((replica) => replica.process.stop()));
+      await this.etcd.stop();
+      rmSync(data, { recursive: true });
+      renameSync(snapshot, data);
+      this.startEtcd();
+      await Promise.all(this.replicas.map((replica) => replica.start()));
+    };
   }
 
   /** Returns an unused path in the lab's folder. */

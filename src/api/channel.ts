@@ -30,6 +30,8 @@ export interface ApiRequest {
   readonly onContinue?: () => boolean;
 }
 
+type TokenOwner = "kubeconfig" | "caller";
+
 export interface ExchangeLimits {
   readonly timeoutMs: number;
   readonly maxBytes: number;
@@ -58,7 +60,8 @@ export interface ChannelOptions {
 export class Channel {
   /** The names in the replica's certificate, once it has been verified. */
   certificateNames: readonly string[] = [];
-  private pool: { readonly agent: Agent; readonly tls: Identity["tls"] | undefined } | undefined;
+  /** Requests with a caller's token have connections of their own, which show no client certificate. */
+  private readonly pools = new Map<TokenOwner, { readonly agent: Agent; readonly tls: Identity["tls"] | undefined }>();
   private readonly sockets = new Set<TLSSocket>();
   private readonly idle = new WeakSet<TLSSocket>();
 
@@ -79,7 +82,10 @@ export class Channel {
       const progress: RequestProgress = { connected: false, certificateRejected: false, reused: false };
       const outgoing = request({
         ...this.endpoint,
-        agent: this.agentFor(identity),
+        // An apiserver goes by a client certificate before it looks at a token.
+        agent: hasToken(headers)
+          ? this.agentFor(identity?.anonymous ?? identity, "caller")
+          : this.agentFor(identity, "kubeconfig"),
         method,
         path,
         signal,
@@ -152,7 +158,7 @@ export class Channel {
 
   /** Requests in flight finish, and their connections are not used again. */
   retire(): void {
-    if (this.pool) this.pool.agent.maxFreeSockets = 0;
+    for (const { agent } of this.pools.values()) agent.maxFreeSockets = 0;
     this.dropIdle();
   }
 
@@ -174,9 +180,13 @@ export class Channel {
     return socket;
   }
 
-  private agentFor(identity: Identity | undefined): Agent {
-    if (this.pool && this.pool.tls === identity?.tls) return this.pool.agent;
-    this.retire();
+  private agentFor(identity: Identity | undefined, owner: TokenOwner): Agent {
+    const pool = this.pools.get(owner);
+    if (pool && pool.tls === identity?.tls) return pool.agent;
+    if (pool) {
+      this.retire();
+      this.pools.clear();
+    }
     const names = this.acceptedNames(identity);
     const agent = new Agent({
       keepAlive: true,
@@ -188,7 +198,7 @@ export class Channel {
       checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate),
     });
     Object.assign(agent, { createConnection: (options: ConnectionOptions) => this.track(connect(options)) });
-    this.pool = { agent, tls: identity?.tls };
+    this.pools.set(owner, { agent, tls: identity?.tls });
     return agent;
   }
 
@@ -205,4 +215,10 @@ export class Channel {
     this.certificateNames = certificateNames(certificate.subjectaltname);
     return undefined;
   }
+}
+
+function hasToken(headers: OutgoingHttpHeaders = {}): boolean {
+  return Object.entries(headers).some(
+    ([name, value]) => /^authorization$/i.test(name) && /^\s*bearer /i.test(String(value)),
+  );
 }

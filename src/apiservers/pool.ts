@@ -13,9 +13,9 @@ import { SeedResolver } from "./discovery/dns.js";
 import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery/lookups.js";
 import { learn, membersOf, nameFromCertificate, type PoolMember } from "./discovery/membership.js";
 import { EMPTY_STATE, type PersistedState, type StateFile } from "./discovery/state-file.js";
-import { ApiProber, type IdentitySource } from "./health/api-prober.js";
+import { ApiProber, type IdentitySource, type ReadyzPermission } from "./health/api-prober.js";
 import type { Replica } from "./health/replica.js";
-import { DISCOVERY_INTERVAL_MS, PROBE_JITTER } from "./health/schedule.js";
+import { DISCOVERY_INTERVAL_MS, discoveryInterval, PROBE_JITTER } from "./health/schedule.js";
 import { assessmentOf } from "./health/state.js";
 import { isOut } from "./picker/order.js";
 import { Picker } from "./picker/picker.js";
@@ -53,6 +53,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private serviceIpConfirmed = false;
   private closed = false;
   private readonly probers = new Map<string, ApiProber>();
+  private readonly readyzPermission: ReadyzPermission = { lastSeenAt: -Infinity };
   private readonly resolver: SeedResolver;
   private drained: ReadonlySet<string> = new Set();
   private readonly discovering = new PeriodicTask(systemClock, () => this.discover());
@@ -162,7 +163,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       maxIdleConnections: IDLE_PROBE_CONNECTIONS,
       onLost: () => this.picker.get(address)?.recheck(),
     });
-    const prober = new ApiProber(channel, this.options.credentials, () => this.requests++);
+    const prober = new ApiProber(channel, this.options.credentials, this.readyzPermission, () => this.requests++);
     this.probers.set(address, prober);
     return prober;
   }
@@ -211,7 +212,8 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
 
   private async discover(): Promise<number> {
     const { problems, credentials } = this.options;
-    const replica = this.picker.order.find(({ state }) => state === "healthy");
+    // An apiserver that is shutting down still serves for a while, and may be the last to know of its successor.
+    const replica = this.picker.order.find(({ state }) => state === "healthy" || state === "draining");
     const prober = replica && this.probers.get(replica.address);
     if (!prober || this.options.discover === false) return DISCOVERY_INTERVAL_MS;
     try {
@@ -219,7 +221,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       problems.set("discovery", listed || !credentials.identity ? undefined : whyNoDiscovery(prober, credentials));
       if (listed) this.takeList(listed);
       if (listed && this.options.learnServiceIp && !this.serviceIpConfirmed) await this.findServiceIp(prober);
-      return jitter(DISCOVERY_INTERVAL_MS, PROBE_JITTER, Math.random);
+      return jitter(discoveryInterval(this.picker.order.length), PROBE_JITTER, Math.random);
     } catch (error) {
       // While the replica is failing, its own state says so.
       if (replica.state === "healthy" && !this.closed)

@@ -58,7 +58,7 @@ export class Balancer {
     this.relay = new Relay(this.pool.picker, settings.maxConnections, problems);
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
     this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
-    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.clusterIp);
+    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.clusterIp, problems);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
     this.ownPorts = settings.listen.map(

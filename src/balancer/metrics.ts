@@ -2,6 +2,7 @@ import { HEALTH_STATES } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import { SECOND } from "../base/time/clock.js";
 import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
+import type { Problems } from "../daemon/problems.js";
 import type { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import type { Relay } from "./relay/relay.js";
 
@@ -13,8 +14,14 @@ export interface BalancerCounters {
 
 /** Every value is read when scraped, so the data path keeps plain counts and a forgotten replica leaves no series. */
 export class BalancerMetrics extends MetricsRegistry {
-  constructor(pool: ApiserverPool, relay: Relay, counters: BalancerCounters, clusterIp: ClusterIp | undefined) {
-    super();
+  constructor(
+    pool: ApiserverPool,
+    relay: Relay,
+    counters: BalancerCounters,
+    clusterIp: ClusterIp | undefined,
+    problems: Problems,
+  ) {
+    super(problems);
     const { picker } = pool;
     const perReplica = (value: (replica: (typeof picker.order)[number]) => number) => (): Sample[] =>
       picker.order.map((replica) => [{ address: replica.address }, value(replica)]);

@@ -45,7 +45,7 @@ export interface ServiceIpStatus {
   readonly address: string | null;
   readonly state: "active" | "waiting" | "failed";
   readonly reason: string;
-  /** The replica that the rule sends new connections to. */
+  /** The replica that the rule sends new connections to. It is null while no replica is healthy. */
   readonly target: string | null;
   readonly wakesIdlePods: boolean;
 }

@@ -7,8 +7,8 @@ import type { Endpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import type { ResolvedSettings } from "../config/settings.js";
 import { fetchStatus, type StatusSource, StuckError } from "../daemon/admin-client.js";
+import { isTrafficAtRisk } from "../daemon/problems.js";
 import { existingTables } from "../kernel/nftables/client.js";
-import { hasNftablesProblem } from "../kernel/nftables/managed-table.js";
 import { TABLES } from "../kernel/nftables/tables.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
 
@@ -48,8 +48,8 @@ export async function checkDaemons(query: DaemonQuery): Promise<DaemonReport> {
 
   const isBalancerFine = !balancer || (balancer.ready && balancer.serviceIp?.state !== "failed");
   const isProxyFine = !proxy || (proxy.synced && proxy.healthy);
-  const areRulesFine = !hasNftablesProblem([...(balancer?.problems ?? []), ...(proxy?.problems ?? [])]);
-  return { ok: isBalancerFine && isProxyFine && areRulesFine && errors.length === 0, balancer, proxy, errors };
+  const isTrafficFine = !isTrafficAtRisk([...(balancer?.problems ?? []), ...(proxy?.problems ?? [])]);
+  return { ok: isBalancerFine && isProxyFine && isTrafficFine && errors.length === 0, balancer, proxy, errors };
 }
 
 async function readStatus<Status extends object>(

@@ -1,5 +1,6 @@
 import type { KubernetesObject } from "../api/calls.js";
 import { isEvent, type ListWatchUpdate } from "../failover/list-watch.js";
+import type { Staleness, StalenessTracker } from "../failover/staleness.js";
 import type { Store } from "../failover/store.js";
 import type { Cache, CacheOptions } from "./types.js";
 
@@ -13,6 +14,7 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   constructor(
     updates: AsyncIterable<ListWatchUpdate<T>>,
     private readonly store: Store<T>,
+    private readonly staleness: StalenessTracker,
     private readonly stop: () => void,
     onChange: CacheOptions<T>["onChange"],
   ) {
@@ -33,6 +35,10 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
     // A program may await either promise or neither. It still hears of a failure, at its next read.
     this.done.catch((cause: unknown) => (this.failure = { cause }));
     this.synced.catch(() => {});
+  }
+
+  get stale(): Staleness | undefined {
+    return this.staleness.current;
   }
 
   get(name: string, namespace?: string): T | undefined {

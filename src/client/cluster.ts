@@ -1,7 +1,12 @@
 import type { KubernetesObject, WatchEvent } from "../api/calls.js";
+import { messageOf } from "../base/errors.js";
 import { AbortScope } from "../base/signals.js";
+import { systemClock } from "../base/time/clock.js";
+import { type Log, silentLog } from "../daemon/log.js";
+import { Problems } from "../daemon/problems.js";
 import { isEvent, listAndWatch, type ListWatchUpdate } from "../failover/list-watch.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
+import { StalenessTracker } from "../failover/staleness.js";
 import { Store } from "../failover/store.js";
 import { ApiClient, checkedTimeout, DEFAULT_TIMEOUT_MS, limitsOf, withSelectors } from "../kube/api-client.js";
 import { ClusterConnection } from "../kube/connection.js";
@@ -15,35 +20,38 @@ export async function openCluster(options: ConnectOptions): Promise<Cluster> {
   const servers = parseServers(options.servers);
   const paths = [options.kubeconfig ?? []].flat();
   const context = await findContext(paths, options.context, "set KUBECONFIG, or pass the kubeconfig option");
-  const { discover, log } = options;
-  return new ConnectedCluster(await ClusterConnection.toContext(context, servers, { discover, log }), timeoutMs);
+  const { discover, log = silentLog } = options;
+  return new ConnectedCluster(await ClusterConnection.toContext(context, servers, { discover, log }), timeoutMs, log);
 }
 
 /** Its fields are truly private, so that logging a cluster cannot print a token. */
 class ConnectedCluster extends ApiClient implements Cluster {
   readonly #connection: ClusterConnection;
   readonly #timeoutMs: number;
+  readonly #log: Log;
 
-  constructor(connection: ClusterConnection, timeoutMs: number) {
+  constructor(connection: ClusterConnection, timeoutMs: number, log: Log) {
     super(connection.client, timeoutMs);
     this.#connection = connection;
     this.#timeoutMs = timeoutMs;
+    this.#log = log;
   }
 
   async *watch<T extends KubernetesObject>(
     path: string,
     options: WatchOptions = {},
   ): AsyncGenerator<WatchEvent<T>, void> {
-    for await (const update of this.#updates(path, new Store<T>(), options, undefined)) {
+    for await (const update of this.#updates(path, new Store<T>(), this.#trackerFor(path), options, undefined)) {
       if (isEvent(update)) yield update;
     }
   }
 
   cache<T extends KubernetesObject>(path: string, options: CacheOptions<T> = {}): Cache<T> {
-    const [store, stop] = [new Store<T>(), new AbortController()];
+    const [store, staleness, stop] = [new Store<T>(), this.#trackerFor(path), new AbortController()];
     return new WatchCache(
-      this.#updates(path, store, options, stop.signal),
+      this.#updates(path, store, staleness, options, stop.signal),
       store,
+      staleness,
       () => stop.abort(),
       options.onChange,
     );
@@ -53,10 +61,19 @@ class ConnectedCluster extends ApiClient implements Cluster {
     return this.#connection.close();
   }
 
+  #trackerFor(path: string): StalenessTracker {
+    const problems = new Problems(this.#log);
+    return new StalenessTracker(systemClock, (staleness) => {
+      const message = staleness && `the watch of ${path} may be missing changes: ${messageOf(staleness.cause)}`;
+      problems.set("watch", message, { since: staleness?.since });
+    });
+  }
+
   /** Being closed or stopped ends it quietly. The caller's own signal throws, as it does everywhere in Node. */
   async *#updates<T extends KubernetesObject>(
     path: string,
     store: Store<T>,
+    staleness: StalenessTracker,
     options: WatchOptions,
     stopped: AbortSignal | undefined,
   ): AsyncGenerator<ListWatchUpdate<T>, void> {
@@ -64,7 +81,7 @@ class ConnectedCluster extends ApiClient implements Cluster {
     if (/[?&](resourceVersion|watch|sendInitialEvents)=/.test(target))
       throw new TypeError("a watch starts from what exists now, and sets watch and resourceVersion itself");
     const stallTimeoutMs = checkedTimeout("stallTimeoutMs", options.stallTimeoutMs ?? DEFAULT_STALL_TIMEOUT_MS);
-    const limits = { ...limitsOf(options, this.#timeoutMs), stallTimeoutMs, pageSize: options.pageSize };
+    const limits = { ...limitsOf(options, this.#timeoutMs), stallTimeoutMs, staleness, pageSize: options.pageSize };
     const { client } = this.#connection;
     const scope = new AbortScope(options.signal, client.closed, stopped);
     try {
@@ -72,6 +89,7 @@ class ConnectedCluster extends ApiClient implements Cluster {
     } catch (error) {
       if (!client.closed.aborted && !stopped?.aborted) throw error;
     } finally {
+      staleness.close();
       scope.release();
     }
   }

@@ -19,7 +19,7 @@ export interface ConnectOptions {
   readonly discover?: boolean;
   /** The default deadline of a call, retries included. The default is 30 s. */
   readonly timeoutMs?: number;
-  /** Told of each change in a replica's state. A pino logger fits. */
+  /** Told of each change in a replica's state, and of a watch that is stale. A pino logger fits. */
   readonly log?: {
     info(fields: Readonly<Record<string, unknown>>, message: string): void;
     warn(fields: Readonly<Record<string, unknown>>, message: string): void;
@@ -42,6 +42,8 @@ export interface Cache<T> {
   /** Resolves once it holds all that existed when it started. */
   readonly synced: Promise<void>;
   readonly hasSynced: boolean;
+  /** It is set while the watch has been interrupted for 15 s or more. Changes made after `since` may be missing. */
+  readonly stale?: { readonly since: Date; readonly cause: unknown } | undefined;
   /** Resolves when it is closed, and rejects if it fails. */
   readonly done: Promise<void>;
   get(name: string, namespace?: string): T | undefined;

@@ -16,7 +16,7 @@ import { CONTROLLER_LEASE, type ControllerSettings } from "./settings.js";
 /** Runs the cluster-wide jobs for as long as it is the leader. This class only wires the parts together. */
 export class Controller {
   private readonly problems: Problems;
-  private readonly metrics = new MetricsRegistry();
+  private readonly metrics: MetricsRegistry;
   private session: Session | undefined;
   private election: LeaderElection | undefined;
   private nodes: NodeInitialiser | undefined;
@@ -27,6 +27,7 @@ export class Controller {
     private readonly log: Log,
   ) {
     this.problems = new Problems(log);
+    this.metrics = new MetricsRegistry(this.problems);
     this.metrics.gauge(
       "kubemoor_controller_leader",
       "1 while this controller leads.",

@@ -2,6 +2,7 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { SECOND } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import type { AdminPage } from "./admin-server.js";
+import type { Problems } from "./problems.js";
 
 export type Sample = readonly [labels: Record<string, string>, value: number];
 
@@ -12,7 +13,15 @@ export const one = (value: () => number) => (): Sample[] => [[{}, value()]];
 export class MetricsRegistry {
   private readonly registry = new Registry();
 
-  constructor() {
+  constructor(problems: Problems) {
+    this.gauge("kubemoor_problem_since_seconds", "When each present problem began.", ["topic", "affects_traffic"], () =>
+      problems
+        .list()
+        .map(({ topic, since, affectsTraffic }) => [
+          { topic, affects_traffic: String(affectsTraffic) },
+          Date.parse(since) / SECOND,
+        ]),
+    );
     this.gauge("kubemoor_build_info", "Always 1.", ["version"], () => [[{ version: VERSION }, 1]]);
     this.gauge("process_resident_memory_bytes", "Resident memory.", [], one(process.memoryUsage.rss));
     const startedAt = Math.round(performance.timeOrigin / SECOND);

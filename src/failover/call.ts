@@ -25,6 +25,8 @@ export interface CallLimits {
   readonly timeoutMs: number;
   /** These go with each request of a list or a watch, as those that impersonate a user must. */
   readonly headers?: OutgoingHttpHeaders;
+  /** It is told why, each time that the call pauses to try again. */
+  readonly onRetry?: ((cause: Error) => void) | undefined;
 }
 
 export interface ApiResponse {

@@ -2,6 +2,7 @@ import type { KubernetesObject, WatchEvent } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
 import { jitter } from "../base/time/clock.js";
 import type { FailoverClient } from "./client.js";
+import { HistoryReplacedError, positionAfter } from "./history.js";
 import { listAll, type ListSettings } from "./list.js";
 import { isTransient, pauseBeforeRetry, watchFrom, type WatchLimits } from "./resumable-watch.js";
 import type { Store } from "./store.js";
@@ -26,12 +27,15 @@ export async function* listAndWatch<T extends KubernetesObject>(
   client: FailoverClient,
   path: string,
   store: Store<T>,
-  limits: ListWatchLimits<T>,
+  given: ListWatchLimits<T>,
 ): AsyncGenerator<ListWatchUpdate<T>, never> {
+  const { staleness } = given;
+  const limits = { ...given, onRetry: (cause: Error): void => staleness?.interrupted(cause) };
   for (let failures = 0; ; failures++) {
     try {
       // With no version given, a list is read through etcd, so a lagging replica cannot take us back in time.
       const { items, resourceVersion } = await listAll<T>(client, path, limits);
+      const position = positionAfter({ items: items, resourceVersion });
       yield { type: "LISTED" };
       // The array is emptied, or it would pin the first version of every object for as long as the watch lasts.
       for (const event of store.difference(items.splice(0))) {
@@ -39,10 +43,11 @@ export async function* listAndWatch<T extends KubernetesObject>(
         store.apply(event);
         yield event;
       }
+      staleness?.listed();
       yield { type: "SYNCED" };
 
       const durationMs = limits.relistMs && jitter(limits.relistMs, RELIST_SPREAD, client.random);
-      for await (const change of watchFrom<T>(client, path, resourceVersion, limits, durationMs)) {
+      for await (const change of watchFrom<T>(client, path, position, limits, durationMs)) {
         if (change.type === "OPENED") yield { type: "WATCHING" };
         else failures = 0;
         if (!isEvent(change)) continue;
@@ -53,6 +58,8 @@ export async function* listAndWatch<T extends KubernetesObject>(
       failures = 0;
     } catch (error) {
       if (!isTransient(error) && !hasStatusCode(error, 410)) throw error;
+      if (error instanceof HistoryReplacedError) staleness?.failed(error);
+      else staleness?.interrupted(error);
     }
     await pauseBeforeRetry(client, failures, limits);
   }

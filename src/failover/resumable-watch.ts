@@ -9,7 +9,9 @@ import { jitter, MINUTE, SECOND, sleep } from "../base/time/clock.js";
 import { PluginFailure } from "../kubeconfig/exec-plugin.js";
 import type { CallLimits } from "./call.js";
 import type { FailoverClient } from "./client.js";
+import { changeOf, isOlder, verifyHistory, type WatchPosition } from "./history.js";
 import { succeed } from "./retry.js";
+import type { StalenessTracker } from "./staleness.js";
 
 /** An apiserver sends a bookmark every minute, however quiet the collection. */
 export const DEFAULT_STALL_TIMEOUT_MS = 90 * SECOND;
@@ -19,6 +21,8 @@ const STREAM_LIFETIME_MS = 7.5 * MINUTE;
 const WATCH_BACKOFF: Backoff = { firstMs: 25, maxMs: 5 * SECOND, spread: 0.5 };
 /** A stream that ends sooner than this, having given nothing, counts as a failure. */
 const USEFUL_STREAM_MS = SECOND;
+/** No etcd is restored this quickly, so a stream that follows its list or its planned predecessor this closely needs no check. */
+const HANDOVER_MS = 2 * SECOND;
 /** etcd stores objects of at most a few megabytes, so a longer line is not an event. */
 const MAX_LINE_CHARS = 64 * 1024 * 1024;
 
@@ -28,6 +32,7 @@ export interface WatchLimits extends CallLimits {
   readonly backoff?: Backoff | undefined;
   /** The watch requests get these in place of `headers`. */
   readonly streamHeaders?: CallLimits["headers"];
+  readonly staleness?: StalenessTracker | undefined;
 }
 
 /** OPENED says that a replica has accepted the watch. */
@@ -43,12 +48,15 @@ type WireEvent<T> = Exclude<WatchUpdate<T>, { type: "OPENED" }> | { readonly typ
 export async function* watchFrom<T extends KubernetesObject>(
   client: FailoverClient,
   path: string,
-  version: string,
+  start: WatchPosition,
   limits: WatchLimits,
   durationMs: number = Infinity,
 ): AsyncGenerator<WatchUpdate<T>, void> {
   const { clock, random } = client;
+  const { staleness } = limits;
   const endAt = clock.now() + durationMs;
+  let { version, lastChange } = start;
+  let handoverAt = clock.now();
   for (let failures = 0; clock.now() < endAt; failures++) {
     const openedAt = clock.now();
     try {
@@ -59,17 +67,29 @@ export async function* watchFrom<T extends KubernetesObject>(
       const { response, replica } = await succeed(client, call, limits);
       for await (const event of readEvents<T>(client, replica, response, limits)) {
         if (event.type === "ERROR") throw streamError(client, path, event.object, replica);
-        if (event.type !== "OPENED") {
+        if (event.type === "OPENED") {
+          // The check follows the opening, or a restore could fall between the two.
+          if (clock.now() - handoverAt > HANDOVER_MS)
+            await verifyHistory(client, path, { version, lastChange }, limits);
+          handoverAt = -Infinity;
+          staleness?.streamOpened();
+        } else {
           // A replica whose cache lags may bookmark a version that we are already past.
           const next = event.object.metadata?.resourceVersion ?? version;
           if (isOlder(next, version)) continue;
           [version, failures] = [next, 0];
+          if (event.type !== "BOOKMARK") lastChange = changeOf(event);
+          staleness?.streamConfirmed();
         }
         yield event;
       }
+      const plannedEndAt = openedAt + timeoutSeconds * SECOND;
+      if (clock.now() >= plannedEndAt) handoverAt = plannedEndAt;
       if (clock.now() - openedAt >= USEFUL_STREAM_MS) failures = 0;
+      staleness?.interrupted();
     } catch (error) {
       if (!isTransient(error)) throw error;
+      staleness?.interrupted(error);
     }
     await pauseBeforeRetry(client, failures, limits);
   }
@@ -146,9 +166,4 @@ function streamError(client: FailoverClient, path: string, status: Status, repli
   // If it was this replica's own trouble, such as a cache that has not caught up, the next try should go elsewhere.
   if (status.code >= 500) client.deprioritise(replica);
   return new ApiError(`watch ${path.split("?")[0]}`, status, replica.address);
-}
-
-/** Versions are etcd's revisions. An aggregated API's may be anything, and are then taken on trust. */
-function isOlder(version: string, than: string): boolean {
-  return /^\d+$/.test(version) && /^\d+$/.test(than) && BigInt(version) < BigInt(than);
 }

@@ -21,7 +21,7 @@ const PASS_BACKOFF: Backoff = { firstMs: 25, maxMs: SECOND, spread: 0.5 };
 export async function perform(
   client: FailoverClient,
   call: Call,
-  { signal: outer, timeoutMs }: CallLimits,
+  { signal: outer, timeoutMs, onRetry }: CallLimits,
 ): Promise<ApiResponse> {
   const { clock, random, credentials } = client;
   const scope = new AbortScope(outer, client.closed);
@@ -42,6 +42,7 @@ export async function perform(
         if (rejection) return rejection;
         failures = result.failures;
         refuseIfUntrusted(failures);
+        onRetry?.(new UnavailableError(`${describeCall(call)} got no answer (${whyUnanswered(client, failures)})`));
         await sleep(clock, backoffMs(PASS_BACKOFF, pass, random), signal);
         continue;
       }
@@ -62,6 +63,7 @@ export async function perform(
       }
       const waitMs = waitBeforeRetryMs(client, result);
       if (waitMs === undefined || clock.now() + waitMs >= deadline) return result;
+      onRetry?.(errorIn(result, call));
       await sleep(clock, waitMs + backoffMs(PASS_BACKOFF, pass, random), signal);
     }
   } finally {
@@ -74,10 +76,14 @@ export async function perform(
 export async function succeed(client: FailoverClient, call: Call, limits: CallLimits): Promise<ApiResponse> {
   const result = await perform(client, call, limits);
   if (result.status < 300) return result;
-  const error = new ApiError(describeCall(call), statusOf(result.status, result.body), result.replica.address);
+  const error = errorIn(result, call);
   // An apiserver that times out waiting for etcd answers 500 or 504, and etcd may go on to commit.
   const mayHaveActed = result.delivered && result.status >= 500 && !wasTurnedAway(result);
   throw mayHaveActed ? new OutcomeUnknownError(describeCall(call), error.replica, error) : error;
+}
+
+function errorIn({ status, body, replica }: ApiResponse, call: Call): ApiError {
+  return new ApiError(describeCall(call), statusOf(status, body), replica.address);
 }
 
 /** An apiserver sends these responses before it acts on a request, so even a write may be repeated. */
@@ -113,9 +119,13 @@ function unavailable(
   timeoutMs: number,
   failures: NoResponse["failures"],
 ): UnavailableError {
-  const states = client.picker.order.map(({ address, state }) => `${address} is ${state}`).join(", ");
-  const cause = listFailures(failures) || states || "no server's name has resolved";
+  const cause = whyUnanswered(client, failures);
   return new UnavailableError(`${describeCall(call)} got no answer in ${formatDuration(timeoutMs)} (${cause})`);
+}
+
+function whyUnanswered(client: FailoverClient, failures: NoResponse["failures"]): string {
+  const states = client.picker.order.map(({ address, state }) => `${address} is ${state}`).join(", ");
+  return listFailures(failures) || states || "no server's name has resolved";
 }
 
 function listFailures(failures: NoResponse["failures"]): string {

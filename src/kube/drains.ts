@@ -21,6 +21,8 @@ const RELIST_MS = 5 * MINUTE;
 const RELIST_SPREAD = 0.2;
 /** It is spread widely, since every node loses its watch at the same moment. */
 const BACKOFF: Backoff = { firstMs: SECOND, maxMs: 64 * SECOND, spread: 0.9 };
+/** This outlasts the longest pause, so that the pause alone is never reported. */
+const STALE_AFTER_MS = 3 * MINUTE;
 /** A replica that is starting refuses everyone for a moment, and that must not end a drain. These many take about a minute. */
 const REFUSALS_TO_IGNORE = 6;
 
@@ -53,6 +55,7 @@ export class DrainWatcher {
       // Discovery already reports credentials that are rejected.
       optional: [401, 403, 404],
       refusalBackoff: BACKOFF,
+      staleAfterMs: STALE_AFTER_MS,
       // The collection may be quiet for longer than a watch lasts, so silence is no sign of a stall.
       watch: { backoff: BACKOFF, relistMs: RELIST_MS, stallTimeoutMs: 2 * RELIST_MS },
       onChange: () => this.publish(),

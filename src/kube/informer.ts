@@ -9,6 +9,7 @@ import type { FailoverClient } from "../failover/client.js";
 import { listAndWatch, type ListWatchLimits } from "../failover/list-watch.js";
 import { type ListSettings, METADATA_ONLY } from "../failover/list.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
+import { type Staleness, StalenessTracker } from "../failover/staleness.js";
 import { Store } from "../failover/store.js";
 
 /** This bounds one page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
@@ -20,6 +21,10 @@ export interface InformerOptions<T> extends ListSettings<T> {
   /** The collection's name in messages, such as "Services". */
   readonly what: string;
   readonly problems: Problems;
+  /** Traffic may be wrong while this copy is out of date. */
+  readonly affectsTraffic?: boolean;
+  /** An interruption of the watch becomes a problem after this long. */
+  readonly staleAfterMs?: number;
   /** These refusals are no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
   readonly optional?: readonly number[];
   /** The pause after a refusal. */
@@ -40,6 +45,7 @@ export class Informer<T extends KubernetesObject> {
   failure: unknown;
   private readonly store = new Store<T>();
   private readonly scope: AbortScope;
+  private readonly staleness: StalenessTracker;
 
   constructor(
     private readonly client: FailoverClient,
@@ -47,6 +53,7 @@ export class Informer<T extends KubernetesObject> {
     private readonly options: InformerOptions<T>,
   ) {
     this.scope = new AbortScope(client.closed);
+    this.staleness = new StalenessTracker(client.clock, (each) => this.report(each), options.staleAfterMs);
     this.store.onChange = options.onChange;
     void this.run();
   }
@@ -62,7 +69,8 @@ export class Informer<T extends KubernetesObject> {
   close(): void {
     this.scope.abort();
     this.scope.release();
-    this.options.problems.set(this.options.what, undefined);
+    this.staleness.close();
+    this.report(undefined);
   }
 
   private async run(): Promise<void> {
@@ -70,7 +78,8 @@ export class Informer<T extends KubernetesObject> {
     const { clock, random } = this.client;
     const { signal } = this.scope;
     const timeouts = { timeoutMs: PAGE_TIMEOUT_MS, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
-    const limits = { signal, keep, pageSize, ...timeouts, ...watch, ...(metadataOnly && METADATA_ONLY) };
+    const { staleness } = this;
+    const limits = { signal, staleness, keep, pageSize, ...timeouts, ...watch, ...(metadataOnly && METADATA_ONLY) };
 
     for (let failures = 0; !signal.aborted; failures++) {
       try {
@@ -80,21 +89,28 @@ export class Informer<T extends KubernetesObject> {
           else if (update.type === "WATCHING") failures = 0;
         }
       } catch (error) {
-        if (signal.aborted) return;
+        if (signal.aborted) break;
         this.settle(error);
       }
       // The pause rejects only when the informer is closed, which ends the loop.
       await sleep(clock, backoffMs(refusalBackoff, failures, random), signal).catch(() => {});
     }
+    staleness.close();
   }
 
   private settle(failure: unknown): void {
-    const { what, problems, optional = [], onSettled } = this.options;
+    const { optional = [], onSettled } = this.options;
     this.failure = failure;
     this.isSettled = true;
     this.hasSynced ||= failure === undefined;
-    const isProblem = failure !== undefined && !hasStatusCode(failure, ...optional);
-    problems.set(what, isProblem ? `cannot watch ${what}: ${messageOf(failure)}` : undefined);
+    if (hasStatusCode(failure, ...optional)) this.staleness.resumed();
+    else if (failure !== undefined) this.staleness.failed(failure);
     onSettled?.();
+  }
+
+  private report(staleness: Staleness | undefined): void {
+    const { what, problems, affectsTraffic } = this.options;
+    const message = staleness && `cannot watch ${what}: ${messageOf(staleness.cause)}`;
+    problems.set(what, message, { affectsTraffic, since: staleness?.since });
   }
 }

@@ -3,7 +3,7 @@ import { BALANCER_STATUS } from "../balancer/status.js";
 import type { Endpoint } from "../base/address.js";
 import { statusIfRunning } from "../daemon/admin-client.js";
 import { deleteTable, existingTables } from "../kernel/nftables/client.js";
-import { hasNftablesProblem } from "../kernel/nftables/managed-table.js";
+import { isTrafficAtRisk } from "../daemon/problems.js";
 import { type TableName, TABLES } from "../kernel/nftables/tables.js";
 import { findLeftovers, isKubeProxyRunning, type Leftover } from "../proxy/kube-proxy-leftovers.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
@@ -61,6 +61,6 @@ export async function removeKubeProxyLeftovers(
 
 function whyProxyCannotServe(proxy: ProxyStatus | undefined): string | undefined {
   if (!proxy) return "kubemoor's proxy is not running on this node, so Services would stop working. Start it first";
-  if (proxy.synced && proxy.healthy && !hasNftablesProblem(proxy.problems)) return undefined;
+  if (proxy.synced && proxy.healthy && !isTrafficAtRisk(proxy.problems)) return undefined;
   return "kubemoor's proxy is not in sync on this node, so Services would stop working. Repair what kubemoor status proxy shows";
 }

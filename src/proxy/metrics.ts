@@ -3,6 +3,7 @@ import { exponentialBuckets, linearBuckets } from "prom-client";
 import type { Family } from "../base/subnet.js";
 import { SECOND } from "../base/time/clock.js";
 import { MetricsRegistry, one, type Sample } from "../daemon/metrics.js";
+import type { Problems } from "../daemon/problems.js";
 import type { CompletedCall } from "../failover/call.js";
 import type { WriteKind } from "../kernel/nftables/managed-table.js";
 import type { Plan } from "./routing/plan.js";
@@ -73,8 +74,9 @@ export class ProxyMetrics extends MetricsRegistry {
   constructor(
     private readonly families: readonly Family[],
     plan: Plan,
+    problems: Problems,
   ) {
-    super();
+    super(problems);
     for (const [kind, tally] of Object.entries(this.changes)) {
       this.counter(
         `${SYNC}_${kind}_changes_total`,

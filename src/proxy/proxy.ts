@@ -44,7 +44,7 @@ export class ServiceProxy {
     const problems = (this.problems = new Problems(log));
     this.skipWarnings = new Problems(log);
     this.plan = new Plan(unknownNode(settings), families);
-    const metrics = (this.metrics = new ProxyMetrics(families, this.plan));
+    const metrics = (this.metrics = new ProxyMetrics(families, this.plan, problems));
     this.dataplane = new Dataplane(this.plan, {
       settings,
       families,

@@ -18,7 +18,7 @@ const NFTS = ["nft", ...(process.env.NEWER_NFT ? [process.env.NEWER_NFT] : [])];
 
 function clusterIpObjects(ip: string, ...hosts: string[]) {
   const fallbacks = hosts.map((host) => ({ host, port: 6443 }));
-  return ruleObjects({ ip, target: fallbacks[0]!, fallbacks }, 60_000);
+  return ruleObjects({ ip, target: fallbacks[0]!, isLeased: true, fallbacks }, 60_000);
 }
 
 const baseWith = (more: object) => baseObjects(4, { ...BASE_INPUTS, ...more });

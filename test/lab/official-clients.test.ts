@@ -84,6 +84,17 @@ test("a token set for one call wins, a reloaded kubeconfig takes effect, and clo
   config.loadFromFile(withToken(TOKENS.other));
   expect(await whoami()).toBe("token-other");
 
+  // An apiserver would go by the certificate, and ignore the token.
+  config.loadFromFile(lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address }));
+  for (const _ of ["on a new connection", "on a warm one"]) {
+    expect(await whoami(setHeaderOptions("Authorization", `Bearer ${TOKENS.nobody}`))).toBe("nobody");
+    expect(await whoami()).toBe("admin");
+  }
+  await expect(whoami(setHeaderOptions("Authorization", "Bearer wrong"))).rejects.toMatchObject({ code: 401 });
+  const options = { headers: { Authorization: `Bearer ${TOKENS.nobody}` } };
+  await config.applyToHTTPSOptions(options);
+  expect(options.headers.Authorization).toBe(`Bearer ${TOKENS.nobody}`);
+
   const informer = makeInformer(config, "/api/v1/namespaces", () => config.makeApiClient(CoreV1Api).listNamespace());
   const stopped = new Promise((resolve) => informer.on("error", resolve));
   await informer.start();

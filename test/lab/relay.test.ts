@@ -149,18 +149,54 @@ test("with no server reachable it starts, resets clients, says so, and serves on
 });
 
 test.each([
-  ["its limit", ["--max-connections", "20"], []],
-  ["what its descriptors allow", [], ["prlimit", "--nofile=136"]],
-])("past %s it refuses new connections and keeps the old", async (_, flags, wrapper) => {
+  ["its limit", ["--max-connections", "20"], [], "--max-connections"],
+  ["what its descriptors allow", [], ["prlimit", "--nofile=136"], "LimitNOFILE"],
+])("past %s it refuses new connections and keeps the old", async (_, flags, wrapper, limit) => {
   const balancer = await startBalancer(network.hub, ["--server", await backend(echo), ...flags], { wrapper });
   const old = Array.from({ length: 20 }, () => dial(balancer));
   await Promise.all(old.map(ping));
   await expect(ping(dial(balancer))).rejects.toThrow("ECONNRESET");
   expect(await Promise.all(old.map(ping))).toEqual(Array(20).fill("ping"));
   expect(await balancer.metric("kubemoor_connections_refused_total", "limit")).toBe(1);
+  const refusing = (await balancer.status()).problems.find(({ topic }) => topic === "connections");
+  expect(refusing).toMatchObject({ affectsTraffic: true, message: expect.stringContaining(limit) });
   old[0]!.end();
   await open(balancer, 19);
   expect(await ping(dial(balancer))).toBe("ping");
+});
+
+test("sockets that a client leaks after the server has closed give way at the limit, oldest first, and end by themselves", async () => {
+  const closeOnRequest = (socket: Socket) =>
+    socket.on("data", (data) => (String(data) === "close" ? socket.end("bye") : socket.write(data)));
+  const balancer = await through(closeOnRequest, "--max-connections", "3");
+  const [live, older, newer] = [dial(balancer), dial(balancer), dial(balancer)];
+  await ping(live);
+  for (const leaked of [older, newer]) {
+    leaked.write("close");
+    await once(leaked.resume(), "end");
+  }
+  expect(await ping(dial(balancer))).toBe("ping");
+  // Only a socket that the balancer has closed answers a write with a reset.
+  const isReset = (socket: Socket) => (socket.write("?"), socket.destroyed);
+  await waitFor("the older socket to be reset", () => isReset(older));
+  expect((await balancer.status()).connections.open).toBe(3);
+
+  await open(balancer, 2);
+  expect(await ping(live)).toBe("ping");
+  expect(await balancer.metric("kubemoor_connections_refused_total")).toBe(0);
+});
+
+test.each([
+  ["a full disk", 'exec "$@" 2>/dev/full'],
+  ["a full pipe", 'mkfifo "$0"; exec 3<>"$0"; timeout 0.2 cat /dev/zero >&3; exec "$@" 2>&3'],
+])("with its log on %s, it serves, and SIGTERM still ends it", async (name, script) => {
+  const flags = ["--server", await backend(echo), "--listen=127.0.0.1:7490", "--admin-listen=127.0.0.1:7491"];
+  const command = [...KUBEMOOR, "balancer", ...flags, "--state-dir", `${network.dir}/${name}`];
+  const balancer = network.hub.spawn(["sh", "-c", script, `${network.dir}/log-pipe`, ...command]);
+  onTestFinished(async () => void (await balancer.stop()));
+  await balancer.until("it to serve", () => ping(dial({ port: 7490 })));
+  balancer.signal("SIGTERM");
+  expect(await Promise.race([balancer.exited, sleep(10_000)])).toBe(0);
 });
 
 test("when descriptors run out under it, it keeps the old connections, and recovers", async () => {

@@ -47,8 +47,11 @@ export class ControlPlaneModel {
     this.replicas = Array.from({ length: replicas }, (_, index) => new ApiserverModel(this, `10.0.0.${index + 1}`));
   }
 
+  /** A check of the history asks for one object, and does not count. */
   get lists() {
-    return this.requests.filter(({ url }) => url.searchParams.has("limit") && !url.searchParams.has("continue"));
+    return this.requests.filter(
+      ({ url: { searchParams: query } }) => Number(query.get("limit")) > 1 && !query.has("continue"),
+    );
   }
 
   get openStreams() {

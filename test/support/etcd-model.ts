@@ -25,6 +25,8 @@ export class EtcdModel {
   /** The name in each write whose body arrived, whether or not the write was then accepted. */
   readonly writesReceived: string[] = [];
 
+  private restores = 0;
+
   get revision() {
     return this.history.length;
   }
@@ -40,7 +42,10 @@ export class EtcdModel {
 
   put(name: string, spec?: StoredObject["spec"]) {
     const uid = this.objects().get(name)?.metadata.uid;
-    return this.record(uid ? "MODIFIED" : "ADDED", { metadata: { name, uid: uid ?? `uid-${this.revision}` }, spec });
+    return this.record(uid ? "MODIFIED" : "ADDED", {
+      metadata: { name, uid: uid ?? `uid-${this.restores}-${this.revision}` },
+      spec,
+    });
   }
 
   delete(name: string) {
@@ -52,8 +57,15 @@ export class EtcdModel {
     this.compactedAt = this.revision;
   }
 
+  /** Goes back to a snapshot. Later objects get new UIDs, though their revisions are used again. */
+  restore(revision: number) {
+    this.history.length = revision;
+    this.compactedAt = Math.min(this.compactedAt, revision);
+    this.restores++;
+  }
+
   handle(method: string, { pathname, searchParams }: URL, sent: StoredObject | undefined): Reply {
-    if (searchParams.has("limit")) return this.page(Number(searchParams.get("limit")), searchParams.get("continue"));
+    if (searchParams.has("limit")) return this.page(searchParams);
     const stored = this.objects().get(sent?.metadata.name ?? pathname.split("/").at(-1)!);
     if (!sent) return stored ? { code: 200, body: stored } : refusal(404);
     this.writesReceived.push(sent.metadata.name);
@@ -62,10 +74,14 @@ export class EtcdModel {
     return { code: 200, body: this.put(sent.metadata.name, sent.spec) };
   }
 
-  private page(limit: number, token: string | null): Reply {
-    const [revision = this.revision, from = 0] = token?.split(":").map(Number) ?? [];
+  private page(query: URLSearchParams): Reply {
+    const [limit, start] = [Number(query.get("limit")), query.get("continue") ?? query.get("resourceVersion")];
+    const [revision = this.revision, from = 0] = start?.split(":").map(Number) ?? [];
     if (revision < this.compactedAt) return refusal(410);
-    const all = [...this.objects(revision).values()];
+    const name = /metadata\.name=([^,]*)/.exec(query.get("fieldSelector") ?? "")?.[1];
+    const all = [...this.objects(revision).values()].filter(
+      ({ metadata }) => metadata.name === (name ?? metadata.name),
+    );
     const next = from + limit < all.length ? `${revision}:${from + limit}` : undefined;
     const metadata = { resourceVersion: String(revision), continue: next };
     return { code: 200, body: { metadata, items: all.slice(from, from + limit) } };

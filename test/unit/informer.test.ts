@@ -6,6 +6,7 @@ import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
 import { BackgroundClient } from "../../src/failover/background-client.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/resumable-watch.js";
+import { STALE_AFTER_MS } from "../../src/failover/staleness.js";
 import { DrainWatcher } from "../../src/kube/drains.js";
 import { Informer } from "../../src/kube/informer.js";
 import { ControlPlaneModel, FAULTS } from "../support/apiserver-model.js";
@@ -19,13 +20,14 @@ const byName = (objects: Iterable<StoredObject>) => new Map(Array.from(objects, 
 
 function startInformer(seed = 1) {
   const plane = new ControlPlaneModel(seed);
-  const problems = new Problems(silentLog);
+  const warnings: string[] = [];
+  const problems = new Problems({ ...silentLog, warn: (_, message) => warnings.push(message) });
   const changes: [before: StoredObject | undefined, after: StoredObject | undefined][] = [];
   const informer = new Informer<StoredObject>(plane.connect(), "/things", {
     ...{ what: "Things", problems, pageSize: 2 },
     onChange: (before, after) => changes.push([before, after]),
   });
-  return { plane, informer, problems, changes };
+  return { plane, informer, problems, changes, warnings };
 }
 
 describe("an informer", () => {
@@ -33,9 +35,10 @@ describe("an informer", () => {
     let relists = 0;
     await fc.assert(
       fc.asyncProperty(fc.nat(), faultScript([...FAULTS, "answers 403", "refuses watches"]), async (seed, script) => {
-        const { plane, informer, problems, changes } = startInformer(seed);
+        const { plane, informer, problems, changes, warnings } = startInformer(seed);
         await play(plane, script);
         await plane.clock.run(RECOVERY_MS);
+        expect(warnings.join()).not.toContain("history has been replaced");
         relists += Number(plane.lists.length > 1);
         expect(byName(informer.list())).toEqual(plane.etcd.objects());
         expect([informer.hasSynced, problems.list()]).toEqual([true, []]);
@@ -78,10 +81,74 @@ describe("an informer", () => {
     expect(changes.filter(([before, after]) => before && after)).toEqual([]);
   });
 
-  test("lists once in an hour of healthy watching", async () => {
-    const { plane } = startInformer();
+  test("lists once in an hour of healthy watching, reads nothing else, and reports nothing", async () => {
+    const { plane, warnings } = startInformer();
     await plane.clock.run(HOUR);
-    expect(plane.lists).toHaveLength(1);
+    expect(plane.requests.filter(({ url }) => !url.searchParams.has("watch"))).toHaveLength(1);
+    expect(warnings).toEqual([]);
+  });
+
+  test.each(["crashed", "frozen"] as const)("reports nothing when only its own replica has %s", async (fault) => {
+    const { plane, warnings } = startInformer();
+    await plane.clock.run(MINUTE);
+    plane.replicas.find(({ streams }) => streams.size > 0)!.set(fault);
+    await plane.clock.run(MINUTE);
+    expect([warnings, plane.lists.length]).toEqual([[], 1]);
+  });
+
+  test.each([
+    ["answers 429", /429/],
+    ["answers 500", /500/],
+    ["crashed", /ECONNREFUSED/],
+    ["resets", /ECONNRESET/],
+  ] as const)("says why and since when it is stale while every replica %s, without flooding", async (fault, cause) => {
+    const { plane, problems, warnings } = startInformer();
+    await plane.clock.run(MINUTE);
+    const brokeAt = plane.clock.wallTime();
+    plane.setAll(fault);
+    for (const replica of plane.replicas) replica.resetStreams();
+    await plane.clock.run(STALE_AFTER_MS + SECOND);
+    expect(problems.list()).toMatchObject([{ topic: "Things", message: expect.stringMatching(cause) }]);
+
+    await plane.clock.run(10 * MINUTE);
+    expect(Date.parse(problems.list()[0]!.since) - brokeAt).toBeLessThan(SECOND);
+    expect(warnings.length).toBeLessThanOrEqual(11);
+    plane.setAll("none");
+    await plane.clock.run(15 * SECOND);
+    expect(problems.list()).toEqual([]);
+  });
+
+  test("after a restore that undid a change, holds the server's state within 30 s, whatever the version is by then", async () => {
+    const edits = (minLength: number) =>
+      fc.array(fc.tuple(fc.constantFrom("put", "put", "delete"), fc.constantFrom("a", "b", "c")), {
+        minLength,
+        maxLength: 8,
+      });
+    const versions = new Set<string>();
+    await fc.assert(
+      fc.asyncProperty(fc.nat(), edits(0), edits(0), edits(0), async (seed, kept, lost, later) => {
+        const { plane, informer, warnings } = startInformer(seed);
+        const { etcd } = plane;
+        for (const [verb, name] of kept) etcd[verb](name);
+        const snapshot = etcd.revision;
+        await plane.clock.run(SECOND);
+        for (const [verb, name] of [...lost, ["put", "last"] as const]) etcd[verb](name);
+        await plane.clock.run(10 * SECOND);
+        const seen = etcd.revision;
+
+        plane.setAll("crashed");
+        etcd.restore(snapshot);
+        for (const [verb, name] of later) etcd[verb](name);
+        versions.add(etcd.revision < seen ? "lower" : "passed");
+        await plane.clock.run(5 * SECOND);
+        plane.setAll("none");
+        await plane.clock.run(30 * SECOND);
+        expect(byName(informer.list())).toEqual(etcd.objects());
+        expect(warnings.join()).toContain("history has been replaced");
+      }),
+      { ...SEEDED, numRuns: 60 },
+    );
+    expect(versions).toEqual(new Set(["lower", "passed"]));
   });
 
   test.each(["answers 403", "refuses watches"] as const)(
@@ -94,7 +161,7 @@ describe("an informer", () => {
       for (const replica of plane.replicas) replica.resetStreams();
       await plane.clock.run(10 * MINUTE);
       expect(informer.list()).toHaveLength(1);
-      expect(problems.list()).toEqual([
+      expect(problems.list()).toMatchObject([
         { topic: "Things", message: expect.stringMatching(/cannot watch Things.*403/) },
       ]);
       expect(plane.lists.length).toBeLessThan(40);

@@ -18,7 +18,7 @@ function startWatch(seed = 1) {
   const limits = { signal: abort.signal, timeoutMs: 30 * SECOND, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
   const watch = { events: [] as unknown[], error: undefined as unknown };
   void (async () => {
-    for await (const update of watchFrom(client, "/things", "0", limits))
+    for await (const update of watchFrom(client, "/things", { version: "0" }, limits))
       if (isEvent(update)) watch.events.push(update);
   })().catch((error) => (watch.error = error));
   const watched = () => plane.replicas.find(({ streams }) => streams.size > 0)!;

@@ -3,11 +3,15 @@ import { planRule } from "../../src/balancer/cluster-ip/rule.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
 import { serviceIp } from "../../src/config/kinds.js";
 
-function plan(ip: string, replicas: Record<string, string>) {
-  const rule = planRule(
+function ruleFor(ip: string, replicas: Record<string, string>) {
+  return planRule(
     ip,
     Object.entries(replicas).map(([address, state]) => ({ endpoint: parseServer(address), state: state as "healthy" })),
   );
+}
+
+function plan(ip: string, replicas: Record<string, string>) {
+  const rule = ruleFor(ip, replicas);
   return rule && [formatEndpoint(rule.target), rule.fallbacks.map(({ host }) => host).join()];
 }
 
@@ -23,6 +27,15 @@ test("when all look bad, all stay", () => {
     "10.0.0.2:6443",
     "10.0.0.1,10.0.0.2",
   ]);
+});
+
+test.each([
+  [{ "10.0.0.1": "healthy", "10.0.0.2": "untrusted" }, true, "10.0.0.1"],
+  [{ "10.0.0.1": "unchecked", "10.0.0.2": "unchecked" }, true, "10.0.0.1,10.0.0.2"],
+  [{ "10.0.0.1": "suspect", "10.0.0.2": "untrusted" }, false, "10.0.0.2"],
+  [{ "10.0.0.1": "suspect", "10.0.0.2": "down" }, false, "10.0.0.1,10.0.0.2"],
+])("with %j, outranking a service proxy is %s, and the fallback is %s", (replicas, isLeased, fallbacks) => {
+  expect([ruleFor("10.96.0.1", replicas)!.isLeased, plan("10.96.0.1", replicas)![1]]).toEqual([isLeased, fallbacks]);
 });
 
 test("loopback, zoned and other-family addresses are never backends", () => {

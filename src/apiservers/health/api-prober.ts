@@ -18,6 +18,13 @@ const ETCD_CHECK_TIMEOUT_MS = 2 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 /** A refusal by authentication or RBAC is believed for this long, so that it does not cost a request on every probe. */
 const REFUSAL_MEMORY_MS = MINUTE;
+/** Some replica is asked for /readyz at least every 75 s, so a permission that was not seen for this long has been withdrawn. */
+const PERMISSION_MEMORY_MS = 2 * MINUTE;
+
+/** A pool's probers share this, since RBAC gives the same answer on every replica that has loaded it. */
+export interface ReadyzPermission {
+  lastSeenAt: number;
+}
 
 export interface IdentitySource {
   readonly identity: Identity | undefined;
@@ -27,12 +34,14 @@ export interface IdentitySource {
 /** Probes a real apiserver, with whatever permissions the credentials turn out to have. */
 export class ApiProber implements Prober {
   /** For each identity, when it may be tried again: as a whole under "", or on one path. */
-  private readonly refusals = new WeakMap<Identity, Map<string, number>>();
+  private refusals = new WeakMap<Identity, Map<string, number>>();
   private readonly allowed = new Set<string>();
+  private wasReadyzForbidden = false;
 
   constructor(
     readonly channel: Channel,
     private readonly source: IdentitySource,
+    private readonly readyzPermission: ReadyzPermission,
     private readonly onRequest: () => void,
   ) {}
 
@@ -71,7 +80,9 @@ export class ApiProber implements Prober {
 
   private async readiness(onConnect: () => void): Promise<ProbeResult> {
     const { status, body } = await this.get({ path: "/readyz", onConnect });
+    this.noteReadyz(status);
     if (status === 200) return { kind: "served", detail: "/readyz is ok" };
+    if (status === 403 && performance.now() - this.readyzPermission.lastSeenAt < PERMISSION_MEMORY_MS) return STARTING;
     if (status === 429) return BUSY;
     if (status === 401 || status === 403)
       return { kind: "served", detail: `it answers, though these credentials may not read /readyz (${status})` };
@@ -82,6 +93,15 @@ export class ApiProber implements Prober {
     if (failing.length === 0) return { kind: "failed", detail };
     if (!failing.some((check) => check.startsWith("etcd"))) return { kind: "unready", detail };
     return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
+  }
+
+  private noteReadyz(status: number): void {
+    if (status === 403) this.wasReadyzForbidden = true;
+    if (status !== 200) return;
+    this.readyzPermission.lastSeenAt = performance.now();
+    // What a replica refused before it had loaded RBAC says nothing about our permissions.
+    if (this.wasReadyzForbidden) this.refusals = new WeakMap();
+    this.wasReadyzForbidden = false;
   }
 
   private async firstAllowed<T>(
@@ -146,6 +166,10 @@ export class ApiProber implements Prober {
   }
 }
 
+const STARTING: ProbeResult = {
+  kind: "unready",
+  detail: "it forbids /readyz (403), which was allowed a moment ago, as an apiserver does while it starts",
+};
 const BUSY: ProbeResult = { kind: "busy", detail: "it is shedding load (429)" };
 
 function resultOfError(error: unknown): ProbeResult {

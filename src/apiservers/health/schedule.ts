@@ -6,6 +6,8 @@ import type { HealthState } from "../picker/order.js";
 /** A node sends this many requests a second at rest, in all. That leaves room for jitter under 0.5. */
 const BUDGET_PER_SECOND = 0.48;
 export const DISCOVERY_INTERVAL_MS = 45 * SECOND;
+/** If a node's only apiserver is replaced between two reads of the endpoints, nobody is left to tell it of the new one. */
+const SOLE_REPLICA_DISCOVERY_INTERVAL_MS = 10 * SECOND;
 /** An apiserver closes a connection that is idle for 90 s, and a new one would cost it a TLS handshake. */
 const STANDBY_INTERVAL_MS = 75 * SECOND;
 /** With the time that failure detection takes, a replica that dies under idle watches is left within 7 s. This overrides the budget. */
@@ -26,9 +28,13 @@ export interface ReplicaCounts {
   readonly standby: number;
 }
 
+export function discoveryInterval(replicas: number): number {
+  return replicas === 1 ? SOLE_REPLICA_DISCOVERY_INTERVAL_MS : DISCOVERY_INTERVAL_MS;
+}
+
 export function restInterval(isInUse: boolean, { inUse, standby }: ReplicaCounts): number {
   if (!isInUse) return STANDBY_INTERVAL_MS;
-  const left = BUDGET_PER_SECOND / SECOND - standby / STANDBY_INTERVAL_MS - 1 / DISCOVERY_INTERVAL_MS;
+  const left = BUDGET_PER_SECOND / SECOND - standby / STANDBY_INTERVAL_MS - 1 / discoveryInterval(inUse + standby);
   return left > 0 ? Math.min(MAX_IN_USE_INTERVAL_MS, inUse / left) : MAX_IN_USE_INTERVAL_MS;
 }
 

@@ -58,7 +58,7 @@ export class ClusterIp {
     return {
       address: ip ? formatEndpoint({ host: ip, port: SERVICE_PORT }) : null,
       ...this.condition,
-      target: writer.applied ? formatEndpoint(writer.applied.target) : null,
+      target: writer.applied?.isLeased ? formatEndpoint(writer.applied.target) : null,
       wakesIdlePods: connections.wakesPods,
     };
   }
@@ -110,10 +110,11 @@ export class ClusterIp {
     const wasRepaired = await this.writer.ensure(rule);
     const frontend = { host: rule.ip, port: SERVICE_PORT };
     const target = this.pool.picker.get(formatEndpoint(rule.target));
-    this.enter("active", `new connections go to ${target ? describeReplica(target) : formatEndpoint(rule.target)}`);
+    const name = target ? describeReplica(target) : formatEndpoint(rule.target);
+    this.enter("active", rule.isLeased ? `new connections go to ${name}` : describeFallback(rule));
 
     const moved = before?.ip !== rule.ip || formatEndpoint(before.target) !== formatEndpoint(rule.target);
-    if (moved)
+    if (rule.isLeased !== before?.isLeased || (moved && rule.isLeased))
       log.info(
         { ...(target && logFields(target)), serviceIp: rule.ip },
         `serving the ClusterIP ${formatEndpoint(frontend)}: ${this.condition.reason}`,
@@ -160,4 +161,9 @@ export class ClusterIp {
       `reset ${countOf(connections, "connection")} to ${describeReplica(replica)} through the ClusterIP${late}`,
     );
   }
+}
+
+function describeFallback({ fallbacks }: ClusterIpRule): string {
+  const all = fallbacks.map(formatEndpoint).join(", ");
+  return `no replica is healthy, so a service proxy decides where new connections go; without one, they go to ${all}`;
 }

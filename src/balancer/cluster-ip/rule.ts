@@ -1,6 +1,6 @@
 // What the kernel should do with the `kubernetes` ClusterIP, as a decision and as nftables objects.
 import { isIP } from "node:net";
-import { type HealthState, isOut } from "../../apiservers/picker/order.js";
+import { type HealthState, isOut, mayServe } from "../../apiservers/picker/order.js";
 import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
 import { familyOf } from "../../base/subnet.js";
 import { SECOND } from "../../base/time/clock.js";
@@ -32,6 +32,8 @@ export interface ClusterIpRule {
   readonly ip: string;
   /** Connections go here while the balancer renews its lease. */
   readonly target: Endpoint;
+  /** Without a replica that may serve, the balancer knows no better than a service proxy, and gives the lease up. */
+  readonly isLeased: boolean;
   /** They go to these once the lease has run out, unless a service proxy takes them. Nothing probes then, so all replicas share them. */
   readonly fallbacks: readonly Endpoint[];
 }
@@ -47,17 +49,22 @@ export function planRule(
   );
   const [best] = usable;
   if (!best) return undefined;
-  const working = usable.filter(({ state }) => !isOut(state));
+  const isLeased = mayServe(best.state);
+  // With no reference replica a dead one stays suspect for good, so then the ones that answer at all are the better guess.
+  const working = usable.filter(({ state }) =>
+    isLeased ? !isOut(state) : state === "unready" || state === "untrusted",
+  );
   const fallbacks = (working.length > 0 ? working : usable).map(({ endpoint }) => endpoint);
   return {
     ip,
     target: best.endpoint,
+    isLeased,
     fallbacks: fallbacks.toSorted((a, b) => formatEndpoint(a).localeCompare(formatEndpoint(b))),
   };
 }
 
 /** Gives all that the balancer's table holds. */
-export function ruleObjects({ ip, target, fallbacks }: ClusterIpRule, leaseMs: number): NftObject[] {
+export function ruleObjects({ ip, target, isLeased, fallbacks }: ClusterIpRule, leaseMs: number): NftObject[] {
   const family = familyOf(ip);
   const destination = field.DESTINATION[family];
   const lease = { ...set(LEASE_SET, [destination]), elementTimeoutMs: Math.ceil(leaseMs / SECOND) * SECOND };
@@ -78,7 +85,7 @@ export function ruleObjects({ ip, target, fallbacks }: ClusterIpRule, leaseMs: n
   ];
   return [
     lease,
-    element(lease, destination.type.pack(ip)),
+    ...(isLeased ? [element(lease, destination.type.pack(ip))] : []),
     chain("leased", [[isTcp, dnat(target)]]),
     chain(
       "fallback",

@@ -13,6 +13,8 @@ const MAX_OPENING_BYTES = 17 * 1024;
 const QUIET_AFTER_REQUEST_MS = 1000;
 /** A busy watch never pauses for long, and loses nothing by being closed between events. */
 const QUIET_AFTER_ANSWER_MS = 200;
+/** An apiserver never reads on after it has closed, so a client that is silent for this long after that has leaked its socket. */
+const ABANDONED_AFTER_MS = 10_000;
 const NO_BYTES = Buffer.alloc(0);
 
 export interface ConnectionOwner {
@@ -28,6 +30,8 @@ export class Connection implements Movable {
   readonly openedAt = performance.now();
   replica: Replica | undefined;
   offersHttp2 = false;
+  /** The server closed the connection at this time, and all that it sent has been passed on. */
+  serverClosedAt: number | undefined;
 
   private readonly client: Socket;
   private upstream: Socket | undefined;
@@ -40,6 +44,7 @@ export class Connection implements Movable {
   private opening: Buffer | undefined = NO_BYTES;
   private waitingSince: number | undefined;
   private waitTimer: NodeJS.Timeout | undefined;
+  private abandonedTimer: NodeJS.Timeout | undefined;
   private requestAt = this.openedAt;
   private answerAt = this.openedAt;
   private finished = false;
@@ -110,7 +115,7 @@ export class Connection implements Movable {
       replica.recheck();
       this.leaveReplica();
     };
-    upstream.on("end", () => (this.opening?.length && !this.client.readableEnded ? broke() : this.client.end()));
+    upstream.on("end", () => (this.opening?.length && !this.client.readableEnded ? broke() : this.passOnClose()));
     upstream.on("error", broke);
     upstream.on("close", () => this.finishIfClosed());
 
@@ -122,7 +127,16 @@ export class Connection implements Movable {
     this.client.resume();
   }
 
+  private passOnClose(): void {
+    this.client.end(() => {
+      if (this.finished) return;
+      this.serverClosedAt = performance.now();
+      this.abandonedTimer = setTimeout(() => this.close(), ABANDONED_AFTER_MS);
+    });
+  }
+
   private noteRequest(chunk: Buffer): void {
+    this.abandonedTimer?.refresh();
     this.owner.bytes.toReplicas += chunk.length;
     if (this.opening) {
       const fits = this.opening.length + chunk.length <= MAX_OPENING_BYTES;
@@ -159,6 +173,7 @@ export class Connection implements Movable {
     if (this.finished || !this.client.closed || (this.upstream && !this.upstream.closed)) return;
     this.finished = true;
     clearTimeout(this.waitTimer);
+    clearTimeout(this.abandonedTimer);
     this.release?.();
     this.requests.release();
     this.answers.release();

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
 import { MINUTE, SECOND, systemClock, Timer } from "../../base/time/clock.js";
-import type { Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
 
 /** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
@@ -31,7 +31,7 @@ export class Relay {
 
   constructor(
     picker: Picker,
-    maxConnections: number,
+    private readonly maxConnections: number,
     private readonly problems: Problems,
   ) {
     const descriptors = descriptorLimit();
@@ -78,7 +78,7 @@ export class Relay {
   }
 
   private accept(client: Socket): void {
-    if (this.connections.size >= this.limit) {
+    if (this.connections.size >= this.limit && !this.makeRoom()) {
       client.on("error", () => {}).resetAndDestroy();
       return this.noteRefusal("limit");
     }
@@ -86,14 +86,26 @@ export class Relay {
     this.connections.add(new Connection(client, this.owner));
   }
 
+  /** Ends the connection that the server closed longest ago, if there is one. A live connection is never ended for this. */
+  private makeRoom(): boolean {
+    let oldest: Connection | undefined;
+    for (const each of this.connections)
+      if ((each.serverClosedAt ?? Infinity) < (oldest?.serverClosedAt ?? Infinity)) oldest = each;
+    oldest?.close();
+    return oldest !== undefined && this.connections.delete(oldest);
+  }
+
   private noteRefusal(why: Refusal): void {
     this.refused[why]++;
+    const limit = this.limit < this.maxConnections ? "the file descriptor limit (LimitNOFILE)" : "--max-connections";
     const cause = {
-      limit: `${this.limit} connections are open, which is the limit (--max-connections)`,
+      limit: `${this.limit} connections are open, which is all that ${limit} allows`,
       local: "this machine is out of file descriptors or memory",
       unreachable: "no replica can be reached",
     }[why];
-    this.problems.set("connections", `new connections are being refused: ${cause}`);
+    // With no replica reachable, `status` already fails for that, and must pass as soon as one is back.
+    const details = why === "unreachable" ? {} : AFFECTS_TRAFFIC;
+    this.problems.set("connections", `new connections are being refused: ${cause}`, details);
     this.refusalsOver.set(REFUSALS_OVER_MS, () => this.problems.set("connections", undefined));
   }
 }

@@ -10,8 +10,8 @@ Examples:
   kubemoor status proxy
   kubemoor status -o json | jq '.balancer.replicas[] | select(.state != "healthy")'
 
-It exits with 1 if no replica is healthy, if the ClusterIP's rule cannot be written, if the proxy has not synced or is
-stuck, or if a daemon that should run here does not answer.`;
+It exits with 1 whenever traffic is or may be wrong: no replica is healthy, connections are refused, rules cannot be
+written, the proxy has not synced or cannot follow the API, or a daemon that should run here does not answer.`;
 
 export function addStatusCommand(program: Command): void {
   const command = program.command("status").description("show what this node's balancer and proxy see, and why");

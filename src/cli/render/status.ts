@@ -3,7 +3,7 @@ import type { BalancerStatus, ReplicaStatus } from "../../balancer/status.js";
 import { paint } from "../../base/colour.js";
 import { countOf } from "../../base/text.js";
 import { formatAge } from "../../base/time/duration.js";
-import type { Problem } from "../../daemon/problems.js";
+import { isTrafficAtRisk, type Problem } from "../../daemon/problems.js";
 import type { ProxyStatus } from "../../proxy/status.js";
 import { renderTable } from "../output.js";
 
@@ -31,7 +31,10 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   ]);
   const { serviceIp } = status;
   const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
-  const problems = renderProblems(status.problems.filter(({ topic }) => topic !== "ClusterIP"));
+  const problems = renderProblems(
+    status.problems.filter(({ topic }) => topic !== "ClusterIP"),
+    age,
+  );
   return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
 }
 
@@ -49,13 +52,8 @@ function colourOf({ state }: ReplicaStatus): "green" | "yellow" | "red" {
 export function renderProxy(status: ProxyStatus, now: number): string {
   const age = (time: string): string => formatAge(now - Date.parse(time));
   const { lastSync, counts, skipped } = status;
-  const state = !status.synced
-    ? paint("red", "not synced yet")
-    : status.healthy
-      ? paint("green", "synced")
-      : paint("red", "stuck");
   const summary = [
-    `Proxy ${status.version} for ${status.node}, up ${age(status.startedAt)}: ${state}`,
+    `Proxy ${status.version} for ${status.node}, up ${age(status.startedAt)}: ${renderProxyState(status)}`,
     `  ${countOf(counts.services, "Service")}, ${countOf(counts.fronts, "frontend")}, ${countOf(counts.endpoints, "endpoint")}`,
     status.watchesNodes && "  watching all Nodes' labels, for topology keys",
     lastSync && `  last sync ${age(lastSync.at)} ago: ${lastSync.kind}, took ${lastSync.tookMs} ms`,
@@ -64,11 +62,24 @@ export function renderProxy(status: ProxyStatus, now: number): string {
       : "  no apiserver is healthy, so the rules stay as they are",
   ];
   const skips = renderTable([["SKIPPED", "WHY"], ...skipped.map(({ service, reason }) => [service, reason])]);
-  return [`${summary.filter(Boolean).join("\n")}\n`, skipped.length > 0 && skips, renderProblems(status.problems)]
+  return [`${summary.filter(Boolean).join("\n")}\n`, skipped.length > 0 && skips, renderProblems(status.problems, age)]
     .filter(Boolean)
     .join("\n");
 }
 
-function renderProblems(problems: readonly Problem[]): string {
-  return problems.map(({ message }) => `${paint("yellow", "Warning:")} ${message}\n`).join("");
+function renderProxyState({ synced, healthy, problems }: ProxyStatus): string {
+  if (!synced) return paint("red", "not synced yet");
+  if (!healthy) return paint("red", "stuck");
+  return isTrafficAtRisk(problems) ? paint("red", "traffic may be wrong") : paint("green", "synced");
+}
+
+function renderProblems(problems: readonly Problem[], age: (time: string) => string): string {
+  const label = ({ affectsTraffic, since }: Problem): string =>
+    affectsTraffic ? paint("red", `Error, for ${age(since)}:`) : paint("yellow", "Warning:");
+  return problems
+    .map(
+      (problem) => `${label(problem)} ${problem.message}
+`,
+    )
+    .join("");
 }

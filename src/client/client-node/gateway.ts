@@ -182,7 +182,7 @@ async function relayWatch(
   const updates =
     version === "" || version === "0"
       ? listAndWatch(client, collection, new Store(), watchLimits)
-      : watchFrom(client, collection, version, watchLimits);
+      : watchFrom(client, collection, { version }, watchLimits);
 
   const heartbeat = setInterval(() => response.headersSent && response.write("\n"), HEARTBEAT_MS);
   try {

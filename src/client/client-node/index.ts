@@ -39,8 +39,9 @@ export class KubeConfig extends OfficialKubeConfig {
   }
 
   override async applySecurityAuthentication(context: RequestContext): Promise<void> {
+    const own = context.getHeaders().Authorization;
     await super.applySecurityAuthentication(context);
-    dropToken(context.getHeaders());
+    keepCallersToken(context.getHeaders(), own);
     const adapter = this.#adapter();
     const either = context as EitherContext;
     if (either.setDispatcher) either.setDispatcher(adapter.dispatcher);
@@ -48,8 +49,10 @@ export class KubeConfig extends OfficialKubeConfig {
   }
 
   override async applyToHTTPSOptions(options: Parameters<OfficialKubeConfig["applyToHTTPSOptions"]>[0]): Promise<void> {
+    const headersOf = (): Record<string, unknown> => (options.headers ?? {}) as Record<string, unknown>;
+    const own = headersOf().Authorization;
     await super.applyToHTTPSOptions(options);
-    dropToken((options.headers ?? {}) as Record<string, unknown>);
+    keepCallersToken(headersOf(), own);
     options.agent = this.#adapter().agent;
   }
 
@@ -74,6 +77,7 @@ export class KubeConfig extends OfficialKubeConfig {
 }
 
 /** The gateway adds the kubeconfig's token itself, fresh for each reconnection. A token that still reaches it is the caller's own. */
-function dropToken(headers: Record<string, unknown>): void {
-  if (String(headers.Authorization).startsWith("Bearer ")) delete headers.Authorization;
+function keepCallersToken(headers: Record<string, unknown>, own: unknown): void {
+  if (own !== undefined) headers.Authorization = own;
+  else if (String(headers.Authorization).startsWith("Bearer ")) delete headers.Authorization;
 }

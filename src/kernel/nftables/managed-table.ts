@@ -1,7 +1,7 @@
 import { type Clock, SECOND, sleep } from "../../base/time/clock.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
 import type { Log } from "../../daemon/log.js";
-import type { Problem, Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { hasKernelReason } from "../errors.js";
 import type { NftablesAccess } from "./client.js";
 import type { ForeignChange } from "./monitor.js";
@@ -22,12 +22,7 @@ const CONFLICT_ENDS_AFTER_MS = 5 * SECOND;
 const REFUSALS_BEFORE_REPLACING = 3;
 const OBJECTS_IN_A_MESSAGE = 3;
 
-/** A problem with a topic that starts so means that the kernel may not hold the desired rules. */
 export const NFTABLES_TOPIC = "nftables";
-
-export function hasNftablesProblem(problems: readonly Problem[]): boolean {
-  return problems.some(({ topic }) => topic.startsWith(NFTABLES_TOPIC));
-}
 
 export interface ManagedTableOptions {
   readonly nftables: NftablesAccess;
@@ -180,7 +175,7 @@ export class ManagedTable {
   }
 
   private reportConflict(message: string | undefined): void {
-    this.options.problems.set(`${NFTABLES_TOPIC} ${this.name}`, message);
+    this.options.problems.set(`${NFTABLES_TOPIC} ${this.name}`, message, AFFECTS_TRAFFIC);
   }
 }
 

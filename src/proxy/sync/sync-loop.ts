@@ -3,7 +3,7 @@ import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 import { type Clock, HOUR, type Random, SECOND, sleep } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
-import type { Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { NFTABLES_TOPIC, type WriteKind } from "../../kernel/nftables/managed-table.js";
 import { type ForeignChange, MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import type { SyncProgress } from "../health.js";
@@ -83,7 +83,11 @@ export class SyncLoop implements SyncProgress {
       return this.waitingSince === undefined ? this.fullSyncDueAt - clock.now() : 0;
     } catch (error) {
       onFailed();
-      problems.set(NFTABLES_TOPIC, `cannot write the rules to nftables, and will try again: ${messageOf(error)}`);
+      problems.set(
+        NFTABLES_TOPIC,
+        `cannot write the rules to nftables, and will try again: ${messageOf(error)}`,
+        AFFECTS_TRAFFIC,
+      );
       return backoffMs(RETRY_BACKOFF, this.failures++, random);
     }
   }

@@ -3,7 +3,7 @@ import type { Family } from "../../base/subnet.js";
 import { type Clock, HOUR, SECOND, sleep, systemClock } from "../../base/time/clock.js";
 import { formatDuration } from "../../base/time/duration.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
-import type { Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { hasKernelReason } from "../../kernel/errors.js";
 import type { UdpCleanup, UdpFlows } from "./udp-flows.js";
 
@@ -81,6 +81,7 @@ export class UdpCleaner {
       "conntrack",
       cause &&
         `stale UDP flows are not cleared from conntrack, so UDP clients may keep sending to removed endpoints: ${cause}`,
+      AFFECTS_TRAFFIC,
     );
   }
 }

@@ -47,7 +47,7 @@ export class ProxyInformers {
   ) {
     this.node = unknownNode(settings);
     const labels = (this.labels = new NodeLabels(session, plan, problems, () => handlers.changed()));
-    const common = { problems, onSettled: () => handlers.changed() };
+    const common = { problems, affectsTraffic: true, onSettled: () => handlers.changed() };
     const services = session.informer(SERVICES, {
       ...common,
       what: "Services",
@@ -70,7 +70,7 @@ export class ProxyInformers {
       },
     });
     this.nodes = session.informer(withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }), {
-      problems,
+      ...common,
       what: "this Node",
       keep: readNode,
       onChange: () => this.updateNode(),
