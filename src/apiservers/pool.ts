@@ -12,6 +12,7 @@ import type { Identity } from "../kubeconfig/credentials.js";
 import { SeedResolver } from "./discovery/dns.js";
 import { REPLICA_LOOKUPS, SERVICE_IP_LOOKUPS } from "./discovery/lookups.js";
 import { learn, membersOf, nameFromCertificate, type PoolMember } from "./discovery/membership.js";
+import { describeStaleSeeds } from "./discovery/stale-seeds.js";
 import { EMPTY_STATE, type PersistedState, type StateFile } from "./discovery/state-file.js";
 import { ApiProber, type IdentitySource, type ReadyzPermission } from "./health/api-prober.js";
 import type { Replica } from "./health/replica.js";
@@ -47,6 +48,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   /** This counts the requests made to probe and discover replicas. */
   requests = 0;
   private seeds: readonly Endpoint[] = [];
+  private hints: readonly Endpoint[] = [];
   private persisted: PersistedState = EMPTY_STATE;
   private listed: ReadonlySet<string> = new Set();
   private members = new Map<string, PoolMember>();
@@ -120,6 +122,19 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.update();
   }
 
+  /** `origin` says where they come from, for the log. */
+  setHints(hints: readonly Endpoint[], origin: string): void {
+    if (isDeepStrictEqual(hints, this.hints)) return;
+    this.hints = hints;
+    const untried = hints.map(formatEndpoint).filter((address) => !this.members.has(address));
+    if (untried.length > 0)
+      this.options.log.warn(
+        { hints: untried },
+        `no known apiserver is healthy, so ${untried.join(", ")} from ${origin} will be tried too`,
+      );
+    this.update();
+  }
+
   /** `names` are those of APIServerReplica objects. */
   setDrained(names: ReadonlySet<string>): void {
     if (isDeepStrictEqual(names, this.drained)) return;
@@ -179,7 +194,13 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private update(): void {
     if (this.closed) return;
     const isOurs = (endpoint: Endpoint): boolean => this.options.isOurs?.(endpoint) ?? false;
-    const members = membersOf({ seeds: this.seeds, persisted: this.persisted, listed: this.listed, isOurs });
+    const members = membersOf({
+      seeds: this.seeds,
+      hints: this.hints,
+      persisted: this.persisted,
+      listed: this.listed,
+      isOurs,
+    });
     this.members = new Map(members.map((member) => [formatEndpoint(member.endpoint), member]));
     this.picker.setMembers(
       members.map((member) => ({
@@ -220,6 +241,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       const listed = await prober.lookUp(REPLICA_LOOKUPS);
       problems.set("discovery", listed || !credentials.identity ? undefined : whyNoDiscovery(prober, credentials));
       if (listed) this.takeList(listed);
+      if (listed) problems.set("stale seeds", describeStaleSeeds(this.seedReplicas(), this.listed, systemClock.now()));
       if (listed && this.options.learnServiceIp && !this.serviceIpConfirmed) await this.findServiceIp(prober);
       return jitter(discoveryInterval(this.picker.order.length), PROBE_JITTER, Math.random);
     } catch (error) {
@@ -241,8 +263,13 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       Date.now(),
       (address) => this.picker.get(address)?.state === "healthy",
     );
+    this.hints = this.hints.filter((hint) => this.picker.get(formatEndpoint(hint))?.state === "healthy");
     this.persisted = { ...this.persisted, seeds: this.seeds.map(formatEndpoint) };
     this.update();
+  }
+
+  private seedReplicas(): Replica[] {
+    return this.picker.order.filter((replica) => this.memberOf(replica)?.sources.includes("seed"));
   }
 
   private async findServiceIp(prober: ApiProber): Promise<void> {

@@ -26,7 +26,7 @@ const FIRST_RULE_WAIT_MS = SECOND;
 
 /** The balancer passes a node's connections on to its apiservers. This class only wires the parts together. */
 export class Balancer {
-  private readonly problems: Problems;
+  readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
   private readonly pool: ApiserverPool;
   private readonly relay: Relay;

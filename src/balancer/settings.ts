@@ -4,7 +4,7 @@ import { HOUR, SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
 import * as kinds from "../config/kinds.js";
 import type { SettingsTable } from "../config/settings.js";
-import { kubeconfigPaths, servers, STATE_DIR_SETTING } from "../kube/settings.js";
+import { BALANCER_ADMIN_PORT, kubeconfigPaths, servers, STATE_DIR_SETTING } from "../kube/settings.js";
 import { DEFAULT_REBALANCE_INTERVAL_MS } from "./relay/rebalancer.js";
 
 export interface BalancerSettings {
@@ -27,7 +27,6 @@ export interface BalancerSettings {
 export const BALANCER_CONFIG_KIND = "BalancerConfiguration";
 
 const LISTEN_PORT = 7445;
-const ADMIN_PORT = 7446;
 const METRICS_PORT = 7447;
 
 export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
@@ -59,8 +58,8 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
     help: "how long the ClusterIP's rule outranks a service proxy's, once the balancer has stopped",
   },
   adminListen: {
-    kind: kinds.optionalListener(ADMIN_PORT, "--metrics-listen"),
-    default: `127.0.0.1:${ADMIN_PORT}`,
+    kind: kinds.optionalListener(BALANCER_ADMIN_PORT, "--metrics-listen"),
+    default: `127.0.0.1:${BALANCER_ADMIN_PORT}`,
     help: "the loopback address of /status, /healthz, /readyz and /metrics, or off",
   },
   metricsListen: {

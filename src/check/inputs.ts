@@ -67,7 +67,8 @@ export async function gatherHostInputs({ kubernetesDir, balancer, proxy }: Check
 }
 
 /** The kubelet's kubeconfig is the default, since every node has one, and the balancer will use it too. */
-export function chooseAccess({ access, isKubeconfigGiven, kubernetesDir }: CheckSettings): Access {
+export function chooseAccess({ access: given, balancer, isKubeconfigGiven, kubernetesDir }: CheckSettings): Access {
+  const access = { ...given, balancerAdminListen: balancer.adminListen };
   const kubeletConf = resolve(kubernetesDir, "kubelet.conf");
   return !isKubeconfigGiven && existsSync(kubeletConf) ? { ...access, kubeconfig: [kubeletConf] } : access;
 }

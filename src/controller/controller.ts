@@ -15,7 +15,7 @@ import { CONTROLLER_LEASE, type ControllerSettings } from "./settings.js";
 
 /** Runs the cluster-wide jobs for as long as it is the leader. This class only wires the parts together. */
 export class Controller {
-  private readonly problems: Problems;
+  readonly problems: Problems;
   private readonly metrics: MetricsRegistry;
   private session: Session | undefined;
   private election: LeaderElection | undefined;

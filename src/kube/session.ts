@@ -2,11 +2,13 @@ import type { KubernetesObject } from "../api/calls.js";
 import type { Channel } from "../api/channel.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import type { Endpoint } from "../base/address.js";
+import type { Cancel } from "../base/time/clock.js";
 import { listAll, METADATA_ONLY } from "../failover/list.js";
 import type { Identity } from "../kubeconfig/credentials.js";
 import { findContext } from "../kubeconfig/find.js";
 import { ApiClient } from "./api-client.js";
 import { ClusterConnection, type ConnectionOptions } from "./connection.js";
+import { followHints } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
 import type { Access } from "./settings.js";
 
@@ -36,11 +38,13 @@ export class Session {
     );
     const stateFile = access.stateDir && log && problems ? new StateFile(access.stateDir, problems, log) : undefined;
     const connection = await ClusterConnection.toContext(context, access.server, { ...options, stateFile });
-    return new Session(connection, context.namespace ?? "default", timeoutMs);
+    const stopFollowingHints = followHints(connection.pool, access.balancerAdminListen);
+    return new Session(connection, stopFollowingHints, context.namespace ?? "default", timeoutMs);
   }
 
   private constructor(
     private readonly connection: ClusterConnection,
+    private readonly stopFollowingHints: Cancel,
     /** The namespace of the kubeconfig's context. */
     readonly namespace: string,
     timeoutMs: number | undefined,
@@ -93,6 +97,7 @@ export class Session {
   }
 
   close(): Promise<void> {
+    this.stopFollowingHints();
     return this.connection.close();
   }
 }

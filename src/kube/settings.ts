@@ -12,7 +12,10 @@ export interface Access {
   /** None means kubectl's default, or else the pod's service account. */
   readonly kubeconfig: readonly string[];
   readonly context: string | undefined;
+  readonly balancerAdminListen: Endpoint | undefined;
 }
+
+export const BALANCER_ADMIN_PORT = 7446;
 
 export const servers: SettingKind<readonly Endpoint[]> = {
   placeholder: "host:port",
@@ -49,6 +52,11 @@ export const ACCESS_SETTINGS: SettingsTable<Access> = {
     help: "the cluster's CA and credentials; without it, $KUBECONFIG, ~/.kube/config or the pod's service account",
   },
   context: { kind: kinds.optionalName, default: "", help: "the kubeconfig's context, if not its current one" },
+  balancerAdminListen: {
+    kind: kinds.optionalListener(BALANCER_ADMIN_PORT),
+    default: `127.0.0.1:${BALANCER_ADMIN_PORT}`,
+    help: "the admin port of this node's balancer, which is asked for apiservers while no known one answers; or off",
+  },
 };
 
 export const OPTIONAL_STATE_DIR_SETTING: Setting<string | undefined> = {

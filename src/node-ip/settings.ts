@@ -88,4 +88,5 @@ export const NODE_IP_SETTINGS: SettingsTable<NodeIpSettings> = {
   nodeName: NODE_NAME_SETTING,
   kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "with --publish, the kubelet's kubeconfig" },
   context: ACCESS_SETTINGS.context,
+  balancerAdminListen: ACCESS_SETTINGS.balancerAdminListen,
 };

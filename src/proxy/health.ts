@@ -58,7 +58,7 @@ export class HealthCheckPorts {
   /** This maps each healthCheckNodePort to the ClusterIP frontends of its Service. */
   private readonly planned = new Map<number, ReadonlySet<Frontend>>();
   /** This is `planned` as of the last sync, since a load balancer must not learn of an endpoint before the kernel does. */
-  private synced: ReadonlyMap<number, ReadonlySet<Frontend>> = new Map();
+  private readonly synced = new Map<number, readonly Frontend[]>();
   private readonly open = new Map<string, Port>();
 
   constructor(
@@ -82,9 +82,16 @@ export class HealthCheckPorts {
     }
   }
 
-  /** Call it once the kernel holds the changes given to `update`. `findHosts` gives the addresses to listen on. */
-  publish(findHosts: () => readonly string[]): void {
-    this.synced = new Map(this.planned);
+  /** Call it once the kernel holds this family's changes. `findHosts` gives the addresses to listen on. */
+  publish(family: Family, findHosts: () => readonly string[]): void {
+    for (const port of new Set([...this.synced.keys(), ...this.planned.keys()])) {
+      const frontends = [
+        ...[...(this.planned.get(port) ?? [])].filter((each) => each.family === family),
+        ...(this.synced.get(port) ?? []).filter((each) => each.family !== family),
+      ];
+      if (frontends.length > 0) this.synced.set(port, frontends);
+      else this.synced.delete(port);
+    }
     const hosts = this.synced.size > 0 ? findHosts() : [];
     const wanted = new Map(
       [...this.synced.keys()].flatMap((port) => hosts.map((host) => [`${host} ${port}`, { host, port }])),
@@ -100,7 +107,7 @@ export class HealthCheckPorts {
   }
 
   private page(port: number): AdminPage {
-    const frontends = [...(this.synced.get(port) ?? [])];
+    const frontends = this.synced.get(port) ?? [];
     const { namespace, name } = frontends[0]?.service.metadata ?? {};
     const local = frontends.flatMap(({ backends }) =>
       backends.filter(({ ready, node }) => ready && node === this.nodeName),

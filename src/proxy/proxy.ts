@@ -26,7 +26,7 @@ function kernelFamilies(): readonly Family[] {
 /** The service proxy only wires its stages together: watch/ feeds routing/, nftables/ renders that, and sync/ writes it. */
 export class ServiceProxy {
   private readonly families = kernelFamilies();
-  private readonly problems: Problems;
+  readonly problems: Problems;
   /** These are logged like problems, but `status` lists them under `skipped`. */
   private readonly skipWarnings: Problems;
   private readonly plan: Plan;

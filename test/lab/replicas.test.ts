@@ -423,11 +423,24 @@ describe("with the controller", () => {
 
   test("a replica that departs is collected, and one of another cluster is found", async () => {
     onTestFinished(restoreThird);
+    // One object with an address that is none must not stop the publishing of the others.
+    const spec = { address: "10.77.0:6443" };
+    await api.create(REPLICAS, {
+      apiVersion: "kubemoor.io/v1",
+      kind: "APIServerReplica",
+      metadata: { name: "10.77.0" },
+      spec,
+    });
+    onTestFinished(async () => void (await api.delete(`${REPLICAS}/10.77.0`)));
     await third().process.stop("SIGTERM");
     await api.patch(PLANE, { spec: { forgetAfter: "1s" } });
     await expect
-      .poll(async () => (await objects()).map(({ status }) => status?.name), { ...EVENTUALLY, timeout: 40_000 })
+      .poll(async () => (await objects()).flatMap(({ status }) => status?.name ?? []), {
+        ...EVENTUALLY,
+        timeout: 40_000,
+      })
       .toEqual(["cp-1", "cp-2"]);
+    expect(controller.stderr).toContain("APIServerReplica 10.77.0 is skipped");
     expect(named(await report())).toEqual(["reachability/missing cp-3"]);
 
     await controller.stop("SIGTERM");

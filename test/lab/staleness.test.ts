@@ -84,6 +84,33 @@ test.each([
   await expect.poll(() => cache.list().map(({ metadata }) => metadata!.name), WITHIN_30_S).not.toContain("lost");
 });
 
+test("a new proxy and a command whose only seed is dead get the apiservers from the node's balancer", async () => {
+  const { node } = lab.site;
+  const balancer = await lab.balancer(undefined, { host: node });
+  const deadSeed = ["--server=10.77.0.99", `--balancer-admin-listen=${balancer.admin}`];
+  const proxy = await lab.proxy(deadSeed);
+  expect(proxy.process.stderr).toContain(`${lab.cluster.replicas[0]!.address} from this node's balancer`);
+  const explained = await kubemoor(node, [
+    "explain",
+    "kubernetes",
+    "--node=node",
+    `--kubeconfig=${lab.kubeconfig}`,
+    ...deadSeed,
+  ]);
+  expect(explained.stdout).toContain("10.96.0.1");
+});
+
+test("with a dead seed and no balancer, a pod's proxy says why it waits, or uses the in-cluster address", async () => {
+  const { address, ip } = lab.cluster.replicas[0]!;
+  const stranded = lab.spawnProxy(["--server=10.77.0.99"]);
+  const inPod = lab.spawnProxy(["--server=10.77.0.99"], lab.twin, {
+    KUBERNETES_SERVICE_HOST: ip,
+    KUBERNETES_SERVICE_PORT: "6443",
+  });
+  expect((await inPod.synced()).process.stderr).toContain(`${address} from the pod's environment`);
+  await expect.poll(() => stranded.process.stderr, WITHIN_30_S).toMatch(/cannot watch Services.*10\.77\.0\.99/);
+});
+
 test("with no healthy replica, the balancer leaves the ClusterIP to a service proxy", async () => {
   const { node } = lab.site;
   onTestFinished(() => node.nft("flush ruleset"));

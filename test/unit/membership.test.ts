@@ -8,6 +8,7 @@ import {
   membersOf,
   nameFromCertificate,
 } from "../../src/apiservers/discovery/membership.js";
+import { describeStaleSeeds } from "../../src/apiservers/discovery/stale-seeds.js";
 import { EMPTY_STATE, StateFile } from "../../src/apiservers/discovery/state-file.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
 import { Problems } from "../../src/daemon/problems.js";
@@ -131,4 +132,16 @@ describe("the state file", () => {
     for (let attempt = 0; attempt < 3; attempt++) await stateFile.save(EMPTY_STATE);
     expect(warnings).toEqual([expect.stringContaining("--state-dir")]);
   });
+});
+
+test("a seed is stale once it has been out and unlisted for 15 minutes", () => {
+  const seed = (address: string, state: "healthy" | "down", since: number) => ({ address, state, health: { since } });
+  const seeds = [
+    seed("lb:1", "healthy", 0),
+    seed("listed:1", "down", 0),
+    seed("gone:1", "down", 0),
+    seed("rebooting:1", "down", 600_000),
+  ];
+  expect(describeStaleSeeds(seeds, new Set(["listed:1"]), 900_000)).toBeUndefined();
+  expect(describeStaleSeeds(seeds, new Set(["listed:1"]), 900_001)).toMatch(/^1 of 4 seeds .*: gone:1\. /);
 });

@@ -30,7 +30,9 @@ class SimulatedProxy {
   readonly loop;
   readonly writing = new Set<string>();
   readonly warnings: string[] = [];
+  readonly syncedFamilies: number[] = [];
   transactions = 0;
+  ipv6Transactions = 0;
   overlaps = 0;
   /** The model refused this many transactions. Injected faults are not counted. */
   refusals = 0;
@@ -58,6 +60,7 @@ class SimulatedProxy {
         const { changes } = plan.recompute();
         for (const table of tables) table.update(changes, BASE_INPUTS);
       },
+      onTableSynced: (family) => this.syncedFamilies.push(family),
       onSynced() {},
       onFailed() {},
     });
@@ -80,6 +83,7 @@ class SimulatedProxy {
 
   private async transact(table: TableName, commands: Transaction) {
     this.transactions++;
+    if (table === IPV6) this.ipv6Transactions++;
     if (this.writing.has(table)) this.overlaps++;
     this.writing.add(table);
     await sleep(this.clock, this.latencyMs);
@@ -206,16 +210,20 @@ test("/livez fails once the oldest unwritten change has waited a minute, and lat
   await fc.assert(property, { ...SEEDED, numRuns: 8 });
 });
 
-test("a lasting failure is reported, changes do not shorten its backoff, and the other family is still written", async () => {
+test("a lasting failure is reported, changes do not shorten its backoff, and the other family is written at once", async () => {
   const proxy = await proxyWithService({ isDualStack: true }).start();
-  Object.assign(proxy, { fault: "fails in IPv6", transactions: 0 });
+  Object.assign(proxy, { fault: "fails in IPv6", ipv6Transactions: 0 });
   proxy.change({ type: "slice", index: 1, family: "IPv6", pods: [1] });
   for (let count = 0; count < 100; count++) {
     proxy.change(pods(count));
     await proxy.clock.run(50);
   }
-  expect(proxy.transactions).toBeLessThan(25);
+  expect(proxy.ipv6Transactions).toBeLessThan(12);
   await proxy.clock.run(RECOVERY_MS);
+  proxy.syncedFamilies.length = 0;
+  proxy.change(pods(200));
+  await proxy.clock.run(20);
+  expect(new Set(proxy.syncedFamilies)).toEqual(new Set([4]));
   expect(proxy.problems.list()).toMatchObject([{ topic: "nftables" }]);
   expect(proxy.kernel.tables[IPV4]).toEqual((await freshTables(proxy))[IPV4]);
 });

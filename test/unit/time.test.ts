@@ -42,3 +42,14 @@ test("a periodic task never overlaps itself, loses no request to run, and does n
     SEEDED,
   );
 });
+
+test("a periodic task whose work rejects passes that on, and runs again a second later", async () => {
+  const clock = new VirtualClock();
+  const starts: number[] = [];
+  const task = new PeriodicTask(clock, async () =>
+    starts.push(clock.now()) === 1 ? Promise.reject(new Error("bug")) : 5000,
+  );
+  await expect(task.run()).rejects.toThrow("bug");
+  await clock.run(7000);
+  expect(starts.map((at) => at - starts[0]!)).toEqual([0, 1000, 6000]);
+});

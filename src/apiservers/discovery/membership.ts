@@ -12,7 +12,7 @@ const LAST_LISTED_PRECISION_MS = 6 * HOUR;
 /** This is far more than any control plane has. It bounds the probing, whatever the endpoints or DNS say. */
 export const MAX_REPLICAS = 32;
 
-export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory";
+export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory" | "hint";
 
 export interface PoolMember {
   readonly endpoint: Endpoint;
@@ -25,6 +25,8 @@ export interface PoolMember {
 
 export interface MembershipInputs {
   readonly seeds: readonly Endpoint[];
+  /** These were suggested while no other address served. */
+  readonly hints?: readonly Endpoint[];
   readonly persisted: PersistedState;
   /** Addresses in the latest endpoints list. */
   readonly listed: ReadonlySet<string>;
@@ -38,7 +40,7 @@ export function chooseSeeds(given: readonly Endpoint[], context: Context | undef
   return context.servers.length > 0 ? context.servers : [context.server];
 }
 
-export function membersOf({ seeds, persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
+export function membersOf({ seeds, hints = [], persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
   const members = new Map<string, Omit<PoolMember, "fallback">>();
   const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
     const before = members.get(formatEndpoint(endpoint));
@@ -59,6 +61,7 @@ export function membersOf({ seeds, persisted, listed, isOurs }: MembershipInputs
   for (const { ip: host, port, name } of persisted.replicas) {
     add({ host, port }, listed.has(formatEndpoint({ host, port })) ? "endpoints" : "memory", { rememberedName: name });
   }
+  for (const hint of hints.slice(0, MAX_REPLICAS)) if (!members.has(formatEndpoint(hint))) add(hint, "hint");
 
   const isAdvertised = ({ sources }: Pick<PoolMember, "sources">): boolean =>
     sources.includes("endpoints") || sources.includes("memory");

@@ -1,4 +1,7 @@
-import { type Clock, Timer } from "./clock.js";
+import { type Clock, SECOND, Timer } from "./clock.js";
+
+/** Work that rejects has met a bug or a surprise, which may pass. This keeps one that lasts from taking a core. */
+const RETRY_MS = SECOND;
 
 /** A periodic task repeats, can be asked to run early, and never overlaps itself. */
 export class PeriodicTask {
@@ -7,7 +10,7 @@ export class PeriodicTask {
   private wantedAgain = false;
   private stopped = false;
 
-  /** `work` must not reject. It resolves to the milliseconds until its next run. */
+  /** `work` resolves to the milliseconds until its next run. If it rejects, so does `run`, and it is tried again. */
   constructor(
     clock: Clock,
     private readonly work: () => Promise<number>,
@@ -26,18 +29,22 @@ export class PeriodicTask {
   async stop(): Promise<void> {
     this.stopped = true;
     this.timer.clear();
-    await this.running;
+    // Whoever started that run is given its failure.
+    await this.running?.catch(() => {});
   }
 
   private async loop(): Promise<void> {
     // The work may call run() itself, which must find `running` set.
     await Promise.resolve();
     let pauseMs = 0;
-    while (this.wantedAgain && !this.stopped) {
-      this.wantedAgain = false;
-      pauseMs = await this.work();
+    try {
+      while (this.wantedAgain && !this.stopped) {
+        [this.wantedAgain, pauseMs] = [false, RETRY_MS];
+        pauseMs = await this.work();
+      }
+    } finally {
+      this.running = undefined;
+      if (!this.stopped) this.timer.set(pauseMs, () => void this.run());
     }
-    this.running = undefined;
-    if (!this.stopped) this.timer.set(pauseMs, () => void this.run());
   }
 }

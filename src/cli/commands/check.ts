@@ -1,8 +1,9 @@
 import type { Command } from "commander";
 import type { CheckSettings } from "../../check/inputs.js";
 import { resolveSettings } from "../../config/settings.js";
+import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { addAccessFlags, givenServers, openSession, readAccess } from "../access.js";
+import { givenServers, openSession, readAccess } from "../access.js";
 import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
 import { addPlainFlags } from "../flags.js";
 import { type Format, outputOption, renderData } from "../output.js";
@@ -18,8 +19,9 @@ type CheckFlags = { kubernetesDir: string; kubeconfig?: string[]; output?: Forma
 
 export function addCheckCommand(program: Command): void {
   const command = program.command("check").description("say whether this node and its cluster are ready for kubemoor");
-  addAccessFlags(command);
-  addPlainFlags(command, { nodeName: PROXY_SETTINGS.nodeName });
+  // Here --admin-listen already says where the balancer is.
+  const { server, kubeconfig, context } = ACCESS_SETTINGS;
+  addPlainFlags(command, { server, kubeconfig, context, nodeName: PROXY_SETTINGS.nodeName });
   addDaemonFlags(command);
   command
     .option("--kubernetes-dir <dir>", "where this node's kubeconfigs are", "/etc/kubernetes")

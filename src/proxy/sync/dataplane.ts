@@ -82,6 +82,7 @@ export class Dataplane {
       yieldToIo,
       readForeignChanges: () => this.monitor?.read() ?? [],
       prepare: () => this.prepare(),
+      onTableSynced: (family, kind) => this.afterTableSync(family, kind),
       onSynced: (kind, tookMs) => this.afterSync(kind, tookMs),
       onFailed: () => metrics.syncFailed(),
     });
@@ -101,7 +102,8 @@ export class Dataplane {
   noteTrigger(before: Slice | undefined, { metadata, family, triggeredAt }: Slice): void {
     const [key, at] = [`${metadata.namespace}/${metadata.name}`, Date.parse(triggeredAt ?? "")];
     const isNew = at > performance.timeOrigin && triggeredAt !== before?.triggeredAt;
-    if (family && isNew && !this.triggers.has(key)) this.triggers.set(key, { family, at });
+    if (family && this.options.families.includes(family) && isNew && !this.triggers.has(key))
+      this.triggers.set(key, { family, at });
   }
 
   private prepare(): void {
@@ -126,17 +128,22 @@ export class Dataplane {
     onSkippedChanged(affected);
   }
 
-  private afterSync(kind: WriteKind, tookMs: number): void {
-    const { families, metrics, onFullSync } = this.options;
-    metrics.synced(kind, tookMs);
-    for (const [key, { family, at, isInSync }] of this.triggers) {
-      if (isInSync && this.triggers.delete(key)) metrics.programmed(family, Date.now() - at);
+  private afterTableSync(family: Family, kind: WriteKind): void {
+    const { families, metrics } = this.options;
+    for (const [key, trigger] of this.triggers) {
+      if (trigger.family === family && trigger.isInSync && this.triggers.delete(key))
+        metrics.programmed(family, Date.now() - trigger.at);
     }
     // While the rules were missing, conntrack may have recorded UDP flows with no DNAT.
-    if (kind === "full" || kind === "repair") this.udpFlows.recheck(families);
-    this.udpCleaner.add(this.udpFlows.takeCleanups());
-    const isEverywhere = families.every((family) => this.nodePortSubnets.includes(subnetOfAll(family)));
-    this.healthChecks.publish(() => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));
+    if (kind === "full" || kind === "repair") this.udpFlows.recheck(family);
+    this.udpCleaner.add(this.udpFlows.takeCleanups(family));
+    const isEverywhere = families.every((each) => this.nodePortSubnets.includes(subnetOfAll(each)));
+    this.healthChecks.publish(family, () => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));
+  }
+
+  private afterSync(kind: WriteKind, tookMs: number): void {
+    const { metrics, onFullSync } = this.options;
+    metrics.synced(kind, tookMs);
     if (kind === "full") onFullSync(tookMs);
   }
 

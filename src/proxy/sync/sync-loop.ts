@@ -1,4 +1,5 @@
 import { messageOf } from "../../base/errors.js";
+import type { Family } from "../../base/subnet.js";
 import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 import { type Clock, HOUR, type Random, SECOND, sleep } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
@@ -8,7 +9,7 @@ import { NFTABLES_TOPIC, type WriteKind } from "../../kernel/nftables/managed-ta
 import { type ForeignChange, MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import type { SyncProgress } from "../health.js";
 import type { LastSync } from "../status.js";
-import { type ProxyTable, writeAll } from "./table.js";
+import type { ProxyTable } from "./table.js";
 
 /** Notifications report each change. This comparison of everything is for the case that one day they do not. */
 const FULL_SYNC_INTERVAL_MS = HOUR;
@@ -28,6 +29,9 @@ export interface SyncLoopOptions {
   readForeignChanges(): readonly ForeignChange[];
   /** Brings each table's desired ruleset up to date. It is called just before each write. */
   prepare(): void;
+  /** The kernel holds this family's latest rules, whatever becomes of the other's. */
+  onTableSynced(family: Family, kind: WriteKind): void;
+  /** It holds those of every family. */
   onSynced(kind: WriteKind, tookMs: number): void;
   onFailed(): void;
 }
@@ -44,6 +48,11 @@ export class SyncLoop implements SyncProgress {
   private nextRequestAt: number | undefined;
   private fullSyncDueAt = 0;
   private failures = 0;
+  /** These tables are not written again before `retryAt`. The others are, so that one IP family cannot hold up the other. */
+  private readonly failed = new Set<ProxyTable>();
+  private retryAt = 0;
+  /** These writes have succeeded since the last sync that was complete. */
+  private readonly writes = new Set<WriteKind>();
   private readonly writeBudget: TokenBucket;
   private readonly task: PeriodicTask;
   private readonly monitoring: PeriodicTask;
@@ -64,8 +73,7 @@ export class SyncLoop implements SyncProgress {
     if (this.lastSyncAt === undefined && this.waitingSince === undefined) void this.monitoring.run();
     this.nextRequestAt ??= this.options.clock.wallTime();
     this.waitingSince ??= this.nextRequestAt;
-    // After a failure the retry will take this change along, so changes cannot shorten the backoff.
-    if (this.failures === 0) void this.task.run();
+    if (this.failed.size < this.tables.length) void this.task.run();
   }
 
   async stop(): Promise<void> {
@@ -77,7 +85,9 @@ export class SyncLoop implements SyncProgress {
     const { clock, random, problems, onFailed } = this.options;
     try {
       if (clock.now() >= this.fullSyncDueAt) this.scheduleFullSync();
+      if (clock.now() >= this.retryAt) this.failed.clear();
       if (this.waitingSince !== undefined) await this.sync();
+      if (this.failed.size > 0) return this.retryAt - clock.now();
       this.failures = 0;
       problems.set(NFTABLES_TOPIC, undefined);
       return this.waitingSince === undefined ? this.fullSyncDueAt - clock.now() : 0;
@@ -88,7 +98,8 @@ export class SyncLoop implements SyncProgress {
         `cannot write the rules to nftables, and will try again: ${messageOf(error)}`,
         AFFECTS_TRAFFIC,
       );
-      return backoffMs(RETRY_BACKOFF, this.failures++, random);
+      this.retryAt = clock.now() + backoffMs(RETRY_BACKOFF, this.failures++, random);
+      return this.retryAt - clock.now();
     }
   }
 
@@ -100,17 +111,35 @@ export class SyncLoop implements SyncProgress {
     this.nextRequestAt = undefined;
     this.noticeForeignChanges();
     prepare();
-    const kind = await writeAll(this.tables);
+    await this.writeTables();
+    if (this.failed.size > 0) return;
+    const kind = (["full", "repair", "partial"] as const).find((each) => this.writes.has(each)) ?? "none";
+    this.writes.clear();
     const tookMs = clock.now() - startedAt;
 
     this.lastSyncAt = clock.wallTime();
     this.waitingSince = this.nextRequestAt;
     if (kind !== "none") {
-      this.writeBudget.charge();
       const at = new Date(this.lastSyncAt).toISOString();
       this.lastWrite = { at, kind: kind === "partial" ? kind : "full", tookMs: Math.round(tookMs) };
     }
     onSynced(kind, tookMs);
+  }
+
+  /** Every write has ended before this rejects. */
+  private async writeTables(): Promise<void> {
+    const write = async (table: ProxyTable): Promise<WriteKind> => {
+      const kind = await table.write().catch((error: unknown) => {
+        this.failed.add(table);
+        throw error;
+      });
+      this.writes.add(kind);
+      this.options.onTableSynced(table.family, kind);
+      return kind;
+    };
+    const writing = this.tables.filter((table) => !this.failed.has(table)).map(write);
+    await Promise.allSettled(writing);
+    if ((await Promise.all(writing)).some((kind) => kind !== "none")) this.writeBudget.charge();
   }
 
   private scheduleFullSync(): void {

@@ -44,11 +44,3 @@ export class ProxyTable {
     return this.managed.write(this.frontendCount > 0 || hasServiceRange);
   }
 }
-
-/** One family's failure does not stop the other: both writes have ended before this rejects. */
-export async function writeAll(tables: readonly ProxyTable[]): Promise<WriteKind> {
-  const writing = tables.map((table) => table.write());
-  await Promise.allSettled(writing);
-  const writes = await Promise.all(writing);
-  return (["full", "repair", "partial"] as const).find((kind) => writes.includes(kind)) ?? "none";
-}

@@ -48,18 +48,14 @@ export class UdpFlows {
     }
   }
 
-  recheck(families: readonly Family[]): void {
-    for (const family of families) this.unchecked.add(family);
+  recheck(family: Family): void {
+    this.unchecked.add(family);
   }
 
-  /** Returns a cleanup for each family that needs one. Call it only when the kernel holds the latest rules. */
-  takeCleanups(): UdpCleanup[] {
-    const cleanups = Array.from(this.unchecked, (family) => ({
-      family,
-      removed: [...this.removed].filter(([, address]) => address.family === family),
-    }));
-    this.unchecked.clear();
-    return cleanups;
+  /** Returns a cleanup if the family needs one. Call it only when the kernel holds that family's latest rules. */
+  takeCleanups(family: Family): UdpCleanup[] {
+    if (!this.unchecked.delete(family)) return [];
+    return [{ family, removed: [...this.removed].filter(([, address]) => address.family === family) }];
   }
 
   /** One pass over conntrack serves every Service, however many have changed. */

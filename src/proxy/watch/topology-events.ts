@@ -8,6 +8,8 @@ import type { Service } from "./service.js";
 
 /** Every node sees an invalid annotation at the same moment, so each waits a random part of this before its Event. */
 const MAX_JITTER_MS = 2 * SECOND;
+/** Sending this many takes a minute or two. `kubemoor status` lists every invalid annotation, with or without an Event. */
+const MAX_QUEUED = 100;
 
 /** Records an Event for an invalid topology annotation, since a Service's owner rarely reads a node's log. */
 export class TopologyEvents {
@@ -20,6 +22,11 @@ export class TopologyEvents {
 
   serviceChanged(before: Service | undefined, after: Service | undefined): void {
     if (!after?.topologyError || after.topologyError === before?.topologyError) return;
+    if (this.queue.size >= MAX_QUEUED && !this.queue.has(after.key))
+      return this.log.warn(
+        {},
+        `no Event is recorded for Service ${after.key}, since ${MAX_QUEUED} are waiting already`,
+      );
     const isIdle = this.queue.size === 0;
     this.queue.set(after.key, after);
     if (isIdle) void this.send();

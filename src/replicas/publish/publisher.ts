@@ -93,7 +93,7 @@ export class ReplicaPublisher {
       ? parseDuration(controlPlane.spec.forgetAfter)
       : DEFAULT_FORGET_AFTER_MS;
     const existing = (await api.list<ApiServerReplica>(REPLICAS)).items;
-    const collected = await this.collector.collect({ known: existing.map(toKnownReplica), forgetAfterMs });
+    const collected = await this.collector.collect({ known: this.readKnown(existing), forgetAfterMs });
     if (this.isClosed) return;
     const now = Date.now();
 
@@ -144,6 +144,21 @@ export class ReplicaPublisher {
     await this.writeStatus(CONTROL_PLANES, controlPlane, status);
     [this.status, this.replicas] = [status, kept];
     for (const condition of status.conditions) await this.recordTransition(controlPlane, condition);
+  }
+
+  /** The CRD's pattern lets through some addresses that are none, and such an object must harm only itself. */
+  private readKnown(objects: readonly ApiServerReplica[]): KnownReplica[] {
+    const skipped: string[] = [];
+    const known = objects.flatMap((object) => {
+      try {
+        return toKnownReplica(object);
+      } catch (error) {
+        skipped.push(`APIServerReplica ${object.metadata.name} is skipped, and should be deleted: ${messageOf(error)}`);
+        return [];
+      }
+    });
+    this.options.problems.set("APIServerReplicas", skipped.join("; ") || undefined);
+    return known;
   }
 
   private async writeStatus<T extends ApiServerReplica | ControlPlane>(
