@@ -31,15 +31,18 @@ test.runIf(process.env.RELEASED_KUBEMOOR)("no connection is lost, and no flow or
 
   let running = await start(releasedKubemoor());
   const held = await Promise.all([at(spread), clusterIp].map((target) => from.pod.hold(target)));
-  const stops = await Promise.all([
-    ...[at(web), at(web, { host: web.clusterIp(6) }), at(sticky), clusterIp].map((each) => from.pod.load(each, 1, 2)),
-    from.pod.load(at(spread, { protocol: "udp", sourcePort: 5353 }), 1, 2),
-    from.node.load(clusterIp, 1, 2),
-    from.outside.load({ host: AT.node[4], port: web.nodePort() }, 1, 2),
-    from.outside.load({ host: "203.0.113.7", port: 80 }, 1, 2),
-  ]);
+  const startLoads = () =>
+    Promise.all([
+      ...[at(web), at(web, { host: web.clusterIp(6) }), at(sticky), clusterIp].map((each) => from.pod.load(each, 1, 2)),
+      from.pod.load(at(spread, { protocol: "udp", sourcePort: 5353 }), 1, 2),
+      from.node.load(clusterIp, 1, 2),
+      from.outside.load({ host: AT.node[4], port: web.nodePort() }, 1, 2),
+      from.outside.load({ host: "203.0.113.7", port: 80 }, 1, 2),
+    ]);
+  const backends: string[][] = [];
 
   for (const [step, executable] of [KUBEMOOR, releasedKubemoor(), KUBEMOOR].entries()) {
+    const stops = await startLoads();
     await running.stop();
     await moving.setEndpoints([remote((step + 1) % 2)]);
     running = await start(executable);
@@ -49,8 +52,22 @@ test.runIf(process.env.RELEASED_KUBEMOOR)("no connection is lost, and no flow or
     for (const explainer of [KUBEMOOR, releasedKubemoor()])
       for (const name of ["web", "sticky"])
         expect(await node.run([...explainer, "explain", name, `--kubeconfig=${lab.kubeconfig}`])).toContain("agrees");
+
+    const outcomes = await Promise.all(stops.map((stop) => stop()));
+    const lost = outcomes.flatMap((counts) => Object.entries(counts).filter(([outcome]) => !outcome.endsWith(":8080")));
+    // Release 0.1.0 deletes and recreates its maps whenever it starts. A packet that is inside the rules at that instant
+    // misses them, whichever build ran before.
+    expect(lost).toEqual(executable !== KUBEMOOR && lost.length > 0 ? [[expect.any(String), 1]] : []);
+    backends.push(
+      outcomes.map((counts) =>
+        Object.keys(counts)
+          .filter((key) => key.endsWith(":8080"))
+          .join(),
+      ),
+    );
   }
 
-  for (const stop of stops) expect(Object.keys(await stop())).toEqual([expect.stringMatching(/:8080$/)]);
+  for (const each of backends[0]!) expect(each).toMatch(/^[^,]+:8080$/);
+  expect(backends).toEqual(Array(3).fill(backends[0]));
   for (const connection of held) expect(await connection.again()).toBe(connection.first);
 });
