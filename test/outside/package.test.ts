@@ -93,7 +93,7 @@ describe.each([
   });
 
   test("the daemon's own dependencies are installed too", async () => {
-    const modules = ["balancer/balancer.js", "cli/daemon.js"].map(
+    const modules = ["balancer/balancer.js", "daemon/stderr-log.js"].map(
       (path) => `await import("./node_modules/kubemoor/dist/${path}");`,
     );
     expect(
