@@ -112,7 +112,11 @@ describe("routing", () => {
     expect((await kubemoor(lab.site.node, ["status"])).stdout).toContain(why);
     expect((await explainOn(lab.hub, "web")).stdout).toContain(why);
     const events = async () =>
-      (await lab.api.list("/api/v1/namespaces/default/events", { fieldSelector: "involvedObject.name=web" })).items;
+      (
+        await lab.api.list("/api/v1/namespaces/default/events", {
+          fieldSelector: "involvedObject.name=web,reportingComponent=kubemoor.io/proxy",
+        })
+      ).items;
     await expect
       .poll(events, EVENTUALLY)
       .toMatchObject([{ type: "Warning", reason: "InvalidTopology", message: expect.stringContaining(why) }]);
