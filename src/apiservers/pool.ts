@@ -84,8 +84,9 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
         { ...logFields(replica), state, from, reason },
         `${describeReplica(replica)} is ${state}: ${reason}`,
       );
-      // A replica that comes or goes is often one of several being replaced.
-      if (from !== "suspect" || isOut(state)) setImmediate(() => this.rediscoverAfter(replica));
+      // A replica that comes or goes is often one of several being replaced. A false alarm is no news, unless nothing is known yet.
+      if (from !== "suspect" || isOut(state) || this.listed.size === 0)
+        setImmediate(() => this.rediscoverAfter(replica));
     });
     this.picker.on("removed", (replica) => {
       this.probers.delete(replica.address);

@@ -187,16 +187,9 @@ describe.runIf(canRunContainers)("a kubeadm cluster with no load balancer and no
     }
     const pod = pods[0]!.trim();
     expect(await kubectl(`logs ${pod}`)).toBe("serving\n");
-    expect(
-      await lab.cluster.kubectl([
-        "exec",
-        pod,
-        "--",
-        "sh",
-        "-c",
-        `busybox nc ${services.near!.host} 80 < /dev/zero | busybox head -n 1`,
-      ]),
-    ).toBe(pods[0]);
+    // The server closes as soon as it has answered, and nc loses the answer if its own write fails first.
+    const dial = `busybox nc ${services.near!.host} 80 < /dev/zero | busybox head -n 1`;
+    await expect.poll(() => lab.cluster.kubectl(["exec", pod, "--", "sh", "-c", dial]), SLOWLY).toBe(pods[0]);
     const explained = await kubemoor(workers[0]!.machine.host, [
       "explain",
       "near",

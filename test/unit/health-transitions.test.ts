@@ -105,6 +105,18 @@ test("an ejected replica becomes healthy only by serving a read promptly", () =>
   );
 });
 
+test("a first probe that is served makes a replica healthy, however slow it was", () => {
+  forEachStep(
+    ({ before: { established, detection, probe }, event }) =>
+      established.state === "unchecked" &&
+      detection !== undefined &&
+      event.type === "probe answered" &&
+      event.id === probe?.id &&
+      event.result.kind === "served",
+    ({ after }) => expect(after.established.state).toBe("healthy"),
+  );
+});
+
 test("failure detection never runs twice at once", () => {
   forEachStep(
     ({ effects }) => effects.includes("start detection"),

@@ -98,8 +98,14 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: Probe
     latency: isServed ? withSample(before.latency, tookMs, view.now) : before.latency,
     isReady: probe.kind === "readiness" ? isServed : before.isReady,
   };
-  if (health.detection)
-    return { health, effects: probe.kind === "readiness" ? [{ type: "reconsider detection" }] : [] };
+  if (health.detection) {
+    // A busy client's first probe is often slow. Ignoring its answer would put off discovery until the next.
+    const isFirstAnswer = isServed && health.established.state === "unchecked";
+    return {
+      health: isFirstAnswer ? establish(health, "healthy", result.detail) : health,
+      effects: probe.kind === "readiness" ? [{ type: "reconsider detection" }] : [],
+    };
+  }
 
   switch (result.kind) {
     case "served":
