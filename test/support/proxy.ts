@@ -51,9 +51,9 @@ export function useSites(options?: ClusterOptions) {
       const marker = await LabService.apply(lab.api, "marker", { endpoints: [remote(7)] });
       await reaches(lab.site.from.pod, at(marker, { silenceMs: 100 }), [AT.remote(7)[4]], 1);
       await marker.delete();
-      await expect
-        .poll(async () => String(await tablesOf(lab.site)), EVENTUALLY)
-        .not.toContain(`${marker.clusterIp()} `);
+      // Each IP family's UDP frontends leave the kernel in a sync of their own.
+      for (const ip of marker.spec.clusterIPs)
+        await expect.poll(async () => String(await tablesOf(lab.site)), EVENTUALLY).not.toContain(`${ip} `);
     },
   });
   beforeAll(async () => {
