@@ -100,7 +100,8 @@ test("two proxies that want different rules slow down and say so, and the one th
     sumMetric(await proxy.metrics(), "kubeproxy_sync_proxy_rules_duration_seconds_count", "IPv4");
   const [before, startedAt, logged] = [await writes(), performance.now(), proxy.process.stderr];
   await sleep(3000);
-  expect((await writes()) - before).toBeLessThan(2 + (performance.now() - startedAt) / 500);
+  // Each family's table is repaired every 0.7 s at most, and the metric counts a sync of either.
+  expect((await writes()) - before).toBeLessThan(2 * (2 + (performance.now() - startedAt) / 700));
   expect(proxy.process.stderr).toBe(logged);
 
   await rival.process.stop();

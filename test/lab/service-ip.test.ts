@@ -80,9 +80,9 @@ describe("IPv4", () => {
     expect(await node.run(["nft", "list", "table", "inet", "kubemoor_balancer"])).toContain(
       "dnat ip to 10.77.0.11:6443",
     );
-    expect(await balancer.printStatus()).toContain(
-      "ClusterIP 10.96.0.1:443 is active: new connections go to 10.77.0.11:6443",
-    );
+    await expect
+      .poll(() => balancer.printStatus(), EVENTUALLY)
+      .toMatch(/ClusterIP 10.96.0.1:443 is active: no replica is healthy, .* go to 10.77.0.11:6443/);
     expect((await balancer.status()).ready).toBe(false);
   });
 
