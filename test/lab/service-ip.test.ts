@@ -6,7 +6,7 @@ import type { Host } from "../../lab/network/host.js";
 import { startKubeProxy } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { WITHOUT_CAPABILITIES, WITHOUT_PROGRAMS } from "../support/kernel.js";
-import { kubemoor, useCluster } from "../support/lab.js";
+import { EVENTUALLY, kubemoor, useCluster } from "../support/lab.js";
 
 type Lab = ReturnType<typeof useCluster>;
 let nodeCount = 0;
