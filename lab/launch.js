@@ -72,6 +72,10 @@ const tasks = {
     await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },
+  async soak() {
+    await ensurePrograms("test");
+    runOrExit(inSandbox(script("lab/soak/main.ts")));
+  },
   async "record-release"() {
     await ensurePrograms("test");
     runOrExit(script("test/released/record-release.ts"));

@@ -14,6 +14,8 @@ export interface ApiserverOptions {
   readonly certificateNames?: readonly string[];
   /** This selects another Kubernetes version than the lab's own, such as 1.33. */
   readonly version?: string;
+  /** The URL of another etcd than the cluster's own. */
+  readonly etcdServer?: string;
   /** The users whose requests `auditLog` returns. */
   readonly auditedUsers?: readonly string[];
 }
@@ -51,7 +53,7 @@ export class Apiserver {
     const certificates = await pki.issueServing(this.name, this.ip, options.certificateNames ?? []);
     this.process = this.host.spawn([
       programOf("kube-apiserver", options.version),
-      `--etcd-servers=http://${network.hub.ipv4}:2379`,
+      `--etcd-servers=${options.etcdServer ?? `http://${network.hub.ipv4}:2379`}`,
       `--advertise-address=${this.ip}`,
       `--service-cluster-ip-range=${serviceCidr}`,
       `--tls-cert-file=${join(certificates, "apiserver.crt")}`,

@@ -27,7 +27,10 @@ export interface KubeconfigOptions {
 /** Every replica accepts these bearer tokens, of two administrators and of a user with no permissions. */
 export const TOKENS = { admin: "lab-admin-token", other: "lab-other-token", nobody: "lab-nobody-token" };
 
-/** A real control plane: etcd on the hub, and kube-apiservers on hosts of their own. */
+const ETCD_PORT = 2379;
+const COPY_PORT = 2479;
+
+/** A real control plane: etcd with its default settings on the hub, and kube-apiservers on hosts of their own. */
 export class Cluster {
   readonly replicas: Apiserver[] = [];
   readonly family: 4 | 6;
@@ -112,10 +115,7 @@ export class Cluster {
 
   /** Takes a snapshot of etcd. The function returned restores it as an operator does, with every apiserver stopped meanwhile. */
   async snapshotEtcd(): Promise<() => Promise<void>> {
-    const [data, snapshot] = [join(this.network.dir, "etcd"), this.path("etcd-snapshot")];
-    await this.etcd.freeze();
-    cpSync(data, snapshot, { recursive: true });
-    this.etcd.signal("SIGCONT");
+    const [data, snapshot] = [join(this.network.dir, "etcd"), await this.copyEtcdData()];
     return async () => {
       await Promise.all(this.replicas.map((replica) => replica.process.stop()));
       await this.etcd.stop();
@@ -123,6 +123,19 @@ export class Cluster {
       renameSync(snapshot, data);
       this.startEtcd();
       await Promise.all(this.replicas.map((replica) => replica.start()));
+    };
+  }
+
+  /** Restarts `replica` on a copy of etcd. The function returned brings it back to the original. */
+  async diverge(replica: Apiserver): Promise<() => Promise<void>> {
+    const { hub } = this.network;
+    const data = await this.copyEtcdData();
+    const etcd = this.spawnEtcd(data, COPY_PORT, [`--listen-peer-urls=http://localhost:${COPY_PORT + 1}`]);
+    await replica.restart({ ...this.options, etcdServer: `http://${hub.ipv4}:${COPY_PORT}` });
+    return async () => {
+      await replica.restart(this.options);
+      await etcd.stop();
+      rmSync(data, { recursive: true });
     };
   }
 
@@ -198,18 +211,29 @@ export class Cluster {
     return (await Promise.any(running.map((replica) => replica.request(path)))).body;
   }
 
+  private async copyEtcdData(): Promise<string> {
+    const copy = this.path("etcd-copy");
+    await this.etcd.freeze();
+    cpSync(join(this.network.dir, "etcd"), copy, { recursive: true });
+    this.etcd.signal("SIGCONT");
+    return copy;
+  }
+
+  private spawnEtcd(data: string, port: number, flags: readonly string[] = []): LabProcess {
+    const { hub } = this.network;
+    const url = `http://${hub.ipv4}:${port}`;
+    return hub.spawn([
+      "etcd",
+      `--data-dir=${data}`,
+      `--listen-client-urls=${url}`,
+      `--advertise-client-urls=${url}`,
+      ...flags,
+    ]);
+  }
+
   /** conda-forge's etcd is old, and has died after a long SIGSTOP. It is started again, as an init system would. */
   private startEtcd(): void {
-    const { hub, dir } = this.network;
-    const etcd = hub.spawn([
-      "etcd",
-      `--data-dir=${join(dir, "etcd")}`,
-      `--listen-client-urls=http://${hub.ipv4}:2379`,
-      `--advertise-client-urls=http://${hub.ipv4}:2379`,
-      // Without progress notices, a watch with no resourceVersion fails with "Too large resource version".
-      "--experimental-watch-progress-notify-interval=1s",
-    ]);
-    this.etcd = etcd;
+    const etcd = (this.etcd = this.spawnEtcd(join(this.network.dir, "etcd"), ETCD_PORT));
     void etcd.exited.then(() => {
       if (etcd.child.signalCode === "SIGKILL") return;
       console.error(

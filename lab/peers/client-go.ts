@@ -40,8 +40,8 @@ export class ClientGo {
     return JSON.parse((await this.get("/api")).body).serverAddressByClientCIDRs[0].serverAddress;
   }
 
-  /** Resolves once the watch has delivered its first event, after which it is idle. */
-  async watch(path: string = "/api/v1/namespaces?watch=1"): Promise<OpenWatch> {
+  /** Resolves once the watch has delivered its first event, after which it is idle. With no version, it would wait for etcd's progress notice. */
+  async watch(path: string = "/api/v1/namespaces?watch=1&resourceVersion=0"): Promise<OpenWatch> {
     const outgoing = get({ socketPath: this.socketPath, path, agent: false }, (response) => {
       response.on("data", (chunk: Buffer) => (watch.received += chunk)).on("error", () => {});
     });

@@ -58,6 +58,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private readonly readyzPermission: ReadyzPermission = { lastSeenAt: -Infinity };
   private readonly resolver: SeedResolver;
   private drained: ReadonlySet<string> = new Set();
+  private avoided: ReadonlySet<string> = new Set();
   private readonly discovering = new PeriodicTask(systemClock, () => this.discover());
   private readonly saving = new PeriodicTask(systemClock, () => this.save());
 
@@ -144,6 +145,14 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.update();
   }
 
+  setAvoided(addresses: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(addresses, this.avoided)) return;
+    this.avoided = addresses;
+    const avoided = [...addresses];
+    this.options.log.info({ avoided }, `replicas avoided for having diverged: ${avoided.join(", ") || "none"}`);
+    this.update();
+  }
+
   /** The caller closes it. */
   openChannel(endpoint: Endpoint, options: Omit<ChannelOptions, "knownAs">): Channel {
     return new Channel(endpoint, { ...options, knownAs: this.members.get(formatEndpoint(endpoint))?.knownAs });
@@ -209,7 +218,8 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
         fallback: member.fallback,
         name: this.nameOf(member),
         local: isOnThisMachine(member.endpoint.host),
-        drained: this.drained.has(replicaObjectName(member.endpoint)),
+        drained:
+          this.drained.has(replicaObjectName(member.endpoint)) || this.avoided.has(formatEndpoint(member.endpoint)),
       })),
     );
     void this.saving.run();

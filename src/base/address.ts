@@ -81,3 +81,7 @@ export function isOnThisMachine(ip: string): boolean {
     return false;
   }
 }
+
+export function distinctEndpoints(endpoints: readonly Endpoint[]): Endpoint[] {
+  return [...new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint])).values()];
+}

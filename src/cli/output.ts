@@ -12,6 +12,10 @@ export function renderData(data: unknown, format: Format): string {
   return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : stringify(data);
 }
 
+export function warn(warning: string): void {
+  console.error(`warning: ${warning}`);
+}
+
 /** Aligns the columns, as kubectl does. */
 export function renderTable(rows: readonly (readonly string[])[]): string {
   const widthOf = (cell: string): number => stripVTControlCharacters(cell).length;

@@ -1,7 +1,7 @@
 import type { KubernetesObject } from "../api/calls.js";
-import { isEvent, type ListWatchUpdate } from "../failover/list-watch.js";
-import type { Staleness, StalenessTracker } from "../failover/staleness.js";
-import type { Store } from "../failover/store.js";
+import { isEvent, type ListWatchUpdate } from "../failover/watch/list-watch.js";
+import type { Staleness, StalenessTracker } from "../failover/watch/staleness.js";
+import type { Store } from "../failover/watch/store.js";
 import type { Cache, CacheOptions } from "./types.js";
 
 export class WatchCache<T extends KubernetesObject> implements Cache<T> {

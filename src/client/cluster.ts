@@ -1,18 +1,16 @@
 import type { KubernetesObject, WatchEvent } from "../api/calls.js";
-import { messageOf } from "../base/errors.js";
 import { AbortScope } from "../base/signals.js";
-import { systemClock } from "../base/time/clock.js";
 import { type Log, silentLog } from "../daemon/log.js";
-import { Problems } from "../daemon/problems.js";
-import { isEvent, listAndWatch, type ListWatchUpdate } from "../failover/list-watch.js";
-import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
-import { StalenessTracker } from "../failover/staleness.js";
-import { Store } from "../failover/store.js";
+import { isEvent, listAndWatch, type ListWatchUpdate } from "../failover/watch/list-watch.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/watch/stall.js";
+import type { StalenessTracker } from "../failover/watch/staleness.js";
+import { Store } from "../failover/watch/store.js";
 import { ApiClient, checkedTimeout, DEFAULT_TIMEOUT_MS, limitsOf, withSelectors } from "../kube/api-client.js";
 import { ClusterConnection } from "../kube/connection.js";
 import { findContext } from "../kubeconfig/find.js";
 import { WatchCache } from "./cache.js";
 import { parseServers } from "./servers.js";
+import { warnWhileStale } from "./stale-warning.js";
 import type { Cache, CacheOptions, Cluster, ConnectOptions, WatchOptions } from "./types.js";
 
 export async function openCluster(options: ConnectOptions): Promise<Cluster> {
@@ -41,13 +39,19 @@ class ConnectedCluster extends ApiClient implements Cluster {
     path: string,
     options: WatchOptions = {},
   ): AsyncGenerator<WatchEvent<T>, void> {
-    for await (const update of this.#updates(path, new Store<T>(), this.#trackerFor(path), options, undefined)) {
+    for await (const update of this.#updates(
+      path,
+      new Store<T>(),
+      warnWhileStale(this.#log, path),
+      options,
+      undefined,
+    )) {
       if (isEvent(update)) yield update;
     }
   }
 
   cache<T extends KubernetesObject>(path: string, options: CacheOptions<T> = {}): Cache<T> {
-    const [store, staleness, stop] = [new Store<T>(), this.#trackerFor(path), new AbortController()];
+    const [store, staleness, stop] = [new Store<T>(), warnWhileStale(this.#log, path), new AbortController()];
     return new WatchCache(
       this.#updates(path, store, staleness, options, stop.signal),
       store,
@@ -59,14 +63,6 @@ class ConnectedCluster extends ApiClient implements Cluster {
 
   close(): Promise<void> {
     return this.#connection.close();
-  }
-
-  #trackerFor(path: string): StalenessTracker {
-    const problems = new Problems(this.#log);
-    return new StalenessTracker(systemClock, (staleness) => {
-      const message = staleness && `the watch of ${path} may be missing changes: ${messageOf(staleness.cause)}`;
-      problems.set("watch", message, { since: staleness?.since });
-    });
   }
 
   /** Being closed or stopped ends it quietly. The caller's own signal throws, as it does everywhere in Node. */

@@ -28,7 +28,7 @@ export interface ConnectOptions {
 
 /** A watch has no deadline. `timeoutMs` bounds each of its attempts to list or connect. */
 export interface WatchOptions extends ListOptions {
-  /** A stream that is silent for this long is opened again elsewhere. The default is 90 s; bookmarks come every minute. */
+  /** A stream that is silent for this long is compared with another replica's, and moves if it has missed changes. The default is 90 s. */
   readonly stallTimeoutMs?: number;
 }
 

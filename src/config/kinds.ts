@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import {
   canonicalIp,
+  distinctEndpoints,
   type Endpoint,
   formatEndpoint,
   isLoopback,
@@ -21,10 +22,6 @@ const LOOPBACK = "127.0.0.1";
 
 export function refuse(why: string): never {
   throw new ConfigError(why);
-}
-
-export function distinctEndpoints(endpoints: readonly Endpoint[]): Endpoint[] {
-  return [...new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint])).values()];
 }
 
 /** No shell expands a ~ in a config file or a systemd unit. */

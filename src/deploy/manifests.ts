@@ -31,7 +31,7 @@ const BUILDERS: Readonly<
   rbac: () => yaml(...proxyPermissions(), ...controllerPermissions(), ...drainPermissions()),
   async proxy(flags, onWarning) {
     const file = flags.proxyConfig ? await YamlFile.read(flags.proxyConfig) : undefined;
-    const { values, warnings } = resolveProxySettings({ flags: requireServers(flags), env: {}, file });
+    const { values, warnings } = resolveProxySettings({ flags, env: {}, file });
     if (values.detectLocalMode === "ClusterCIDR" && values.clusterCidr.length === 0)
       warnings.push("without --cluster-cidr or --proxy-config, the proxy cannot tell pods from outside clients");
     for (const warning of warnings) onWarning(warning);
@@ -40,7 +40,7 @@ const BUILDERS: Readonly<
     return yaml(proxyDaemonSet({ image: imageOf(flags), args, adminPort: values.proxyAdminListen?.port ?? 0 }));
   },
   controller(flags) {
-    const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags: requireServers(flags), env: {} });
+    const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags, env: {} });
     const { host = "", port = 0 } = values.controllerListen ?? {};
     if (host !== "127.0.0.1" && !isWildcard(host))
       throw new ConfigError("--controller-listen must be on 127.0.0.1 or 0.0.0.0, for the pod's probes");
@@ -67,14 +67,19 @@ export async function buildManifests(
   const nodePart = parts.find((part) => !CLUSTER_PARTS.some((each) => each === part));
   if (nodePart && parts.length > 1)
     throw new ConfigError(`${nodePart} is a file of its own on each node; ask for it alone`);
-  return (await Promise.all(parts.map((part) => BUILDERS[part](flags, onWarning)))).join("");
+  const texts = await Promise.all(parts.map((part) => BUILDERS[part](flags, onWarning)));
+  if (!hasServers(flags) && parts.some((part) => part === "proxy" || part === "controller"))
+    onWarning("without --server, the pods get the apiservers from their node's balancer, so every node must run one");
+  return texts.join("");
+}
+
+function hasServers(flags: ManifestFlags): boolean {
+  return resolveSettings(MANIFEST_SETTINGS, "", { flags, env: {} }).values.server.length > 0;
 }
 
 function requireServers(flags: ManifestFlags): ManifestFlags {
-  if (resolveSettings(MANIFEST_SETTINGS, "", { flags, env: {} }).values.server.length > 0) return flags;
-  throw new ConfigError(
-    "give the apiservers with --server, since the daemons must not depend on the ClusterIP to reach them",
-  );
+  if (hasServers(flags)) return flags;
+  throw new ConfigError("give the apiservers with --server, since a new node's balancer has nobody to ask for them");
 }
 
 function imageOf({ image = "" }: ManifestFlags): string {

@@ -12,7 +12,10 @@ export type ManifestPart = (typeof MANIFEST_PARTS)[number];
 
 /** These settings belong to the daemons, and are passed on to them as flags. */
 export const MANIFEST_SETTINGS = {
-  server: { ...BALANCER_SETTINGS.server, help: "the apiservers that each daemon starts from" },
+  server: {
+    ...BALANCER_SETTINGS.server,
+    help: "the apiservers that each daemon starts from; pods need none if every node runs the balancer",
+  },
   clusterCidr: PROXY_SETTINGS.clusterCidr,
   allowedSubnets: CONTROLLER_SETTINGS.allowedSubnets,
   serviceIp: BALANCER_SETTINGS.serviceIp,

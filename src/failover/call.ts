@@ -15,6 +15,8 @@ export interface Call {
    */
   readonly kind: "read" | "stream" | "write" | "opaque";
   readonly size?: ResponseSize;
+  /** A whole fleet may make this call at once, and a hedge would double that load. It moves only off a replica that is failing. */
+  readonly isCostly?: boolean | undefined;
 }
 
 /** Requests of one size usually take about as long as one another. */

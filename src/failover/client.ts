@@ -63,8 +63,8 @@ export class FailoverClient {
     return order.toSorted((a, b) => goesFirst(b) - goesFirst(a));
   }
 
-  deprioritise(replica: Replica): void {
-    this.deprioritisedUntil.set(replica, this.clock.now() + DEPRIORITISED_MS);
+  deprioritise(replica: Replica, forMs: number = DEPRIORITISED_MS): void {
+    this.deprioritisedUntil.set(replica, Math.max(this.clock.now() + forMs, this.deprioritisedUntil.get(replica) ?? 0));
   }
 
   /** Undefined means that requests are never hedged. */

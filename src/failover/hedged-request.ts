@@ -4,7 +4,7 @@ import { OutcomeUnknownError } from "../api/errors.js";
 import { isPassedOn } from "../api/request-path.js";
 import { TransportError } from "../api/transport-error.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { isOut } from "../apiservers/picker/order.js";
+import { isOut, mayServe } from "../apiservers/picker/order.js";
 import { BodyTooLargeError, readBytes } from "../base/read-body.js";
 import { Timer } from "../base/time/clock.js";
 import type { Identity } from "../kubeconfig/credentials.js";
@@ -82,7 +82,12 @@ export class HedgedRequest {
     if (this.untried()?.state !== "healthy") this.readmitRecovered();
     const next = this.untried();
     const allOut = [...this.running].every(({ replica }) => isOut(replica.state));
-    if (next && (allOut || this.client.hedgePolicy.spend())) this.start(next);
+    if (next && (allOut || (this.isWorthHedging(next) && this.client.hedgePolicy.spend()))) this.start(next);
+  }
+
+  private isWorthHedging(next: Replica): boolean {
+    if (!this.call.isCostly) return true;
+    return next.state === "healthy" && ![...this.running].some(({ replica }) => mayServe(replica.state));
   }
 
   /** A replica that failed earlier in this pass may have recovered, while we wait on a last resort. */

@@ -1,7 +1,7 @@
 import type { KubernetesObject, List } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
 import { withQuery } from "../api/request-path.js";
-import type { CallLimits } from "./call.js";
+import type { Call, CallLimits } from "./call.js";
 import type { FailoverClient } from "./client.js";
 import { succeed } from "./retry.js";
 
@@ -29,12 +29,10 @@ export interface ListSettings<T> {
   readonly keep?: ((object: never) => T) | undefined;
 }
 
+type ListLimits<T> = CallLimits & ListSettings<T> & Pick<Call, "isCostly">;
+
 /** Every page names the same snapshot in etcd, so any replica can serve the next. */
-export async function listAll<T>(
-  client: FailoverClient,
-  path: string,
-  limits: CallLimits & ListSettings<T>,
-): Promise<List<T>> {
+export async function listAll<T>(client: FailoverClient, path: string, limits: ListLimits<T>): Promise<List<T>> {
   const { pageSize = DEFAULT_PAGE_SIZE, keep } = limits;
   if (!Number.isInteger(pageSize) || pageSize < 1)
     throw new RangeError(`pageSize must be a whole number above 0, not ${pageSize}`);
@@ -58,10 +56,10 @@ function pagePath(path: string, limit: number, token: string | undefined): strin
   return withQuery(path, token ? { limit, continue: token, resourceVersion: "", resourceVersionMatch: "" } : { limit });
 }
 
-async function readPage<T>(client: FailoverClient, path: string, limits: CallLimits): Promise<ListPage<T>> {
+async function readPage<T>(client: FailoverClient, path: string, limits: ListLimits<T>): Promise<ListPage<T>> {
   const { body, response } = await succeed(
     client,
-    { method: "GET", path, headers: limits.headers, kind: "read", size: "collection" },
+    { method: "GET", path, headers: limits.headers, kind: "read", size: "collection", isCostly: limits.isCostly },
     limits,
   );
   const page = (response.headers["content-type"]?.includes("json") ? JSON.parse(body.toString()) : {}) as ListPage<T>;

@@ -40,7 +40,7 @@ async function healthyReplicasOf(admin: Endpoint | undefined): Promise<Endpoint[
   }
 }
 
-function inClusterAddress(): Endpoint[] {
+export function inClusterAddress(): Endpoint[] {
   const [host, port] = [
     canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? ""),
     Number(process.env.KUBERNETES_SERVICE_PORT),

@@ -6,11 +6,11 @@ import { type Backoff, backoffMs } from "../base/time/backoff.js";
 import { SECOND, sleep } from "../base/time/clock.js";
 import type { Problems } from "../daemon/problems.js";
 import type { FailoverClient } from "../failover/client.js";
-import { listAndWatch, type ListWatchLimits } from "../failover/list-watch.js";
+import { listAndWatch, type ListWatchLimits } from "../failover/watch/list-watch.js";
 import { type ListSettings, METADATA_ONLY } from "../failover/list.js";
-import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/resumable-watch.js";
-import { type Staleness, StalenessTracker } from "../failover/staleness.js";
-import { Store } from "../failover/store.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/watch/stall.js";
+import { type Staleness, StalenessTracker } from "../failover/watch/staleness.js";
+import { Store } from "../failover/watch/store.js";
 
 /** This bounds one page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
 const PAGE_TIMEOUT_MS = 60 * SECOND;
@@ -29,7 +29,7 @@ export interface InformerOptions<T> extends ListSettings<T> {
   readonly optional?: readonly number[];
   /** The pause after a refusal. */
   readonly refusalBackoff?: Backoff;
-  readonly watch?: Partial<Pick<ListWatchLimits<T>, "backoff" | "relistMs" | "stallTimeoutMs">>;
+  readonly watch?: Partial<Pick<ListWatchLimits<T>, "backoff" | "relistMs" | "stallTimeoutMs" | "startFromCache">>;
   readonly metadataOnly?: boolean;
   onChange(before: T | undefined, after: T | undefined): void;
   /** It is called after each list, and after each refusal. */
@@ -79,7 +79,8 @@ export class Informer<T extends KubernetesObject> {
     const { signal } = this.scope;
     const timeouts = { timeoutMs: PAGE_TIMEOUT_MS, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
     const { staleness } = this;
-    const limits = { signal, staleness, keep, pageSize, ...timeouts, ...watch, ...(metadataOnly && METADATA_ONLY) };
+    const listing = { keep, pageSize, ...(metadataOnly && METADATA_ONLY) };
+    const limits = { signal, staleness, endsOnDrain: true, ...listing, ...timeouts, ...watch };
 
     for (let failures = 0; !signal.aborted; failures++) {
       try {

@@ -1,14 +1,14 @@
 import type { KubernetesObject } from "../api/calls.js";
 import type { Channel } from "../api/channel.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
-import type { Endpoint } from "../base/address.js";
+import { type Endpoint, formatEndpoint } from "../base/address.js";
 import type { Cancel } from "../base/time/clock.js";
 import { listAll, METADATA_ONLY } from "../failover/list.js";
 import type { Identity } from "../kubeconfig/credentials.js";
 import { findContext } from "../kubeconfig/find.js";
 import { ApiClient } from "./api-client.js";
 import { ClusterConnection, type ConnectionOptions } from "./connection.js";
-import { followHints } from "./hints.js";
+import { followHints, inClusterAddress } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
 import type { Access } from "./settings.js";
 
@@ -17,6 +17,8 @@ export interface KnownApiserver {
   readonly endpoint: Endpoint;
   /** It was given as a seed, or a seed's DNS name leads to it. */
   readonly isSeed: boolean;
+  /** It is the ClusterIP, as a pod's environment gives it. */
+  readonly isInCluster: boolean;
 }
 
 export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCall" | "discover"> & {
@@ -27,6 +29,7 @@ export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCal
 /** All that a command, the proxy or the controller needs of a cluster. The pool and the failover stay behind it. */
 export class Session {
   readonly api: ApiClient;
+  private readonly watchedPaths = new Set<string>();
 
   /** With a `stateDir`, it remembers the replicas there across restarts. */
   static async open(access: Access & { readonly stateDir?: string }, options: SessionOptions = {}): Promise<Session> {
@@ -53,7 +56,10 @@ export class Session {
   }
 
   informer<T extends KubernetesObject>(path: string, options: InformerOptions<T>): Informer<T> {
-    return new Informer(this.connection.client, path, options);
+    // A second informer of a collection must not see an older state than the first did.
+    const startFromCache = !this.watchedPaths.has(path);
+    this.watchedPaths.add(path);
+    return new Informer(this.connection.client, path, { ...options, watch: { startFromCache, ...options.watch } });
   }
 
   /** The resourceVersion of each object in a collection, which shows cheaply whether any has changed. */
@@ -68,6 +74,7 @@ export class Session {
     return pool.picker.order.map((replica) => ({
       endpoint: replica.endpoint,
       isSeed: pool.memberOf(replica)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
+      isInCluster: inClusterAddress().some((each) => formatEndpoint(each) === replica.address),
     }));
   }
 
@@ -79,6 +86,11 @@ export class Session {
   /** The address that new requests go to, or undefined while no apiserver is healthy. */
   get healthyApiserver(): string | undefined {
     return this.connection.client.replicas().find(({ state }) => state === "healthy")?.address;
+  }
+
+  /** Treats these addresses as drained, in this process alone, until the next call. */
+  avoid(addresses: readonly string[]): void {
+    this.connection.pool.setAvoided(new Set(addresses));
   }
 
   /** The name that the kubeconfig expects in an apiserver's certificate. */

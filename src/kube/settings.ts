@@ -1,9 +1,9 @@
 // The settings that several daemons and commands share.
 import { hostname } from "node:os";
 import { MAX_REPLICAS } from "../apiservers/discovery/membership.js";
-import { type Endpoint, formatEndpoint, parseServer, splitList } from "../base/address.js";
+import { distinctEndpoints, type Endpoint, formatEndpoint, parseServer, splitList } from "../base/address.js";
 import * as kinds from "../config/kinds.js";
-import { absolutePath, distinctEndpoints, refuse } from "../config/kinds.js";
+import { absolutePath, refuse } from "../config/kinds.js";
 import type { Setting, SettingKind, SettingsTable } from "../config/settings.js";
 import { splitKubeconfigPaths } from "../kubeconfig/load.js";
 

@@ -1,4 +1,5 @@
 // Drives one comparison: it lists the replicas, reads each one (observe/), and compares them topic by topic (compare/).
+import type { Endpoint } from "../base/address.js";
 import { HOUR, MINUTE, SECOND } from "../base/time/clock.js";
 import type { Session } from "../kube/session.js";
 import { checkAllocation } from "./compare/allocation.js";
@@ -6,11 +7,13 @@ import { compareApis } from "./compare/apis.js";
 import { checkCaches } from "./compare/caches.js";
 import { checkCertificates } from "./compare/certificates.js";
 import { compare } from "./compare/compare.js";
-import { APIS, COMPARISONS, STORAGE_VERSIONS } from "./compare/comparisons.js";
+import { CLUSTERS, COMPARISONS, STORAGE_VERSIONS } from "./compare/comparisons.js";
 import { checkComponents } from "./compare/components.js";
+import { compareEtcds, newestLeases } from "./compare/etcd.js";
 import { checkReachability } from "./compare/reachability.js";
 import { checkRanges, rangeOf } from "./compare/service-range.js";
 import { checkTokens } from "./compare/tokens.js";
+import { readLeaseViews } from "./observe/lease-views.js";
 import { type KnownReplica, type Member, MemberLister } from "./observe/members.js";
 import { type Observation, observe } from "./observe/observe.js";
 import type { Reading } from "./observe/reading.js";
@@ -34,6 +37,8 @@ const CRD_LIST_TIMEOUT_MS = 15 * SECOND;
 
 export interface CollectOptions {
   readonly known: readonly KnownReplica[];
+  /** These are looked at too, and count only if they are ready. */
+  readonly candidates?: readonly Endpoint[];
   readonly forgetAfterMs?: number;
   readonly probe?: boolean;
   readonly components?: boolean;
@@ -68,18 +73,31 @@ export class Collector {
 
   async collect({
     known,
+    candidates,
     forgetAfterMs = DEFAULT_FORGET_AFTER_MS,
     probe,
     components,
   }: CollectOptions): Promise<Collected> {
     const { api, serverName } = this.session;
-    const memberList = await this.lister.list(known);
-    const [observed, leases, events, allocations] = await Promise.all([
-      this.observeAll(memberList.members.filter(({ state }) => state === "ready")),
+    const memberList = await this.lister.list(known, candidates);
+    const ready = memberList.members.filter(({ state }) => state === "ready");
+    const [observed, leaseViews, sharedLeases, events, allocations] = await Promise.all([
+      this.observeAll(ready),
+      readLeaseViews(ready.length > 1 ? ready : []),
       readLeases(api),
       readRangeEvents(api),
       this.readAllocations(),
     ]);
+    const clusters = compare(CLUSTERS, observed);
+    // Two clusters' resourceVersions have nothing to do with each other.
+    const etcds = compareEtcds(clusters.findings.length === 0 ? leaseViews : []);
+    const splitFindings = [...clusters.findings, ...etcds.findings];
+    const split = splitFindings.length > 0 ? ["the replicas do not share one etcd"] : [];
+    if (split.length > 0) this.allocations = undefined;
+    // What is published through a replica that has diverged reaches nobody else.
+    this.session.avoid(ready.filter(({ name }) => etcds.diverged.includes(name)).map(({ address }) => address));
+    const leases = etcds.findings.length > 0 ? { value: newestLeases(leaseViews) } : sharedLeases;
+
     const now = observed[0]?.now ?? Date.now();
     const reachability = checkReachability(memberList, leases, now, forgetAfterMs);
     const observations = observed.map((each) => {
@@ -94,27 +112,25 @@ export class Collector {
       };
     });
     const usedNames = [serverName, ...(kubernetesServiceIn(allocations.value.services)?.spec?.clusterIPs ?? [])];
-    const isOneCluster = new Set(observed.flatMap(({ clusterId }) => clusterId.value ?? [])).size <= 1;
 
     const [apiResults, ...others] = await Promise.all([
       compareApis(observed),
-      // Two clusters' resourceVersions have nothing to do with each other.
-      isOneCluster
+      split.length === 0
         ? checkCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services })
-        : { topic: "watch-caches" as const, findings: [], unknown: ["the replicas are not one cluster"] },
+        : { topic: "watch-caches" as const, findings: [], unknown: split },
       ...(probe ? [checkTokens(observed)] : []),
       ...(components ? [checkComponents(api, observed)] : []),
     ]);
     const allocation = checkAllocation(allocations.value, observed, now - (performance.now() - allocations.at));
     const results = [
       reachability,
-      ...COMPARISONS.filter((each) => each !== APIS && each !== STORAGE_VERSIONS).map((each) =>
-        compare(each, observed),
-      ),
+      { ...clusters, findings: splitFindings, unknown: [...clusters.unknown, ...etcds.unknown] },
+      ...COMPARISONS.map((each) => compare(each, observed)),
       checkCertificates(memberList.members, usedNames, now),
       checkRanges(observations.map(({ name, range }) => ({ name, ...range }))),
       {
         ...allocation,
+        unknown: [...allocation.unknown, ...split],
         findings: allocation.findings.filter(
           (each) => each.replicas.length > 0 || allocations.firstFindings.has(describeFinding(each)),
         ),

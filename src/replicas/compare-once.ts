@@ -1,6 +1,8 @@
 // Runs `kubemoor replicas`. The controller takes the same steps on a timer, in publish/publisher.ts.
+import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
 import type { Session } from "../kube/session.js";
 import { type CollectOptions, Collector } from "./collector.js";
+import { endpointsOf, listIfAllowed } from "./observe/shared-objects.js";
 import type { Report } from "./report.js";
 import { summarise } from "./summary.js";
 
@@ -11,7 +13,8 @@ export async function compareOnce(
 ): Promise<Report> {
   const collector = new Collector(session);
   try {
-    return summarise(await collector.collect(options), ignore);
+    const { value: published = [] } = await listIfAllowed<ApiServerReplica>(session.api, REPLICAS);
+    return summarise(await collector.collect({ ...options, candidates: endpointsOf(published) }), ignore);
   } finally {
     collector.close();
   }

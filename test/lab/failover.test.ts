@@ -194,7 +194,7 @@ test("load returns to a recovered replica: HTTP/2 is moved, an upgraded connecti
   };
   const tls = { ca: lab.cluster.pki.ca, ...lab.cluster.admin, servername: "kubernetes", ALPNProtocols: ["http/1.1"] };
   const [, upgraded] = await once(
-    get(`https://${balancer.address}/api/v1/namespaces?watch=1`, { ...tls, headers }),
+    get(`https://${balancer.address}/api/v1/namespaces?watch=1&resourceVersion=0`, { ...tls, headers }),
     "upgrade",
   );
   onTestFinished(() => void upgraded.destroy());

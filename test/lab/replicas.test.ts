@@ -280,6 +280,40 @@ describe("with the controller", () => {
     await client.close();
   });
 
+  test("a replica on a copy of etcd is named from either side, and a drain reaches the clients that it has", async () => {
+    const rejoin = await lab.cluster.diverge(third());
+    onTestFinished(
+      () =>
+        rejoin()
+          .then(() => lab.cluster.allListed())
+          .then(untilEqual),
+      120_000,
+    );
+    const throughThird = lab.cluster.kubeconfig({ server: third().address });
+    // A balancer prefers the replica on its own host.
+    const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", lab.cluster.servers], {
+      host: third().host,
+    });
+    await balancer.untilHealthy(3);
+    const hasLeftEndpoints = async () =>
+      !(await third().request("/api/v1/namespaces/default/endpoints/kubernetes")).body.includes(
+        lab.cluster.replicas[0]!.ip,
+      );
+    await waitFor("the copy's endpoints to drop the others", hasLeftEndpoints);
+
+    for (const kubeconfig of [admin, throughThird]) {
+      const all = await report("--kubeconfig", kubeconfig);
+      expect(named(all)).toEqual(["cluster/etcd cp-3"]);
+      const unknown = all.topics.filter(({ state }) => state === "unknown").map(({ topic }) => topic);
+      expect(unknown).toEqual(expect.arrayContaining(["watch-caches", "allocation"]));
+    }
+    await expect.poll(reasons, EVENTUALLY).toMatchObject({ OneCluster: "Differs" });
+
+    expect(await balancer.inUse()).toBe(third().address);
+    expect(await run("drain", "cp-3")).toMatchObject({ code: 0, stderr: "" });
+    await expect.poll(() => balancer.inUse(), EVENTUALLY).not.toBe(third().address);
+  });
+
   test("a rolling restart and CRD churn give no difference", async () => {
     onTestFinished(() => deleteCrds(/churn\d+\.example\.com$/));
     let isChurning = true;

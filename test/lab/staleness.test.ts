@@ -38,6 +38,16 @@ test("a proxy whose watches fail keeps its rules, and says why and since when, w
   await expect.poll(() => cache.stale, EVENTUALLY).toBeUndefined();
 });
 
+test("a proxy says that it may be stale when its sole apiserver loses etcd, though its streams stay open", async () => {
+  await lab.proxy();
+  const repair = await lab.inflict(lab.cluster.replicas[0]!, "etcd partition");
+  await expect
+    .poll(proxyStatus, WITHIN_30_S)
+    .toMatchObject({ code: 1, stdout: expect.stringContaining("its apiserver") });
+  await repair();
+  await expect.poll(async () => (await proxyStatus()).code, WITHIN_30_S).toBe(0);
+});
+
 test("a broken connection is not taken for a restore, even if the last object seen changes meanwhile", async () => {
   const web = await lab.service("web", { endpoints: [remote(0)] });
   const proxy = await lab.proxy();
@@ -98,6 +108,19 @@ test("a new proxy and a command whose only seed is dead get the apiservers from 
     ...deadSeed,
   ]);
   expect(explained.stdout).toContain("10.96.0.1");
+  const stranded = lab.cluster.kubeconfig({ server: "10.77.0.99:6443" });
+  const checked = await kubemoor(node, [
+    "check",
+    "--kubeconfig",
+    stranded,
+    "--admin-listen",
+    balancer.admin,
+    "-o",
+    "json",
+  ]);
+  expect(JSON.parse(checked.stdout).checks).toContainEqual(
+    expect.objectContaining({ id: "replicas", detail: expect.stringContaining("cp-1 is the only known apiserver") }),
+  );
 });
 
 test("with a dead seed and no balancer, a pod's proxy says why it waits, or uses the in-cluster address", async () => {

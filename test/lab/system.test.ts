@@ -56,16 +56,8 @@ describe.runIf(canRunContainers)("a kubeadm cluster with no load balancer and no
 
   async function joinWorkers() {
     const seed = lab.cluster.replicas[0]!.address;
-    const flags = [
-      "--server",
-      seed,
-      "--image",
-      IMAGE,
-      "--cluster-cidr",
-      POD_RANGE,
-      "--allowed-subnets",
-      "10.77.0.0/24",
-    ];
+    // With no --server, the pods have only their node's balancer to start from.
+    const flags = ["--image", IMAGE, "--cluster-cidr", POD_RANGE, "--allowed-subnets", "10.77.0.0/24"];
     await kubectl("apply -f -", await lab.hub.run([...KUBEMOOR, "manifests", ...flags]));
     await Promise.all(
       workers.map(async (worker) => {

@@ -50,8 +50,14 @@ export class ControlPlaneModel {
   /** A check of the history asks for one object, and does not count. */
   get lists() {
     return this.requests.filter(
-      ({ url: { searchParams: query } }) => Number(query.get("limit")) > 1 && !query.has("continue"),
+      ({ url: { searchParams: query } }) =>
+        isCachedList(query) || (Number(query.get("limit")) > 1 && !query.has("continue")),
     );
+  }
+
+  /** These are the lasting watches. A comparative watch asks for no bookmarks. */
+  get watches() {
+    return this.requests.filter(({ url }) => url.searchParams.has("allowWatchBookmarks"));
   }
 
   get openStreams() {
@@ -102,6 +108,8 @@ export class Gate {
 
 interface WatchStream {
   readonly response: PassThrough;
+  /** Like a real watch cache, the model sends no bookmark until its version has passed this one. */
+  readonly from: number;
   /** The stream has been sent every change up to this revision. */
   sent: number;
   /** A firewall has lost the connection's state, so that nothing arrives and nothing says so. */
@@ -196,7 +204,9 @@ export class ApiserverModel {
     }
     this.failIf("crashed", "ECONNRESET");
     if (url.searchParams.has("watch")) return this.openStream(url.searchParams);
-    const reply = etcd.handle(method, url, body && JSON.parse(body.toString()));
+    const reply = isCachedList(url.searchParams)
+      ? this.cachedList()
+      : etcd.handle(method, url, body && JSON.parse(body.toString()));
     await this.cross(link);
     this.failIf("acts, then resets", "ECONNRESET");
     this.failIf("crashed", "ECONNRESET");
@@ -221,10 +231,16 @@ export class ApiserverModel {
     return code === undefined ? undefined : refusal(Number(code));
   }
 
+  private cachedList(): Reply {
+    const items = [...this.plane.etcd.objects(this.cachedRevision).values()];
+    return { code: 200, body: { metadata: { resourceVersion: String(this.cachedRevision) }, items } };
+  }
+
   private openStream(query: URLSearchParams): IncomingMessage {
     // Object mode keeps the pieces of an event apart.
     const response = Object.assign(new PassThrough({ objectMode: true }), { statusCode: 200, headers: {} });
-    const stream = { response, sent: Number(query.get("resourceVersion")), isBlackholed: false };
+    const from = Number(query.get("resourceVersion"));
+    const stream = { response, from, sent: from, isBlackholed: false };
     const end = (last?: string) => this.streams.delete(stream) && !stream.isBlackholed && response.end(last);
     const cancel = this.plane.clock.after(Number(query.get("timeoutSeconds")) * SECOND, end);
     this.streams.add(stream);
@@ -246,7 +262,9 @@ export class ApiserverModel {
 
   private sendBookmarks() {
     const object = { metadata: { resourceVersion: String(this.cachedRevision) } };
-    for (const stream of this.streams) this.write(stream, { type: "BOOKMARK", object });
+    for (const stream of this.streams)
+      if (this.cachedRevision > stream.from || this.fault === "stale cache")
+        this.write(stream, { type: "BOOKMARK", object });
     this.plane.clock.after(BOOKMARK_INTERVAL_MS, () => this.sendBookmarks());
   }
 
@@ -258,6 +276,10 @@ export class ApiserverModel {
     for (const piece of [line.subarray(0, splitAt), line.subarray(splitAt)]) response.write(piece);
     return true;
   }
+}
+
+function isCachedList(query: URLSearchParams) {
+  return query.get("resourceVersion") === "0" && !query.has("watch") && !query.has("limit");
 }
 
 function respond({ code, body }: Reply, advisesRetry = code === 429): IncomingMessage {

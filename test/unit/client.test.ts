@@ -4,7 +4,7 @@ import { VirtualClock } from "../../lab/sim/clock.js";
 import { withQuery } from "../../src/api/request-path.js";
 import { ConfigError, connect } from "../../src/client/index.js";
 import { HedgePolicy } from "../../src/failover/hedge-policy.js";
-import { Store } from "../../src/failover/store.js";
+import { Store } from "../../src/failover/watch/store.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
 test("the difference between any two lists leads from one to the other, with no needless event", () => {

@@ -5,8 +5,8 @@ import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
 import { BackgroundClient } from "../../src/failover/background-client.js";
-import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/resumable-watch.js";
-import { STALE_AFTER_MS } from "../../src/failover/staleness.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/watch/stall.js";
+import { STALE_AFTER_MS } from "../../src/failover/watch/staleness.js";
 import { DrainWatcher } from "../../src/kube/drains.js";
 import { Informer } from "../../src/kube/informer.js";
 import { ControlPlaneModel, FAULTS } from "../support/apiserver-model.js";
@@ -18,13 +18,12 @@ import { SEEDED } from "../support/scratch.js";
 const RECOVERY_MS = DEFAULT_STALL_TIMEOUT_MS + MINUTE;
 const byName = (objects: Iterable<StoredObject>) => new Map(Array.from(objects, (each) => [each.metadata.name, each]));
 
-function startInformer(seed = 1) {
-  const plane = new ControlPlaneModel(seed);
+function startInformer(seed = 1, watch = {}, plane = new ControlPlaneModel(seed)) {
   const warnings: string[] = [];
   const problems = new Problems({ ...silentLog, warn: (_, message) => warnings.push(message) });
   const changes: [before: StoredObject | undefined, after: StoredObject | undefined][] = [];
   const informer = new Informer<StoredObject>(plane.connect(), "/things", {
-    ...{ what: "Things", problems, pageSize: 2 },
+    ...{ what: "Things", problems, pageSize: 2, watch },
     onChange: (before, after) => changes.push([before, after]),
   });
   return { plane, informer, problems, changes, warnings };
@@ -35,7 +34,9 @@ describe("an informer", () => {
     let relists = 0;
     await fc.assert(
       fc.asyncProperty(fc.nat(), faultScript([...FAULTS, "answers 403", "refuses watches"]), async (seed, script) => {
-        const { plane, informer, problems, changes, warnings } = startInformer(seed);
+        const { plane, informer, problems, changes, warnings } = startInformer(seed, {
+          startFromCache: seed % 2 === 0,
+        });
         await play(plane, script);
         await plane.clock.run(RECOVERY_MS);
         expect(warnings.join()).not.toContain("history has been replaced");
@@ -86,6 +87,75 @@ describe("an informer", () => {
     await plane.clock.run(HOUR);
     expect(plane.requests.filter(({ url }) => !url.searchParams.has("watch"))).toHaveLength(1);
     expect(warnings).toEqual([]);
+  });
+
+  test("stays on its replica through a quiet hour, and renews its stream only as planned", async () => {
+    const { plane } = startInformer();
+    await plane.clock.run(HOUR);
+    expect(new Set(plane.watches.map(({ replica }) => replica)).size).toBe(1);
+    expect(plane.watches.length).toBeLessThanOrEqual(12);
+  });
+
+  test.each([
+    ["the others have the changes", false],
+    ["the others' history has moved on", true],
+  ])("leaves a stuck cache, says so, and stays away, when %s", async (_, isCompacted) => {
+    const { plane, informer, warnings } = startInformer();
+    await plane.clock.run(SECOND);
+    plane.etcd.put("a");
+    await plane.clock.run(SECOND);
+    const stuck = plane.watches[0]!.replica;
+    stuck.set("stale cache");
+    plane.etcd.put("b");
+    if (isCompacted) plane.etcd.compact();
+    await plane.clock.run(DEFAULT_STALL_TIMEOUT_MS + 5 * SECOND);
+    expect(byName(informer.list())).toEqual(plane.etcd.objects());
+    expect(warnings).toEqual([expect.stringContaining(`${stuck.host}:6443 has not sent changes`)]);
+    await plane.clock.run(20 * MINUTE);
+    expect(plane.watches.filter(({ replica }) => replica === stuck)).toHaveLength(1);
+  });
+
+  test("whose first list came from a stuck cache is right within 10 s", async () => {
+    const { plane: twin } = startInformer();
+    await twin.clock.run(SECOND);
+    const plane = new ControlPlaneModel();
+    plane.replicas[twin.replicas.indexOf(twin.watches[0]!.replica)]!.set("stale cache");
+    plane.etcd.put("a");
+    const { informer } = startInformer(1, { startFromCache: true }, plane);
+    await plane.clock.run(SECOND);
+    expect([informer.hasSynced, informer.list()]).toEqual([true, []]);
+    await plane.clock.run(9 * SECOND);
+    expect(informer.list()).toHaveLength(1);
+  });
+
+  test.each([true, false])("sends a slow list to one replica alone, from the cache: %s", async (startFromCache) => {
+    const plane = new ControlPlaneModel();
+    plane.setAll("slow");
+    const { informer } = startInformer(1, { startFromCache }, plane);
+    await plane.clock.run(MINUTE);
+    expect(informer.hasSynced).toBe(true);
+    expect(plane.lists.map(({ url }) => url.searchParams.get("resourceVersion"))).toEqual([
+      startFromCache ? "0" : null,
+    ]);
+  });
+
+  test.each([0, 1, 2])("lists elsewhere within 3 s if replica %i is frozen from the start", async (index) => {
+    const plane = new ControlPlaneModel();
+    plane.replicas[index]!.set("frozen");
+    const { informer } = startInformer(1, { startFromCache: true }, plane);
+    await plane.clock.run(3 * SECOND);
+    expect(informer.hasSynced).toBe(true);
+  });
+
+  test("says that it may be stale while its sole replica is frozen, though the stream stays open", async () => {
+    const { plane, problems } = startInformer(1, {}, new ControlPlaneModel(1, 1));
+    await plane.clock.run(MINUTE);
+    plane.setAll("frozen");
+    await plane.clock.run(25 * SECOND);
+    expect(problems.list()).toMatchObject([{ message: expect.stringContaining("10.0.0.1:6443 is ") }]);
+    plane.setAll("none");
+    await plane.clock.run(15 * SECOND);
+    expect(problems.list()).toEqual([]);
   });
 
   test.each(["crashed", "frozen"] as const)("reports nothing when only its own replica has %s", async (fault) => {

@@ -18,8 +18,14 @@ test("kube-proxy's settings carry over to the DaemonSet, without its kubeconfig"
   ]);
 });
 
+test("the cluster's parts need no --server, and a warning says what that relies on", () => {
+  const { status, stdout, stderr } = manifests("--image", "example.com/kubemoor:1");
+  expect([status, stdout.includes("--server")]).toEqual([0, false]);
+  expect(stderr).toContain("every node must run one");
+});
+
 test.each([
-  [[], "give the apiservers with --server"],
+  [["balancer-service"], "give the apiservers with --server"],
   [["--server", "cp"], "give kubemoor's image"],
   [["--server", "cp", "--image", "x\nkind: Secret"], "is not one"],
   [["balancer-service", "--server", "cp;reboot"], "neither an IP address nor a DNS name"],

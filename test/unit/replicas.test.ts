@@ -7,6 +7,7 @@ import { checkCaches } from "../../src/replicas/compare/caches.js";
 import { checkCertificates } from "../../src/replicas/compare/certificates.js";
 import { compare } from "../../src/replicas/compare/compare.js";
 import { STORAGE_VERSIONS } from "../../src/replicas/compare/comparisons.js";
+import { compareEtcds } from "../../src/replicas/compare/etcd.js";
 import { checkReachability } from "../../src/replicas/compare/reachability.js";
 import { rangeOf } from "../../src/replicas/compare/service-range.js";
 
@@ -142,4 +143,23 @@ test("a pattern matches as the plain regular expression would", () => {
     (text, pattern) => fitsPattern(text, pattern) === new RegExp(`^${pattern.replaceAll("*", ".*")}$`).test(text),
   );
   fc.assert(property, { seed: 8, numRuns: 3000 });
+});
+
+test.each([
+  ["one etcd, written between the reads", { a: "10 11, 12 11", b: "12 11, 12 13", c: "10 11, 12 13" }, [], []],
+  ["one replica on a copy", { a: "20 5, 20 5", b: "20 5, 21 5", c: "4 9, 4 9" }, ["etcd c"], ["c"]],
+  ["two replicas, each with its own", { a: "20 5, 20 5", b: "4 9, 4 9" }, ["etcd a,b"], []],
+])("the identity Leases tell apart %s", (_, versions, findings, diverged) => {
+  const read = (text: string) => ({
+    value: text
+      .trim()
+      .split(" ")
+      .map((resourceVersion, index) => ({ metadata: { name: `lease-${index}`, resourceVersion } })),
+  });
+  const views = Object.entries(versions).map(([name, both]) => {
+    const [first, second] = both.split(",").map(read);
+    return { name, first: first!, second: second! };
+  });
+  const result = compareEtcds(views);
+  expect([named(result), result.diverged]).toEqual([findings, diverged]);
 });

@@ -2,8 +2,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { MINUTE, SECOND } from "../../src/base/time/clock.js";
-import { isEvent } from "../../src/failover/list-watch.js";
-import { DEFAULT_STALL_TIMEOUT_MS, watchFrom } from "../../src/failover/resumable-watch.js";
+import { isEvent } from "../../src/failover/watch/list-watch.js";
+import { watchFrom } from "../../src/failover/watch/resumable-watch.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/watch/stall.js";
 import { ControlPlaneModel } from "../support/apiserver-model.js";
 import { faultScript, play } from "../support/fault-script.js";
 import { SEEDED } from "../support/scratch.js";

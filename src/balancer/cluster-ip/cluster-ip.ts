@@ -7,7 +7,7 @@ import { countOf } from "../../base/text.js";
 import { SECOND, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
-import type { Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
@@ -132,11 +132,13 @@ export class ClusterIp {
       routed
         ? undefined
         : `there is no route to ${ip}, so programs on the host fail before they reach the ClusterIP's rule; ${remedy}`,
+      AFFECTS_TRAFFIC,
     );
     const real = this.pool.serviceIp ?? ip;
     problems.set(
       "--service-ip",
       real === ip ? undefined : `--service-ip is ${ip}, but the kubernetes Service has ${real}; use that, or auto`,
+      AFFECTS_TRAFFIC,
     );
   }
 
@@ -145,7 +147,7 @@ export class ClusterIp {
     const isFine = state === "active" || (state === "waiting" && systemClock.now() < this.warnAfter);
     const outcome =
       state === "failed" ? "cannot write the ClusterIP's nftables rule" : "the ClusterIP's rule is not written yet";
-    this.options.problems.set("ClusterIP", isFine ? undefined : `${outcome}: ${reason}`);
+    this.options.problems.set("ClusterIP", isFine ? undefined : `${outcome}: ${reason}`, AFFECTS_TRAFFIC);
   }
 
   private async resetConnectionsTo(replica: Replica): Promise<void> {

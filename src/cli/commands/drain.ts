@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import { addAccessFlags, withSession } from "../access.js";
+import { warn } from "../output.js";
 
 const COMMANDS = [
   {
@@ -25,7 +26,7 @@ export function addDrainCommands(program: Command): void {
     addAccessFlags(command);
     command.addHelpText("after", `\nExample:\n  kubemoor ${name} cp-2`).action(async (replica: string, flags) => {
       const { setDrained } = await import("../../replicas/drain.js");
-      console.log(`${await withSession(flags, (session) => setDrained(session, replica, drained))} ${outcome}`);
+      console.log(`${await withSession(flags, (session) => setDrained(session, replica, drained, warn))} ${outcome}`);
     });
   }
 }

@@ -7,6 +7,7 @@ import {
   type ManifestPart,
 } from "../../deploy/settings.js";
 import { addPlainFlags } from "../flags.js";
+import { warn } from "../output.js";
 
 const EXAMPLES = `
 With no part named, it prints the cluster's parts: ${CLUSTER_PARTS.join(", ")}.
@@ -27,6 +28,6 @@ export function addManifestsCommand(program: Command): void {
 
   command.addHelpText("after", EXAMPLES).action(async (named: ManifestPart[], flags: ManifestFlags) => {
     const { buildManifests } = await import("../../deploy/manifests.js");
-    process.stdout.write(await buildManifests(named, flags, (warning) => console.error(`warning: ${warning}`)));
+    process.stdout.write(await buildManifests(named, flags, warn));
   });
 }

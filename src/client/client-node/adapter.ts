@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import type { Duplex } from "node:stream";
 import { type Cluster, KubeConfig, type User } from "@kubernetes/client-node";
 import { type Endpoint, parseServer } from "../../base/address.js";
+import { silentLog } from "../../daemon/log.js";
 import { ClusterConnection, type ConnectionOptions } from "../../kube/connection.js";
 import { HTTPS_PORT } from "../../kubeconfig/load.js";
 import { OfficialClientCredentials } from "./credentials.js";
@@ -14,7 +15,7 @@ interface Undici {
 
 /** Connects the official client to one cluster as one user. Its agent or dispatcher leads to a gateway, which has the failover. */
 export class ClusterAdapter {
-  private readonly gateway = new Gateway(async () => (await this.connect()).client);
+  private readonly gateway: Gateway;
   readonly agent: Agent = Object.assign(new Agent({ keepAlive: true }), {
     createConnection: () => this.gateway.connect(),
   });
@@ -27,7 +28,9 @@ export class ClusterAdapter {
   private connection: Promise<ClusterConnection> | undefined;
   private closed = false;
 
-  constructor(private readonly options: Pick<ConnectionOptions, "discover" | "log">) {}
+  constructor(private readonly options: Pick<ConnectionOptions, "discover" | "log">) {
+    this.gateway = new Gateway(async () => (await this.connect()).client, options.log ?? silentLog);
+  }
 
   get dispatcher(): unknown {
     if (this.undiciAgent) return this.undiciAgent;

@@ -8,12 +8,15 @@ import { messageOf } from "../../base/errors.js";
 import { readBytes } from "../../base/read-body.js";
 import { AbortScope } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
+import type { Log } from "../../daemon/log.js";
 import type { ApiResponse, Call, CallLimits } from "../../failover/call.js";
 import type { FailoverClient } from "../../failover/client.js";
-import { listAndWatch } from "../../failover/list-watch.js";
-import { DEFAULT_STALL_TIMEOUT_MS, watchFrom } from "../../failover/resumable-watch.js";
 import { perform } from "../../failover/retry.js";
-import { Store } from "../../failover/store.js";
+import { listAndWatch } from "../../failover/watch/list-watch.js";
+import { watchFrom } from "../../failover/watch/resumable-watch.js";
+import { DEFAULT_STALL_TIMEOUT_MS } from "../../failover/watch/stall.js";
+import { Store } from "../../failover/watch/store.js";
+import { warnWhileStale } from "../stale-warning.js";
 
 /** An apiserver's own limit on a request is 60 s, and the official client sets none. */
 const TIMEOUT_MS = 70 * SECOND;
@@ -30,7 +33,10 @@ export class Gateway {
   );
 
   /** `client` is called for each request, and may reject. */
-  constructor(private readonly client: () => Promise<FailoverClient>) {
+  constructor(
+    private readonly client: () => Promise<FailoverClient>,
+    private readonly log: Log,
+  ) {
     this.server.on("upgrade", (request, client, head) => {
       this.tunnel(request, client, head).catch((error: Error) =>
         client.end(`HTTP/1.1 503 Service Unavailable\r\n\r\n${error.message}`),
@@ -61,7 +67,7 @@ export class Gateway {
       const client = await this.client();
       const call = await callFor(request);
       const limits = { signal: gone.signal, timeoutMs: TIMEOUT_MS };
-      if (isJsonWatch(call)) await relayWatch(client, call, response, limits);
+      if (isJsonWatch(call)) await relayWatch(client, call, response, limits, this.log);
       else relayResponse(await perform(client, call, limits), call, response);
     } catch (error) {
       const status = { kind: "Status", apiVersion: "v1", status: "Failure", ...statusFor(error) };
@@ -156,6 +162,7 @@ async function relayWatch(
   { path, headers }: Call,
   response: ServerResponse,
   limits: CallLimits,
+  log: Log,
 ): Promise<void> {
   const url = new URL(path, "https://any");
   const take = (name: string): string => {
@@ -176,7 +183,14 @@ async function relayWatch(
   );
   // We read the events ourselves, so they must come uncompressed.
   const { "accept-encoding": _, ...passed } = headers ?? {};
-  const watchLimits = { ...limits, signal: scope.signal, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS, headers: passed };
+  const staleness = warnWhileStale(log, url.pathname);
+  const watchLimits = {
+    ...limits,
+    signal: scope.signal,
+    stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS,
+    headers: passed,
+    staleness,
+  };
   const collection = withQuery(url.pathname + url.search);
   // With no version, the first events are in no order, so only a list gives a point to resume from.
   const updates =
@@ -196,6 +210,7 @@ async function relayWatch(
     response.end();
   } finally {
     clearInterval(heartbeat);
+    staleness.close();
     scope.release();
   }
 }

@@ -4,7 +4,7 @@ import { referenceTo, type ServiceCidrObject } from "../../api/objects.js";
 import { withQuery } from "../../api/request-path.js";
 import { type Endpoint, isLoopback } from "../../base/address.js";
 import { canonicalSubnet } from "../../base/subnet.js";
-import type { Problems } from "../../daemon/problems.js";
+import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import type { Informer } from "../../kube/informer.js";
 import type { Session } from "../../kube/session.js";
 import type { Plan } from "../routing/plan.js";
@@ -108,7 +108,8 @@ export class ProxyInformers {
     const found = this.nodes.get(this.settings.nodeName);
     const before = this.node;
     this.node = found ? withBindAddress(this.settings, found) : before;
-    if (this.nodes.hasSynced) this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined));
+    if (this.nodes.hasSynced)
+      this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined), AFFECTS_TRAFFIC);
     // Most updates are the kubelet's status reports, which do not affect routing.
     if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
       this.plan.setNode(this.node);

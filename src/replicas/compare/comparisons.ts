@@ -32,13 +32,15 @@ export const STORAGE_VERSIONS: Comparison<ObservedApis> = {
   remedy: "Finish the upgrade, and run kubemoor wait storage-versions before migrating.",
 };
 
+export const CLUSTERS: Comparison<Observation> = {
+  topic: "cluster",
+  read: ({ clusterId }) => mapReading(clusterId, (uid) => ({ "kube-system's UID": uid })),
+  consequence: "These are different clusters, so a client that fails over sees other objects.",
+  remedy: "Correct --etcd-servers and --etcd-prefix, or the list of servers.",
+};
+
+/** The collector treats the three above in ways of their own, and these all alike. */
 export const COMPARISONS: readonly Comparison<Observation>[] = [
-  {
-    topic: "cluster",
-    read: ({ clusterId }) => mapReading(clusterId, (uid) => ({ "kube-system's UID": uid })),
-    consequence: "These are different clusters, so a client that fails over sees other objects.",
-    remedy: "Correct --etcd-servers and --etcd-prefix, or the list of servers.",
-  },
   {
     topic: "version",
     read: ({ version }) => mapReading(version, ({ binary, emulated }) => ({ binary, emulated })),
@@ -51,8 +53,6 @@ export const COMPARISONS: readonly Comparison<Observation>[] = [
     consequence: "A field that one replica accepts, another may drop or refuse.",
     remedy: "Give every replica the same --feature-gates.",
   },
-  APIS,
-  STORAGE_VERSIONS,
   {
     topic: "service-account-keys",
     read: ({ keyIds }) =>

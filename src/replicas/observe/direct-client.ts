@@ -38,6 +38,7 @@ interface DirectResponse {
 interface DirectRequest {
   readonly accept?: string;
   readonly post?: object;
+  readonly patch?: object;
   readonly anonymously?: boolean;
   readonly timeoutMs?: number;
 }
@@ -60,16 +61,18 @@ export class DirectClient {
 
   async request(
     path: string,
-    { accept = "application/json, */*", post, anonymously, timeoutMs = READ_TIMEOUT_MS }: DirectRequest = {},
+    { accept = "application/json, */*", post, patch, anonymously, timeoutMs = READ_TIMEOUT_MS }: DirectRequest = {},
   ): Promise<DirectResponse> {
     const identity = await this.session.identity();
+    const sent = post ?? patch;
+    const [method, type] = patch ? ["PATCH", "application/merge-patch+json"] : ["POST", "application/json"];
     const { status, headers, body } = await this.channel.exchange(
       (anonymously && identity.anonymous) || identity,
       {
         path,
-        method: post ? "POST" : "GET",
-        headers: { accept, ...(post && { "content-type": "application/json" }) },
-        body: post && Buffer.from(JSON.stringify(post)),
+        method: sent ? method : "GET",
+        headers: { accept, ...(sent && { "content-type": type }) },
+        body: sent && Buffer.from(JSON.stringify(sent)),
       },
       { timeoutMs, maxBytes: MAX_BODY_BYTES },
     );

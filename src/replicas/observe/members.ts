@@ -2,11 +2,11 @@
 import { hasStatusCode } from "../../api/errors.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
-import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { distinctEndpoints, type Endpoint, formatEndpoint } from "../../base/address.js";
 import type { Session } from "../../kube/session.js";
 import { DirectClient } from "./direct-client.js";
 import { type MemberHealth, probeMember } from "./probe.js";
-import { needsPermission, type Reading } from "./reading.js";
+import { mapReading, needsPermission, type Reading } from "./reading.js";
 
 export interface Member extends MemberHealth {
   readonly client: DirectClient;
@@ -17,6 +17,7 @@ export interface Member extends MemberHealth {
 }
 
 type UnnamedMember = Omit<Member, "name">;
+type ProbedMember = Omit<UnnamedMember, "isListed">;
 
 export interface KnownReplica {
   readonly endpoint: Endpoint;
@@ -27,7 +28,7 @@ export interface KnownReplica {
 
 export interface MemberList {
   readonly members: readonly Member[];
-  /** These are the addresses in the `kubernetes` endpoints. */
+  /** These are the addresses in the `kubernetes` endpoints, of every etcd if the replicas have split. */
   readonly listed: Reading<readonly Endpoint[]>;
 }
 
@@ -37,24 +38,20 @@ export class MemberLister {
 
   constructor(private readonly session: Session) {}
 
-  /** `known` are replicas to look for even if they are no longer listed, with the names that they had. */
-  async list(known: readonly KnownReplica[]): Promise<MemberList> {
-    const listed = await this.readEndpoints();
-    const seeds = this.session.apiservers.filter(({ isSeed }) => isSeed);
-    const addressesOf = (endpoints: readonly Endpoint[]): Set<string> => new Set(endpoints.map(formatEndpoint));
+  /**
+   * `known` are replicas to look for even if they are no longer listed, with the names that they had. `candidates` count only
+   * if they are ready, as one is that has left the endpoints because it runs on another etcd.
+   */
+  async list(known: readonly KnownReplica[], candidates: readonly Endpoint[] = []): Promise<MemberList> {
+    const own = await this.readEndpoints();
+    // A pod's in-cluster address is never a replica's own, so it stands in only where no endpoints can be read.
+    const seeds = this.session.apiservers.filter(({ isSeed, isInCluster }) => isSeed && !(isInCluster && own.value));
+    const given = [...known, ...seeds].map(({ endpoint }) => endpoint);
+    const { listed, probed } = await this.probeAll(own, [...given, ...candidates]);
     const [inList, expected] = [addressesOf(listed.value ?? []), addressesOf(known.map(({ endpoint }) => endpoint))];
-    const endpoints = [
-      ...(listed.value ?? []).slice(0, MAX_REPLICAS),
-      ...[...known, ...seeds].map(({ endpoint }) => endpoint),
-    ];
-    const all = await Promise.all(
-      this.keepClientsFor(endpoints).map(async (client) => ({
-        client,
-        address: client.address,
-        isListed: inList.has(client.address),
-        ...(await probeMember(client)),
-      })),
-    );
+    const all = probed
+      .map((member) => ({ ...member, isListed: inList.has(member.address) }))
+      .filter(({ address, isListed, state }) => isListed || state === "ready" || addressesOf(given).has(address));
 
     // A seed that does not answer is reported only if it was expected, or if no endpoints say which replicas exist.
     const isReplica = (member: UnnamedMember): boolean =>
@@ -67,17 +64,38 @@ export class MemberLister {
   }
 
   close(): void {
-    this.keepClientsFor([]);
+    this.closeClientsBut(new Set());
   }
 
-  /** Opens a direct client for each new endpoint, and closes those of all other endpoints. */
-  private keepClientsFor(endpoints: readonly Endpoint[]): DirectClient[] {
-    const wanted = new Map(endpoints.map((endpoint) => [formatEndpoint(endpoint), endpoint]));
+  /** Endpoints name only the replicas of their own etcd. So a replica that is ready and not listed is asked for its own. */
+  private async probeAll(
+    listed: MemberList["listed"],
+    others: readonly Endpoint[],
+  ): Promise<{ listed: MemberList["listed"]; probed: ProbedMember[] }> {
+    const probed = await this.probe([...(listed.value ?? []).slice(0, MAX_REPLICAS), ...others]);
+    const inList = addressesOf(listed.value ?? []);
+    const unlisted = probed.filter(({ state, address }) => listed.value && state === "ready" && !inList.has(address));
+    const listedElsewhere = (await Promise.all(unlisted.map(({ client }) => endpointsSeenBy(client)))).flat();
+    const isNew = (endpoint: Endpoint): boolean => !probed.some(({ address }) => address === formatEndpoint(endpoint));
+    probed.push(...(await this.probe(listedElsewhere.filter(isNew).slice(0, MAX_REPLICAS))));
+    this.closeClientsBut(new Set(probed.map(({ address }) => address)));
+    return { listed: mapReading(listed, (here) => distinctEndpoints([...here, ...listedElsewhere])), probed };
+  }
+
+  private probe(endpoints: readonly Endpoint[]): Promise<ProbedMember[]> {
+    return Promise.all(
+      distinctEndpoints(endpoints).map(async (endpoint) => {
+        const address = formatEndpoint(endpoint);
+        const client = this.clients.get(address) ?? new DirectClient(this.session, endpoint);
+        this.clients.set(address, client);
+        return { client, address, ...(await probeMember(client)) };
+      }),
+    );
+  }
+
+  private closeClientsBut(wanted: ReadonlySet<string>): void {
     for (const [address, client] of this.clients)
       if (!wanted.has(address) && this.clients.delete(address)) client.close();
-    for (const [address, endpoint] of wanted)
-      if (!this.clients.has(address)) this.clients.set(address, new DirectClient(this.session, endpoint));
-    return [...this.clients.values()];
   }
 
   private async readEndpoints(): Promise<MemberList["listed"]> {
@@ -92,6 +110,19 @@ export class MemberLister {
       unknown: `replicas other than the given servers cannot be discovered: ${needsPermission("get endpoints/kubernetes in default")}`,
     };
   }
+}
+
+function addressesOf(endpoints: readonly Endpoint[]): Set<string> {
+  return new Set(endpoints.map(formatEndpoint));
+}
+
+/** A replica whose endpoints cannot be read is simply reported as unlisted. */
+async function endpointsSeenBy(client: DirectClient): Promise<readonly Endpoint[]> {
+  for (const { path, parse } of REPLICA_LOOKUPS) {
+    const { value } = await client.read(path, "get endpoints/kubernetes", ({ body }) => parse(JSON.parse(body)));
+    if (value) return value;
+  }
+  return [];
 }
 
 /**

@@ -1,11 +1,14 @@
 // Reads, through any replica, the API objects that say something about the replicas.
 import type { ListOptions } from "../../api/calls.js";
 import { hasStatusCode } from "../../api/errors.js";
+import type { ApiServerReplica } from "../../api/kubemoor.js";
 import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
+import { type Endpoint, parseServer } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { needsPermission, type Reading } from "./reading.js";
 
 export const IDENTITY_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+export const IDENTITY_LABEL = "apiserver.kubernetes.io/identity=kube-apiserver";
 export const SERVICES = "/api/v1/services";
 
 export interface IdentityLease {
@@ -40,12 +43,23 @@ export async function listIfAllowed<T>(api: ApiClient, path: string, options?: L
   }
 }
 
+export function endpointsOf(published: readonly ApiServerReplica[]): Endpoint[] {
+  return published.flatMap(({ spec }) => {
+    try {
+      return [parseServer(spec.address)];
+    } catch {
+      // The controller reports an object whose address is none.
+      return [];
+    }
+  });
+}
+
 export function kubernetesServiceIn(services: Reading<readonly ServiceObject[]>): ServiceObject | undefined {
   return services.value?.find(({ metadata }) => metadata.namespace === "default" && metadata.name === "kubernetes");
 }
 
 export function readLeases(api: ApiClient): Promise<Reading<IdentityLease[]>> {
-  return listIfAllowed(api, IDENTITY_LEASES, { labelSelector: "apiserver.kubernetes.io/identity=kube-apiserver" });
+  return listIfAllowed(api, IDENTITY_LEASES, { labelSelector: IDENTITY_LABEL });
 }
 
 export function readRangeEvents(api: ApiClient): Promise<Reading<RangeEvent[]>> {

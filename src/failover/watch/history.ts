@@ -1,11 +1,11 @@
 // Finds out whether the cluster still has the history that a watch has seen. After etcd is restored from a snapshot it does not,
 // and an apiserver then accepts a watch from the old resourceVersion as if nothing had happened.
-import type { KubernetesObject, List, WatchEvent } from "../api/calls.js";
-import { ApiError } from "../api/errors.js";
-import { withQuery } from "../api/request-path.js";
-import type { CallLimits } from "./call.js";
-import type { FailoverClient } from "./client.js";
-import { succeed } from "./retry.js";
+import type { KubernetesObject, List, WatchEvent } from "../../api/calls.js";
+import { ApiError } from "../../api/errors.js";
+import { withQuery } from "../../api/request-path.js";
+import type { CallLimits } from "../call.js";
+import type { FailoverClient } from "../client.js";
+import { succeed } from "../retry.js";
 
 type Metadata = NonNullable<KubernetesObject["metadata"]>;
 
@@ -13,6 +13,8 @@ export interface WatchPosition {
   readonly version: string;
   /** This is the collection's latest change up to `version`, which a restore would be the first to undo. */
   readonly lastChange?: (Metadata & { readonly isDeletion: boolean }) | undefined;
+  /** The version is that of a list from a watch cache, and nothing has been seen since. */
+  readonly isFromCache?: boolean;
 }
 
 /** It has the code 410 Gone, since every client answers that by listing again. */
@@ -55,6 +57,8 @@ export async function verifyHistory(
   };
   if (isOlder(now.version, version)) throw replaced(`its resourceVersion went back from ${version} to ${now.version}`);
   if (!lastChange || isResultOf(lastChange, now.object)) return;
+  // An aggregated API may ignore the selector.
+  if (now.object && (now.object.name !== lastChange.name || now.object.namespace !== lastChange.namespace)) return;
 
   // The object may have changed in the ordinary way since `version`. Then only the state at `version` can tell.
   const mayHaveChanged = !now.object || !isOlder(now.object.resourceVersion ?? "", version);

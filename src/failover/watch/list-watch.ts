@@ -1,10 +1,12 @@
-import type { KubernetesObject, WatchEvent } from "../api/calls.js";
-import { hasStatusCode } from "../api/errors.js";
-import { jitter } from "../base/time/clock.js";
-import type { FailoverClient } from "./client.js";
+import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
+import { hasStatusCode } from "../../api/errors.js";
+import { jitter } from "../../base/time/clock.js";
+import type { FailoverClient } from "../client.js";
+import { listAll, type ListSettings } from "../list.js";
+import { listFromCache } from "./cached-list.js";
 import { HistoryReplacedError, positionAfter } from "./history.js";
-import { listAll, type ListSettings } from "./list.js";
-import { isTransient, pauseBeforeRetry, watchFrom, type WatchLimits } from "./resumable-watch.js";
+import { isTransient, pauseBeforeRetry, reportingRetries, watchFrom, type WatchLimits } from "./resumable-watch.js";
+import { blameForStall, UnverifiableWatchError } from "./stall.js";
 import type { Store } from "./store.js";
 
 /** Nodes that started together must not all list together. */
@@ -13,6 +15,8 @@ const RELIST_SPREAD = 0.2;
 export interface ListWatchLimits<T> extends WatchLimits, ListSettings<T> {
   /** It lists again about this often, even if the watch seems fine. */
   readonly relistMs?: number | undefined;
+  /** The first list may come from a watch cache. */
+  readonly startFromCache?: boolean | undefined;
 }
 
 /** LISTED comes before the events that a list gives, and SYNCED after them. WATCHING says that a replica has accepted the watch. */
@@ -30,15 +34,22 @@ export async function* listAndWatch<T extends KubernetesObject>(
   given: ListWatchLimits<T>,
 ): AsyncGenerator<ListWatchUpdate<T>, never> {
   const { staleness } = given;
-  const limits = { ...given, onRetry: (cause: Error): void => staleness?.interrupted(cause) };
+  const limits = reportingRetries(given);
+  let unverified: UnverifiableWatchError | undefined;
   for (let failures = 0; ; failures++) {
     try {
+      const cached = limits.startFromCache && store.isNew ? await listFromCache(client, path, limits) : undefined;
       // With no version given, a list is read through etcd, so a lagging replica cannot take us back in time.
-      const { items, resourceVersion } = await listAll<T>(client, path, limits);
-      const position = positionAfter({ items: items, resourceVersion });
+      const list = cached ?? (await listAll<T>(client, path, { ...limits, isCostly: true }));
+      const position = { ...positionAfter(list), isFromCache: cached !== undefined };
+      store.isNew = false;
       yield { type: "LISTED" };
-      // The array is emptied, or it would pin the first version of every object for as long as the watch lasts.
-      for (const event of store.difference(items.splice(0))) {
+      // The arrays are emptied, or they would pin the first version of every object for as long as the watch lasts.
+      const missed = store.difference(list.items.splice(0));
+      const stall = unverified && missed.length > 0 && blameForStall(client, unverified.streamReplica);
+      if (stall) staleness?.failed(stall);
+      unverified = undefined;
+      for (const event of missed.splice(0)) {
         limits.signal.throwIfAborted();
         store.apply(event);
         yield event;
@@ -58,6 +69,7 @@ export async function* listAndWatch<T extends KubernetesObject>(
       failures = 0;
     } catch (error) {
       if (!isTransient(error) && !hasStatusCode(error, 410)) throw error;
+      if (error instanceof UnverifiableWatchError) unverified = error;
       if (error instanceof HistoryReplacedError) staleness?.failed(error);
       else staleness?.interrupted(error);
     }

@@ -1,6 +1,6 @@
 // Decides when a watch has been interrupted for so long that its consumer's objects may be out of date.
-import { UnavailableError } from "../api/errors.js";
-import { type Clock, MINUTE, SECOND, Timer } from "../base/time/clock.js";
+import { UnavailableError } from "../../api/errors.js";
+import { type Clock, MINUTE, SECOND, Timer } from "../../base/time/clock.js";
 
 /** A watch moves off a failed replica within 7 s, and then needs `CONFIRM_AFTER_MS`. A longer interruption is no failover. */
 export const STALE_AFTER_MS = 15 * SECOND;

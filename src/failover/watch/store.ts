@@ -1,4 +1,4 @@
-import type { KubernetesObject, WatchEvent } from "../api/calls.js";
+import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
 
 interface StoredObject<T> {
   // These are copied out, since the consumer is handed the object and may change it.
@@ -10,6 +10,8 @@ interface StoredObject<T> {
 /** A store holds what a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
 export class Store<T extends KubernetesObject> {
   onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
+  /** No list has been applied yet, so none can take the consumer back in time. */
+  isNew = true;
   private readonly objects = new Map<string, StoredObject<T>>();
 
   get(name: string, namespace?: string): T | undefined {

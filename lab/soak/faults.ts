@@ -1,0 +1,149 @@
+// The faults that the soak draws from. Each resolves to its repair.
+import { type Apiserver, FAULTS } from "../cluster/apiserver.js";
+import { FALSE_ALARMS } from "../cluster/false-alarms.js";
+import { KUBEMOOR } from "../nodes/kubemoor.js";
+import { sleep, waitFor } from "../wait.js";
+import type { Churn } from "./churn.js";
+import type { Observer } from "./observer.js";
+import { MAX_CONNECTIONS, type Scene } from "./scene.js";
+
+export interface Stage extends Scene {
+  /** The steady node's proxy uses this replica, so a fault of it is felt. */
+  readonly replica: Apiserver;
+  readonly observer: Observer;
+  readonly churn: Churn;
+}
+
+export type Repair = () => Promise<unknown>;
+export type SoakFault = (stage: Stage) => Promise<Repair>;
+
+const FLOW_CONTROL = "/apis/flowcontrol.apiserver.k8s.io/v1";
+const PROXY_BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/system:node-proxier";
+const PROXY_USER = { kind: "User", apiGroup: "rbac.authorization.k8s.io", name: "system:kube-proxy" };
+/** Every replica has taken up a change of RBAC or flow control by then. */
+const POLICY_DELAY_MS = 1000;
+const nothing: Repair = async () => {};
+
+/** At most one of these is under way at a time. */
+export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
+  ...Object.fromEntries(
+    FAULTS.map((fault) => [`${fault} of one replica`, ({ replica }: Stage) => replica.inflict(fault)]),
+  ),
+  ...Object.fromEntries(
+    (["unplug", "freeze", "etcd partition"] as const).map((fault) => [
+      `${fault} of every replica`,
+      async ({ cluster }: Stage) => {
+        const repairs = await Promise.all(cluster.replicas.map((replica) => replica.inflict(fault)));
+        return () => Promise.all(repairs.map((repair) => repair()));
+      },
+    ]),
+  ),
+  ...Object.fromEntries(
+    Object.entries(FALSE_ALARMS).map(([name, raise]) => [
+      name,
+      async ({ cluster, replica, steady }: Stage) => {
+        await raise({
+          cluster,
+          replica,
+          node: steady.site.node,
+          proxies: [steady.balancer.process, steady.proxy.process],
+        });
+        return nothing;
+      },
+    ]),
+  ),
+
+  async "429 for the proxies"(stage) {
+    const { api } = stage;
+    const limited = { nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: { type: "Reject" } };
+    const metadata = { name: "soak" };
+    const everything = { verbs: ["*"], apiGroups: ["*"], namespaces: ["*"], clusterScope: true };
+    const rules = [
+      {
+        subjects: [{ kind: "User", user: { name: PROXY_USER.name } }],
+        resourceRules: [{ ...everything, resources: ["endpointslices"] }],
+      },
+    ];
+    await api.create(`${FLOW_CONTROL}/prioritylevelconfigurations`, { metadata, spec: { type: "Limited", limited } });
+    await api.create(`${FLOW_CONTROL}/flowschemas`, {
+      metadata,
+      spec: { priorityLevelConfiguration: metadata, matchingPrecedence: 2, rules },
+    });
+    await breakWatches(stage);
+    return async () => {
+      for (const kind of ["flowschemas", "prioritylevelconfigurations"])
+        await api.delete(`${FLOW_CONTROL}/${kind}/soak`);
+    };
+  },
+
+  async "403 for the proxies"(stage) {
+    await stage.api.patch(PROXY_BINDING, { subjects: [] });
+    await breakWatches(stage);
+    return () => stage.api.patch(PROXY_BINDING, { subjects: [PROXY_USER] });
+  },
+
+  "a snapshot of etcd, which is then restored": ({ cluster }) => cluster.snapshotEtcd(),
+
+  async "a replica on a copy of etcd, which is drained"({ cluster, replica, observer }) {
+    const kubeconfig = cluster.kubeconfig({ server: replica.address });
+    const run = (command: string): Promise<string> =>
+      waitFor(`kubemoor ${command}`, () =>
+        cluster.network.hub.run([...KUBEMOOR, command, replica.address, "--kubeconfig", kubeconfig]),
+      );
+    observer.distrusted.add(replica);
+    const rejoin = await cluster.diverge(replica);
+    await run("drain");
+    return async () => {
+      await rejoin();
+      observer.distrusted.delete(replica);
+      await run("undrain");
+    };
+  },
+
+  async "a quiet cluster"({ churn }) {
+    churn.isPaused = true;
+    return nothing;
+  },
+};
+
+/** One of these goes with each fault of the control plane. */
+export const NODE_FAULTS: Readonly<Record<string, SoakFault>> = {
+  none: async () => nothing,
+
+  async "a new proxy whose only seed is dead"({ restarted }) {
+    await restarted.proxy.process.stop();
+    restarted.startProxy("--server=10.77.0.99");
+    return nothing;
+  },
+
+  async "a balancer that is killed, and started again"({ restarted }) {
+    await restarted.balancer.stop();
+    await restarted.balancer.start();
+    return nothing;
+  },
+
+  async "a flushed ruleset"({ steady }) {
+    await steady.site.node.nft("flush ruleset");
+    return nothing;
+  },
+
+  async "an ip6 table that another program owns"({ steady }) {
+    const owner = steady.site.node.spawn(["nft", "--interactive"]);
+    owner.child.stdin.write("delete table ip6 kubemoor_proxy; add table ip6 kubemoor_proxy { flags owner; }\n");
+    return () => owner.stop();
+  },
+
+  async "a program that leaks its sockets"({ steady }) {
+    // An apiserver answers plain HTTP with an error, and closes.
+    const script = `setInterval(() => net.connect({ port: ${steady.balancer.port}, host: "127.0.0.1", allowHalfOpen: true })
+      .on("error", () => {}).resume().write("GET / HTTP/1.0\\r\\n\\r\\n"), ${10_000 / MAX_CONNECTIONS})`;
+    const leaker = steady.site.node.spawn([process.execPath, "--eval", script]);
+    return () => leaker.stop();
+  },
+};
+
+/** An open watch is not authorised or admitted again. */
+async function breakWatches({ steady, restarted }: Stage): Promise<void> {
+  await sleep(POLICY_DELAY_MS);
+  for (const { site } of [steady, restarted]) await site.node.run(["ss", "--kill", "--tcp", "dport = :6443"]);
+}
