@@ -1,6 +1,6 @@
 // The entry point of `npm test`, `npm run demo` and `npm run bench`. It is plain JavaScript with no dependencies,
 // because on a fresh clone it is what installs them.
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
@@ -22,30 +22,39 @@ function wanted(project) {
 
 /** These files time failure detection, so they have the machine to themselves. */
 const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `test/lab/${name}.test.ts`);
-/** The other files mostly wait, so two sandboxes share them. */
+/** The other files mostly wait, so two sandboxes take them in turn. These are the longest, and go first, so that both end together. */
+const LONGEST = ["replicas", "soak", "staleness", "discovery", "kernel", "released"];
 const LANES = 2;
 
-async function runLabTests() {
+async function prepareLab() {
+  await ensurePrograms("test");
   await ensureNewerNft();
   await ensureRelease();
   const obstacle = whyNoGuests();
   if (obstacle) console.error(`Skipping the tests on Linux ${USUAL_KERNEL}: ${obstacle}.`);
   else await ensureKernels([USUAL_KERNEL]);
+}
 
-  if (args.length > 0) return runOrExit(inSandbox(vitest("lab")));
-  const shared = [...vitest("lab"), ...TIMED.map((file) => `--exclude=${file}`)];
-  await runAllOrExit(
-    Array.from({ length: LANES }, (_, lane) => inSandbox([...shared, `--shard=${lane + 1}/${LANES}`])),
-  );
+async function runEveryTest() {
+  // The installers wait for the network, and the unit tests need none of what they install.
+  await Promise.all([prepareLab(), runAllOrExit([vitest("unit")], 1)]);
+  const all = readdirSync("test/lab").map((name) => `test/lab/${name}`);
+  const shared = new Set([
+    ...LONGEST.map((name) => `test/lab/${name}.test.ts`),
+    ...all.filter((file) => !TIMED.includes(file)),
+  ]);
+  const jobs = [...shared].map((file) => inSandbox([...vitest("lab"), file]));
+  await runAllOrExit(jobs.toSpliced(LONGEST.length, 0, vitest("outside")), LANES);
   runOrExit(inSandbox([...vitest("lab"), ...TIMED]));
 }
 
 const tasks = {
   unit: () => runOrExit(vitest("unit")),
   async test() {
-    await ensurePrograms("test");
+    if (args.length === 0) return runEveryTest();
+    await (wanted("lab") ? prepareLab() : ensurePrograms("test"));
     if (wanted("unit")) runOrExit(vitest("unit"));
-    if (wanted("lab")) await runLabTests();
+    if (wanted("lab")) runOrExit(inSandbox(vitest("lab")));
     if (wanted("outside")) runOrExit(vitest("outside"));
   },
   async "test-hosts"() {

@@ -78,11 +78,20 @@ export function runOrExit([program, ...args]) {
   if (status !== 0) process.exit(status ?? 1);
 }
 
-export async function runAllOrExit(commands) {
-  const endings = await Promise.all(
-    commands.map(([program, ...args]) => once(spawn(program, args, { stdio: "inherit" }), "exit")),
-  );
-  if (endings.some(([status]) => status !== 0)) process.exit(1);
+/** Runs the commands in order, `lanes` at a time. It exits after the last if any has failed. */
+export async function runAllOrExit(commands, lanes) {
+  const [queue, failed] = [[...commands], []];
+  const runLane = async () => {
+    while (queue.length > 0) {
+      const [program, ...args] = queue.shift();
+      const [status] = await once(spawn(program, args, { stdio: "inherit" }), "exit");
+      if (status !== 0) failed.push(args.at(-1));
+    }
+  };
+  await Promise.all(Array.from({ length: lanes }, runLane));
+  if (failed.length === 0) return;
+  console.error(`\nThese failed: ${failed.join(", ")}`);
+  process.exit(1);
 }
 
 /** Installs the locked packages of the project in `dir`, with npm running on `node`. */

@@ -2,6 +2,7 @@
 import type { Random } from "../../src/base/time/clock.js";
 import type { Cluster as Api } from "../../src/client/index.js";
 import { LabService, SERVICES, unlessMissing } from "../cluster/services.js";
+import type { ByFamily } from "../nodes/site.js";
 import { sleep } from "../wait.js";
 
 const SERVICE_COUNT = 20;
@@ -41,14 +42,15 @@ export class Churn {
     const name = `churn-${Math.floor(this.random() * SERVICE_COUNT)}`;
     if (this.random() < DELETED_SHARE) return void (await this.api.delete(`${SERVICES}/${name}`).catch(unlessMissing));
     const endpoints = Array.from({ length: Math.floor(this.random() * 4) }, () => ({
-      at: { 4: this.newAddress(), 6: "" },
+      at: this.newAddresses(),
     }));
     await LabService.apply(this.api, name, { endpoints });
   }
 
   /** No address is used twice, so a stale rule can never look right again. */
-  private newAddress(): string {
+  private newAddresses(): ByFamily {
     const serial = this.endpointsMade++;
-    return `10.${128 + ((serial >> 16) % 64)}.${(serial >> 8) & 255}.${serial & 255}`;
+    const ipv4 = `10.${128 + ((serial >> 16) % 64)}.${(serial >> 8) & 255}.${serial & 255}`;
+    return { 4: ipv4, 6: `fd45::${((serial >> 16) + 1).toString(16)}:${(serial & 0xffff).toString(16)}` };
   }
 }

@@ -1,5 +1,7 @@
 // The faults that the soak draws from. Each resolves to its repair.
+import { request } from "node:https";
 import { type Apiserver, FAULTS } from "../cluster/apiserver.js";
+import { TOKENS } from "../cluster/cluster.js";
 import { FALSE_ALARMS } from "../cluster/false-alarms.js";
 import { KUBEMOOR } from "../nodes/kubemoor.js";
 import { sleep, waitFor } from "../wait.js";
@@ -54,14 +56,14 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
   ),
 
   async "429 for the proxies"(stage) {
-    const { api } = stage;
+    const { api, cluster } = stage;
     const limited = { nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: { type: "Reject" } };
     const metadata = { name: "soak" };
     const everything = { verbs: ["*"], apiGroups: ["*"], namespaces: ["*"], clusterScope: true };
     const rules = [
       {
-        subjects: [{ kind: "User", user: { name: PROXY_USER.name } }],
-        resourceRules: [{ ...everything, resources: ["endpointslices"] }],
+        subjects: [PROXY_USER.name, "nobody"].map((name) => ({ kind: "User", user: { name } })),
+        resourceRules: [{ ...everything, resources: ["endpointslices", "selfsubjectreviews"] }],
       },
     ];
     await api.create(`${FLOW_CONTROL}/prioritylevelconfigurations`, { metadata, spec: { type: "Limited", limited } });
@@ -69,8 +71,17 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
       metadata,
       spec: { priorityLevelConfiguration: metadata, matchingPrecedence: 2, rules },
     });
+    await sleep(POLICY_DELAY_MS);
+    // Even a level with no shares serves one request at a time. A body that never ends keeps that seat for a minute.
+    const headers = { authorization: `Bearer ${TOKENS.nobody}`, "content-type": "application/json" };
+    const review = { port: 6443, method: "POST", path: "/apis/authentication.k8s.io/v1/selfsubjectreviews", headers };
+    const unfinished = cluster.replicas.map(({ ip }) =>
+      request({ ...review, host: ip, ca: cluster.pki.ca, agent: false }),
+    );
+    for (const each of unfinished) each.on("error", () => {}).write("{");
     await breakWatches(stage);
     return async () => {
+      for (const each of unfinished) each.destroy();
       for (const kind of ["flowschemas", "prioritylevelconfigurations"])
         await api.delete(`${FLOW_CONTROL}/${kind}/soak`);
     };

@@ -11,8 +11,12 @@ const INTERVAL_MS = 1000;
 /** A replica that is slower than this is frozen or unplugged. */
 const READ_TIMEOUT_MS = 1500;
 
+/** This is a map element from a ClusterIP's TCP port to one of the addresses that the churn makes. */
+const CHURNED_ELEMENT = /([\da-f.:]+) \. (?:tcp|6) \. 80 \. \w+ : (10\.1[2-9]\d\.[\d.]+|fd45:[\da-f:]+) /g;
+
 interface Slice {
   readonly metadata: ObjectMeta;
+  readonly addressType: string;
   readonly endpoints?: readonly EndpointObject[] | null;
 }
 
@@ -112,12 +116,14 @@ export class Observer {
 }
 
 function routesIn(services: readonly ServiceObject[], slices: readonly Slice[]): Routes {
-  const ips = new Map(services.map(({ metadata, spec }) => [metadata.name, spec?.clusterIPs?.[0]]));
+  const ips = new Map(services.map(({ metadata, spec }) => [metadata.name, spec?.clusterIPs]));
   return new Set(
-    slices.flatMap(({ metadata, endpoints }) => {
+    slices.flatMap(({ metadata, addressType, endpoints }) => {
       const name = metadata.labels?.["kubernetes.io/service-name"] ?? "";
       return name.startsWith("churn-") && ips.has(name)
-        ? (endpoints ?? []).map(({ addresses }) => `${ips.get(name)} to ${addresses?.[0]}`)
+        ? (endpoints ?? []).map(
+            ({ addresses }) => `${ips.get(name)?.[addressType === "IPv4" ? 0 : 1]} to ${addresses?.[0]}`,
+          )
         : [];
     }),
   );
@@ -129,8 +135,8 @@ function kernelOf(node: SoakNode): Subject {
     name: node.name,
     wrongSince: new Map(),
     async routes() {
-      const listing = await node.site.node.run(["nft", "list", "ruleset", "ip"]);
-      const elements = listing.matchAll(/(10\.96\.\d+\.\d+) \. (?:tcp|6) \. 80 [^:,]*: (10\.1[2-9]\d\.\d+\.\d+) /g);
+      const listing = await node.site.node.run(["nft", "list", "ruleset"]);
+      const elements = listing.matchAll(CHURNED_ELEMENT);
       return new Set(Array.from(elements, ([, frontend, backend]) => `${frontend} to ${backend}`));
     },
     claimOfHealth: () => node.status().then(({ code, text }) => (code === 0 ? text : undefined)),

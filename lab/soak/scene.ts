@@ -63,7 +63,7 @@ export interface Scene {
 }
 
 export async function startScene(): Promise<Scene> {
-  const cluster = await Cluster.start();
+  const cluster = await Cluster.start({ dualStack: true });
   const api = await cluster.connect();
   const [kubeconfig] = await Promise.all([installController(cluster), createSiteNode(api)]);
   const controller = cluster.network.hub.spawn([...KUBEMOOR, "controller", "--kubeconfig", kubeconfig]);

@@ -6,8 +6,8 @@ import type { LabProcess } from "../process.js";
 const BASELINE_SHARE = 1 / 3;
 /** Resident memory moves by this much with the timing of garbage collections. */
 const MEMORY_SLACK_MB = 25;
-/** The connections that are kept warm come and go. */
-const DESCRIPTOR_SLACK = 20;
+/** The controller keeps up to 14 connections to each replica warm, and they come and go. */
+const DESCRIPTOR_SLACK = 42;
 
 interface Sample {
   readonly megabytes: number;
