@@ -14,10 +14,17 @@ export class Churn {
   failedWrites = 0;
   isPaused = false;
   private isStopped = false;
-  private endpointsMade = 0;
+  private endpointsMade = SERVICE_COUNT;
   private readonly running: Promise<void>;
 
-  constructor(
+  /** Every Service exists at the start, so that even the first fault has rules to leave stale. */
+  static async start(api: Api, random: Random): Promise<Churn> {
+    for (let index = 0; index < SERVICE_COUNT; index++)
+      await LabService.apply(api, `churn-${index}`, { endpoints: [{ at: addressesOf(index) }] });
+    return new Churn(api, random);
+  }
+
+  private constructor(
     private readonly api: Api,
     private readonly random: Random,
   ) {
@@ -42,15 +49,14 @@ export class Churn {
     const name = `churn-${Math.floor(this.random() * SERVICE_COUNT)}`;
     if (this.random() < DELETED_SHARE) return void (await this.api.delete(`${SERVICES}/${name}`).catch(unlessMissing));
     const endpoints = Array.from({ length: Math.floor(this.random() * 4) }, () => ({
-      at: this.newAddresses(),
+      at: addressesOf(this.endpointsMade++),
     }));
     await LabService.apply(this.api, name, { endpoints });
   }
+}
 
-  /** No address is used twice, so a stale rule can never look right again. */
-  private newAddresses(): ByFamily {
-    const serial = this.endpointsMade++;
-    const ipv4 = `10.${128 + ((serial >> 16) % 64)}.${(serial >> 8) & 255}.${serial & 255}`;
-    return { 4: ipv4, 6: `fd45::${((serial >> 16) + 1).toString(16)}:${(serial & 0xffff).toString(16)}` };
-  }
+/** No address is used twice, so a stale rule can never look right again. */
+function addressesOf(serial: number): ByFamily {
+  const ipv4 = `10.${128 + ((serial >> 16) % 64)}.${(serial >> 8) & 255}.${serial & 255}`;
+  return { 4: ipv4, 6: `fd45::${((serial >> 16) + 1).toString(16)}:${(serial & 0xffff).toString(16)}` };
 }

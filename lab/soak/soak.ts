@@ -46,7 +46,7 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
   const startedAt = performance.now();
   const note = (line: string): void =>
     print(`${((performance.now() - startedAt) / 1000).toFixed(0).padStart(5)} s  ${line}`);
-  const [churn, observer] = [new Churn(api, seededRandom(seed + 1)), new Observer(scene, note)];
+  const [churn, observer] = [await Churn.start(api, seededRandom(seed + 1)), new Observer(scene, note)];
   const usages = [
     new Usage("balancer", steady.balancer.process),
     new Usage("proxy", steady.proxy.process),
