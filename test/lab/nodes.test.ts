@@ -131,6 +131,74 @@ describe("node-ip", () => {
     expect(await nodeIp(vm)).toMatchObject({ code: 2, stderr: expect.stringContaining("--forget replaces it") });
   });
 
+  const BGP_ROUTE = "route add 0.0.0.0/0 via inet6 fe80::1 dev up0";
+  const VRRP = (name: string) => [
+    "address add 10.7.0.21/24 dev up0",
+    `link add ${name} link up0 type macvlan`,
+    `link set ${name} up`,
+    `address add 10.7.0.100/24 dev ${name}`,
+  ];
+  test.each([
+    [
+      "a labelled address that reaches the server",
+      [
+        "address add 203.0.113.20/24 dev up0",
+        "address add 192.168.140.20/17 dev up0 label up0:1",
+        "route add default via 203.0.113.1",
+      ],
+      "192.168.150.11",
+      "192.168.140.20",
+    ],
+    [
+      "a labelled VIP in the link's own subnet",
+      ["address add 10.7.0.100/24 dev up0 label up0:1", "address add 10.7.0.21/24 dev up0"],
+      "10.7.0.11",
+      "10.7.0.21",
+    ],
+    ["the server's VIP on keepalived's macvlan", VRRP("vrrp.51"), "10.7.0.100", "10.7.0.21"],
+    [
+      "a VIP on a macvlan that the route prefers",
+      [...VRRP("vip0"), "route add 10.7.0.11/32 dev vip0"],
+      "10.7.0.11",
+      "10.7.0.21",
+    ],
+    [
+      "a /32 on loopback behind an unnumbered link",
+      ["address add 10.50.0.21/32 dev lo", BGP_ROUTE],
+      undefined,
+      "10.50.0.21",
+    ],
+    ["that /32 as the server", ["address add 10.50.0.21/32 dev lo", BGP_ROUTE], "10.50.0.21", "10.50.0.21"],
+    [
+      "two such addresses",
+      ["address add 10.50.0.21/32 dev lo", "address add 10.50.0.2/32 dev lo", BGP_ROUTE],
+      undefined,
+      "",
+    ],
+    [
+      "a route's source on another link",
+      ["address add 10.50.0.21/32 dev own0", `${BGP_ROUTE} src 10.50.0.21`],
+      "10.50.0.11",
+      "10.50.0.21",
+    ],
+    [
+      "a route's source beside a /31 uplink",
+      [
+        "address add 10.50.0.21/32 dev lo",
+        "address add 10.9.0.1/31 dev up0",
+        "route add default via 10.9.0.0 src 10.50.0.21",
+      ],
+      "10.50.0.11",
+      "10.50.0.21",
+    ],
+  ])("with %s, it follows the kernel or gives an error", async (name, setUp, server, expected) => {
+    const host = await lab.cluster.network.addIsolated(name.replace(/\W+/g, "-").slice(0, 40), "", "");
+    for (const link of ["up0", "own0"]) await addLink(host, link);
+    await host.ip(...setUp);
+    const { code, stdout } = await nodeIp(host, ...(server ? ["--server", server] : []));
+    expect([code, stdout.trim()]).toEqual([expected ? 0 : 1, expected]);
+  });
+
   test("public and private links give the same answer in either order", async () => {
     const links = [
       ["public0", "203.0.113.5/24"],

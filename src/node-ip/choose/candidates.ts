@@ -2,6 +2,7 @@
 import { familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
 import { fitsPattern } from "../../base/text.js";
 import type { Link, LinkAddress } from "../../kernel/links.js";
+import type { HostNetwork } from "../host-network.js";
 
 const VPN_KINDS = /^(tun|wireguard|xfrm|vti6?|ovpn.*)$/;
 const VPN_NAMES = /^(tailscale|wg|tun\d|tap\d|zt|nebula|wt\d|kubespan|ipsec)/;
@@ -27,10 +28,40 @@ export type AddressOrigin = "static" | "DHCP" | "SLAAC";
 export interface AddressCandidate extends LinkAddress {
   readonly link: Link;
   readonly origin: AddressOrigin;
+  /** The address is on a macvlan, and this ordinary link has another in the same subnet. */
+  readonly shadows: Link | undefined;
+  /** The kernel sends from this address to an apiserver. */
+  readonly reachesServer: boolean;
 }
 
-export function candidatesOf(links: readonly Link[]): AddressCandidate[] {
-  return links.flatMap((link) => link.addresses.map((address) => ({ ...address, link, origin: originOf(address) })));
+export function candidatesOf({ links, servers }: HostNetwork): AddressCandidate[] {
+  const linkAround = (ip: string): Link | undefined =>
+    links.find(
+      (link) => !isMacvlan(link) && link.addresses.some((each) => each.ip !== ip && inAnySubnet(ip, [subnetOf(each)])),
+    );
+  return links.flatMap((link) =>
+    link.addresses.map((address) => ({
+      ...address,
+      link,
+      origin: originOf(address),
+      shadows: isMacvlan(link) && isRoutable(address.ip) ? linkAround(address.ip) : undefined,
+      reachesServer: servers.some(({ ip, route }) => route?.source === address.ip && ip !== address.ip),
+    })),
+  );
+}
+
+/** A host that speaks BGP keeps its own /32 on such a link, which leads nowhere. So does a VIP that is announced by BGP. */
+export function isLoopbackLike({ name, kind }: Link): boolean {
+  return name === "lo" || kind === "dummy";
+}
+
+/** keepalived gives the links that it makes for virtual MAC addresses these names. */
+export function isVrrpLink({ name }: Link): boolean {
+  return /^vrrp6?\./.test(name);
+}
+
+function isMacvlan({ kind }: Link): boolean {
+  return kind === "macvlan" || kind === "ipvlan";
 }
 
 export function roleOf({ name, kind = "" }: Link): "CNI" | "VPN" | undefined {
@@ -83,13 +114,16 @@ export function whyUnsuitable(
     return `on a ${role} link; ${role === "VPN" ? "--vpn or " : ""}--interface ${link.name} allows it`;
   const sign = signOfVip(candidate);
   const isSelectedAlone = subnet.wanted.some((each) => /\/(32|128)$/.test(each) && each.split("/")[0] === ip);
-  return sign && !isSelectedAlone ? `probably a floating VIP: ${sign}` : undefined;
+  const isOwnLinkNamed = links.wanted.includes(link.name) && (candidate.shadows !== undefined || isVrrpLink(link));
+  return sign && !isSelectedAlone && !isOwnLinkNamed ? `probably a floating VIP: ${sign}` : undefined;
 }
 
 /** keepalived, kube-vip and Pacemaker add their address beside the machine's own, in one of these ways. */
 function signOfVip(candidate: AddressCandidate): string | undefined {
-  const { ip, link, origin, flags, isAlias } = candidate;
+  const { ip, link, origin, flags, isAlias, shadows, reachesServer } = candidate;
   if (origin !== "static") return undefined;
+  if (isVrrpLink(link)) return "keepalived made its link";
+  if (shadows) return `it is on a ${link.kind} in the subnet of ${shadows.name}`;
   const others = link.addresses.filter(
     (other) => other.ip !== ip && familyOf(other.ip) === familyOf(ip) && isRoutable(other.ip),
   );
@@ -98,7 +132,9 @@ function signOfVip(candidate: AddressCandidate): string | undefined {
     return `a /${candidate.prefixLength} beside the link's own address`;
   if (familyOf(ip) === 4 && others.some((other) => isLeased(other) && inAnySubnet(ip, [subnetOf(other)])))
     return "set by hand in a subnet where this machine has a lease";
-  if (isAlias && others.some((other) => !other.isAlias)) return "it has an alias label";
+  // Some hosting providers put a machine's private network on the public link, under a label.
+  const isOwnNetwork = reachesServer && !others.some((other) => inAnySubnet(ip, [subnetOf(other)]));
+  if (isAlias && !isOwnNetwork && others.some((other) => !other.isAlias)) return "it has an alias label";
   // If the primary is itself a labelled VIP that came first, the secondary is the machine's own.
   const isBehindAlias = !isAlias && others.length > 0 && others.every((other) => other.isAlias);
   return flags.includes("secondary") && !isBehindAlias ? "the kernel holds it as a secondary" : undefined;

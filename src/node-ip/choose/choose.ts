@@ -44,7 +44,7 @@ export function chooseAddresses(
   selector: AddressSelector,
   previous: readonly string[],
 ): AddressChoice {
-  const all = candidatesOf(network.links);
+  const all = candidatesOf(network);
   const rank = (family: Family, first?: AddressCandidate): Ranking =>
     rankCandidates(all, { family, egress: egressRouteOf(family, network, all), filters: selector, previous, first });
   const [primary, secondary] =
@@ -97,9 +97,7 @@ function whyWait(
   previous: readonly string[],
 ): string | undefined {
   if (previous.includes(winner.ip)) return undefined;
-  const expected = previous.find(
-    (ip) => !candidatesOf(network.links).some((each) => each.ip === ip && !whyUnusable(each)),
-  );
+  const expected = previous.find((ip) => !candidatesOf(network).some((each) => each.ip === ip && !whyUnusable(each)));
   if (expected) return `${expected}, which was chosen before, may come back`;
   if (winner.origin === "SLAAC") return `a DHCPv6 lease may follow ${winner.ip}`;
   if (

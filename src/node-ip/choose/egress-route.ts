@@ -1,11 +1,12 @@
-import type { Family } from "../../base/subnet.js";
-import type { KernelRoute, Link } from "../../kernel/links.js";
+import { type Family, familyOf, isRoutable } from "../../base/subnet.js";
+import type { KernelRoute } from "../../kernel/links.js";
 import type { HostNetwork } from "../host-network.js";
-import { type AddressCandidate, roleOf } from "./candidates.js";
+import { type AddressCandidate, isLoopbackLike, isVrrpLink, roleOf } from "./candidates.js";
 
 /** The egress route is how this machine reaches the apiservers or, if none is given, its best default route. */
 export interface EgressRoute {
-  readonly routes: readonly (KernelRoute & { readonly to?: string })[];
+  /** With `borrowsSource`, the route's link has no address, so the kernel sends from another link's. */
+  readonly routes: readonly (KernelRoute & { readonly to?: string; readonly borrowsSource?: boolean })[];
   /** This completes "the link ...". */
   readonly description: string;
 }
@@ -15,18 +16,25 @@ export function egressRouteOf(
   { servers, defaultRoutes, links }: HostNetwork,
   all: readonly AddressCandidate[],
 ): EgressRoute {
-  const holderOf = (ip: string | undefined): Link | undefined => all.find((candidate) => candidate.ip === ip)?.link;
-  // A VIP that is announced by BGP sits on loopback or a dummy link, which leads nowhere.
-  const informative = servers.filter(({ ip }) => holderOf(ip)?.name !== "lo" && holderOf(ip)?.kind !== "dummy");
+  const holderOf = (ip: string | undefined): AddressCandidate | undefined => all.find((each) => each.ip === ip);
+  const isUnnumbered = (link: string): boolean =>
+    !all.some((each) => each.link.name === link && familyOf(each.ip) === family && isRoutable(each.ip));
+  // A VIP on a link of its own says nothing of the way to the cluster.
+  const informative = servers.filter(({ ip }) => {
+    const holder = holderOf(ip);
+    return !holder || holder.shadows || !(isLoopbackLike(holder.link) || isVrrpLink(holder.link));
+  });
   if (informative.length > 0) {
-    const routes = informative.flatMap(({ ip, route }) => {
+    const routes = informative.flatMap(({ ip, route }): EgressRoute["routes"] => {
       // The route to this machine's own apiserver is through loopback, so the link that holds its address stands for it.
       const own = holderOf(ip);
-      return own
-        ? [{ link: own.name, gateway: undefined, source: undefined, to: ip }]
-        : route
-          ? [{ ...route, to: ip }]
-          : [];
+      if (own) return [{ link: (own.shadows ?? own.link).name, gateway: undefined, source: undefined, to: ip }];
+      // A VIP's macvlan has a route to the subnet too, which the kernel may prefer.
+      const shadowed = all.find(
+        (each) => each.link.name === route?.link && each.origin === "static" && each.shadows,
+      )?.shadows;
+      if (route && shadowed) return [{ ...route, link: shadowed.name, source: undefined, to: ip }];
+      return route ? [{ ...route, to: ip }] : [];
     });
     const unresolved = informative.every(({ ip }) => !ip)
       ? ` (${informative[0]?.name} resolves to nothing, or only to loopback)`
@@ -37,10 +45,14 @@ export function egressRouteOf(
     (route) => route.family === family && !links.some((link) => link.name === route.link && roleOf(link)),
   );
   const least = Math.min(...real.map(({ metric }) => metric));
-  return { routes: real.filter(({ metric }) => metric === least), description: "with the best default route" };
+  const best = real.filter(({ metric }) => metric === least);
+  const routes = best.map((route) => ({ ...route, borrowsSource: !route.source && isUnnumbered(route.link) }));
+  return { routes, description: "with the best default route" };
 }
 
-/** Counts the egress routes that use a candidate's link. An address on loopback counts if a route has it as its source. */
+/** Counts the egress routes that leave by a candidate's link, or send from its address. */
 export function routesUsing({ link, ip }: AddressCandidate, { routes }: EgressRoute): number {
-  return routes.filter((route) => route.link === link.name || (route.source === ip && link.name === "lo")).length;
+  const uses = ({ link: out, source, borrowsSource }: EgressRoute["routes"][0]): boolean =>
+    out === link.name || source === ip || (borrowsSource === true && isLoopbackLike(link));
+  return routes.filter(uses).length;
 }

@@ -99,10 +99,18 @@ function preferences(
   const hops = egress.routes.flatMap(({ gateway, to }) => gateway ?? to ?? []);
   // A DHCPv6 lease is a /128, and lies in the subnet of another address.
   const nearSubnets = candidates.map(subnetOf).filter((subnet) => hops.some((hop) => inAnySubnet(hop, [subnet])));
+  // By itself the kernel takes an address of the route's link, near the next hop or else the first. Any other source was configured.
+  const isConfiguredSource = ({ ip, link }: AddressCandidate): boolean =>
+    egress.routes.some(
+      (route) =>
+        route.source === ip &&
+        (route.link !== link.name || (familyOf(ip) === 4 && nearSubnets.length > 0 && !inAnySubnet(ip, nearSubnets))),
+    );
   return [
     { holds: ({ ip }) => previous.includes(ip), because: "was chosen before" },
     { holds: ({ link }) => link === first?.link, because: `is on the same link as ${first?.ip}` },
     { holds: (each) => routesUsing(each, egress), because: `is on the link ${egress.description}` },
+    { holds: isConfiguredSource, because: "the route has as its source" },
     { holds: ({ ip }) => inAnySubnet(ip, nearSubnets), because: "is in the next hop's subnet" },
     { holds: ({ origin }) => origin !== "SLAAC", because: "is not made by SLAAC" },
     { holds: ({ origin }) => origin === "static", because: "is static" },
@@ -117,7 +125,8 @@ function whyWon(
   { egress, previous, first }: RankingInputs,
 ): string {
   if (previous.includes(winner.ip)) return "chosen before, and still here; --forget chooses again";
-  if (routesUsing(winner, egress) > 0) return `on the link ${egress.description}`;
+  if (egress.routes.some(({ link }) => link === winner.link.name)) return `on the link ${egress.description}`;
+  if (routesUsing(winner, egress) > 0) return `the source address of the link ${egress.description}`;
   return isAnyLinkAllowed ? "it matches --subnet, --interface and --vpn" : `on the same link as ${first?.ip}`;
 }
 
