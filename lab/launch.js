@@ -3,6 +3,7 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { ensureFirewalls } from "./setup/firewalls.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
 import { ensureRelease } from "./setup/release.js";
@@ -62,6 +63,7 @@ const tasks = {
     const obstacle = whyNoGuests();
     if (obstacle) throw new SetupError(`The tests on other kernels cannot run here: ${obstacle}.`);
     await ensureKernels(ALL_KERNELS);
+    await ensureFirewalls();
     runOrExit(inSandbox(vitest("hosts")));
   },
   async "test-newer"() {

@@ -53,6 +53,7 @@ const DEBIAN = {
     ...CONTAINERS,
     git: "git",
     iptables: "iptables",
+    openssl: "openssl",
     promtool: "prometheus",
     script: "bsdutils",
     "systemd-analyze": "systemd",

@@ -3,8 +3,9 @@ import { Agent, request } from "node:https";
 import { isIP } from "node:net";
 import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import type { Endpoint } from "../base/address.js";
+import { type ForwardProxy, UntrustedServerError } from "../base/forward-proxy.js";
 import { readBody } from "../base/read-body.js";
-import { withTimeout } from "../base/signals.js";
+import { AbortScope, withTimeout } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
 import { VERSION } from "../base/version.js";
@@ -14,6 +15,12 @@ import { type RequestProgress, TransportError } from "./transport-error.js";
 
 /** TCP keepalives cost the apiserver nothing, and show within some 15 s that an idle connection's host is gone. */
 const KEEPALIVE_AFTER_MS = 5 * SECOND;
+
+/** client-go gives a TLS handshake as long. */
+const PROXY_TIMEOUT_MS = 10 * SECOND;
+
+type DialOptions = ConnectionOptions & { readonly dialSignal?: AbortSignal };
+type DialListener = (error: unknown, socket?: TLSSocket) => void;
 
 export interface ApiRequest {
   readonly method?: string;
@@ -63,6 +70,7 @@ export class Channel {
   /** Requests with a caller's token have connections of their own, which show no client certificate. */
   private readonly pools = new Map<TokenOwner, { readonly agent: Agent; readonly tls: Identity["tls"] | undefined }>();
   private readonly sockets = new Set<TLSSocket>();
+  private readonly dials = new Set<AbortController>();
   private readonly idle = new WeakSet<TLSSocket>();
 
   constructor(
@@ -89,9 +97,12 @@ export class Channel {
         method,
         path,
         signal,
+        // Node keeps a request's own signal from its agent, which needs one in order to give up on a proxy.
+        ...{ dialSignal: signal },
         headers: {
           accept: "application/json",
           "user-agent": `kubemoor/${VERSION}`,
+          ...(!hasToken(headers) && identity?.headers),
           // A caller's own token wins: it may be acting for someone with fewer permissions.
           ...(identity?.token && { authorization: `Bearer ${identity.token}` }),
           ...headers,
@@ -102,8 +113,9 @@ export class Channel {
       outgoing.once("socket", (socket: TLSSocket) => {
         this.idle.delete(socket);
         if (this.options.isBackground) socket.unref();
-        if (outgoing.reusedSocket) {
-          progress.connected = progress.reused = true;
+        if (outgoing.reusedSocket || identity?.proxy) {
+          [progress.connected, progress.reused] = [true, outgoing.reusedSocket];
+          if (!outgoing.reusedSocket) onConnect?.();
           return onSent?.();
         }
         const giveUp = (): void =>
@@ -120,7 +132,8 @@ export class Channel {
       });
       outgoing.on("error", (error) => {
         progress.certificateRejected =
-          identity !== undefined && Boolean((outgoing.socket as TLSSocket | null)?.authorizationError);
+          error instanceof UntrustedServerError ||
+          (identity !== undefined && Boolean((outgoing.socket as TLSSocket | null)?.authorizationError));
         reject(new TransportError(error, progress));
       });
       outgoing.once("response", (response) => {
@@ -151,6 +164,7 @@ export class Channel {
 
   /** Ends every connection, busy or idle. The channel stays usable. */
   disconnect(): void {
+    for (const dial of this.dials) dial.abort();
     const sockets = [...this.sockets];
     this.sockets.clear();
     for (const socket of sockets) socket.destroy(new Error("kubemoor closed the connection"));
@@ -170,6 +184,8 @@ export class Channel {
 
   private track(socket: TLSSocket): TLSSocket {
     this.sockets.add(socket);
+    // Node writes headers as Latin-1, but for those of a request with Expect, which take the socket's default.
+    socket.setDefaultEncoding("latin1");
     // A request reports its own errors, and an idle connection's need no report.
     socket.on("error", () => {});
     // A request that is aborted at once hands its connection to the pool before it has even been made.
@@ -197,9 +213,25 @@ export class Channel {
       servername: names.find((name) => !isIP(name) && name !== "kubernetes") ?? "",
       checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate),
     });
-    Object.assign(agent, { createConnection: (options: ConnectionOptions) => this.track(connect(options)) });
+    const proxy = identity?.proxy;
+    const createConnection = (options: DialOptions, done: DialListener): TLSSocket | void =>
+      proxy ? this.dialThrough(proxy, options, done) : this.track(connect(options));
+    Object.assign(agent, { createConnection });
     this.pools.set(owner, { agent, tls: identity?.tls });
     return agent;
+  }
+
+  /** Unlike a direct connection, this one is handed over only once its handshake is done. */
+  private dialThrough(proxy: ForwardProxy, options: DialOptions, done: DialListener): void {
+    const scope = new AbortScope(options.dialSignal, AbortSignal.timeout(PROXY_TIMEOUT_MS));
+    this.dials.add(scope);
+    void proxy
+      .connect({ ...options, ...this.endpoint }, scope.signal)
+      .then((socket) => done(null, this.track(socket.setKeepAlive(true, KEEPALIVE_AFTER_MS))), done)
+      .finally(() => {
+        scope.release();
+        this.dials.delete(scope);
+      });
   }
 
   private acceptedNames(identity: Identity | undefined): string[] {

@@ -79,6 +79,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     );
     this.picker.on("state", (replica, from) => {
       this.nameReplicas();
+      this.resolveSeeds();
       const level = replica.state === "healthy" ? "info" : "warn";
       const { state, reason } = assessmentOf(replica.health);
       options.log[level](
@@ -120,7 +121,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   setSeeds(seeds: readonly Endpoint[]): void {
     if (this.closed) return;
     this.seeds = seeds;
-    this.resolver.follow(seeds);
+    this.resolveSeeds();
     this.update();
   }
 
@@ -177,6 +178,12 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     await this.saving.stop();
   }
 
+  /** A proxy resolves names itself, and behind one a lookup may only hang. */
+  private resolveSeeds(): void {
+    const proxy = this.identity?.proxy;
+    if (!this.closed) this.resolver.follow(proxy && !proxy.wasBypassed ? [] : this.seeds);
+  }
+
   private rediscoverAfter({ state }: Replica): void {
     if (state === "healthy" || isOut(state)) void this.discovering.run();
     if (isOut(state)) this.resolver.refresh();
@@ -207,6 +214,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     const members = membersOf({
       seeds: this.seeds,
       hints: this.hints,
+      isProxied: this.identity?.proxy !== undefined,
       persisted: this.persisted,
       listed: this.listed,
       isOurs,

@@ -33,6 +33,12 @@ export class YamlFile {
     return new YamlFile(path, await readText(path));
   }
 
+  /** Reads a file as Go's YAML library does: the first document alone, and the last value of a key that appears twice. */
+  static async readLeniently(path: string): Promise<YamlFile> {
+    const text = await readText(path);
+    return new YamlFile(path, text, parseAll(path, text, true));
+  }
+
   /** Gives one YamlFile for each document in the file. The path - is standard input. */
   static async readEach(given: string, maxMib: number): Promise<YamlFile[]> {
     const path = given === "-" ? STANDARD_INPUT : given;
@@ -77,12 +83,15 @@ interface Parsed {
   readonly lines: LineCounter;
 }
 
-function parseAll(path: string, text: string): Parsed {
+function parseAll(path: string, text: string, isLenient: boolean = false): Parsed {
   const lines = new LineCounter();
-  const all = parseAllDocuments(text, { lineCounter: lines, prettyErrors: false, merge: true });
+  const options = { lineCounter: lines, prettyErrors: false, merge: true, uniqueKeys: !isLenient };
+  const all = parseAllDocuments(text, options)
+    .filter(({ contents, errors }) => errors.length > 0 || !(isScalar(contents) && contents.value === null))
+    .slice(0, isLenient ? 1 : undefined);
   const [problem] = all.flatMap((document) => document.errors);
   if (problem) throw new ConfigError(`${lineAt(path, lines, problem.pos[0])}: ${explain(problem.code, text)}`);
-  return { documents: all.filter(({ contents }) => !(isScalar(contents) && contents.value === null)), lines };
+  return { documents: all, lines };
 }
 
 function lineAt(path: string, lines: LineCounter, offset: number): string {

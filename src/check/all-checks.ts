@@ -3,10 +3,11 @@ import { certificatesCheck } from "./cluster/certificates.js";
 import { clusterInfoCheck } from "./cluster/cluster-info.js";
 import { permissionsCheck } from "./cluster/permissions.js";
 import { replicasCheck } from "./cluster/replicas.js";
-import { forwardingCheck } from "./kernel/forwarding.js";
 import { nftablesCheck } from "./kernel/nftables.js";
 import { portsCheck } from "./kernel/ports.js";
 import { routeCheck } from "./kernel/route.js";
+import { calicoCheck, ciliumCheck, portmapCheck } from "./neighbours/cni.js";
+import { forwardingCheck, healthPortsCheck } from "./neighbours/firewall.js";
 import { kubeconfigsCheck } from "./node/kubeconfigs.js";
 import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
 import { nodeAddressCheck } from "./node/node-address.js";
@@ -16,7 +17,8 @@ import { serviceProxyCheck } from "./node/service-proxy.js";
  * `kubemoor check` prints its rows in this order. To add a check, give it a file in one of these folders, and list it here:
  *
  * - cluster/ asks whether the control plane can be used without its load balancer;
- * - kernel/ asks whether this machine can hold kubemoor's rules and ports, and will let their traffic through;
+ * - kernel/ asks whether this machine can hold kubemoor's rules and ports;
+ * - neighbours/ asks whether this node's firewall and CNI work without kube-proxy;
  * - node/ asks whether anything on this node still depends on the load balancer or on kube-proxy.
  */
 export const ALL_CHECKS: readonly Check[] = [
@@ -29,6 +31,10 @@ export const ALL_CHECKS: readonly Check[] = [
   routeCheck,
   kubeconfigsCheck,
   forwardingCheck,
+  healthPortsCheck,
+  portmapCheck,
+  calicoCheck,
+  ciliumCheck,
   localhostNodePortsCheck,
   serviceProxyCheck,
   nodeAddressCheck,

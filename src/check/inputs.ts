@@ -24,6 +24,7 @@ export interface CheckSettings {
   /** The user named these replicas by address, so each is expected to answer. */
   readonly givenReplicas: readonly KnownReplica[];
   readonly kubernetesDir: string;
+  readonly cniConfDir: string;
   readonly balancer: BalancerSettings;
   readonly proxy: ProxySettings;
 }
@@ -31,6 +32,7 @@ export interface CheckSettings {
 interface HostInputs {
   readonly nodeName: string;
   readonly kubernetesDir: string;
+  readonly cniConfDir: string;
   readonly stateDir: string;
   /** Each daemon is configured to listen on these addresses. */
   readonly listeners: { readonly balancer: readonly Endpoint[]; readonly proxy: readonly Endpoint[] };
@@ -50,12 +52,18 @@ export interface CheckInputs extends HostInputs {
   readonly cluster: ClusterInputs | { readonly error: unknown };
 }
 
-export async function gatherHostInputs({ kubernetesDir, balancer, proxy }: CheckSettings): Promise<HostInputs> {
+export async function gatherHostInputs({
+  kubernetesDir,
+  cniConfDir,
+  balancer,
+  proxy,
+}: CheckSettings): Promise<HostInputs> {
   const enabled = (...listeners: (Endpoint | undefined)[]): Endpoint[] =>
     listeners.filter((each) => each !== undefined);
   return {
     nodeName: proxy.nodeName,
     kubernetesDir,
+    cniConfDir,
     stateDir: balancer.stateDir,
     listeners: {
       balancer: enabled(...balancer.listen, balancer.adminListen),

@@ -7,6 +7,7 @@ import { resolveSettings, type SettingSources } from "../config/settings.js";
 import type { Session } from "../kube/session.js";
 import { type Access, ACCESS_SETTINGS } from "../kube/settings.js";
 import { addPlainFlags } from "./flags.js";
+import { warn } from "./output.js";
 
 /** A person is waiting, so a command gives up sooner than a program would. */
 const CALL_TIMEOUT_MS = 15 * SECOND;
@@ -27,8 +28,12 @@ export function readAccess(flags: SettingSources["flags"]): Access {
 }
 
 /** The API client is imported only now, so that the commands without one start quickly. */
-export async function openSession(access: Access): Promise<Session> {
-  return (await import("../kube/session.js")).Session.open(access, { timeoutMs: CALL_TIMEOUT_MS });
+export async function openSession(access: Access, dialsDirectly: boolean = false): Promise<Session> {
+  return (await import("../kube/session.js")).Session.open(access, {
+    timeoutMs: CALL_TIMEOUT_MS,
+    dialsDirectly,
+    onProxyWarning: warn,
+  });
 }
 
 export async function withSession<T>(

@@ -3,7 +3,9 @@ import { renderSettings } from "../config/render.js";
 import type { ResolvedSettings, SettingSources, SettingsTable } from "../config/settings.js";
 import type { Log } from "../daemon/log.js";
 import type { Daemon } from "../daemon/run.js";
+import { whyProxyIsUnused } from "../kubeconfig/proxy.js";
 import { addFlags } from "./flags.js";
+import { warn } from "./output.js";
 
 interface DaemonCommand<S> {
   readonly table: SettingsTable<S>;
@@ -22,9 +24,9 @@ export function addDaemonCommand<S>(command: Command, { table, fileKind, read, c
     const stray = settings.strayVariables.map(
       (name) => `${name} is not a setting of the ${command.name()}, and has no effect`,
     );
-    const warnings = [...(settings.warnings ?? []), ...stray];
+    const warnings = [...(settings.warnings ?? []), ...stray, ...whyProxyIsUnused(process.env, command.name())];
     if (flags.printConfig) {
-      for (const warning of warnings) console.error(`warning: ${warning}`);
+      for (const warning of warnings) warn(warning);
       return void process.stdout.write(renderSettings(table, fileKind, settings));
     }
     const [{ createLog }, { runDaemon }] = await Promise.all([

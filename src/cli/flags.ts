@@ -17,6 +17,10 @@ export function addPlainFlags<S>(command: Command, table: SettingsTable<S>): voi
   for (const key of keysOf(table)) addFlag(command, key, table[key], "");
 }
 
+export function addCniFlag(command: Command): void {
+  command.option("--cni-conf-dir <dir>", "where this node's CNI configuration is", "/etc/cni/net.d");
+}
+
 function addFlag<T>(command: Command, key: string, setting: Setting<T>, listSuffix: "..." | ""): void {
   const { kind, help, default: initial, alsoFromFlag } = setting;
   const argument = kind.isSwitch ? `[${kind.placeholder}]` : `<${kind.placeholder}${kind.isList ? listSuffix : ""}>`;

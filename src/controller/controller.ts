@@ -61,7 +61,7 @@ export class Controller {
 
   async start(): Promise<void> {
     const { settings, log, problems } = this;
-    const session = (this.session = await Session.open(settings, { log, problems }));
+    const session = (this.session = await Session.open(settings, { log, problems, dialsDirectly: true }));
     const routes: AdminRoutes = {
       // Restarting the controller cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),

@@ -17,11 +17,17 @@ export interface AdminPage {
 export type AdminRoutes = Readonly<Record<string, () => AdminPage | Promise<AdminPage>>>;
 
 /** A read-only HTTP server for probes, metrics and status. The route `*` takes any other path. */
-export function createAdminServer(routes: AdminRoutes, maxConnections: number = MAX_CONNECTIONS): Server {
+export function createAdminServer(
+  routes: AdminRoutes,
+  {
+    maxConnections = MAX_CONNECTIONS,
+    takesAnyMethod = false,
+  }: { maxConnections?: number; takesAnyMethod?: boolean } = {},
+): Server {
   const pageFor = async (method: string | undefined, path: string): Promise<AdminPage> => {
     const route = Object.hasOwn(routes, path) ? routes[path] : routes["*"];
     if (!route) return { status: 404, body: `not found; this port serves ${Object.keys(routes).join(", ")}\n` };
-    return method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
+    return takesAnyMethod || method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
   };
   const server = createServer(async (request, response) => {
     const page = await pageFor(request.method, request.url?.split("?")[0] ?? "").catch((error: unknown): AdminPage => ({

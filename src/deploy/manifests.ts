@@ -10,7 +10,7 @@ import { CONTROLLER_SETTINGS } from "../controller/settings.js";
 import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
 import { crds } from "./crds.js";
-import { controllerPermissions, drainPermissions, proxyPermissions } from "./rbac.js";
+import { controllerPermissions, discoveryPermissions, drainPermissions, proxyPermissions } from "./rbac.js";
 import { CLUSTER_PARTS, MANIFEST_SETTINGS, type ManifestFlags, type ManifestPart } from "./settings.js";
 import { balancerService, balancerSocket } from "./units.js";
 import { balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
@@ -28,7 +28,7 @@ const BUILDERS: Readonly<
   Record<ManifestPart, (flags: ManifestFlags, onWarning: WarningListener) => string | Promise<string>>
 > = {
   crds: () => yaml(...crds()),
-  rbac: () => yaml(...proxyPermissions(), ...controllerPermissions(), ...drainPermissions()),
+  rbac: () => yaml(...proxyPermissions(), ...controllerPermissions(), ...drainPermissions(), ...discoveryPermissions()),
   async proxy(flags, onWarning) {
     const file = flags.proxyConfig ? await YamlFile.read(flags.proxyConfig) : undefined;
     const { values, warnings } = resolveProxySettings({ flags, env: {}, file });

@@ -7,6 +7,8 @@ export const PROXY_NAME = "kubemoor-proxy";
 
 const RBAC = "rbac.authorization.k8s.io";
 
+const NODES = { apiGroup: RBAC, kind: "Group", name: "system:nodes" };
+
 const allow = (group: string, resources: string, verbs: string, ...resourceNames: string[]): object => ({
   apiGroups: [group],
   resources: resources.split(" "),
@@ -48,12 +50,14 @@ export function proxyPermissions(): object[] {
 
 /** Every client watches APIServerReplicas for `spec.drained`. Balancers do so with their kubelet's credentials. */
 export function drainPermissions(): object[] {
-  const readers = [
-    { apiGroup: RBAC, kind: "Group", name: "system:nodes" },
-    account(PROXY_NAME),
-    account(CONTROLLER_NAME),
-  ];
+  const readers = [NODES, account(PROXY_NAME), account(CONTROLLER_NAME)];
   return grant("kubemoor-drain-reader", readers, [allow(GROUP, "apiserverreplicas", "list watch")]);
+}
+
+/** Balancers discover the replicas with their kubelet's `get endpoints`, which Kubernetes may take away. This outlasts that. */
+export function discoveryPermissions(): object[] {
+  const rules = [allow("discovery.k8s.io", "endpointslices", "list", "kubernetes")];
+  return grant("kubemoor-discovery", [NODES, account(CONTROLLER_NAME)], rules, "default");
 }
 
 export function controllerPermissions(): object[] {

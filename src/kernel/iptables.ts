@@ -33,7 +33,3 @@ export async function restoreIptables(backend: IptablesBackend, changes: string)
 export function iptablesChains(ruleset: string): string[] {
   return Array.from(ruleset.matchAll(/^:(\S+)/gm), ([, chain = ""]) => chain);
 }
-
-export function hasForwardDropPolicy(ruleset: string): boolean {
-  return /^:FORWARD DROP/m.test(ruleset);
-}

@@ -1,4 +1,4 @@
-// Runs the host's iptables, which alone can read and remove the rules that it has written for other programs.
+// Runs the host's iptables or nft, which alone can read and remove the rules that they have written for other programs.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
@@ -10,15 +10,18 @@ import { KernelError } from "./errors.js";
 /** iptables takes milliseconds, but it may queue behind a service proxy's large transaction. */
 const TOOL_TIMEOUT_MS = 30 * SECOND;
 
-type IptablesTool = `${"iptables" | "ip6tables"}-${"nft" | "legacy"}-${"save" | "restore"}`;
+type NeighboursTool = "nft" | `${"iptables" | "ip6tables"}-${"nft" | "legacy"}-${"save" | "restore"}`;
 
 /** Runs a tool with no shell, and resolves to what it printed. */
-export async function run(tool: IptablesTool, args: readonly string[], input: string = ""): Promise<string> {
+export async function run(tool: NeighboursTool, args: readonly string[], input: string = ""): Promise<string> {
   // An ordinary user's PATH lacks sbin, and a missing capability shows only in an English message.
   const child = spawn(tool, args, { env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin`, LC_ALL: "C" } });
   await once(child, "spawn").catch((error: unknown) => {
     if (codeOf(error) !== "ENOENT") throw new KernelError(`${tool} could not be started: ${messageOf(error)}`);
-    throw new KernelError(`${tool} is not installed: install the iptables package`, "not-installed");
+    throw new KernelError(
+      `${tool} is not installed: install the ${tool === "nft" ? "nftables" : "iptables"} package`,
+      "not-installed",
+    );
   });
   const deadline = setTimeout(() => child.kill("SIGKILL"), TOOL_TIMEOUT_MS);
   child.stdin.on("error", () => {}).end(input);

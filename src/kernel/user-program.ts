@@ -1,13 +1,19 @@
 // Runs a program that the user chose, such as a kubeconfig's exec plugin. Unlike a tool, it gets the user's environment.
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { codeOf } from "../base/errors.js";
+import { readBody } from "../base/read-body.js";
 import { formatDuration } from "../base/time/duration.js";
+
+/** A credential is a few kilobytes. */
+const MAX_OUTPUT_BYTES = 1024 * 1024;
 
 interface UserProgramOptions {
   readonly env: NodeJS.ProcessEnv;
   readonly signal: AbortSignal;
   readonly timeoutMs: number;
+  /** The program may read the terminal. */
+  readonly isInteractive: boolean;
 }
 
 /** A program's arguments and output may be secret, so a failure quotes neither. */
@@ -19,20 +25,25 @@ type UserProgramResult =
 export async function runUserProgram(
   command: string,
   args: readonly string[],
-  { env, signal, timeoutMs }: UserProgramOptions,
+  { env, signal, timeoutMs, isInteractive }: UserProgramOptions,
 ): Promise<UserProgramResult> {
-  const running = promisify(execFile)(command, args, { env, signal, timeout: timeoutMs });
-  const { child } = running;
-  child.stdin?.end();
   // As with kubectl, the program talks to the user on stderr, for example to show a login URL.
-  child.stderr?.on("data", (chunk: string) => process.stderr.write(chunk));
+  const child = spawn(command, args, { env, signal, stdio: [isInteractive ? "inherit" : "ignore", "pipe", "inherit"] });
+  const deadline = setTimeout(() => {
+    child.kill();
+    // A process that it started may hold the pipe open.
+    child.stdout.destroy();
+  }, timeoutMs);
   try {
-    return { outcome: "succeeded", stdout: (await running).stdout };
+    const [stdout] = await Promise.all([readBody(child.stdout, MAX_OUTPUT_BYTES), once(child, "close")]);
+    if (child.exitCode === 0) return { outcome: "succeeded", stdout };
+    return { outcome: "failed", cause: child.signalCode ?? `exit code ${child.exitCode}` };
   } catch (error) {
     if (codeOf(error) === "ENOENT") return { outcome: "not-installed" };
-    const ending = child.killed
-      ? `no result within ${formatDuration(timeoutMs)}`
-      : (child.signalCode ?? `exit code ${child.exitCode}`);
-    return { outcome: "failed", cause: codeOf(error) ?? ending };
+    const cause = child.killed && !signal.aborted ? `no result within ${formatDuration(timeoutMs)}` : codeOf(error);
+    child.kill();
+    return { outcome: "failed", cause: cause ?? "it printed too much" };
+  } finally {
+    clearTimeout(deadline);
   }
 }

@@ -11,6 +11,7 @@ import { Problems } from "../daemon/problems.js";
 import { FailoverClient, type FailoverClientOptions } from "../failover/client.js";
 import { Credentials, type CredentialSource, type Identity, REREAD_MS } from "../kubeconfig/credentials.js";
 import type { Context } from "../kubeconfig/load.js";
+import { PROXY_URL_UNUSED, proxyFor } from "../kubeconfig/proxy.js";
 import { followDrains } from "./drains.js";
 
 /** This many are enough for a busy controller's workers to find warm connections. */
@@ -26,6 +27,13 @@ export interface ConnectionOptions {
   readonly problems?: Problems | undefined;
   readonly stateFile?: StateFile | undefined;
   readonly onCall?: FailoverClientOptions["onCall"];
+}
+
+export interface ProxyOptions {
+  /** What runs on a node must not depend on a proxy, and ignores any. */
+  readonly dialsDirectly?: boolean;
+  /** It hears that a proxy is not used. The default is the log. */
+  readonly onProxyWarning?: (message: string) => void;
 }
 
 /** Wires a failover client to real apiservers. The library, the commands and the daemons other than the balancer each have one. */
@@ -50,9 +58,12 @@ export class ClusterConnection {
   static toContext(
     context: Context,
     servers: readonly Endpoint[],
-    options: Omit<ConnectionOptions, "seeds" | "credentials" | "interactive">,
+    options: Omit<ConnectionOptions, "seeds" | "credentials" | "interactive"> & ProxyOptions,
   ): Promise<ClusterConnection> {
-    const [seeds, credentials] = [chooseSeeds(servers, context), new Credentials(context)];
+    const { log, dialsDirectly, onProxyWarning = (message: string): void => log?.warn({}, message) } = options;
+    if (dialsDirectly && context.proxyUrl) onProxyWarning(PROXY_URL_UNUSED);
+    const proxy = dialsDirectly ? undefined : proxyFor(context, process.env, onProxyWarning);
+    const [seeds, credentials] = [chooseSeeds(servers, context), new Credentials(context, proxy)];
     return ClusterConnection.open({ ...options, seeds, credentials, interactive: context.exec !== undefined });
   }
 

@@ -7,7 +7,7 @@ import { listAll, METADATA_ONLY } from "../failover/list.js";
 import type { Identity } from "../kubeconfig/credentials.js";
 import { findContext } from "../kubeconfig/find.js";
 import { ApiClient } from "./api-client.js";
-import { ClusterConnection, type ConnectionOptions } from "./connection.js";
+import { ClusterConnection, type ConnectionOptions, type ProxyOptions } from "./connection.js";
 import { followHints, inClusterAddress } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
 import type { Access } from "./settings.js";
@@ -19,12 +19,15 @@ export interface KnownApiserver {
   readonly isSeed: boolean;
   /** It is the ClusterIP, as a pod's environment gives it. */
   readonly isInCluster: boolean;
+  /** The `kubernetes` endpoints list it, or once did. */
+  readonly wasAdvertised: boolean;
 }
 
-export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCall" | "discover"> & {
-  /** The default deadline of a call. */
-  readonly timeoutMs?: number;
-};
+export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCall" | "discover"> &
+  ProxyOptions & {
+    /** The default deadline of a call. */
+    readonly timeoutMs?: number;
+  };
 
 /** All that a command, the proxy or the controller needs of a cluster. The pool and the failover stay behind it. */
 export class Session {
@@ -74,6 +77,8 @@ export class Session {
     return pool.picker.order.map((replica) => ({
       endpoint: replica.endpoint,
       isSeed: pool.memberOf(replica)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
+      wasAdvertised:
+        pool.memberOf(replica)?.sources.some((source) => source === "endpoints" || source === "memory") ?? false,
       isInCluster: inClusterAddress().some((each) => formatEndpoint(each) === replica.address),
     }));
   }

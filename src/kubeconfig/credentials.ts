@@ -2,9 +2,11 @@ import { X509Certificate } from "node:crypto";
 import { createSecureContext, type SecureContext } from "node:tls";
 import { ConfigError, messageOf } from "../base/errors.js";
 import { readText } from "../base/files.js";
+import type { ForwardProxy } from "../base/forward-proxy.js";
 import { SECOND } from "../base/time/clock.js";
 import { type PluginCredential, runPlugin } from "./exec-plugin.js";
 import type { Context, Material } from "./load.js";
+import { systemAuthorities } from "./system-trust.js";
 
 /** Rotated files are picked up this soon. Reading a few small files at this rate costs nothing. */
 export const REREAD_MS = 2 * SECOND;
@@ -17,7 +19,9 @@ export interface Identity {
   readonly tlsServerName?: string;
   /** The kubeconfig's own name for the cluster. */
   readonly serverHost: string;
+  readonly proxy?: ForwardProxy | undefined;
   readonly token?: string;
+  readonly headers?: Context["headers"];
   /** This has the same CA and no credentials. It is undefined if there are none to leave out. */
   readonly anonymous?: Identity;
 }
@@ -37,12 +41,16 @@ export class Credentials implements CredentialSource {
   anonymous: Identity | undefined;
   private identity: Identity | undefined;
   private pems: { ca?: string; cert?: string; key?: string } = {};
+  private systemStore: string[] | undefined;
   private fromPlugin: PluginCredential | undefined;
   private reading: Promise<Identity> | undefined;
   private readAt = -Infinity;
   private readonly closed = new AbortController();
 
-  constructor(private readonly context: Context) {}
+  constructor(
+    private readonly context: Context,
+    private readonly proxy?: ForwardProxy,
+  ) {}
 
   /** If a reading fails after one has worked, the last good identity stays in use: a kubelet's certificate is briefly missing as it rotates. */
   async current(): Promise<Identity> {
@@ -83,9 +91,11 @@ export class Credentials implements CredentialSource {
   private async read(): Promise<Identity> {
     const { context } = this;
     const ca = await contentOf(context.ca);
+    const trusted = ca ?? (this.systemStore ??= await systemAuthorities());
     if (!this.anonymous || ca !== this.pems.ca) {
       this.anonymous = {
-        tls: secureContext({ ca }),
+        tls: secureContext({ ca: trusted }),
+        proxy: this.proxy,
         tlsServerName: context.tlsServerName,
         serverHost: context.server.host,
       };
@@ -95,20 +105,21 @@ export class Credentials implements CredentialSource {
     if (token !== undefined && !/^[!-~]+$/.test(token)) {
       throw new ConfigError("the token is empty, or holds spaces or other characters that a token cannot");
     }
-    if (cert === undefined && token === undefined) return this.anonymous;
+    if (cert === undefined && token === undefined && !context.headers) return this.anonymous;
 
     const unchanged = this.identity?.anonymous === this.anonymous && cert === this.pems.cert && key === this.pems.key;
     if (unchanged && this.identity && token === this.identity.token) return this.identity;
-    const tls = unchanged && this.identity ? this.identity.tls : secureContext({ ca, cert, key });
+    const tls = unchanged && this.identity ? this.identity.tls : secureContext({ ca: trusted, cert, key });
     this.pems = { ca, cert, key };
-    return { ...this.anonymous, tls, token, anonymous: this.anonymous };
+    return { ...this.anonymous, tls, token, headers: context.headers, anonymous: this.anonymous };
   }
 
   private async readUser(ca: string | undefined): Promise<Omit<PluginCredential, "expiresAt">> {
     const { context } = this;
     const [cert, key, token] = await Promise.all([context.cert, context.key, context.token].map(contentOf));
     // As in client-go, a plugin runs only when the kubeconfig gives nothing else.
-    if (!context.exec || cert !== undefined || token !== undefined) return { cert, key, token: token?.trim() };
+    if (!context.exec || (cert ?? token ?? context.headers?.authorization) !== undefined)
+      return { cert, key, token: token?.trim() };
     if (!this.fromPlugin || this.pluginExpired()) {
       this.fromPlugin = await runPlugin(context.exec, context, ca, this.closed.signal);
     }
@@ -117,10 +128,11 @@ export class Credentials implements CredentialSource {
 }
 
 async function contentOf(material: Material | undefined): Promise<string | undefined> {
-  return material && ("inline" in material ? material.inline : readText(material.file));
+  if (!material || "inline" in material) return material?.inline;
+  return readText(material.file).catch((error: unknown) => material.ifUnreadable ?? Promise.reject(error));
 }
 
-function secureContext(pems: { ca?: string; cert?: string; key?: string }): SecureContext {
+function secureContext(pems: { ca: string | string[]; cert?: string; key?: string }): SecureContext {
   const attempt = <T>(what: string, make: () => T): T => {
     try {
       return make();
@@ -130,10 +142,12 @@ function secureContext(pems: { ca?: string; cert?: string; key?: string }): Secu
   };
   // OpenSSL passes over a CA or certificate that is empty or unreadable, and the failure would only show later.
   const { ca, cert } = pems;
-  if (ca !== undefined) attempt("the certificate authority is not a PEM certificate", () => new X509Certificate(ca));
+  if (typeof ca === "string")
+    attempt("the certificate authority is not a PEM certificate", () => new X509Certificate(ca));
   if (cert !== undefined) attempt("the client certificate is not a PEM certificate", () => new X509Certificate(cert));
   if (pems.key === "") throw new ConfigError("the client key is empty");
   return attempt("the client key is unreadable, or does not belong to the client certificate", () =>
-    createSecureContext(pems),
+    // Go trusts every certificate that it is given as a CA, be it a root or not.
+    createSecureContext({ ...pems, allowPartialTrustChain: true }),
   );
 }

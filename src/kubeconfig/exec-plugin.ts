@@ -1,3 +1,4 @@
+import { isatty } from "node:tty";
 import * as z from "zod";
 import { formatEndpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
@@ -39,19 +40,28 @@ export async function runPlugin(
     server: `https://${formatEndpoint(context.server)}`,
     "tls-server-name": context.tlsServerName,
     "certificate-authority-data": ca && Buffer.from(ca).toString("base64"),
+    "proxy-url": context.proxyUrl,
     config: plugin.clusterConfig,
   };
-  const spec = { interactive: false, cluster: plugin.provideClusterInfo ? cluster : undefined };
+  const isInteractive = plugin.interactiveMode !== "Never" && isatty(0);
+  const spec = { interactive: isInteractive, cluster: plugin.provideClusterInfo ? cluster : undefined };
   const env = {
     ...process.env,
-    ...Object.fromEntries(plugin.env.map(({ name, value }) => [name, value])),
+    ...Object.fromEntries(plugin.env.map(({ name, value = "" }) => [name, value])),
     KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion: plugin.apiVersion, kind: "ExecCredential", spec }),
   };
   const refuse = (why: string): never => {
     throw new ConfigError(`the exec plugin ${plugin.command} ${why}`);
   };
 
-  const result = await runUserProgram(plugin.command, plugin.args, { env, signal, timeoutMs: PLUGIN_TIMEOUT_MS });
+  if (plugin.interactiveMode === "Always" && !isInteractive)
+    refuse("has interactiveMode Always, and there is no terminal");
+  const result = await runUserProgram(plugin.command, plugin.args, {
+    env,
+    signal,
+    isInteractive,
+    timeoutMs: PLUGIN_TIMEOUT_MS,
+  });
   if (result.outcome === "not-installed") return refuse(`is not installed. ${plugin.installHint ?? ""}`.trim());
   if (result.outcome === "failed")
     throw new PluginFailure(`the exec plugin ${plugin.command} failed (${result.cause})`);

@@ -8,6 +8,7 @@ import { PeriodicTask } from "../base/time/periodic-task.js";
 import type { Problems } from "../daemon/problems.js";
 import { Credentials, type Identity, REREAD_MS } from "./credentials.js";
 import { type Context, loadContext } from "./load.js";
+import { PROXY_URL_UNUSED } from "./proxy.js";
 
 /** A plugin that keeps failing, or whose answers keep being rejected, is run ever less often. */
 const PLUGIN_BACKOFF: Backoff = { firstMs: REREAD_MS, maxMs: MINUTE };
@@ -60,7 +61,10 @@ export class KubeconfigFollower {
       const context = await loadContext(this.paths, this.contextName);
       this.problems.set(
         "kubeconfig",
-        context.unsupported.map((what) => `${what}, and has no effect`).join("; ") || undefined,
+        [
+          ...context.unsupported.map((what) => `${what}, and has no effect`),
+          ...(context.proxyUrl ? [PROXY_URL_UNUSED] : []),
+        ].join("; ") || undefined,
       );
       if (!isDeepStrictEqual(context, this.context)) this.adopt(context);
     } catch (error) {

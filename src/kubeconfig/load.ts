@@ -4,18 +4,20 @@ import { type Endpoint, parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
 import { type FieldPath, YamlFile } from "../base/yaml-file.js";
+import { parseProxyUrl } from "./proxy.js";
 import {
   type ClusterFields,
+  type EntryFields,
+  type EntryKind,
   type ExecFields,
-  type KubeconfigFields,
-  readClusters,
-  readFields,
+  readEntry,
+  readNames,
   type UserFields,
 } from "./schema.js";
 import { readServersExtension, SERVERS_EXTENSION } from "./servers-extension.js";
 
 /** A certificate, key or token: given in place, or in a file that may change. */
-export type Material = { readonly inline: string } | { readonly file: string };
+export type Material = { readonly inline: string } | { readonly file: string; readonly ifUnreadable?: string };
 
 /** One context of a kubeconfig, with every path made absolute. */
 export interface Context {
@@ -24,6 +26,9 @@ export interface Context {
   readonly servers: readonly Endpoint[];
   readonly namespace?: string;
   readonly tlsServerName?: string;
+  readonly proxyUrl?: string;
+  /** These go with every request: those that impersonate a user, and a user name and password. */
+  readonly headers?: Readonly<Record<string, string[]>>;
   readonly ca?: Material;
   readonly cert?: Material;
   readonly key?: Material;
@@ -42,8 +47,8 @@ export interface KubeconfigEntry<T> {
 }
 
 export const HTTPS_PORT = 443;
-const UNSUPPORTED_CLUSTER_FIELDS = ["insecure-skip-tls-verify", "proxy-url"];
-const UNSUPPORTED_USER_FIELDS = ["auth-provider", "username", "password", "as", "as-uid", "as-groups", "as-user-extra"];
+const UNSUPPORTED_CLUSTER_FIELDS = ["insecure-skip-tls-verify"];
+const UNSUPPORTED_USER_FIELDS = ["auth-provider"];
 
 export function splitKubeconfigPaths(text: string): string[] {
   return text.split(delimiter).filter((path) => path !== "");
@@ -58,7 +63,7 @@ export async function loadContext(paths: readonly string[], contextName?: string
   const files: YamlFile[] = [];
   for (const path of paths) {
     try {
-      files.push(await YamlFile.read(path));
+      files.push(await YamlFile.readLeniently(path));
     } catch (error) {
       if (!(error instanceof MissingFileError)) throw error;
     }
@@ -77,6 +82,7 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
     servers: extensionServers(cluster),
     namespace,
     tlsServerName: cluster.fields["tls-server-name"],
+    proxyUrl: proxyUrlOf(cluster),
     ca: pemField(cluster, "certificate-authority"),
     ...(user && userMaterial(user, cluster)),
     unsupported: [
@@ -93,42 +99,50 @@ export interface ContextEntries {
 }
 
 export function selectEntries(files: readonly YamlFile[], contextName?: string): ContextEntries {
-  const parsed = files.map((file) => ({ file, all: readFields(file) }));
-  const entries = <T>(kind: string, pick: (all: KubeconfigFields) => [string, T][]): KubeconfigEntry<T>[] =>
-    parsed.flatMap(({ file, all }) =>
-      pick(all).map(([name, fields], index) => {
-        const at = [`${kind}s`, index, kind];
-        if (pick(all).findIndex(([other]) => other === name) < index) file.refuse(at, `"${name}" is defined twice`);
-        return { name, fields, file, at };
-      }),
-    );
-  const contexts = entries("context", (all) => all.contexts.map((each) => [each.name, each.context]));
-  const clusters = entries("cluster", (all) => all.clusters.map((each) => [each.name, each.cluster]));
-  const users = entries("user", (all) => all.users.map((each) => [each.name, each.user]));
-
-  const wanted = contextName ?? parsed.map(({ all }) => all["current-context"]).find((name) => name !== undefined);
-  const context =
-    wanted === undefined && contexts.length === 1 ? contexts[0] : contexts.find(({ name }) => name === wanted);
+  const all = files.map(readNames);
+  const contexts = [...new Set(all.flatMap((each) => each.contexts))];
+  const current = contextName ?? all.map((each) => each["current-context"]).find((name) => name !== undefined);
+  const wanted = current ?? (contexts.length === 1 ? contexts[0] : undefined);
+  const context = wanted === undefined ? undefined : findEntry(files, "context", wanted);
   if (!context) {
-    const known = contexts.map(({ name }) => JSON.stringify(name)).join(", ");
+    const known = contexts.map((name) => JSON.stringify(name)).join(", ");
     const cause = wanted === undefined ? "has no current-context" : `has no context "${wanted}"`;
     const next = known === "" ? "it defines no contexts at all" : `choose one of ${known}`;
     throw new ConfigError(`${files.map(({ path }) => path).join(delimiter)} ${cause}: ${next}`);
   }
-  const named = <T>(among: KubeconfigEntry<T>[], kind: "cluster" | "user"): KubeconfigEntry<T> =>
-    among.find(({ name }) => name === (context.fields[kind] ?? "")) ??
+  const named = <Kind extends "cluster" | "user">(kind: Kind): KubeconfigEntry<EntryFields<Kind>> =>
+    findEntry(files, kind, context.fields[kind] ?? "") ??
     context.file.refuse([...context.at, kind], `there is no ${kind} "${context.fields[kind] ?? ""}"`);
   const { user, namespace } = context.fields;
-  return { cluster: named(clusters, "cluster"), user: user ? named(users, "user") : undefined, namespace };
+  return { cluster: named("cluster"), user: user ? named("user") : undefined, namespace };
 }
 
-/** Each cluster's `kubemoor.io/servers`, by the cluster's name. */
-export function serversByCluster(file: YamlFile): Map<string, Endpoint[]> {
-  return new Map(
-    readClusters(file).map(({ name, cluster }, index) => [
-      name,
-      extensionServers({ name, fields: cluster, file, at: ["clusters", index, "cluster"] }),
-    ]),
+function findEntry<Kind extends EntryKind>(
+  files: readonly YamlFile[],
+  kind: Kind,
+  name: string,
+): KubeconfigEntry<EntryFields<Kind>> | undefined {
+  for (const file of files) {
+    const names = readNames(file)[`${kind as EntryKind}s`];
+    const [index, last] = [names.indexOf(name), names.lastIndexOf(name)];
+    if (last > index) file.refuse([`${kind}s`, last, kind], `"${name}" is defined twice`);
+    if (index >= 0) return { name, fields: readEntry(file, kind, index), file, at: [`${kind}s`, index, kind] };
+  }
+  return undefined;
+}
+
+/** Reads one cluster's `kubemoor.io/servers`, for a file that the official client reads otherwise. */
+export function serversOf(file: YamlFile, clusterName: string): Endpoint[] {
+  const cluster = findEntry([file], "cluster", clusterName);
+  return cluster ? extensionServers(cluster) : [];
+}
+
+function proxyUrlOf({ fields, file, at }: KubeconfigEntry<ClusterFields>): string | undefined {
+  const text = fields["proxy-url"];
+  // The URL may hold a password, so it is not quoted.
+  return (
+    text &&
+    (parseProxyUrl(text)?.href ?? file.refuse([...at, "proxy-url"], "give an http://, https:// or socks5:// URL"))
   );
 }
 
@@ -144,15 +158,13 @@ function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntr
   const { token, tokenFile, exec } = user.fields;
   const [cert, key] = [pemField(user, "client-certificate"), pemField(user, "client-key")];
   if (cert && !key) user.file.refuse(user.at, "it has a client certificate but no client-key");
-  if (exec?.interactiveMode === "Always") {
-    user.file.refuse([...user.at, "exec", "interactiveMode"], "Always is not supported, since plugins get no terminal");
-  }
   const clusterConfig = cluster.fields.extensions.find(({ name }) => name === "client.authentication.k8s.io/exec");
   return {
     cert,
     key: cert && key,
+    headers: headersOf(user),
     // As in client-go, the file wins, since it is the one that rotates.
-    token: tokenFile ? { file: beside(user, tokenFile) } : token ? { inline: token } : undefined,
+    token: tokenFile ? { file: beside(user, tokenFile), ifUnreadable: token } : token ? { inline: token } : undefined,
     exec: exec
       ? {
           ...exec,
@@ -161,6 +173,32 @@ function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntr
         }
       : undefined,
   };
+}
+
+function headersOf({ fields, file, at }: KubeconfigEntry<UserFields>): Context["headers"] {
+  const { username, password, as, "as-uid": uid, "as-groups": groups, "as-user-extra": extra } = fields;
+  const extras = Object.entries(extra ?? {}).map(
+    ([key, values]) => [`impersonate-extra-${escapeKey(key)}`, values] as const,
+  );
+  if (!as && (uid || groups.length > 0 || extras.length > 0))
+    file.refuse(at, "as-uid, as-groups and as-user-extra need a user to impersonate; name one in as");
+  const given = Object.entries({
+    authorization: username && `Basic ${Buffer.from(`${username}:${password ?? ""}`).toString("base64")}`,
+    "impersonate-user": as,
+    "impersonate-uid": uid,
+    "impersonate-group": groups,
+    ...Object.fromEntries(extras),
+  }).flatMap(([name, value]) => (value?.length ? [[name, [value].flat()] as const] : []));
+  if (given.some(([, values]) => /\p{Cc}/u.test(values.join(""))))
+    file.refuse(at, "a name to impersonate holds a line break or another control character");
+  // Node writes a header as Latin-1, and an apiserver reads it as UTF-8.
+  const encode = (value: string): string => Buffer.from(value).toString("latin1");
+  return given.length > 0 ? Object.fromEntries(given.map(([name, values]) => [name, values.map(encode)])) : undefined;
+}
+
+/** The key becomes part of a header's name. */
+function escapeKey(key: string): string {
+  return encodeURIComponent(key).replaceAll("(", "%28").replaceAll(")", "%29");
 }
 
 function pemField(entry: KubeconfigEntry<Readonly<Record<string, unknown>>>, field: string): Material | undefined {

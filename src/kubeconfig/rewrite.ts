@@ -12,11 +12,18 @@ export interface Rewrite {
   readonly balancer: Endpoint;
   readonly seeds: readonly Endpoint[];
   readonly contextName?: string;
+  /** The file gets this tls-server-name, unless it has one. */
+  readonly serverName?: string | undefined;
 }
 
 /** The file's text with one context's cluster pointed at the balancer, in the file's own style. */
-export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName }: Rewrite): string {
+export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName, serverName }: Rewrite): string {
   const { cluster } = selectEntries([file], contextName);
+  if (cluster.fields["proxy-url"])
+    file.refuse(
+      [...cluster.at, "proxy-url"],
+      "a proxy cannot reach the balancer on this machine's loopback; remove it first",
+    );
   const document = file.document.clone();
   const fields = document.getIn(cluster.at);
   const extensions = isMap(fields) ? fields.get("extensions") : undefined;
@@ -25,7 +32,7 @@ export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName }
   if (!isMap(fields) || (cluster.fields.extensions.length > 0 && !isSeq(extensions))) return refuseSharing();
 
   fields.set("server", `https://${formatEndpoint(balancer)}`);
-  fields.set("tls-server-name", cluster.fields["tls-server-name"] ?? NAME_IN_EVERY_CERTIFICATE);
+  fields.set("tls-server-name", cluster.fields["tls-server-name"] ?? serverName ?? NAME_IN_EVERY_CERTIFICATE);
   const ours = document.createNode({ name: SERVERS_EXTENSION, extension: serversExtension(seeds) });
   const index = cluster.fields.extensions.findIndex(({ name }) => name === SERVERS_EXTENSION);
   if (!isSeq(extensions)) fields.set("extensions", document.createNode([ours]));

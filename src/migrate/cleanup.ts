@@ -3,10 +3,10 @@ import { BALANCER_STATUS } from "../balancer/status.js";
 import type { Endpoint } from "../base/address.js";
 import { statusIfRunning } from "../daemon/admin-client.js";
 import { deleteTable, existingTables } from "../kernel/nftables/client.js";
-import { isTrafficAtRisk } from "../daemon/problems.js";
 import { type TableName, TABLES } from "../kernel/nftables/tables.js";
 import { findLeftovers, isKubeProxyRunning, type Leftover } from "../proxy/kube-proxy-leftovers.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
+import { findDangers, type TakeOver } from "./take-over-guards.js";
 
 interface AdminAddresses {
   readonly balancerAdmin: Endpoint | undefined;
@@ -40,27 +40,30 @@ export async function removeOwnTables(
   return { wanted, removed };
 }
 
-/** Resolves to how many leftovers there were. `onRemoved` reports each at once, since a later removal may fail. */
-export async function removeKubeProxyLeftovers(
-  { proxyAdmin, force }: Pick<AdminAddresses, "proxyAdmin"> & { readonly force: boolean },
-  onRemoved: (leftover: Leftover) => void,
-): Promise<number> {
-  const proxy = await statusIfRunning(PROXY_STATUS, proxyAdmin);
+export interface LeftoverRemoval extends Omit<TakeOver, "proxy">, Pick<AdminAddresses, "proxyAdmin"> {
+  readonly force: boolean;
+  /** It hears of each part of a Service that kube-proxy's rules may serve, and ours do not. */
+  onSkipped(skipped: ProxyStatus["skipped"][0]): void;
+  /** It hears of each removal at once, since a later one may fail. */
+  onRemoved(leftover: Leftover): void;
+}
+
+/** Resolves to how many leftovers there were. */
+export async function removeKubeProxyLeftovers(removal: LeftoverRemoval): Promise<number> {
+  const proxy = await statusIfRunning(PROXY_STATUS, removal.proxyAdmin);
   if (isKubeProxyRunning()) throw new Error("kube-proxy is running, and would put its rules back; stop it first");
   const leftovers = await findLeftovers();
   if (leftovers.length === 0) return 0;
 
-  const danger = whyProxyCannotServe(proxy) ?? leftovers.find((each) => each.danger)?.danger;
-  if (danger && !force) throw new Error(`${danger}, or give --force`);
+  for (const skipped of proxy?.skipped ?? []) removal.onSkipped(skipped);
+  const dangers = removal.force
+    ? []
+    : [...(await findDangers({ ...removal, proxy })), ...leftovers.flatMap(({ danger }) => danger ?? [])];
+  if (dangers.length > 0)
+    throw new Error(`${dangers.join("\n")}\nNothing was removed. To remove the rules all the same, give --force`);
   for (const leftover of leftovers) {
     await leftover.remove();
-    onRemoved(leftover);
+    removal.onRemoved(leftover);
   }
   return leftovers.length;
-}
-
-function whyProxyCannotServe(proxy: ProxyStatus | undefined): string | undefined {
-  if (!proxy) return "kubemoor's proxy is not running on this node, so Services would stop working. Start it first";
-  if (proxy.synced && proxy.healthy && !isTrafficAtRisk(proxy.problems)) return undefined;
-  return "kubemoor's proxy is not in sync on this node, so Services would stop working. Repair what kubemoor status proxy shows";
 }

@@ -1,15 +1,18 @@
 // Runs `kubemoor kubeconfig`, which points a kubeconfig at the balancer.
 import { constants, copyFile, realpath, stat } from "node:fs/promises";
+import { isIP } from "node:net";
 import { Channel } from "../api/channel.js";
 import { TransportError } from "../api/transport-error.js";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { isOwnAddress } from "../balancer/own-address.js";
-import { type Endpoint, formatEndpoint, isWildcard } from "../base/address.js";
+import { BALANCER_STATUS, type ReplicaStatus } from "../balancer/status.js";
+import { type Endpoint, formatEndpoint, isWildcard, parseServer } from "../base/address.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { readText, writeAtomically } from "../base/files.js";
 import { TimeoutError } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
+import { statusIfRunning } from "../daemon/admin-client.js";
 import { Credentials } from "../kubeconfig/credentials.js";
 import { type Context, contextOf } from "../kubeconfig/load.js";
 import { pointAtBalancer } from "../kubeconfig/rewrite.js";
@@ -31,14 +34,46 @@ export function chooseListener([first]: readonly Endpoint[]): Endpoint {
   return isWildcard(first.host) ? { host: first.host === "::" ? "::1" : "127.0.0.1", port: first.port } : first;
 }
 
-export function adoptedText(file: YamlFile, { balancer, servers, contextName }: Adoption): string {
+export function adoptedText(file: YamlFile, { balancer, servers, contextName }: Adoption, serverName?: string): string {
   const serviceIps = [process.env.KUBERNETES_SERVICE_HOST];
   const seeds = chooseSeeds(servers, contextOf([file], contextName)).filter(
     (seed) => !isOwnAddress(seed, { listen: [balancer], serviceIps }),
   );
   if (seeds.length === 0)
     throw new ConfigError(`${file.path} names no apiserver but the balancer or the ClusterIP: give --server`);
-  return pointAtBalancer(file, { balancer, seeds, contextName });
+  return pointAtBalancer(file, { balancer, seeds, contextName, serverName });
+}
+
+/** Like `adoptedText`, but it asks a balancer that runs for its replicas, and tries which TLS server name gets through. */
+export async function planAdoption(
+  file: YamlFile,
+  given: Adoption,
+  balancerAdmin: Endpoint | undefined,
+): Promise<string> {
+  const { server, tlsServerName } = contextOf([file], given.contextName);
+  const works = (text: string): Promise<boolean> =>
+    testThroughBalancer(contextOf([new YamlFile(file.path, text)], given.contextName), true).then(
+      () => true,
+      () => false,
+    );
+  const replicas = given.servers.length > 0 ? [] : await replicasOf(given.balancer, balancerAdmin);
+  // A router that chooses its backend by SNI knows only the file's own name.
+  const names = tlsServerName || isIP(server.host) ? [undefined] : [undefined, server.host];
+  for (const name of replicas.length > 0 || names.length > 1 ? names : []) {
+    // A balancer whose apiservers the file's CA does not accept belongs to another cluster.
+    const text = adoptedText(file, replicas.length > 0 ? { ...given, servers: replicas } : given, name);
+    if (await works(text)) return text;
+  }
+  return adoptedText(file, given);
+}
+
+async function replicasOf(listener: Endpoint, admin: Endpoint | undefined): Promise<Endpoint[]> {
+  // Without an answer, the file's own servers are kept as the seeds.
+  const status = await statusIfRunning(BALANCER_STATUS, admin).catch(() => undefined);
+  if (!status?.listen.some((address) => address.endsWith(`:${listener.port}`))) return [];
+  const isReplica = ({ learnedFrom, fallback }: ReplicaStatus): boolean =>
+    learnedFrom.includes("endpoints") && !fallback;
+  return status.replicas.filter(isReplica).map(({ address }) => parseServer(address));
 }
 
 /** Replaces the file, once the new text has been shown to work. Resolves to the backup's path, if anything changed. */
@@ -61,10 +96,11 @@ export async function replaceKubeconfig(
   return backup;
 }
 
-async function testThroughBalancer(context: Context): Promise<void> {
+/** With `onlyTls`, no credentials are read or sent, and any answer will do. */
+async function testThroughBalancer(context: Context, onlyTls: boolean = false): Promise<void> {
   if (context.unsupported.length > 0)
     throw new Error(`kubemoor cannot send a test request with it: ${context.unsupported.join("; ")}`);
-  const identity = await new Credentials(context).current();
+  const identity = await new Credentials(onlyTls ? withoutUser(context) : context).current();
   const where = formatEndpoint(context.server);
   const channel = new Channel(context.server, { maxIdleConnections: 1 });
   // Any authenticated user may read /api, and anyone at all /version.
@@ -72,7 +108,7 @@ async function testThroughBalancer(context: Context): Promise<void> {
   try {
     const limits = { timeoutMs: TEST_REQUEST_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
     const { status } = await channel.exchange(identity, { path }, limits);
-    if (status === 200) return;
+    if (status === 200 || onlyTls) return;
     const remedy = status === 401 || status === 403 ? "check the file's credentials" : SEE_STATUS;
     throw new Error(`through the balancer at ${where}, ${path} answered ${status}; ${remedy}`);
   } catch (error) {
@@ -83,6 +119,10 @@ async function testThroughBalancer(context: Context): Promise<void> {
   } finally {
     channel.disconnect();
   }
+}
+
+function withoutUser({ server, servers, tlsServerName, ca }: Context): Context {
+  return { server, servers, tlsServerName, ca, unsupported: [] };
 }
 
 /** An earlier backup is never overwritten: the first one holds the original file. */

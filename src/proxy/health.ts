@@ -18,7 +18,9 @@ const MAX_PROBE_CONNECTIONS = 256;
 export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: string, problems: Problems): Port {
   const ifInUse = `if that is kube-proxy, the port is taken over when it stops, and otherwise ${flag} sets the address`;
   const options = { flag, ifInUse, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
-  return new Port(createAdminServer(routes, MAX_PROBE_CONNECTIONS), endpoint, problems, options);
+  // HAProxy checks with OPTIONS unless told otherwise.
+  const server = createAdminServer(routes, { maxConnections: MAX_PROBE_CONNECTIONS, takesAnyMethod: true });
+  return new Port(server, endpoint, problems, options);
 }
 
 export interface SyncProgress {

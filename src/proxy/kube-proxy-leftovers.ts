@@ -2,7 +2,6 @@
 import { countOf } from "../base/text.js";
 import { countEstablishedIpvsConnections } from "../kernel/conntrack.js";
 import {
-  hasForwardDropPolicy,
   type IptablesBackend,
   iptablesBackendsInUse,
   iptablesChains,
@@ -46,13 +45,9 @@ async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {
   const saved = await saveIptables(backend);
   const { script, chains } = iptablesRemoval(saved);
   if (chains === 0) return [];
-  const mayAcceptTraffic = hasForwardDropPolicy(saved) && iptablesChains(saved).includes("KUBE-FORWARD");
   return [
     {
       name: `${countOf(chains, "chain")} of ${backend}`,
-      danger: mayAcceptTraffic
-        ? `${backend}'s FORWARD policy is DROP, and kube-proxy's KUBE-FORWARD chain may be what lets Service traffic through. Accept that traffic in the firewall first`
-        : undefined,
       remove: () => restoreIptables(backend, script),
     },
   ];
@@ -96,7 +91,7 @@ async function inIpvs(): Promise<Leftover[]> {
       name: `link ${IPVS_LINK}`,
       danger:
         open > 0
-          ? `IPVS still carries ${countOf(open, "connection")}, and removing link ${IPVS_LINK} would break them. Wait for them to end`
+          ? `IPVS still carries ${countOf(open, "connection")}, and removing link ${IPVS_LINK} would break them. Wait for them to end.`
           : undefined,
       nextStep: "`ipvsadm --clear` removes its virtual servers",
       remove: () => deleteLink(IPVS_LINK),

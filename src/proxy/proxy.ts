@@ -10,7 +10,9 @@ import { Problems } from "../daemon/problems.js";
 import { Session } from "../kube/session.js";
 import { healthPage, isHealthy, kubeProxyPort } from "./health.js";
 import { ProxyMetrics } from "./metrics.js";
+import { idOf } from "./routing/frontends.js";
 import { Plan } from "./routing/plan.js";
+import { loopbackFamilies } from "./settings/nodeport-addresses.js";
 import { podMatch, type ProxySettings } from "./settings/settings.js";
 import type { ProxyStatus } from "./status.js";
 import { Dataplane } from "./sync/dataplane.js";
@@ -43,7 +45,7 @@ export class ServiceProxy {
     const { families } = this;
     const problems = (this.problems = new Problems(log));
     this.skipWarnings = new Problems(log);
-    this.plan = new Plan(unknownNode(settings), families);
+    this.plan = new Plan(unknownNode(settings), families, settings.externalIps);
     const metrics = (this.metrics = new ProxyMetrics(families, this.plan, problems));
     this.dataplane = new Dataplane(this.plan, {
       settings,
@@ -59,7 +61,7 @@ export class ServiceProxy {
 
   async start(): Promise<void> {
     const { settings, log, problems, metrics, dataplane } = this;
-    const options = { log, problems, onCall: metrics.answered.bind(metrics) };
+    const options = { log, problems, dialsDirectly: true, onCall: metrics.answered.bind(metrics) };
     this.session = await Session.open(settings, options);
     const topologyEvents = new TopologyEvents(this.session.api, log);
     this.informers = new ProxyInformers(this.session, this.plan, settings, problems, {
@@ -158,6 +160,15 @@ export class ServiceProxy {
       detectsPodsIn: "link" in pods ? FAMILIES : familiesOf(pods.subnets),
       watchesNodes: this.informers?.labels.isWatching ?? false,
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),
+      loopbackNodePortsIn: loopbackFamilies(this.settings.nodeportAddresses),
+      nodePorts: [
+        ...new Set([...this.plan.services()].flatMap(({ ports }) => ports.flatMap(({ nodePort }) => nodePort ?? []))),
+      ],
+      servesExternalIps: this.settings.externalIps,
+      unservedApiAddresses: this.plan.unservedApiFrontends.map((each) => ({
+        service: each.service.key,
+        address: idOf(each),
+      })),
       problems: this.problems.list(),
     };
   }

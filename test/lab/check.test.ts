@@ -5,6 +5,7 @@ import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { local, remote } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
+import { loadContext } from "../../src/kubeconfig/load.js";
 import { kubemoor, EVENTUALLY } from "../support/lab.js";
 import { reaches, useSites } from "../support/proxy.js";
 
@@ -75,7 +76,11 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   onTestFinished(async () => void (await balancer.stop()));
   await lab.proxy([], twin);
   await expect.poll(() => check(twin.node), EVENTUALLY).toMatchObject({ code: 1, kubeconfigs: like(/^failed/) });
+  await expect.poll(async () => (await kubemoor(twin.node, ["status"])).stdout, EVENTUALLY).toContain("2 of 2");
   expect((await kubemoor(twin.node, ["kubeconfig", kubeletConf, "--write"])).code).toBe(0);
+  expect((await loadContext([kubeletConf])).servers.map(({ host }) => host)).toEqual(
+    cluster.replicas.map(({ ip }) => ip),
+  );
   expect(await check(twin.node)).toMatchObject({
     code: 0,
     kubeconfigs: like(/^ok/),

@@ -9,6 +9,7 @@ export const BASE_INPUTS = {
   pods: { subnets: ["10.244.0.0/16"] },
   masqueradeAll: false,
   masqueradeBit: 14,
+  dropUnallocated: true,
   nodePortSubnets: ["10.0.0.5/32"],
   serviceSubnets: ["10.96.0.0/12"],
   apiservers: [],

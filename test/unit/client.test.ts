@@ -76,9 +76,9 @@ test("hedges are limited to a burst and then 2%, and wait longer where slow is u
 
 test.each([
   ["insecure-skip-tls-verify: true", "", "insecure-skip-tls-verify is not supported"],
-  ["proxy-url: socks5://proxy", "", "proxy-url is not supported"],
+  ["proxy-url: socks4://proxy", "", "proxy-url: give an http://"],
   ["", "auth-provider: { name: oidc }", "auth-provider is not supported"],
-  ["", "as: root", ":2: as is not supported"],
+  ["", "as-uid: '7'", "need a user to impersonate"],
   ["certificate-authority: absent.crt", "", "absent.crt does not exist"],
   [
     "",

@@ -1,9 +1,11 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { describe, expect, test, vi } from "vitest";
 import { parse } from "yaml";
+import { parseServer } from "../../src/base/address.js";
 import { YamlFile } from "../../src/base/yaml-file.js";
 import { Credentials, REREAD_MS } from "../../src/kubeconfig/credentials.js";
 import { contextOf, loadContext } from "../../src/kubeconfig/load.js";
+import { proxyFor } from "../../src/kubeconfig/proxy.js";
 import { adoptedText } from "../../src/migrate/kubeconfig.js";
 import { scratch } from "../support/scratch.js";
 
@@ -50,6 +52,15 @@ describe("reading", () => {
   test.each([
     ["a byte order mark and CRLF", `\uFEFF${CLEAN.replaceAll("\n", "\r\n")}`],
     ["JSON", JSON.stringify(parse(CLEAN), null, "\t")],
+    [
+      "a broken user that nothing uses",
+      CLEAN.replace("users:", "users:\n- name: old\n  user: { exec: { apiVersion: v0 }, token: [1] }\n- null"),
+    ],
+    ["another context's name twice", CLEAN.replace("contexts:", "contexts:\n- name: other\n  context: 7")],
+    [
+      "a key twice, and a second document",
+      `${CLEAN.replace("kind:", "current-context: other\nkind:")}---\nnot: [yaml\n`,
+    ],
     ["nulls and empty fields", `${withCluster('    tls-server-name: ""\n    extensions: null')}preferences: {}\n`],
   ])("a file with %s reads as a clean one", async (_, text) => {
     const path = scratch({ clean: CLEAN, saved: text });
@@ -89,6 +100,9 @@ describe("reading", () => {
       ":11: extension: kubemoor.io/servers must",
     ],
     [withUser("    client-certificate: c"), "no client-key"],
+    [withUser("    as-groups: [ops]"), "need a user to impersonate"],
+    [withUser('    as: "a\\r\\nImpersonate-Group: system:masters"'), "a line break"],
+    [withCluster("    proxy-url: ftp://u:s3cret@proxy"), ":11: proxy-url: give an http://"],
     ["", "defines no contexts"],
   ])("a bad file is refused by name and line: %#", (text, message) => {
     expect(() => read(text)).toThrow(message);
@@ -112,6 +126,28 @@ describe("reading", () => {
       "/etc/k/config:15: auth-provider is not supported",
     ]);
   });
+});
+
+test.each([
+  ["api.example.com:443", "", true],
+  ["api.example.com:443", "example.com", false],
+  ["api.example.com:443", " other , .EXAMPLE.com", false],
+  ["example.com:443", ".example.com,*.example.com,ample.com", true],
+  ["example.com:443", "example.com:6443", true],
+  ["10.1.2.3:6443", "10.0.0.0/8", false],
+  ["10.1.2.3:6443", "10.1.2.3:6443", false],
+  ["10.1.2.3:6443", "2.3,fd00::/8", true],
+  ["[fd00::1]:6443", "fd00:0::1", false],
+  ["[fd00::1]:6443", "[fd00::1]:6443", false],
+  ["anything:1", "*", false],
+  ["127.0.0.1:7445", "", false],
+])("HTTPS_PROXY applies to %s with NO_PROXY=%j: %s", (address, exempt, applies) => {
+  const proxy = proxyFor(
+    { server: parseServer(address) },
+    { https_proxy: "u:s3cret@proxy:3128", no_proxy: exempt },
+    () => {},
+  );
+  expect(proxy?.description).toBe(applies ? "the proxy proxy:3128 from https_proxy" : undefined);
 });
 
 describe("credentials", () => {

@@ -10,10 +10,12 @@ test("kube-proxy's settings carry over to the DaemonSet, without its kubeconfig"
   const { stdout } = manifests("proxy", ...GIVEN, "--proxy-config", "test/fixtures/kubeadm-kube-proxy.conf");
   const [daemonSet, ...others] = parseAllDocuments(stdout).map((each) => each.toJS());
   expect(others).toEqual([]);
-  expect(daemonSet.spec.template.spec.containers[0].args.slice(0, 4)).toEqual([
+  expect(daemonSet.spec.template.spec.containers[0].args.slice(0, 6)).toEqual([
     "--server=10.0.0.11:6443,[fd00::12]:6443",
     "--cluster-cidr=10.244.0.0/16",
-    "--nodeport-addresses=all",
+    "--nodeport-addresses=all,127.0.0.1/32",
+    "--drop-unallocated=false",
+    "--conntrack-tcp-be-liberal=true",
     "--oom-score-adj=0",
   ]);
 });

@@ -17,7 +17,7 @@ import { SEEDED } from "../support/scratch.js";
 
 const TABLE = "ip kubemoor_proxy";
 const { routes } = BASE_SETS[4].nodePorts;
-const objectsOf = (frontend?: Frontend) => (frontend ? frontendObjects(frontend, NODE) : []);
+const objectsOf = (frontend?: Frontend) => (frontend ? frontendObjects(frontend) : []);
 
 /** A desired ruleset with the base chains, a cluster that feeds it, and the kernel that it is written to. */
 function newNode() {

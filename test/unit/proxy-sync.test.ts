@@ -50,7 +50,7 @@ class SimulatedProxy {
       listTable: async (table, wantsElements) => kernel.list(table, wantsElements),
     };
     const log = { ...silentLog, warn: (_: object, message: string) => void this.warnings.push(message) };
-    const tables = FAMILIES.map((family) => new ProxyTable(family, NODE, { nftables, clock, log, problems }));
+    const tables = FAMILIES.map((family) => new ProxyTable(family, { nftables, clock, log, problems }));
     cluster.listInto(plan);
     this.loop = new SyncLoop(tables, {
       ...{ clock, random: seededRandom(1), problems },

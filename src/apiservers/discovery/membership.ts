@@ -27,6 +27,8 @@ export interface MembershipInputs {
   readonly seeds: readonly Endpoint[];
   /** These were suggested while no other address served. */
   readonly hints?: readonly Endpoint[];
+  /** A proxy resolves names itself, and may know or allow only the name. */
+  readonly isProxied?: boolean;
   readonly persisted: PersistedState;
   /** Addresses in the latest endpoints list. */
   readonly listed: ReadonlySet<string>;
@@ -40,7 +42,7 @@ export function chooseSeeds(given: readonly Endpoint[], context: Context | undef
   return context.servers.length > 0 ? context.servers : [context.server];
 }
 
-export function membersOf({ seeds, hints = [], persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
+export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
   const members = new Map<string, Omit<PoolMember, "fallback">>();
   const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
     const before = members.get(formatEndpoint(endpoint));
@@ -53,7 +55,7 @@ export function membersOf({ seeds, hints = [], persisted, listed, isOurs }: Memb
     });
   };
   for (const seed of seeds) {
-    if (isIP(seed.host)) add(seed, "seed");
+    if (isIP(seed.host) || isProxied) add(seed, "seed");
     const records = Object.hasOwn(persisted.names, seed.host) ? persisted.names[seed.host] : undefined;
     for (const host of records?.slice(0, MAX_REPLICAS) ?? [])
       add({ host, port: seed.port }, "dns", { knownAs: seed.host });

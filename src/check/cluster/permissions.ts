@@ -9,7 +9,7 @@ export const permissionsCheck: Check = withCluster("rights", async ({ memberList
   if (memberList.listed.unknown)
     return failed(
       "these credentials may not read Endpoints default/kubernetes, so replicas cannot be discovered",
-      "Use a kubelet's kubeconfig, or grant get on endpoints/kubernetes in default.",
+      "Use a kubelet's kubeconfig, and apply the output of kubemoor manifests rbac, which grants that to nodes.",
     );
   const discovery = "these credentials can discover replicas";
   const isAllowed = await mayProxyWatchSlices(session.api);

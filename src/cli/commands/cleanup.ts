@@ -1,9 +1,15 @@
 import { Argument, type Command } from "commander";
+import { ACCESS_SETTINGS } from "../../kube/settings.js";
+import { openSession, readAccess } from "../access.js";
 import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
+import { addCniFlag, addPlainFlags } from "../flags.js";
+import { warn } from "../output.js";
 import { renderRemovedLeftover, renderTableRemoval } from "../render/cleanup.js";
 
 const RULE_OWNERS = ["balancer", "proxy", "kube-proxy"] as const;
 type RuleOwner = (typeof RULE_OWNERS)[number];
+
+type CleanupFlags = { force?: boolean; cniConfDir: string; kubeconfig?: string[] };
 
 const EXAMPLES = `
 Examples:
@@ -17,15 +23,22 @@ export function addCleanupCommand(program: Command): void {
   const command = program.command("cleanup").description("remove what kubemoor, or kube-proxy, put in the kernel");
   command.addArgument(new Argument("[whose]", "remove only this program's rules").choices(RULE_OWNERS));
   addDaemonFlags(command);
+  addCniFlag(command);
+  addPlainFlags(command, {
+    kubeconfig: { ...ACCESS_SETTINGS.kubeconfig, help: "credentials with which to read Calico's nftablesMode" },
+  });
   command.option("--force", "remove kube-proxy's rules even though traffic may depend on them");
 
-  command.addHelpText("after", EXAMPLES).action(async (whose: RuleOwner | undefined, flags: { force?: boolean }) => {
+  command.addHelpText("after", EXAMPLES).action(async (whose: RuleOwner | undefined, flags: CleanupFlags) => {
     const { removeKubeProxyLeftovers, removeOwnTables } = await import("../../migrate/cleanup.js");
     const { balancer, proxyAdmin } = await findDaemons(flags);
     if (whose === "kube-proxy") {
-      const count = await removeKubeProxyLeftovers({ proxyAdmin, force: flags.force ?? false }, (leftover) =>
-        process.stdout.write(renderRemovedLeftover(leftover)),
-      );
+      const session = flags.kubeconfig && (await openSession(readAccess(flags), true));
+      const count = await removeKubeProxyLeftovers({
+        ...{ proxyAdmin, force: flags.force ?? false, cniConfDir: flags.cniConfDir, api: session?.api },
+        onSkipped: ({ service, reason }) => warn(`kubemoor's proxy skips part of Service ${service}: ${reason}`),
+        onRemoved: (leftover) => void process.stdout.write(renderRemovedLeftover(leftover)),
+      }).finally(() => session?.close());
       if (count === 0) console.log("nothing to remove: kube-proxy has left no table, chain or link on this node");
     } else {
       const tables = await removeOwnTables(whose, { balancerAdmin: balancer.values.adminListen, proxyAdmin });

@@ -10,25 +10,25 @@ Examples:
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --server 10.0.0.11,10.0.0.12,10.0.0.13
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write && systemctl restart kubelet
 
-The file's old server, or those of --server, are kept in it as the balancer's seeds.`;
+The file keeps seeds for the balancer: those of --server, else the replicas that the balancer knows, else its old server.`;
 
 export function addKubeconfigCommand(program: Command): void {
   const command = program
     .command("kubeconfig")
     .description("point a kubeconfig at the balancer")
     .argument("<file>", "the kubeconfig to change");
-  addFlags(command, BALANCER_SETTINGS, ["server", "listen", "context"]);
+  addFlags(command, BALANCER_SETTINGS, ["server", "listen", "adminListen", "context"]);
   command
     .option("--write", "edit the file and leave a backup, once a request through the balancer has succeeded")
     .addHelpText("after", EXAMPLES);
 
   command.action(async (path: string, flags: { write?: boolean; context?: string }) => {
-    const { server, listen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
-    const { adoptedText, chooseListener, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
+    const { server, listen, adminListen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
+    const { chooseListener, planAdoption, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
     const balancer = chooseListener(listen);
     const file = await YamlFile.read(path);
     // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
-    const text = adoptedText(file, { balancer, servers: server, contextName: flags.context });
+    const text = await planAdoption(file, { balancer, servers: server, contextName: flags.context }, adminListen);
     if (!flags.write) return void process.stdout.write(text);
 
     const backup = await replaceKubeconfig(file, text, flags.context);

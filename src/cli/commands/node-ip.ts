@@ -50,7 +50,8 @@ async function runNodeIp(flags: NodeIpFlags): Promise<void> {
     forget,
     publish,
     waitMs: wait === true ? DEFAULT_WAIT_MS : wait ? parseDuration(wait) : 0,
-    openSession: async () => (await import("../../kube/session.js")).Session.open(settings, { discover: false }),
+    openSession: async () =>
+      (await import("../../kube/session.js")).Session.open(settings, { discover: false, dialsDirectly: true }),
     onWaiting: (reason) => waiting.because(reason),
     onWarning: (message) => console.error(`warning: ${message}`),
   });

@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { readConfigFile } from "../../config/settings.js";
-import { KUBE_PROXY_ONLY_FLAGS, resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
+import { resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
+import { KUBE_PROXY_ONLY_FLAGS } from "../../proxy/settings/kube-proxy-flags.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { addDaemonCommand } from "../daemon-command.js";
 

@@ -21,7 +21,7 @@ export class ClusterAdapter {
   });
   /** It holds only this cluster and user, so a change of context cannot send another's credentials here. */
   private readonly official = new KubeConfig();
-  private readonly credentials = new OfficialClientCredentials(this.official);
+  private readonly credentials: OfficialClientCredentials;
   private undiciAgent: unknown;
   private entries: readonly [Cluster, User | null] | undefined;
   private seeds: readonly Endpoint[] = [];
@@ -29,7 +29,9 @@ export class ClusterAdapter {
   private closed = false;
 
   constructor(private readonly options: Pick<ConnectionOptions, "discover" | "log">) {
-    this.gateway = new Gateway(async () => (await this.connect()).client, options.log ?? silentLog);
+    const { log = silentLog } = options;
+    this.gateway = new Gateway(async () => (await this.connect()).client, log);
+    this.credentials = new OfficialClientCredentials(this.official, log);
   }
 
   get dispatcher(): unknown {

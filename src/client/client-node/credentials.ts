@@ -2,8 +2,10 @@ import type { RequestOptions } from "node:https";
 import { isDeepStrictEqual } from "node:util";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { parseServer } from "../../base/address.js";
+import type { Log } from "../../daemon/log.js";
 import { Credentials, type CredentialSource, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
 import { type Context, HTTPS_PORT, type Material } from "../../kubeconfig/load.js";
+import { proxyFor } from "../../kubeconfig/proxy.js";
 
 /** Credentials as the official client works them out, so that each of its authenticators keeps working. */
 export class OfficialClientCredentials implements CredentialSource {
@@ -12,7 +14,10 @@ export class OfficialClientCredentials implements CredentialSource {
   private latest: Promise<Identity> | undefined;
   private readAt = 0;
 
-  constructor(private readonly official: KubeConfig) {}
+  constructor(
+    private readonly official: KubeConfig,
+    private readonly log: Log,
+  ) {}
 
   current(): Promise<Identity> {
     if (!this.latest || performance.now() - this.readAt >= REREAD_MS) {
@@ -37,6 +42,7 @@ export class OfficialClientCredentials implements CredentialSource {
       server: parseServer(cluster?.server ?? "", HTTPS_PORT),
       servers: [],
       tlsServerName: cluster?.tlsServerName,
+      proxyUrl: cluster?.proxyUrl,
       ca: inline(options.ca),
       cert: inline(options.cert),
       key: inline(options.key),
@@ -46,7 +52,10 @@ export class OfficialClientCredentials implements CredentialSource {
     // The same credentials must stay the same object, or warm connections would be dropped.
     if (!this.credentials || !isDeepStrictEqual(context, this.context)) {
       this.context = context;
-      this.credentials = new Credentials(context);
+      this.credentials = new Credentials(
+        context,
+        proxyFor(context, process.env, (message) => this.log.warn({}, message)),
+      );
     }
     return this.credentials.current();
   }

@@ -4,7 +4,7 @@ import { KubeConfig as OfficialKubeConfig } from "@kubernetes/client-node";
 import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml-file.js";
-import { serversByCluster } from "../../kubeconfig/load.js";
+import { serversOf } from "../../kubeconfig/load.js";
 import { parseServers } from "../servers.js";
 import type { ConnectOptions } from "../types.js";
 import { ClusterAdapter } from "./adapter.js";
@@ -24,7 +24,7 @@ export class KubeConfig extends OfficialKubeConfig {
   readonly #servers: readonly Endpoint[];
   /** There is one for each cluster and user that has been current. */
   readonly #adapters = new Map<string, ClusterAdapter>();
-  #serversInFile: ReadonlyMap<string, readonly Endpoint[]> = new Map();
+  #serversInFile: (clusterName: string) => readonly Endpoint[] = () => [];
 
   constructor(options: FailoverOptions = {}) {
     super();
@@ -35,7 +35,9 @@ export class KubeConfig extends OfficialKubeConfig {
   /** The official loader drops extensions, and every loader of files ends up here. */
   override loadFromString(...args: Parameters<OfficialKubeConfig["loadFromString"]>): void {
     super.loadFromString(...args);
-    this.#serversInFile = serversByCluster(new YamlFile("kubeconfig", args[0]));
+    const [file, read] = [new YamlFile("kubeconfig", args[0]), new Map<string, readonly Endpoint[]>()];
+    // A cluster's extension is read only once that cluster is used, so that no other's can fail a request.
+    this.#serversInFile = (name) => read.get(name) ?? read.set(name, serversOf(file, name)).get(name) ?? [];
   }
 
   override async applySecurityAuthentication(context: RequestContext): Promise<void> {
@@ -67,7 +69,7 @@ export class KubeConfig extends OfficialKubeConfig {
     if (cluster.skipTLSVerify) throw new ConfigError("insecure-skip-tls-verify is not supported");
     if (cluster.proxyUrl) throw new ConfigError("proxy-url is not supported");
 
-    const listed = this.#servers.length > 0 ? this.#servers : (this.#serversInFile.get(cluster.name) ?? []);
+    const listed = this.#servers.length > 0 ? this.#servers : this.#serversInFile(cluster.name);
     const key = JSON.stringify([cluster.server, cluster.name, user?.name]);
     const adapter = this.#adapters.get(key) ?? new ClusterAdapter(this.#options);
     this.#adapters.set(key, adapter);

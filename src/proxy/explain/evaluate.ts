@@ -68,7 +68,7 @@ export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluatio
   const slices = snapshot.slices.map(readSlice);
 
   const [context, proxy] = [contextOf(node), proxyOn(node)];
-  const plan = planOf(snapshot, asSeenOn(node), slices, context);
+  const plan = planOf(snapshot, asSeenOn(node), slices, context, proxy);
   const frontends = plan.frontendsOf(service.key).filter((frontend) => !plan.ownership.conflictOf(frontend));
   const skipped = plan.skipped.get(service.key) ?? [];
   const allNodes = request.allNodes
@@ -110,8 +110,9 @@ function planOf(
   service: Service,
   slices: readonly Slice[],
   context: RoutingContext,
+  { servesExternalIps }: InstalledProxy,
 ): Plan {
-  const plan = new Plan(context.node, FAMILIES);
+  const plan = new Plan(context.node, FAMILIES, servesExternalIps);
   plan.setLabels(context.labelsOf);
   // An invalid topology annotation has a finding of its own, so the plan need not list it among what is skipped.
   for (const each of [...otherServices.map(readService), { ...service, topologyError: undefined }])

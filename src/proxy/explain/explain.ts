@@ -85,7 +85,7 @@ function explanationOf(
     throw new ConfigError(
       `--rules shows kubemoor's rules, but Node ${explanation.node.name} runs kube-proxy; add --proxy kubemoor to see what they would be`,
     );
-  return { ...explanation, kernel, rules: rulesFor(frontends, explanation.node.name) };
+  return { ...explanation, kernel, rules: rulesFor(frontends) };
 }
 
 async function whyNoKernelCheck(
@@ -123,7 +123,12 @@ function requestOf(
   const byDefault = name === here.nodeName ? "this machine" : "the first node; --node chooses another";
   const running =
     here.proxy?.node === name
-      ? { kind: "kubemoor" as const, because: "it runs on this machine", detectsPodsIn: here.proxy.detectsPodsIn }
+      ? {
+          kind: "kubemoor" as const,
+          because: "it runs on this machine",
+          detectsPodsIn: here.proxy.detectsPodsIn,
+          servesExternalIps: here.proxy.servesExternalIps,
+        }
       : {};
   return {
     node: { name, chosenBecause: options.node === undefined ? byDefault : "--node" },

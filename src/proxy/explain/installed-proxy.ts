@@ -19,6 +19,8 @@ export interface InstalledProxy {
   readonly isAssumed: boolean;
   /** In these IP families, the proxy can tell a pod from an outside client. */
   readonly detectsPodsIn: readonly Family[];
+  /** The default is true. */
+  readonly servesExternalIps?: boolean | undefined;
   readonly findings: readonly ServiceFinding[];
 }
 
@@ -69,6 +71,9 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
       (path && !file) || (effective("detect-local-mode") || "ClusterCIDR") !== "ClusterCIDR"
         ? FAMILIES
         : familiesOf(splitList(String(effective("cluster-cidr") ?? ""))),
+    servesExternalIps: !/^false$|AllowServiceExternalIPs=false/.test(
+      String(effective("external-ips") ?? effective("feature-gates")),
+    ),
     findings: discarded.map((flag) => {
       const [field, value] = [fieldBehind(flag, file?.mode), inFile(flag)];
       const instead =

@@ -31,6 +31,11 @@ const DNAT_PRIORITY = -105;
  * translated.
  */
 const REJECT_PRIORITY = -70;
+/**
+ * The first chain that translates a packet is the last that it meets. So marked packets are masqueraded ahead of iptables at
+ * 100, where a CNI's rule would otherwise leave our mark on them.
+ */
+const MARKED_SNAT_PRIORITY = 99;
 const SNAT_PRIORITY = 100;
 const ENTRY_HOOKS = ["prerouting", "output"] as const;
 const LOOPBACK: Readonly<Record<Family, string>> = { 4: "127.0.0.0/8", 6: "::1/128" };
@@ -47,6 +52,7 @@ export interface BaseChainInputs {
   readonly masqueradeBit: number;
   readonly nodePortSubnets: readonly string[];
   readonly serviceSubnets: readonly string[];
+  readonly dropUnallocated: boolean;
   readonly apiservers: readonly Endpoint[];
 }
 
@@ -95,7 +101,7 @@ function rejectChains(family: Family, inputs: BaseChainInputs): NftChain[] {
     [inSet(addresses.rejected), goto("refuse")],
     ...onNodePorts(family, inputs, [inSet(nodePorts.rejected), goto("refuse")]),
     [inSet(clusterIps), isNotOwnAddress, goto("refuse")],
-    ...subnetsOf(family, inputs.serviceSubnets).map((subnet) => [
+    ...subnetsOf(family, inputs.dropUnallocated ? inputs.serviceSubnets : []).map((subnet) => [
       inSubnet(field.DESTINATION[family], subnet),
       isNotOwnAddress,
       DROP,
@@ -113,16 +119,15 @@ function masqueradeChains(family: Family, { pods, masqueradeAll, masqueradeBit }
   const mark = [changeMark("|", bit)];
   const isPod = podMatches(family, pods);
   const unlessPod = [...isPod.map((match) => [...match, RETURN]), mark];
-  const postrouting = [
-    // The mark is cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
-    [hasBit(field.MARK, bit), changeMark("^", bit), MASQUERADE],
-    [hasBit(field.CONNTRACK_STATUS, "dnat"), inSet(BASE_SETS[family].hairpins), MASQUERADE],
-  ];
+  // The mark is cleared, or a tunnel's outer packet would inherit it and be masqueraded too.
+  const marked = [hasBit(field.MARK, bit), changeMark("^", bit), MASQUERADE];
+  const hairpin = [hasBit(field.CONNTRACK_STATUS, "dnat"), inSet(BASE_SETS[family].hairpins), MASQUERADE];
   return [
     chain("mark_always", [mark]),
     chain("mark_unless_pod", unlessPod),
     chain("mark_as_configured", masqueradeAll ? [mark] : isPod.length > 0 ? unlessPod : []),
-    chain("source_nat", postrouting, { name: "postrouting", priority: SNAT_PRIORITY }),
+    chain("source_nat_marked", [marked], { name: "postrouting", priority: MARKED_SNAT_PRIORITY }),
+    chain("source_nat", [hairpin], { name: "postrouting", priority: SNAT_PRIORITY }),
   ];
 }
 

@@ -48,7 +48,8 @@ export function sampleObjects(family: Family): NftObject[] {
     masqueradeBit: 14,
     nodePortSubnets: subnets,
     serviceSubnets: subnets,
+    dropUnallocated: true,
     apiservers: [{ host: ip(250), port: 6443 }],
   };
-  return [...baseObjects(family, inputs), ...frontends.flatMap((frontend) => frontendObjects(frontend, metadata.name))];
+  return [...baseObjects(family, inputs), ...frontends.flatMap(frontendObjects)];
 }

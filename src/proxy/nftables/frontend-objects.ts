@@ -17,6 +17,8 @@ import {
 import { printRule } from "../../kernel/nftables/ruleset/print.js";
 import * as statement from "../../kernel/nftables/ruleset/statements.js";
 import type { Frontend, FrontendRoute, Masquerade } from "../routing/frontends.js";
+import type { OwnNode } from "../watch/node.js";
+import type { Backend } from "../watch/slice.js";
 import { BASE_SETS, type FrontendAddress, frontendKey, packEndpoint, setsFor } from "./base-sets.js";
 
 const { ACCEPT, DROP, RETURN, dnat, dnatFrom, goto, inSet, inSubnet, is, jump, oneIn, remember } = statement;
@@ -37,7 +39,7 @@ interface VerdictTarget {
   readonly objects: readonly NftObject[];
 }
 
-export function frontendObjects(frontend: Frontend, nodeName: string): NftObject[] {
+export function frontendObjects(frontend: Frontend): NftObject[] {
   const { family, host, route, insideRoute, allowed, servicePort } = frontend;
   const { sourceRanges, clusterIps } = BASE_SETS[family];
   const { routes, insideRoutes, rejected } = setsFor(frontend);
@@ -47,7 +49,7 @@ export function frontendObjects(frontend: Frontend, nodeName: string): NftObject
   const routed = (verdictMap: NftSet, each: FrontendRoute): NftObject[] =>
     entry(verdictMap, targetOf(frontend, each)).concat(
       isRejected(each) ? element(rejected, key) : [],
-      hairpins(frontend, each, nodeName),
+      hairpins(frontend, each),
     );
   return routed(routes, route).concat(
     insideRoute ? routed(insideRoutes, insideRoute) : [],
@@ -125,11 +127,16 @@ export function sourceRangeTarget({ family }: Frontend, allowed: readonly string
  * A pod that reaches itself through a Service must be masqueraded. A pod on another node can do so here only through an
  * external frontend.
  */
-function hairpins({ family }: Frontend, { choice, masquerade }: FrontendRoute, nodeName: string): NftElement[] {
+function hairpins({ family, node }: Frontend, { choice, masquerade }: FrontendRoute): NftElement[] {
   if (masquerade === "always") return [];
   return choice.backends
-    .filter(({ node = nodeName }) => node === nodeName || masquerade === "unless-pod")
+    .filter((backend) => masquerade === "unless-pod" || mayRunOn(node, backend))
     .map(({ host }) => element(BASE_SETS[family].hairpins, DESTINATION[family].type.pack(host).repeat(2)));
+}
+
+/** An endpoint's nodeName may be a longer or shorter form of our name. If no Node has our name, it may be anything. */
+function mayRunOn({ name, isMissing }: OwnNode, { node = name }: Backend): boolean {
+  return isMissing || node === name || node.startsWith(`${name}.`) || name.startsWith(`${node}.`);
 }
 
 function digest(texts: readonly string[]): string {

@@ -31,6 +31,10 @@ export interface Frontend {
   readonly allowed: readonly string[] | undefined;
   /** These are all the port's backends, chosen or not. */
   readonly backends: readonly Backend[];
+  /** The frontend was routed for this node. */
+  readonly node: OwnNode;
+  /** It is on the API's shared address, and all its backends are apiservers. */
+  readonly leadsToApiservers?: true;
 }
 
 /** Only one Service can own the frontend with a given id. */
@@ -97,6 +101,7 @@ function frontendsOfPort(
     insideRoute: kind === "ClusterIP" ? undefined : inside,
     allowed: kind === "LoadBalancer" ? allowed : undefined,
     backends,
+    node: context.node,
   });
   return [
     frontend("ClusterIP", clusterIp),

@@ -8,7 +8,7 @@ export interface FrontendChange {
 
 /** Decides which Service owns each frontend. Two Services with the same map key would fail the whole transaction. */
 export class AddressOwnership {
-  /** This lists the frontends that want each id, with the oldest Service's first. */
+  /** This lists the frontends that want each id, with the best claim first. */
   private readonly claimants = new Map<string, Frontend[]>();
   private readonly owners = new Map<string, Frontend>();
   private readonly dirty = new Set<string>();
@@ -22,12 +22,16 @@ export class AddressOwnership {
     return this.owners.get(id);
   }
 
-  replace(before: readonly Frontend[], after: readonly Frontend[]): void {
-    for (const frontend of before) this.edit(idOf(frontend), (all) => all.filter((other) => other !== frontend));
-    for (const frontend of after) this.edit(idOf(frontend), (all) => [...all, frontend].sort(byAge));
+  claimantsOf(id: string): readonly Frontend[] {
+    return this.claimants.get(id) ?? [];
   }
 
-  /** These ids are apiservers' own addresses, which no Service may own. */
+  replace(before: readonly Frontend[], after: readonly Frontend[]): void {
+    for (const frontend of before) this.edit(idOf(frontend), (all) => all.filter((other) => other !== frontend));
+    for (const frontend of after) this.edit(idOf(frontend), (all) => [...all, frontend].sort(byClaim));
+  }
+
+  /** These ids are the API's addresses, which only a frontend that leads to the apiservers may own. */
   reserve(ids: ReadonlySet<string>): void {
     for (const id of [...this.reserved, ...ids]) this.dirty.add(id);
     this.reserved = ids;
@@ -39,7 +43,10 @@ export class AddressOwnership {
     const involved = new Set<string>();
     for (const id of this.dirty) {
       const all = this.claimants.get(id) ?? [];
-      const [before, after] = [this.owners.get(id), this.reserved.has(id) ? undefined : all[0]];
+      const [before, after] = [
+        this.owners.get(id),
+        this.reserved.has(id) ? all.find((each) => each.leadsToApiservers) : all[0],
+      ];
       for (const { service } of all) involved.add(service.key);
       if (after) this.owners.set(id, after);
       else this.owners.delete(id);
@@ -54,7 +61,10 @@ export class AddressOwnership {
     const id = idOf(frontend);
     const owner = this.owners.get(id);
     if (owner === frontend) return undefined;
-    return `its ${id} ${owner ? `belongs to ${owner.service.key}, which is older` : "is an apiserver's own address"}`;
+    if (this.reserved.has(id) && !frontend.leadsToApiservers) return `its ${id} is an apiserver's own address`;
+    const why =
+      owner?.kind === "ClusterIP" && frontend.kind !== "ClusterIP" ? "whose ClusterIP it is" : "which is older";
+    return `its ${id} belongs to ${owner?.service.key}, ${why}`;
   }
 
   private edit(id: string, change: (all: readonly Frontend[]) => Frontend[]): void {
@@ -65,7 +75,11 @@ export class AddressOwnership {
   }
 }
 
-/** Creation times are in whole seconds, so names break ties, the same way on every node. */
-function byAge({ service: a }: Frontend, { service: b }: Frontend): number {
-  return compareText(a.createdAt, b.createdAt) || compareText(a.key, b.key);
+/**
+ * The apiserver allocated a ClusterIP, where anyone can name an externalIP. After that the older Service wins. Creation times
+ * are in whole seconds, so names break ties, the same way on every node.
+ */
+function byClaim({ service: a, kind: kindOfA }: Frontend, { service: b, kind: kindOfB }: Frontend): number {
+  const byKind = Number(kindOfB === "ClusterIP") - Number(kindOfA === "ClusterIP");
+  return byKind || compareText(a.createdAt, b.createdAt) || compareText(a.key, b.key);
 }

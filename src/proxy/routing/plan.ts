@@ -1,8 +1,16 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Endpoint } from "../../base/address.js";
 import type { Family } from "../../base/subnet.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Service } from "../watch/service.js";
 import type { Slice } from "../watch/slice.js";
+import {
+  type ApiAddress,
+  type ApiserverAddresses,
+  classifyAddresses,
+  idsOf,
+  routeToApiservers,
+} from "./apiserver-addresses.js";
 import { keysNeedingLabels, type RoutingContext } from "./backends.js";
 import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
 import { AddressOwnership, type FrontendChange } from "./ownership.js";
@@ -25,10 +33,12 @@ export class Plan {
   /** This lists the topology keys that each Service matches against other Nodes' labels, if it has any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
   private labels: RoutingContext["labelsOf"] | "loading" = "loading";
+  private apiservers: ApiserverAddresses = { replicas: [], shared: [] };
 
   constructor(
     private node: OwnNode,
     private readonly families: readonly Family[],
+    private readonly servesExternalIps: boolean = true,
   ) {}
 
   changeService(before: Service | undefined, after: Service | undefined): void {
@@ -70,16 +80,27 @@ export class Plan {
     return affected.length > 0;
   }
 
-  /** Keeps Services from capturing the `known` apiservers or the `kubernetes` Service's endpoints, and returns them all. */
-  reserveApiserverAddresses(known: readonly Endpoint[]): Endpoint[] {
+  /** Keeps Services from capturing the `known` addresses of the API, or the `kubernetes` Service's endpoints. */
+  reserveApiserverAddresses(known: readonly ApiAddress[]): void {
     const { service, slices = [] } = this.entries.get(API_SERVICE) ?? {};
-    const listed = slices.flatMap(({ endpoints, ports }) =>
-      endpoints.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
-    );
-    // In a pod the ClusterIP is a seed, but it is no replica's own address.
-    const all = [...known, ...listed].filter(({ host }) => !service?.clusterIps.includes(host));
-    this.ownership.reserve(new Set(all.map((endpoint) => frontendId("tcp", endpoint))));
-    return all;
+    const [before, after] = [this.apiservers, classifyAddresses(known, service, slices)];
+    if (isDeepStrictEqual(before, after)) return;
+    this.apiservers = after;
+    this.ownership.reserve(idsOf([...after.replicas, ...after.shared]));
+    for (const id of idsOf([...before.shared, ...after.shared]))
+      for (const claimant of this.ownership.claimantsOf(id)) this.dirty.add(claimant.service.key);
+  }
+
+  /** No rule may translate these addresses. */
+  get reservedAddresses(): Endpoint[] {
+    const { replicas, shared } = this.apiservers;
+    return [...replicas, ...shared].filter((endpoint) => !this.ownership.ownerOf(frontendId("tcp", endpoint)));
+  }
+
+  /** These frontends ask for an address by which this node reaches the API, and are not served. kube-proxy would serve them. */
+  get unservedApiFrontends(): Frontend[] {
+    const unserved = [...idsOf(this.apiservers.shared)].filter((id) => !this.ownership.ownerOf(id));
+    return unserved.flatMap((id) => this.ownership.claimantsOf(id));
   }
 
   /** Returns the frontends that a Service asks for, whether or not it owns them. */
@@ -106,7 +127,9 @@ export class Plan {
     const entry = this.touch(key);
     const context = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
     const all = entry.service ? frontendsOf(entry.service, entry.slices, context) : [];
-    const frontends = all.filter(({ family }) => this.families.includes(family));
+    const frontends = all
+      .filter(({ family, kind }) => this.families.includes(family) && (kind !== "ExternalIP" || this.servesExternalIps))
+      .map((frontend) => routeToApiservers(frontend, entry.slices, this.apiservers, context));
     this.ownership.replace(entry.frontends, frontends);
     entry.frontends = frontends;
     if (!entry.service && entry.slices.length === 0) this.entries.delete(key);
@@ -116,8 +139,18 @@ export class Plan {
     const { service, slices = [], frontends = [] } = this.entries.get(key) ?? {};
     const conflicts = frontends.flatMap((frontend) => this.ownership.conflictOf(frontend) ?? []);
     const topology = service?.topologyError ? [`its topology annotations are ignored: ${service.topologyError}`] : [];
+    const isGated = !this.servesExternalIps && service?.externalIps.length;
+    const gated = isGated
+      ? ["its externalIPs are not served, since --external-ips or AllowServiceExternalIPs is false"]
+      : [];
     const reasons = service
-      ? [...topology, ...service.skipReasons, ...slices.flatMap(({ skipReasons }) => skipReasons), ...conflicts]
+      ? [
+          ...topology,
+          ...gated,
+          ...service.skipReasons,
+          ...slices.flatMap(({ skipReasons }) => skipReasons),
+          ...conflicts,
+        ]
       : [];
     if (reasons.length > 0) this.skipped.set(key, reasons);
     else this.skipped.delete(key);

@@ -1,78 +1,89 @@
 // Reads kube-proxy's configuration file and flags as the proxy's settings, with a warning for each that has no effect.
 import { ConfigError } from "../../base/errors.js";
 import type { YamlFile } from "../../base/yaml-file.js";
-import { oneOf } from "../../config/kinds.js";
+import { oneOf, onOrOff } from "../../config/kinds.js";
 import {
   type FileField,
   flagName,
+  keysOf,
   type ResolvedSettings,
   resolveSettings,
   type SettingSources,
 } from "../../config/settings.js";
 import { fieldBehind } from "./kube-proxy-fields.js";
+import { EXTERNAL_IPS_GATE, LOOPBACK_GATE, named, translateFlags } from "./kube-proxy-flags.js";
+import { withImpliedLoopback } from "./nodeport-addresses.js";
 import type { ProxySettings } from "./settings.js";
-import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./table.js";
+import { HEALTH_PORT, METRICS_PORT, PROXY_CONFIG_KIND, PROXY_SETTINGS } from "./table.js";
 
 const API_VERSION = "kubeproxy.config.k8s.io/v1alpha1";
 const KIND = "KubeProxyConfiguration";
+const LOOPBACK_FIELD = "iptables.localhostNodePorts";
 const MODES = oneOf(["nftables", "iptables", "ipvs"] as const);
 type KubeProxyMode = ReturnType<typeof MODES.parse>;
 
-const IGNORED_FLAGS = `boot-id-file config-sync-period feature-gates iptables-min-sync-period iptables-sync-period
-  ipvs-exclude-cidrs ipvs-min-sync-period ipvs-scheduler ipvs-sync-period ipvs-tcp-timeout ipvs-tcpfin-timeout
-  ipvs-udp-timeout kube-api-burst kube-api-content-type kube-api-qps log-flush-frequency logging-format machine-id-file
-  show-hidden-metrics-for-version vmodule`.split(/\s+/);
-const IGNORED_SWITCHES = ["bind-address-hard-fail", "iptables-localhost-nodeports", "ipvs-strict-arp", "profiling"];
-/** These flags make kube-proxy do one thing and exit, so ignoring them and running would be a surprise. */
-const REFUSED_FLAGS = {
-  cleanup: "use `kubemoor cleanup`",
-  writeConfigTo: "use --print-config",
+/** kube-proxy's nftables mode is stricter than its others. Whoever comes from those keeps what they did. */
+const LEGACY_DEFAULTS = {
+  nodeportAddresses: "all",
+  dropUnallocated: "false",
+  // Those modes shield a connection from a segment outside its window: iptables mode drops it, and IPVS passes it on.
+  conntrackTcpBeLiberal: "true",
 };
+/** kube-proxy chooses these when its bindAddress is an IPv6 address. */
+const IPV6_DEFAULTS = { healthzBindAddress: `[::]:${HEALTH_PORT}`, metricsBindAddress: `[::1]:${METRICS_PORT}` };
 
 const NO_EFFECT_REASONS: readonly [RegExp, string][] = [
   [/sync-?period/i, "each change is written at once"],
-  [/localhost-?nodeports/i, "NodePorts are never served on loopback"],
+  [/localhost-?nodeports/i, "it belongs to mode iptables; add localhost to --nodeport-addresses"],
+  [/^--(healthz|metrics)-port/, "as in kube-proxy, it gives only the port of a bind address that has none"],
   [/^(--)?ipvs/, "IPVS is not used, and nftables picks a backend at random"],
   [/^(ip|nf)tables\.masquerade/, "mode nftables reads the nftables section, and other modes the iptables section"],
-  [/gate/i, "the proxy has no feature gates"],
-];
-
-/** These flags of kube-proxy's have no setting here. They are in commander's notation. */
-export const KUBE_PROXY_ONLY_FLAGS: readonly string[] = [
-  ...IGNORED_FLAGS.map((name) => `--${name} <value>`),
-  ...IGNORED_SWITCHES.map((name) => `--${name} [value]`),
-  ...Object.keys(REFUSED_FLAGS).map((key) => `${flagName(key)} [value]`),
-  "-v, --v <level>",
+  [/gate/i, `of the feature gates, only ${EXTERNAL_IPS_GATE} is read`],
 ];
 
 export function resolveProxySettings(
   inputs: SettingSources,
 ): ResolvedSettings<ProxySettings> & { readonly warnings: string[] } {
-  const { flags, file } = inputs;
-  for (const [key, advice] of Object.entries(REFUSED_FLAGS))
-    if (flags[key] !== undefined)
-      throw new ConfigError(`${flagName(key)} is a flag of kube-proxy's that kubemoor does not have: ${advice}`);
+  const { file } = inputs;
+  const { flags, ignored } = translateFlags(inputs.flags);
+  // A ConfigMap whose key is misspelt gives an empty file, and the defaults may be far from what was meant.
+  if (file && (file.value ?? undefined) === undefined)
+    throw new ConfigError(`${file.path} is empty: give a ${KIND} or a ${PROXY_CONFIG_KIND}, or leave out --config`);
 
   const leaves = file && isKubeProxyConfig(file) ? leavesOf(file.value, []) : undefined;
   const inFile = leaves && file?.at(["mode"], () => MODES.parse([String(leaves.get("mode")?.value ?? "iptables")], ""));
   const mode = (flags.proxyMode ? MODES.parse([String(flags.proxyMode)], "") : inFile) ?? "nftables";
+  const loopback = flags.iptablesLocalhostNodeports ?? leaves?.get(LOOPBACK_FIELD)?.value ?? true;
+  const impliesLoopback =
+    mode === "iptables" && named("iptablesLocalhostNodeports", () => onOrOff.parse([String(loopback)], ""));
+  if (mode === "iptables") leaves?.delete(LOOPBACK_FIELD);
+  else if (flags.iptablesLocalhostNodeports !== undefined) ignored.push("--iptables-localhost-nodeports");
+
+  const isIpv6 = String(leaves?.get("bindAddress")?.value).includes(":");
+  const table = withDefaults({ ...(mode !== "nftables" && LEGACY_DEFAULTS), ...(isIpv6 && IPV6_DEFAULTS) });
   const foreignFields = leaves && takeFields(leaves, mode);
-  const everywhere = { nodeportAddresses: { ...PROXY_SETTINGS.nodeportAddresses, default: "all" } };
-  const table = { ...PROXY_SETTINGS, ...(mode !== "nftables" && everywhere) };
-  const resolved = resolveSettings(table, PROXY_CONFIG_KIND, { ...inputs, foreignFields });
+  const resolved = resolveSettings(table, PROXY_CONFIG_KIND, { ...inputs, flags, foreignFields });
+  const { nodeportAddresses } = resolved.values;
+  const values = {
+    ...resolved.values,
+    nodeportAddresses: impliesLoopback ? withImpliedLoopback(nodeportAddresses) : nodeportAddresses,
+  };
 
   const warnings = [
-    ...ignoredFlags(flags).map(noEffect),
+    ...ignored.map(noEffect),
     ...[...(leaves ?? [])].flatMap(([name, { at, value }]) =>
       isSetByUser(name, value) ? [`${file?.locate(at)}: ${noEffect(name)}`] : [],
     ),
-    ...unusedDetectors(resolved.values),
+    ...unusedDetectors(values),
   ];
-  if (mode === "iptables" && leaves?.get("iptables.localhostNodePorts")?.value !== false)
-    warnings.push(
-      `${flags.proxyMode ? "--proxy-mode" : file?.path}: unlike kube-proxy's iptables mode, the proxy serves no NodePorts on 127.0.0.1; kubemoor check shows whether a node uses one`,
-    );
-  return { ...resolved, warnings };
+  return { ...resolved, values, warnings };
+}
+
+function withDefaults(defaults: Partial<Record<keyof ProxySettings, string>>): typeof PROXY_SETTINGS {
+  const changed = keysOf(PROXY_SETTINGS).flatMap((key) =>
+    defaults[key] ? [[key, { ...PROXY_SETTINGS[key], default: defaults[key] }]] : [],
+  );
+  return { ...PROXY_SETTINGS, ...Object.fromEntries(changed) };
 }
 
 function isKubeProxyConfig(file: YamlFile): boolean {
@@ -105,20 +116,14 @@ function takeFields(leaves: Map<string, FileField>, mode: KubeProxyMode): Record
     const field = name && leaves.get(name);
     if (field && leaves.delete(name)) fields[key] = field;
   }
-  for (const name of ["apiVersion", "kind", "mode"]) leaves.delete(name);
+  // To kube-proxy false means that the sysctl is left alone, and kubeadm writes it into every file.
+  if (fields.conntrackTcpBeLiberal?.value === false) delete fields.conntrackTcpBeLiberal;
+  for (const name of ["apiVersion", "kind", "mode", `featureGates.${LOOPBACK_GATE}`]) leaves.delete(name);
   return fields;
 }
 
 function isSetByUser(name: string, value: unknown): boolean {
   return name.startsWith("featureGates.") || !/^(false|0|0s)$/.test(String(value));
-}
-
-function ignoredFlags(flags: SettingSources["flags"]): string[] {
-  const ignored = [...IGNORED_FLAGS, ...IGNORED_SWITCHES, "v"].map((name) => `--${name}`);
-  return Object.keys(flags)
-    .map(flagName)
-    .filter((flag) => ignored.includes(flag))
-    .map((flag) => (flag === "--feature-gates" ? `${flag} ${flags.featureGates}` : flag));
 }
 
 function noEffect(name: string): string {

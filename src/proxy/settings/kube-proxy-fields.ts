@@ -10,6 +10,7 @@ const KUBE_PROXY_FIELDS: Readonly<Record<string, string>> = {
   "conntrack-udp-timeout": "conntrack.udpTimeout",
   "conntrack-udp-timeout-stream": "conntrack.udpStreamTimeout",
   "detect-local-mode": "detectLocalMode",
+  "external-ips": "featureGates.AllowServiceExternalIPs",
   "feature-gates": "featureGates",
   "healthz-bind-address": "healthzBindAddress",
   "hostname-override": "hostnameOverride",

@@ -1,8 +1,9 @@
 import type { Endpoint } from "../../base/address.js";
-import { FAMILIES, familyOf, subnetOfAll, subnetOfOne } from "../../base/subnet.js";
+import { familyOf } from "../../base/subnet.js";
 import type { Access } from "../../kube/settings.js";
 import type { PodMatch } from "../nftables/base-chains.js";
 import type { OwnNode } from "../watch/node.js";
+import type { NodePortAddresses } from "./nodeport-addresses.js";
 
 export const DETECT_LOCAL_MODES = ["ClusterCIDR", "NodeCIDR", "BridgeInterface", "InterfaceNamePrefix"] as const;
 
@@ -15,7 +16,9 @@ export interface ProxySettings extends Access {
   readonly podInterfaceNamePrefix: string | undefined;
   readonly masqueradeAll: boolean;
   readonly masqueradeBit: number;
-  readonly nodeportAddresses: "primary" | readonly string[];
+  readonly nodeportAddresses: NodePortAddresses;
+  readonly externalIps: boolean;
+  readonly dropUnallocated: boolean;
   /** This address replaces the one of the same family in the Node's status.addresses. */
   readonly bindAddress: string | undefined;
   readonly healthzBindAddress: Endpoint | undefined;
@@ -44,13 +47,6 @@ export function podMatch(settings: ProxySettings, node: OwnNode): PodMatch {
   }
 }
 
-export function nodePortSubnets({ nodeportAddresses: wanted }: ProxySettings, node: OwnNode): string[] {
-  if (wanted === "primary") return node.ips.map(subnetOfOne);
-  // As in kube-proxy, a family that the list does not mention is not restricted.
-  const unmentioned = FAMILIES.filter((family) => !wanted.some((subnet) => familyOf(subnet) === family));
-  return [...wanted, ...unmentioned.map(subnetOfAll)];
-}
-
 export function withBindAddress({ bindAddress }: ProxySettings, node: OwnNode): OwnNode {
   if (!bindAddress) return node;
   return { ...node, ips: [bindAddress, ...node.ips.filter((ip) => familyOf(ip) !== familyOf(bindAddress))] };
@@ -60,7 +56,7 @@ export function withBindAddress({ bindAddress }: ProxySettings, node: OwnNode): 
 export function whatNodeLacks(settings: ProxySettings, node: OwnNode, exists: boolean): string | undefined {
   if (!exists) return `there is no Node "${node.name}"; if it does not appear, check --node-name`;
   const lacks = [
-    settings.nodeportAddresses === "primary" &&
+    settings.nodeportAddresses.includes("primary") &&
       node.ips.length === 0 &&
       "no IP in status.addresses yet, so NodePorts are not served",
     settings.detectLocalMode === "NodeCIDR" &&

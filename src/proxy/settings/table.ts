@@ -1,29 +1,20 @@
-import { isWildcard, splitList } from "../../base/address.js";
+import { isWildcard } from "../../base/address.js";
 import { storedIp } from "../../base/subnet.js";
 import { HOUR } from "../../base/time/clock.js";
 import * as kinds from "../../config/kinds.js";
 import type { SettingKind, SettingsTable } from "../../config/settings.js";
 import { ACCESS_SETTINGS, NODE_NAME_SETTING, OPTIONAL_STATE_DIR_SETTING } from "../../kube/settings.js";
+import { nodePortAddresses } from "./nodeport-addresses.js";
 import { DETECT_LOCAL_MODES, type ProxySettings } from "./settings.js";
 
 export const PROXY_CONFIG_KIND = "ProxyConfiguration";
 
-const HEALTH_PORT = 10256;
-const METRICS_PORT = 10249;
+export const HEALTH_PORT = 10256;
+export const METRICS_PORT = 10249;
 const ADMIN_PORT = 7448;
 
 const entries = kinds.integer(0, 2 ** 31 - 1);
 const flowTimeout = kinds.duration(0, 30 * 24 * HOUR);
-
-const nodePortAddresses: SettingKind<ProxySettings["nodeportAddresses"]> = {
-  placeholder: "primary|all|subnet",
-  isList: true,
-  parse(texts) {
-    const word = texts.flatMap(splitList).join().toLowerCase();
-    return word === "primary" ? word : word === "all" ? [] : kinds.subnets.parse(texts, "");
-  },
-  show: (value) => (value.length === 0 ? "all" : value),
-};
 
 const ownAddress: SettingKind<string | undefined> = {
   placeholder: "ip",
@@ -62,7 +53,17 @@ export const PROXY_SETTINGS: SettingsTable<ProxySettings> = {
   nodeportAddresses: {
     kind: nodePortAddresses,
     default: "primary",
-    help: "which of this machine's addresses serve NodePorts; primary is the Node's own",
+    help: "which of this machine's addresses serve NodePorts; primary is the Node's own, and localhost adds loopback, for TCP",
+  },
+  externalIps: {
+    kind: kinds.onOrOff,
+    default: "true",
+    help: "serve spec.externalIPs, with which a Service can take any address",
+  },
+  dropUnallocated: {
+    kind: kinds.onOrOff,
+    default: "true",
+    help: "drop connections to addresses in a ServiceCIDR that no Service has",
   },
   bindAddress: { kind: ownAddress, default: "", help: "the node's primary address, if not the one on its Node" },
   healthzBindAddress: {

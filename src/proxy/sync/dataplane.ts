@@ -1,5 +1,4 @@
 import { setImmediate as yieldToIo } from "node:timers/promises";
-import type { Endpoint } from "../../base/address.js";
 import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
 import { systemClock } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
@@ -8,9 +7,12 @@ import { NftablesClient } from "../../kernel/nftables/client.js";
 import type { WriteKind } from "../../kernel/nftables/managed-table.js";
 import type { NftablesMonitor } from "../../kernel/nftables/monitor.js";
 import { HealthCheckPorts, isHealthy } from "../health.js";
+import { LoopbackNodePorts } from "../loopback-nodeports.js";
 import type { ProxyMetrics } from "../metrics.js";
+import type { ApiAddress } from "../routing/apiserver-addresses.js";
 import type { Plan } from "../routing/plan.js";
-import { nodePortSubnets, podMatch, type ProxySettings } from "../settings/settings.js";
+import { loopbackFamilies, nodePortSubnets } from "../settings/nodeport-addresses.js";
+import { podMatch, type ProxySettings } from "../settings/settings.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
 import { SyncLoop } from "./sync-loop.js";
@@ -25,7 +27,7 @@ const MONITOR_BUFFER_BYTES = 16 * 1024 * 1024;
 export interface ClusterInfo {
   readonly node: OwnNode;
   readonly serviceSubnets: readonly string[];
-  readonly apiservers: readonly Endpoint[];
+  readonly apiservers: readonly ApiAddress[];
 }
 
 export interface DataplaneOptions {
@@ -50,6 +52,7 @@ export class Dataplane {
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
   private readonly healthChecks: HealthCheckPorts;
+  private readonly loopbackNodePorts: LoopbackNodePorts;
   /**
    * For the network programming metric, this holds the last-change-trigger-time of each EndpointSlice's oldest
    * unwritten change, and whether the sync in progress includes it.
@@ -63,7 +66,7 @@ export class Dataplane {
   ) {
     const { settings, families, metrics, log, problems } = options;
     const tableOptions = { nftables: this.nftables, clock: systemClock, log, problems };
-    this.tables = families.map((family) => new ProxyTable(family, settings.nodeName, tableOptions));
+    this.tables = families.map((family) => new ProxyTable(family, tableOptions));
     this.udpFlows = new UdpFlows(plan.ownership, this.tables);
     this.udpCleaner = new UdpCleaner(this.udpFlows, {
       problems,
@@ -75,6 +78,7 @@ export class Dataplane {
       },
     });
     this.healthChecks = new HealthCheckPorts(settings.nodeName, () => isHealthy(this.syncLoop, Date.now()), problems);
+    this.loopbackNodePorts = new LoopbackNodePorts(loopbackFamilies(settings.nodeportAddresses), problems);
     this.syncLoop = new SyncLoop(this.tables, {
       clock: systemClock,
       random: Math.random,
@@ -109,9 +113,9 @@ export class Dataplane {
   private prepare(): void {
     const { settings, metrics, clusterInfo, onSkippedChanged } = this.options;
     const { node, serviceSubnets, apiservers } = clusterInfo();
-    const reserved = this.plan.reserveApiserverAddresses(apiservers);
+    this.plan.reserveApiserverAddresses(apiservers);
     const { changes, affected } = this.plan.recompute();
-    this.nodePortSubnets = nodePortSubnets(settings, node);
+    this.nodePortSubnets = nodePortSubnets(settings.nodeportAddresses, node);
     this.udpFlows.note(changes);
     const inputs = {
       pods: podMatch(settings, node),
@@ -119,10 +123,12 @@ export class Dataplane {
       masqueradeBit: settings.masqueradeBit,
       nodePortSubnets: this.nodePortSubnets,
       serviceSubnets,
-      apiservers: reserved,
+      dropUnallocated: settings.dropUnallocated,
+      apiservers: this.plan.reservedAddresses,
     };
     for (const table of this.tables) table.update(changes, inputs);
     this.healthChecks.update(changes);
+    this.loopbackNodePorts.update(changes);
     for (const trigger of this.triggers.values()) trigger.isInSync = true;
     metrics.syncStarted();
     onSkippedChanged(affected);

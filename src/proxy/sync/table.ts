@@ -17,7 +17,6 @@ export class ProxyTable {
 
   constructor(
     readonly family: Family,
-    private readonly nodeName: string,
     options: ManagedTableOptions,
   ) {
     this.managed = new ManagedTable(proxyTable(family), options);
@@ -25,8 +24,7 @@ export class ProxyTable {
 
   update(changes: readonly FrontendChange[], inputs: BaseChainInputs): void {
     const { desired } = this.managed;
-    const objectsOf = (frontend: Frontend | undefined): NftObject[] =>
-      frontend ? frontendObjects(frontend, this.nodeName) : [];
+    const objectsOf = (frontend: Frontend | undefined): NftObject[] => (frontend ? frontendObjects(frontend) : []);
     for (const { before, after } of changes) {
       if ((after ?? before)?.family !== this.family) continue;
       desired.replace(objectsOf(before), objectsOf(after));

@@ -2,11 +2,12 @@ import { isIP } from "node:net";
 import { isDeepStrictEqual } from "node:util";
 import { referenceTo, type ServiceCidrObject } from "../../api/objects.js";
 import { withQuery } from "../../api/request-path.js";
-import { type Endpoint, isLoopback } from "../../base/address.js";
+import { isLoopback } from "../../base/address.js";
 import { canonicalSubnet } from "../../base/subnet.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import type { Informer } from "../../kube/informer.js";
 import type { Session } from "../../kube/session.js";
+import type { ApiAddress } from "../routing/apiserver-addresses.js";
 import type { Plan } from "../routing/plan.js";
 import { type ProxySettings, whatNodeLacks, withBindAddress } from "../settings/settings.js";
 import { NodeLabels } from "./node-labels.js";
@@ -99,8 +100,11 @@ export class ProxyInformers {
       .flatMap(({ spec }) => spec?.cidrs?.flatMap((cidr) => canonicalSubnet(cidr) ?? []) ?? []);
   }
 
-  get apiservers(): Endpoint[] {
-    const all = this.session.apiservers.map(({ endpoint }) => endpoint);
+  get apiservers(): ApiAddress[] {
+    const all = this.session.apiservers.map(({ endpoint, wasAdvertised }) => ({
+      ...endpoint,
+      isShared: !wasAdvertised,
+    }));
     return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
   }
 
@@ -111,7 +115,12 @@ export class ProxyInformers {
     if (this.nodes.hasSynced)
       this.problems.set("Node", whatNodeLacks(this.settings, this.node, found !== undefined), AFFECTS_TRAFFIC);
     // Most updates are the kubelet's status reports, which do not affect routing.
-    if (!isDeepStrictEqual([before.labels, before.ips], [this.node.labels, this.node.ips]))
+    if (
+      !isDeepStrictEqual(
+        [before.isMissing, before.labels, before.ips],
+        [this.node.isMissing, this.node.labels, this.node.ips],
+      )
+    )
       this.plan.setNode(this.node);
     this.labels.adjust();
     this.handlers.changed();
@@ -119,5 +128,5 @@ export class ProxyInformers {
 }
 
 export function unknownNode(settings: ProxySettings): OwnNode {
-  return withBindAddress(settings, readNode({ metadata: { name: settings.nodeName } }));
+  return withBindAddress(settings, { ...readNode({ metadata: { name: settings.nodeName } }), isMissing: true });
 }

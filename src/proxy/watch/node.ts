@@ -13,6 +13,8 @@ export interface OwnNode {
   readonly podSubnets: readonly string[];
   /** The Node is being deleted or scaled down, so load balancers should stop using it. */
   readonly isLeaving: boolean;
+  /** No Node of this name has been seen. */
+  readonly isMissing?: true;
 }
 
 export function readNode({ metadata, spec, status }: NodeObject): OwnNode {

@@ -108,9 +108,13 @@ export class DirectClient {
 
   /** This handshake verifies nothing and sends no credentials, so that a wrong certificate can be described too. */
   async certificate(): Promise<Certificate> {
-    const socket = connect({ ...this.endpoint, rejectUnauthorized: false }).on("error", () => {});
+    const { proxy } = await this.session.identity();
+    const target = { ...this.endpoint, rejectUnauthorized: false };
+    const socket = proxy
+      ? await withTimeout(HANDSHAKE_TIMEOUT_MS, (signal) => proxy.connect(target, signal))
+      : connect(target).on("error", () => {});
     try {
-      await withTimeout(HANDSHAKE_TIMEOUT_MS, (signal) => once(socket, "secureConnect", { signal }));
+      if (!proxy) await withTimeout(HANDSHAKE_TIMEOUT_MS, (signal) => once(socket, "secureConnect", { signal }));
       const { fingerprint256, issuer, validTo, subjectAltName } = new X509Certificate(socket.getPeerCertificate().raw);
       return {
         fingerprint: fingerprint256,

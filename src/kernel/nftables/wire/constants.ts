@@ -47,7 +47,7 @@ export const NFTA_VERDICT = { CODE: 1, CHAIN: 2 } as const;
 export const NFTA_GEN = { PROC_PID: 2, PROC_NAME: 3 } as const;
 
 export const NFT_SET = { ANONYMOUS: 0x1, MAP: 0x8, TIMEOUT: 0x10, EVAL: 0x20 } as const;
-export const NF_INET_HOOKS = { prerouting: 0, forward: 2, output: 3, postrouting: 4 } as const;
+export const NF_INET_HOOKS = { prerouting: 0, input: 1, forward: 2, output: 3, postrouting: 4 } as const;
 export const NFPROTO = { inet: 1, ip: 2, arp: 3, netdev: 5, bridge: 7, ip6: 10 } as const;
 
 const FAMILY_NAMES = new Map<number, string>(Object.entries(NFPROTO).map(([name, number]) => [number, name]));

@@ -29,7 +29,8 @@ export interface TableSummary {
 export interface ChainSummary {
   readonly table: TableName;
   readonly name: string;
-  readonly dropsForwarded: boolean;
+  /** It is a base chain on this hook, with the policy drop. */
+  readonly drops: "input" | "forward" | undefined;
 }
 
 export async function readTables(socket: NetlinkSocket): Promise<TableSummary[]> {
@@ -43,14 +44,16 @@ export async function readTables(socket: NetlinkSocket): Promise<TableSummary[]>
 
 export async function readAllChains(socket: NetlinkSocket): Promise<ChainSummary[]> {
   const chains = await dumpEveryTable(socket, NFT_MSG.CHAIN.GET, nfgenmsg(NFPROTO_UNSPEC));
-  const droppingForwarded = {
-    [NFTA_CHAIN.HOOK]: { [nft.NFTA_HOOK.HOOKNUM]: nft.NF_INET_HOOKS.forward },
+  const droppingAt = (hook: "input" | "forward"): AttributeTree => ({
+    [NFTA_CHAIN.HOOK]: { [nft.NFTA_HOOK.HOOKNUM]: nft.NF_INET_HOOKS[hook] },
     [NFTA_CHAIN.POLICY]: VERDICT_CODES.drop,
-  };
+  });
   return chains.map(({ table, attributes }) => ({
     table,
     name: attributes.string(NFTA_CHAIN.NAME) ?? "",
-    dropsForwarded: attributes.includes(droppingForwarded),
+    drops: /^(ip6?|inet) /.test(table)
+      ? (["input", "forward"] as const).find((hook) => attributes.includes(droppingAt(hook)))
+      : undefined,
   }));
 }
 

@@ -1,0 +1,65 @@
+// No Service may capture an apiserver's address. But the API's shared address may be a LoadBalancer Service's, and must then work.
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import type { Service } from "../watch/service.js";
+import type { Slice } from "../watch/slice.js";
+import type { RoutingContext } from "./backends.js";
+import { type Frontend, frontendId, frontendsOf, idOf } from "./frontends.js";
+
+/** The proxy reaches the API at this address. */
+export interface ApiAddress extends Endpoint {
+  /** No replica has advertised it, so it may be a load balancer's. */
+  readonly isShared?: boolean;
+}
+
+export interface ApiserverAddresses {
+  readonly replicas: readonly Endpoint[];
+  readonly shared: readonly Endpoint[];
+}
+
+/** `service` and `slices` are those of default/kubernetes. */
+export function classifyAddresses(
+  known: readonly ApiAddress[],
+  service: Service | undefined,
+  slices: readonly Slice[],
+): ApiserverAddresses {
+  const listed = slices.flatMap(({ endpoints, ports }) =>
+    endpoints.flatMap(({ host }) => ports.map(({ port }) => ({ host, port }))),
+  );
+  const sorted = (all: readonly Endpoint[]): Endpoint[] =>
+    [...new Map(all.map(({ host, port }) => [formatEndpoint({ host, port }), { host, port }]))]
+      // In a pod the ClusterIP is a seed, but it is no replica's own address.
+      .filter(([, { host }]) => !service?.clusterIps.includes(host))
+      .sort(([a], [b]) => a.localeCompare(b))
+      .map(([, endpoint]) => endpoint);
+  const replicas = sorted([...known.filter(({ isShared }) => !isShared), ...listed]);
+  return { replicas, shared: sorted(known.filter((each) => !includes(replicas, each))) };
+}
+
+export function idsOf(endpoints: readonly Endpoint[]): Set<string> {
+  return new Set(endpoints.map((endpoint) => frontendId("tcp", endpoint)));
+}
+
+/**
+ * A frontend from status.loadBalancer.ingress on a shared address is routed to those of its endpoints that are apiservers, if it
+ * has any. The rest are left out, and do not disqualify it, since a new replica may reach its slices before the kubernetes Service's.
+ */
+export function routeToApiservers(
+  frontend: Frontend,
+  slices: readonly Slice[],
+  { replicas, shared }: ApiserverAddresses,
+  context: RoutingContext,
+): Frontend {
+  if (frontend.kind !== "LoadBalancer" || !idsOf(shared).has(idOf(frontend))) return frontend;
+  const trusted = slices.map((slice) => ({
+    ...slice,
+    endpoints: slice.endpoints.filter(({ host }) => replicas.some((replica) => replica.host === host)),
+  }));
+  const narrowed = frontendsOf(frontend.service, trusted, context).find((each) => idOf(each) === idOf(frontend));
+  const leadsToApiservers =
+    narrowed?.backends.length && narrowed.backends.every((backend) => includes(replicas, backend));
+  return leadsToApiservers ? { ...narrowed, leadsToApiservers: true } : frontend;
+}
+
+function includes(all: readonly Endpoint[], { host, port }: Endpoint): boolean {
+  return all.some((each) => each.host === host && each.port === port);
+}

@@ -1,0 +1,58 @@
+// --nodeport-addresses takes subnets and, as kube-proxy does from 1.37, the keywords primary, localhost and all in any mix.
+import { splitList } from "../../base/address.js";
+import {
+  FAMILIES,
+  familiesOf,
+  type Family,
+  familyOf,
+  inAnySubnet,
+  subnetOfAll,
+  subnetOfOne,
+} from "../../base/subnet.js";
+import { subnets } from "../../config/kinds.js";
+import type { SettingKind } from "../../config/settings.js";
+import type { OwnNode } from "../watch/node.js";
+
+export type NodePortAddresses = readonly string[];
+
+const KEYWORDS = ["primary", "localhost", "all"];
+
+export const nodePortAddresses: SettingKind<NodePortAddresses> = {
+  placeholder: "primary|localhost|all|subnet",
+  isList: true,
+  parse(texts) {
+    const words = texts.flatMap(splitList).map((word) => word.toLowerCase());
+    const items = words.flatMap((word) => (KEYWORDS.includes(word) ? word : subnets.parse([word], "")));
+    return items.length > 0 ? [...new Set(items)] : ["all"];
+  },
+  show: (items) => (items.length === 1 && subnetsIn(items).length === 0 ? items[0] : items),
+};
+
+/** The kernel serves NodePorts on this machine's addresses in these subnets, loopback apart. */
+export function nodePortSubnets(wanted: NodePortAddresses, node: OwnNode): string[] {
+  if (wanted.includes("all")) return FAMILIES.map(subnetOfAll);
+  const given = subnetsIn(wanted);
+  // As in kube-proxy, a list of subnets leaves a family that it does not mention unrestricted.
+  const unmentioned = FAMILIES.filter((family) => !given.some((subnet) => familyOf(subnet) === family));
+  return [
+    ...given,
+    ...(wanted.includes("primary") ? node.ips.map(subnetOfOne) : []),
+    ...(given.length === wanted.length ? unmentioned.map(subnetOfAll) : []),
+  ];
+}
+
+/** Loopback must be asked for by name or by a subnet of its own. `all` does not include it. */
+export function loopbackFamilies(wanted: NodePortAddresses): readonly Family[] {
+  if (wanted.includes("localhost")) return FAMILIES;
+  return familiesOf(subnetsIn(wanted).filter((subnet) => /^(127\.|::1\/128$)/.test(subnet)));
+}
+
+/** kube-proxy's iptables mode serves 127.0.0.1 whenever the addresses cover it. */
+export function withImpliedLoopback(wanted: NodePortAddresses): NodePortAddresses {
+  const isCovered = wanted.includes("all") || inAnySubnet("127.0.0.1", subnetsIn(wanted));
+  return isCovered && loopbackFamilies(wanted).length === 0 ? [...wanted, "127.0.0.1/32"] : wanted;
+}
+
+function subnetsIn(wanted: NodePortAddresses): string[] {
+  return wanted.filter((item) => !KEYWORDS.includes(item));
+}
