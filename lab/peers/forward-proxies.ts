@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { pipeline } from "node:stream";
+import { createServer as createTlsServer } from "node:tls";
 import { type Endpoint, formatEndpoint, parseEndpoint } from "../../src/base/address.js";
 
 /** It reads a client's greeting, and resolves to where the client wants to go, or to undefined to refuse it. */
@@ -45,9 +46,10 @@ export async function startForwardProxy(
   host: string,
   handshake: Handshake,
   names: Readonly<Record<string, string>>,
+  certificate?: { readonly cert: string; readonly key: string },
 ): Promise<LabForwardProxy> {
   const targets: string[] = [];
-  const server = createServer(async (client) => {
+  const serve = async (client: Socket): Promise<void> => {
     client.on("error", () => {});
     const next = (): Promise<Buffer> =>
       new Promise((resolve) => client.once("data", (data) => (client.pause(), resolve(data))).resume());
@@ -55,7 +57,8 @@ export async function startForwardProxy(
     if (!target) return void client.end();
     targets.push(formatEndpoint(target));
     pipeline(client, connect({ ...target, host: names[target.host] ?? target.host }), client, () => {});
-  });
+  };
+  const server = certificate ? createTlsServer(certificate, serve) : createServer(serve);
   await once(server.listen(0, host), "listening");
   return { address: `${host}:${(server.address() as AddressInfo).port}`, targets, close: () => void server.close() };
 }

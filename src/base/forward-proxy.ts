@@ -65,6 +65,11 @@ export class ForwardProxy {
       // If both fail, the proxy's error is the one that the user can act on.
       const { path, socket } = await Promise.any([proxied, direct]).catch(() => proxied);
       scopes[path === "proxy" ? "direct" : "proxy"].abort();
+      // The other path may have finished in the same moment. If it has failed, nobody needs to know.
+      (path === "proxy" ? direct : proxied).then(
+        (loser) => loser.socket.destroy(),
+        () => {},
+      );
       this.paths.set(formatEndpoint(target), path);
       this.wasBypassed ||= path === "direct";
       if (path === "direct")
@@ -90,7 +95,7 @@ export class ForwardProxy {
   }
 
   /** The libraries are loaded only now, since few programs need them. */
-  private async openTunnel({ host, port }: Endpoint, outer: AbortSignal): Promise<Socket> {
+  private async openTunnel({ host, port, secureContext }: TlsTarget, outer: AbortSignal): Promise<Socket> {
     // A socket keeps its signal for life, so it gets one that stops following the caller's once the tunnel is open.
     const scope = new AbortScope(outer);
     const { signal } = scope;
@@ -110,12 +115,15 @@ export class ForwardProxy {
       // The agent reports the proxy's answer to the request that it serves, and needs nothing else of it.
       let status = 0;
       const request = new EventEmitter().on("proxyConnect", ({ statusCode }) => (status = statusCode));
-      const agent = new HttpsProxyAgent(this.url, { signal });
+      // As in client-go, an HTTPS proxy's own certificate is verified with the server's CA.
+      const agent = new HttpsProxyAgent(this.url, { signal, secureContext });
       const socket = await agent.connect(request as ClientRequest, { host, port, secureEndpoint: false });
       if (status !== 200) throw new Error(`it answered ${status}`);
       return socket;
     } catch (error) {
-      throw new Error(`${this.description} did not connect to ${formatEndpoint({ host, port })}: ${messageOf(error)}`);
+      throw new Error(
+        `${this.description} did not connect to ${formatEndpoint({ host, port })}: ${signal.aborted ? "it did not answer in time" : messageOf(error)}`,
+      );
     } finally {
       scope.release();
     }

@@ -109,6 +109,7 @@ const LIKELY_CAUSES: readonly [RegExp, string][] = [
 /** The parser's own messages can quote the text, which may be a credential. */
 function explain(code: string, text: string): string {
   if (code === "DUPLICATE_KEY") return "this key appears twice; keep one";
+  if (code === "TAB_AS_INDENT") return "not valid YAML (tab as indent); indent with spaces";
   if (code === "RESOURCE_EXHAUSTION") return "this is nested too deeply";
   const likely = LIKELY_CAUSES.find(([sign]) => sign.test(text))?.[1];
   const hint = likely ? `; ${likely}` : "";

@@ -4,6 +4,7 @@ import { type Endpoint, parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
 import { type FieldPath, YamlFile } from "../base/yaml-file.js";
+import { validIdToken } from "./oidc.js";
 import { parseProxyUrl } from "./proxy.js";
 import {
   type ClusterFields,
@@ -47,8 +48,6 @@ export interface KubeconfigEntry<T> {
 }
 
 export const HTTPS_PORT = 443;
-const UNSUPPORTED_CLUSTER_FIELDS = ["insecure-skip-tls-verify"];
-const UNSUPPORTED_USER_FIELDS = ["auth-provider"];
 
 export function splitKubeconfigPaths(text: string): string[] {
   return text.split(delimiter).filter((path) => path !== "");
@@ -85,10 +84,7 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
     proxyUrl: proxyUrlOf(cluster),
     ca: pemField(cluster, "certificate-authority"),
     ...(user && userMaterial(user, cluster)),
-    unsupported: [
-      ...unsupportedFields(cluster, UNSUPPORTED_CLUSTER_FIELDS),
-      ...(user ? unsupportedFields(user, UNSUPPORTED_USER_FIELDS) : []),
-    ],
+    unsupported: unsupportedFields(cluster, user),
   };
 }
 
@@ -155,7 +151,7 @@ function extensionServers({ fields, file, at }: KubeconfigEntry<ClusterFields>):
 }
 
 function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntry<ClusterFields>): Partial<Context> {
-  const { token, tokenFile, exec } = user.fields;
+  const { token = validIdToken(user.fields["auth-provider"], Date.now()), tokenFile, exec } = user.fields;
   const [cert, key] = [pemField(user, "client-certificate"), pemField(user, "client-key")];
   if (cert && !key) user.file.refuse(user.at, "it has a client certificate but no client-key");
   const clusterConfig = cluster.fields.extensions.find(({ name }) => name === "client.authentication.k8s.io/exec");
@@ -213,12 +209,15 @@ function beside({ file }: KubeconfigEntry<unknown>, path: string): string {
   return resolve(dirname(file.path), path);
 }
 
-function unsupportedFields(
-  { fields, file, at }: KubeconfigEntry<Readonly<Record<string, unknown>>>,
-  names: string[],
-): string[] {
-  const isSet = (value: unknown): boolean => (value instanceof Object ? Object.keys(value).length > 0 : Boolean(value));
-  return names
-    .filter((name) => isSet(fields[name]))
-    .map((name) => `${file.locate([...at, name])}: ${name} is not supported`);
+function unsupportedFields(cluster: ContextEntries["cluster"], user: ContextEntries["user"]): string[] {
+  const refusal = ({ file, at }: KubeconfigEntry<unknown>, field: string, more: string): string =>
+    `${file.locate([...at, field])}: ${field} is not supported${more}`;
+  const provider = user?.fields["auth-provider"];
+  const needsRenewal = user && provider && !validIdToken(provider, Date.now());
+  return [
+    ...(cluster.fields["insecure-skip-tls-verify"] ? [refusal(cluster, "insecure-skip-tls-verify", "")] : []),
+    ...(needsRenewal
+      ? [refusal(user, "auth-provider", " without a valid oidc id-token, which any kubectl command renews")]
+      : []),
+  ];
 }

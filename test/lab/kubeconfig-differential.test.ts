@@ -104,6 +104,19 @@ const SHAPES: [shape: string, user: string, make: () => Env | Promise<Env>][] = 
     }),
   ],
   [
+    "an OIDC provider's ID token",
+    "system:serviceaccount:default:oidc",
+    async () => {
+      await lab.cluster.kubectl(["create", "serviceaccount", "oidc"]);
+      const config = {
+        "idp-issuer-url": "https://issuer.invalid",
+        "client-id": "lab",
+        "id-token": (await lab.cluster.kubectl(["create", "token", "oidc"])).trim(),
+      };
+      return { KUBECONFIG: configOf({ "auth-provider": { name: "oidc", config } }) };
+    },
+  ],
+  [
     "impersonation",
     "zoë",
     () => ({
@@ -208,6 +221,20 @@ describe("through a proxy", () => {
       expect(stdout).toContain("The 2 replicas agree");
     },
   );
+
+  test("an HTTPS proxy is verified with the kubeconfig's CA", async () => {
+    const dir = await lab.cluster.pki.issueServing("hub", lab.hub.ipv4, []);
+    const [cert, key] = ["crt", "key"].map((suffix) => readFileSync(`${dir}/apiserver.${suffix}`, "utf8"));
+    const { address, close } = await startForwardProxy(
+      lab.hub.ipv4,
+      httpConnect("a:b"),
+      { [NAME]: first().ip },
+      { cert: cert!, key: key! },
+    );
+    onTestFinished(close);
+    const env = { KUBECONFIG: byName({ "proxy-url": `https://a:b@${address}` }) };
+    expect(userIn(await library(walled, env).output())).toEqual(await seenByKubectl(env, walled));
+  });
 
   test("a proxy that refuses is named, without its password", async () => {
     const { address } = await proxy();

@@ -123,7 +123,7 @@ describe("reading", () => {
 
   test("features that are not supported are named", () => {
     expect(read(withUser("    auth-provider: { name: oidc }\n    as-groups: []")).unsupported).toEqual([
-      "/etc/k/config:15: auth-provider is not supported",
+      "/etc/k/config:15: auth-provider is not supported without a valid oidc id-token, which any kubectl command renews",
     ]);
   });
 });

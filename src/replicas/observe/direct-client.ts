@@ -108,8 +108,9 @@ export class DirectClient {
 
   /** This handshake verifies nothing and sends no credentials, so that a wrong certificate can be described too. */
   async certificate(): Promise<Certificate> {
-    const { proxy } = await this.session.identity();
-    const target = { ...this.endpoint, rejectUnauthorized: false };
+    const identity = await this.session.identity();
+    const { proxy, tls: secureContext } = identity.anonymous ?? identity;
+    const target = { ...this.endpoint, secureContext, rejectUnauthorized: false };
     const socket = proxy
       ? await withTimeout(HANDSHAKE_TIMEOUT_MS, (signal) => proxy.connect(target, signal))
       : connect(target).on("error", () => {});
