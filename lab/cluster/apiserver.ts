@@ -76,7 +76,13 @@ export class Apiserver {
       ...(options.auditedUsers ? auditFlags(this.cluster, this.auditPath, options.auditedUsers) : []),
       ...(options.flags ?? []),
     ]);
-    await this.ready();
+    await this.ready(() => this.hasFailedToStart);
+    if (this.hasFailedToStart) await this.start();
+  }
+
+  /** An apiserver gives up if a Service is created while it checks the allocations at its start. A kubelet would start it again. */
+  private get hasFailedToStart(): boolean {
+    return !this.process.running && this.process.stderr.includes('"start-service-ip-repair-controllers" failed');
   }
 
   /** Kills the apiserver, and starts it with other options. */
@@ -135,11 +141,13 @@ export class Apiserver {
     }
   }
 
-  private async ready(): Promise<void> {
+  private async ready(isHopeless: () => boolean = () => false): Promise<void> {
     const answers = async (path: string): Promise<boolean> => (await this.request(path)).status === 200;
     await this.process.until(
       `${this.name} to be ready`,
-      async () => (await answers("/readyz")) && (await answers("/api/v1/namespaces/default/endpoints/kubernetes")),
+      async () =>
+        isHopeless() ||
+        ((await answers("/readyz")) && (await answers("/api/v1/namespaces/default/endpoints/kubernetes"))),
       120_000,
     );
   }

@@ -66,6 +66,10 @@ export async function startScene(): Promise<Scene> {
   const cluster = await Cluster.start({ dualStack: true });
   const api = await cluster.connect();
   const [kubeconfig] = await Promise.all([installController(cluster), createSiteNode(api)]);
+  // The proxies have kube-proxy's identity, which lacks what manifests gives their ServiceAccount.
+  await cluster.kubectl(
+    "create clusterrolebinding soak --clusterrole=kubemoor-drain-reader --user=system:kube-proxy".split(" "),
+  );
   const controller = cluster.network.hub.spawn([...KUBEMOOR, "controller", "--kubeconfig", kubeconfig]);
   const [steady, restarted] = await Promise.all([SoakNode.start(cluster, 101), SoakNode.start(cluster, 102)]);
   return { cluster, api, controller, steady, restarted };

@@ -22,11 +22,12 @@ function startInformer(seed = 1, watch = {}, plane = new ControlPlaneModel(seed)
   const warnings: string[] = [];
   const problems = new Problems({ ...silentLog, warn: (_, message) => warnings.push(message) });
   const changes: [before: StoredObject | undefined, after: StoredObject | undefined][] = [];
-  const informer = new Informer<StoredObject>(plane.connect(), "/things", {
+  const client = plane.connect();
+  const informer = new Informer<StoredObject>(client, "/things", {
     ...{ what: "Things", problems, pageSize: 2, watch },
     onChange: (before, after) => changes.push([before, after]),
   });
-  return { plane, informer, problems, changes, warnings };
+  return { plane, client, informer, problems, changes, warnings };
 }
 
 describe("an informer", () => {
@@ -113,6 +114,21 @@ describe("an informer", () => {
     expect(warnings).toEqual([expect.stringContaining(`${stuck.host}:6443 has not sent changes`)]);
     await plane.clock.run(20 * MINUTE);
     expect(plane.watches.filter(({ replica }) => replica === stuck)).toHaveLength(1);
+  });
+
+  test("lists again when a drain moves it, since the drained replica may have had another history", async () => {
+    const { plane, client } = startInformer();
+    await plane.clock.run(SECOND);
+    const drained = plane.watches[0]!.replica;
+    client.picker.setMembers(
+      client.picker.order.map(({ endpoint, attributes }) => ({
+        endpoint,
+        ...attributes,
+        drained: endpoint.host === drained.host,
+      })),
+    );
+    await plane.clock.run(SECOND);
+    expect(plane.lists.map(({ replica }) => replica === drained)).toEqual([true, false]);
   });
 
   test("whose first list came from a stuck cache is right within 10 s", async () => {
