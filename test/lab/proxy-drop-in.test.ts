@@ -130,7 +130,8 @@ test("a ClusterIP beats an older Service's externalIP, and AllowServiceExternalI
   await first.process.stop();
 
   await lab.proxy(["--feature-gates=AllowServiceExternalIPs=false"]);
-  expect(await lab.site.node.run(["nft", "list", "ruleset"])).not.toContain("192.0.2.7");
+  // A UDP address stays on record until its flows are deleted, which follows the first write.
+  await expect.poll(() => lab.site.node.run(["nft", "list", "ruleset"]), EVENTUALLY).not.toContain("192.0.2.7");
   const explained = await kubemoor(lab.site.node, ["explain", "a-old", "--kubeconfig", lab.kubeconfig]);
   expect(explained.stdout).toMatch(/AllowServiceExternalIPs is false.*/s);
   expect(explained.stdout).toContain("The kernel agrees");
