@@ -31,9 +31,17 @@ export interface Minute {
   readonly latencyMs: readonly number[];
 }
 
-/** Replicas run at 80% of their capacity, until one keeps only `keeps` of its own, for good. */
-export function oneTurnsSlow(nodes: number, seed: number, keeps: number, minutes: number): Minute[] {
+export interface Overload {
+  /** One replica keeps only this share of its capacity, for good. */
+  readonly keeps: number;
+  /** Every replica answers pings and /readyz after this share of the time that a request queues. */
+  readonly pingLateness: number;
+}
+
+/** Replicas run at 80% of their capacity until the overload begins. */
+export function oneTurnsSlow(nodes: number, seed: number, { keeps, pingLateness }: Overload, minutes: number): Minute[] {
   const fleet = new Fleet({ nodes, seed });
+  for (const server of fleet.servers) server.pingLateness = pingLateness;
   fleet.clock.advance(30 * SECOND);
   const demand = fleet.servers.reduce(
     (sum, { connections }) => sum + connections.size * COST.perConnectionPerSecond,

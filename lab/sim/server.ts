@@ -2,11 +2,16 @@ import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "../../src/ap
 import type { Endpoint } from "../../src/base/address.js";
 import type { Clock, Random } from "../../src/base/time/clock.js";
 
-export type Condition = "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd";
+export type Condition = "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd" | "loses large packets" | "loses jumbo frames";
 
 const ROUND_TRIP_MS = 2;
 const PROBE_TIMEOUT_MS = 35_000;
 const ETCD_CHECK_TIMEOUT_MS = 2000;
+/** Linux waits this much longer than a round trip before it sends a segment again, and a second for a SYN. */
+const MIN_RETRANSMIT_MS = 200;
+const SYN_RETRANSMIT_MS = 1000;
+/** These are the packets that must arrive in each round trip, counting both directions. */
+const PACKETS = { syn: 2, handshake: 3, read: 2, readiness: 3, "large read": 9, ping: 2 };
 const STEP_MS = 100;
 /** Priority and fairness turns a request away once it has queued for this long. */
 const MAX_QUEUE_MS = 15_000;
@@ -15,7 +20,17 @@ const MAX_QUEUE_MS = 15_000;
  * Work, in units of one ordinary request. After a reset client-go watches again from its last version and does not list, so a
  * client that reconnects costs one request for each of its watches. A kubelet or a service proxy has about five.
  */
-export const COST = { perConnectionPerSecond: 1, read: 1, readiness: 0.1, handshake: 1, reopenWatches: 5 };
+export const COST = { perConnectionPerSecond: 1, read: 1, "large read": 1, readiness: 0.1, ping: 0.05, handshake: 1, reopenWatches: 5 };
+
+const SILENT: readonly Condition[] = ["unplugged", "frozen"];
+/** These are the conditions in which each exchange gets no answer. */
+const BLOCKERS: Readonly<Record<ProbeKind | "ping" | "handshake", readonly Condition[]>> = {
+  ping: SILENT,
+  handshake: [...SILENT, "loses large packets"],
+  read: [...SILENT, "no etcd"],
+  readiness: [...SILENT, "no etcd", "loses large packets"],
+  "large read": [...SILENT, "loses large packets", "loses jumbo frames"],
+};
 
 export interface Attached {
   /** The server has ended this connection. */
@@ -32,6 +47,10 @@ export class SimServer {
   probes = 0;
   /** The share of SYNs that go unanswered. */
   synLoss = 0;
+  /** The path from the nodes to this replica. Each round trip takes a random time in the range. */
+  link = { leastMs: ROUND_TRIP_MS, mostMs: ROUND_TRIP_MS, loss: 0 };
+  /** Pings, handshakes and /readyz skip the queue, but share the processor with it. They take this share of its delay. */
+  pingLateness = 0.05;
   private backlog = 0;
   private readonly stalled: (() => void)[] = [];
   private readonly onLost = new Set<() => void>();
@@ -47,7 +66,8 @@ export class SimServer {
 
   /** How long an ordinary request takes now. */
   get latencyMs(): number {
-    return this.condition === "up" || this.condition === "draining" ? ROUND_TRIP_MS + this.queueMs : Infinity;
+    const isServing = this.condition === "up" || this.condition === "draining";
+    return isServing ? this.roundTripMs(PACKETS.read) + this.queueMs : Infinity;
   }
 
   become(condition: Condition): void {
@@ -72,12 +92,14 @@ export class SimServer {
     });
     return {
       disconnect: () => (warm = 0),
+      ping: (answered) => this.answer("ping", true, { done: ({ kind }) => kind === "served" && answered() }),
       ask: (probe, listener) => {
+        if (probe === "large read") warm = 0;
         const fresh = warm === 0;
         if (!fresh) warm--;
         this.probes++;
         this.answer(probe, fresh, {
-          connected: listener.connected,
+          ...listener,
           done: (result) => {
             if (result.kind !== "silent" && result.kind !== "refused") warm = Math.min(2, warm + 1);
             listener.done(result);
@@ -91,38 +113,67 @@ export class SimServer {
     return Math.min(MAX_QUEUE_MS, (1000 * this.backlog) / this.capacity);
   }
 
-  private answer(probe: ProbeKind, fresh: boolean, listener: ProbeListener): void {
+  private roundTripMs(packets: number, retransmitMs: number = this.link.mostMs + MIN_RETRANSMIT_MS): number {
+    const { leastMs, mostMs, loss } = this.link;
+    if (loss === 0) return mostMs;
+    const isLost = this.random() > (1 - loss) ** packets;
+    return isLost ? retransmitMs + this.roundTripMs(2, 2 * retransmitMs) : leastMs + (mostMs - leastMs) * this.random();
+  }
+
+  private answer(probe: ProbeKind | "ping", fresh: boolean, listener: ProbeListener): void {
     const deadline = this.clock.now() + PROBE_TIMEOUT_MS;
     let answered = false;
     const reply = (afterMs: number, kind: ProbeResult["kind"]): void => {
       const inTime = this.clock.now() + afterMs <= deadline;
+      const facts = { throughEtcd: probe === "read", failingForMs: kind === "failed" ? ETCD_CHECK_TIMEOUT_MS : 0 };
       this.clock.after(inTime ? afterMs : deadline - this.clock.now(), () => {
-        if (!answered) listener.done({ kind: inTime ? kind : "silent", detail: kind, throughEtcd: probe === "read" });
+        if (!answered) listener.done({ kind: inTime ? kind : "silent", detail: kind, ...facts });
         answered = true;
       });
     };
-    const attempt = (): void => {
-      const { condition } = this;
-      if (condition === "crashed") return reply(ROUND_TRIP_MS, "refused");
-      if (fresh && condition !== "unplugged") {
-        if (this.synLoss > 0 && this.random() < this.synLoss) return void this.clock.after(1000, attempt);
-        fresh = false;
-        this.addWork(COST.handshake);
-        this.clock.after(ROUND_TRIP_MS, () => listener.connected?.());
-      }
-      if (probe === "readiness" && condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
-      if (probe === "readiness" && condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
-      if (this.latencyMs === Infinity) {
-        this.stalled.push(attempt);
-        return reply(Infinity, "silent");
-      }
-      this.addWork(COST[probe]);
-      // /readyz skips the queue, but shares the processor with it.
-      if (probe === "readiness") return reply(ROUND_TRIP_MS + this.queueMs / 20, "served");
-      const shed = this.queueMs >= MAX_QUEUE_MS && this.random() > this.capacity / this.demand;
-      reply(shed ? ROUND_TRIP_MS : this.latencyMs, shed ? "busy" : "served");
+    /** Each stage runs once the replica's condition allows it. */
+    const stage = (blockers: readonly Condition[], run: () => void): void => {
+      if (this.condition === "crashed") return reply(ROUND_TRIP_MS, "refused");
+      if (!blockers.includes(this.condition)) return run();
+      this.stalled.push(() => stage(blockers, run));
+      reply(Infinity, "silent");
     };
-    attempt();
+    const pingMs = (packets: number): number => this.roundTripMs(packets) + this.queueMs * this.pingLateness;
+
+    const request = (): void => {
+      if (probe === "readiness" && this.condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
+      stage(BLOCKERS[probe], () => {
+        this.addWork(COST[probe]);
+        if (probe === "readiness" && this.condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
+        if (probe === "readiness" || probe === "ping") return reply(pingMs(PACKETS[probe]), "served");
+        const shed = this.queueMs >= MAX_QUEUE_MS && this.random() > this.capacity / this.demand;
+        if (shed) reply(pingMs(PACKETS.read), "busy");
+        else reply(this.roundTripMs(PACKETS[probe]) + this.queueMs, "served");
+      });
+    };
+    const handshake = (): void =>
+      stage(BLOCKERS.handshake, () => {
+        this.addWork(COST.handshake);
+        this.clock.after(pingMs(PACKETS.handshake), () => {
+          listener.secured?.();
+          request();
+        });
+      });
+    const connect = (): void => {
+      // A SYN that is lost to a pause is not sent again until a second later.
+      const isLost = this.condition === "unplugged" || (this.synLoss > 0 && this.random() < this.synLoss);
+      if (isLost && this.clock.now() >= deadline) return reply(Infinity, "silent");
+      if (isLost) return void this.clock.after(SYN_RETRANSMIT_MS, connect);
+      stage([], () =>
+        this.clock.after(this.roundTripMs(PACKETS.syn, SYN_RETRANSMIT_MS), () => {
+          listener.connected?.();
+          if (probe === "ping") request();
+          else handshake();
+        }),
+      );
+    };
+    if (fresh) connect();
+    else request();
   }
 
   private get demand(): number {

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { Agent, request } from "node:https";
-import { isIP } from "node:net";
+import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import type { Endpoint } from "../base/address.js";
 import { type ForwardProxy, UntrustedServerError } from "../base/forward-proxy.js";
@@ -71,6 +71,7 @@ export class Channel {
   private readonly pools = new Map<TokenOwner, { readonly agent: Agent; readonly tls: Identity["tls"] | undefined }>();
   private readonly sockets = new Set<TLSSocket>();
   private readonly dials = new Set<AbortController>();
+  private readonly pings = new Set<Socket>();
   private readonly idle = new WeakSet<TLSSocket>();
 
   constructor(
@@ -162,8 +163,19 @@ export class Channel {
     });
   }
 
+  /** Opens a TCP connection and ends it. The kernel accepts that for a frozen process too, but only a running one closes its side. */
+  ping(timeoutMs: number, answered: () => void): void {
+    const socket = connectTcp({ ...this.endpoint, timeout: timeoutMs }).unref();
+    this.pings.add(socket);
+    // A ping that fails has no answer, and the requests beside it report the cause.
+    socket.on("error", () => {}).on("timeout", () => socket.destroy());
+    socket.on("end", answered).on("close", () => this.pings.delete(socket));
+    socket.resume().end();
+  }
+
   /** Ends every connection, busy or idle. The channel stays usable. */
   disconnect(): void {
+    for (const ping of this.pings) ping.destroy();
     for (const dial of this.dials) dial.abort();
     const sockets = [...this.sockets];
     this.sockets.clear();

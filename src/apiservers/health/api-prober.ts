@@ -21,6 +21,13 @@ const REFUSAL_MEMORY_MS = MINUTE;
 /** Some replica is asked for /readyz at least every 75 s, so a permission that was not seen for this long has been withdrawn. */
 const PERMISSION_MEMORY_MS = 2 * MINUTE;
 
+/** The verbose answer fills a packet of 1,500 bytes, so a path that loses such packets is found at no cost in requests. */
+const READYZ_PATH = "/readyz?verbose";
+/** Every authenticated user may read this discovery document. Its 10 kB fill even a jumbo frame. */
+const LARGE_READS = [{ path: "/api/v1" }];
+
+type ProgressHooks = Pick<ApiRequest, "onConnect" | "onSent">;
+
 /** A pool's probers share this, since RBAC gives the same answer on every replica that has loaded it. */
 export interface ReadyzPermission {
   lastSeenAt: number;
@@ -51,9 +58,23 @@ export class ApiProber implements Prober {
   }
 
   ask(kind: ProbeKind, listener: ProbeListener): void {
-    const onConnect = (): void => listener.connected?.();
-    const asking = kind === "read" ? this.read(onConnect) : this.readiness(onConnect);
+    let isNewConnection = false;
+    const hooks: ProgressHooks = {
+      onConnect: () => {
+        isNewConnection = true;
+        listener.connected?.();
+      },
+      onSent: () => isNewConnection && listener.secured?.(),
+    };
+    const asking =
+      kind === "read" ? this.read(hooks) : kind === "large read" ? this.largeRead(hooks) : this.readiness(hooks);
     void asking.catch(resultOfError).then((result) => listener.done(result));
+  }
+
+  ping(answered: () => void): void {
+    // A forward proxy would answer in the replica's place, so nothing is held against the replica.
+    if (this.source.identity?.proxy) answered();
+    else this.channel.ping(ANSWER_TIMEOUT_MS, answered);
   }
 
   disconnect(): void {
@@ -68,18 +89,24 @@ export class ApiProber implements Prober {
     return found.lookup.parse(JSON.parse(found.answer.body));
   }
 
-  private async read(onConnect: () => void): Promise<ProbeResult> {
-    const { status } = (await this.firstAllowed(REPLICA_LOOKUPS, onConnect))?.answer ?? {};
+  private async largeRead(hooks: ProgressHooks): Promise<ProbeResult> {
+    this.channel.dropIdle();
+    const { status } = (await this.firstAllowed(LARGE_READS, hooks))?.answer ?? {};
+    return status === 200 ? { kind: "served", detail: "it serves large answers" } : this.readiness(hooks);
+  }
+
+  private async read(hooks: ProgressHooks): Promise<ProbeResult> {
+    const { status } = (await this.firstAllowed(REPLICA_LOOKUPS, hooks))?.answer ?? {};
     if (status === 200 || status === 404) return { kind: "served", detail: "it serves reads", throughEtcd: true };
 
     // /readyz is exempt from load shedding. It tells a busy replica from one whose queues are full of reads that etcd never answers.
-    const readiness = await this.readiness(onConnect);
+    const readiness = await this.readiness(hooks);
     if (status === undefined || readiness.kind === "shutting down" || readiness.kind === "failed") return readiness;
     return status === 429 ? BUSY : { kind: "failed", detail: `a read was answered with HTTP ${status}` };
   }
 
-  private async readiness(onConnect: () => void): Promise<ProbeResult> {
-    const { status, body } = await this.get({ path: "/readyz", onConnect });
+  private async readiness(hooks: ProgressHooks): Promise<ProbeResult> {
+    const { status, body } = await this.get({ path: READYZ_PATH, ...hooks });
     this.noteReadyz(status);
     if (status === 200) return { kind: "served", detail: "/readyz is ok" };
     if (status === 403 && performance.now() - this.readyzPermission.lastSeenAt < PERMISSION_MEMORY_MS) return STARTING;
@@ -104,10 +131,10 @@ export class ApiProber implements Prober {
     this.wasReadyzForbidden = false;
   }
 
-  private async firstAllowed<T>(
-    lookups: readonly Lookup<T>[],
-    onConnect?: () => void,
-  ): Promise<{ lookup: Lookup<T>; answer: TextResponse } | undefined> {
+  private async firstAllowed<T extends { readonly path: string }>(
+    lookups: readonly T[],
+    hooks?: ProgressHooks,
+  ): Promise<{ lookup: T; answer: TextResponse } | undefined> {
     const { identity } = this.source;
     if (!identity?.anonymous) return undefined;
     // The path that worked last goes first, so that those which are forbidden cost nothing at rest.
@@ -115,10 +142,7 @@ export class ApiProber implements Prober {
       (a, b) => Number(this.allowed.has(b.path)) - Number(this.allowed.has(a.path)),
     )) {
       if (this.isRefused(identity, "") || this.isRefused(identity, lookup.path)) continue;
-      const answer = await this.send(identity, {
-        path: lookup.path,
-        onConnect,
-      });
+      const answer = await this.send(identity, { path: lookup.path, ...hooks });
       if (answer.status === 200) this.allowed.add(lookup.path);
       if (answer.status === 403) this.noteRefusal(identity, lookup.path);
       else if (answer.status !== 401) return { lookup, answer };

@@ -3,21 +3,25 @@ import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 
 /** A healthy replica answers within this, plus two round trips. Past it, failure detection starts. */
 export const SLOW_AFTER_MS = 250;
-/** A host that answers no SYN for this long is gone. It outlasts the 1 s pause of a live migration. */
-const SILENT_HOST_MS = 1300;
-/** If the host answers, its apiserver gets this long to serve a read. It outlasts a long garbage collection or disk stall. */
-export const BASE_TIMEOUT_MS = 2100;
+/** A pause of this length, such as a live migration's, must cost no connection. */
+const PAUSE_MS = 1000;
+/** If the host answers, its apiserver gets this long to serve a read. It outlasts that pause, and catching up after it. */
+export const BASE_TIMEOUT_MS = 1550;
 
 /** A connect probe is a read on a new connection, which shows whether the host answers SYNs. Six all fail once in a million at 5% loss. */
 const CONNECT_PROBE_INTERVAL_MS = 150;
-/** These many connect probes must go unanswered after a reference replica has shown that our own link works. */
-const CONNECT_PROBES_AFTER_REFERENCE = 3;
-/** A connect probe does not count as unanswered until it is this old. */
-const CONNECT_PROBE_AGE_MS = 100;
+/** The deciding connect probes go out once a pause would be over, and a reference replica has shown that our own link works. */
+const DECIDING_PROBES = { count: 3, afterMs: PAUSE_MS + 20, apartMs: 40 };
+/** A connect probe counts as unanswered when it is this old, plus two round trips. */
+const CONNECT_PROBE_AGE_MS = 50;
+/** The last deciding probe is that old by this time, so a host that has answered nothing is gone. */
+const SILENT_HOST_MS = 1150;
+/** A read on a new connection takes one round trip for TCP, one for TLS and one for itself. */
+const ROUND_TRIPS_PER_READ = 3;
 
-/** A comparative probe sends the suspect and a reference replica the same read at once. The suspect gets at least this long. */
+/** A comparative probe sends the suspect and a reference replica the same read at once. The suspect gets at least this long, plus its round trips. */
 const COMPARISON_MS = 600;
-/** The suspect also gets at least this many times as long as the reference replica took. */
+/** The suspect also gets at least this many times as long as the reference replica took, not counting the round trip. */
 const COMPARISON_MARGIN = 4;
 /** A reference replica that is slower than this shares the trouble, and moving clients to it would add to that. */
 const REFERENCE_LIMIT_MS = 1000;
@@ -39,6 +43,7 @@ export interface Evidence {
   readonly since: number;
   /** When failure detection sent its first read. */
   readonly askedAt: number;
+  readonly roundTripMs: number;
   /** How long the replica gets if its host answers. */
   timeoutMs: number;
   hostAnswers: boolean;
@@ -58,6 +63,9 @@ export function nextStep(evidence: Readonly<Evidence>, now: number, isOutOfBudge
   // A comparison made long before the decision is due says nothing about that moment.
   const comparisons = evidence.comparisons.filter(({ at }) => at >= decideAt - COMPARISON_MS);
   const comparison = comparisons.at(-1);
+  const networkMs = ROUND_TRIPS_PER_READ * evidence.roundTripMs;
+  const promptReference = ({ at, reference }: ComparativeProbe): ComparativeProbe["reference"] =>
+    reference && reference.answeredAt - at <= REFERENCE_LIMIT_MS + networkMs ? reference : undefined;
   const reference = comparison && promptReference(comparison);
   const compareAt = (time: number): DetectionStep =>
     now >= time ? { action: "compare" } : { action: "wait", until: time };
@@ -65,7 +73,7 @@ export function nextStep(evidence: Readonly<Evidence>, now: number, isOutOfBudge
   if (!comparison || !reference) {
     const step = compareAt(
       comparison
-        ? comparison.at + comparisonInterval(comparisons.length, isOutOfBudget && evidence.hostAnswers)
+        ? comparison.at + networkMs + comparisonInterval(comparisons.length, isOutOfBudget && evidence.hostAnswers)
         : decideAt - COMPARISON_MS,
     );
     return step.action === "wait" && now < evidence.askedAt + SILENT_HOST_MS
@@ -74,10 +82,11 @@ export function nextStep(evidence: Readonly<Evidence>, now: number, isOutOfBudge
   }
 
   const referenceMs = reference.answeredAt - comparison.at;
-  const suspectsLastMoment = comparison.at + Math.max(COMPARISON_MS, COMPARISON_MARGIN * referenceMs);
+  const marginMs = COMPARISON_MARGIN * (referenceMs - evidence.roundTripMs);
+  const suspectsLastMoment = comparison.at + networkMs + Math.max(COMPARISON_MS, marginMs);
+  const pending = evidence.hostAnswers ? undefined : nextDecidingProbe(evidence, reference.answeredAt, now);
+  if (pending) return pending;
   if (now < suspectsLastMoment) return probeConnectUntil(suspectsLastMoment, evidence, now);
-  if (!hostIsKnown(evidence, reference.answeredAt, now))
-    return probeConnectUntil(now + CONNECT_PROBE_AGE_MS, evidence, now);
 
   const previous = comparisons.at(-2);
   const proven = reference.throughEtcd || !evidence.hostAnswers || (previous && promptReference(previous));
@@ -86,17 +95,16 @@ export function nextStep(evidence: Readonly<Evidence>, now: number, isOutOfBudge
     : compareAt(comparison.at + READYZ_COMPARISONS_APART_MS);
 }
 
-function promptReference({ at, reference }: ComparativeProbe): ComparativeProbe["reference"] {
-  return reference && reference.answeredAt - at <= REFERENCE_LIMIT_MS ? reference : undefined;
-}
-
-/** Either the host has answered, or enough connect probes have failed while another host could be reached. */
-function hostIsKnown({ hostAnswers, connectProbes }: Readonly<Evidence>, referenceAt: number, now: number): boolean {
-  return (
-    hostAnswers ||
-    connectProbes.filter((at) => at >= referenceAt && at <= now - CONNECT_PROBE_AGE_MS).length >=
-      CONNECT_PROBES_AFTER_REFERENCE
-  );
+/** It is undefined once all the deciding connect probes have gone unanswered. */
+function nextDecidingProbe(evidence: Readonly<Evidence>, referenceAt: number, now: number): DetectionStep | undefined {
+  const { count, afterMs, apartMs } = DECIDING_PROBES;
+  const from = Math.max(referenceAt, evidence.since + afterMs);
+  const sent = evidence.connectProbes.filter((at) => at >= from).slice(0, count);
+  const lastAt = sent.at(-1) ?? from - apartMs;
+  if (sent.length < count)
+    return now >= lastAt + apartMs ? { action: "connect" } : probeConnectUntil(lastAt + apartMs, evidence, now);
+  const unansweredAt = lastAt + CONNECT_PROBE_AGE_MS + 2 * evidence.roundTripMs;
+  return now < unansweredAt ? probeConnectUntil(unansweredAt, evidence, now) : undefined;
 }
 
 function probeConnectUntil(

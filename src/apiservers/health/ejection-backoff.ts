@@ -1,6 +1,7 @@
 import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 import { type Clock, MINUTE, type Random, SECOND } from "../../base/time/clock.js";
 import { BASE_TIMEOUT_MS } from "./decision.js";
+import type { Symptom } from "./symptom.js";
 
 /** Past this, the apiserver has timed the request out itself. */
 const MAX_TIMEOUT_MS = MINUTE;
@@ -9,16 +10,19 @@ const TIMEOUT_BACKOFF: Backoff = { firstMs: BASE_TIMEOUT_MS, maxMs: MAX_TIMEOUT_
 const MAX_DOUBLINGS = Math.ceil(Math.log2(MAX_TIMEOUT_MS / BASE_TIMEOUT_MS));
 /** An ejection makes each client connect again and reopen its watches. That load has passed well within this time. */
 const FORGET_ONE_EJECTION_MS = 3 * MINUTE;
-/** After a slow answer or an ejection, slowness is taken for overload for this long. */
+/** A sign of overload is believed for this long. */
 const ASSUME_OVERLOAD_MS = 10 * MINUTE;
 /** Each node draws its timeout for an overloaded replica from this range, so more nodes leave only as the replica gets slower. */
 const OVERLOAD_TIMEOUT_MS = { least: 3 * SECOND, most: 30 * SECOND };
 
-/** Makes a node slower to eject when the trouble may be overload, which would otherwise chase clients round the cluster. */
+/** Makes a node slower to eject one replica when its trouble may be overload, which would otherwise chase clients round the cluster. */
 export class EjectionBackoff {
   private doublings = 0;
   private lastEjectionAt = 0;
-  private assumeOverloadUntil = 0;
+  private slowReadsUntil = 0;
+  private lateProbesUntil = 0;
+  /** Both are drawn ahead, so that the jitter does not move a decision about. */
+  private jitter = 0;
   private readonly overloadTimeoutMs: number;
 
   constructor(
@@ -29,27 +33,47 @@ export class EjectionBackoff {
     this.overloadTimeoutMs = least + (most - least) * random();
   }
 
-  /** How long a replica whose host answers gets to serve a read. Each recent ejection doubles it. */
-  timeoutMs(): number {
+  /** How long the replica gets to serve a read, if its host answers. `isReady` says that its /readyz passes. */
+  timeoutMs(symptom: Symptom, isReady: boolean): number {
+    if (!this.mayBeOverload(symptom)) return BASE_TIMEOUT_MS;
     const doublings = this.recentDoublings();
-    return doublings === 0 ? BASE_TIMEOUT_MS : backoffMs(TIMEOUT_BACKOFF, doublings, this.random);
+    const doubledMs = doublings === 0 ? BASE_TIMEOUT_MS : backoffMs(TIMEOUT_BACKOFF, doublings, () => this.jitter);
+    return Math.max(doubledMs, this.looksOverloaded(symptom, isReady) ? this.overloadTimeoutMs : 0);
   }
 
-  /** How long a replica gets if its /readyz passes, or 0 while there is no sign of overload. */
-  timeoutIfReadyMs(): number {
-    return this.clock.now() < this.assumeOverloadUntil ? this.overloadTimeoutMs : 0;
+  /** A replica that answers no ping is not merely slow, unless it is so short of CPU that it has been late with everything. */
+  mayBeOverload(symptom: Symptom): boolean {
+    return symptom === "slow reads" || (symptom !== "silent host" && this.isShortOfCpu);
   }
 
-  recordSlowAnswer(): void {
-    this.assumeOverloadUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
+  looksOverloaded(symptom: Symptom, isReady: boolean): boolean {
+    return this.mayBeOverload(symptom) && isReady && this.clock.now() < this.slowReadsUntil;
   }
 
-  /** Ejecting a silent host moves load too, so it starts the backoff. It is no sign of overload, so it does not add to it. */
-  recordEjection(hostAnswered: boolean): void {
-    const doublings = this.recentDoublings();
-    this.doublings = hostAnswered ? Math.min(MAX_DOUBLINGS, doublings + 1) : Math.max(1, doublings);
+  recordSlowRead(): void {
+    this.slowReadsUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
+  }
+
+  /** /readyz skips the apiserver's queues, so only a shortage of CPU makes it late again and again. */
+  recordLateProbes(): void {
+    this.lateProbesUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
+  }
+
+  /** The replica says that it has lost etcd, so what looked like overload was not. */
+  recordEtcdFailure(): void {
+    if (!this.isShortOfCpu) this.doublings = this.slowReadsUntil = 0;
+  }
+
+  recordEjection(symptom: Symptom): void {
+    if (!this.mayBeOverload(symptom)) return;
+    this.doublings = Math.min(MAX_DOUBLINGS, this.recentDoublings() + 1);
     this.lastEjectionAt = this.clock.now();
-    this.recordSlowAnswer();
+    this.jitter = this.random();
+    this.recordSlowRead();
+  }
+
+  private get isShortOfCpu(): boolean {
+    return this.clock.now() < this.lateProbesUntil;
   }
 
   private recentDoublings(): number {

@@ -2,7 +2,8 @@ import { type Clock, Timer } from "../../base/time/clock.js";
 import { formatSeconds } from "../../base/time/duration.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import { BASE_TIMEOUT_MS, type ComparativeProbe, type Evidence, nextStep } from "./decision.js";
-import type { Prober, ProbeResult } from "./probe.js";
+import type { Prober, ProbeResult, ReadKind } from "./probe.js";
+import { describeSymptom, LOST_LARGE_PACKETS, type Observations, type Symptom, symptomOf } from "./symptom.js";
 
 /** A timer this late means that we were the ones paused, and the replica's answers may be waiting unread. */
 const OWN_PAUSE_MS = 300;
@@ -18,12 +19,14 @@ export interface ReferenceReplica {
 export interface DetectorContext {
   readonly clock: Clock;
   readonly suspect: Prober;
+  readonly readKind: ReadKind;
   /** Once the suspect proves slow, each request and handshake that reaches an apiserver is charged to this. */
   readonly probeBudget: TokenBucket;
   /** How long the suspect may take over an answer before that is worth reporting. */
   readonly slowAfterMs: number;
+  readonly roundTripMs: number;
   /** It may change while detection runs. */
-  timeoutMs(): number;
+  timeoutMs(symptom: Symptom): number;
   /** The replicas to compare the suspect with, best first. */
   references(): readonly ReferenceReplica[];
   /** A count that rises whenever the suspect's host sends anything to a client. */
@@ -31,7 +34,7 @@ export interface DetectorContext {
   suspected(reason: string): void;
   /** The suspect gave an answer that settles the matter, such as serving, or refusing the connection. */
   answered(result: ProbeResult): void;
-  ejected(reason: string, hostAnswers: boolean): void;
+  ejected(reason: string, symptom: Symptom): void;
 }
 
 /** Probes one suspect replica until it answers or is ejected. It gathers the evidence, and `nextStep` decides. */
@@ -42,7 +45,10 @@ export class FailureDetector {
   private wakeAt = 0;
   private readonly compared = new Set<ReferenceReplica>();
   private lastFailure: string | undefined;
-  private reported = false;
+  private suspicion: string | undefined;
+  private ping: Observations["ping"] | undefined;
+  private firstConnectedAt = Infinity;
+  private hasSecured = false;
   private over = false;
 
   constructor(
@@ -67,13 +73,30 @@ export class FailureDetector {
     if (this.wakeAt > this.context.clock.now()) this.wake();
   }
 
+  /** The suspect may have frozen since it answered its ping. */
+  pingAgain(): void {
+    if (this.ping !== "unanswered") this.ping = undefined;
+    this.reconsider();
+  }
+
+  private get symptom(): Symptom {
+    const { clock, readKind, slowAfterMs } = this.context;
+    return symptomOf({
+      readKind,
+      hostAnswers: this.evidence.hostAnswers,
+      ping: this.ping ?? "unanswered",
+      areHandshakesStuck: !this.hasSecured && clock.now() >= this.firstConnectedAt + slowAfterMs,
+    });
+  }
+
   private open(since: number): Evidence {
-    const { clock } = this.context;
+    const { clock, roundTripMs } = this.context;
     this.askSuspect();
     return {
       since,
       askedAt: clock.now(),
-      timeoutMs: this.context.timeoutMs(),
+      roundTripMs,
+      timeoutMs: BASE_TIMEOUT_MS,
       hostAnswers: false,
       connectProbes: [],
       comparisons: [],
@@ -92,46 +115,61 @@ export class FailureDetector {
     if (now - this.wakeAt > OWN_PAUSE_MS) this.evidence = this.open(now);
     const { evidence } = this;
     evidence.hostAnswers ||= context.timesHeard() !== this.timesHeardAtStart;
-    if (evidence.timeoutMs !== context.timeoutMs()) {
-      evidence.timeoutMs = context.timeoutMs();
+    // Most false alarms are over by then, and need no ping.
+    const pingAt = evidence.since + 2 * context.slowAfterMs;
+    if (!this.ping && now >= pingAt) this.sendPing();
+    const { symptom } = this;
+    if (evidence.timeoutMs !== context.timeoutMs(symptom)) {
+      evidence.timeoutMs = context.timeoutMs(symptom);
       if (evidence.hostAnswers) evidence.comparisons.length = 0;
     }
-
     const reportAt = evidence.askedAt + context.slowAfterMs;
-    if (!this.reported && now >= reportAt) {
-      this.reported = true;
-      context.probeBudget.charge();
-      context.suspected(this.lastFailure ?? "it has not answered a read");
-    }
+    if (now >= reportAt) this.report(symptom);
 
     const step = nextStep(evidence, now, context.probeBudget.isEmpty);
-    if (step.action === "wait") return this.wake(Math.min(step.until, this.reported ? Infinity : reportAt));
+    if (step.action === "wait") return this.wake(Math.min(step.until, ...[pingAt, reportAt].filter((at) => at > now)));
     if (step.action === "eject") return this.eject(`${step.reference} answered in ${Math.ceil(step.referenceMs)} ms`);
     if (step.action === "connect") keepLast(evidence.connectProbes, now, KEPT_CONNECT_PROBES);
-    else this.probeReference(now);
+    // If this node's own link loses large packets, the reference replica must fail too.
+    else this.probeReference(symptom === "lost large packets" ? "large read" : context.readKind);
     if (evidence.hostAnswers) context.probeBudget.charge();
     this.askSuspect();
     this.wake();
   }
 
+  private report(symptom: Symptom): void {
+    const suspicion =
+      symptom === "lost large packets" ? LOST_LARGE_PACKETS : (this.lastFailure ?? "it has not answered a read");
+    if (this.suspicion === undefined) this.context.probeBudget.charge();
+    if (suspicion !== this.suspicion) this.context.suspected((this.suspicion = suspicion));
+  }
+
   private eject(comparison: string): void {
     this.end();
-    const { hostAnswers, since } = this.evidence;
-    // `status` shows this reason for as long as the replica is down, so it is in the past tense.
-    const time = formatSeconds(this.context.clock.now() - since);
-    const symptom = hostAnswers
-      ? `it had served no read for ${time}, although its host answered`
-      : `its host had answered nothing for ${time}`;
+    const { context, symptom } = this;
+    const cause = describeSymptom(symptom, context.readKind, formatSeconds(context.clock.now() - this.evidence.since));
     const failure = this.lastFailure ? ` (${this.lastFailure})` : "";
-    this.context.ejected(`it was ejected because ${symptom}${failure}; ${comparison}`, hostAnswers);
+    context.ejected(`it was ejected because ${cause}${failure}; ${comparison}`, symptom);
+  }
+
+  private sendPing(): void {
+    const { clock, suspect, slowAfterMs } = this.context;
+    const promptUntil = clock.now() + slowAfterMs;
+    this.ping = "unanswered";
+    suspect.ping(() => {
+      this.ping = clock.now() <= promptUntil ? "prompt" : "late";
+      this.reconsider();
+    });
   }
 
   private askSuspect(): void {
-    this.context.suspect.ask("read", {
+    this.context.suspect.ask(this.context.readKind, {
       connected: () => {
-        if (this.reported) this.context.probeBudget.charge();
+        if (this.suspicion !== undefined) this.context.probeBudget.charge();
         this.evidence.hostAnswers = true;
+        this.firstConnectedAt = Math.min(this.firstConnectedAt, this.context.clock.now());
       },
+      secured: () => (this.hasSecured = true),
       done: (result) => {
         if (this.over || result.kind === "silent") return;
         if (result.kind === "failed") return void (this.lastFailure = result.detail);
@@ -141,8 +179,8 @@ export class FailureDetector {
     });
   }
 
-  private probeReference(now: number): void {
-    const comparison: ComparativeProbe = { at: now };
+  private probeReference(kind: ReadKind): void {
+    const comparison: ComparativeProbe = { at: this.context.clock.now() };
     keepLast(this.evidence.comparisons, comparison, KEPT_COMPARISONS);
     // Reference replicas take turns, best first, in case the best has failed too.
     const references = this.context.references();
@@ -151,9 +189,9 @@ export class FailureDetector {
     if (!reference) return;
     this.compared.add(reference);
     this.context.probeBudget.charge();
-    reference.prober.ask("read", {
-      done: ({ kind, throughEtcd = false }) => {
-        if (kind !== "served") return;
+    reference.prober.ask(kind, {
+      done: ({ kind: outcome, throughEtcd = false }) => {
+        if (outcome !== "served") return;
         comparison.reference = { name: reference.name, answeredAt: this.context.clock.now(), throughEtcd };
         this.reconsider();
       },

@@ -1,5 +1,9 @@
-/** `readiness` asks /readyz, which is cheap. `read` gets an object through etcd, which proves that the replica serves. */
-export type ProbeKind = "readiness" | "read";
+/**
+ * `readiness` asks /readyz, which is cheap. `read` gets an object through etcd, which proves that the replica serves. `large read`
+ * does what a new client does: it opens a connection, and gets an answer of several packets.
+ */
+export type ProbeKind = "readiness" | ReadKind;
+export type ReadKind = "read" | "large read";
 
 export interface ProbeResult {
   readonly kind:
@@ -27,6 +31,8 @@ export interface ProbeResult {
 export interface ProbeListener {
   /** The host answered a SYN. */
   connected?(): void;
+  /** The TLS handshake of that new connection has finished. */
+  secured?(): void;
   /** It is called once, and never before `ask` has returned. */
   done(result: ProbeResult): void;
 }
@@ -34,6 +40,8 @@ export interface ProbeListener {
 /** Sends probes to one replica. */
 export interface Prober {
   ask(kind: ProbeKind, listener: ProbeListener): void;
+  /** Calls back once the replica's process has shown that it runs. That takes it no TLS handshake, no queue and no etcd. */
+  ping(answered: () => void): void;
   /** Drops its connections, so that the next probe opens a new one. */
   disconnect(): void;
 }

@@ -2,11 +2,12 @@ import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Cancel, type Clock, jitter, type Random, SECOND, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import type { HealthState, Pickable } from "../picker/order.js";
-import type { EjectionBackoff } from "./ejection-backoff.js";
+import { EjectionBackoff } from "./ejection-backoff.js";
 import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
-import type { ProbeKind, Prober } from "./probe.js";
+import type { ProbeKind, Prober, ReadKind } from "./probe.js";
 import { PROBE_JITTER } from "./schedule.js";
-import { assessmentOf, nextProbeAt, type ReplicaHealth, slowAfterMs, uncheckedHealth } from "./state.js";
+import { assessmentOf, nextProbeAt, type ReplicaHealth, roundTripMs, slowAfterMs, uncheckedHealth } from "./state.js";
+import type { Symptom } from "./symptom.js";
 import { type HealthEffect, type HealthEvent, transition } from "./transitions.js";
 
 /** A probe that is unanswered for this long is overdue. It outlasts the 2 s for which /readyz waits on etcd. */
@@ -20,7 +21,6 @@ export interface ReplicaContext {
   readonly probeBudget: TokenBucket;
   /** It limits the detections that clients start, since a client's request may simply be a slow one. */
   readonly slowReports: TokenBucket;
-  readonly ejectionBackoff: EjectionBackoff;
   hasStarted(): boolean;
   isInUse(replica: Replica): boolean;
   restInterval(replica: Replica): number;
@@ -54,6 +54,7 @@ export class Replica implements Pickable, ReferenceReplica {
   private detector: FailureDetector | undefined;
   private probesSent = 0;
   private closed = false;
+  private readonly backoff: EjectionBackoff;
   private readonly nextProbe: Timer;
   private readonly probeTimeout: Timer;
 
@@ -66,6 +67,7 @@ export class Replica implements Pickable, ReferenceReplica {
     this.attributes = { name: this.address, fallback: false, local: false };
     this.rank = context.random();
     this.current = uncheckedHealth(context.clock.now());
+    this.backoff = new EjectionBackoff(context.clock, context.random);
     this.nextProbe = new Timer(context.clock);
     this.probeTimeout = new Timer(context.clock);
   }
@@ -145,13 +147,19 @@ export class Replica implements Pickable, ReferenceReplica {
   private carryOut(effect: HealthEffect): void {
     switch (effect.type) {
       case "start detection":
-        return this.startDetection(effect.since);
+        return this.startDetection(effect.since, effect.readKind);
       case "reconsider detection":
         return this.detector?.reconsider();
-      case "probe with a read":
-        return this.probe("read");
-      case "record slow answer":
-        return this.context.ejectionBackoff.recordSlowAnswer();
+      case "ping again":
+        return this.detector?.pingAgain();
+      case "probe":
+        return this.probe(effect.kind);
+      case "record slow read":
+        return this.backoff.recordSlowRead();
+      case "record late probes":
+        return this.backoff.recordLateProbes();
+      case "record etcd failure":
+        return this.backoff.recordEtcdFailure();
       case "reset connections":
         return this.context.resetConnections(this);
     }
@@ -174,32 +182,38 @@ export class Replica implements Pickable, ReferenceReplica {
     });
   }
 
-  private startDetection(since: number): void {
-    const { clock, probeBudget, ejectionBackoff, references } = this.context;
-    // Both are drawn once, so that the jitter does not move the decision about.
-    const [timeoutMs, timeoutIfReadyMs] = [ejectionBackoff.timeoutMs(), ejectionBackoff.timeoutIfReadyMs()];
-    const looksOverloaded = (): boolean => this.current.isReady && timeoutIfReadyMs > 0;
-    const conclude = (event: HealthEvent): void => {
-      this.detector = undefined;
-      this.dispatch(event);
-      this.reschedule();
-    };
+  private startDetection(since: number, readKind: ReadKind): void {
+    const { clock, probeBudget, references } = this.context;
     this.detector = new FailureDetector(since, {
       clock,
       probeBudget,
+      readKind,
       suspect: this.prober,
       slowAfterMs: this.slowAfterMs,
-      timeoutMs: () => Math.max(timeoutMs, looksOverloaded() ? timeoutIfReadyMs : 0),
+      roundTripMs: roundTripMs(this.current),
+      timeoutMs: (symptom) => this.backoff.timeoutMs(symptom, this.current.isReady),
       references: () => references(this),
       timesHeard: () => this.timesHeard,
       suspected: (reason) => this.dispatch({ type: "suspected", reason }),
-      answered: (result) => conclude({ type: "detection answered", result }),
-      ejected: (reason, hostAnswers) => {
-        if (this.connections > 0) ejectionBackoff.recordEjection(hostAnswers);
-        this.abandonProbes();
-        conclude({ type: "ejected", reason, isOverloaded: hostAnswers && looksOverloaded() });
-      },
+      answered: (result) => this.concludeDetection({ type: "detection answered", result }),
+      ejected: (reason, symptom) => this.eject(reason, symptom, symptom === "lost large packets" ? "large read" : readKind),
     });
+  }
+
+  private eject(reason: string, symptom: Symptom, mustServe: ReadKind): void {
+    const { backoff, context } = this;
+    const isOverloaded = backoff.looksOverloaded(symptom, this.current.isReady);
+    // The budgets protect an overloaded control plane. A real failure must not make the next one slower to find.
+    if (!backoff.mayBeOverload(symptom)) for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
+    if (this.connections > 0) backoff.recordEjection(symptom);
+    this.abandonProbes();
+    this.concludeDetection({ type: "ejected", reason, isOverloaded, mustServe });
+  }
+
+  private concludeDetection(event: HealthEvent): void {
+    this.detector = undefined;
+    this.dispatch(event);
+    this.reschedule();
   }
 
   private abandonProbes(): void {

@@ -1,7 +1,7 @@
 // What a node knows of one replica's health, as an immutable value. transitions.ts says how it changes.
 import { type HealthState, isOut } from "../picker/order.js";
 import { SLOW_AFTER_MS } from "./decision.js";
-import type { ProbeKind } from "./probe.js";
+import type { ProbeKind, ReadKind } from "./probe.js";
 import { recheckInterval } from "./schedule.js";
 
 /** The quickest probe stands for the round trip. A slow first probe must not delay failure detection by more than this. */
@@ -20,15 +20,19 @@ export interface ReplicaHealth {
   /** When the state that `assessmentOf` gives last changed. */
   readonly since: number;
   /** It is set while failure detection runs, and has a `suspicion` once the replica has proved slow. */
-  readonly detection: { readonly suspicion?: string } | undefined;
+  readonly detection: { readonly readKind: ReadKind; readonly suspicion?: string } | undefined;
+  /** When failure detection last ended because the replica served each kind of read. */
+  readonly clearedAt: Readonly<Record<ReadKind, number>>;
   /** The routine probe in flight. */
   readonly probe: RoutineProbe | undefined;
   readonly schedule: ProbeSchedule;
   readonly latency: Latency | undefined;
   /** The latest /readyz passed, and the next is not overdue. */
   readonly isReady: boolean;
+  /** The latest /readyz passed, but slowly. */
+  readonly wasProbeLate: boolean;
   /** The replica was ejected. /readyz cannot bring it back, since that stays quick on an apiserver too busy to read. */
-  readonly mustServeRead: boolean;
+  readonly mustServe: ReadKind | undefined;
   /** The replica was last ejected for being slow while its /readyz passed, and has not restarted since. */
   readonly wasOverloaded: boolean;
 }
@@ -64,11 +68,13 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     established: { state: "unchecked", reason: "it has not been probed yet" },
     since: now,
     detection: undefined,
+    clearedAt: { read: -Infinity, "large read": -Infinity },
     probe: undefined,
     schedule: { from: -Infinity, stretch: 1, isRecheckWanted: false, probes: 0, slowReads: 0 },
     latency: undefined,
     isReady: false,
-    mustServeRead: false,
+    wasProbeLate: false,
+    mustServe: undefined,
     wasOverloaded: false,
   };
 }
@@ -78,9 +84,13 @@ export function assessmentOf({ established, detection }: ReplicaHealth): Assessm
   return detection?.suspicion === undefined ? established : { state: "suspect", reason: detection.suspicion };
 }
 
+export function roundTripMs({ latency }: ReplicaHealth): number {
+  return Math.min(MAX_ROUND_TRIP_MS, latency?.leastMs ?? 0);
+}
+
 /** How long an answer may take before it counts as slow. */
-export function slowAfterMs({ latency }: ReplicaHealth): number {
-  return SLOW_AFTER_MS + 2 * Math.min(MAX_ROUND_TRIP_MS, latency?.leastMs ?? 0);
+export function slowAfterMs(health: ReplicaHealth): number {
+  return SLOW_AFTER_MS + 2 * roundTripMs(health);
 }
 
 /** `restIntervalMs` is the gap that the probe budget allows a healthy replica. */

@@ -1,7 +1,7 @@
 // How a replica's health changes. These functions do no I/O and read no clock: replica.ts carries out their effects.
-import { SECOND } from "../../base/time/clock.js";
+import { MINUTE, SECOND } from "../../base/time/clock.js";
 import { type HealthState, isOut } from "../picker/order.js";
-import type { ProbeKind, ProbeResult } from "./probe.js";
+import type { ProbeKind, ProbeResult, ReadKind } from "./probe.js";
 import {
   assessmentOf,
   type Latency,
@@ -17,6 +17,10 @@ const RECOVERED_READ_MS = SECOND;
 const STILL_BUSY_PAUSE_MS = 30 * SECOND;
 /** An apiserver finishes its requests within 60 s of closing its port. A connection still open after this is stale. */
 const STOPPED_LIMIT_MS = 90 * SECOND;
+/** Two false alarms within this time suggest that clients fail where a small read on a warm connection does not. */
+const REPEATED_ALARM_MS = 30 * SECOND;
+/** A large read costs a TLS handshake, so clients whose requests are simply slow cause no more than one in this time. */
+const LARGE_READ_INTERVAL_MS = MINUTE;
 const LATENCY_SMOOTHING = 0.3;
 
 export type HealthEvent =
@@ -29,13 +33,13 @@ export type HealthEvent =
   // The last three come from failure detection.
   | { readonly type: "suspected"; readonly reason: string }
   | { readonly type: "detection answered"; readonly result: ProbeResult }
-  | { readonly type: "ejected"; readonly reason: string; readonly isOverloaded: boolean };
+  | { readonly type: "ejected"; readonly reason: string; readonly isOverloaded: boolean; readonly mustServe: ReadKind };
 
 export type HealthEffect =
-  | { readonly type: "start detection"; readonly since: number }
-  | { readonly type: "reconsider detection" }
-  | { readonly type: "probe with a read" }
-  | { readonly type: "record slow answer" }
+  | { readonly type: "start detection"; readonly since: number; readonly readKind: ReadKind }
+  | { readonly type: "reconsider detection" | "ping again" }
+  | { readonly type: "probe"; readonly kind: ReadKind }
+  | { readonly type: "record slow read" | "record late probes" | "record etcd failure" }
   | { readonly type: "reset connections" };
 
 /** What a transition must know of the replica's place in the pool. */
@@ -76,13 +80,13 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
     case "recheck wanted":
       return { health: scheduled(health, { isRecheckWanted: true }) };
     case "suspected":
-      return {
-        health: isOut(health.established.state) ? health : { ...health, detection: { suspicion: event.reason } },
-      };
+      return isOut(health.established.state) || !health.detection
+        ? { health }
+        : { health: { ...health, detection: { ...health.detection, suspicion: event.reason } } };
     case "detection answered":
       return detectionAnswered(health, event.result, view);
     case "ejected": {
-      const reset = { detection: undefined, probe: undefined, isReady: false, mustServeRead: true };
+      const reset = { detection: undefined, probe: undefined, isReady: false, mustServe: event.mustServe };
       const ejected = scheduled({ ...health, ...reset, wasOverloaded: event.isOverloaded }, { from: view.now });
       return { health: establish(ejected, "down", event.reason), effects: [{ type: "reset connections" }] };
     }
@@ -91,16 +95,26 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
 
 function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
   const [isServed, tookMs] = [result.kind === "served", view.now - probe.sentAt];
+  const isLate = isServed && tookMs > slowAfterMs(before) && before.latency !== undefined;
   const health = {
     ...scheduled(before, { probes: before.schedule.probes + 1 }),
+    ...(probe.kind === "readiness" && { isReady: isServed, wasProbeLate: isLate }),
     probe: undefined,
     // Latency is noted even during failure detection, or a distant replica's every probe would start that.
     latency: isServed ? withSample(before.latency, tookMs, view.now) : before.latency,
-    isReady: probe.kind === "readiness" ? isServed : before.isReady,
   };
+  const records: HealthEffect[] = [];
+  if (probe.kind === "readiness" && isLate && before.wasProbeLate) records.push({ type: "record late probes" });
+  if (result.failingForMs) records.push({ type: "record etcd failure" });
+  const next = judgeProbe(health, probe, result, view);
+  return { health: next.health, effects: [...records, ...(next.effects ?? [])] };
+}
+
+function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
+  const tookMs = view.now - probe.sentAt;
   if (health.detection) {
     // A busy client's first probe is often slow. Ignoring its answer would put off discovery until the next.
-    const isFirstAnswer = isServed && health.established.state === "unchecked";
+    const isFirstAnswer = result.kind === "served" && health.established.state === "unchecked";
     return {
       health: isFirstAnswer ? establish(health, "healthy", result.detail) : health,
       effects: probe.kind === "readiness" ? [{ type: "reconsider detection" }] : [],
@@ -109,12 +123,12 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: Probe
 
   switch (result.kind) {
     case "served":
-      if (health.mustServeRead && probe.kind === "readiness")
-        return { health, effects: [{ type: "probe with a read" }] };
-      if (health.mustServeRead && tookMs > RECOVERED_READ_MS + slowAfterMs(health)) return stillBusy(health, view);
-      return { health: establish({ ...health, mustServeRead: false }, "healthy", result.detail) };
+      if (health.mustServe && probe.kind === "readiness")
+        return { health, effects: [{ type: "probe", kind: health.mustServe }] };
+      if (health.mustServe && tookMs > RECOVERED_READ_MS + slowAfterMs(health)) return stillBusy(health, view);
+      return { health: establish({ ...health, mustServe: undefined }, "healthy", result.detail) };
     case "busy":
-      return health.mustServeRead ? stillBusy(health, view) : { health: establish(health, "healthy", result.detail) };
+      return health.mustServe ? stillBusy(health, view) : { health: establish(health, "healthy", result.detail) };
     case "failed":
     case "silent": {
       const { failingForMs = 0, detail } = result;
@@ -131,26 +145,37 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: Probe
 function probeOverdue(before: ReplicaHealth, probe: RoutineProbe, view: PoolView): Transition {
   const health = { ...before, probe: { ...probe, isOverdue: true }, isReady: false };
   return health.detection
-    ? { health, effects: [{ type: "reconsider detection" }] }
+    ? { health, effects: [{ type: "ping again" }] }
     : startDetection(health, probe.sentAt, view);
 }
 
 /** A replica that is out and unused has no connection left to lose, so routine probes are enough for it. */
-function startDetection(health: ReplicaHealth, since: number, { isInUse }: PoolView): Transition {
-  if (health.detection || (isOut(health.established.state) && !isInUse)) return { health };
-  return { health: { ...health, detection: {} }, effects: [{ type: "start detection", since }] };
+function startDetection(health: ReplicaHealth, since: number, view: PoolView, readKind: ReadKind = "read"): Transition {
+  if (health.detection || (isOut(health.established.state) && !view.isInUse)) return { health };
+  // A wait that outlasted a served read says nothing of the replica, and must not shorten its time.
+  const from = since <= health.clearedAt.read ? view.now : since;
+  return { health: { ...health, detection: { readKind } }, effects: [{ type: "start detection", since: from, readKind }] };
 }
 
 function detectionAnswered(before: ReplicaHealth, result: ProbeResult, view: PoolView): Transition {
+  const { readKind = "read", suspicion } = before.detection ?? {};
   // An overdue probe may be stuck on one dead connection, and no other would be sent while we wait for it.
-  const health = { ...before, detection: undefined, probe: before.probe?.isOverdue ? undefined : before.probe };
-  if (result.kind !== "served" && result.kind !== "busy") return acceptResult(health, result, view);
+  const ended = { ...before, detection: undefined, probe: before.probe?.isOverdue ? undefined : before.probe };
+  if (result.kind !== "served" && result.kind !== "busy") return acceptResult(ended, result, view);
+  const cleared = { ...ended, clearedAt: { ...ended.clearedAt, [readKind]: view.now } };
   // The read stands in for a routine probe, so that false alarms add little to the cost at rest.
-  const replacesProbe = result.kind === "served" && health.established.state === "healthy";
-  return {
-    health: replacesProbe ? scheduled(health, { from: view.now }) : health,
-    effects: before.detection?.suspicion === undefined ? [] : [{ type: "record slow answer" }],
-  };
+  const replacesProbe = result.kind === "served" && cleared.established.state === "healthy";
+  const health = replacesProbe ? scheduled(cleared, { from: view.now }) : cleared;
+  if (suspicion !== undefined) return { health, effects: [{ type: "record slow read" }] };
+  return replacesProbe && readKind === "read" && isLargeReadDue(before, view)
+    ? startDetection(health, view.now, view, "large read")
+    : { health };
+}
+
+/** A small read has just been served at once. If clients or probes keep going unanswered all the same, that proves too little. */
+function isLargeReadDue({ clearedAt, probe }: ReplicaHealth, { now, hasProbeBudget }: PoolView): boolean {
+  if (!hasProbeBudget || now - clearedAt.read > REPEATED_ALARM_MS) return false;
+  return Boolean(probe?.isOverdue) || now - clearedAt["large read"] >= LARGE_READ_INTERVAL_MS;
 }
 
 /** These results need no second opinion. None resets connections at once, since a replica that is shutting down may finish its requests. */

@@ -1,0 +1,31 @@
+// Names what is wrong with a replica that serves no read, from how far its probes got. It does no I/O.
+import type { ReadKind } from "./probe.js";
+
+export type Symptom = "silent host" | "frozen process" | "lost large packets" | "slow reads";
+
+export interface Observations {
+  readonly readKind: ReadKind;
+  readonly hostAnswers: boolean;
+  readonly ping: "unanswered" | "late" | "prompt";
+  /** A new connection's TLS handshake is overdue, and none has finished. The server's certificate takes a large packet. */
+  readonly areHandshakesStuck: boolean;
+}
+
+export function symptomOf({ readKind, hostAnswers, ping, areHandshakesStuck }: Observations): Symptom {
+  if (!hostAnswers) return "silent host";
+  if (ping === "unanswered") return "frozen process";
+  // A large read is sent only just after a small one was served.
+  return ping === "prompt" && (areHandshakesStuck || readKind === "large read") ? "lost large packets" : "slow reads";
+}
+
+export const LOST_LARGE_PACKETS = "large packets from it seem to be lost, so check the MTU of the path to it";
+
+/** `status` shows this for as long as the replica is down, so it is in the past tense. */
+export function describeSymptom(symptom: Symptom, readKind: ReadKind, time: string): string {
+  if (symptom === "lost large packets")
+    return `it had answered a ping at once, but had sent no large answer for ${time}: ${LOST_LARGE_PACKETS}`;
+  const what = readKind === "read" ? "read" : "read on a new connection";
+  if (symptom === "frozen process") return `it had answered no ${what} and no ping for ${time}, although its host answered`;
+  if (symptom === "slow reads") return `it had served no ${what} for ${time}, although its host answered`;
+  return `its host had answered ${readKind === "read" ? "nothing" : "no new connection"} for ${time}`;
+}
