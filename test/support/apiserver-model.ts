@@ -154,6 +154,7 @@ export class ApiserverModel {
     const { clock } = this.plane;
     return {
       disconnect() {},
+      ping: (answered) => void this.cross(link).then(() => this.fault !== "crashed" && answered()),
       ask: (_kind, listener) => {
         let isDone = false;
         const done = (kind: ProbeResult["kind"]) => {

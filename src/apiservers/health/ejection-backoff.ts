@@ -1,7 +1,7 @@
 import { type Backoff, backoffMs } from "../../base/time/backoff.js";
 import { type Clock, MINUTE, type Random, SECOND } from "../../base/time/clock.js";
 import { BASE_TIMEOUT_MS } from "./decision.js";
-import type { Symptom } from "./symptom.js";
+import { mayBeOverload, type Symptom } from "./symptom.js";
 
 /** Past this, the apiserver has timed the request out itself. */
 const MAX_TIMEOUT_MS = MINUTE;
@@ -20,7 +20,6 @@ export class EjectionBackoff {
   private doublings = 0;
   private lastEjectionAt = 0;
   private slowReadsUntil = 0;
-  private lateProbesUntil = 0;
   /** Both are drawn ahead, so that the jitter does not move a decision about. */
   private jitter = 0;
   private readonly overloadTimeoutMs: number;
@@ -35,45 +34,31 @@ export class EjectionBackoff {
 
   /** How long the replica gets to serve a read, if its host answers. `isReady` says that its /readyz passes. */
   timeoutMs(symptom: Symptom, isReady: boolean): number {
-    if (!this.mayBeOverload(symptom)) return BASE_TIMEOUT_MS;
+    if (!mayBeOverload(symptom)) return BASE_TIMEOUT_MS;
     const doublings = this.recentDoublings();
     const doubledMs = doublings === 0 ? BASE_TIMEOUT_MS : backoffMs(TIMEOUT_BACKOFF, doublings, () => this.jitter);
     return Math.max(doubledMs, this.looksOverloaded(symptom, isReady) ? this.overloadTimeoutMs : 0);
   }
 
-  /** A replica that answers no ping is not merely slow, unless it is so short of CPU that it has been late with everything. */
-  mayBeOverload(symptom: Symptom): boolean {
-    return symptom === "slow reads" || (symptom !== "silent host" && this.isShortOfCpu);
-  }
-
   looksOverloaded(symptom: Symptom, isReady: boolean): boolean {
-    return this.mayBeOverload(symptom) && isReady && this.clock.now() < this.slowReadsUntil;
+    return mayBeOverload(symptom) && isReady && this.clock.now() < this.slowReadsUntil;
   }
 
   recordSlowRead(): void {
     this.slowReadsUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
   }
 
-  /** /readyz skips the apiserver's queues, so only a shortage of CPU makes it late again and again. */
-  recordLateProbes(): void {
-    this.lateProbesUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
-  }
-
   /** The replica says that it has lost etcd, so what looked like overload was not. */
   recordEtcdFailure(): void {
-    if (!this.isShortOfCpu) this.doublings = this.slowReadsUntil = 0;
+    this.doublings = this.slowReadsUntil = 0;
   }
 
   recordEjection(symptom: Symptom): void {
-    if (!this.mayBeOverload(symptom)) return;
+    if (!mayBeOverload(symptom)) return;
     this.doublings = Math.min(MAX_DOUBLINGS, this.recentDoublings() + 1);
     this.lastEjectionAt = this.clock.now();
     this.jitter = this.random();
     this.recordSlowRead();
-  }
-
-  private get isShortOfCpu(): boolean {
-    return this.clock.now() < this.lateProbesUntil;
   }
 
   private recentDoublings(): number {

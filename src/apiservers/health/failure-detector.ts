@@ -3,10 +3,12 @@ import { formatSeconds } from "../../base/time/duration.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import { BASE_TIMEOUT_MS, type ComparativeProbe, type Evidence, nextStep } from "./decision.js";
 import type { Prober, ProbeResult, ReadKind } from "./probe.js";
-import { describeSymptom, LOST_LARGE_PACKETS, type Observations, type Symptom, symptomOf } from "./symptom.js";
+import { describeSymptom, LOST_LARGE_PACKETS, type Symptom, symptomOf } from "./symptom.js";
 
 /** A timer this late means that we were the ones paused, and the replica's answers may be waiting unread. */
 const OWN_PAUSE_MS = 300;
+/** On a path with a longer round trip, TCP may not repair a few lost packets in time, so the suspect is sent its last read twice. */
+const LONG_PATH_MS = 50;
 /** `nextStep` needs no more than these, since its intervals have stopped growing by then. */
 const KEPT_COMPARISONS = 8;
 const KEPT_CONNECT_PROBES = 16;
@@ -25,7 +27,8 @@ export interface DetectorContext {
   /** How long the suspect may take over an answer before that is worth reporting. */
   readonly slowAfterMs: number;
   readonly roundTripMs: number;
-  /** It may change while detection runs. */
+  /** These two may change while detection runs. */
+  lateAnswerMs(): number;
   timeoutMs(symptom: Symptom): number;
   /** The replicas to compare the suspect with, best first. */
   references(): readonly ReferenceReplica[];
@@ -46,7 +49,8 @@ export class FailureDetector {
   private readonly compared = new Set<ReferenceReplica>();
   private lastFailure: string | undefined;
   private suspicion: string | undefined;
-  private ping: Observations["ping"] | undefined;
+  private pingSentAt: number | undefined;
+  private ping: "late" | "prompt" | undefined;
   private firstConnectedAt = Infinity;
   private hasSecured = false;
   private over = false;
@@ -75,8 +79,12 @@ export class FailureDetector {
 
   /** The suspect may have frozen since it answered its ping. */
   pingAgain(): void {
-    if (this.ping !== "unanswered") this.ping = undefined;
+    if (this.ping) this.ping = this.pingSentAt = undefined;
     this.reconsider();
+  }
+
+  private get unansweredAt(): number {
+    return (this.pingSentAt ?? this.context.clock.now()) + this.context.lateAnswerMs();
   }
 
   private get symptom(): Symptom {
@@ -84,7 +92,7 @@ export class FailureDetector {
     return symptomOf({
       readKind,
       hostAnswers: this.evidence.hostAnswers,
-      ping: this.ping ?? "unanswered",
+      ping: this.ping ?? (clock.now() < this.unansweredAt ? "late" : "unanswered"),
       areHandshakesStuck: !this.hasSecured && clock.now() >= this.firstConnectedAt + slowAfterMs,
     });
   }
@@ -117,7 +125,7 @@ export class FailureDetector {
     evidence.hostAnswers ||= context.timesHeard() !== this.timesHeardAtStart;
     // Most false alarms are over by then, and need no ping.
     const pingAt = evidence.since + 2 * context.slowAfterMs;
-    if (!this.ping && now >= pingAt) this.sendPing();
+    if (this.pingSentAt === undefined && now >= pingAt) this.sendPing();
     const { symptom } = this;
     if (evidence.timeoutMs !== context.timeoutMs(symptom)) {
       evidence.timeoutMs = context.timeoutMs(symptom);
@@ -127,13 +135,14 @@ export class FailureDetector {
     if (now >= reportAt) this.report(symptom);
 
     const step = nextStep(evidence, now, context.probeBudget.isEmpty);
-    if (step.action === "wait") return this.wake(Math.min(step.until, ...[pingAt, reportAt].filter((at) => at > now)));
+    if (step.action === "wait") return this.wake(Math.min(step.until, ...[pingAt, reportAt, this.unansweredAt].filter((at) => at > now)));
     if (step.action === "eject") return this.eject(`${step.reference} answered in ${Math.ceil(step.referenceMs)} ms`);
     if (step.action === "connect") keepLast(evidence.connectProbes, now, KEPT_CONNECT_PROBES);
     // If this node's own link loses large packets, the reference replica must fail too.
     else this.probeReference(symptom === "lost large packets" ? "large read" : context.readKind);
     if (evidence.hostAnswers) context.probeBudget.charge();
     this.askSuspect();
+    if (step.action === "compare" && context.roundTripMs > LONG_PATH_MS) this.askSuspect();
     this.wake();
   }
 
@@ -155,7 +164,7 @@ export class FailureDetector {
   private sendPing(): void {
     const { clock, suspect, slowAfterMs } = this.context;
     const promptUntil = clock.now() + slowAfterMs;
-    this.ping = "unanswered";
+    this.pingSentAt = clock.now();
     suspect.ping(() => {
       this.ping = clock.now() <= promptUntil ? "prompt" : "late";
       this.reconsider();

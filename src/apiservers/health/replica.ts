@@ -1,17 +1,14 @@
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { type Cancel, type Clock, jitter, type Random, SECOND, Timer } from "../../base/time/clock.js";
+import { type Cancel, type Clock, jitter, type Random, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import type { HealthState, Pickable } from "../picker/order.js";
 import { EjectionBackoff } from "./ejection-backoff.js";
 import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
 import type { ProbeKind, Prober, ReadKind } from "./probe.js";
 import { PROBE_JITTER } from "./schedule.js";
-import { assessmentOf, nextProbeAt, type ReplicaHealth, roundTripMs, slowAfterMs, uncheckedHealth } from "./state.js";
-import type { Symptom } from "./symptom.js";
+import { assessmentOf, lateAnswerMs, nextProbeAt, overdueAfterMs, type ReplicaHealth, roundTripMs, slowAfterMs, uncheckedHealth } from "./state.js";
+import { mayBeOverload, type Symptom } from "./symptom.js";
 import { type HealthEffect, type HealthEvent, transition } from "./transitions.js";
-
-/** A probe that is unanswered for this long is overdue. It outlasts the 2 s for which /readyz waits on etcd. */
-const OVERDUE_MS = 2.5 * SECOND;
 
 /** What a replica needs from the picker that holds it. */
 export interface ReplicaContext {
@@ -156,8 +153,6 @@ export class Replica implements Pickable, ReferenceReplica {
         return this.probe(effect.kind);
       case "record slow read":
         return this.backoff.recordSlowRead();
-      case "record late probes":
-        return this.backoff.recordLateProbes();
       case "record etcd failure":
         return this.backoff.recordEtcdFailure();
       case "reset connections":
@@ -171,7 +166,7 @@ export class Replica implements Pickable, ReferenceReplica {
     this.dispatch({ type: "probe sent", id, kind, stretch: jitter(1, PROBE_JITTER, random) });
     this.probeTimeout.set(this.slowAfterMs, () => {
       this.dispatch({ type: "slow", since });
-      this.probeTimeout.set(OVERDUE_MS - this.slowAfterMs, () => this.dispatch({ type: "probe overdue" }));
+      this.probeTimeout.set(overdueAfterMs(this.current) - this.slowAfterMs, () => this.dispatch({ type: "probe overdue" }));
     });
     this.prober.ask(kind, {
       done: (result) => {
@@ -191,6 +186,7 @@ export class Replica implements Pickable, ReferenceReplica {
       suspect: this.prober,
       slowAfterMs: this.slowAfterMs,
       roundTripMs: roundTripMs(this.current),
+      lateAnswerMs: () => lateAnswerMs(this.current),
       timeoutMs: (symptom) => this.backoff.timeoutMs(symptom, this.current.isReady),
       references: () => references(this),
       timesHeard: () => this.timesHeard,
@@ -204,7 +200,7 @@ export class Replica implements Pickable, ReferenceReplica {
     const { backoff, context } = this;
     const isOverloaded = backoff.looksOverloaded(symptom, this.current.isReady);
     // The budgets protect an overloaded control plane. A real failure must not make the next one slower to find.
-    if (!backoff.mayBeOverload(symptom)) for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
+    if (!mayBeOverload(symptom)) for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
     if (this.connections > 0) backoff.recordEjection(symptom);
     this.abandonProbes();
     this.concludeDetection({ type: "ejected", reason, isOverloaded, mustServe });

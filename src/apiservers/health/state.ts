@@ -6,6 +6,10 @@ import { recheckInterval } from "./schedule.js";
 
 /** The quickest probe stands for the round trip. A slow first probe must not delay failure detection by more than this. */
 const MAX_ROUND_TRIP_MS = 500;
+/** A probe that is unanswered for this long is overdue. It outlasts the 2 s for which /readyz waits on etcd. */
+const OVERDUE_MS = 2500;
+/** Pings and /readyz skip an apiserver's queues, but not a shortage of CPU. While they are late, the next may take this many times as long. */
+const LATE_ANSWER_FACTOR = 4;
 /** Whatever happens to its connections, a replica is not probed more often than this. */
 const MIN_PROBE_GAP_MS = 500;
 
@@ -90,7 +94,18 @@ export function roundTripMs({ latency }: ReplicaHealth): number {
 
 /** How long an answer may take before it counts as slow. */
 export function slowAfterMs(health: ReplicaHealth): number {
-  return SLOW_AFTER_MS + 2 * roundTripMs(health);
+  // A long path's delay varies. The usual delay is believed only up to twice the least, since a busy replica adds to it.
+  return SLOW_AFTER_MS + 2 * Math.min(health.latency?.smoothedMs ?? 0, 2 * roundTripMs(health));
+}
+
+/** How long a replica that is short of CPU may take over a ping or /readyz. It is 0 for any other. */
+export function lateAnswerMs({ wasProbeLate, latency }: ReplicaHealth): number {
+  return wasProbeLate && latency ? LATE_ANSWER_FACTOR * latency.smoothedMs : 0;
+}
+
+/** An overdue probe starts failure detection whatever that costs, which an overloaded replica must not get from every node. */
+export function overdueAfterMs(health: ReplicaHealth): number {
+  return Math.max(OVERDUE_MS, lateAnswerMs(health));
 }
 
 /** `restIntervalMs` is the gap that the probe budget allows a healthy replica. */

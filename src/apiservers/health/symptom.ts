@@ -6,6 +6,7 @@ export type Symptom = "silent host" | "frozen process" | "lost large packets" | 
 export interface Observations {
   readonly readKind: ReadKind;
   readonly hostAnswers: boolean;
+  /** A ping is late, and not yet unanswered, for as long as the replica's recent probes give reason to wait. */
   readonly ping: "unanswered" | "late" | "prompt";
   /** A new connection's TLS handshake is overdue, and none has finished. The server's certificate takes a large packet. */
   readonly areHandshakesStuck: boolean;
@@ -16,6 +17,10 @@ export function symptomOf({ readKind, hostAnswers, ping, areHandshakesStuck }: O
   if (ping === "unanswered") return "frozen process";
   // A large read is sent only just after a small one was served.
   return ping === "prompt" && (areHandshakesStuck || readKind === "large read") ? "lost large packets" : "slow reads";
+}
+
+export function mayBeOverload(symptom: Symptom): boolean {
+  return symptom === "slow reads";
 }
 
 export const LOST_LARGE_PACKETS = "large packets from it seem to be lost, so check the MTU of the path to it";

@@ -39,7 +39,7 @@ export type HealthEffect =
   | { readonly type: "start detection"; readonly since: number; readonly readKind: ReadKind }
   | { readonly type: "reconsider detection" | "ping again" }
   | { readonly type: "probe"; readonly kind: ReadKind }
-  | { readonly type: "record slow read" | "record late probes" | "record etcd failure" }
+  | { readonly type: "record slow read" | "record etcd failure" }
   | { readonly type: "reset connections" };
 
 /** What a transition must know of the replica's place in the pool. */
@@ -103,11 +103,8 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: Probe
     // Latency is noted even during failure detection, or a distant replica's every probe would start that.
     latency: isServed ? withSample(before.latency, tookMs, view.now) : before.latency,
   };
-  const records: HealthEffect[] = [];
-  if (probe.kind === "readiness" && isLate && before.wasProbeLate) records.push({ type: "record late probes" });
-  if (result.failingForMs) records.push({ type: "record etcd failure" });
   const next = judgeProbe(health, probe, result, view);
-  return { health: next.health, effects: [...records, ...(next.effects ?? [])] };
+  return result.failingForMs ? { ...next, effects: [{ type: "record etcd failure" }, ...(next.effects ?? [])] } : next;
 }
 
 function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
@@ -126,7 +123,7 @@ function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeRes
       if (health.mustServe && probe.kind === "readiness")
         return { health, effects: [{ type: "probe", kind: health.mustServe }] };
       if (health.mustServe && tookMs > RECOVERED_READ_MS + slowAfterMs(health)) return stillBusy(health, view);
-      return { health: establish({ ...health, mustServe: undefined }, "healthy", result.detail) };
+      return { health: establish(health.mustServe ? recovered(health) : health, "healthy", result.detail) };
     case "busy":
       return health.mustServe ? stillBusy(health, view) : { health: establish(health, "healthy", result.detail) };
     case "failed":
@@ -163,11 +160,11 @@ function detectionAnswered(before: ReplicaHealth, result: ProbeResult, view: Poo
   const ended = { ...before, detection: undefined, probe: before.probe?.isOverdue ? undefined : before.probe };
   if (result.kind !== "served" && result.kind !== "busy") return acceptResult(ended, result, view);
   const cleared = { ...ended, clearedAt: { ...ended.clearedAt, [readKind]: view.now } };
-  // The read stands in for a routine probe, so that false alarms add little to the cost at rest.
-  const replacesProbe = result.kind === "served" && cleared.established.state === "healthy";
-  const health = replacesProbe ? scheduled(cleared, { from: view.now }) : cleared;
-  if (suspicion !== undefined) return { health, effects: [{ type: "record slow read" }] };
-  return replacesProbe && readKind === "read" && isLargeReadDue(before, view)
+  if (suspicion !== undefined) return { health: cleared, effects: [{ type: "record slow read" }] };
+  if (result.kind !== "served" || cleared.established.state !== "healthy") return { health: cleared };
+  // A prompt read stands in for a routine probe, so that false alarms add little to the cost at rest.
+  const health = scheduled(cleared, { from: view.now });
+  return readKind === "read" && isLargeReadDue(before, view)
     ? startDetection(health, view.now, view, "large read")
     : { health };
 }
@@ -188,6 +185,11 @@ function acceptResult(health: ReplicaHealth, { kind, detail }: ProbeResult, view
     health: establish({ ...health, wasOverloaded: false }, "stopped", detail),
     effects: isStale && view.hasConnections && view.hasAlternative ? [{ type: "reset connections" }] : [],
   };
+}
+
+/** The last /readyz may have been late only because it waited for the fault to end. */
+function recovered(health: ReplicaHealth): ReplicaHealth {
+  return { ...health, mustServe: undefined, wasProbeLate: false };
 }
 
 /** The first slow read may only have been waiting for the fault to end, so the pause begins with the second. */

@@ -8,6 +8,7 @@ import { SECOND, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
+import { NftablesClient } from "../../kernel/nftables/client.js";
 import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
@@ -15,6 +16,7 @@ import type { ServiceIpStatus } from "../status.js";
 import { ClusterIpConnections } from "./connections.js";
 import { RuleWriter } from "./rule-writer.js";
 import { type ClusterIpRule, planRule } from "./rule.js";
+import { UnansweredRequests } from "./unanswered-requests.js";
 
 /** A failed write is retried, and the route to the ClusterIP is looked up, this often. */
 const CHECK_INTERVAL_MS = 2.5 * SECOND;
@@ -44,6 +46,9 @@ export class ClusterIp {
     if (this.writer.readNotifications()) void this.syncing.run();
     return MONITOR_INTERVAL_MS;
   });
+  /** It has a socket of its own, since the writer's may be waiting behind another program's transaction. */
+  private readonly trafficReader = new NftablesClient();
+  private readonly checkingRequests: PeriodicTask;
 
   constructor(
     private readonly pool: ApiserverPool,
@@ -51,6 +56,8 @@ export class ClusterIp {
   ) {
     this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
     this.connections = new ClusterIpConnections(pool.picker, options.problems);
+    const requests = new UnansweredRequests(this.trafficReader, systemClock, options.problems);
+    this.checkingRequests = new PeriodicTask(systemClock, () => requests.check(this.writer.applied?.ip, pool.picker.order));
   }
 
   get status(): ServiceIpStatus {
@@ -68,12 +75,13 @@ export class ClusterIp {
     const update = (): void => void this.syncing.run();
     this.pool.picker.on("order", update).on("reset", (replica) => void this.resetConnectionsTo(replica));
     this.pool.on("serviceIp", update);
-    await Promise.all([this.syncing.run(), this.monitoring.run(), this.connections.checkAbilities()]);
+    await Promise.all([this.syncing.run(), this.monitoring.run(), this.checkingRequests.run(), this.connections.checkAbilities()]);
   }
 
   async close(): Promise<void> {
     this.connections.close();
-    await Promise.all([this.monitoring.stop(), this.syncing.stop()]);
+    await Promise.all([this.monitoring.stop(), this.syncing.stop(), this.checkingRequests.stop()]);
+    this.trafficReader.close();
     this.writer.close();
   }
 

@@ -18,6 +18,7 @@ import {
   type Statement,
 } from "../../kernel/nftables/ruleset/statements.js";
 import { SERVICE_PORT } from "../own-address.js";
+import { trafficObjects } from "./traffic-sets.js";
 
 /** kube-proxy's destination NAT is at -100 in both its modes, and the first chain to translate a connection wins. */
 const BEFORE_SERVICE_PROXIES = -120;
@@ -94,5 +95,6 @@ export function ruleObjects({ ip, target, isLeased, fallbacks }: ClusterIpRule, 
     ...entryChains("leased", BEFORE_SERVICE_PROXIES, inSet(lease)),
     ...entryChains("fallback", AFTER_SERVICE_PROXIES, is(destination, ip)),
     chain("postrouting", [masquerading], { name: "postrouting", priority: AFTER_OTHER_MASQUERADING }),
+    ...trafficObjects(ip),
   ];
 }

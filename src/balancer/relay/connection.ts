@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import { performance } from "node:perf_hooks";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Cancel } from "../../base/time/clock.js";
+import { isMereAcknowledgement } from "../http2-sizes.js";
 import { offersHttp2 } from "./client-hello.js";
 import { dial } from "./dial.js";
 import type { Movable } from "./rebalancer.js";
@@ -142,7 +143,7 @@ export class Connection implements Movable {
       const fits = this.opening.length + chunk.length <= MAX_OPENING_BYTES;
       this.opening = fits ? Buffer.concat([this.opening, chunk]) : undefined;
     }
-    if (!isMereAcknowledgement(chunk)) this.expectAnswer();
+    if (!isMereAcknowledgement(chunk.length)) this.expectAnswer();
   }
 
   private noteAnswer(chunk: Buffer): void {
@@ -179,14 +180,6 @@ export class Connection implements Movable {
     this.answers.release();
     this.owner.closed(this);
   }
-}
-
-/**
- * Some HTTP/2 frames get no answer. Their size under TLS 1.3 tells them apart: a settings acknowledgement is 31 bytes, a window
- * update or a stream reset 35, and two updates together 48. The smallest request is 38.
- */
-function isMereAcknowledgement({ length }: Buffer): boolean {
-  return length <= 35 || length === 48;
 }
 
 function abort(socket: Socket): void {

@@ -49,13 +49,13 @@ export class NftablesClient implements NftablesAccess {
   }
 
   /** It is empty if there is no such set. */
-  async listElements(table: TableName, set: string): Promise<Map<Packed, Packed>> {
-    try {
-      return await this.read(`list set ${set} of ${table}`, (socket) => listing.readElements(socket, table, set));
-    } catch (error) {
-      if (hasKernelReason(error, "not-found")) return new Map();
-      throw error;
-    }
+  listElements(table: TableName, set: string): Promise<Map<Packed, Packed>> {
+    return this.readSet(table, set, listing.readElements);
+  }
+
+  /** Gives the milliseconds that each element has left. It is empty if there is no such set. */
+  listExpirations(table: TableName, set: string): Promise<Map<Packed, number>> {
+    return this.readSet(table, set, listing.readExpirations);
   }
 
   /** It has one entry for each rule, so it is empty if the chain has been flushed or does not exist. */
@@ -80,6 +80,19 @@ export class NftablesClient implements NftablesAccess {
 
   private async read<T>(action: string, work: (socket: NetlinkSocket) => Promise<T>): Promise<T> {
     return work(this.socket).catch(refusedTo(action, NEEDS));
+  }
+
+  private async readSet<T>(
+    table: TableName,
+    set: string,
+    readEach: (socket: NetlinkSocket, table: TableName, set: string) => Promise<Map<Packed, T>>,
+  ): Promise<Map<Packed, T>> {
+    try {
+      return await this.read(`list set ${set} of ${table}`, (socket) => readEach(socket, table, set));
+    } catch (error) {
+      if (hasKernelReason(error, "not-found")) return new Map();
+      throw error;
+    }
   }
 
   private async send(table: TableName, commands: Transaction, isDryRun: boolean): Promise<void> {
@@ -118,6 +131,6 @@ function refusalOf(table: TableName, command: Command, error: NetlinkError): Ker
 
 function moduleFor(command: Command): string | undefined {
   if (command.verb === "add rule") return modulesFor(command.rule);
-  if (command.verb === "add chain" && command.chain.hook) return "nft_chain_nat";
+  if (command.verb === "add chain" && command.chain.hook && command.chain.hook.type !== "filter") return "nft_chain_nat";
   return command.verb === "add table" ? NEEDS.module : undefined;
 }

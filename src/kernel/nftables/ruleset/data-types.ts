@@ -62,6 +62,8 @@ export const PORT: DataType<number> = {
   print: (packed) => String(bytesOf(packed).readUInt16BE()),
 };
 
+export const LENGTH: DataType<number> = { ...PORT, name: "integer", id: 4 };
+
 export const INTEGER: DataType<number> = {
   name: "integer",
   id: 4,
@@ -99,6 +101,7 @@ export const LINK_NAME: DataType<string> = {
 export const PROTOCOL = enumeration("inet_proto", 12, 1, PROTOCOL_NUMBERS);
 export const IP_VERSION = enumeration("nf_proto", 2, 1, { ipv4: 2, ipv6: 10 });
 export const ADDRESS_TYPE = enumeration("fib_addrtype", 38, 4, { local: 2 });
+export const CONNTRACK_DIRECTION = enumeration("ct_dir", 27, 1, { original: 0, reply: 1 });
 export const CONNTRACK_STATUS = enumeration("ct_status", 28, 4, { dnat: 0x20 });
 
 /** Prints a concatenation, in which each type has its own words. */

@@ -4,12 +4,13 @@ import * as types from "./data-types.js";
 
 /** These are nft's names for the fields. wire/encode-field.ts says how the kernel loads each. */
 export type FieldName =
-  | `${"ip" | "ip6"} ${"saddr" | "daddr"}`
+  | `${"ip" | "ip6"} ${"saddr" | "daddr" | "length"}`
   | "th dport"
   | `meta ${"l4proto" | "nfproto" | "mark" | "iifname" | "oifname"}`
   | "fib daddr type"
-  | "ct status"
+  | `ct ${"status" | "direction"}`
   | `ct original ${"ip daddr" | "ip6 daddr" | "proto-dst"}`
+  | `ct reply ${"ip saddr" | "ip6 saddr" | "proto-src"}`
   | "numgen random";
 
 export interface Field<Value = never> {
@@ -31,6 +32,11 @@ export const DESTINATION: AddressField = {
   4: field("ip daddr", types.IPV4_ADDRESS),
   6: field("ip6 daddr", types.IPV6_ADDRESS),
 };
+/** IPv4's length includes its own header, and IPv6's does not. */
+export const IP_LENGTH: Readonly<Record<Family, Field<number>>> = {
+  4: field("ip length", types.LENGTH),
+  6: field("ip6 length", types.LENGTH),
+};
 export const DESTINATION_PORT = field("th dport", types.PORT);
 export const PROTOCOL = field("meta l4proto", types.PROTOCOL);
 /** An `inet` table sees both IP versions, so its rules must test this before they read an address. */
@@ -40,12 +46,19 @@ export const INPUT_LINK = field("meta iifname", types.LINK_NAME);
 export const OUTPUT_LINK = field("meta oifname", types.LINK_NAME);
 export const DESTINATION_TYPE = field("fib daddr type", types.ADDRESS_TYPE);
 export const CONNTRACK_STATUS = field("ct status", types.CONNTRACK_STATUS);
+export const CONNTRACK_DIRECTION = field("ct direction", types.CONNTRACK_DIRECTION);
 /** These two are the destination that the client dialled, before DNAT. */
 export const ORIGINAL_DESTINATION: AddressField = {
   4: field("ct original ip daddr", types.IPV4_ADDRESS),
   6: field("ct original ip6 daddr", types.IPV6_ADDRESS),
 };
 export const ORIGINAL_PORT = field("ct original proto-dst", types.PORT);
+/** These two are the backend that DNAT chose, whichever way the packet goes. */
+export const REPLY_SOURCE: AddressField = {
+  4: field("ct reply ip saddr", types.IPV4_ADDRESS),
+  6: field("ct reply ip6 saddr", types.IPV6_ADDRESS),
+};
+export const REPLY_PORT = field("ct reply proto-src", types.PORT);
 
 export function randomBelow(modulus: number): Field<number> {
   return { name: "numgen random", type: types.INTEGER, modulus };

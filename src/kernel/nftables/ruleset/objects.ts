@@ -15,7 +15,9 @@ export interface NftSet {
   readonly elementTimeoutMs?: number;
 }
 
-export interface NatHook {
+export interface Hook {
+  /** Only a connection's first packet meets a nat chain, which is the default. Every packet meets a filter chain. */
+  readonly type?: "nat" | "filter";
   readonly name: "prerouting" | "output" | "postrouting";
   readonly priority: number;
 }
@@ -23,8 +25,8 @@ export interface NatHook {
 export interface NftChain {
   readonly kind: "chain";
   readonly name: string;
-  /** With this, it is a base chain of type nat, which only a connection's first packet meets. */
-  readonly hook?: NatHook | undefined;
+  /** With this, it is a base chain. */
+  readonly hook?: Hook | undefined;
   readonly rules: readonly Rule[];
 }
 
@@ -49,7 +51,7 @@ export function map(name: string, key: readonly Field[], value: NonNullable<NftS
   return { kind: "set", name, key, value };
 }
 
-export function chain(name: string, rules: readonly Rule[], hook?: NatHook): NftChain {
+export function chain(name: string, rules: readonly Rule[], hook?: Hook): NftChain {
   return { kind: "chain", name, rules, hook };
 }
 

@@ -26,7 +26,7 @@ export function printCommand(table: TableName, command: Command, maxElements: nu
       return `add ${command.set.value ? "map" : "set"} ${table} ${command.set.name} { ${printDeclaration(command.set)} }`;
     case "add chain": {
       const { name, hook } = command.chain;
-      return `add chain ${table} ${name}${hook ? ` { type nat hook ${hook.name} priority ${hook.priority}; }` : ""}`;
+      return `add chain ${table} ${name}${hook ? ` { type ${hook.type ?? "nat"} hook ${hook.name} priority ${hook.priority}; }` : ""}`;
     }
     case "add rule":
       return `add rule ${table} ${command.chain} ${printRule(command.rule)}`;
@@ -56,6 +56,8 @@ export function printStatement(statement: Statement): string {
       return statement.chain === undefined ? statement.code : `${statement.code} ${statement.chain}`;
     case "compare":
       return `${printField(statement.field)} ${statement.isEqual ? "" : "!= "}${statement.field.type.print(statement.value)}`;
+    case "greater":
+      return `${printField(statement.field)} > ${statement.field.type.print(statement.value)}`;
     case "subnet":
       return `${printField(statement.field)} ${statement.isEqual ? "" : "!= "}${statement.subnet}`;
     case "any bit":

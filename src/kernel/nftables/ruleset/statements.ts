@@ -11,6 +11,7 @@ export type Verdict =
 export type Statement =
   | Verdict
   | { readonly kind: "compare"; readonly field: Field; readonly isEqual: boolean; readonly value: Packed }
+  | { readonly kind: "greater"; readonly field: Field; readonly value: Packed }
   | { readonly kind: "subnet"; readonly field: Field<string>; readonly isEqual: boolean; readonly subnet: string }
   | { readonly kind: "any bit"; readonly field: Field; readonly bits: Packed }
   | { readonly kind: "in set" | "verdict map"; readonly key: readonly Field[]; readonly set: string }
@@ -42,6 +43,11 @@ export function is<Value>(field: Field<Value>, value: NoInfer<Value>): Statement
 
 export function isNot<Value>(field: Field<Value>, value: NoInfer<Value>): Statement {
   return { kind: "compare", field, isEqual: false, value: field.type.pack(value) };
+}
+
+/** The kernel compares bytes, so the field must be in network order. */
+export function exceeds(field: Field<number>, value: number): Statement {
+  return { kind: "greater", field, value: field.type.pack(value) };
 }
 
 export function hasBit<Value>(field: Field<Value>, bit: NoInfer<Value>): Statement {

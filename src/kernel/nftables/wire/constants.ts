@@ -40,7 +40,7 @@ export const NFTA_SET = {
   USERDATA: 13,
 } as const;
 export const NFTA_SET_ELEM_LIST = { SET: 2, ELEMENTS: 3 } as const;
-export const NFTA_SET_ELEM = { KEY: 1, DATA: 2, TIMEOUT: 4 } as const;
+export const NFTA_SET_ELEM = { KEY: 1, DATA: 2, TIMEOUT: 4, EXPIRATION: 5 } as const;
 export const NFTA_LIST_ELEM = 1;
 export const NFTA_DATA = { VALUE: 1, VERDICT: 2 } as const;
 export const NFTA_VERDICT = { CODE: 1, CHAIN: 2 } as const;

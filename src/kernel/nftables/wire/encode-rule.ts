@@ -14,7 +14,7 @@ import { type Expression, load, NFT_META, register } from "./encode-field.js";
 
 const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 };
 const NFTA_CMP = { SREG: 1, OP: 2, DATA: 3 };
-const NFT_CMP = { EQ: 0, NEQ: 1 };
+const NFT_CMP = { EQ: 0, NEQ: 1, GT: 4 };
 const NFTA_BITWISE = { SREG: 1, DREG: 2, LEN: 3, MASK: 4, XOR: 5 };
 const NFTA_LOOKUP = { SET: 1, SREG: 2, DREG: 3, FLAGS: 5 };
 const NFTA_DYNSET = { SET_NAME: 1, OP: 3, SREG_KEY: 4, TIMEOUT: 6 };
@@ -75,6 +75,8 @@ function encodeStatement(statement: Statement): Expression[] {
       return [immediate(NFT_REG_VERDICT, encodeVerdict(statement))];
     case "compare":
       return [...load([statement.field]), compare(statement.isEqual, valueFor(statement.field, statement.value))];
+    case "greater":
+      return [...load([statement.field]), comparison(NFT_CMP.GT, valueFor(statement.field, statement.value))];
     case "subnet": {
       const { field, isEqual, subnet } = statement;
       const [address = "", length] = subnet.split("/");
@@ -142,11 +144,11 @@ function immediate(destination: number, data: AttributeTree): Expression {
 }
 
 function compare(isEqual: boolean, value: Uint8Array): Expression {
-  const data = {
-    [NFTA_CMP.SREG]: FIRST,
-    [NFTA_CMP.OP]: isEqual ? NFT_CMP.EQ : NFT_CMP.NEQ,
-    [NFTA_CMP.DATA]: { [NFTA_DATA.VALUE]: value },
-  };
+  return comparison(isEqual ? NFT_CMP.EQ : NFT_CMP.NEQ, value);
+}
+
+function comparison(operator: number, value: Uint8Array): Expression {
+  const data = { [NFTA_CMP.SREG]: FIRST, [NFTA_CMP.OP]: operator, [NFTA_CMP.DATA]: { [NFTA_DATA.VALUE]: value } };
   return { name: "cmp", data };
 }
 

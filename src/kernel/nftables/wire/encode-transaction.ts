@@ -5,7 +5,7 @@ import { nfgenmsg, NFNL_SUBSYS } from "../../netlink/netfilter.js";
 import type { Command, Transaction } from "../ruleset/commands.js";
 import { type Packed, paddedBytes } from "../ruleset/data-types.js";
 import type { Field } from "../ruleset/fields.js";
-import { type NatHook, type NftSet, unpackVerdict, VERDICT_CODES } from "../ruleset/objects.js";
+import { type Hook, type NftSet, unpackVerdict, VERDICT_CODES } from "../ruleset/objects.js";
 import type { Rule } from "../ruleset/statements.js";
 import type { TableName } from "../tables.js";
 import * as nft from "./constants.js";
@@ -48,11 +48,11 @@ export function setDeclaration({ key, value, isFilledByPackets, elementTimeoutMs
   };
 }
 
-export function hookDeclaration({ name, priority }: NatHook): AttributeTree {
+export function hookDeclaration({ type = "nat", name, priority }: Hook): AttributeTree {
   return {
     [NFTA_CHAIN.HOOK]: { [nft.NFTA_HOOK.HOOKNUM]: nft.NF_INET_HOOKS[name], [nft.NFTA_HOOK.PRIORITY]: priority },
     [NFTA_CHAIN.POLICY]: VERDICT_CODES.accept,
-    [NFTA_CHAIN.TYPE]: "nat",
+    [NFTA_CHAIN.TYPE]: type,
   };
 }
 

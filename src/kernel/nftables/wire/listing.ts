@@ -76,22 +76,37 @@ export async function readTable(
   };
 }
 
-export async function readElements(socket: NetlinkSocket, table: TableName, set: string): Promise<Map<Packed, Packed>> {
-  const elements = new Map<Packed, Packed>();
-  const padded = (value: string = ""): Packed => value.padEnd(aligned(value.length), "\0");
+export function readElements(socket: NetlinkSocket, table: TableName, set: string): Promise<Map<Packed, Packed>> {
+  return mapElements(socket, table, set, (item) => {
+    const data = item.nested(NFTA_SET_ELEM.DATA);
+    const verdict = data.has(NFTA_DATA.VERDICT) ? data.nested(NFTA_DATA.VERDICT) : undefined;
+    return verdict
+      ? packVerdictCode(verdict.number(nft.NFTA_VERDICT.CODE) ?? 0, verdict.string(nft.NFTA_VERDICT.CHAIN) ?? "")
+      : padded(data.packed(NFTA_DATA.VALUE));
+  });
+}
+
+/** Gives the milliseconds that each element has left. */
+export function readExpirations(socket: NetlinkSocket, table: TableName, set: string): Promise<Map<Packed, number>> {
+  return mapElements(socket, table, set, (item) => Number(item.bytes(NFTA_SET_ELEM.EXPIRATION)?.readBigUInt64BE() ?? 0));
+}
+
+async function mapElements<T>(
+  socket: NetlinkSocket,
+  table: TableName,
+  set: string,
+  valueOf: (item: Attributes) => T,
+): Promise<Map<Packed, T>> {
+  const elements = new Map<Packed, T>();
   await dump(socket, NFT_MSG.SETELEM.GET, table, { [nft.NFTA_SET_ELEM_LIST.SET]: set }, (attributes) => {
-    for (const item of attributes.nested(nft.NFTA_SET_ELEM_LIST.ELEMENTS).items()) {
-      const data = item.nested(NFTA_SET_ELEM.DATA);
-      const verdict = data.has(NFTA_DATA.VERDICT) ? data.nested(NFTA_DATA.VERDICT) : undefined;
-      elements.set(
-        padded(item.nested(NFTA_SET_ELEM.KEY).packed(NFTA_DATA.VALUE)),
-        verdict
-          ? packVerdictCode(verdict.number(nft.NFTA_VERDICT.CODE) ?? 0, verdict.string(nft.NFTA_VERDICT.CHAIN) ?? "")
-          : padded(data.packed(NFTA_DATA.VALUE)),
-      );
-    }
+    for (const item of attributes.nested(nft.NFTA_SET_ELEM_LIST.ELEMENTS).items())
+      elements.set(padded(item.nested(NFTA_SET_ELEM.KEY).packed(NFTA_DATA.VALUE)), valueOf(item));
   });
   return elements;
+}
+
+function padded(value: string = ""): Packed {
+  return value.padEnd(aligned(value.length), "\0");
 }
 
 /** Gives each rule of a chain as its DNAT target, or as undefined if it has no fixed one. */
