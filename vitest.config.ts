@@ -46,6 +46,16 @@ export default defineConfig({
           hookTimeout: 600_000,
         },
       },
+      // These wait minutes for a rare wrong ejection.
+      {
+        test: {
+          name: "worst-case",
+          include: ["test/worst-case/**/*.test.ts"],
+          fileParallelism: false,
+          testTimeout: 600_000,
+          hookTimeout: 180_000,
+        },
+      },
       // These run outside the sandbox: they install from the npm registry, or make sandboxes of their own.
       { test: { name: "outside", include: ["test/outside/**/*.test.ts"], testTimeout: 300_000, hookTimeout: 300_000 } },
     ],

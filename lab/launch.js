@@ -66,6 +66,10 @@ const tasks = {
     await ensureFirewalls();
     runOrExit(inSandbox(vitest("hosts")));
   },
+  async "test-worst-case"() {
+    await ensurePrograms("test");
+    runOrExit(inSandbox(vitest("worst-case")));
+  },
   async "test-newer"() {
     await ensurePrograms("test");
     runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);

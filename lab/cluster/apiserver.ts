@@ -6,7 +6,9 @@ import { type Reply, request } from "../network/http.js";
 import type { LabProcess } from "../process.js";
 
 export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd partition"] as const;
-export type Fault = (typeof FAULTS)[number];
+/** A replica that loses large packets still serves small reads, so it is not among the faults that cut every client off. */
+export type Fault = (typeof FAULTS)[number] | "large packets lost";
+const SMALL_MTU = 1400;
 
 export interface ApiserverOptions {
   readonly flags?: readonly string[];
@@ -138,6 +140,8 @@ export class Apiserver {
           "table inet etcd_partition { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }",
         );
         return thenReady(() => this.host.nft("delete table inet etcd_partition"));
+      case "large packets lost":
+        return thenReady(await network.loseLargePackets(this.host, 6443, SMALL_MTU));
     }
   }
 

@@ -26,10 +26,17 @@ export const FALSE_ALARMS: Readonly<Record<string, (scene: Scene) => Promise<voi
     await repair();
   },
   "3 s pause of the proxy itself": ({ proxies }) => pause(proxies, 3000),
+  "10 s of a starved node": ({ proxies }) => starve(proxies, 10_000),
 };
 
 /** A wrong ejection may come late, and this outlasts the slowest failure detection. */
 export const AFTERMATH_MS = 3500;
+
+/** The processes get the CPU for a few milliseconds at a time, and wait up to 1.2 s for their next turn. */
+async function starve(processes: readonly LabProcess[], ms: number): Promise<void> {
+  for (const until = performance.now() + ms; performance.now() < until; await sleep(1 + 9 * Math.random()))
+    await pause(processes, 50 + 1150 * Math.random() ** 2);
+}
 
 async function pause(processes: readonly LabProcess[], ms: number): Promise<void> {
   for (const each of processes) each.signal("SIGSTOP");

@@ -1,5 +1,6 @@
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { Host } from "./host.js";
+import { SlowLink } from "./slow-link.js";
 
 /** This folder exists only inside a sandbox, which lab/setup/sandbox.js makes. */
 export const SANDBOX_DIR = "/run/kubemoor-lab";
@@ -38,6 +39,15 @@ export class Network {
     );
     await configureLink(host, this.hub.ipv4, this.hub.ipv6);
     return host;
+  }
+
+  /** Adds a host like `addHost`, on a link that is quick and loses nothing until its quality is set. */
+  async addDistantHost(name: string, number: number): Promise<{ host: Host; link: SlowLink }> {
+    const host = await this.addIsolated(name, `10.77.0.${number}`, `fd77::${number}`);
+    const link = await SlowLink.create(this.hub, [name, `${name}-far`]);
+    await this.hub.ip(`link set ${name} master bridge0 up`, `link set ${name}-far netns ${host.netns} name eth0`);
+    await configureLink(host, this.hub.ipv4, this.hub.ipv6);
+    return { host, link };
   }
 
   /** Adds a namespace that is routed through `node`, as the ptp CNI plugin wires a pod. No other host has a route to it. */
@@ -82,6 +92,15 @@ export class Network {
     }; }`;
     await Promise.all([host.nft(drop(peers)), ...peers.map((peer) => peer.nft(drop([host])))]);
     return async () => void (await Promise.all([host, ...peers].map((each) => each.nft("delete table inet loss"))));
+  }
+
+  /** Drops the larger packets from a port of `host` without a word, as a tunnel that forgets its MTU does. Returns the repair. */
+  async loseLargePackets(host: Host, port: number, maxBytes: number): Promise<() => Promise<void>> {
+    await this.hub.nft(`table netdev mtu { chain arrival {
+      type filter hook ingress device "${host.name}" priority 0
+      tcp sport ${port} meta length > ${maxBytes} drop
+    }; }`);
+    return () => this.hub.nft("delete table netdev mtu");
   }
 
   async close(): Promise<void> {

@@ -8,6 +8,8 @@ import { waitFor } from "../wait.js";
 const READ_INTERVAL_MS = 100;
 /** This read needs etcd, as a Lease renewal does. */
 const READ_PATH = "/api/v1/namespaces/default";
+/** The answer takes several packets. */
+export const LARGE_READ_PATH = "/api/v1";
 
 export interface OpenWatch {
   /** The watch ended at this time, on the clock of `performance.now()`. */
@@ -51,8 +53,8 @@ export class ClientGo {
     return watch;
   }
 
-  startReading(): Reader {
-    return new Reader(this);
+  startReading(path: string = READ_PATH): Reader {
+    return new Reader(this, path);
   }
 
   async stop(): Promise<void> {
@@ -68,10 +70,10 @@ export class Reader {
   private readonly successfulStarts: number[] = [];
   private readonly timer: NodeJS.Timeout;
 
-  constructor(client: ClientGo) {
+  constructor(client: ClientGo, path: string) {
     this.timer = setInterval(async () => {
       const startedAt = performance.now();
-      const reply = await client.get(READ_PATH).catch(() => undefined);
+      const reply = await client.get(path).catch(() => undefined);
       if (reply?.status !== 200) return void this.failures++;
       this.noteGap();
       this.successfulStarts.push(startedAt);

@@ -65,7 +65,7 @@ const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];
 const KUBERNETES = {
   demo: CONTROL_PLANE,
   test: [...CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"],
-  bench: [...CONTROL_PLANE, "kube-proxy"],
+  bench: [...CONTROL_PLANE, "kube-proxy", "kube-scheduler"],
 };
 
 const searchPath = () => process.env.PATH.split(delimiter);

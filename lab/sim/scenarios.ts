@@ -39,7 +39,12 @@ export interface Overload {
 }
 
 /** Replicas run at 80% of their capacity until the overload begins. */
-export function oneTurnsSlow(nodes: number, seed: number, { keeps, pingLateness }: Overload, minutes: number): Minute[] {
+export function oneTurnsSlow(
+  nodes: number,
+  seed: number,
+  { keeps, pingLateness }: Overload,
+  minutes: number,
+): Minute[] {
   const fleet = new Fleet({ nodes, seed });
   for (const server of fleet.servers) server.pingLateness = pingLateness;
   fleet.clock.advance(30 * SECOND);

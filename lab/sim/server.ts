@@ -2,7 +2,8 @@ import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "../../src/ap
 import type { Endpoint } from "../../src/base/address.js";
 import type { Clock, Random } from "../../src/base/time/clock.js";
 
-export type Condition = "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd" | "loses large packets" | "loses jumbo frames";
+export type Condition =
+  "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd" | "loses large packets" | "loses jumbo frames";
 
 const ROUND_TRIP_MS = 2;
 const PROBE_TIMEOUT_MS = 35_000;
@@ -20,7 +21,15 @@ const MAX_QUEUE_MS = 15_000;
  * Work, in units of one ordinary request. After a reset client-go watches again from its last version and does not list, so a
  * client that reconnects costs one request for each of its watches. A kubelet or a service proxy has about five.
  */
-export const COST = { perConnectionPerSecond: 1, read: 1, "large read": 1, readiness: 0.1, ping: 0.05, handshake: 1, reopenWatches: 5 };
+export const COST = {
+  perConnectionPerSecond: 1,
+  read: 1,
+  "large read": 1,
+  readiness: 0.1,
+  ping: 0.05,
+  handshake: 1,
+  reopenWatches: 5,
+};
 
 const SILENT: readonly Condition[] = ["unplugged", "frozen"];
 /** These are the conditions in which each exchange gets no answer. */

@@ -27,12 +27,13 @@ describe("a client moves, and the log says why", () => {
   test.each([
     ["crash", "stopped", "it refuses connections"],
     ["unplug", "down", "its host had answered nothing"],
-    ["freeze", "down", "although its host answered"],
-    ["etcd partition", "down", "although its host answered"],
-  ] as const)("%s, under an idle watch: within 7 s", async (fault, state, reason) => {
+    ["freeze", "down", "it had answered no read and no ping"],
+    ["etcd partition", "down", "it had served no read"],
+    ["large packets lost", "down", "check the MTU of the path"],
+  ] as const)("%s, under an idle watch", async (fault, state, reason) => {
     const { balancer, client, watch, replica } = await connected();
     const repair = await lab.inflict(replica, fault);
-    await waitFor("the watch to end", () => watch.endedAt, 7000);
+    await waitFor("the watch to end", () => watch.endedAt, fault === "large packets lost" ? 10_000 : 7000);
     expect(await client.replica()).not.toBe(replica.address);
 
     expect((await balancer.untilState(replica.address, state)).reason).toContain(reason);

@@ -9,6 +9,7 @@ import { WITHOUT_CAPABILITIES, WITHOUT_PROGRAMS } from "../support/kernel.js";
 import { EVENTUALLY, kubemoor, useCluster } from "../support/lab.js";
 
 type Lab = ReturnType<typeof useCluster>;
+const KUBELET = "system:node:node";
 let nodeCount = 0;
 
 /** Adds a node with an empty ruleset, and a pod on it. */
@@ -47,6 +48,32 @@ async function idleSocket(from: Host, host: string, port: number) {
 
 const warnings = ({ problems }) => problems.map(({ message }) => message).join("\n");
 
+/** With every replica in use, probes are 4.6 s apart. The fault comes just after one, so only the pod's requests can reveal it in time. */
+async function expectRequestsRevealFault(lab: Lab) {
+  const { cluster } = lab;
+  const { node, pod } = await newNode(lab);
+  const clients = [];
+  for (const { address } of cluster.replicas) {
+    const pinned = await lab.balancer(["--server", address, "--service-ip", cluster.serviceIp], { host: node });
+    clients.push(await lab.client(cluster.serviceAddress, pod));
+    await pinned.stop();
+  }
+  const balancer = await serving(lab, node, ["--server", cluster.servers]);
+  const inUse = await balancer.inUse();
+  const victim = cluster.replicas.find(({ address }) => address !== inUse)!;
+  const client = clients[cluster.replicas.indexOf(victim)]!;
+  const [watch, reader] = [await client.watch(), client.startReading()];
+  onTestFinished(() => void reader.stop());
+  const probes = () => victim.auditLog().length;
+  const before = probes();
+  await waitFor("a probe", () => probes() > before);
+
+  await lab.inflict(victim, "freeze");
+  await waitFor("the watch to end before the next probe", () => watch.endedAt, 4000);
+  expect(await reader.recovers(5000)).toBe(true);
+  expect(warnings(await balancer.status())).not.toContain("pods fail over");
+}
+
 async function expectEjectionWakesOnlyItsClients(
   lab: Lab,
   fault: "unplug" | "freeze" | "etcd partition",
@@ -71,7 +98,7 @@ async function expectEjectionWakesOnlyItsClients(
 }
 
 describe("IPv4", () => {
-  const lab = useCluster();
+  const lab = useCluster({ auditedUsers: [KUBELET] });
 
   test("the rule is written from seeds alone, with no apiserver in reach", async () => {
     const { node } = await newNode(lab);
@@ -91,6 +118,8 @@ describe("IPv4", () => {
     (fault) => expectEjectionWakesOnlyItsClients(lab, fault, "::ffff:10.96.0.1"),
   );
 
+  test("a busy pod's unanswered requests reveal a fault before any probe does", () => expectRequestsRevealFault(lab));
+
   test("connections made before a restart are still watched, and those to other replicas outlive an ejection", async () => {
     const { cluster } = lab;
     const { node, pod } = await newNode(lab);
@@ -108,11 +137,13 @@ describe("IPv4", () => {
     expect(watches.map(({ endedAt }) => endedAt !== undefined)).toEqual(watches.map((_, index) => index === victim));
   });
 
-  test("a pause or an etcd stall costs a pod no watch", async () => {
+  test("no pause, etcd stall or starved node costs a busy pod its watch", async () => {
     const { node, pod } = await newNode(lab);
     const balancer = await serving(lab, node);
     const client = await lab.client(lab.cluster.serviceAddress, pod);
     const [watch, replica] = [await client.watch(), lab.cluster.replicaAt(await client.replica())];
+    const reader = client.startReading();
+    onTestFinished(() => void reader.stop());
     for (const [alarm, raise] of Object.entries(FALSE_ALARMS)) {
       if (!alarm.includes("loss")) await raise({ cluster: lab.cluster, replica, node, proxies: [balancer.process] });
       await sleep(1000);
@@ -286,8 +317,10 @@ describe("IPv4", () => {
 });
 
 describe("IPv6", () => {
-  const lab = useCluster({ replicas: 2, family: 6 });
+  const lab = useCluster({ replicas: 2, family: 6, auditedUsers: [KUBELET] });
 
   test("the host and a pod are served, and woken by an ejection", () =>
     expectEjectionWakesOnlyItsClients(lab, "unplug", "fd96::1"));
+
+  test("a busy pod's unanswered requests reveal a fault before any probe does", () => expectRequestsRevealFault(lab));
 });

@@ -15,7 +15,7 @@ const ASSUME_OVERLOAD_MS = 10 * MINUTE;
 /** Each node draws its timeout for an overloaded replica from this range, so more nodes leave only as the replica gets slower. */
 const OVERLOAD_TIMEOUT_MS = { least: 3 * SECOND, most: 30 * SECOND };
 
-/** Makes a node slower to eject one replica when its trouble may be overload, which would otherwise chase clients round the cluster. */
+/** Makes a node slower to eject a replica whose trouble may be overload, which would otherwise chase clients round the cluster. */
 export class EjectionBackoff {
   private doublings = 0;
   private lastEjectionAt = 0;
@@ -48,7 +48,7 @@ export class EjectionBackoff {
     this.slowReadsUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
   }
 
-  /** The replica says that it has lost etcd, so what looked like overload was not. */
+  /** A replica says that it has lost etcd, so what looked like overload was not. */
   recordEtcdFailure(): void {
     this.doublings = this.slowReadsUntil = 0;
   }

@@ -135,7 +135,8 @@ export class FailureDetector {
     if (now >= reportAt) this.report(symptom);
 
     const step = nextStep(evidence, now, context.probeBudget.isEmpty);
-    if (step.action === "wait") return this.wake(Math.min(step.until, ...[pingAt, reportAt, this.unansweredAt].filter((at) => at > now)));
+    if (step.action === "wait")
+      return this.wake(Math.min(step.until, ...[pingAt, reportAt, this.unansweredAt].filter((at) => at > now)));
     if (step.action === "eject") return this.eject(`${step.reference} answered in ${Math.ceil(step.referenceMs)} ms`);
     if (step.action === "connect") keepLast(evidence.connectProbes, now, KEPT_CONNECT_PROBES);
     // If this node's own link loses large packets, the reference replica must fail too.

@@ -2,11 +2,20 @@ import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Cancel, type Clock, jitter, type Random, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import type { HealthState, Pickable } from "../picker/order.js";
-import { EjectionBackoff } from "./ejection-backoff.js";
+import type { EjectionBackoff } from "./ejection-backoff.js";
 import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
 import type { ProbeKind, Prober, ReadKind } from "./probe.js";
 import { PROBE_JITTER } from "./schedule.js";
-import { assessmentOf, lateAnswerMs, nextProbeAt, overdueAfterMs, type ReplicaHealth, roundTripMs, slowAfterMs, uncheckedHealth } from "./state.js";
+import {
+  assessmentOf,
+  lateAnswerMs,
+  nextProbeAt,
+  overdueAfterMs,
+  type ReplicaHealth,
+  roundTripMs,
+  slowAfterMs,
+  uncheckedHealth,
+} from "./state.js";
 import { mayBeOverload, type Symptom } from "./symptom.js";
 import { type HealthEffect, type HealthEvent, transition } from "./transitions.js";
 
@@ -18,6 +27,8 @@ export interface ReplicaContext {
   readonly probeBudget: TokenBucket;
   /** It limits the detections that clients start, since a client's request may simply be a slow one. */
   readonly slowReports: TokenBucket;
+  /** The replicas share it, since overload follows the clients that leave one for the next. */
+  readonly ejectionBackoff: EjectionBackoff;
   hasStarted(): boolean;
   isInUse(replica: Replica): boolean;
   restInterval(replica: Replica): number;
@@ -51,7 +62,6 @@ export class Replica implements Pickable, ReferenceReplica {
   private detector: FailureDetector | undefined;
   private probesSent = 0;
   private closed = false;
-  private readonly backoff: EjectionBackoff;
   private readonly nextProbe: Timer;
   private readonly probeTimeout: Timer;
 
@@ -64,7 +74,6 @@ export class Replica implements Pickable, ReferenceReplica {
     this.attributes = { name: this.address, fallback: false, local: false };
     this.rank = context.random();
     this.current = uncheckedHealth(context.clock.now());
-    this.backoff = new EjectionBackoff(context.clock, context.random);
     this.nextProbe = new Timer(context.clock);
     this.probeTimeout = new Timer(context.clock);
   }
@@ -152,9 +161,9 @@ export class Replica implements Pickable, ReferenceReplica {
       case "probe":
         return this.probe(effect.kind);
       case "record slow read":
-        return this.backoff.recordSlowRead();
+        return this.context.ejectionBackoff.recordSlowRead();
       case "record etcd failure":
-        return this.backoff.recordEtcdFailure();
+        return this.context.ejectionBackoff.recordEtcdFailure();
       case "reset connections":
         return this.context.resetConnections(this);
     }
@@ -166,7 +175,9 @@ export class Replica implements Pickable, ReferenceReplica {
     this.dispatch({ type: "probe sent", id, kind, stretch: jitter(1, PROBE_JITTER, random) });
     this.probeTimeout.set(this.slowAfterMs, () => {
       this.dispatch({ type: "slow", since });
-      this.probeTimeout.set(overdueAfterMs(this.current) - this.slowAfterMs, () => this.dispatch({ type: "probe overdue" }));
+      this.probeTimeout.set(overdueAfterMs(this.current) - this.slowAfterMs, () =>
+        this.dispatch({ type: "probe overdue" }),
+      );
     });
     this.prober.ask(kind, {
       done: (result) => {
@@ -187,20 +198,23 @@ export class Replica implements Pickable, ReferenceReplica {
       slowAfterMs: this.slowAfterMs,
       roundTripMs: roundTripMs(this.current),
       lateAnswerMs: () => lateAnswerMs(this.current),
-      timeoutMs: (symptom) => this.backoff.timeoutMs(symptom, this.current.isReady),
+      timeoutMs: (symptom) => this.context.ejectionBackoff.timeoutMs(symptom, this.current.isReady),
       references: () => references(this),
       timesHeard: () => this.timesHeard,
       suspected: (reason) => this.dispatch({ type: "suspected", reason }),
       answered: (result) => this.concludeDetection({ type: "detection answered", result }),
-      ejected: (reason, symptom) => this.eject(reason, symptom, symptom === "lost large packets" ? "large read" : readKind),
+      ejected: (reason, symptom) =>
+        this.eject(reason, symptom, symptom === "lost large packets" ? "large read" : readKind),
     });
   }
 
   private eject(reason: string, symptom: Symptom, mustServe: ReadKind): void {
-    const { backoff, context } = this;
+    const { context } = this;
+    const backoff = context.ejectionBackoff;
     const isOverloaded = backoff.looksOverloaded(symptom, this.current.isReady);
     // The budgets protect an overloaded control plane. A real failure must not make the next one slower to find.
-    if (!mayBeOverload(symptom)) for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
+    if (!mayBeOverload(symptom))
+      for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
     if (this.connections > 0) backoff.recordEjection(symptom);
     this.abandonProbes();
     this.concludeDetection({ type: "ejected", reason, isOverloaded, mustServe });

@@ -30,7 +30,8 @@ export function describeSymptom(symptom: Symptom, readKind: ReadKind, time: stri
   if (symptom === "lost large packets")
     return `it had answered a ping at once, but had sent no large answer for ${time}: ${LOST_LARGE_PACKETS}`;
   const what = readKind === "read" ? "read" : "read on a new connection";
-  if (symptom === "frozen process") return `it had answered no ${what} and no ping for ${time}, although its host answered`;
+  if (symptom === "frozen process")
+    return `it had answered no ${what} and no ping for ${time}, although its host answered`;
   if (symptom === "slow reads") return `it had served no ${what} for ${time}, although its host answered`;
   return `its host had answered ${readKind === "read" ? "nothing" : "no new connection"} for ${time}`;
 }

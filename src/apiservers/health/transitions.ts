@@ -141,9 +141,7 @@ function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeRes
 /** An overdue probe starts failure detection even when the probe budget is spent. */
 function probeOverdue(before: ReplicaHealth, probe: RoutineProbe, view: PoolView): Transition {
   const health = { ...before, probe: { ...probe, isOverdue: true }, isReady: false };
-  return health.detection
-    ? { health, effects: [{ type: "ping again" }] }
-    : startDetection(health, probe.sentAt, view);
+  return health.detection ? { health, effects: [{ type: "ping again" }] } : startDetection(health, probe.sentAt, view);
 }
 
 /** A replica that is out and unused has no connection left to lose, so routine probes are enough for it. */
@@ -151,7 +149,10 @@ function startDetection(health: ReplicaHealth, since: number, view: PoolView, re
   if (health.detection || (isOut(health.established.state) && !view.isInUse)) return { health };
   // A wait that outlasted a served read says nothing of the replica, and must not shorten its time.
   const from = since <= health.clearedAt.read ? view.now : since;
-  return { health: { ...health, detection: { readKind } }, effects: [{ type: "start detection", since: from, readKind }] };
+  return {
+    health: { ...health, detection: { readKind } },
+    effects: [{ type: "start detection", since: from, readKind }],
+  };
 }
 
 function detectionAnswered(before: ReplicaHealth, result: ProbeResult, view: PoolView): Transition {

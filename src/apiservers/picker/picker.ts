@@ -2,6 +2,7 @@ import { EventEmitter } from "node:events";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Clock, MINUTE, type Random, SECOND, Timer } from "../../base/time/clock.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
+import { EjectionBackoff } from "../health/ejection-backoff.js";
 import type { Prober } from "../health/probe.js";
 import { Replica, type ReplicaAttributes, type ReplicaContext } from "../health/replica.js";
 import { type ReplicaCounts, restInterval } from "../health/schedule.js";
@@ -68,6 +69,7 @@ export class Picker extends EventEmitter<PickerEvents> {
       restInterval: (replica) => restInterval(this.isInUse(replica), this.counts),
       probeBudget: new TokenBucket(clock, PROBE_BUDGET_BURST, PROBE_BUDGET_REFILL_MS),
       slowReports: new TokenBucket(clock, SLOW_REPORT_BURST, SLOW_REPORT_REFILL_MS),
+      ejectionBackoff: new EjectionBackoff(clock, random),
       references: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
       stateChanged: (replica, from) => this.stateChanged(replica, from),
       useChanged: () => this.reschedule(),

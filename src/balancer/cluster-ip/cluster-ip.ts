@@ -57,7 +57,9 @@ export class ClusterIp {
     this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
     this.connections = new ClusterIpConnections(pool.picker, options.problems);
     const requests = new UnansweredRequests(this.trafficReader, systemClock, options.problems);
-    this.checkingRequests = new PeriodicTask(systemClock, () => requests.check(this.writer.applied?.ip, pool.picker.order));
+    this.checkingRequests = new PeriodicTask(systemClock, () =>
+      requests.check(this.writer.applied?.ip, pool.picker.order),
+    );
   }
 
   get status(): ServiceIpStatus {
@@ -75,7 +77,12 @@ export class ClusterIp {
     const update = (): void => void this.syncing.run();
     this.pool.picker.on("order", update).on("reset", (replica) => void this.resetConnectionsTo(replica));
     this.pool.on("serviceIp", update);
-    await Promise.all([this.syncing.run(), this.monitoring.run(), this.checkingRequests.run(), this.connections.checkAbilities()]);
+    await Promise.all([
+      this.syncing.run(),
+      this.monitoring.run(),
+      this.checkingRequests.run(),
+      this.connections.checkAbilities(),
+    ]);
   }
 
   async close(): Promise<void> {

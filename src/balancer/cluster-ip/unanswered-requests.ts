@@ -43,7 +43,11 @@ export class UnansweredRequests {
     return Math.min(READ_INTERVAL_MS, ...dueInMs.filter((ms) => ms > 0).map((ms) => ms + KERNEL_CLOCK_ERROR_MS));
   }
 
-  private async read(family: Family, replicas: readonly Reportable[], before: ReadonlyMap<Reportable, Wait>): Promise<void> {
+  private async read(
+    family: Family,
+    replicas: readonly Reportable[],
+    before: ReadonlyMap<Reportable, Wait>,
+  ): Promise<void> {
     const { clock, nftables } = this;
     const { lastPacket, lastAnswer } = trafficSets(family);
     // The clock is read around each read so that, if this process is paused, a wait seems shorter and never longer.

@@ -131,6 +131,7 @@ function refusalOf(table: TableName, command: Command, error: NetlinkError): Ker
 
 function moduleFor(command: Command): string | undefined {
   if (command.verb === "add rule") return modulesFor(command.rule);
-  if (command.verb === "add chain" && command.chain.hook && command.chain.hook.type !== "filter") return "nft_chain_nat";
+  if (command.verb === "add chain" && command.chain.hook && command.chain.hook.type !== "filter")
+    return "nft_chain_nat";
   return command.verb === "add table" ? NEEDS.module : undefined;
 }

@@ -88,7 +88,9 @@ export function readElements(socket: NetlinkSocket, table: TableName, set: strin
 
 /** Gives the milliseconds that each element has left. */
 export function readExpirations(socket: NetlinkSocket, table: TableName, set: string): Promise<Map<Packed, number>> {
-  return mapElements(socket, table, set, (item) => Number(item.bytes(NFTA_SET_ELEM.EXPIRATION)?.readBigUInt64BE() ?? 0));
+  return mapElements(socket, table, set, (item) =>
+    Number(item.bytes(NFTA_SET_ELEM.EXPIRATION)?.readBigUInt64BE() ?? 0),
+  );
 }
 
 async function mapElements<T>(
