@@ -7,6 +7,7 @@ import { type PeerName, startPeer } from "../lab/peers/load-balancers.js";
 import type { LabProcess } from "../lab/process.js";
 
 export const KUBEMOOR = "kubemoor";
+export const KUBE_PROXY = "kube-proxy";
 export const TUNED = "HAProxy, tuned";
 
 export interface Contender {
@@ -15,10 +16,10 @@ export interface Contender {
   readonly client: ClientGo;
 }
 
-export interface Lineup {
+export interface Lineup<T = Contender> {
   /** The replica that every contender's client is connected to. */
   readonly victim: Apiserver;
-  readonly contenders: readonly Contender[];
+  readonly contenders: readonly T[];
   stop(): Promise<void>;
 }
 
@@ -35,6 +36,19 @@ export async function startBalancer(
   const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, ...flags], options);
   await balancer.untilHealthy(cluster.replicas.length);
   return balancer;
+}
+
+/** Adds a node with one pod, whose traffic is masqueraded as a CNI plugin does it. */
+export async function addPodNode(
+  { network }: Cluster,
+  name: string,
+  number: number,
+): Promise<{ node: Host; pod: Host }> {
+  const node = await network.addHost(name, number);
+  await node.nft(
+    "table ip cni { chain out { type nat hook postrouting priority 110; ip saddr 10.244.0.0/16 masquerade; }; }",
+  );
+  return { node, pod: await network.addPod(node) };
 }
 
 export function startPeerFor(cluster: Cluster, node: Host, name: PeerName): ReturnType<typeof startPeer> {

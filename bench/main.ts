@@ -1,7 +1,9 @@
 // `npm run bench` runs every benchmark, and `npm run bench -- failover rest` only those named.
 import { cpus, release } from "node:os";
 import { failover } from "./failover.js";
+import { leaders } from "./leaders.js";
 import { library } from "./library.js";
+import { networks } from "./networks.js";
 import { nodes } from "./nodes.js";
 import { pods } from "./pods.js";
 import { affinity } from "./proxy/affinity.js";
@@ -20,6 +22,8 @@ const names = process.argv.slice(2).filter((arg) => arg !== `--${scope}`);
 const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   failover,
   pods,
+  leaders,
+  networks,
   library,
   rest,
   throughput,

@@ -64,7 +64,7 @@ export async function throughput(report: Report): Promise<void> {
     1.5,
   );
   report.atLeast("Bytes a second: ratio to HAProxy", ratio(KUBEMOOR, "megabytes"), 0.9);
-  report.atLeast("Small requests a second: ratio to HAProxy", ratio(KUBEMOOR, "requests"), 0.8);
+  report.atLeast("Small requests a second: ratio to HAProxy", ratio(KUBEMOOR, "requests"), 1);
 
   progress(`${CHURNED_CONNECTIONS} connections`);
   /** Returns the median of the resident memory as the connections came and went. */

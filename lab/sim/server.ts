@@ -3,7 +3,15 @@ import type { Endpoint } from "../../src/base/address.js";
 import type { Clock, Random } from "../../src/base/time/clock.js";
 
 export type Condition =
-  "up" | "crashed" | "draining" | "unplugged" | "frozen" | "no etcd" | "loses large packets" | "loses jumbo frames";
+  | "up"
+  | "crashed"
+  | "draining"
+  | "unplugged"
+  | "frozen"
+  | "no etcd"
+  | "reads hang"
+  | "loses large packets"
+  | "loses jumbo frames";
 
 const ROUND_TRIP_MS = 2;
 const PROBE_TIMEOUT_MS = 35_000;
@@ -36,7 +44,7 @@ const SILENT: readonly Condition[] = ["unplugged", "frozen"];
 const BLOCKERS: Readonly<Record<ProbeKind | "ping" | "handshake", readonly Condition[]>> = {
   ping: SILENT,
   handshake: [...SILENT, "loses large packets"],
-  read: [...SILENT, "no etcd"],
+  read: [...SILENT, "no etcd", "reads hang"],
   readiness: [...SILENT, "no etcd", "loses large packets"],
   "large read": [...SILENT, "loses large packets", "loses jumbo frames"],
 };

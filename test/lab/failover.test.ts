@@ -105,6 +105,14 @@ test("after its connection is reset, client-go watches again from its last versi
   const balancer = await lab.balancer(undefined, { host: node });
   const status = { addresses: [{ type: "InternalIP", address: node.ipv4 }] };
   await cluster.replicas[0]!.request("/api/v1/nodes", "POST", { metadata: { name: node.name }, status });
+  // A replica answers 410 to a version from before its own start, and an earlier test may have restarted one.
+  const change = { metadata: { annotations: { changed: String(Date.now()) } } };
+  for (const path of [
+    "/api/v1/namespaces/default/services/kubernetes",
+    "/apis/networking.k8s.io/v1/servicecidrs/kubernetes",
+    "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes",
+  ])
+    expect(await cluster.replicas[0]!.request(path, "PATCH", change)).toMatchObject({ status: 200 });
   const user = await cluster.pki.issueUser("system:kube-proxy");
   const kubeconfig = cluster.kubeconfigThrough(balancer.address, user);
   const proxy = spawnKubeProxy(node, [`--kubeconfig=${kubeconfig}`, "--proxy-mode=nftables"]);

@@ -10,10 +10,13 @@ test("load returns evenly across a fleet, after a rolling restart has left one r
   expect(resets).toBe(0);
 });
 
-test("when one of three loaded replicas turns slow, the resets die out and the fleet finds room", () => {
-  const minutes = oneTurnsSlow(300, 1, 0.7, 30);
-  expect(minutes[0]!.resets).toBeGreaterThan(0);
-  expect(minutes.slice(20).map(({ resets }) => resets)).toEqual(Array(10).fill(0));
-  expect(Math.max(...minutes.at(-1)!.latencyMs)).toBeLessThan(SECOND);
-  expect(Math.max(...minutes.map((minute) => minute.probesPerNodePerSecond))).toBeLessThan(1);
-});
+test.each([0.05, 0.3])(
+  "when one of three loaded replicas turns slow, with pings %d times as late as reads, the resets die out and the fleet finds room",
+  (pingLateness) => {
+    const minutes = oneTurnsSlow(300, 1, { keeps: 0.7, pingLateness }, 30);
+    expect(minutes[0]!.resets).toBeGreaterThan(0);
+    expect(minutes.slice(20).map(({ resets }) => resets)).toEqual(Array(10).fill(0));
+    expect(Math.max(...minutes.at(-1)!.latencyMs)).toBeLessThan(SECOND);
+    expect(Math.max(...minutes.map((minute) => minute.probesPerNodePerSecond))).toBeLessThan(1);
+  },
+);

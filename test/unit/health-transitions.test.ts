@@ -36,7 +36,7 @@ const anyEvent: fc.Arbitrary<HealthEvent> = fc.oneof(
     arbitrary: fc.record({
       type: is("probe sent"),
       id,
-      kind: fc.constantFrom("readiness", "read"),
+      kind: fc.constantFrom("readiness", "read", "large read"),
       stretch: fc.constant(1),
     }),
   },
@@ -45,7 +45,12 @@ const anyEvent: fc.Arbitrary<HealthEvent> = fc.oneof(
   fc.record({ type: is("slow"), since: fc.constant(0) }),
   fc.record({ type: is("suspected"), reason: fc.constant("slow") }),
   fc.record({ type: is("detection answered"), result }),
-  fc.record({ type: is("ejected"), reason: fc.constant("silent"), isOverloaded: fc.boolean() }),
+  fc.record({
+    type: is("ejected"),
+    reason: fc.constant("silent"),
+    isOverloaded: fc.boolean(),
+    mustServe: fc.constantFrom("read", "large read"),
+  }),
 );
 const flag = fc.boolean();
 const anyView = fc.record({ isInUse: flag, hasConnections: flag, hasProbeBudget: flag, hasAlternative: flag });
@@ -97,9 +102,12 @@ test("connections are reset only by an ejection, or long after a replica stopped
 
 test("an ejected replica becomes healthy only by serving a read promptly", () => {
   forEachStep(
-    ({ before, after }) => before.mustServeRead && stateOf(after) === "healthy",
+    ({ before, after }) => before.mustServe !== undefined && stateOf(after) === "healthy",
     ({ before, event, now }) => {
-      expect([before.probe?.kind, event]).toMatchObject(["read", { result: { kind: "served" } }]);
+      expect([before.probe?.kind, event]).toMatchObject([
+        expect.stringMatching(/read$/),
+        { result: { kind: "served" } },
+      ]);
       expect(now - before.probe!.sentAt).toBeLessThan(2.3 * SECOND);
     },
   );
@@ -120,7 +128,11 @@ test("a first probe that is served makes a replica healthy, however slow it was"
 test("failure detection never runs twice at once", () => {
   forEachStep(
     ({ effects }) => effects.includes("start detection"),
-    ({ before, after }) => expect([before.detection, after.detection]).toEqual([undefined, {}]),
+    ({ before, after, event }) =>
+      expect([!before.detection || event.type === "detection answered", after.detection]).toEqual([
+        true,
+        { readKind: expect.any(String) },
+      ]),
   );
 });
 

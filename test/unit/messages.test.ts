@@ -29,7 +29,10 @@ test("a timeout says how long it waited", async () => {
 
 test.each([
   ["unplugged", /^it was ejected because its host had answered nothing for \d\.\d s; 10\S+ answered in \d+ ms$/],
-  ["frozen", /^it was ejected because it had served no read for \d\.\d s, although its host answered; 10/],
+  [
+    "frozen",
+    /^it was ejected because it had answered no read and no ping for \d\.\d s, although its host answered; 10/,
+  ],
 ] as const)("a replica that was %s long ago has a reason in the past tense", (condition, reason) => {
   const fleet = new Fleet({ nodes: 1, seed: 1 });
   fleet.clock.advance(15 * SECOND);

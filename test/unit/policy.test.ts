@@ -2,6 +2,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Fleet } from "../../lab/sim/fleet.js";
+import type { Condition } from "../../lab/sim/server.js";
 import { DISCOVERY_INTERVAL_MS } from "../../src/apiservers/health/schedule.js";
 import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { SEEDED } from "../support/scratch.js";
@@ -27,9 +28,9 @@ const forSeeds = (check: (seed: number) => void, numRuns = 30) =>
 
 describe("a failed replica is ejected", () => {
   test.each([
-    ["unplugged", 1300],
-    ["frozen", 2100],
-    ["no etcd", 2100],
+    ["unplugged", 1150],
+    ["frozen", 1550],
+    ["no etcd", 1550],
   ] as const)("%s: %i ms after a request goes unanswered", (condition, expectedMs) => {
     forSeeds((seed) => {
       const { preferred, timeToReset } = settledNode(seed);
@@ -71,21 +72,58 @@ describe("a failed replica is ejected", () => {
     expect(fleet.resets).toHaveLength(1);
   });
 
-  test("after one ejection, a host that answers gets longer, by a different amount on each node, and a silent one does not", () => {
-    const secondReset = (seed: number, condition: "frozen" | "unplugged") => {
+  test("after an ejection for slow reads, the next slow replica gets longer, by a different amount on each node", () => {
+    const secondReset = (seed: number, condition: Condition) => {
       const { clock, preferred, timeToReset } = settledNode(seed);
-      preferred().become("frozen");
+      preferred().become("reads hang");
       timeToReset();
       clock.advance(5 * SECOND);
       preferred().become(condition);
       return timeToReset();
     };
-    const slow = Array.from({ length: 20 }, (_, seed) => secondReset(seed, "frozen"));
-    expect(Math.min(...slow)).toBeGreaterThan(3 * SECOND);
-    expect(Math.max(...slow)).toBeLessThan(6 * SECOND);
+    const slow = Array.from({ length: 20 }, (_, seed) => secondReset(seed, "reads hang"));
+    expect(Math.min(...slow)).toBeGreaterThanOrEqual(3 * SECOND);
     expect(new Set(slow).size).toBeGreaterThan(10);
-    expect(secondReset(1, "unplugged")).toBeLessThan(1500);
+    expect(secondReset(1, "unplugged")).toBeLessThan(1300);
+    expect(secondReset(1, "frozen")).toBeLessThan(1700);
   });
+
+  test.each(["frozen", "unplugged"] as const)("%s ten times in a row: each time as soon as the first", (condition) => {
+    forSeeds((seed) => {
+      const { fleet, clock, connections, timeToReset } = settledNode(seed);
+      const times = Array.from({ length: 10 }, () => {
+        const victim = fleet.serverOf(connections[0]!.replica!);
+        victim.become(condition);
+        const ms = timeToReset();
+        victim.become("up");
+        clock.advance(3 * SECOND + Math.floor(fleet.random() * 10 * SECOND));
+        return ms;
+      });
+      expect(Math.max(...times)).toBeLessThan(1.2 * times[0]!);
+    });
+  });
+
+  test.each(["loses large packets", "loses jumbo frames"] as const)(
+    "if it %s: within 10 s, by name, and for as long as that lasts",
+    (condition) => {
+      forSeeds((seed) => {
+        const { fleet, clock, picker, preferred } = settledNode(seed);
+        const [replica, server] = [picker.preferred!, preferred()];
+        server.become(condition);
+        for (let second = 0; second < 10; second++) {
+          const from = clock.now();
+          clock.after(replica.slowAfterMs, () => replica.reportSlow(from));
+          clock.advance(SECOND);
+        }
+        expect(fleet.resets).toHaveLength(1);
+        clock.advance(2 * MINUTE);
+        expect(replica.health.established).toEqual({ state: "down", reason: expect.stringContaining("MTU") });
+        server.become("up");
+        clock.advance(MINUTE);
+        expect(replica.state).toBe("healthy");
+      });
+    },
+  );
 });
 
 test("a probe that is lost with its connection does not hold up the next ones", () => {
@@ -135,7 +173,7 @@ describe("no connection is reset or moved", () => {
   });
 
   test("when our own pause falls in the middle of failure detection", () => {
-    for (let pauseAt = 300; pauseAt < 2000; pauseAt += 100) {
+    for (let pauseAt = 300; pauseAt < 1500; pauseAt += 100) {
       const { fleet, clock, preferred, timeToReset } = settledNode();
       preferred().become("frozen");
       timeToReset(pauseAt);
@@ -152,11 +190,22 @@ describe("no connection is reset or moved", () => {
       const { fleet, clock, preferred, timeToReset } = settledNode(seed);
       preferred().synLoss = 0.1;
       preferred().become("frozen");
-      timeToReset(1700);
+      timeToReset(1400);
       preferred().become("up");
       clock.advance(10 * SECOND);
       expect(fleet.resets).toEqual([]);
     }, 200);
+  });
+
+  test.each([
+    { leastMs: 1, mostMs: 3, loss: 0.05 },
+    { leastMs: 150, mostMs: 300, loss: 0.02 },
+    { leastMs: 300, mostMs: 600, loss: 0.05 },
+  ])("in ten busy hours on a link of $leastMs to $mostMs ms that loses $loss of its packets", (link) => {
+    const fleet = new Fleet({ nodes: 20, seed: 1 });
+    for (const server of fleet.servers) server.link = link;
+    fleet.clock.advance(30 * MINUTE);
+    expect(fleet.resets).toEqual([]);
   });
 
   test("on a replica that is shutting down, though it gets no new connections", () => {

@@ -29,9 +29,9 @@ export const LOST_LARGE_PACKETS = "large packets from it seem to be lost, so che
 export function describeSymptom(symptom: Symptom, readKind: ReadKind, time: string): string {
   if (symptom === "lost large packets")
     return `it had answered a ping at once, but had sent no large answer for ${time}: ${LOST_LARGE_PACKETS}`;
-  const what = readKind === "read" ? "read" : "read on a new connection";
+  const how = readKind === "read" ? "" : " on a new connection";
   if (symptom === "frozen process")
-    return `it had answered no ${what} and no ping for ${time}, although its host answered`;
-  if (symptom === "slow reads") return `it had served no ${what} for ${time}, although its host answered`;
-  return `its host had answered ${readKind === "read" ? "nothing" : "no new connection"} for ${time}`;
+    return `it had answered no read and no ping${how} for ${time}, although its host answered`;
+  if (symptom === "slow reads") return `it had served no read${how} for ${time}, although its host answered`;
+  return `its host had answered nothing${how} for ${time}`;
 }

@@ -12,7 +12,7 @@ import { SERVICE_PORT } from "../own-address.js";
 
 /** The kernel's clock is too coarse to order a request and its answer, so the size of the timeout says which came last. */
 const [ANSWER_TIMEOUT_S, REQUEST_TIMEOUT_S] = [60, 120];
-/** This comes after conntrack, and after firewalls at their usual priority of 0. */
+/** This comes after firewalls at their usual priority of 0. A request has been translated by then, and an answer not yet. */
 const AFTER_FILTERS = 50;
 /** This is how much of a packet's IP length is headers, with the TCP timestamps that Linux sends by default. */
 const HEADER_BYTES: Readonly<Record<Family, number>> = { 4: 52, 6: 32 };
@@ -20,14 +20,14 @@ const HEADER_BYTES: Readonly<Record<Family, number>> = { 4: 52, 6: 32 };
 /** A set cannot change its type in place, so each family has its own names. */
 export function trafficSets(family: Family): Readonly<Record<"lastPacket" | "lastAnswer", NftSet>> {
   const named = (name: string): NftSet => ({
-    ...set(`${name}_ipv${family}`, [field.REPLY_SOURCE[family], field.REPLY_PORT]),
+    ...set(`${name}_ipv${family}`, [field.SOURCE[family], field.SOURCE_PORT]),
     isFilledByPackets: true,
   });
   return { lastPacket: named("last_packet"), lastAnswer: named("last_answer") };
 }
 
 export function trafficKey({ host, port }: Endpoint): Packed {
-  return field.REPLY_SOURCE[familyOf(host)].type.pack(host) + field.REPLY_PORT.type.pack(port);
+  return field.SOURCE[familyOf(host)].type.pack(host) + field.SOURCE_PORT.type.pack(port);
 }
 
 /** `expiresInMs` is from `lastPacket`. The result is undefined if the last packet was an answer. */
@@ -58,10 +58,14 @@ export function trafficObjects(ip: string): NftObject[] {
     lastPacket,
     lastAnswer,
     chain("traffic", [
-      [isRequest, remember(lastPacket, REQUEST_TIMEOUT_S)],
-      [isAnswer, remember(lastAnswer, ANSWER_TIMEOUT_S)],
+      [
+        isRequest,
+        isFamily,
+        remember({ ...lastPacket, key: [field.DESTINATION[family], field.DESTINATION_PORT] }, REQUEST_TIMEOUT_S),
+      ],
+      [isAnswer, isFamily, remember(lastAnswer, ANSWER_TIMEOUT_S)],
       // Only a request creates this element. nft cannot restore a saved one whose expiry exceeds its first timeout.
-      [isAnswer, inSet(lastPacket), remember(lastPacket, ANSWER_TIMEOUT_S)],
+      [isAnswer, isFamily, inSet(lastPacket), remember(lastPacket, ANSWER_TIMEOUT_S)],
     ]),
     ...(["prerouting", "output"] as const).map((name) =>
       chain(`traffic_${name}`, [[...hasPayload, goto("traffic")]], { type: "filter", name, priority: AFTER_FILTERS }),

@@ -63,8 +63,9 @@ export class UnansweredRequests {
       if (requestAgeMs === undefined) continue;
       const [requestAt, answerAt] = [packetsReadAt - requestAgeMs, clock.now() - msSinceAnswer(answers.get(key))];
       const earlier = before.get(replica);
-      const isSameWait = earlier && answerAt <= earlier.since + KERNEL_CLOCK_ERROR_MS;
-      const wait = isSameWait ? earlier : { since: requestAt, reportedAt: -Infinity };
+      // An answer that came about when the wait began may have ended it, and a wait must never seem longer than it is.
+      const isSameWait = earlier && answerAt < earlier.since - KERNEL_CLOCK_ERROR_MS;
+      const wait = { since: isSameWait ? earlier.since : requestAt, reportedAt: earlier?.reportedAt ?? -Infinity };
       // One unanswered request is reported once, since it may be of a kind that gets no answer.
       const isDue = startedAt - wait.since >= replica.slowAfterMs && requestAt > wait.reportedAt;
       this.waits.set(replica, isDue ? { ...wait, reportedAt: startedAt } : wait);

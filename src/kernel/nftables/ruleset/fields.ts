@@ -5,12 +5,11 @@ import * as types from "./data-types.js";
 /** These are nft's names for the fields. wire/encode-field.ts says how the kernel loads each. */
 export type FieldName =
   | `${"ip" | "ip6"} ${"saddr" | "daddr" | "length"}`
-  | "th dport"
+  | `th ${"sport" | "dport"}`
   | `meta ${"l4proto" | "nfproto" | "mark" | "iifname" | "oifname"}`
   | "fib daddr type"
   | `ct ${"status" | "direction"}`
   | `ct original ${"ip daddr" | "ip6 daddr" | "proto-dst"}`
-  | `ct reply ${"ip saddr" | "ip6 saddr" | "proto-src"}`
   | "numgen random";
 
 export interface Field<Value = never> {
@@ -37,6 +36,7 @@ export const IP_LENGTH: Readonly<Record<Family, Field<number>>> = {
   4: field("ip length", types.LENGTH),
   6: field("ip6 length", types.LENGTH),
 };
+export const SOURCE_PORT = field("th sport", types.PORT);
 export const DESTINATION_PORT = field("th dport", types.PORT);
 export const PROTOCOL = field("meta l4proto", types.PROTOCOL);
 /** An `inet` table sees both IP versions, so its rules must test this before they read an address. */
@@ -53,12 +53,6 @@ export const ORIGINAL_DESTINATION: AddressField = {
   6: field("ct original ip6 daddr", types.IPV6_ADDRESS),
 };
 export const ORIGINAL_PORT = field("ct original proto-dst", types.PORT);
-/** These two are the backend that DNAT chose, whichever way the packet goes. */
-export const REPLY_SOURCE: AddressField = {
-  4: field("ct reply ip saddr", types.IPV4_ADDRESS),
-  6: field("ct reply ip6 saddr", types.IPV6_ADDRESS),
-};
-export const REPLY_PORT = field("ct reply proto-src", types.PORT);
 
 export function randomBelow(modulus: number): Field<number> {
   return { name: "numgen random", type: types.INTEGER, modulus };

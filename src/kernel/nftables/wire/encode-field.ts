@@ -13,17 +13,8 @@ const NFT_PAYLOAD = { NETWORK_HEADER: 1, TRANSPORT_HEADER: 2 };
 const NFTA_META_KEY = 2;
 export const NFT_META = { MARK: 3, IIFNAME: 6, OIFNAME: 7, NFPROTO: 15, L4PROTO: 16 };
 const NFTA_CT = { KEY: 2, DIRECTION: 3 };
-const NFT_CT = {
-  DIRECTION: 1,
-  STATUS: 2,
-  PROTO_SRC: 11,
-  PROTO_DST: 12,
-  SRC_IP: 19,
-  DST_IP: 20,
-  SRC_IP6: 21,
-  DST_IP6: 22,
-};
-const [IP_CT_DIR_ORIGINAL, IP_CT_DIR_REPLY] = [Uint8Array.of(0), Uint8Array.of(1)];
+const NFT_CT = { DIRECTION: 1, STATUS: 2, PROTO_DST: 12, DST_IP: 20, DST_IP6: 22 };
+const IP_CT_DIR_ORIGINAL = Uint8Array.of(0);
 const NFTA_FIB = { RESULT: 2, FLAGS: 3 };
 const [NFT_FIB_RESULT_ADDRTYPE, NFTA_FIB_F_DADDR] = [3, 2];
 const NFTA_NG = { MODULUS: 2, TYPE: 3, OFFSET: 4 };
@@ -48,6 +39,7 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
   "ip6 daddr": payload(NFT_PAYLOAD.NETWORK_HEADER, 24, 16),
   "ip length": payload(NFT_PAYLOAD.NETWORK_HEADER, 2, 2),
   "ip6 length": payload(NFT_PAYLOAD.NETWORK_HEADER, 4, 2),
+  "th sport": payload(NFT_PAYLOAD.TRANSPORT_HEADER, 0, 2),
   "th dport": payload(NFT_PAYLOAD.TRANSPORT_HEADER, 2, 2),
   "meta l4proto": meta(NFT_META.L4PROTO),
   "meta nfproto": meta(NFT_META.NFPROTO),
@@ -63,9 +55,6 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
   "ct original ip6 daddr": ct(NFT_CT.DST_IP6, IP_CT_DIR_ORIGINAL),
   "ct original proto-dst": ct(NFT_CT.PROTO_DST, IP_CT_DIR_ORIGINAL),
   "ct direction": ct(NFT_CT.DIRECTION),
-  "ct reply ip saddr": ct(NFT_CT.SRC_IP, IP_CT_DIR_REPLY),
-  "ct reply ip6 saddr": ct(NFT_CT.SRC_IP6, IP_CT_DIR_REPLY),
-  "ct reply proto-src": ct(NFT_CT.PROTO_SRC, IP_CT_DIR_REPLY),
   "numgen random": { name: "numgen", data: { [NFTA_NG.TYPE]: NFT_NG_RANDOM, [NFTA_NG.OFFSET]: 0 } },
 };
 
