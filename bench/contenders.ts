@@ -60,7 +60,8 @@ export function startPeerFor(cluster: Cluster, node: Host, name: PeerName): Retu
 export async function clientOn(victim: Apiserver, cluster: Cluster, host: Host, listener: string): Promise<ClientGo> {
   for (;;) {
     const client = await ClientGo.start(cluster, host, cluster.kubeconfigThrough(listener));
-    if ((await client.replica()) === victim.address) return client;
+    // On a lossy link, HAProxy may cut this very connection.
+    if ((await client.replica().catch(() => undefined)) === victim.address) return client;
     await client.stop();
   }
 }

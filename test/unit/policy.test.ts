@@ -53,6 +53,21 @@ describe("a failed replica is ejected", () => {
     },
   );
 
+  test("on a long path: as soon just after the balancer's start as later, since distance is not taken for slowness", () => {
+    forSeeds((seed) => {
+      const fleet = new Fleet({ nodes: 1, seed, idle: true });
+      for (const server of fleet.servers) server.link = { leastMs: 240, mostMs: 300, loss: 0 };
+      fleet.clock.advance(12 * SECOND);
+      const replica = fleet.nodes[0]!.connections[0]!.replica!;
+      expect(replica.health.latency!.smoothedMs).toBeLessThan(400);
+      const from = fleet.clock.now();
+      fleet.serverOf(replica).become("frozen");
+      fleet.clock.after(replica.slowAfterMs, () => replica.reportSlow(from));
+      fleet.clock.advance(3 * SECOND);
+      expect(fleet.resets).toHaveLength(1);
+    });
+  });
+
   test("when the next best has failed too, the third is found", () => {
     const { fleet, clock, picker, connections, timeToReset } = settledNode();
     const [first, second, third] = picker.order;

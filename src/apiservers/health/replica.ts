@@ -2,6 +2,7 @@ import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Cancel, type Clock, jitter, type Random, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
 import type { HealthState, Pickable } from "../picker/order.js";
+import { SLOW_AFTER_MS } from "./decision.js";
 import type { EjectionBackoff } from "./ejection-backoff.js";
 import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
 import type { ProbeKind, Prober, ReadKind } from "./probe.js";
@@ -11,6 +12,7 @@ import {
   lateAnswerMs,
   nextProbeAt,
   overdueAfterMs,
+  probeSlowAfterMs,
   type ReplicaHealth,
   roundTripMs,
   slowAfterMs,
@@ -173,16 +175,24 @@ export class Replica implements Pickable, ReferenceReplica {
     const { clock, random } = this.context;
     const [id, since] = [++this.probesSent, clock.now()];
     this.dispatch({ type: "probe sent", id, kind, stretch: jitter(1, PROBE_JITTER, random) });
-    this.probeTimeout.set(this.slowAfterMs, () => {
+    const elapsedMs = (): number => clock.now() - since;
+    let [isSlow, handshakeMs] = [false, 0];
+    const reportSlow = (): void => {
+      isSlow = true;
       this.dispatch({ type: "slow", since });
-      this.probeTimeout.set(overdueAfterMs(this.current) - this.slowAfterMs, () =>
-        this.dispatch({ type: "probe overdue" }),
-      );
-    });
+      this.probeTimeout.set(overdueAfterMs(this.current) - elapsedMs(), () => this.dispatch({ type: "probe overdue" }));
+    };
+    this.probeTimeout.set(probeSlowAfterMs(this.current), reportSlow);
     this.prober.ask(kind, {
+      connected: () => {
+        // TLS and the request take two more round trips, whose length was unknown if this is the first probe.
+        if (!isSlow && this.current.probe?.id === id)
+          this.probeTimeout.set(Math.max(this.slowAfterMs, SLOW_AFTER_MS + 2 * elapsedMs()), reportSlow);
+      },
+      secured: () => (handshakeMs = elapsedMs()),
       done: (result) => {
         if (this.current.probe?.id === id) this.probeTimeout.clear();
-        this.dispatch({ type: "probe answered", id, result });
+        this.dispatch({ type: "probe answered", id, result, handshakeMs });
         this.reschedule();
       },
     });

@@ -98,6 +98,11 @@ export function slowAfterMs(health: ReplicaHealth): number {
   return SLOW_AFTER_MS + 2 * Math.min(health.latency?.smoothedMs ?? 0, 2 * roundTripMs(health));
 }
 
+/** A first probe must not take a long path for a slow replica. That would spend the probe budget of every distant node as it starts. */
+export function probeSlowAfterMs(health: ReplicaHealth): number {
+  return health.latency ? slowAfterMs(health) : MAX_ROUND_TRIP_MS;
+}
+
 /** How long a replica that is short of CPU may take over a ping or /readyz. It is 0 for any other. */
 export function lateAnswerMs({ wasProbeLate, latency }: ReplicaHealth): number {
   return wasProbeLate && latency ? LATE_ANSWER_FACTOR * latency.smoothedMs : 0;

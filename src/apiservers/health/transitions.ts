@@ -23,9 +23,17 @@ const REPEATED_ALARM_MS = 30 * SECOND;
 const LARGE_READ_INTERVAL_MS = MINUTE;
 const LATENCY_SMOOTHING = 0.3;
 
+interface ProbeAnswered {
+  readonly type: "probe answered";
+  readonly id: number;
+  readonly result: ProbeResult;
+  /** The probe had to open a connection, which took this long. That is no part of the replica's latency. */
+  readonly handshakeMs?: number;
+}
+
 export type HealthEvent =
   | { readonly type: "probe sent"; readonly id: number; readonly kind: ProbeKind; readonly stretch: number }
-  | { readonly type: "probe answered"; readonly id: number; readonly result: ProbeResult }
+  | ProbeAnswered
   | { readonly type: "probe overdue" }
   /** A probe, a dial or a client's request that began at `since` has had no answer. */
   | { readonly type: "slow"; readonly since: number }
@@ -72,7 +80,7 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
       };
     }
     case "probe answered":
-      return health.probe?.id === event.id ? probeAnswered(health, health.probe, event.result, view) : { health };
+      return health.probe?.id === event.id ? probeAnswered(health, health.probe, event, view) : { health };
     case "probe overdue":
       return health.probe ? probeOverdue(health, health.probe, view) : { health };
     case "slow":
@@ -93,7 +101,8 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
   }
 }
 
-function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
+function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeAnswered, view: PoolView): Transition {
+  const { result, handshakeMs = 0 } = event;
   const [isServed, tookMs] = [result.kind === "served", view.now - probe.sentAt];
   const isLate = isServed && tookMs > slowAfterMs(before) && before.latency !== undefined;
   const health = {
@@ -101,7 +110,7 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, result: Probe
     ...(probe.kind === "readiness" && { isReady: isServed, wasProbeLate: isLate }),
     probe: undefined,
     // Latency is noted even during failure detection, or a distant replica's every probe would start that.
-    latency: isServed ? withSample(before.latency, tookMs, view.now) : before.latency,
+    latency: isServed ? withSample(before.latency, tookMs - handshakeMs, view.now) : before.latency,
   };
   const next = judgeProbe(health, probe, result, view);
   return result.failingForMs ? { ...next, effects: [{ type: "record etcd failure" }, ...(next.effects ?? [])] } : next;
