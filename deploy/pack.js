@@ -93,14 +93,18 @@ function image(scratch, output, reference) {
 function archive(scratch, output) {
   const root = join(scratch, "kubemoor");
   const libraries = librariesOf(process.execPath);
-  const loader = basename(libraries.find((path) => /\/ld-/.test(path)));
+  // ps names a process after the file that was run, which is the loader.
+  copy(
+    libraries.find((path) => /\/ld-/.test(path)),
+    join(root, "lib/kubemoor"),
+  );
   copyKubemoor(root);
   copy(process.execPath, join(root, "lib/node"));
   for (const library of libraries) copy(library, join(root, "lib", basename(library)));
   // Its own loader and libraries, so that it runs on any distribution. Without the --, Node would act on our --env-file.
   const launcher = `#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
-exec "$here/lib/${loader}" --library-path "$here/lib" "$here/lib/node" -- "$here/dist/cli/main.js" "$@"
+exec "$here/lib/kubemoor" --library-path "$here/lib" "$here/lib/node" -- "$here/dist/cli/main.js" "$@"
 `;
   writeFileSync(join(root, "kubemoor"), launcher, { mode: 0o755 });
   run(

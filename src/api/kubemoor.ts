@@ -22,6 +22,13 @@ export function replicaObjectName({ host, port }: Endpoint): string {
   return port === APISERVER_PORT ? name : `${name}-port-${port}`;
 }
 
+/** `kubemoor forget` sets this annotation of an APIServerReplica to the time. */
+export const FORGOTTEN_ANNOTATION = `${GROUP}/forgotten`;
+
+export function isForgotten({ annotations }: ObjectMeta): boolean {
+  return annotations?.[FORGOTTEN_ANNOTATION] !== undefined;
+}
+
 export interface ApiServerReplica {
   metadata: ObjectMeta;
   spec: { address: string; drained?: boolean };

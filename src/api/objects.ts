@@ -90,6 +90,11 @@ export interface NodeObject {
   status?: { addresses?: NodeAddress[]; conditions?: Condition[]; allocatable?: { cpu?: string } };
 }
 
+export interface ConfigMapObject {
+  metadata: ObjectMeta;
+  data?: Labels;
+}
+
 export interface ServiceCidrObject {
   metadata: ObjectMeta;
   spec?: { cidrs?: string[] };

@@ -58,6 +58,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private readonly readyzPermission: ReadyzPermission = { lastSeenAt: -Infinity };
   private readonly resolver: SeedResolver;
   private drained: ReadonlySet<string> = new Set();
+  private forgotten: ReadonlySet<string> = new Set();
   private avoided: ReadonlySet<string> = new Set();
   private readonly discovering = new PeriodicTask(systemClock, () => this.discover());
   private readonly saving = new PeriodicTask(systemClock, () => this.save());
@@ -146,6 +147,14 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     this.update();
   }
 
+  /** `names` are those of APIServerReplica objects. */
+  setForgotten(names: ReadonlySet<string>): void {
+    if (isDeepStrictEqual(names, this.forgotten)) return;
+    this.forgotten = names;
+    this.options.log.info({ forgotten: [...names] }, `forgotten replicas: ${[...names].join(", ") || "none"}`);
+    this.update();
+  }
+
   setAvoided(addresses: ReadonlySet<string>): void {
     if (isDeepStrictEqual(addresses, this.avoided)) return;
     this.avoided = addresses;
@@ -211,7 +220,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private update(): void {
     if (this.closed) return;
     const isOurs = (endpoint: Endpoint): boolean => this.options.isOurs?.(endpoint) ?? false;
-    const members = membersOf({
+    const known = membersOf({
       seeds: this.seeds,
       hints: this.hints,
       isProxied: this.identity?.proxy !== undefined,
@@ -219,6 +228,8 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       listed: this.listed,
       isOurs,
     });
+    const remaining = known.filter(({ endpoint }) => !this.isRetired(endpoint));
+    const members = remaining.length > 0 ? remaining : known;
     this.members = new Map(members.map((member) => [formatEndpoint(member.endpoint), member]));
     this.picker.setMembers(
       members.map((member) => ({
@@ -231,6 +242,13 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       })),
     );
     void this.saving.run();
+  }
+
+  /** A forgotten address that serves or is listed again belongs to a new replica. */
+  private isRetired(endpoint: Endpoint): boolean {
+    const address = formatEndpoint(endpoint);
+    const isBack = this.listed.has(address) || this.picker.get(address)?.state === "healthy";
+    return this.forgotten.has(replicaObjectName(endpoint)) && !isBack;
   }
 
   private nameReplicas(): void {
@@ -301,7 +319,8 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   }
 
   private async save(): Promise<number> {
-    const replicas = this.persisted.replicas.map(({ ip, port, name, lastListed }) => {
+    const kept = this.persisted.replicas.filter(({ ip, port }) => !this.isRetired({ host: ip, port }));
+    const replicas = kept.map(({ ip, port, name, lastListed }) => {
       const current = this.picker.get(formatEndpoint({ host: ip, port }))?.name;
       return { ip, port, name: current === ip ? name : (current ?? name), lastListed };
     });

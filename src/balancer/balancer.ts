@@ -18,6 +18,7 @@ import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
 import { isOwnAddress } from "./own-address.js";
 import { Rebalancer } from "./relay/rebalancer.js";
 import { Relay } from "./relay/relay.js";
+import { publishReports } from "./report/publish.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
 
@@ -38,6 +39,7 @@ export class Balancer {
   private readonly adminPorts: readonly Port[];
   private rebalancer: Rebalancer | undefined;
   private stopFollowingDrains: Cancel | undefined;
+  private stopReporting: Cancel | undefined;
   private seeds: readonly Endpoint[] = [];
 
   constructor(
@@ -99,6 +101,12 @@ export class Balancer {
     pool.picker.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
     if (this.settings.rebalance) this.startRebalancing();
+    if (this.settings.report)
+      this.stopReporting = publishReports(
+        { pool, kubeconfig, status: () => this.status() },
+        this.settings.reportInterval,
+        this.problems,
+      );
     log.info(
       { listen: this.listening, seeds: this.seeds.map(formatEndpoint), version: VERSION },
       `listening on ${this.listening.join(" and ")}`,
@@ -109,6 +117,7 @@ export class Balancer {
     for (const port of [...this.listeners, ...this.adminPorts]) port.close();
     this.rebalancer?.close();
     this.stopFollowingDrains?.();
+    this.stopReporting?.();
     this.kubeconfig.close();
     await Promise.all([this.relay.closeWhenQuiet(), this.pool.close(), this.clusterIp?.close()]);
   }

@@ -22,9 +22,13 @@ export interface BalancerSettings {
   readonly rebalance: boolean;
   readonly rebalanceInterval: number;
   readonly returnWindow: number;
+  readonly report: boolean;
+  readonly reportInterval: number;
 }
 
 export const BALANCER_CONFIG_KIND = "BalancerConfiguration";
+/** `kubemoor adopt node` writes this file, and the commands that look at a node read it. */
+export const NODE_CONFIG_PATH = "/etc/kubemoor/balancer.yaml";
 
 const LISTEN_PORT = 7445;
 const METRICS_PORT = 7447;
@@ -87,5 +91,15 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
     kind: kinds.duration(SECOND, 24 * HOUR),
     default: formatDuration(DEFAULT_RETURN_WINDOW_MS),
     help: "a fleet's return to a recovered replica is spread over this time",
+  },
+  report: {
+    kind: kinds.onOrOff,
+    default: "true",
+    help: "with a kubelet's credentials, annotate its Node for kubemoor nodes",
+  },
+  reportInterval: {
+    kind: kinds.duration(10 * SECOND, 24 * HOUR),
+    default: "1h",
+    help: "how often an unchanged report is renewed; a change is reported within a fifth of this",
   },
 };

@@ -50,6 +50,9 @@ export interface ServiceIpStatus {
   readonly wakesIdlePods: boolean;
 }
 
+/** This is the problem of a host that has no route to the ClusterIP. */
+export const ROUTE_TOPIC = "ClusterIP route";
+
 export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStatus[] {
   const dateOf = (time: number): string => new Date(Date.now() - (performance.now() - time)).toISOString();
   return pool.picker.order

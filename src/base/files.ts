@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { open, rename, rm } from "node:fs/promises";
-import { dirname } from "node:path";
+import { open, readdir, rename, rm } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { codeOf, ConfigError, messageOf } from "./errors.js";
 
@@ -31,6 +31,12 @@ export async function readText(path: string, maxMib: number = MAX_FILE_MIB): Pro
   }
 }
 
+export function readTextIfExists(path: string): Promise<string | undefined> {
+  return readText(path).catch((error: unknown) =>
+    error instanceof MissingFileError ? undefined : Promise.reject(error),
+  );
+}
+
 export interface Ownership {
   readonly mode: number;
   readonly uid?: number;
@@ -53,4 +59,10 @@ export async function writeAtomically(path: string, content: string | Buffer, ow
   }
   const folder = await open(dirname(path), "r");
   await folder.sync().finally(() => folder.close());
+}
+
+/** Removes what a killed `writeAtomically` has left beside `path`. Call it only where no other process writes that file. */
+export async function removeTemporaries(path: string): Promise<void> {
+  for (const name of await readdir(dirname(path)))
+    if (name.replace(/\.[\da-f-]{36}\.tmp$/, "/") === `${basename(path)}/`) await rm(join(dirname(path), name));
 }

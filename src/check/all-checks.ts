@@ -1,6 +1,8 @@
 import type { Check } from "./check.js";
 import { certificatesCheck } from "./cluster/certificates.js";
 import { clusterInfoCheck } from "./cluster/cluster-info.js";
+import { controlPlaneEndpointCheck } from "./cluster/control-plane-endpoint.js";
+import { kubeProxyCheck } from "./cluster/kube-proxy.js";
 import { permissionsCheck } from "./cluster/permissions.js";
 import { replicasCheck } from "./cluster/replicas.js";
 import { nftablesCheck } from "./kernel/nftables.js";
@@ -12,6 +14,7 @@ import { kubeconfigsCheck } from "./node/kubeconfigs.js";
 import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
 import { nodeAddressCheck } from "./node/node-address.js";
 import { serviceProxyCheck } from "./node/service-proxy.js";
+import { unitsCheck } from "./node/units.js";
 
 /**
  * `kubemoor check` prints its rows in this order. To add a check, give it a file in one of these folders, and list it here:
@@ -26,9 +29,12 @@ export const ALL_CHECKS: readonly Check[] = [
   certificatesCheck,
   permissionsCheck,
   clusterInfoCheck,
+  controlPlaneEndpointCheck,
+  kubeProxyCheck,
   nftablesCheck,
   portsCheck,
   routeCheck,
+  unitsCheck,
   kubeconfigsCheck,
   forwardingCheck,
   healthPortsCheck,

@@ -44,7 +44,6 @@ interface HostInputs {
 export interface ClusterInputs {
   readonly session: Session;
   readonly memberList: MemberList;
-  readonly node: Reading<NodeObject>;
   readonly services: Reading<readonly ServiceObject[]>;
 }
 
@@ -84,17 +83,16 @@ export function chooseAccess({ access: given, balancer, isKubeconfigGiven, kuber
 export async function gatherClusterInputs(
   session: Session,
   lister: MemberLister,
-  { givenReplicas, proxy }: CheckSettings,
+  givenReplicas: readonly KnownReplica[],
 ): Promise<ClusterInputs> {
-  const [memberList, node, services] = await Promise.all([
+  const [memberList, services] = await Promise.all([
     lister.list(givenReplicas),
-    readOwnNode(session.api, proxy.nodeName),
     listIfAllowed<ServiceObject>(session.api, SERVICES),
   ]);
-  return { session, memberList, node, services };
+  return { session, memberList, services };
 }
 
-async function readOwnNode(api: ApiClient, name: string): Promise<Reading<NodeObject>> {
+export async function readOwnNode(api: ApiClient, name: string): Promise<Reading<NodeObject>> {
   try {
     return { value: await api.get<NodeObject>(`/api/v1/nodes/${name}`) };
   } catch (error) {

@@ -6,6 +6,7 @@ import { SECOND } from "../base/time/clock.js";
 import { resolveSettings, type SettingSources } from "../config/settings.js";
 import type { Session } from "../kube/session.js";
 import { type Access, ACCESS_SETTINGS } from "../kube/settings.js";
+import type { Context } from "../kubeconfig/load.js";
 import { addPlainFlags } from "./flags.js";
 import { warn } from "./output.js";
 
@@ -28,10 +29,11 @@ export function readAccess(flags: SettingSources["flags"]): Access {
 }
 
 /** The API client is imported only now, so that the commands without one start quickly. */
-export async function openSession(access: Access, dialsDirectly: boolean = false): Promise<Session> {
+export async function openSession(access: Access, dialsDirectly: boolean = false, context?: Context): Promise<Session> {
   return (await import("../kube/session.js")).Session.open(access, {
     timeoutMs: CALL_TIMEOUT_MS,
     dialsDirectly,
+    context,
     onProxyWarning: warn,
   });
 }

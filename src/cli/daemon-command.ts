@@ -3,6 +3,8 @@ import { renderSettings } from "../config/render.js";
 import type { ResolvedSettings, SettingSources, SettingsTable } from "../config/settings.js";
 import type { Log } from "../daemon/log.js";
 import type { Daemon } from "../daemon/run.js";
+import { nameThisProcess } from "../kernel/processes.js";
+import { notifyReady } from "../kernel/systemd/notify.js";
 import { whyProxyIsUnused } from "../kubeconfig/proxy.js";
 import { addFlags } from "./flags.js";
 import { warn } from "./output.js";
@@ -33,9 +35,10 @@ export function addDaemonCommand<S>(command: Command, { table, fileKind, read, c
       import("../daemon/stderr-log.js"),
       import("../daemon/run.js"),
     ]);
+    nameThisProcess();
     const log = createLog();
     for (const warning of warnings) log.warn({}, warning);
     const daemon = await create(settings.values, log);
-    if (daemon) await runDaemon(daemon, log);
+    if (daemon) await runDaemon(daemon, log, () => notifyReady((failure) => daemon.problems.set("watchdog", failure)));
   });
 }

@@ -1,8 +1,20 @@
 // Finds the admin ports of this node's daemons, for the commands that read their status.
+import { existsSync } from "node:fs";
 import type { Command } from "commander";
-import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
+import {
+  BALANCER_CONFIG_KIND,
+  BALANCER_SETTINGS,
+  type BalancerSettings,
+  NODE_CONFIG_PATH,
+} from "../balancer/settings.js";
 import type { Endpoint } from "../base/address.js";
-import { readSettings, type ResolvedSettings, resolveSettings, type SettingSources } from "../config/settings.js";
+import {
+  envName,
+  readSettings,
+  type ResolvedSettings,
+  resolveSettings,
+  type SettingSources,
+} from "../config/settings.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../proxy/settings/table.js";
 import { addFlags } from "./flags.js";
 
@@ -12,12 +24,13 @@ export function addDaemonFlags(command: Command): void {
   addFlags(command, { ...BALANCER_SETTINGS, ...PROXY_PORT }, ["adminListen", "proxyAdminListen"]);
 }
 
-/** `--config` is the balancer's file. */
+/** `--config` is the balancer's file. Its default is the one that the units use. */
 export async function findDaemons(
   flags: SettingSources["flags"],
 ): Promise<{ balancer: ResolvedSettings<BalancerSettings>; proxyAdmin: Endpoint | undefined }> {
+  const config = process.env[envName("config")] || (existsSync(NODE_CONFIG_PATH) ? NODE_CONFIG_PATH : undefined);
   return {
-    balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags),
+    balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, { config, ...flags }),
     proxyAdmin: findProxyAdmin(flags),
   };
 }

@@ -1,17 +1,21 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { VERSION } from "../base/version.js";
+import { addAdoptCommand } from "./commands/adopt.js";
 import { addBalancerCommand } from "./commands/balancer.js";
 import { addCheckCommand } from "./commands/check.js";
 import { addCleanupCommand } from "./commands/cleanup.js";
 import { addControllerCommand } from "./commands/controller.js";
 import { addDrainCommands } from "./commands/drain.js";
 import { addExplainCommand } from "./commands/explain.js";
+import { addForgetCommand } from "./commands/forget.js";
 import { addKubeconfigCommand } from "./commands/kubeconfig.js";
 import { addManifestsCommand } from "./commands/manifests.js";
 import { addNodeIpCommand } from "./commands/node-ip.js";
+import { addNodesCommand } from "./commands/nodes.js";
 import { addProxyCommand } from "./commands/proxy.js";
 import { addReplicasCommand } from "./commands/replicas.js";
+import { addRevertCommand } from "./commands/revert.js";
 import { addStatusCommand } from "./commands/status.js";
 import { addWaitCommand } from "./commands/wait.js";
 
@@ -21,9 +25,9 @@ const EXIT_WRONG_CALL = 2;
 const EXAMPLES = `
 Examples:
   kubemoor check
-  kubemoor balancer --server 10.0.0.11,10.0.0.12 --kubeconfig /etc/kubernetes/kubelet.conf
+  kubemoor adopt node --dry-run
   kubemoor status
-  kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write`;
+  kubemoor nodes`;
 
 export function createProgram(): Command {
   const program = new Command("kubemoor")
@@ -34,16 +38,20 @@ export function createProgram(): Command {
     .addHelpText("after", EXAMPLES)
     .showHelpAfterError("(--help shows the usage)")
     .exitOverride();
+  addAdoptCommand(program);
+  addRevertCommand(program);
   addBalancerCommand(program);
   addProxyCommand(program);
   addControllerCommand(program);
   addCheckCommand(program);
   addStatusCommand(program);
+  addNodesCommand(program);
   addExplainCommand(program);
   addNodeIpCommand(program);
   addReplicasCommand(program);
   addWaitCommand(program);
   addDrainCommands(program);
+  addForgetCommand(program);
   addKubeconfigCommand(program);
   addManifestsCommand(program);
   addCleanupCommand(program);

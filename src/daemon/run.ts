@@ -16,7 +16,7 @@ export interface Daemon {
 }
 
 /** Runs until SIGTERM or SIGINT, and then ends the process. */
-export async function runDaemon(daemon: Daemon, log: Log): Promise<never> {
+export async function runDaemon(daemon: Daemon, log: Log, onStarted: () => void): Promise<never> {
   const signalled = new Promise<string>((resolve) => process.on("SIGTERM", resolve).on("SIGINT", resolve));
   // Operators who ran nginx here will send SIGHUP, and by default it would end the process.
   process.on("SIGHUP", () =>
@@ -30,7 +30,13 @@ export async function runDaemon(daemon: Daemon, log: Log): Promise<never> {
 
   // Our own timers never keep a process alive, and a daemon may have no port open and no apiserver in reach.
   setInterval(() => {}, HOUR);
-  const signal = await Promise.race([signalled, daemon.start().then(() => signalled)]);
+  const signal = await Promise.race([
+    signalled,
+    daemon
+      .start()
+      .then(onStarted)
+      .then(() => signalled),
+  ]);
   log.info({ signal }, `stopping on ${signal}`);
   await Promise.race([daemon.stop(), sleep(STOP_LIMIT_MS)]);
   process.exit(0);

@@ -1,5 +1,6 @@
 // Runs `kubemoor manifests`. It reads flags alone: the environment of this shell is not that of the daemons.
 import { stringify } from "yaml";
+import type { Labels } from "../api/objects.js";
 import { BALANCER_SETTINGS } from "../balancer/settings.js";
 import { formatEndpoint, isWildcard } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
@@ -10,7 +11,7 @@ import { CONTROLLER_SETTINGS } from "../controller/settings.js";
 import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
 import { crds } from "./crds.js";
-import { controllerPermissions, discoveryPermissions, drainPermissions, proxyPermissions } from "./rbac.js";
+import { allPermissions } from "./rbac.js";
 import { CLUSTER_PARTS, MANIFEST_SETTINGS, type ManifestFlags, type ManifestPart } from "./settings.js";
 import { balancerService, balancerSocket } from "./units.js";
 import { balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
@@ -28,16 +29,10 @@ const BUILDERS: Readonly<
   Record<ManifestPart, (flags: ManifestFlags, onWarning: WarningListener) => string | Promise<string>>
 > = {
   crds: () => yaml(...crds()),
-  rbac: () => yaml(...proxyPermissions(), ...controllerPermissions(), ...drainPermissions(), ...discoveryPermissions()),
+  rbac: () => yaml(...allPermissions()),
   async proxy(flags, onWarning) {
     const file = flags.proxyConfig ? await YamlFile.read(flags.proxyConfig) : undefined;
-    const { values, warnings } = resolveProxySettings({ flags, env: {}, file });
-    if (values.detectLocalMode === "ClusterCIDR" && values.clusterCidr.length === 0)
-      warnings.push("without --cluster-cidr or --proxy-config, the proxy cannot tell pods from outside clients");
-    for (const warning of warnings) onWarning(warning);
-    // The pod has its own name and credentials, and its kubelet sets its OOM score.
-    const args = renderFlags(PROXY_SETTINGS, values, ["kubeconfig", "nodeName", "bindAddress", "oomScoreAdj"]);
-    return yaml(proxyDaemonSet({ image: imageOf(flags), args, adminPort: values.proxyAdminListen?.port ?? 0 }));
+    return yaml(buildProxy(flags, file, onWarning));
   },
   controller(flags) {
     const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags, env: {} });
@@ -71,6 +66,22 @@ export async function buildManifests(
   if (!hasServers(flags) && parts.some((part) => part === "proxy" || part === "controller"))
     onWarning("without --server, the pods get the apiservers from their node's balancer, so every node must run one");
   return texts.join("");
+}
+
+/** Gives the proxy's DaemonSet, with the settings of kube-proxy's config `file`. */
+export function buildProxy(
+  flags: ManifestFlags,
+  file: YamlFile | undefined,
+  onWarning: WarningListener,
+  nodeSelector?: Labels,
+): object {
+  const { values, warnings } = resolveProxySettings({ flags, env: {}, file });
+  if (values.detectLocalMode === "ClusterCIDR" && values.clusterCidr.length === 0)
+    warnings.push("without --cluster-cidr or --proxy-config, the proxy cannot tell pods from outside clients");
+  for (const warning of warnings) onWarning(warning);
+  // The pod has its own name and credentials, and its kubelet sets its OOM score.
+  const args = renderFlags(PROXY_SETTINGS, values, ["kubeconfig", "nodeName", "bindAddress", "oomScoreAdj"]);
+  return proxyDaemonSet({ image: imageOf(flags), args, adminPort: values.proxyAdminListen?.port ?? 0 }, nodeSelector);
 }
 
 function hasServers(flags: ManifestFlags): boolean {

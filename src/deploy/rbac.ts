@@ -44,6 +44,10 @@ function grant(name: string, subjects: readonly object[], rules: readonly object
   return [role, binding(name, name, subjects, namespace)];
 }
 
+export function allPermissions(): object[] {
+  return [...proxyPermissions(), ...controllerPermissions(), ...drainPermissions(), ...discoveryPermissions()];
+}
+
 export function proxyPermissions(): object[] {
   return [serviceAccount(PROXY_NAME), binding(PROXY_NAME, "system:node-proxier", [account(PROXY_NAME)])];
 }

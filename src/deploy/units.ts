@@ -1,5 +1,11 @@
 // Writes the balancer's systemd units.
 
+export const SOCKET_UNIT = "kubemoor-balancer.socket";
+export const SERVICE_UNIT = "kubemoor-balancer.service";
+
+/** A wrong setting exits with 2, a shell that cannot run Node with 126 or 127, and systemd with 203 if it finds no kubemoor. */
+const CANNOT_START = [2, 126, 127, 203];
+
 export function balancerSocket(listen: string): string {
   return `[Unit]
 Description=kubemoor balancer's port, held open across its restarts
@@ -19,17 +25,27 @@ export function balancerService(args: readonly string[], servesClusterIp: boolea
   const capabilities = servesClusterIp ? "CAP_NET_ADMIN CAP_SYS_ADMIN CAP_SYS_PTRACE" : "";
   return `[Unit]
 Description=kubemoor balancer
-Requires=kubemoor-balancer.socket
-After=kubemoor-balancer.socket network.target
+Requires=${SOCKET_UNIT}
+After=${SOCKET_UNIT} network.target
 # This also makes it stop after the kubelet.
 Before=kubelet.service
 StartLimitIntervalSec=0
 
 [Service]
-Type=exec
-ExecStart=/usr/bin/env kubemoor balancer ${args.join(" ").replaceAll("%", "%%")}
+Type=notify
+ExecStart=kubemoor balancer ${args.join(" ").replaceAll("%", "%%")}
+SyslogIdentifier=kubemoor
 Restart=always
 RestartSec=100ms
+# A restart cures neither a wrong setting nor a missing program. The port is then closed, so that clients do not hang.
+RestartPreventExitStatus=${CANNOT_START.join(" ")}
+ExecStopPost=+/bin/sh -c 'case "$$EXIT_STATUS" in ${CANNOT_START.join("|")}) systemctl --no-block stop ${SOCKET_UNIT} ;; esac'
+# A Node is NotReady 40 s after its Lease was renewed, which may have been 10 s before the balancer stopped.
+WatchdogSec=15s
+# A stopped process acts on no other signal.
+WatchdogSignal=SIGKILL
+TimeoutStopSec=5s
+CPUWeight=1000
 LimitNOFILE=8192
 OOMScoreAdjust=-999
 StateDirectory=kubemoor

@@ -1,3 +1,4 @@
+import type { Labels } from "../api/objects.js";
 import { CONTROLLER_NAME, NAMESPACE, PROXY_NAME } from "./rbac.js";
 
 interface Workload {
@@ -52,14 +53,14 @@ const STATE_VOLUME = {
   flag: `--state-dir=${STATE_DIR}`,
 };
 
-export function proxyDaemonSet(workload: Workload): object {
+export function proxyDaemonSet(workload: Workload, nodeSelector: Labels = {}): object {
   const args = [...workload.args, "--oom-score-adj=0"];
   const proxy = { ...workload, args: [...args, "--node-name=$(NODE_NAME)", STATE_VOLUME.flag] };
   const spec = {
     ...BOOTSTRAP_POD_SPEC,
     serviceAccountName: PROXY_NAME,
     priorityClassName: "system-node-critical",
-    nodeSelector: { "kubernetes.io/os": "linux" },
+    nodeSelector: { "kubernetes.io/os": "linux", ...nodeSelector },
     tolerations: [{ operator: "Exists" }],
     // Only a privileged container may write sysctls, so an init container does that and exits.
     initContainers: [
@@ -84,6 +85,21 @@ export function proxyDaemonSet(workload: Workload): object {
   };
   const updateStrategy = { type: "RollingUpdate", rollingUpdate: { maxUnavailable: "10%" } };
   return appsObject("DaemonSet", PROXY_NAME, spec, { updateStrategy });
+}
+
+/** With these containers, the proxy's pod becomes ready once the proxy's rules are gone from its node. */
+export function proxyCleanupPod(image: string): object {
+  const cleanup = { name: "cleanup", image, command: ["kubemoor", "cleanup", "proxy"] };
+  // A DaemonSet's pod must keep running, and the image has no sleep.
+  const idle = {
+    name: "idle",
+    image,
+    command: ["node", "-e", "process.on('SIGTERM', process.exit); setInterval(() => {}, 1e6)"],
+  };
+  return {
+    initContainers: [{ ...cleanup, securityContext: securityContext(["NET_ADMIN"], { runAsUser: 0 }) }],
+    containers: [{ ...idle, securityContext: securityContext([]) }],
+  };
 }
 
 export function controllerDeployment(workload: Workload): object {

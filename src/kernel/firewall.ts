@@ -3,8 +3,8 @@
 import type { Family } from "../base/subnet.js";
 import { hasKernelReason } from "./errors.js";
 import { type IptablesBackend, iptablesBackendsInUse, saveIptables } from "./iptables.js";
-import { withNftables } from "./nftables/client.js";
-import type { TableName } from "./nftables/tables.js";
+import { existingTables, withNftables } from "./nftables/client.js";
+import { type TableName, TABLES } from "./nftables/tables.js";
 import type { ChainSummary } from "./nftables/wire/listing.js";
 import { run } from "./run.js";
 
@@ -36,6 +36,12 @@ export async function readFilterTables(): Promise<FilterTable[]> {
   const denying = chains.filter(({ table, drops }) => (drops !== undefined || isFirewalld(table)) && isUnread(table));
   const tables = [...new Set(denying.map(({ table }) => table))];
   return [...saved.flat(), ...(await Promise.all(tables.map((table) => fromNftables(table, denying))))];
+}
+
+/** Only the host's nft can turn what the kernel really holds into text. */
+export async function listOwnTablesAsText(): Promise<string> {
+  const tables = await existingTables(Object.values(TABLES));
+  return (await Promise.all(tables.map((table) => run("nft", ["list", "table", ...table.split(" ")])))).join("");
 }
 
 export function fromIptables(backend: IptablesBackend, saved: string): FilterTable[] {

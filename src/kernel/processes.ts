@@ -1,7 +1,14 @@
-import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 
 export const OWN_NETWORK_NAMESPACE = "/proc/self/ns/net";
+
+/** Makes `ps`, `top` and `ss` show this process as kubemoor, and not as node. */
+export function nameThisProcess(): void {
+  process.title = ["kubemoor", ...process.argv.slice(2)].join(" ");
+  // The title also becomes the short name, cut to 15 bytes.
+  if (process.platform === "linux") writeFileSync("/proc/self/comm", "kubemoor");
+}
 
 /** Says whether a program runs in our network namespace. A container sees the host's programs only with `hostPID`. */
 export function isProgramRunning(name: string): boolean {

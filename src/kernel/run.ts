@@ -1,4 +1,4 @@
-// Runs the host's iptables or nft, which alone can read and remove the rules that they have written for other programs.
+// Runs the host's own tools, for what only they can do: read another program's rules, manage units, issue a certificate.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
@@ -7,19 +7,27 @@ import { SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
 import { KernelError } from "./errors.js";
 
-/** iptables takes milliseconds, but it may queue behind a service proxy's large transaction. */
+/** iptables takes milliseconds, but it may queue behind a service proxy's large transaction. A unit starts in seconds. */
 const TOOL_TIMEOUT_MS = 30 * SECOND;
 
-type NeighboursTool = "nft" | `${"iptables" | "ip6tables"}-${"nft" | "legacy"}-${"save" | "restore"}`;
+type FirewallTool = "nft" | `${"iptables" | "ip6tables"}-${"nft" | "legacy"}-${"save" | "restore"}`;
+type HostTool = FirewallTool | "systemctl" | "journalctl" | "kubeadm";
+
+const PACKAGES: Partial<Record<HostTool, string>> = {
+  nft: "nftables",
+  systemctl: "systemd",
+  journalctl: "systemd",
+  kubeadm: "kubeadm",
+};
 
 /** Runs a tool with no shell, and resolves to what it printed. */
-export async function run(tool: NeighboursTool, args: readonly string[], input: string = ""): Promise<string> {
+export async function run(tool: HostTool, args: readonly string[], input: string = ""): Promise<string> {
   // An ordinary user's PATH lacks sbin, and a missing capability shows only in an English message.
   const child = spawn(tool, args, { env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin`, LC_ALL: "C" } });
   await once(child, "spawn").catch((error: unknown) => {
     if (codeOf(error) !== "ENOENT") throw new KernelError(`${tool} could not be started: ${messageOf(error)}`);
     throw new KernelError(
-      `${tool} is not installed: install the ${tool === "nft" ? "nftables" : "iptables"} package`,
+      `${tool} is not installed: install the ${PACKAGES[tool] ?? "iptables"} package`,
       "not-installed",
     );
   });
@@ -29,7 +37,7 @@ export async function run(tool: NeighboursTool, args: readonly string[], input: 
   clearTimeout(deadline);
   if (child.exitCode === 0) return stdout;
 
-  if (/not permitted|must be root/i.test(stderr))
+  if (/^(nft|ip)/.test(tool) && /not permitted|must be root/i.test(stderr))
     throw new KernelError(`${tool} needs CAP_NET_ADMIN: run as root, or grant it`, "not-permitted");
   const ending = child.killed
     ? `no result within ${formatDuration(TOOL_TIMEOUT_MS)}`

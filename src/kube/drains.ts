@@ -1,15 +1,13 @@
 import type { KubernetesObject } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
-import { REPLICAS } from "../api/kubemoor.js";
+import { isForgotten, REPLICAS } from "../api/kubemoor.js";
 import { withQuery } from "../api/request-path.js";
-import { ReplicaChannels } from "../apiservers/channels.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import type { Backoff } from "../base/time/backoff.js";
-import { type Cancel, jitter, MINUTE, SECOND, systemClock, Timer } from "../base/time/clock.js";
+import { type Cancel, jitter, MINUTE, SECOND, Timer } from "../base/time/clock.js";
 import type { Problems } from "../daemon/problems.js";
-import { BackgroundClient } from "../failover/background-client.js";
 import type { FailoverClient } from "../failover/client.js";
-import type { Identity } from "../kubeconfig/credentials.js";
+import { openBackgroundClient } from "./background.js";
 import { Informer } from "./informer.js";
 
 const DRAINED_REPLICAS = withQuery(REPLICAS, { fieldSelector: "spec.drained=true" });
@@ -32,11 +30,11 @@ export class DrainWatcher {
   private refusals = 0;
   private readonly restartTimer: Timer;
 
-  /** `onChange` is given the names of those objects. */
+  /** `onChange` is given the names of those objects. `kubemoor forget` drains too, for the sake of release 0.1.0. */
   constructor(
     private readonly client: FailoverClient,
     private readonly problems: Problems,
-    private readonly onChange: (names: ReadonlySet<string>) => void,
+    private readonly onChange: (drained: ReadonlySet<string>, forgotten: ReadonlySet<string>) => void,
   ) {
     this.restartTimer = new Timer(client.clock);
     this.start();
@@ -78,34 +76,27 @@ export class DrainWatcher {
   }
 
   private publish(): void {
-    this.onChange(new Set(this.informer?.list().map(({ metadata }) => metadata?.name ?? "")));
+    const all = this.informer?.list().map(({ metadata = {} }) => metadata) ?? [];
+    const namesOf = (forgotten: boolean): Set<string> =>
+      new Set(all.filter((each) => isForgotten(each) === forgotten).map(({ name = "" }) => name));
+    this.onChange(namesOf(false), namesOf(true));
   }
 }
 
 /** Keeps the pool told of drains, from when it has credentials and a healthy replica until the returned function is called. */
 export function followDrains(pool: ApiserverPool, problems: Problems): Cancel {
-  // An idle watch must not keep a program alive, and must not take a connection that a probe needs.
-  const streams = new ReplicaChannels(pool, { maxIdleConnections: 1, isBackground: true });
-  const client = new BackgroundClient({
-    picker: pool.picker,
-    // It uses the identity that the probes have, since reading the credentials may ask a person to log in.
-    credentials: { current: async () => pool.identity as Identity, rejected: () => {} },
-    transport: {
-      channelFor: (replica, kind) => (kind === "stream" ? streams.channelFor(replica) : pool.probeChannelFor(replica)),
-    },
-    clock: systemClock,
-    random: Math.random,
-    onCall: () => pool.requests++,
-  });
+  const { client, close } = openBackgroundClient(pool);
   let watcher: DrainWatcher | undefined;
   const startIfAble = (): void => {
     if (client.closed.aborted || !pool.isServing || !pool.identity?.anonymous) return;
-    watcher ??= new DrainWatcher(client, problems, (names) => pool.setDrained(names));
+    watcher ??= new DrainWatcher(client, problems, (drained, forgotten) => {
+      pool.setDrained(drained);
+      pool.setForgotten(forgotten);
+    });
   };
   pool.picker.on("order", startIfAble);
   return () => {
     watcher?.close();
-    client.close();
-    streams.close();
+    close();
   };
 }

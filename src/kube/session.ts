@@ -1,12 +1,14 @@
 import type { KubernetesObject } from "../api/calls.js";
 import type { Channel } from "../api/channel.js";
+import type { ObjectMeta } from "../api/objects.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
 import type { Cancel } from "../base/time/clock.js";
 import { listAll, METADATA_ONLY } from "../failover/list.js";
 import type { Identity } from "../kubeconfig/credentials.js";
 import { findContext } from "../kubeconfig/find.js";
-import { ApiClient } from "./api-client.js";
+import type { Context } from "../kubeconfig/load.js";
+import { ApiClient, DEFAULT_TIMEOUT_MS } from "./api-client.js";
 import { ClusterConnection, type ConnectionOptions, type ProxyOptions } from "./connection.js";
 import { followHints, inClusterAddress } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
@@ -27,6 +29,8 @@ export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCal
   ProxyOptions & {
     /** The default deadline of a call. */
     readonly timeoutMs?: number;
+    /** It is used in place of a kubeconfig. */
+    readonly context?: Context | undefined;
   };
 
 /** All that a command, the proxy or the controller needs of a cluster. The pool and the failover stay behind it. */
@@ -37,11 +41,9 @@ export class Session {
   /** With a `stateDir`, it remembers the replicas there across restarts. */
   static async open(access: Access & { readonly stateDir?: string }, options: SessionOptions = {}): Promise<Session> {
     const { log, problems, timeoutMs } = options;
-    const context = await findContext(
-      access.kubeconfig,
-      access.context,
-      "give one with --kubeconfig, or set KUBECONFIG",
-    );
+    const context =
+      options.context ??
+      (await findContext(access.kubeconfig, access.context, "give one with --kubeconfig, or set KUBECONFIG"));
     const stateFile = access.stateDir && log && problems ? new StateFile(access.stateDir, problems, log) : undefined;
     const connection = await ClusterConnection.toContext(context, access.server, { ...options, stateFile });
     const stopFollowingHints = followHints(connection.pool, access.balancerAdminListen);
@@ -69,6 +71,16 @@ export class Session {
   async listResourceVersions(path: string, timeoutMs: number): Promise<(string | undefined)[]> {
     const keep = ({ metadata }: KubernetesObject): string | undefined => metadata?.resourceVersion;
     return (await listAll(this.connection.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
+  }
+
+  async listMetadata(path: string): Promise<ObjectMeta[]> {
+    const keep = ({ metadata: { name, labels, annotations } }: { metadata: ObjectMeta }): ObjectMeta => ({
+      name,
+      labels,
+      annotations,
+    });
+    return (await listAll(this.connection.client, path, { ...METADATA_ONLY, timeoutMs: DEFAULT_TIMEOUT_MS, keep }))
+      .items;
   }
 
   /** Every apiserver that is known, healthy or not, best first. */

@@ -8,7 +8,7 @@ import { isOwnAddress } from "../balancer/own-address.js";
 import { BALANCER_STATUS, type ReplicaStatus } from "../balancer/status.js";
 import { type Endpoint, formatEndpoint, isWildcard, parseServer } from "../base/address.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import { readText, writeAtomically } from "../base/files.js";
+import { readText, removeTemporaries, writeAtomically } from "../base/files.js";
 import { TimeoutError } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
@@ -20,6 +20,7 @@ import { pointAtBalancer } from "../kubeconfig/rewrite.js";
 /** This gives the balancer time to get past a replica that has just failed. */
 const TEST_REQUEST_TIMEOUT_MS = 10 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
+export const BACKUP_SUFFIX = ".before-kubemoor";
 const SEE_STATUS = "`kubemoor status` shows which apiservers the balancer can reach";
 
 interface Adoption {
@@ -87,21 +88,41 @@ export async function replaceKubeconfig(
   });
   if (text === file.text) return undefined;
 
-  // The symlink's target is replaced, so that the symlink stays.
-  const target = await realpath(file.path);
-  if ((await readText(target)) !== file.text)
-    throw new Error(`something else has just changed ${file.path}; run this again`);
-  const backup = await backUp(target);
-  await writeAtomically(target, text, await stat(target));
+  const backup = await backUp(await realpath(file.path));
+  await replaceText(file, text);
   return backup;
 }
 
+/** Keeps the file's owner and mode, and any symlink to it. */
+export async function replaceText(file: Pick<YamlFile, "path" | "text">, text: string): Promise<void> {
+  const target = await realpath(file.path);
+  if ((await readText(target)) !== file.text)
+    throw new Error(`something else has just changed ${file.path}; run this again`);
+  await removeTemporaries(target);
+  await writeAtomically(target, text, await stat(target));
+}
+
 /** With `onlyTls`, no credentials are read or sent, and any answer will do. */
-async function testThroughBalancer(context: Context, onlyTls: boolean = false): Promise<void> {
+export function testThroughBalancer(context: Context, onlyTls: boolean = false): Promise<void> {
+  const remedy = (isRefused: boolean): string => (isRefused ? "start `kubemoor balancer` first" : SEE_STATUS);
+  return testServer(context, onlyTls, `through the balancer at ${formatEndpoint(context.server)}`, remedy);
+}
+
+/** Tests the server that a revert would go back to. */
+export function testOldServer(context: Context, onlyTls: boolean): Promise<void> {
+  const remedy = (): string => "bring that address back, or give another with --server";
+  return testServer(context, onlyTls, `to ${formatEndpoint(context.server)}`, remedy);
+}
+
+async function testServer(
+  context: Context,
+  onlyTls: boolean,
+  route: string,
+  remedyFor: (isRefused: boolean) => string,
+): Promise<void> {
   if (context.unsupported.length > 0)
     throw new Error(`kubemoor cannot send a test request with it: ${context.unsupported.join("; ")}`);
   const identity = await new Credentials(onlyTls ? withoutUser(context) : context).current();
-  const where = formatEndpoint(context.server);
   const channel = new Channel(context.server, { maxIdleConnections: 1 });
   // Any authenticated user may read /api, and anyone at all /version.
   const path = identity.anonymous ? "/api" : "/version";
@@ -109,13 +130,12 @@ async function testThroughBalancer(context: Context, onlyTls: boolean = false): 
     const limits = { timeoutMs: TEST_REQUEST_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
     const { status } = await channel.exchange(identity, { path }, limits);
     if (status === 200 || onlyTls) return;
-    const remedy = status === 401 || status === 403 ? "check the file's credentials" : SEE_STATUS;
-    throw new Error(`through the balancer at ${where}, ${path} answered ${status}; ${remedy}`);
+    const remedy = status === 401 || status === 403 ? "check the file's credentials" : remedyFor(false);
+    throw new Error(`a request for ${path} ${route} was answered ${status}; ${remedy}`);
   } catch (error) {
     if (!(error instanceof TransportError || error instanceof TimeoutError)) throw error;
     const isRefused = error instanceof TransportError && error.failure === "refused";
-    const remedy = isRefused ? "start `kubemoor balancer` first" : SEE_STATUS;
-    throw new Error(`a request through the balancer at ${where} failed (${error.message}); ${remedy}`);
+    throw new Error(`a request ${route} failed (${error.message}); ${remedyFor(isRefused)}`);
   } finally {
     channel.disconnect();
   }
@@ -128,7 +148,7 @@ function withoutUser({ server, servers, tlsServerName, ca }: Context): Context {
 /** An earlier backup is never overwritten: the first one holds the original file. */
 async function backUp(path: string): Promise<string> {
   for (let attempt = 1; ; attempt++) {
-    const backup = `${path}.before-kubemoor${attempt === 1 ? "" : `-${attempt}`}`;
+    const backup = `${path}${BACKUP_SUFFIX}${attempt === 1 ? "" : `-${attempt}`}`;
     try {
       await copyFile(path, backup, constants.COPYFILE_EXCL);
       return backup;

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { NodeInventory } from "../api/kubemoor.js";
 import { isLabelKey, isLabelValue } from "../api/labels.js";
-import { ADDRESSES_ANNOTATION, readAddressList } from "../api/node-addresses.js";
+import { ADDRESSES_ANNOTATION, readAddressList } from "../api/annotations/node-addresses.js";
 import { labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } from "../api/objects.js";
 import { FAMILIES, familyOf, inAnySubnet, isRoutable, storedIp } from "../base/subnet.js";
 

@@ -1,6 +1,6 @@
 import { hasStatusCode } from "../api/errors.js";
 import { INVENTORIES, type NodeInventory } from "../api/kubemoor.js";
-import { ADDRESSES_ANNOTATION } from "../api/node-addresses.js";
+import { ADDRESSES_ANNOTATION } from "../api/annotations/node-addresses.js";
 import { type Condition, type NodeObject, type ObjectMeta, referenceTo } from "../api/objects.js";
 import { messageOf } from "../base/errors.js";
 import { listSome } from "../base/text.js";

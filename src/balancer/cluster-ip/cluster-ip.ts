@@ -12,7 +12,7 @@ import { NftablesClient } from "../../kernel/nftables/client.js";
 import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
-import type { ServiceIpStatus } from "../status.js";
+import { ROUTE_TOPIC, type ServiceIpStatus } from "../status.js";
 import { ClusterIpConnections } from "./connections.js";
 import { RuleWriter } from "./rule-writer.js";
 import { type ClusterIpRule, planRule } from "./rule.js";
@@ -143,7 +143,7 @@ export class ClusterIp {
     const routed = await hasRoute({ host: ip, port: SERVICE_PORT });
     const remedy = `add a route on any link, as in \`ip route add ${ip} dev eth0\``;
     problems.set(
-      "ClusterIP route",
+      ROUTE_TOPIC,
       routed
         ? undefined
         : `there is no route to ${ip}, so programs on the host fail before they reach the ClusterIP's rule; ${remedy}`,

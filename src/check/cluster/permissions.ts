@@ -1,11 +1,13 @@
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { type Check, failed, ok, todo, withCluster } from "../check.js";
+import { type Check, failed, notChecked, ok, todo, withCluster } from "../check.js";
 
 const PROXY_ACCOUNT = `ServiceAccount ${NAMESPACE}/${PROXY_NAME}`;
 
 /** The id was released as "rights". */
 export const permissionsCheck: Check = withCluster("rights", async ({ memberList, session }) => {
+  if (!(await session.identity()).anonymous)
+    return notChecked("there are no credentials yet, as on a node that has not joined");
   if (memberList.listed.unknown)
     return failed(
       "these credentials may not read Endpoints default/kubernetes, so replicas cannot be discovered",
@@ -16,7 +18,7 @@ export const permissionsCheck: Check = withCluster("rights", async ({ memberList
   if (isAllowed === false)
     return todo(
       `${discovery}, but ${PROXY_ACCOUNT} may not watch EndpointSlices yet`,
-      "Apply the output of kubemoor manifests rbac.",
+      "Run kubemoor adopt cluster, or apply the output of kubemoor manifests rbac.",
     );
   return ok(isAllowed ? `${discovery}, and ${PROXY_ACCOUNT} may watch EndpointSlices` : discovery);
 });

@@ -15,6 +15,8 @@ export const portsCheck: Check = {
     const conflicts = [...new Set([...needed, ...unopened])].flatMap((port) => {
       const socket = sockets.find((each) => each.port === port);
       const holder = socket && (socket.programs[0] ?? "another program");
+      // A daemon that is starting or hangs has its ports, and gives no status.
+      if (holder === "kubemoor" && !unopened.includes(port)) return [];
       return holder && !EXPECTED_HOLDERS.includes(holder) ? [`TCP port ${port} is held by ${holder}`] : [];
     });
     return conflicts.length > 0

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { readText } from "../../base/files.js";
 import { listDnatFlows } from "../../kernel/conntrack.js";
 import { type Check, failed, notChecked, ok, withCluster } from "../check.js";
+import { readOwnNode } from "../inputs.js";
 
 const RUNTIME_CONFIGS = ["/etc/containerd/config.toml", "/etc/docker/daemon.json", "/etc/containers/registries.conf"];
 const REGISTRY_HOSTS = "/etc/containerd/certs.d";
@@ -13,7 +14,7 @@ export const LOOPBACK_REMEDY =
 /** kube-proxy's iptables mode serves NodePorts on 127.0.0.1, and our proxy only if asked. The usual user is an in-cluster image registry. */
 export const localhostNodePortsCheck: Check = withCluster(
   "localhost-nodeports",
-  async ({ services, node }, { proxy }) => {
+  async ({ services, session }, { proxy, nodeName }) => {
     if (proxy?.loopbackNodePortsIn?.includes(4)) return ok("kubemoor's proxy serves TCP NodePorts on 127.0.0.1");
     if (!services.value) return notChecked(`the cluster's NodePorts are not known: ${services.unknown}`);
     const hosts = (await readdir(REGISTRY_HOSTS).catch(() => [])).map((name) =>
@@ -26,6 +27,7 @@ export const localhostNodePortsCheck: Check = withCluster(
         ports: loopbackPortsIn(`${path}\n${await readText(path).catch(() => "")}`),
       })),
     );
+    const node = await readOwnNode(session.api, nodeName);
     const flows = await listDnatFlows("127.0.0.1").catch(() => []);
     const places = [
       ...configs,

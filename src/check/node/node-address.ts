@@ -4,10 +4,12 @@ import { readHostNetwork } from "../../node-ip/host-network.js";
 import { readStateFile } from "../../node-ip/save/state-file.js";
 import { readNode } from "../../proxy/watch/node.js";
 import { type Check, failed, notChecked, ok, todo, withCluster } from "../check.js";
+import { readOwnNode } from "../inputs.js";
 
 export const nodeAddressCheck: Check = withCluster(
   "node-address",
-  async ({ node, memberList }, { nodeName, stateDir }) => {
+  async ({ session, memberList }, { nodeName, stateDir }) => {
+    const node = await readOwnNode(session.api, nodeName);
     if (!node.value) return notChecked(node.unknown);
     const { ips } = readNode(node.value);
     if (ips.length === 0)

@@ -18,10 +18,7 @@ export const serviceProxyCheck: Check = {
     if (isKubeProxyRunning())
       return proxy
         ? todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.")
-        : todo(
-            "kube-proxy serves this node",
-            "Apply the output of kubemoor manifests to replace kube-proxy, or keep it.",
-          );
+        : ok("kube-proxy serves this node");
     const leftovers = (await findLeftovers()).map(({ name }) => name).join(", ");
     if (leftovers)
       return proxy

@@ -1,22 +1,20 @@
 import type { Command } from "commander";
-import type { CheckSettings } from "../../check/inputs.js";
-import { resolveSettings } from "../../config/settings.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { givenServers, openSession, readAccess } from "../access.js";
 import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
-import { addCniFlag, addPlainFlags } from "../flags.js";
+import { addPlainFlags } from "../flags.js";
+import { addNodeFolderFlags, type NodeFlags, openDirectSession, readCheckSettings } from "../node-settings.js";
 import { type Format, outputOption, renderData, warn } from "../output.js";
 import { renderChecks } from "../render/check.js";
 
 const EXAMPLES = `
-Example, as root on a node:
+Examples, as root on a node:
   kubemoor check
+  kubemoor check --server 10.0.0.11,10.0.0.12    # before the node has joined
+  kubemoor check --bundle report.yaml
 
 It uses the kubelet's kubeconfig unless given another, and changes nothing. It exits with 1 if a check fails.`;
-
-type CheckFlags = { kubernetesDir: string; cniConfDir: string; kubeconfig?: string[]; output?: Format };
 
 export function addCheckCommand(program: Command): void {
   const command = program.command("check").description("say whether this node and its cluster are ready for kubemoor");
@@ -24,25 +22,22 @@ export function addCheckCommand(program: Command): void {
   const { server, kubeconfig, context } = ACCESS_SETTINGS;
   addPlainFlags(command, { server, kubeconfig, context, nodeName: PROXY_SETTINGS.nodeName });
   addDaemonFlags(command);
-  addCniFlag(command);
+  addNodeFolderFlags(command);
   command
-    .option("--kubernetes-dir <dir>", "where this node's kubeconfigs are", "/etc/kubernetes")
+    .option("--bundle <file>", "also write status, settings, rules and recent logs to this file, for a bug report")
     .addOption(outputOption());
 
-  command.addHelpText("after", EXAMPLES).action(async (flags: CheckFlags) => {
+  command.addHelpText("after", EXAMPLES).action(async (flags: NodeFlags & { bundle?: string; output?: Format }) => {
     const { checkNode } = await import("../../check/run.js");
-    const settings: CheckSettings = {
-      balancer: (await findDaemons(flags)).balancer.values,
-      proxy: resolveSettings(PROXY_SETTINGS, "", { flags, env: process.env }).values,
-      access: readAccess(flags),
-      isKubeconfigGiven: Boolean(flags.kubeconfig || process.env.KUBECONFIG),
-      givenReplicas: givenServers(flags),
-      kubernetesDir: flags.kubernetesDir,
-      cniConfDir: flags.cniConfDir,
-    };
     for (const warning of whyProxyIsUnused(process.env, "check")) warn(warning);
-    const report = await checkNode(settings, (access) => openSession(access, true));
+    const report = await checkNode(await readCheckSettings(flags), openDirectSession);
     process.stdout.write(flags.output ? renderData(report, flags.output) : renderChecks(report));
     process.exitCode = report.ok ? 0 : 1;
+    if (flags.bundle === undefined) return;
+    const { writeBundle } = await import("../../check/bundle.js");
+    await writeBundle(flags.bundle, { report, ...(await findDaemons(flags)) });
+    console.error(
+      `wrote ${flags.bundle}. It holds no credential, but it does hold addresses and the names of nodes and Services.`,
+    );
   });
 }

@@ -22,10 +22,10 @@ export function addDrainCommands(program: Command): void {
     const command = program
       .command(name)
       .description(help)
-      .argument("<replica>", "the replica's name or address, as `kubectl get apiserverreplicas` shows");
+      .argument("<replica>", "the replica's name or address, as `kubemoor replicas` shows");
     addAccessFlags(command);
     command.addHelpText("after", `\nExample:\n  kubemoor ${name} cp-2`).action(async (replica: string, flags) => {
-      const { setDrained } = await import("../../replicas/drain.js");
+      const { setDrained } = await import("../../replicas/change/drain.js");
       console.log(`${await withSession(flags, (session) => setDrained(session, replica, drained, warn))} ${outcome}`);
     });
   }

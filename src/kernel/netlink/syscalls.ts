@@ -6,7 +6,9 @@ import { getSystemErrorName } from "node:util";
 import { messageOf } from "../../base/errors.js";
 import { KernelError } from "../errors.js";
 
+const AF_UNIX = 1;
 const AF_NETLINK = 16;
+const SOCK_DGRAM = 2;
 const SOCK_RAW = 3;
 const SOCK_NONBLOCK = 0o4000;
 const SOCK_CLOEXEC = 0o2000000;
@@ -22,6 +24,7 @@ const PROTOTYPES = {
   bind: "int bind(int fd, const void *address, uint32_t length)",
   getsockname: "int getsockname(int fd, void *address, void *length)",
   setsockopt: "int setsockopt(int fd, int level, int name, const void *value, uint32_t length)",
+  sendto: "long sendto(int fd, const void *data, size_t size, int flags, const void *address, uint32_t length)",
   setns: "int setns(int fd, int type)",
 };
 
@@ -62,7 +65,7 @@ function loadLibc(): NonNullable<typeof libc> {
     };
   } catch (error) {
     throw new KernelError(
-      `netlink needs the package koffi, which cannot be loaded on ${process.arch} (${messageOf(error).split("\n")[0]}); install kubemoor with its optional dependencies`,
+      `this needs the package koffi, which cannot be loaded on ${process.arch} (${messageOf(error).split("\n")[0]}); install kubemoor with its optional dependencies`,
       "unsupported",
     );
   }
@@ -88,6 +91,22 @@ export function openNetlink(protocol: number): { fd: number; portId: number } {
   } catch (error) {
     closeSync(fd);
     throw error;
+  }
+}
+
+/** `path` starts with @ if it is in the abstract namespace. Node's own Unix sockets are streams only. */
+export function sendUnixDatagram(path: string, text: string): void {
+  libc ??= loadLibc();
+  const address = Buffer.concat([
+    new Uint8Array(Uint16Array.of(AF_UNIX).buffer),
+    Buffer.from(path.replace(/^@/, "\0")),
+  ]);
+  const data = Buffer.from(text);
+  const fd = libc.socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  try {
+    libc.sendto(fd, data, data.length, 0, address, address.length);
+  } finally {
+    closeSync(fd);
   }
 }
 

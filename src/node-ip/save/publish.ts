@@ -1,5 +1,5 @@
 import { hasStatusCode, OutcomeUnknownError, UnavailableError } from "../../api/errors.js";
-import { ADDRESSES_ANNOTATION, writeAddressList } from "../../api/node-addresses.js";
+import { ADDRESSES_ANNOTATION, writeAddressList } from "../../api/annotations/node-addresses.js";
 import { messageOf } from "../../base/errors.js";
 import { MissingFileError } from "../../base/files.js";
 import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";

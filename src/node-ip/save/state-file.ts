@@ -1,6 +1,6 @@
 // The state file holds the last choice, so that a node keeps its address across reboots.
 import { join } from "node:path";
-import { readAddressList, writeAddressList } from "../../api/node-addresses.js";
+import { readAddressList, writeAddressList } from "../../api/annotations/node-addresses.js";
 import { ConfigError } from "../../base/errors.js";
 import { readIfThere, updateFile } from "./update-file.js";
 

@@ -3,6 +3,7 @@ import { hasStatusCode } from "../../api/errors.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
 import { distinctEndpoints, type Endpoint, formatEndpoint } from "../../base/address.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
 import { DirectClient } from "./direct-client.js";
 import { type MemberHealth, probeMember } from "./probe.js";
@@ -43,7 +44,7 @@ export class MemberLister {
    * if they are ready, as one is that has left the endpoints because it runs on another etcd.
    */
   async list(known: readonly KnownReplica[], candidates: readonly Endpoint[] = []): Promise<MemberList> {
-    const own = await this.readEndpoints();
+    const own = await readEndpoints(this.session.api);
     // A pod's in-cluster address is never a replica's own, so it stands in only where no endpoints can be read.
     const seeds = this.session.apiservers.filter(({ isSeed, isInCluster }) => isSeed && !(isInCluster && own.value));
     const given = [...known, ...seeds].map(({ endpoint }) => endpoint);
@@ -97,19 +98,19 @@ export class MemberLister {
     for (const [address, client] of this.clients)
       if (!wanted.has(address) && this.clients.delete(address)) client.close();
   }
+}
 
-  private async readEndpoints(): Promise<MemberList["listed"]> {
-    for (const { path, parse } of REPLICA_LOOKUPS) {
-      try {
-        return { value: parse(await this.session.api.get(path)) };
-      } catch (error) {
-        if (!hasStatusCode(error, 403, 404)) throw error;
-      }
+export async function readEndpoints(api: ApiClient): Promise<MemberList["listed"]> {
+  for (const { path, parse } of REPLICA_LOOKUPS) {
+    try {
+      return { value: parse(await api.get(path)) };
+    } catch (error) {
+      if (!hasStatusCode(error, 403, 404)) throw error;
     }
-    return {
-      unknown: `replicas other than the given servers cannot be discovered: ${needsPermission("get endpoints/kubernetes in default")}`,
-    };
   }
+  return {
+    unknown: `replicas other than the given servers cannot be discovered: ${needsPermission("get endpoints/kubernetes in default")}`,
+  };
 }
 
 function addressesOf(endpoints: readonly Endpoint[]): Set<string> {

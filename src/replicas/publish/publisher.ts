@@ -6,6 +6,7 @@ import {
   CONTROL_PLANE_NAME,
   CONTROL_PLANES,
   type ControlPlane,
+  isForgotten,
   replicaObjectName,
   REPLICAS,
 } from "../../api/kubemoor.js";
@@ -92,13 +93,18 @@ export class ReplicaPublisher {
     const forgetAfterMs = controlPlane.spec?.forgetAfter
       ? parseDuration(controlPlane.spec.forgetAfter)
       : DEFAULT_FORGET_AFTER_MS;
-    const existing = (await api.list<ApiServerReplica>(REPLICAS)).items;
+    const all = (await api.list<ApiServerReplica>(REPLICAS)).items;
+    const existing = all.filter(({ metadata }) => !isForgotten(metadata));
     const collected = await this.collector.collect({ known: this.readKnown(existing), forgetAfterMs });
     if (this.isClosed) return;
     const now = Date.now();
 
     const kept: ApiServerReplica[] = [];
     for (const member of collected.members) {
+      const forgotten = all.find(({ metadata, spec }) => spec.address === member.address && isForgotten(metadata));
+      if (forgotten && !member.isListed) continue;
+      if (forgotten)
+        await this.delete(forgotten, `${member.name} was forgotten, and is in the kubernetes endpoints again`);
       const found = existing.find(({ spec }) => spec.address === member.address);
       const status = replicaStatus(
         member,
@@ -114,12 +120,9 @@ export class ReplicaPublisher {
         !found.spec.drained &&
         now - Date.parse(status.since) > forgetAfterMs
       ) {
-        await api.delete(`${REPLICAS}/${found.metadata.name}`, {
-          preconditions: { resourceVersion: found.metadata.resourceVersion },
-        });
-        this.options.log.info(
-          { replica: member.name },
-          `deleted APIServerReplica ${found.metadata.name}: ${member.name} has been unreachable since ${status.since}, and is not in the kubernetes endpoints`,
+        await this.delete(
+          found,
+          `${member.name} has been unreachable since ${status.since}, and is not in the kubernetes endpoints`,
         );
         continue;
       }
@@ -144,6 +147,13 @@ export class ReplicaPublisher {
     await this.writeStatus(CONTROL_PLANES, controlPlane, status);
     [this.status, this.replicas] = [status, kept];
     for (const condition of status.conditions) await this.recordTransition(controlPlane, condition);
+  }
+
+  private async delete({ metadata, status }: ApiServerReplica, reason: string): Promise<void> {
+    await this.session.api.delete(`${REPLICAS}/${metadata.name}`, {
+      preconditions: { resourceVersion: metadata.resourceVersion },
+    });
+    this.options.log.info({ replica: status?.name }, `deleted APIServerReplica ${metadata.name}: ${reason}`);
   }
 
   /** The CRD's pattern lets through some addresses that are none, and such an object must harm only itself. */

@@ -5,7 +5,8 @@ import type { ApiClient } from "../../../kube/api-client.js";
 import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
 import { configMapNames, isServiceProxy } from "../installed-proxy.js";
 import { findByAddress, type ServiceQuery } from "./service-query.js";
-import type { ConfigMapObject, DaemonSetObject, ForbiddenRead, PodLike, Snapshot } from "./snapshot.js";
+import type { ConfigMapObject } from "../../../api/objects.js";
+import type { DaemonSetObject, ForbiddenRead, PodLike, Snapshot } from "./snapshot.js";
 
 const SYSTEM = "kube-system";
 

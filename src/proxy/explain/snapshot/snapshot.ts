@@ -1,5 +1,12 @@
 // A snapshot holds the objects that an explanation is made from, whether they came from a cluster or from files.
-import type { EndpointSliceObject, Labels, NodeObject, ObjectMeta, ServiceObject } from "../../../api/objects.js";
+import type {
+  ConfigMapObject,
+  EndpointSliceObject,
+  Labels,
+  NodeObject,
+  ObjectMeta,
+  ServiceObject,
+} from "../../../api/objects.js";
 
 export interface PodSpec {
   containers?: { command?: string[]; args?: string[]; ports?: { name?: string; protocol?: string }[] }[];
@@ -31,11 +38,6 @@ export interface PodLike {
 export interface DaemonSetObject {
   metadata: ObjectMeta;
   spec?: { template?: PodLike };
-}
-
-export interface ConfigMapObject {
-  metadata: ObjectMeta;
-  data?: Labels;
 }
 
 export interface Snapshot {

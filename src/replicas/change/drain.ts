@@ -1,10 +1,9 @@
 // Runs `kubemoor drain` and `undrain`, which set an APIServerReplica's `spec.drained`.
-import { hasStatusCode } from "../api/errors.js";
-import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
-import { formatEndpoint, parseServer } from "../base/address.js";
-import type { Session } from "../kube/session.js";
-import { type Member, MemberLister } from "./observe/members.js";
-import { endpointsOf } from "./observe/shared-objects.js";
+import { type ApiServerReplica, FORGOTTEN_ANNOTATION, REPLICAS } from "../../api/kubemoor.js";
+import type { Session } from "../../kube/session.js";
+import { type Member, MemberLister } from "../observe/members.js";
+import { endpointsOf } from "../observe/shared-objects.js";
+import { findReplica, knownReplicas, listReplicaObjects, patchReplica } from "./target.js";
 
 /** `wanted` is the object's name, the replica's name or its address. Resolves to the replica's name. */
 export async function setDrained(
@@ -14,37 +13,34 @@ export async function setDrained(
   onWarning: (warning: string) => void,
 ): Promise<string> {
   const { api } = session;
-  const list = async (): Promise<ApiServerReplica[]> => (await api.list<ApiServerReplica>(REPLICAS)).items;
-  const all = await list().catch((error: unknown) => (hasStatusCode(error, 404) ? [] : Promise.reject(error)));
-  if (all.length === 0)
-    throw new Error("there are no APIServerReplica objects: install kubemoor's CRDs, and run kubemoor controller");
-  const target = find(all, wanted);
-  const path = `${REPLICAS}/${target.metadata.name}`;
+  const all = await listReplicaObjects(api);
 
   // An APIServerReplica's status may be out of date, so the replicas are probed now.
   const lister = new MemberLister(session);
   try {
     const { members } = await lister.list([], endpointsOf(all));
+    const target = findReplica(knownReplicas(all, members), wanted);
     const serving = members.filter(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
     const isAnotherServing = (objects: readonly ApiServerReplica[]): boolean =>
       serving.some(
         ({ address, isListed }) =>
           isListed &&
-          address !== target.spec.address &&
+          address !== target.address &&
           !objects.some(({ spec }) => spec.address === address && spec.drained),
       );
     const refusal = new Error(
-      `${nameOf(target)} is the last replica that is ready and not drained; undrain or repair another replica first`,
+      `${target.name} is the last replica that is ready and not drained; undrain or repair another replica first`,
     );
     if (drained && !isAnotherServing(all)) throw refusal;
-    await api.patch(path, { spec: { drained } });
-    if (drained && !isAnotherServing(await list())) {
+    await patchReplica(api, target, { metadata: { annotations: { [FORGOTTEN_ANNOTATION]: null } }, spec: { drained } });
+    if (drained && !isAnotherServing(await listReplicaObjects(api))) {
       // Somebody drained the only other replica at the same moment.
-      await api.patch(path, { spec: { drained: false } });
+      await patchReplica(api, target, { spec: { drained: false } });
       throw refusal;
     }
+    const path = `${REPLICAS}/${target.objectName}`;
     await Promise.all(serving.map((member) => repeatThrough(member, path, drained, onWarning)));
-    return nameOf(target);
+    return target.name;
   } finally {
     lister.close();
   }
@@ -61,17 +57,4 @@ async function repeatThrough(
   if (seen && (seen.spec.drained ?? false) === drained) return;
   const { unknown } = await client.readJson(path, "patch apiserverreplicas", { patch: { spec: { drained } } });
   if (unknown) onWarning(`clients of ${name} may not see this change, so stop ${name} if it has diverged: ${unknown}`);
-}
-
-function find(all: readonly ApiServerReplica[], wanted: string): ApiServerReplica {
-  const byName = all.find((each) =>
-    [each.metadata.name, nameOf(each)].includes(wanted.replace(/^apiserverreplica[\w.]*\//i, "")),
-  );
-  const found = byName ?? all.find(({ spec }) => spec.address === formatEndpoint(parseServer(wanted)));
-  if (found) return found;
-  throw new Error(`there is no replica ${JSON.stringify(wanted)}; the replicas are ${all.map(nameOf).join(", ")}`);
-}
-
-function nameOf({ metadata, status }: ApiServerReplica): string {
-  return status?.name ?? metadata.name ?? "";
 }

@@ -1,6 +1,6 @@
 // A node's chosen addresses are stored in this format, both in its state file and in an annotation on its Node.
 import * as z from "zod";
-import { isRoutable, storedIp } from "../base/subnet.js";
+import { isRoutable, storedIp } from "../../base/subnet.js";
 
 export const ADDRESSES_ANNOTATION = "kubemoor.io/node-addresses";
 const VERSION = 1;

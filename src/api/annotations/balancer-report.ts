@@ -1,0 +1,47 @@
+// A balancer reports on its node in this annotation of the Node.
+import * as z from "zod";
+import type { ObjectMeta } from "../objects.js";
+
+export const REPORT_ANNOTATION = "kubemoor.io/balancer";
+const VERSION = 1;
+
+/** Any kubelet can write this text, and it ends up on a terminal. */
+const text = z.string().regex(/^[!-~]{1,300}$/);
+const fields = z.object({
+  balancerVersion: text,
+  reportedAt: z.iso.datetime(),
+  /** A balancer that runs and reaches the API has reported again by this time. */
+  nextBy: z.iso.datetime(),
+  /** Where the kubelet's kubeconfig points. */
+  kubelet: z.enum(["balancer", "own apiserver", "elsewhere"]),
+  listener: text.nullable(),
+  /** It is null unless the balancer serves the `kubernetes` ClusterIP to programs on the host. */
+  serviceIp: text.nullable(),
+  /** New connections go to this replica. */
+  replica: text.nullable(),
+  healthy: z.int(),
+  unhealthy: z.array(z.object({ name: text, address: text })),
+});
+const stored = fields.extend({ version: z.literal(VERSION) });
+
+export type BalancerReport = z.output<typeof fields>;
+
+/** Gives the merge patch that puts the report on a Node, or with null removes it. */
+export function reportPatch(report: BalancerReport | null): object {
+  const value = report && JSON.stringify({ version: VERSION, ...report });
+  return { metadata: { annotations: { [REPORT_ANNOTATION]: value } } };
+}
+
+/** `error` completes a sentence that starts with the annotation's name. A Node without one gives neither field. */
+export function readReport({ annotations }: ObjectMeta): { report?: BalancerReport; error?: string } {
+  const text = annotations?.[REPORT_ANNOTATION];
+  if (text === undefined) return {};
+  try {
+    const content: unknown = JSON.parse(text);
+    if (z.object({ version: z.number().gt(VERSION) }).safeParse(content).success)
+      return { error: "was written by a newer kubemoor" };
+    return { report: fields.parse(stored.parse(content)) };
+  } catch {
+    return { error: "is not valid" };
+  }
+}

@@ -1,0 +1,58 @@
+// Reads and controls systemd's units.
+import { existsSync } from "node:fs";
+import { run } from "../run.js";
+
+export interface UnitState {
+  /** It is the unit's file, or undefined if systemd has none. */
+  readonly path: string | undefined;
+  readonly isEnabled: boolean;
+  readonly isActive: boolean;
+  /** It is neither active, nor starting or stopping. */
+  readonly isStopped: boolean;
+  /** A service's main process started at this time, in milliseconds since 1970. It is undefined unless the unit is active. */
+  readonly startedAt: number | undefined;
+  /** The unit's files have changed since systemd read them. */
+  readonly needsReload: boolean;
+}
+
+const ABSENT: UnitState = {
+  path: undefined,
+  isEnabled: false,
+  isActive: false,
+  isStopped: true,
+  startedAt: undefined,
+  needsReload: false,
+};
+const PROPERTIES = "FragmentPath,UnitFileState,ActiveState,ExecMainStartTimestampMonotonic,NeedDaemonReload";
+
+/** This is the test that sd_booted(3) makes. */
+export function hasSystemd(): boolean {
+  return existsSync("/run/systemd/system");
+}
+
+/** Without systemd, every unit is absent. */
+export async function readUnit(unit: string): Promise<UnitState> {
+  if (!hasSystemd()) return ABSENT;
+  const shown = await systemctl("show", `--property=${PROPERTIES}`, unit);
+  const property = (name: string): string => new RegExp(`^${name}=(.*)`, "m").exec(shown)?.[1] ?? "";
+  const isActive = property("ActiveState") === "active";
+  // Node's hrtime and systemd both read CLOCK_MONOTONIC.
+  const ageMs = Number(process.hrtime.bigint() / 1000n - BigInt(property("ExecMainStartTimestampMonotonic"))) / 1000;
+  return {
+    path: property("FragmentPath") || undefined,
+    isEnabled: property("UnitFileState") === "enabled",
+    isActive,
+    isStopped: ["inactive", "failed"].includes(property("ActiveState")),
+    startedAt: isActive ? Date.now() - ageMs : undefined,
+    needsReload: property("NeedDaemonReload") === "yes",
+  };
+}
+
+export function systemctl(...args: readonly string[]): Promise<string> {
+  return run("systemctl", ["--no-ask-password", ...args]);
+}
+
+/** `format` is one of journalctl's output modes. */
+export function readJournal(unit: string, lines: number, format: "cat" | "short-iso"): Promise<string> {
+  return run("journalctl", [`--unit=${unit}`, `--lines=${lines}`, `--output=${format}`, "--no-pager", "--quiet"]);
+}

@@ -1,0 +1,44 @@
+// Says what still uses the load balancer, as far as the API shows it.
+import type { ObjectMeta } from "../../api/objects.js";
+import { listSome } from "../../base/text.js";
+import { CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG } from "../../check/cluster/config-maps.js";
+import { mentions } from "../mentions.js";
+import type { ClusterContext } from "./context.js";
+import { RECORD } from "./record.js";
+
+const COLLECTIONS = {
+  ConfigMap: "/api/v1/configmaps",
+  DaemonSet: "/apis/apps/v1/daemonsets",
+  Deployment: "/apis/apps/v1/deployments",
+  StatefulSet: "/apis/apps/v1/statefulsets",
+};
+/** `adopt cluster` itself sees to these. */
+const HANDLED = [CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG, RECORD].map(
+  ({ namespace, name }) => `ConfigMap ${namespace}/${name}`,
+);
+export const MAX_NAMES = 10;
+
+/** `hosts` are the load balancer's names and addresses. */
+export async function describeRemainingUsers(
+  { api, fleet }: ClusterContext,
+  hosts: readonly string[],
+): Promise<string[]> {
+  if (hosts.length === 0) return [];
+  const users = fleet.filter(({ adopted }) => !adopted).map(({ name }) => `the kubelet of ${name}`);
+  for (const [kind, path] of Object.entries(COLLECTIONS)) {
+    const { items } = await api.list<{ metadata: ObjectMeta; data?: object; spec?: object }>(path);
+    const naming = items.filter(({ data, spec }) => hosts.some((host) => mentions([data, spec], host)));
+    users.push(
+      ...naming
+        .map(({ metadata }) => `${kind} ${metadata.namespace}/${metadata.name}`)
+        .filter((name) => !HANDLED.includes(name)),
+    );
+  }
+  const address = hosts.join(" or ");
+  return [
+    users.length > 0
+      ? `These still use ${address}: ${listSome(users, MAX_NAMES)}.`
+      : `No kubelet, ConfigMap or workload uses ${address}.`,
+    "Secrets, and clients outside the cluster, cannot be seen from here. Look at the load balancer's connections before you stop it.",
+  ];
+}

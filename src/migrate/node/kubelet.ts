@@ -1,0 +1,33 @@
+// Restarts the kubelet, and sees that it reaches the API.
+import { hasStatusCode } from "../../api/errors.js";
+import { SECOND } from "../../base/time/clock.js";
+import { readUnit } from "../../kernel/systemd/systemctl.js";
+import type { ApiClient } from "../../kube/api-client.js";
+import { type Action, waitUntil } from "../procedure.js";
+import { type NodeContext, systemctlAction } from "./context.js";
+
+export const KUBELET_UNIT = "kubelet.service";
+/** A kubelet renews its Lease as it starts. This leaves time to put the node back before it is NotReady, 40 s after a renewal. */
+const LEASE_TIMEOUT_MS = 20 * SECOND;
+
+export function restartKubelet(node: NodeContext): Action[] {
+  return [systemctlAction(["restart", KUBELET_UNIT], "repeat"), awaitLease(node)];
+}
+
+export function awaitLease(node: NodeContext): Action {
+  const apply = (): Promise<void> =>
+    node.asKubelet((api, name) => waitUntil(() => whyNotRenewed(api, name), LEASE_TIMEOUT_MS, node.narrator));
+  return { summary: "wait until the kubelet renews its Lease", apply };
+}
+
+export async function whyNotRenewed(api: ApiClient, nodeName: string): Promise<string | undefined> {
+  const { startedAt = Infinity } = await readUnit(KUBELET_UNIT);
+  const lease = await api
+    .get<{ spec?: { renewTime?: string } }>(
+      `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`,
+    )
+    .catch((error: unknown) => (hasStatusCode(error, 404) ? undefined : Promise.reject(error)));
+  // The kubelet wrote that time, so both are from this machine's clock.
+  if (Date.parse(lease?.spec?.renewTime ?? "") > startedAt) return undefined;
+  return `the kubelet has not renewed Lease kube-node-lease/${nodeName} since its start (journalctl -u kubelet)`;
+}

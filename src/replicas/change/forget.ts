@@ -1,0 +1,76 @@
+// Runs `kubemoor forget`, which retires a replica for every balancer and library client.
+import { FORGOTTEN_ANNOTATION } from "../../api/kubemoor.js";
+import { formatEndpoint, parseServer } from "../../base/address.js";
+import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
+import type { ApiClient } from "../../kube/api-client.js";
+import type { Session } from "../../kube/session.js";
+import { DirectClient } from "../observe/direct-client.js";
+import { MemberLister, readEndpoints } from "../observe/members.js";
+import { probeMember } from "../observe/probe.js";
+import { IDENTITY_LEASES, readLeases } from "../observe/shared-objects.js";
+import {
+  findReplica,
+  knownReplicas,
+  listReplicaObjects,
+  type NamedReplica,
+  namedReplica,
+  patchReplica,
+  replicasOfNodes,
+  reportedReplicas,
+} from "./target.js";
+
+/** The address of an apiserver that was killed expires after 15 s, and the others remove it within 10 s more. */
+const UNLISTING_TIMEOUT_MS = 40 * SECOND;
+
+/** `wanted` is the replica's name or its address. */
+export async function forgetReplica(
+  session: Session,
+  wanted: string,
+  onWaiting: (reason: string) => void,
+): Promise<NamedReplica> {
+  const lister = new MemberLister(session);
+  const objects = await listReplicaObjects(session.api);
+  const { members } = await lister.list([]).finally(() => lister.close());
+  const known = [...knownReplicas(objects, members), ...(await reportedReplicas(session))];
+  if (!known.some(({ name }) => name === wanted)) known.push(...(await replicasOfNodes(session.api, members, known)));
+  const target = findReplica(known, wanted, (endpoint) =>
+    namedReplica({ name: endpoint.host, address: formatEndpoint(endpoint) }),
+  );
+
+  const client = new DirectClient(session, parseServer(target.address));
+  const { state } = await probeMember(client).finally(() => client.close());
+  if (state === "ready" || state === "unready")
+    throw new Error(`${target.name} still answers at ${target.address}; stop it first, or use kubemoor drain`);
+  await untilUnlisted(session, target, onWaiting);
+
+  // Clients watch only the drained APIServerReplicas.
+  const annotations = { [FORGOTTEN_ANNOTATION]: new Date().toISOString() };
+  await patchReplica(session.api, target, { metadata: { annotations }, spec: { drained: true } });
+  if (!members.some(({ name, state }) => name === target.name && state === "ready"))
+    await deleteLease(session.api, target.name);
+  return target;
+}
+
+/** A replica that this machine cannot reach may still serve other nodes. Then it stays in the endpoints. */
+async function untilUnlisted(
+  session: Session,
+  { name, address }: NamedReplica,
+  onWaiting: (reason: string) => void,
+): Promise<void> {
+  const deadline = foregroundClock.now() + UNLISTING_TIMEOUT_MS;
+  const reason = `${name} is still in the kubernetes endpoints`;
+  while ((await readEndpoints(session.api)).value?.some((each) => formatEndpoint(each) === address)) {
+    if (foregroundClock.now() > deadline)
+      throw new Error(`${reason}, so it still runs and may serve other nodes; stop it first`);
+    onWaiting(reason);
+    await sleep(foregroundClock, SECOND);
+  }
+}
+
+/** An apiserver's identity Lease outlives it by an hour, during which `kubemoor replicas` would report it as missing. */
+async function deleteLease(api: ApiClient, hostname: string): Promise<void> {
+  const { value: leases = [] } = await readLeases(api);
+  for (const { metadata } of leases)
+    if (metadata.labels?.["kubernetes.io/hostname"] === hostname)
+      await api.delete(`${IDENTITY_LEASES}/${metadata.name}`);
+}
