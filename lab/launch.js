@@ -6,6 +6,7 @@ import { fileURLToPath } from "node:url";
 import { ensureFirewalls } from "./setup/firewalls.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
+import { ensureNodeRoot } from "./setup/node-root.js";
 import { ensureRelease } from "./setup/release.js";
 import { inSandbox } from "./setup/sandbox.js";
 import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup/install.js";
@@ -24,13 +25,14 @@ function wanted(project) {
 /** These files time failure detection, so they have the machine to themselves. */
 const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `test/lab/${name}.test.ts`);
 /** The other files mostly wait, so two sandboxes take them in turn. These are the longest, and go first, so that both end together. */
-const LONGEST = ["replicas", "soak", "staleness", "discovery", "kernel", "released"];
+const LONGEST = ["kubeadm", "replicas", "soak", "staleness", "discovery", "kernel", "released"];
 const LANES = 2;
 
 async function prepareLab() {
   await ensurePrograms("test");
   await ensureNewerNft();
   await ensureRelease();
+  await ensureNodeRoot();
   const obstacle = whyNoGuests();
   if (obstacle) console.error(`Skipping the tests on Linux ${USUAL_KERNEL}: ${obstacle}.`);
   else await ensureKernels([USUAL_KERNEL]);
@@ -64,6 +66,8 @@ const tasks = {
     if (obstacle) throw new SetupError(`The tests on other kernels cannot run here: ${obstacle}.`);
     await ensureKernels(ALL_KERNELS);
     await ensureFirewalls();
+    await ensureRelease();
+    await ensureNodeRoot();
     runOrExit(inSandbox(vitest("hosts")));
   },
   async "test-worst-case"() {

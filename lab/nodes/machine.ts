@@ -9,7 +9,7 @@ import type { LabProcess, SpawnOptions } from "../process.js";
 
 const BORROWED_FROM_ETC = ["alternatives", "ld.so.cache", "os-release", "protocols", "services", "passwd", "group"];
 /** A kubelet sets these sysctls for the whole real machine, unless it finds them set. */
-const FAKED_SYSCTLS = {
+export const FAKED_SYSCTLS = {
   "vm/overcommit_memory": 1,
   "vm/panic_on_oom": 0,
   "kernel/panic": 10,
@@ -30,7 +30,7 @@ mount --make-rshared /
 echo ready
 while :; do sleep 3600 & wait; done`;
 
-const CONTAINERD_CONFIG = `version = 2
+export const CONTAINERD_CONFIG = `version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "${BUSYBOX}"
@@ -43,6 +43,9 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   cni.bin_dir = "/usr/lib/cni"
   cni.conf_dir = "/etc/cni/net.d"
 `;
+
+/** In this mode runc does without the cgroups that it cannot make. */
+export const RUNC_WRAPPER = '#!/bin/sh\nexec runc --rootless=true "$@"\n';
 
 export const KUBELET_SETTINGS = {
   cgroupDriver: "cgroupfs",
@@ -83,8 +86,7 @@ export class Machine {
       JSON.stringify({ cniVersion: "0.4.0", name: "lab", plugins: [{ type: "ptp", ipam }] }),
     );
     this.write("/etc/containerd/config.toml", CONTAINERD_CONFIG);
-    // In this mode runc does without the cgroups that it cannot make.
-    this.write("/etc/runc", '#!/bin/sh\nexec runc --rootless=true "$@"\n', 0o755);
+    this.write("/etc/runc", RUNC_WRAPPER, 0o755);
     this.write("/etc/hosts", "127.0.0.1 localhost\n");
     this.write("/etc/nsswitch.conf", "hosts: files\n");
     this.write("/etc/resolv.conf", "");
@@ -94,7 +96,7 @@ export class Machine {
   static async create(cluster: Cluster, host: Host, number: number): Promise<Machine> {
     const machine = new Machine(cluster, host, number);
     await machine.boot();
-    await machine.importImage(await busyboxImage(cluster));
+    await machine.importImage(await busyboxImage(cluster.network));
     return machine;
   }
 

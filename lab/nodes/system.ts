@@ -1,29 +1,16 @@
 // A whole kubeadm cluster that runs on kubemoor alone: no load balancer, and no kube-proxy.
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { stringify } from "yaml";
 import type { Cluster } from "../cluster/cluster.js";
 import { LabBalancer } from "./kubemoor.js";
 import { KUBELET_SETTINGS, Machine } from "./machine.js";
 import type { LabProcess } from "../process.js";
 
-export const IMAGE = "lab.invalid/kubemoor:1";
 export const LISTENER = "127.0.0.1:7445";
 export const POD_RANGE = "10.244.0.0/16";
 const TOKEN = "abcdef.0123456789abcdef";
-const PACK = fileURLToPath(new URL("../../deploy/pack.js", import.meta.url));
 const INSTALLED = "/var/lib/opt/kubemoor/kubemoor";
-
-/** Builds the image and the archive, as a user would. */
-export async function pack({ network: { hub, dir } }: Cluster): Promise<{ image: string; archive: string }> {
-  const [image, archive] = [join(dir, "image.tar"), join(dir, "archive.tar")];
-  const build = (...args: string[]): Promise<string> =>
-    hub.run([process.execPath, PACK, ...args], { env: { TMPDIR: dir } });
-  await Promise.all([build("image", image, IMAGE), build("archive", archive)]);
-  return { image, archive };
-}
 
 /** Starts the controller-manager and scheduler behind a balancer, and uploads what `kubeadm init` would. */
 export async function startControlPlane(cluster: Cluster): Promise<LabProcess[]> {

@@ -23,19 +23,20 @@ let peersStarted = 0;
 
 export interface PeerOptions {
   readonly servers: readonly string[];
+  /** It listens here. The default is a new port on loopback. */
+  readonly address?: string;
   /** Leaves the health checks out, for a backend that is not an apiserver. */
   readonly unchecked?: boolean;
   writeFile(name: string, content: string): string;
 }
 
 export async function startPeer(name: PeerName, host: Host, options: PeerOptions): Promise<Peer> {
-  const port = 8400 + peersStarted++;
-  const address = `127.0.0.1:${port}`;
+  const address = options.address ?? `127.0.0.1:${8400 + peersStarted++}`;
   const process =
     name === "nginx"
       ? host.spawn(nginxCommand(options.writeFile("nginx.conf", nginxConfig(address, options.servers))))
       : host.spawn(["haproxy", "-db", "-f", options.writeFile("haproxy.cfg", haproxyConfig(name, address, options))]);
-  await process.until(`${name} to listen`, () => host.run(["ss", "-Hltn", `sport = :${port}`]));
+  await process.until(`${name} to listen`, () => host.run(["ss", "-Hltn", `src ${address}`]));
   return { address, process };
 }
 

@@ -9,7 +9,7 @@ import { installQuietly } from "./progress.js";
 const KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /** Returns DEBIAN_MIRROR, or else the Debian mirror that the machine's own apt uses. */
-function findMirror() {
+export function findMirror() {
   if (process.env.DEBIAN_MIRROR) return process.env.DEBIAN_MIRROR;
   const filter = ["Created-By: Packages", "Origin: Debian", "Label: Debian"];
   const { stdout } = spawnSync("apt-get", ["indextargets", "--format=$(REPO_URI)", ...filter], { encoding: "utf8" });

@@ -52,6 +52,7 @@ const DEBIAN = {
     ...BASIC,
     ...CONTAINERS,
     git: "git",
+    haproxy: "haproxy",
     iptables: "iptables",
     openssl: "openssl",
     promtool: "prometheus",

@@ -64,7 +64,7 @@ test("--write changes nothing unless a request through the balancer succeeds", a
   }
 });
 
-// These tests check that the real binaries do what docs/joining.md says.
+// These tests check that the real binaries do what docs/day-two.md says of joining.
 describe("joining", () => {
   const [id, secret] = ["abcdef", "0123456789abcdef"];
 

@@ -50,6 +50,6 @@ test("without koffi the listener serves, and --service-ip says what is missing",
   const { node } = lab.twin;
   const balancer = await lab.balancer([...flags, "--service-ip", lab.cluster.serviceIp], { host: node, executable });
   const { serviceIp } = await balancer.until("the failure", (status) => status.serviceIp?.state === "failed");
-  expect(serviceIp?.reason).toContain("netlink needs the package koffi");
+  expect(serviceIp?.reason).toContain("this needs the package koffi");
   expect((await (await lab.client(balancer.address, node)).get("/api")).status).toBe(200);
 });

@@ -75,7 +75,7 @@ describe("equal replicas, with nothing installed", () => {
     expect(stdout).toMatch(/version +v1\.34\S+ +v1\.34\S+ +v1\.34\S+ +agrees.*The 3 replicas agree/s);
     expect(await run("drain", "cp-1")).toMatchObject({
       code: 1,
-      stderr: expect.stringContaining("install kubemoor's CRDs"),
+      stderr: expect.stringContaining("CRDs are not installed"),
     });
   });
 

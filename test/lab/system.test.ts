@@ -2,10 +2,10 @@
 import { rmSync } from "node:fs";
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { Agent } from "../../lab/network/agent.js";
-import { BUSYBOX } from "../../lab/nodes/images.js";
+import { BUSYBOX, IMAGE, pack } from "../../lab/nodes/images.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import type { LabProcess } from "../../lab/process.js";
-import { IMAGE, LISTENER, pack, POD_RANGE, startControlPlane, Worker } from "../../lab/nodes/system.js";
+import { LISTENER, POD_RANGE, startControlPlane, Worker } from "../../lab/nodes/system.js";
 import { waitFor } from "../../lab/wait.js";
 import type { NodeObject } from "../../src/api/objects.js";
 import type { Cache, Cluster as Api } from "../../src/client/index.js";
@@ -127,7 +127,8 @@ describe.runIf(canRunContainers)("a kubeadm cluster with no load balancer and no
 
   beforeAll(async () => {
     const { cluster } = lab;
-    const packed = await pack(cluster);
+    const [image, archive] = await Promise.all([pack(cluster.network, "image"), pack(cluster.network, "archive")]);
+    const packed = { image, archive };
     api = await cluster.connect();
     controlPlane = await startControlPlane(cluster);
     workers = [await Worker.create(cluster, 1, packed), await Worker.create(cluster, 2, packed)];

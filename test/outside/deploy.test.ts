@@ -1,6 +1,6 @@
 // promtool and systemd check the files that are shipped for them.
 import { execFileSync, spawnSync } from "node:child_process";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
@@ -31,6 +31,8 @@ test.each([[[]], [["--service-ip", "auto"]]])(
           ...flags,
         ),
       );
+      // systemd-analyze wants the program to exist.
+      writeFileSync(path, readFileSync(path, "utf8").replace("ExecStart=kubemoor", "ExecStart=true"));
       return path;
     });
     expect(spawnSync("systemd-analyze", ["verify", ...paths], { encoding: "utf8" })).toMatchObject({

@@ -225,6 +225,10 @@ describe("pointing a file at the balancer", () => {
         version: 1
         servers:
         - lb.example:443
+    - name: kubemoor.io/previous
+      extension:
+        version: 1
+        server: https://lb.example
 users:`,
       ),
     );
@@ -256,7 +260,7 @@ users:`,
   });
 
   test("the manual's example is a file that we would write", () => {
-    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/migrate.md", "utf8"))!;
+    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/install.md", "utf8"))!;
     expect(read(`${example}contexts: [{ name: c, context: { cluster: kubernetes } }]`).servers).toHaveLength(3);
   });
 });

@@ -17,8 +17,10 @@ import { PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
 const read = (path: string) => readFileSync(path, "utf8");
 const all = (text: string, pattern: RegExp) => Array.from(text.matchAll(pattern), (match) => match[1]!);
 const program = createProgram();
-const help = (name?: string) =>
-  (program.commands.find((command) => command.name() === name) ?? program).helpInformation();
+function help(name?: string) {
+  const command = program.commands.find((each) => each.name() === name);
+  return (command ? [command, ...command.commands] : [program]).map((each) => each.helpInformation()).join("");
+}
 const REFERENCE = read("docs/reference.md");
 
 async function exportedMetrics() {

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { readAddressList } from "../../src/api/node-addresses.js";
+import { readAddressList } from "../../src/api/annotations/node-addresses.js";
 import { resolveSettings } from "../../src/config/settings.js";
 import { chooseAddresses } from "../../src/node-ip/choose/choose.js";
 import type { HostNetwork } from "../../src/node-ip/host-network.js";

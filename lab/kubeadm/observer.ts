@@ -1,0 +1,119 @@
+// Watches a cluster through an operator's changes: its Nodes, a Service, and the API as a node and a pod see it.
+import { parse, stringify } from "yaml";
+import type { NodeObject } from "../../src/api/objects.js";
+import { type Cluster as Api, connect } from "../../src/client/index.js";
+import { Agent } from "../network/agent.js";
+import { BUSYBOX } from "../nodes/images.js";
+import type { LabProcess } from "../process.js";
+import { waitFor } from "../wait.js";
+import type { KubeadmCluster } from "./cluster.js";
+import { KUBERNETES_IMAGE } from "./node-files.js";
+import type { SystemdNode } from "./systemd-node.js";
+
+const WEB = { host: "10.96.0.80", port: 80, silenceMs: 5000 };
+
+/** It prints the time of each read that succeeds. A new kubectl reads its configuration anew, and so follows every change. */
+const readForever = (flags: string): string =>
+  `while :; do timeout 5 kubectl ${flags} get --raw /api > /dev/null && date +%s; sleep 1; done`;
+
+export interface Disruption {
+  /** It has an entry for each time that a Node which had been Ready said anything else. */
+  readonly notReady: readonly string[];
+  /** It counts the connections to the Service that got no answer, by what they got. */
+  readonly failedConnections: Readonly<Record<string, number>>;
+  /** These are the longest times between two reads of the API, in seconds. Reads are about a second apart. */
+  readonly nodeGap: number;
+  readonly podGap: number;
+}
+
+export class Observer {
+  private readonly notReady: string[] = [];
+  private readonly agent: Agent;
+  private api!: Api;
+  private nodeClient!: LabProcess;
+  private stopLoad!: () => Promise<Record<string, number>>;
+  private since = 0;
+
+  private constructor(
+    private readonly cluster: KubeadmCluster,
+    private readonly node: SystemdNode,
+  ) {
+    this.agent = new Agent(node.host);
+  }
+
+  /** The clients and the Service's pod run on `node`, which must stay up. */
+  static async start(cluster: KubeadmCluster, node: SystemdNode): Promise<Observer> {
+    const observer = new Observer(cluster, node);
+    await observer.watchNodes();
+    await observer.startPods();
+    observer.nodeClient = node.spawn(readForever("--kubeconfig=/etc/kubernetes/kubelet.conf"));
+    await observer.report();
+    return observer;
+  }
+
+  /** Gives what went wrong since the last report. */
+  async report(): Promise<Disruption> {
+    const [from, until] = [this.since, Math.floor(Date.now() / 1000)];
+    const longestGap = async (who: string, output: () => Promise<string> | string): Promise<number> => {
+      const times = await waitFor(`a read by the ${who}'s client`, async () => {
+        const all = ((await output()).match(/\b\d{10}$/gm) ?? []).map(Number);
+        return (all.at(-1) ?? 0) >= until ? all : undefined;
+      });
+      return Math.max(0, ...times.map((time, index) => (time > from ? time - (times[index - 1] ?? time) : 0)));
+    };
+    const nodeGap = await longestGap("node", () => this.nodeClient.stdout);
+    const podGap = await longestGap("pod", () =>
+      this.node.run("sleep 0.5; cat /var/log/pods/default_client_*/*/*.log"),
+    );
+    const { "web\n": _, ...failedConnections } = (await this.stopLoad?.()) ?? {};
+    this.stopLoad = await this.agent.load(WEB, 1, 200);
+    this.since = until;
+    return { notReady: this.notReady.splice(0), failedConnections, nodeGap, podGap };
+  }
+
+  /** Takes the present CA and credentials from the control plane. */
+  copyCredentials(): string {
+    const config = parse(this.cluster.control.read("/etc/kubernetes/admin.conf"));
+    const servers = [11, 12, 13, 14].map((number) => `10.77.0.${number}:6443`);
+    Object.assign(config.clusters[0].cluster, {
+      server: `https://${servers[0]}`,
+      extensions: [{ name: "kubemoor.io/servers", extension: servers }],
+    });
+    return this.cluster.writeFile("observer.conf", stringify(config));
+  }
+
+  close(): Promise<void> {
+    return this.api.close();
+  }
+
+  private async watchNodes(): Promise<void> {
+    this.api = await connect({ kubeconfig: this.copyCredentials() });
+    const ready = new Set<string | undefined>();
+    this.api.cache<NodeObject>("/api/v1/nodes", {
+      onChange: ({ object: { metadata, status } }) => {
+        const condition = status?.conditions?.find(({ type }) => type === "Ready");
+        if (condition?.status === "True") ready.add(metadata.name);
+        else if (ready.delete(metadata.name)) this.notReady.push(`${metadata.name}: ${condition?.message}`);
+      },
+    });
+  }
+
+  private async startPods(): Promise<void> {
+    const pod = (name: string, image: string, script: string): Promise<unknown> =>
+      this.api.create("/api/v1/namespaces/default/pods", {
+        metadata: { name, labels: { app: name } },
+        spec: { nodeName: this.node.name, containers: [{ name, image, command: ["sh", "-c", script] }] },
+      });
+    // The server lets the client close, so that no port of its own lingers in TIME-WAIT.
+    await pod("web", BUSYBOX, "exec busybox nc -ll -p 8080 -e sh -c 'hostname; read end'");
+    await pod("client", KUBERNETES_IMAGE, readForever(""));
+    await this.api.create("/api/v1/namespaces/default/services", {
+      metadata: { name: "web" },
+      spec: { clusterIP: WEB.host, selector: { app: "web" }, ports: [{ port: WEB.port, targetPort: 8080 }] },
+    });
+    await waitFor(
+      "the Service to answer",
+      async () => String(await this.agent.probe({ ...WEB, silenceMs: 300 })) === "web\n",
+    );
+  }
+}

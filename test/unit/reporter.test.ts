@@ -1,0 +1,82 @@
+// When a fleet's balancers write their reports, in virtual time.
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { seededRandom, VirtualClock } from "../../lab/sim/clock.js";
+import type { ReportContent } from "../../src/balancer/report/report.js";
+import { Reporter } from "../../src/balancer/report/reporter.js";
+import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
+import { silentLog } from "../../src/daemon/log.js";
+import { Problems } from "../../src/daemon/problems.js";
+
+const seeing = (healthy: number) => ({ healthy }) as ReportContent;
+
+function startFleet(nodes: number) {
+  const [clock, random, problems] = [new VirtualClock(), seededRandom(1), new Problems(silentLog)];
+  const fleet = {
+    problems,
+    content: seeing(3) as ReportContent | undefined,
+    isRefused: false,
+    /** Resolves to the writes that were tried in each minute. */
+    async pass(minutes: number) {
+      const counts = [];
+      for (let minute = 0; minute < minutes; minute++, writes = 0) {
+        for (let step = 0; step < 6; step++) await nextTurn().then(() => nextTurn(clock.advance(MINUTE / 6)));
+        counts.push(writes);
+      }
+      return counts;
+    },
+  };
+  let writes = 0;
+  const publish = async () => {
+    writes++;
+    if (fleet.isRefused) throw new Error("forbidden");
+  };
+  for (let node = 0; node < nodes; node++)
+    new Reporter({
+      intervalMs: HOUR,
+      clock,
+      random,
+      problems,
+      isJoining: false,
+      observe: async () => fleet.content,
+      publish,
+    });
+  return fleet;
+}
+const sum = (counts: number[]) => counts.reduce((a, b) => a + b);
+
+test("5,000 nodes write nothing while an outage unfolds, and then under 10 reports a second, once each", async () => {
+  const fleet = startFleet(5000);
+  for (const content of [seeing(2), undefined, seeing(1)]) {
+    fleet.content = content;
+    expect(await fleet.pass(1)).toEqual([0]);
+  }
+  fleet.content = seeing(2);
+  const afterwards = await fleet.pass(13);
+  expect([afterwards[0], sum(afterwards)]).toEqual([0, 5000]);
+  expect(Math.max(...afterwards)).toBeLessThan((10 * MINUTE) / SECOND);
+});
+
+test("an unchanged report is renewed about once an hour, and an outage of hours ends in no burst", async () => {
+  const fleet = startFleet(50);
+  await fleet.pass(13);
+  expect(sum(await fleet.pass(120))).toSatisfy((count: number) => count >= 50 && count <= 125);
+  fleet.content = undefined;
+  expect(sum(await fleet.pass(90))).toBe(0);
+  fleet.content = seeing(3);
+  const afterwards = await fleet.pass(13);
+  expect([afterwards[0], sum(afterwards)]).toEqual([0, 50]);
+  expect(Math.max(...afterwards)).toBeLessThan(15);
+});
+
+test("a refused report is a problem until one succeeds, and is tried again only every few minutes", async () => {
+  const fleet = startFleet(1);
+  fleet.isRefused = true;
+  expect(sum(await fleet.pass(60))).toSatisfy((count: number) => count >= 4 && count <= 30);
+  expect(fleet.problems.list()).toMatchObject([
+    { message: expect.stringContaining("forbidden"), affectsTraffic: false },
+  ]);
+  fleet.isRefused = false;
+  await fleet.pass(13);
+  expect(fleet.problems.list()).toEqual([]);
+});
