@@ -18,7 +18,7 @@ afterAll(() => network.close());
 const TLS_HANDSHAKE = 22;
 const sha = (bytes: Buffer) => createHash("sha256").update(bytes).digest("hex");
 
-/** `serve` gets the test's own connections. The balancer's probes, which speak TLS, are left hanging. */
+/** `serve` gets the test's own connections. The balancer's probes, which speak TLS, and its pings, which are empty, are left hanging. */
 async function backend(serve: (socket: Socket) => void, port = 0) {
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     socket
@@ -26,7 +26,7 @@ async function backend(serve: (socket: Socket) => void, port = 0) {
       .once("readable", () => {
         const first = socket.read();
         if (first) socket.unshift(first);
-        if (first?.[0] !== TLS_HANDSHAKE) setImmediate(() => serve(socket));
+        if (first && first[0] !== TLS_HANDSHAKE) setImmediate(() => serve(socket));
       });
   });
   await once(server.listen(port, "127.0.0.1"), "listening");
