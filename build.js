@@ -1,5 +1,5 @@
-// Compiles the library, and bundles the executable into one file: loading its hundreds of modules one by one would double
-// the time that a daemon takes to start.
+// Compiles the library, and bundles the executable: loading its hundreds of modules one by one would double the time that a
+// daemon takes to start. main.js only chooses between the two bundles.
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
@@ -7,8 +7,8 @@ import { build } from "esbuild";
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
 
 const { metafile } = await build({
-  entryPoints: ["src/cli/main.ts"],
-  outfile: "dist/cli/main.js",
+  entryPoints: ["src/cli/dispatch.ts", "src/cli/credential.ts"],
+  outdir: "dist/cli",
   bundle: true,
   platform: "node",
   target: "node20",
@@ -34,4 +34,7 @@ const licences = [...new Set(packages)].sort().map((dir) => {
     "\n\n",
   );
 });
-writeFileSync("dist/cli/LICENSES.txt", `main.js includes these packages.\n\n${licences.join("\n\n")}`);
+writeFileSync(
+  "dist/cli/LICENSES.txt",
+  `dispatch.js and credential.js include these packages.\n\n${licences.join("\n\n")}`,
+);

@@ -21,7 +21,11 @@ const USAGE = `Usage:
   node deploy/pack.js image FILE.tar REF   a container image named REF; needs umoci and skopeo
   node deploy/pack.js archive FILE.tar.gz  kubemoor and Node, for a host that has no Node
   node deploy/pack.js root FOLDER          the image's files, for the Containerfile`;
-const OWN_FILES = ["package.json", "LICENSE", "dist/cli/main.js", "dist/cli/LICENSES.txt"];
+const OWN_FILES = [
+  "package.json",
+  "LICENSE",
+  ...["main.js", "dispatch.js", "credential.js", "LICENSES.txt"].map((name) => `dist/cli/${name}`),
+];
 /** koffi's package also holds its C++ sources and its manual. */
 const NEEDED_TO_RUN = /(\.(c?js|node)|\/package\.json|\/LICENSE\.txt)$/;
 
@@ -104,6 +108,7 @@ function archive(scratch, output) {
   // Its own loader and libraries, so that it runs on any distribution. Without the --, Node would act on our --env-file.
   const launcher = `#!/bin/sh
 here=$(dirname "$(readlink -f "$0")")
+export LAUNCHER_OF_KUBEMOOR="$here/kubemoor"
 exec "$here/lib/kubemoor" --library-path "$here/lib" "$here/lib/node" -- "$here/dist/cli/main.js" "$@"
 `;
   writeFileSync(join(root, "kubemoor"), launcher, { mode: 0o755 });

@@ -21,6 +21,7 @@ import { Relay } from "./relay/relay.js";
 import { publishReports } from "./report/publish.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
+import { VirtualAddress } from "./virtual-address.js";
 
 /** The ClusterIP's rule is written before the first API call, unless waiting behind another program's nftables transaction would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
@@ -32,6 +33,7 @@ export class Balancer {
   private readonly pool: ApiserverPool;
   private readonly relay: Relay;
   private readonly clusterIp: ClusterIp | undefined;
+  private readonly virtualAddress: VirtualAddress | undefined;
   private readonly metrics: BalancerMetrics;
   private readonly counters: BalancerCounters = { resets: 0, connectionsReset: 0, connectionsMoved: 0 };
   private readonly ownPorts: readonly Port[];
@@ -60,6 +62,8 @@ export class Balancer {
     this.relay = new Relay(this.pool.picker, settings.maxConnections, problems);
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
     this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
+    this.virtualAddress =
+      settings.virtualAddress && new VirtualAddress(settings.virtualAddress, this.pool.picker, problems, log);
     this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.clusterIp, problems);
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
@@ -97,7 +101,10 @@ export class Balancer {
     this.updateSeeds();
 
     await this.listen();
-    await Promise.race([this.clusterIp?.start(), sleep(FIRST_RULE_WAIT_MS)]);
+    await Promise.race([
+      Promise.all([this.clusterIp?.start(), this.virtualAddress?.start()]),
+      sleep(FIRST_RULE_WAIT_MS),
+    ]);
     pool.picker.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
     if (this.settings.rebalance) this.startRebalancing();
@@ -119,7 +126,12 @@ export class Balancer {
     this.stopFollowingDrains?.();
     this.stopReporting?.();
     this.kubeconfig.close();
-    await Promise.all([this.relay.closeWhenQuiet(), this.pool.close(), this.clusterIp?.close()]);
+    await Promise.all([
+      this.relay.closeWhenQuiet(),
+      this.pool.close(),
+      this.clusterIp?.close(),
+      this.virtualAddress?.close(),
+    ]);
   }
 
   /** Call it only once the seeds are set, since connections may already be waiting in an inherited socket. */
@@ -142,7 +154,11 @@ export class Balancer {
       canonicalIp(process.env.KUBERNETES_SERVICE_HOST ?? ""),
     ];
     return isOwnAddress(endpoint, {
-      listen: [...this.settings.listen, ...this.listeners.map((each) => each.endpoint)],
+      listen: [
+        ...this.settings.listen,
+        ...this.listeners.map((each) => each.endpoint),
+        this.settings.virtualAddress ?? [],
+      ].flat(),
       serviceIps,
     });
   }
@@ -171,7 +187,8 @@ export class Balancer {
   }
 
   private resetConnectionsTo(replica: Replica): void {
-    const connections = this.relay.resetConnectionsTo(replica);
+    const connections =
+      this.relay.resetConnectionsTo(replica) + (this.virtualAddress?.relay.resetConnectionsTo(replica) ?? 0);
     this.counters.resets++;
     this.counters.connectionsReset += connections;
     if (connections > 0)
@@ -186,7 +203,7 @@ export class Balancer {
       clock: systemClock,
       random: Math.random,
       intervalMs: this.settings.rebalanceInterval,
-      connections: () => this.relay.connections,
+      connections: () => [...this.relay.connections, ...(this.virtualAddress?.relay.connections ?? [])],
       moved: (from, to) => {
         this.counters.connectionsMoved++;
         this.log.info(
@@ -197,12 +214,16 @@ export class Balancer {
     });
   }
 
-  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/metrics", AdminRoutes[string]> {
+  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/virtual-address" | "/metrics", AdminRoutes[string]> {
     return {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
       // Restarting the balancer cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () => (this.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
+      "/virtual-address": () =>
+        this.virtualAddress?.canServe
+          ? { body: "ok\n" }
+          : { status: 503, body: "this balancer cannot serve a virtual address\n" },
       "/metrics": () => this.metrics.page(),
     };
   }
@@ -217,6 +238,7 @@ export class Balancer {
       connections: { open: this.relay.connections.size, limit: this.relay.limit },
       replicas: describeReplicas(this.pool, this.relay),
       serviceIp: this.clusterIp?.status ?? null,
+      virtualAddress: this.virtualAddress?.status ?? null,
       problems: this.problems.list(),
     };
   }

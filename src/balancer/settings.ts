@@ -22,6 +22,7 @@ export interface BalancerSettings {
   readonly rebalance: boolean;
   readonly rebalanceInterval: number;
   readonly returnWindow: number;
+  readonly virtualAddress: Endpoint | undefined;
   readonly report: boolean;
   readonly reportInterval: number;
 }
@@ -32,6 +33,8 @@ export const NODE_CONFIG_PATH = "/etc/kubemoor/balancer.yaml";
 
 const LISTEN_PORT = 7445;
 const METRICS_PORT = 7447;
+/** Connections to the virtual address arrive here. */
+export const VIRTUAL_LISTENER_PORT = 7444;
 
 export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   server: {
@@ -92,6 +95,11 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
     default: formatDuration(DEFAULT_RETURN_WINDOW_MS),
     help: "a fleet's return to a recovered replica is spread over this time",
   },
+  virtualAddress: {
+    kind: kinds.virtualAddress,
+    default: "off",
+    help: "also serve this address and port to outside clients, whenever keepalived gives it to this node",
+  },
   report: {
     kind: kinds.onOrOff,
     default: "true",
@@ -103,3 +111,7 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
     help: "how often an unchanged report is renewed; a change is reported within a fifth of this",
   },
 };
+
+export function needsNetAdmin({ serviceIp, virtualAddress }: BalancerSettings): boolean {
+  return serviceIp !== undefined || virtualAddress !== undefined;
+}

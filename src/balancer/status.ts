@@ -18,7 +18,16 @@ export interface BalancerStatus {
   readonly replicas: readonly ReplicaStatus[];
   /** It is null without --service-ip. */
   readonly serviceIp: ServiceIpStatus | null;
+  /** It is null without --virtual-address, and missing in release 0.1.0. */
+  readonly virtualAddress?: VirtualAddressStatus | null;
   readonly problems: readonly Problem[];
+}
+
+export interface VirtualAddressStatus {
+  readonly address: string;
+  /** keepalived has given the address to this node. */
+  readonly isHeld: boolean;
+  readonly connections: number;
 }
 
 export interface ReplicaStatus {

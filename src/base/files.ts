@@ -57,6 +57,8 @@ export async function writeAtomically(path: string, content: string | Buffer, ow
     await file.close();
     await rm(temporary, { force: true });
   }
+  // Windows cannot sync a folder.
+  if (process.platform === "win32") return;
   const folder = await open(dirname(path), "r");
   await folder.sync().finally(() => folder.close());
 }

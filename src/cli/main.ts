@@ -6,5 +6,5 @@ import { setFlagsFromString } from "node:v8";
 setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=50");
 
-const { runCommandLine } = await import("./program.js");
-await runCommandLine();
+// Every kubectl waits for the plugin, so that has a small bundle of its own.
+await (process.argv[2] === "credential" ? import("./credential.js") : import("./dispatch.js"));

@@ -16,6 +16,7 @@ import { addNodesCommand } from "./commands/nodes.js";
 import { addProxyCommand } from "./commands/proxy.js";
 import { addReplicasCommand } from "./commands/replicas.js";
 import { addRevertCommand } from "./commands/revert.js";
+import { addRunCommand } from "./commands/run.js";
 import { addStatusCommand } from "./commands/status.js";
 import { addWaitCommand } from "./commands/wait.js";
 
@@ -53,6 +54,7 @@ export function createProgram(): Command {
   addDrainCommands(program);
   addForgetCommand(program);
   addKubeconfigCommand(program);
+  addRunCommand(program);
   addManifestsCommand(program);
   addCleanupCommand(program);
   return program;

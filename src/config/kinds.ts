@@ -10,6 +10,7 @@ import {
   isLoopback,
   isWildcard,
   parseEndpoint,
+  parseServer,
   splitList,
 } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
@@ -59,6 +60,18 @@ export const optionalListener = (defaultPort: number, metricsFlag?: string): Set
   },
   show: (endpoint) => (endpoint ? formatEndpoint(endpoint) : "off"),
 });
+
+export const virtualAddress: SettingKind<Endpoint | undefined> = {
+  placeholder: "ip:port",
+  parse([text = ""]) {
+    if (OFF.test(text)) return undefined;
+    const endpoint = parseServer(text);
+    const { host } = endpoint;
+    if (isIP(host) && !isLoopback(host) && !isWildcard(host) && !host.includes("%")) return endpoint;
+    return refuse(`"${text}" must be an IP address that other machines can reach, such as 10.0.0.5 or 10.0.0.5:443`);
+  },
+  show: (endpoint) => (endpoint ? formatEndpoint(endpoint) : "off"),
+};
 
 export const serviceIp: SettingKind<string | undefined> = {
   placeholder: "ip|auto",

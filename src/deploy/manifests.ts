@@ -1,18 +1,27 @@
 // Runs `kubemoor manifests`. It reads flags alone: the environment of this shell is not that of the daemons.
+import { isIP } from "node:net";
 import { stringify } from "yaml";
 import type { Labels } from "../api/objects.js";
-import { BALANCER_SETTINGS } from "../balancer/settings.js";
+import { BALANCER_SETTINGS, needsNetAdmin } from "../balancer/settings.js";
 import { formatEndpoint, isWildcard } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { YamlFile } from "../base/yaml-file.js";
+import { refuse } from "../config/kinds.js";
 import { renderFlags } from "../config/render.js";
 import { resolveSettings } from "../config/settings.js";
 import { CONTROLLER_SETTINGS } from "../controller/settings.js";
 import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
 import { crds } from "./crds.js";
+import { keepalivedConfig } from "./keepalived.js";
 import { allPermissions } from "./rbac.js";
-import { CLUSTER_PARTS, MANIFEST_SETTINGS, type ManifestFlags, type ManifestPart } from "./settings.js";
+import {
+  CLUSTER_PARTS,
+  KEEPALIVED_SETTINGS,
+  MANIFEST_SETTINGS,
+  type ManifestFlags,
+  type ManifestPart,
+} from "./settings.js";
 import { balancerService, balancerSocket } from "./units.js";
 import { balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
 
@@ -46,6 +55,23 @@ const BUILDERS: Readonly<
   "balancer-socket": (flags) => balancerSocket(balancerOf(flags).listen),
   "balancer-service": (flags) =>
     balancerService(balancerOf(requireServers(flags)).args, balancerOf(flags).servesClusterIp),
+  keepalived(flags) {
+    const {
+      address,
+      interface: link,
+      routerId,
+      peer,
+    } = resolveSettings(KEEPALIVED_SETTINGS, "", { flags, env: {} }).values;
+    if (!address) throw new ConfigError("give the virtual address with --address");
+    const peers = peer.map(({ host }) => (isIP(host) ? host : refuse(`--peer: ${host} is not an IP address`)));
+    return keepalivedConfig({
+      ip: address.host,
+      link,
+      routerId: routerId || undefined,
+      peers,
+      admin: { host: "127.0.0.1", port: balancerOf(flags).adminPort },
+    });
+  },
   "balancer-pod"(flags) {
     const { args, adminPort, servesClusterIp } = balancerOf(requireServers(flags));
     return yaml(balancerPod({ image: imageOf(flags), args, adminPort }, servesClusterIp));
@@ -112,6 +138,6 @@ function balancerOf(flags: ManifestFlags): {
     // The socket unit leaves out [::1], which would fail the whole unit where IPv6 is off.
     listen: values.listen.slice(0, 1).map(formatEndpoint).join(),
     adminPort: values.adminListen?.port ?? 0,
-    servesClusterIp: values.serviceIp !== undefined,
+    servesClusterIp: needsNetAdmin(values),
   };
 }

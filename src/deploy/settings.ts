@@ -1,12 +1,13 @@
 // Defines what `kubemoor manifests` can be asked for. It is apart from manifests.ts, which only that command loads.
 import { BALANCER_SETTINGS } from "../balancer/settings.js";
+import * as kinds from "../config/kinds.js";
 import type { SettingSources } from "../config/settings.js";
 import { CONTROLLER_SETTINGS } from "../controller/settings.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
 
 export const CLUSTER_PARTS = ["crds", "rbac", "proxy", "controller"] as const;
 /** Each of these is a file of its own on every node. */
-const NODE_PARTS = ["balancer-socket", "balancer-service", "balancer-pod"] as const;
+const NODE_PARTS = ["balancer-socket", "balancer-service", "balancer-pod", "keepalived"] as const;
 export const MANIFEST_PARTS = [...CLUSTER_PARTS, ...NODE_PARTS] as const;
 export type ManifestPart = (typeof MANIFEST_PARTS)[number];
 
@@ -21,7 +22,27 @@ export const MANIFEST_SETTINGS = {
   serviceIp: BALANCER_SETTINGS.serviceIp,
   controllerListen: CONTROLLER_SETTINGS.controllerListen,
   metricsListen: BALANCER_SETTINGS.metricsListen,
+  virtualAddress: BALANCER_SETTINGS.virtualAddress,
   metricsBindAddress: PROXY_SETTINGS.metricsBindAddress,
+};
+
+export const KEEPALIVED_SETTINGS = {
+  address: { kind: kinds.virtualAddress, default: "off", help: "for keepalived, the address that it moves" },
+  interface: {
+    kind: kinds.linkName,
+    default: "",
+    help: "for keepalived, the link, if not this machine's in that subnet",
+  },
+  routerId: {
+    kind: kinds.integer(0, 255),
+    default: "0",
+    help: "for keepalived, the VRRP group; 0 takes the address's last byte",
+  },
+  peer: {
+    kind: BALANCER_SETTINGS.server.kind,
+    default: "",
+    help: "for keepalived, the other nodes, where multicast is blocked",
+  },
 };
 
 export type ManifestFlags = SettingSources["flags"] & { readonly image?: string; readonly proxyConfig?: string };

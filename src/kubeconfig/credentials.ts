@@ -127,7 +127,7 @@ export class Credentials implements CredentialSource {
   }
 }
 
-async function contentOf(material: Material | undefined): Promise<string | undefined> {
+export async function contentOf(material: Material | undefined): Promise<string | undefined> {
   if (!material || "inline" in material) return material?.inline;
   return readText(material.file).catch((error: unknown) => material.ifUnreadable ?? Promise.reject(error));
 }

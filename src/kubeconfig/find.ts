@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { parseEndpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import { type Context, homeKubeconfig, loadContext, splitKubeconfigPaths } from "./load.js";
+import { type Context, defaultKubeconfigs, loadContext } from "./load.js";
 
 const SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -13,8 +13,7 @@ export async function findContext(
   name: string | undefined,
   remedy: string,
 ): Promise<Context> {
-  const fromEnv = splitKubeconfigPaths(process.env.KUBECONFIG ?? "");
-  const paths = [given, fromEnv].find((each) => each.length > 0) ?? [homeKubeconfig()];
+  const paths = given.length > 0 ? given : defaultKubeconfigs();
   const context = await loadContext(paths, name).catch((error: unknown) => {
     if (!(error instanceof MissingFileError) || given.length > 0 || name !== undefined) throw error;
     return inClusterContext(error, remedy);

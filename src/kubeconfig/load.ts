@@ -53,12 +53,22 @@ export function splitKubeconfigPaths(text: string): string[] {
   return text.split(delimiter).filter((path) => path !== "");
 }
 
+/** These are the files that kubectl reads when it is given none. */
+export function defaultKubeconfigs(): string[] {
+  const fromEnv = splitKubeconfigPaths(process.env.KUBECONFIG ?? "");
+  return fromEnv.length > 0 ? fromEnv : [homeKubeconfig()];
+}
+
 export function homeKubeconfig(): string {
   return join(homedir(), ".kube", "config");
 }
 
 /** Merges the files as kubectl does: missing ones are passed over, and the first to define a name wins. */
 export async function loadContext(paths: readonly string[], contextName?: string): Promise<Context> {
+  return contextOf(await readKubeconfigs(paths), contextName);
+}
+
+export async function readKubeconfigs(paths: readonly string[]): Promise<YamlFile[]> {
   const files: YamlFile[] = [];
   for (const path of paths) {
     try {
@@ -68,11 +78,14 @@ export async function loadContext(paths: readonly string[], contextName?: string
     }
   }
   if (files.length === 0) throw new MissingFileError(`there is no kubeconfig at ${paths.join(" or ")}`);
-  return contextOf(files, contextName);
+  return files;
 }
 
 export function contextOf(files: readonly YamlFile[], contextName?: string): Context {
-  const { cluster, user, namespace } = selectEntries(files, contextName);
+  return contextFrom(selectEntries(files, contextName));
+}
+
+export function contextFrom({ cluster, user, namespace }: Omit<ContextEntries, "context">): Context {
   return {
     server: cluster.file.at([...cluster.at, "server"], () => {
       if (cluster.fields.server === undefined) throw new ConfigError(`cluster "${cluster.name}" has no server`);
@@ -89,6 +102,7 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
 }
 
 export interface ContextEntries {
+  readonly context: KubeconfigEntry<EntryFields<"context">>;
   readonly cluster: KubeconfigEntry<ClusterFields>;
   readonly user: KubeconfigEntry<UserFields> | undefined;
   readonly namespace: string | undefined;
@@ -110,10 +124,10 @@ export function selectEntries(files: readonly YamlFile[], contextName?: string):
     findEntry(files, kind, context.fields[kind] ?? "") ??
     context.file.refuse([...context.at, kind], `there is no ${kind} "${context.fields[kind] ?? ""}"`);
   const { user, namespace } = context.fields;
-  return { cluster: named("cluster"), user: user ? named("user") : undefined, namespace };
+  return { context, cluster: named("cluster"), user: user ? named("user") : undefined, namespace };
 }
 
-function findEntry<Kind extends EntryKind>(
+export function findEntry<Kind extends EntryKind>(
   files: readonly YamlFile[],
   kind: Kind,
   name: string,

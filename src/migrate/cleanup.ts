@@ -27,9 +27,12 @@ export async function removeOwnTables(
   const proxy = await statusIfRunning(PROXY_STATUS, proxyAdmin);
   const wanted: TableName[] = [];
   if (only !== "proxy") {
-    if ((await statusIfRunning(BALANCER_STATUS, balancerAdmin))?.serviceIp)
-      throw new Error("the balancer is running with --service-ip, and would put its rule back; stop it first");
-    wanted.push(TABLES.balancer);
+    const { serviceIp, virtualAddress } = (await statusIfRunning(BALANCER_STATUS, balancerAdmin)) ?? {};
+    if (serviceIp || virtualAddress)
+      throw new Error(
+        `the balancer is running with ${serviceIp ? "--service-ip" : "--virtual-address"}, and would put its rule back; stop it first`,
+      );
+    wanted.push(TABLES.balancer, ...(await existingTables([TABLES.virtualAddress])));
   }
   if (only !== "balancer") {
     if (proxy) throw new Error("kubemoor's proxy is running, and would put its rules back; stop it first");

@@ -1,4 +1,5 @@
 // Runs `kubemoor kubeconfig`, which points a kubeconfig at the balancer.
+import { existsSync } from "node:fs";
 import { constants, copyFile, realpath, stat } from "node:fs/promises";
 import { isIP } from "node:net";
 import { Channel } from "../api/channel.js";
@@ -6,21 +7,24 @@ import { TransportError } from "../api/transport-error.js";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { isOwnAddress } from "../balancer/own-address.js";
 import { BALANCER_STATUS, type ReplicaStatus } from "../balancer/status.js";
-import { type Endpoint, formatEndpoint, isWildcard, parseServer } from "../base/address.js";
+import { type Endpoint, formatEndpoint, isLoopback, isWildcard, parseServer } from "../base/address.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
 import { readText, removeTemporaries, writeAtomically } from "../base/files.js";
 import { TimeoutError } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
 import { YamlFile } from "../base/yaml-file.js";
 import { statusIfRunning } from "../daemon/admin-client.js";
+import { runUserProgram } from "../kernel/user-program.js";
 import { Credentials } from "../kubeconfig/credentials.js";
-import { type Context, contextOf } from "../kubeconfig/load.js";
-import { pointAtBalancer } from "../kubeconfig/rewrite.js";
+import { type Context, contextOf, selectEntries } from "../kubeconfig/load.js";
+import { restore } from "../kubeconfig/edit/on-demand.js";
+import type { PreviousCluster } from "../kubeconfig/edit/previous-extension.js";
+import { pointAtBalancer, pointBack, previousOf } from "../kubeconfig/edit/rewrite.js";
 
 /** This gives the balancer time to get past a replica that has just failed. */
 const TEST_REQUEST_TIMEOUT_MS = 10 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
-export const BACKUP_SUFFIX = ".before-kubemoor";
+const BACKUP_SUFFIX = ".before-kubemoor";
 const SEE_STATUS = "`kubemoor status` shows which apiservers the balancer can reach";
 
 interface Adoption {
@@ -91,6 +95,49 @@ export async function replaceKubeconfig(
   const backup = await backUp(await realpath(file.path));
   await replaceText(file, text);
   return backup;
+}
+
+/** Undoes a conversion or a node's rewrite. `server` is --server. */
+export async function restoredText(
+  file: YamlFile,
+  contextName: string | undefined,
+  server: Endpoint | undefined,
+): Promise<string> {
+  const restored = restore(file, contextName);
+  if (restored !== file.text) return restored;
+  const recorded = await findPrevious(file, contextName);
+  const context = contextOf([file], contextName);
+  if (!isLoopback(context.server.host) && !previousOf(file, contextName)) return file.text;
+  if (server) return pointBack(file, { ...recorded, server: `https://${formatEndpoint(server)}` }, contextName);
+  if (!recorded)
+    throw new ConfigError(`nothing says where ${file.path} pointed before; give that address with --server`);
+  return pointBack(file, recorded, contextName);
+}
+
+/** Of release 0.1.0's backup only the address is used, since its CA and credentials may have been replaced. */
+export async function findPrevious(
+  file: YamlFile,
+  contextName: string | undefined,
+): Promise<PreviousCluster | undefined> {
+  const [recorded, backup] = [previousOf(file, contextName), file.path + BACKUP_SUFFIX];
+  if (recorded || !existsSync(backup)) return recorded;
+  const { fields } = selectEntries([await YamlFile.readLeniently(backup)], contextName).cluster;
+  return fields.server ? { server: fields.server, tlsServerName: fields["tls-server-name"] } : undefined;
+}
+
+/** A converted file names the plugin without a folder, so that it outlives an upgrade of kubemoor or of Node. */
+export async function requirePluginOnPath(): Promise<void> {
+  const options = {
+    env: process.env,
+    signal: new AbortController().signal,
+    timeoutMs: TEST_REQUEST_TIMEOUT_MS,
+    isInteractive: false,
+  };
+  if (
+    process.platform !== "win32" &&
+    (await runUserProgram("kubemoor", ["--version"], options)).outcome !== "succeeded"
+  )
+    throw new Error("kubemoor is not on the PATH, so kubectl could not run it; install it first");
 }
 
 /** Keeps the file's owner and mode, and any symlink to it. */

@@ -62,6 +62,10 @@ export class Connection implements Movable {
     this.connect();
   }
 
+  get clientAddress(): string | undefined {
+    return this.client.remoteAddress;
+  }
+
   isQuiet(now: number): boolean {
     return (
       this.waitingSince === undefined &&

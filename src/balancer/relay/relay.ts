@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Replica } from "../../apiservers/health/replica.js";
@@ -32,7 +32,7 @@ export class Relay {
   constructor(
     picker: Picker,
     private readonly maxConnections: number,
-    private readonly problems: Problems,
+    private readonly problems: Pick<Problems, "set">,
   ) {
     const descriptors = descriptorLimit();
     this.limit = Math.max(1, Math.min(maxConnections, Math.floor((descriptors - RESERVED_DESCRIPTORS) / 2)));
@@ -51,10 +51,11 @@ export class Relay {
     };
   }
 
-  createServer(): Server {
+  /** A client that `admits` turns down is reset. */
+  createServer(admits: (client: Socket) => boolean = () => true): Server {
     const keepAlive = { keepAlive: true, keepAliveInitialDelay: CLIENT_KEEPALIVE_MS };
     return createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true, ...keepAlive }, (client) =>
-      this.accept(client),
+      admits(client) ? this.accept(client) : client.on("error", () => {}).resetAndDestroy(),
     );
   }
 
@@ -111,6 +112,6 @@ export class Relay {
 }
 
 function descriptorLimit(): number {
-  if (process.platform !== "linux") return Infinity;
+  if (!existsSync("/proc/self/limits")) return Infinity;
   return Number(/^Max open files\s+(\d+)/m.exec(readFileSync("/proc/self/limits", "utf8"))?.[1] ?? Infinity);
 }

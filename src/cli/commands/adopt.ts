@@ -23,7 +23,7 @@ Examples, once every node is adopted:
 
 It exits with 1 while a command remains to be run on another machine. It is safe to run again.`;
 
-type AdoptNodeFlags = NodeFlags & ProcedureFlags & { server?: string[]; listen?: string[] };
+type AdoptNodeFlags = NodeFlags & ProcedureFlags & { server?: string[]; listen?: string[]; virtualAddress?: string };
 type AdoptClusterFlags = ProcedureFlags & { proxy?: boolean; image?: string; nodeSelector?: string };
 
 export function addAdoptCommand(program: Command): void {
@@ -31,14 +31,18 @@ export function addAdoptCommand(program: Command): void {
 
   const node = adopt.command("node").description("start the balancer under systemd, and point the kubelet at it");
   const server = { ...BALANCER_SETTINGS.server, help: "the apiservers, for a node that has yet to join" };
-  addPlainFlags(node, { server, listen: BALANCER_SETTINGS.listen });
+  addPlainFlags(node, { server, listen: BALANCER_SETTINGS.listen, virtualAddress: BALANCER_SETTINGS.virtualAddress });
   addNodeFolderFlags(node);
   addProcedureFlags(node);
   node.addHelpText("after", NODE_EXAMPLES).action(async (flags: AdoptNodeFlags) => {
     const { adoptNode } = await import("../../migrate/node/run.js");
     await narrate(flags, "this node's kubelet needs no load balancer", (options) =>
       withNode("adopt", flags, options.narrator, (context) =>
-        adoptNode(context, { server: flags.server, listen: flags.listen }, options),
+        adoptNode(
+          context,
+          { server: flags.server, listen: flags.listen, virtualAddress: flags.virtualAddress },
+          options,
+        ),
       ),
     );
   });

@@ -1,6 +1,7 @@
 import { Argument, type Command } from "commander";
 import {
   CLUSTER_PARTS,
+  KEEPALIVED_SETTINGS,
   MANIFEST_PARTS,
   MANIFEST_SETTINGS,
   type ManifestFlags,
@@ -24,7 +25,7 @@ export function addManifestsCommand(program: Command): void {
     .addArgument(new Argument("[part...]", "print only these parts").choices(MANIFEST_PARTS))
     .option("--image <ref>", "kubemoor's container image")
     .option("--proxy-config <file>", "kube-proxy's config file, whose settings the proxy then gets");
-  addPlainFlags(command, MANIFEST_SETTINGS);
+  addPlainFlags(command, { ...MANIFEST_SETTINGS, ...KEEPALIVED_SETTINGS });
 
   command.addHelpText("after", EXAMPLES).action(async (named: ManifestPart[], flags: ManifestFlags) => {
     const { buildManifests } = await import("../../deploy/manifests.js");

@@ -29,13 +29,18 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
     ["  NAME", "ADDRESS", "STATE", "SINCE", "LEARNED FROM", "LATENCY", "CONNS", "REASON"],
     ...rows,
   ]);
-  const { serviceIp } = status;
+  const { serviceIp, virtualAddress: virtual } = status;
+  const holding =
+    virtual &&
+    `Virtual address ${virtual.address} is ${virtual.isHeld ? `on this node, with ${countOf(virtual.connections, "connection")}` : "not on this node"}\n`;
   const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
   const problems = renderProblems(
     status.problems.filter(({ topic }) => topic !== "ClusterIP"),
     age,
   );
-  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, problems].filter(Boolean).join("\n");
+  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, problems]
+    .filter(Boolean)
+    .join("\n");
 }
 
 /** A balancer of an earlier release does not say when it measured. */

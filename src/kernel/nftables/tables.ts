@@ -6,6 +6,7 @@ export type TableName = `${"ip" | "ip6" | "inet" | "arp" | "bridge" | "netdev"} 
 /** These are all the tables that kubemoor makes. */
 export const TABLES = {
   balancer: "inet kubemoor_balancer",
+  virtualAddress: "inet kubemoor_virtual_address",
   proxy4: "ip kubemoor_proxy",
   proxy6: "ip6 kubemoor_proxy",
 } as const;

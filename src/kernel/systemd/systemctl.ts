@@ -56,3 +56,10 @@ export function systemctl(...args: readonly string[]): Promise<string> {
 export function readJournal(unit: string, lines: number, format: "cat" | "short-iso"): Promise<string> {
   return run("journalctl", [`--unit=${unit}`, `--lines=${lines}`, `--output=${format}`, "--no-pager", "--quiet"]);
 }
+
+/** Says whether a unit's ExecStart would find this program. */
+export function hasProgram(name: string): boolean {
+  return ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].some((dir) =>
+    existsSync(`${dir}/${name}`),
+  );
+}

@@ -3,7 +3,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { rm, rmdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { stateFileIn } from "../../apiservers/discovery/state-file.js";
-import { BALANCER_SETTINGS, NODE_CONFIG_PATH } from "../../balancer/settings.js";
+import { BALANCER_SETTINGS, needsNetAdmin, NODE_CONFIG_PATH } from "../../balancer/settings.js";
 import { BALANCER_STATUS } from "../../balancer/status.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
@@ -14,7 +14,7 @@ import { fetchStatus, statusIfRunning } from "../../daemon/admin-client.js";
 import { balancerService, balancerSocket, SERVICE_UNIT, SOCKET_UNIT } from "../../deploy/units.js";
 import { hasKernelReason } from "../../kernel/errors.js";
 import { deleteTable, existingTables } from "../../kernel/nftables/client.js";
-import { TABLES } from "../../kernel/nftables/tables.js";
+import { type TableName, TABLES } from "../../kernel/nftables/tables.js";
 import { readJournal, readUnit, systemctl } from "../../kernel/systemd/systemctl.js";
 import { type Action, type Step, waitUntil } from "../procedure.js";
 import { OUR_HEADER, type PlannedConfig } from "./config-file.js";
@@ -47,7 +47,7 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
       return [];
     }
     const config = await planFile(NODE_CONFIG_PATH, text);
-    const units = await planUnitFiles(listen, settings.serviceIp !== undefined);
+    const units = await planUnitFiles(listen, needsNetAdmin(settings));
     const [socket, service] = [await readUnit(SOCKET_UNIT), await readUnit(SERVICE_UNIT)];
     const running = node.inputs.balancer;
     const isOutdated =
@@ -125,9 +125,7 @@ export function removeBalancer(node: NodeContext): Step {
       ...(files.length > 0 || states.some(({ needsReload }) => needsReload)
         ? [systemctlAction(["daemon-reload"])]
         : []),
-      ...((await hasTable())
-        ? [{ summary: `delete table ${TABLES.balancer}`, apply: () => deleteTable(TABLES.balancer) }]
-        : []),
+      ...(await ownTables()).map((table) => ({ summary: `delete table ${table}`, apply: () => deleteTable(table) })),
       ...(existsSync(stateFile) || isEmptyFolder(dirname(stateFile)) ? [removal(stateFile)] : []),
       // It goes last, since it says where the state file is.
       ...(isOurConfig || isEmptyFolder(dirname(NODE_CONFIG_PATH)) ? [removal(NODE_CONFIG_PATH)] : []),
@@ -142,10 +140,10 @@ async function stopForGood(units: readonly string[]): Promise<void> {
 }
 
 /** Without netlink the balancer has made no table, and a dry run without root cannot know. */
-async function hasTable(): Promise<boolean> {
+function ownTables(): Promise<readonly TableName[]> {
   const none = (error: unknown): [] | Promise<never> =>
     hasKernelReason(error, "unsupported") || hasKernelReason(error, "not-permitted") ? [] : Promise.reject(error);
-  return (await existingTables([TABLES.balancer]).catch(none)).length > 0;
+  return existingTables([TABLES.balancer, TABLES.virtualAddress]).catch(none);
 }
 
 /** The folder goes too, unless `node-ip` or the operator has a file there. */

@@ -23,7 +23,7 @@ export interface ConfigSources {
   readonly service: { readonly path: string; readonly text: string } | undefined;
   readonly socket: string | undefined;
   /** These are `adopt node`'s own flags. */
-  readonly flags: { readonly server?: unknown; readonly listen?: unknown };
+  readonly flags: { readonly server?: unknown; readonly listen?: unknown; readonly virtualAddress?: unknown };
   /** It is empty if the cluster could not be read. */
   readonly replicas: readonly Endpoint[];
   readonly kubeletConf: string;

@@ -36,6 +36,11 @@ export async function findDependants(node: NodeContext): Promise<string[]> {
   const files = await filesThatName(cniConfDir, balancer);
   return [
     ...(isNeededByKubeProxy ? [`kube-proxy reaches the API through the balancer. ${REVERT_CLUSTER}`] : []),
+    ...(balancer.virtualAddress
+      ? [
+          `this node serves ${balancer.virtualAddress.address}. Run kubemoor adopt node --virtual-address off, and give that address back to the load balancer.`,
+        ]
+      : []),
     ...(proxy ? [`kubemoor's proxy runs here, and may need the balancer to start. ${REVERT_CLUSTER}`] : []),
     ...names.map((name) => `Pod ${name} names an address that the balancer serves. ${REPOINT}`),
     ...files.map((path) => `${path} names an address that the balancer serves. ${REPOINT}`),

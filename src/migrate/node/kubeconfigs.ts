@@ -10,10 +10,9 @@ import { destinationOf, type NodeKubeconfig, readNodeKubeconfigs } from "../../c
 import { SERVICE_UNIT } from "../../deploy/units.js";
 import { readUnit } from "../../kernel/systemd/systemctl.js";
 import { contextOf, homeKubeconfig, HTTPS_PORT, selectEntries } from "../../kubeconfig/load.js";
-import type { PreviousCluster } from "../../kubeconfig/previous-extension.js";
-import { NAME_IN_EVERY_CERTIFICATE, pointBack, previousOf } from "../../kubeconfig/rewrite.js";
+import { NAME_IN_EVERY_CERTIFICATE, pointBack, previousOf } from "../../kubeconfig/edit/rewrite.js";
 import { readNames } from "../../kubeconfig/schema.js";
-import { BACKUP_SUFFIX, planAdoption, replaceText, testOldServer, testThroughBalancer } from "../kubeconfig.js";
+import { findPrevious, planAdoption, replaceText, testOldServer, testThroughBalancer } from "../kubeconfig.js";
 import { type Action, diffOf, type Step } from "../procedure.js";
 import { hasChangedSinceStart, type NodeContext } from "./context.js";
 import { awaitLease, KUBELET_UNIT, restartKubelet, whyNotRenewed } from "./kubelet.js";
@@ -74,7 +73,9 @@ export function moveKubeconfigsBack(node: NodeContext, given: string | undefined
     const moving: KubeconfigContext[] = [...(await readHomeContexts(node)), ...own].filter(
       ({ pointsAt }) => pointsAt === "balancer",
     );
-    const recorded = await Promise.all(moving.map(findPrevious));
+    const recorded = await Promise.all(
+      moving.map(async ({ path, contextName }) => findPrevious(await YamlFile.readLeniently(path), contextName)),
+    );
     const actions = await Promise.all(
       moving.map(async (each, index) => {
         const { tlsServerName } = contextOf([await YamlFile.readLeniently(each.path)], each.contextName);
@@ -103,14 +104,6 @@ export function moveKubeconfigsBack(node: NodeContext, given: string | undefined
     const mustRestart = mayStillUseBalancer || moving.some(({ path }) => path === node.kubeletConf);
     return [...actions, ...(mustRestart ? restartKubelet(node) : [])];
   };
-}
-
-/** Of release 0.1.0's backup only the address is used, since its CA and credentials may have been replaced. */
-async function findPrevious({ path, contextName }: KubeconfigContext): Promise<PreviousCluster | undefined> {
-  const recorded = previousOf(await YamlFile.readLeniently(path), contextName);
-  if (recorded || !existsSync(path + BACKUP_SUFFIX)) return recorded;
-  const { fields } = selectEntries([await YamlFile.readLeniently(path + BACKUP_SUFFIX)], contextName).cluster;
-  return fields.server ? { server: fields.server, tlsServerName: fields["tls-server-name"] } : undefined;
 }
 
 /** kubeadm tells its user to copy admin.conf there. It gives one context for each cluster. */

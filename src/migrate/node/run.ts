@@ -22,6 +22,7 @@ import { reissueCertificate } from "./certificate.js";
 import { type ConfigSources, planConfig, type PlannedConfig } from "./config-file.js";
 import type { NodeContext } from "./context.js";
 import { findDependants } from "./dependants.js";
+import { findKeepalivedObstacles, installKeepalived, removeKeepalived } from "./keepalived.js";
 import { moveKubeconfigs, moveKubeconfigsBack } from "./kubeconfigs.js";
 import { KUBELET_UNIT } from "./kubelet.js";
 import { publishReport, removeReport } from "./report.js";
@@ -38,6 +39,7 @@ export async function adoptNode(
   await requireControl(node, options);
   procedure.refuseFor(await findObstacles(node));
   const config = await readConfig(node, flags);
+  procedure.refuseFor(await findKeepalivedObstacles(config.settings));
   const listener = chooseListener(config.settings.listen);
 
   const isFirst = existsSync(UNFINISHED) || !(await hasAnyTrace(node));
@@ -51,6 +53,7 @@ export async function adoptNode(
     isFirst ? removeAll : undefined,
   );
   if (!options.dryRun) await rm(UNFINISHED, { force: true });
+  await procedure.run([installKeepalived(config.settings)], null);
   await procedure.run([reissueCertificate(node, listener)]);
   await procedure.run([publishReport(node, config.settings)]);
   return procedure.result(node.hasJoined ? [] : [`Give kubeadm the balancer's address, ${formatEndpoint(listener)}.`]);
@@ -68,7 +71,7 @@ export async function revertNode(
     moveKubeconfigsBack(node, server && `https://${formatEndpoint(server)}`, await readEndpoint(node)),
   ]);
   // The node no longer needs the balancer, so a failure from here on is no reason to bring it back.
-  await procedure.run([removeBalancer(node), removeReport(node)], null);
+  await procedure.run([removeKeepalived(), removeBalancer(node), removeReport(node)], null);
   if (!options.dryRun) await rm(UNFINISHED, { force: true });
   return procedure.result([]);
 }

@@ -1,16 +1,16 @@
 import { isDeepStrictEqual } from "node:util";
 import { Document, isMap, isSeq } from "yaml";
-import { type Endpoint, formatEndpoint, isLoopback } from "../base/address.js";
-import type { FieldPath, YamlFile } from "../base/yaml-file.js";
-import { contextOf, selectEntries } from "./load.js";
+import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
+import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
+import { contextOf, selectEntries } from "../load.js";
 import {
   PREVIOUS_EXTENSION,
   type PreviousCluster,
   previousExtension,
   readPreviousExtension,
 } from "./previous-extension.js";
-import type { ClusterFields } from "./schema.js";
-import { SERVERS_EXTENSION, serversExtension } from "./servers-extension.js";
+import type { ClusterFields } from "../schema.js";
+import { SERVERS_EXTENSION, serversExtension } from "../servers-extension.js";
 
 /** Every apiserver's certificate has this name, and kubeadm's have no loopback address. */
 export const NAME_IN_EVERY_CERTIFICATE = "kubernetes";
@@ -92,12 +92,17 @@ function editCluster(file: YamlFile, contextName: string | undefined, edit: Clus
 
   if (!isDeepStrictEqual(without(document, cluster.at), without(file.document, cluster.at))) refuseSharing();
 
+  return renderLike(file, document);
+}
+
+/** Gives the document's text with the file's format, indentation and line ends. */
+export function renderLike(file: YamlFile, document: Document): string {
   const text = render(document, file.text);
   return file.text.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
 }
 
 /** The document's values, with aliases followed and one entry left out. */
-function without(document: Document, path: FieldPath): unknown {
+export function without(document: Document, path: FieldPath): unknown {
   const expanded = new Document(document.toJS(), { aliasDuplicateObjects: false });
   expanded.deleteIn(path);
   return expanded.toJS();

@@ -1,6 +1,6 @@
 // Records, in a kubeconfig's cluster, what it said before it was pointed at the balancer.
 import * as z from "zod";
-import { ConfigError } from "../base/errors.js";
+import { ConfigError } from "../../base/errors.js";
 
 /** It has a name of its own, since release 0.1.0 refuses any new field in `kubemoor.io/servers`. */
 export const PREVIOUS_EXTENSION = "kubemoor.io/previous";

@@ -1,0 +1,100 @@
+import { once } from "node:events";
+import type { AddressInfo, Server } from "node:net";
+import { isDeepStrictEqual } from "node:util";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
+import { StateFile } from "../apiservers/discovery/state-file.js";
+import { assessmentOf } from "../apiservers/health/state.js";
+import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
+import { ApiserverPool, describeReplica } from "../apiservers/pool.js";
+import { type Cancel, SECOND } from "../base/time/clock.js";
+import type { Log } from "../daemon/log.js";
+import { Problems } from "../daemon/problems.js";
+import { followDrains } from "../kube/drains.js";
+import { Credentials, type Identity } from "../kubeconfig/credentials.js";
+import type { Context } from "../kubeconfig/load.js";
+import { isOwnAddress } from "./own-address.js";
+import { Relay } from "./relay/relay.js";
+
+const LOOPBACK = "127.0.0.1";
+/** This is far more than one user's clients open. */
+const MAX_CONNECTIONS = 1000;
+/** A first probe takes three round trips. Past this, the client may as well make its own attempt, and report what it finds. */
+const FIRST_PROBE_WAIT_MS = 2 * SECOND;
+
+/** A balancer for one user's clients. It has no settings, no admin port and no rule, and needs nothing of Linux. */
+export class EmbeddedBalancer {
+  private readonly source: { identity: Identity | undefined; rejected(): void } = {
+    identity: undefined,
+    rejected: () => {},
+  };
+  private readonly pool: ApiserverPool;
+  private readonly relay: Relay;
+  private readonly server: Server;
+  private readonly stopFollowingDrains: Cancel;
+  private context: Context | undefined;
+
+  /** With a `stateDir`, it remembers the replicas that it discovers. */
+  constructor(log: Log, stateDir?: string) {
+    const problems = new Problems(log);
+    this.pool = new ApiserverPool({
+      credentials: this.source,
+      returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
+      stateFile: stateDir === undefined ? undefined : new StateFile(stateDir, problems, log),
+      isOurs: (endpoint) => isOwnAddress(endpoint, { listen: [{ host: LOOPBACK, port: this.port }], serviceIps: [] }),
+      log,
+      problems,
+    });
+    this.relay = new Relay(this.pool.picker, MAX_CONNECTIONS, problems);
+    this.server = this.relay.createServer();
+    this.pool.picker.on("reset", (replica) => this.relay.resetConnectionsTo(replica)).setMaxListeners(0);
+    this.stopFollowingDrains = followDrains(this.pool, problems);
+  }
+
+  get port(): number {
+    return (this.server.address() as AddressInfo | null)?.port ?? 0;
+  }
+
+  get hasConnections(): boolean {
+    return this.relay.connections.size > 0;
+  }
+
+  /** With 0, the system chooses the port. */
+  async listen(port: number): Promise<void> {
+    await once(this.server.listen(port, LOOPBACK), "listening");
+    // A failed accept is the loss of one connection, and must not end the process.
+    this.server.on("error", () => {});
+    await this.pool.loadState();
+  }
+
+  /** Takes the seeds, the CA and the probes' credentials from `context`, whose plugin it runs once. */
+  async use(context: Context): Promise<void> {
+    if (isDeepStrictEqual(context, this.context)) return;
+    this.source.identity = await new Credentials(context).current();
+    const isFirst = this.context === undefined;
+    this.context = context;
+    this.pool.setSeeds(chooseSeeds([], context));
+    if (isFirst) this.pool.picker.start();
+    else this.pool.credentialsChanged();
+  }
+
+  /** Resolves to undefined as soon as a replica is healthy, or else to the reason why none is. */
+  async whyNotServing(): Promise<string | undefined> {
+    const { picker } = this.pool;
+    // The machine may just have woken, or changed its network.
+    if (!this.pool.isServing) this.pool.credentialsChanged();
+    const signal = AbortSignal.timeout(FIRST_PROBE_WAIT_MS);
+    // A replica that has yet to answer may still be first in line.
+    while (picker.order[0]?.state !== "healthy" && !signal.aborted)
+      await once(picker, "order", { signal }).catch(() => {});
+    if (this.pool.isServing) return undefined;
+    const causes = picker.order.map((replica) => `${describeReplica(replica)}: ${assessmentOf(replica.health).reason}`);
+    return `no apiserver is healthy (${causes.join("; ") || "no name resolves"})`;
+  }
+
+  async close(): Promise<void> {
+    this.server.close();
+    this.stopFollowingDrains();
+    for (const connection of this.relay.connections) connection.close();
+    await this.pool.close();
+  }
+}
