@@ -5,6 +5,7 @@ import { leaders } from "./leaders.js";
 import { library } from "./library.js";
 import { networks } from "./networks.js";
 import { nodes } from "./nodes.js";
+import { outside } from "./outside.js";
 import { pods } from "./pods.js";
 import { affinity } from "./proxy/affinity.js";
 import { proxy } from "./proxy/scale.js";
@@ -24,6 +25,7 @@ const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = 
   pods,
   leaders,
   networks,
+  outside,
   library,
   rest,
   throughput,

@@ -7,6 +7,7 @@ import type { Fault } from "./cluster/apiserver.js";
 import { ClientGo } from "./peers/client-go.js";
 import { Cluster } from "./cluster/cluster.js";
 import { LabBalancer, type LogLine } from "./nodes/kubemoor.js";
+import { Workstation } from "./nodes/workstation.js";
 
 const RECOVERY_LIMIT_MS = 30_000;
 const ACTS: readonly [Fault, (name: string) => string][] = [
@@ -29,6 +30,10 @@ const balancer = await LabBalancer.start(node, ["--kubeconfig", kubeconfig, "--s
 await balancer.untilHealthy(3);
 await balancer.until("the ClusterIP's rule", ({ serviceIp }) => serviceIp?.state === "active");
 const pod = await cluster.network.addPod(node);
+const desk = new Workstation(cluster, await cluster.network.addHost("desk", 31));
+cluster.kubeconfig({ server: cluster.replicaAt("cp-1").address, path: desk.kubeconfig });
+say("On a machine outside the cluster: kubemoor kubeconfig ~/.kube/config --on-demand --write");
+await desk.run("kubemoor kubeconfig ~/.kube/config --on-demand --write");
 const clients = {
   "the node": await ClientGo.start(cluster, node, cluster.kubeconfigThrough(balancer.address)),
   "the pod": await ClientGo.start(cluster, pod, cluster.kubeconfig({ server: cluster.serviceAddress })),
@@ -58,6 +63,9 @@ for (const [fault, describe] of ACTS) {
       return pause;
     }),
   );
+  const askedAt = performance.now();
+  await desk.run("kubectl get namespaces");
+  say(`Outside the cluster, kubectl get namespaces takes ${formatSeconds(performance.now() - askedAt)}.`);
   summary.push([fault, ...pauses]);
   if (fault === "unplug") console.log(`\n$ kubemoor status\n${await balancer.printStatus()}`);
   say(`Bringing ${victim.name} back.`);
@@ -67,4 +75,5 @@ for (const [fault, describe] of ACTS) {
 }
 
 console.log(renderTable(summary));
+desk.killBalancers();
 await cluster.close();

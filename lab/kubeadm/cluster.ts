@@ -28,7 +28,7 @@ export class KubeadmCluster {
 
   private constructor(
     readonly network: Network,
-    private readonly loadBalancerHost: Host,
+    readonly loadBalancerHost: Host,
     private readonly images: readonly string[],
     /** It is the path of kubemoor's archive, on the hub and on every node. */
     readonly archive: string,

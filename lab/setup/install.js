@@ -54,12 +54,13 @@ const DEBIAN = {
     git: "git",
     haproxy: "haproxy",
     iptables: "iptables",
+    keepalived: "keepalived",
     openssl: "openssl",
     promtool: "prometheus",
     script: "bsdutils",
     "systemd-analyze": "systemd",
   },
-  bench: { ...BASIC, ...PEERS, wrk: "wrk" },
+  bench: { ...BASIC, ...PEERS, keepalived: "keepalived", wrk: "wrk" },
 };
 
 const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];
@@ -115,6 +116,13 @@ export async function ensurePrograms(task) {
   await ensureKubernetes(KUBERNETES[task]);
   if (task !== "test") return;
   process.env.NEWER_NODE ??= await findNewerNode();
+  const clientsAdvice = "It needs helm, and a python with the package kubernetes. Set OUTSIDE_CLIENTS to their folder";
+  process.env.OUTSIDE_CLIENTS ??= await ensureFromConda(
+    "outside-clients",
+    ["kubernetes-helm", "python-kubernetes"],
+    ["helm", "python"],
+    clientsAdvice,
+  );
   await ensureNpmPackages("@kubernetes/client-node 2 from npm", CLIENT_NODE_2, process.env.NEWER_NODE);
   for (const version of OLDER_VERSIONS) {
     const variable = `KUBERNETES_${version.split(".").slice(0, 2).join("_")}`;

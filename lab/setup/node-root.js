@@ -7,7 +7,7 @@ import { installQuietly } from "./progress.js";
 
 /** It has no Node.js. Release 0.1.0 runs the last three. */
 const PACKAGES =
-  "systemd systemd-sysv procps containerd runc containernetworking-plugins iptables iproute2 nftables conntrack";
+  "systemd systemd-sysv procps containerd runc containernetworking-plugins keepalived iptables iproute2 nftables conntrack";
 
 /** Sets NODE_ROOT to a minimal Debian 12. Where it cannot, it says which tests are skipped. */
 export async function ensureNodeRoot() {

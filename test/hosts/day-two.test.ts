@@ -134,6 +134,28 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     for (const node of everyNode()) expect(await findings(node), node.name).toEqual({});
   });
 
+  test("keepalived takes over the load balancer's address, and gives it back", async () => {
+    const [adopt] = new ManualPage("outside.md").commands("A virtual address");
+    const controlPlane = ["cp-1", "cp-2"].map((name) => cluster.node(name));
+    await cluster.startLoadBalancer();
+    expect(await cluster.control.attempt(adopt!)).toMatchObject({
+      code: 1,
+      text: containing("something else still serves"),
+    });
+    await cluster.stopLoadBalancer();
+    await cluster.network.unplug(cluster.loadBalancerHost);
+    for (const node of controlPlane) await runAll(node, [adopt!]);
+    const throughOldName = `kubectl --kubeconfig=/etc/kubernetes/kubelet.conf --server=https://${OLD_ENDPOINT} --request-timeout=3s get --raw /readyz`;
+    for (const node of controlPlane) {
+      await expect
+        .poll(() => cluster.node("worker-2").attempt(throughOldName), SLOWLY)
+        .toEqual({ code: 0, text: "ok" });
+      await node.run("kubemoor adopt node --virtual-address off");
+      expect(await node.run(`ip -brief address show to ${LOAD_BALANCER.ip}; ls /etc/kubemoor`)).toBe("balancer.yaml\n");
+    }
+    await cluster.network.plug(cluster.loadBalancerHost);
+  });
+
   test("the units tell the truth", async () => {
     const node = cluster.node("worker-2");
     const pid = await property(node, "MainPID");

@@ -2,6 +2,7 @@
 import { describe, expect, test } from "vitest";
 import type { Host } from "../../lab/network/host.js";
 import { ruleObjects } from "../../src/balancer/cluster-ip/rule.js";
+import { virtualAddressRules } from "../../src/balancer/virtual-address.js";
 import { transactionsFor } from "../../src/kernel/nftables/ruleset/commands.js";
 import { DesiredRuleset } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
 import { chain, type NftObject } from "../../src/kernel/nftables/ruleset/objects.js";
@@ -25,6 +26,7 @@ const baseWith = (more: object) => baseObjects(4, { ...BASE_INPUTS, ...more });
 const RULESETS: [name: string, table: TableName, objects: NftObject[], printed: string][] = [
   ["the IPv4 proxy", TABLES.proxy4, sampleObjects(4), "192.0.2.1 . tcp . 80 . 1 : 192.0.2.9 . 80"],
   ["the IPv6 proxy", TABLES.proxy6, sampleObjects(6), "2001:db8::1 . tcp . 80 . 1 : 2001:db8::9 . 80"],
+  ["a virtual address", TABLES.virtualAddress, virtualAddressRules({ host: "fd00::5", port: 6443 }), "[fd00::5]:7444"],
   ["pods on a bridge", TABLES.proxy4, baseWith({ pods: { link: "cni0" }, masqueradeBit: 31 }), 'iifname "cni0"'],
   ["pods by link prefix", TABLES.proxy4, baseWith({ pods: { link: "cali*" }, masqueradeAll: true }), 'iifname "cali*"'],
   ["every address", TABLES.proxy4, baseWith({ nodePortSubnets: ["0.0.0.0/0"], masqueradeBit: 0 }), "0.0.0.0/0"],

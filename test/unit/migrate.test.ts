@@ -6,7 +6,7 @@ import { parseServer } from "../../src/base/address.js";
 import { YamlFile } from "../../src/base/yaml-file.js";
 import { redact } from "../../src/check/bundle.js";
 import { balancerService, balancerSocket } from "../../src/deploy/units.js";
-import { pointAtBalancer, pointBack, previousOf } from "../../src/kubeconfig/rewrite.js";
+import { pointAtBalancer, pointBack, previousOf } from "../../src/kubeconfig/edit/rewrite.js";
 import { mentions } from "../../src/migrate/mentions.js";
 import { type ConfigSources, planConfig } from "../../src/migrate/node/config-file.js";
 import { type Action, Procedure } from "../../src/migrate/procedure.js";

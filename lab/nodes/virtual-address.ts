@@ -1,0 +1,60 @@
+// Balancers and keepalived on the lab's control-plane hosts, which share one virtual address.
+import type { Apiserver } from "../cluster/apiserver.js";
+import type { Cluster } from "../cluster/cluster.js";
+import { holds, startKeepalived } from "../peers/keepalived.js";
+import type { LabProcess } from "../process.js";
+import { waitFor } from "../wait.js";
+import { KUBEMOOR, LabBalancer } from "./kubemoor.js";
+
+export const VIRTUAL_IP = "10.77.0.5";
+
+export interface VirtualAddressNode {
+  readonly replica: Apiserver;
+  readonly balancer: LabBalancer;
+  readonly keepalived: LabProcess;
+}
+
+export function startVirtualAddress(
+  cluster: Cluster,
+  manifestFlags: readonly string[] = [],
+): Promise<VirtualAddressNode[]> {
+  return Promise.all(
+    cluster.replicas.map(async (replica) => {
+      const kubeconfig = cluster.kubeconfig({ server: replica.address });
+      const flags = [
+        "--kubeconfig",
+        kubeconfig,
+        "--server",
+        `${cluster.servers},${VIRTUAL_IP}`,
+        "--virtual-address",
+        VIRTUAL_IP,
+      ];
+      const balancer = await LabBalancer.start(replica.host, flags);
+      const config = await replica.host.run([
+        ...KUBEMOOR,
+        "manifests",
+        "keepalived",
+        "--address",
+        VIRTUAL_IP,
+        ...manifestFlags,
+      ]);
+      const keepalived = startKeepalived(cluster, replica.host, config.replace("/7446 ", `/${balancer.port + 1} `));
+      return { replica, balancer, keepalived };
+    }),
+  );
+}
+
+export async function holdersOf<T extends { replica: Apiserver }>(
+  nodes: readonly T[],
+  ip: string = VIRTUAL_IP,
+): Promise<T[]> {
+  const holding = await Promise.all(nodes.map(({ replica }) => holds(replica.host, ip)));
+  return nodes.filter((_, index) => holding[index]);
+}
+
+export function untilOneHolds<T extends { replica: Apiserver }>(nodes: readonly T[], ip?: string): Promise<T> {
+  return waitFor("one node to hold the address", async () => {
+    const [holder, other] = await holdersOf(nodes, ip);
+    return other ? undefined : holder;
+  });
+}
