@@ -48,6 +48,8 @@ export class Guest {
 
     await network.hub.ip(`link set ${name} master bridge0 up`);
     const host = Host.behind(name, ipv4, ipv6, [process.execPath, CLIENT, ipv4, COMMAND_PORT]);
+    // On a busy machine, the first connection can give up before the guest has answered ARP.
+    await qemu.until("the guest's link", () => host.run(["echo", "up"]));
     await host.ip(`address add ${ipv6}/64 dev eth0 nodad`);
     return new Guest(host, network, qemu);
   }
