@@ -2,6 +2,7 @@
 
 export const SOCKET_UNIT = "kubemoor-balancer.socket";
 export const SERVICE_UNIT = "kubemoor-balancer.service";
+export const BALANCER_UNITS = [SOCKET_UNIT, SERVICE_UNIT];
 
 /** A wrong setting exits with 2, a shell that cannot run Node with 126 or 127, and systemd with 203 if it finds no kubemoor. */
 const CANNOT_START = [2, 126, 127, 203];

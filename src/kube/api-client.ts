@@ -1,4 +1,5 @@
 import type { DeleteOptions, List, ListOptions, PatchOptions, RequestOptions, WriteOptions } from "../api/calls.js";
+import { hasStatusCode } from "../api/errors.js";
 import { deleteOptionsIn, isPassedOn, withQuery } from "../api/request-path.js";
 import { SECOND } from "../base/time/clock.js";
 import type { Call, CallLimits } from "../failover/call.js";
@@ -86,6 +87,10 @@ export class ApiClient {
       ? JSON.parse(body.toString())
       : (body.toString() as T);
   }
+}
+
+export function getIfExists<T>(api: ApiClient, path: string): Promise<T | undefined> {
+  return api.get<T>(path).catch((error: unknown) => (hasStatusCode(error, 404) ? undefined : Promise.reject(error)));
 }
 
 export function limitsOf({ signal, timeoutMs }: RequestOptions, defaultTimeoutMs: number): CallLimits {

@@ -5,7 +5,7 @@ import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
 import { MINUTE, SECOND } from "../base/time/clock.js";
 import { contentOf } from "../kubeconfig/credentials.js";
-import { onDemandOf } from "../kubeconfig/edit/on-demand-entries.js";
+import { EXEC_API_VERSION, onDemandOf } from "../kubeconfig/edit/on-demand-entries.js";
 import { runPlugin } from "../kubeconfig/exec-plugin.js";
 import { type Context, contextFrom, defaultKubeconfigs, findEntry, readKubeconfigs } from "../kubeconfig/load.js";
 import { ask, type BalancerPlace, type Loan } from "./control.js";
@@ -55,7 +55,7 @@ export async function answerAsPlugin(args: readonly string[], warn: (warning: st
     clientKeyData: credential.key,
     expirationTimestamp: new Date(returnsAt).toISOString(),
   };
-  return JSON.stringify({ apiVersion: "client.authentication.k8s.io/v1", kind: "ExecCredential", status });
+  return JSON.stringify({ apiVersion: EXEC_API_VERSION, kind: "ExecCredential", status });
 }
 
 /** The file may have been moved or merged since its conversion, so the client's usual files are searched too. */

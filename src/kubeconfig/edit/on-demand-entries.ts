@@ -6,6 +6,8 @@ import type { ClusterFields } from "../schema.js";
 
 export const ON_DEMAND_EXTENSION = "kubemoor.io/on-demand";
 export const ON_DEMAND_VERSION = 1;
+/** The plugin must answer with the version that its entry asks for. */
+export const EXEC_API_VERSION = "client.authentication.k8s.io/v1";
 
 const version = z.literal(ON_DEMAND_VERSION);
 const ofCluster = z.object({

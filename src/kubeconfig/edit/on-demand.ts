@@ -9,10 +9,15 @@ import type { YamlFile } from "../../base/yaml-file.js";
 import { type ContextEntries, findEntry, selectEntries } from "../load.js";
 import { type ClusterFields, readNames } from "../schema.js";
 import { SERVERS_EXTENSION, serversExtension } from "../servers-extension.js";
-import { ON_DEMAND_EXTENSION, ON_DEMAND_VERSION, onDemandOf, originalEntries } from "./on-demand-entries.js";
+import {
+  EXEC_API_VERSION,
+  ON_DEMAND_EXTENSION,
+  ON_DEMAND_VERSION,
+  onDemandOf,
+  originalEntries,
+} from "./on-demand-entries.js";
 import { NAME_IN_EVERY_CERTIFICATE, renderLike, without } from "./rewrite.js";
 
-export const EXEC_API_VERSION = "client.authentication.k8s.io/v1";
 const AUTHORITY_FIELDS = ["certificate-authority", "certificate-authority-data"] as const;
 /** A plugin cannot hand these on, but they may stand beside it. */
 const IMPERSONATION_FIELDS = ["as", "as-uid", "as-groups", "as-user-extra"];

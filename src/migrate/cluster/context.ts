@@ -1,6 +1,5 @@
 // What the steps on a cluster share.
 import type { Document } from "yaml";
-import { hasStatusCode } from "../../api/errors.js";
 import type { Labels, ObjectMeta } from "../../api/objects.js";
 import type { Endpoint } from "../../base/address.js";
 import { MINUTE } from "../../base/time/clock.js";
@@ -46,10 +45,6 @@ export interface DaemonSetRollout {
 
 export function daemonSetPath(name: string): string {
   return `/apis/apps/v1/namespaces/kube-system/daemonsets/${name}`;
-}
-
-export function getIfExists<T>(api: ApiClient, path: string): Promise<T | undefined> {
-  return api.get<T>(path).catch((error: unknown) => (hasStatusCode(error, 404) ? undefined : Promise.reject(error)));
 }
 
 /** Resolves to null if the cluster has no such file. */

@@ -1,15 +1,9 @@
 // Changes where kube-proxy finds the API.
 import { configMapPath, KUBE_PROXY_KUBECONFIG, SERVER_FIELD } from "../../check/cluster/config-maps.js";
 import { kubeProxyRoute, RESTART_PENDING } from "../../check/cluster/kube-proxy.js";
+import { getIfExists } from "../../kube/api-client.js";
 import type { Step } from "../procedure.js";
-import {
-  awaitRollout,
-  type ClusterContext,
-  daemonSetPath,
-  editEmbedded,
-  getIfExists,
-  requireReadable,
-} from "./context.js";
+import { awaitRollout, type ClusterContext, daemonSetPath, editEmbedded, requireReadable } from "./context.js";
 
 export const KUBE_PROXY = "kube-proxy";
 

@@ -6,10 +6,10 @@ import { INVENTORIES } from "../../api/kubemoor.js";
 import type { ObjectMeta } from "../../api/objects.js";
 import { crds } from "../../deploy/crds.js";
 import { allPermissions, CONTROLLER_NAME, NAMESPACE } from "../../deploy/rbac.js";
-import type { ApiClient } from "../../kube/api-client.js";
+import { type ApiClient, getIfExists } from "../../kube/api-client.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 import { type Action, diffOf, type Step } from "../procedure.js";
-import { type ClusterContext, getIfExists } from "./context.js";
+import type { ClusterContext } from "./context.js";
 
 interface Manifest {
   readonly apiVersion: string;

@@ -3,9 +3,8 @@ import { stringify } from "yaml";
 import * as z from "zod";
 import type { ConfigMapObject } from "../../api/objects.js";
 import { configMapPath, describeConfigMap } from "../../check/cluster/config-maps.js";
-import type { ApiClient } from "../../kube/api-client.js";
+import { type ApiClient, getIfExists } from "../../kube/api-client.js";
 import { diffOf, type Step } from "../procedure.js";
-import { getIfExists } from "./context.js";
 
 export const RECORD = { namespace: "kube-system", name: "kubemoor-adoption" };
 const VERSION = "1";

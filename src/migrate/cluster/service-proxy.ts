@@ -6,6 +6,7 @@ import { configurationIn, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG } from "../../ch
 import { buildProxy } from "../../deploy/manifests.js";
 import { PROXY_NAME } from "../../deploy/rbac.js";
 import { proxyCleanupPod } from "../../deploy/workloads.js";
+import { getIfExists } from "../../kube/api-client.js";
 import type { Action, Step } from "../procedure.js";
 import {
   awaitRollout,
@@ -13,7 +14,6 @@ import {
   type DaemonSetRollout,
   daemonSetPath,
   editEmbedded,
-  getIfExists,
   requireReadable,
   whyNotRolledOut,
 } from "./context.js";

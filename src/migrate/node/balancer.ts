@@ -11,7 +11,7 @@ import { readTextIfExists, removeTemporaries } from "../../base/files.js";
 import { SECOND } from "../../base/time/clock.js";
 import { VERSION } from "../../base/version.js";
 import { fetchStatus, statusIfRunning } from "../../daemon/admin-client.js";
-import { balancerService, balancerSocket, SERVICE_UNIT, SOCKET_UNIT } from "../../deploy/units.js";
+import { BALANCER_UNITS, balancerService, balancerSocket, SERVICE_UNIT, SOCKET_UNIT } from "../../deploy/units.js";
 import { hasKernelReason } from "../../kernel/errors.js";
 import { deleteTable, existingTables } from "../../kernel/nftables/client.js";
 import { type TableName, TABLES } from "../../kernel/nftables/tables.js";
@@ -24,7 +24,6 @@ export const SOCKET_PATH = `/etc/systemd/system/${SOCKET_UNIT}`;
 export const SERVICE_PATH = `/etc/systemd/system/${SERVICE_UNIT}`;
 const LISTEN_DROP_IN = `${SOCKET_PATH}.d/10-kubemoor-listen.conf`;
 const PACKAGED_SERVICES = ["/usr/lib", "/lib"].map((dir) => `${dir}/systemd/system/${SERVICE_UNIT}`);
-const UNITS = [SOCKET_UNIT, SERVICE_UNIT];
 
 /** The first probes take milliseconds. This allows for a few lost SYNs. */
 const READY_TIMEOUT_MS = 15 * SECOND;
@@ -56,7 +55,8 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
       (await hasChangedSinceStart(NODE_CONFIG_PATH, service)) ||
       (await hasChangedSinceStart(SERVICE_PATH, service));
     // While the socket stays, a restart refuses no connection.
-    const restarted = !socket.isActive || !running?.listen.includes(listen) ? UNITS : isOutdated ? [SERVICE_UNIT] : [];
+    const restarted =
+      !socket.isActive || !running?.listen.includes(listen) ? BALANCER_UNITS : isOutdated ? [SERVICE_UNIT] : [];
     const mustWait = node.hasJoined && (restarted.length > 0 || !running?.ready);
     return [
       ...config,
@@ -64,7 +64,7 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
       ...(units.length > 0 || socket.needsReload || service.needsReload
         ? [systemctlAction(["daemon-reload"], "repeat")]
         : []),
-      ...(socket.isEnabled && service.isEnabled ? [] : [systemctlAction(["enable", ...UNITS])]),
+      ...(socket.isEnabled && service.isEnabled ? [] : [systemctlAction(["enable", ...BALANCER_UNITS])]),
       ...(restarted.length > 0 ? [restart(restarted)] : []),
       ...(mustWait ? [{ summary: "wait until the balancer serves", apply: () => untilServing(node, admin) }] : []),
     ];
@@ -110,8 +110,8 @@ export function removeBalancer(node: NodeContext): Step {
       const command = existsSync(manifest) ? `rm ${manifest}` : "pkill --full '^kubemoor balancer'";
       return [{ where: "this node", command, purpose: "stop the balancer, which runs outside systemd" }];
     }
-    const states = await Promise.all(UNITS.map(readUnit));
-    const inUse = UNITS.filter((_, index) => !states[index]?.isStopped || states[index]?.isEnabled);
+    const states = await Promise.all(BALANCER_UNITS.map(readUnit));
+    const inUse = BALANCER_UNITS.filter((_, index) => !states[index]?.isStopped || states[index]?.isEnabled);
     const files = (
       await Promise.all([LISTEN_DROP_IN, SERVICE_PATH, SOCKET_PATH].map((path) => planFile(path, undefined)))
     ).flat();

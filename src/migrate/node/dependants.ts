@@ -1,7 +1,6 @@
 // Finds what on this node would lose the API if the balancer went.
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { hasStatusCode } from "../../api/errors.js";
 import type { ConfigMapObject, ObjectMeta } from "../../api/objects.js";
 import type { BalancerStatus } from "../../balancer/status.js";
 import { parseServer } from "../../base/address.js";
@@ -9,7 +8,7 @@ import { messageOf } from "../../base/errors.js";
 import { readText } from "../../base/files.js";
 import { configMapPath, KUBE_PROXY_KUBECONFIG, readEmbedded } from "../../check/cluster/config-maps.js";
 import { kubeProxyRoute } from "../../check/cluster/kube-proxy.js";
-import type { ApiClient } from "../../kube/api-client.js";
+import { type ApiClient, getIfExists } from "../../kube/api-client.js";
 import { isKubeProxyRunning } from "../../proxy/kube-proxy-leftovers.js";
 import { mentions } from "../mentions.js";
 import type { NodeContext } from "./context.js";
@@ -85,14 +84,9 @@ function configMapsIn(object: unknown): string[] {
   );
 }
 
+/** A reference may be optional, so the ConfigMap need not exist. */
 async function readData(api: ApiClient, namespace: string, name: string): Promise<unknown> {
-  try {
-    return (await api.get<ConfigMapObject>(configMapPath({ namespace, name }))).data;
-  } catch (error) {
-    // A reference may be optional.
-    if (hasStatusCode(error, 404)) return undefined;
-    throw error;
-  }
+  return (await getIfExists<ConfigMapObject>(api, configMapPath({ namespace, name })))?.data;
 }
 
 async function filesThatName(dir: string, balancer: BalancerStatus): Promise<string[]> {

@@ -1,8 +1,7 @@
 // Restarts the kubelet, and sees that it reaches the API.
-import { hasStatusCode } from "../../api/errors.js";
 import { SECOND } from "../../base/time/clock.js";
 import { readUnit } from "../../kernel/systemd/systemctl.js";
-import type { ApiClient } from "../../kube/api-client.js";
+import { type ApiClient, getIfExists } from "../../kube/api-client.js";
 import { type Action, waitUntil } from "../procedure.js";
 import { type NodeContext, systemctlAction } from "./context.js";
 
@@ -22,11 +21,10 @@ export function awaitLease(node: NodeContext): Action {
 
 export async function whyNotRenewed(api: ApiClient, nodeName: string): Promise<string | undefined> {
   const { startedAt = Infinity } = await readUnit(KUBELET_UNIT);
-  const lease = await api
-    .get<{ spec?: { renewTime?: string } }>(
-      `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`,
-    )
-    .catch((error: unknown) => (hasStatusCode(error, 404) ? undefined : Promise.reject(error)));
+  const lease = await getIfExists<{ spec?: { renewTime?: string } }>(
+    api,
+    `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`,
+  );
   // The kubelet wrote that time, so both are from this machine's clock.
   if (Date.parse(lease?.spec?.renewTime ?? "") > startedAt) return undefined;
   return `the kubelet has not renewed Lease kube-node-lease/${nodeName} since its start (journalctl -u kubelet)`;
