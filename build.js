@@ -1,5 +1,5 @@
 // Compiles the library, and bundles the executable: loading its hundreds of modules one by one would double the time that a
-// daemon takes to start. main.js only chooses between the two bundles.
+// daemon takes to start. main.js only chooses between the bundles.
 import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
@@ -7,7 +7,8 @@ import { build } from "esbuild";
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
 
 const { metafile } = await build({
-  entryPoints: ["src/cli/dispatch.ts", "src/cli/credential.ts"],
+  entryPoints: ["dispatch", "credential", "credential-parsers", "on-demand-balancer"].map((name) => `src/cli/${name}.ts`),
+  external: ["./credential-parsers.js"],
   outdir: "dist/cli",
   bundle: true,
   platform: "node",
@@ -27,14 +28,17 @@ const { metafile } = await build({
 const packages = Object.keys(metafile.inputs).flatMap(
   (path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [],
 );
-const licences = [...new Set(packages)].sort().map((dir) => {
+const bundled = [...new Set(packages)].sort().map((dir) => {
   const { name, version, license } = JSON.parse(readFileSync(`${dir}/package.json`, "utf8"));
   const files = readdirSync(dir).filter((file) => /^licen[cs]e/i.test(file));
-  return [`${name} ${version} (${license})`, ...files.map((file) => readFileSync(`${dir}/${file}`, "utf8"))].join(
-    "\n\n",
-  );
+  return { name, version, license, texts: files.map((file) => readFileSync(`${dir}/${file}`, "utf8")) };
 });
-writeFileSync(
-  "dist/cli/LICENSES.txt",
-  `dispatch.js and credential.js include these packages.\n\n${licences.join("\n\n")}`,
-);
+const licences = bundled.flatMap(({ name, version, license, texts }) => [`${name} ${version} (${license})`, ...texts]);
+writeFileSync("dist/cli/LICENSES.txt", ["kubemoor's bundles include these packages.", ...licences].join("\n\n"));
+
+// A release copies these files, and lists these packages in its SBOM.
+const contents = {
+  files: ["dist/cli/main.js", ...Object.keys(metafile.outputs)],
+  packages: bundled.map(({ name, version, license }) => ({ name, version, license })),
+};
+writeFileSync("dist/cli/contents.json", JSON.stringify(contents));

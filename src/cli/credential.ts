@@ -5,7 +5,7 @@ import { answerAsPlugin } from "../on-demand/plugin.js";
 const say = (message: string): void => console.error(`kubemoor: ${message}`);
 
 try {
-  process.stdout.write(await answerAsPlugin(process.argv.slice(3), say));
+  process.stdout.write(await answerAsPlugin(process.argv.slice(3), () => import("./credential-parsers.js"), say));
 } catch (error) {
   say(messageOf(error));
   process.exit(1);

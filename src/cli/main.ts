@@ -6,5 +6,8 @@ import { setFlagsFromString } from "node:v8";
 setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=50");
 
-// Every kubectl waits for the plugin, so that has a small bundle of its own.
-await (process.argv[2] === "credential" ? import("./credential.js") : import("./dispatch.js"));
+// A kubectl waits for the first two, so each has a small bundle of its own.
+const [name] = process.argv.slice(2);
+if (name === "credential") await import("./credential.js");
+else if (name === "on-demand-balancer") await import("./on-demand-balancer.js");
+else await import("./dispatch.js");

@@ -1,11 +1,11 @@
 import { X509Certificate } from "node:crypto";
 import { createSecureContext, type SecureContext } from "node:tls";
 import { ConfigError, messageOf } from "../base/errors.js";
-import { readText } from "../base/files.js";
 import type { ForwardProxy } from "../base/forward-proxy.js";
 import { SECOND } from "../base/time/clock.js";
 import { type PluginCredential, runPlugin } from "./exec-plugin.js";
-import type { Context, Material } from "./load.js";
+import type { Context } from "./load.js";
+import { contentOf } from "./material.js";
 import { systemAuthorities } from "./system-trust.js";
 
 /** Rotated files are picked up this soon. Reading a few small files at this rate costs nothing. */
@@ -125,11 +125,6 @@ export class Credentials implements CredentialSource {
     }
     return this.fromPlugin;
   }
-}
-
-export async function contentOf(material: Material | undefined): Promise<string | undefined> {
-  if (!material || "inline" in material) return material?.inline;
-  return readText(material.file).catch((error: unknown) => material.ifUnreadable ?? Promise.reject(error));
 }
 
 function secureContext(pems: { ca: string | string[]; cert?: string; key?: string }): SecureContext {

@@ -25,17 +25,32 @@ export interface Loan {
   readonly returnsAt: number;
 }
 
+/** What the plugin reads from a converted kubeconfig. */
+export interface PluginEntries {
+  readonly apiVersion: string;
+  readonly path: string;
+  readonly place: BalancerPlace;
+  readonly idleMs: number;
+  readonly ours: Context;
+  readonly original: Context;
+}
+
 export interface ControlRequest {
   /** With it, the balancer stays for `idleMs`, and answers once a replica is healthy. */
   readonly use?: { readonly context: Context; readonly idleMs: number };
   readonly remember?: Loan | undefined;
   /** It names the client whose loan is wanted. */
   readonly recall?: string;
+  /** The balancer keeps these in memory, so that the next plugin need not parse the same kubeconfig. */
+  readonly keepEntries?: { readonly digest: string; readonly entries: PluginEntries } | undefined;
+  /** It is the digest whose entries are wanted. */
+  readonly entriesOf?: string;
 }
 
 export interface ControlAnswer {
   readonly problem?: string | undefined;
   readonly loan?: Loan | undefined;
+  readonly entries?: PluginEntries | undefined;
 }
 
 export function folderOf({ id }: BalancerPlace): string {
@@ -52,7 +67,7 @@ export function socketOf(place: BalancerPlace): string {
   return process.platform === "win32" ? `\\\\.\\pipe\\kubemoor-${id}-${port}` : join(folderOf(place), `${port}.sock`);
 }
 
-/** Resolves to undefined if no balancer answers, which the caller mends by starting one. */
+/** Resolves to undefined if no balancer answers, and the caller then starts one. */
 export async function ask(place: BalancerPlace, request: ControlRequest): Promise<ControlAnswer | undefined> {
   const socket = connect(socketOf(place)).setTimeout(ANSWER_TIMEOUT_MS, () => socket.destroy());
   // Windows' pipes cannot be closed in one direction, so a line break ends the request.

@@ -15,6 +15,7 @@ import {
   EXIT_PORT_TAKEN,
   folderOf,
   type Loan,
+  type PluginEntries,
   socketOf,
 } from "./control.js";
 
@@ -23,6 +24,8 @@ const LOOK_INTERVAL_MS = SECOND / 2;
 const FIRST_USE_MS = MINUTE;
 /** A client that has not come back for this long has probably ended, so its credential is dropped from memory. */
 const LOAN_KEPT_MS = 10 * MINUTE;
+/** Each edit of the kubeconfig gives every user in it a new digest, so the oldest are dropped. */
+const MAX_KEPT_ENTRIES = 16;
 
 /** Resolves to the exit code. */
 export async function serveUntilIdle(place: BalancerPlace, log: Log): Promise<number> {
@@ -35,13 +38,16 @@ export async function serveUntilIdle(place: BalancerPlace, log: Log): Promise<nu
     throw error;
   }
   const loans = new Map<string, Loan>();
+  const entries = new Map<string, PluginEntries>();
   // This clock stops while the machine sleeps, and a credential's expiry does not. So no client outlasts the balancer.
   let [idleMs, usedAt] = [FIRST_USE_MS, performance.now()];
 
-  const answer = async ({ use, remember, recall }: ControlRequest): Promise<ControlAnswer> => {
+  const answer = async ({ use, remember, recall, keepEntries, entriesOf }: ControlRequest): Promise<ControlAnswer> => {
     usedAt = performance.now();
     if (remember) loans.set(remember.client, remember);
-    if (!use) return { loan: loans.get(recall ?? "") };
+    if (keepEntries) entries.set(keepEntries.digest, keepEntries.entries);
+    for (const digest of [...entries.keys()].slice(0, -MAX_KEPT_ENTRIES)) entries.delete(digest);
+    if (!use) return { loan: loans.get(recall ?? ""), entries: entries.get(entriesOf ?? "") };
     idleMs = use.idleMs;
     const problem = await balancer.use(use.context).then(() => balancer.whyNotServing(), messageOf);
     usedAt = performance.now();

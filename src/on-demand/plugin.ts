@@ -1,14 +1,16 @@
 // Runs `kubemoor credential`, the exec plugin of a converted kubeconfig. It sees that the balancer runs, and hands on the
 // credentials of the original user.
+import { createHash } from "node:crypto";
 import { parseArgs } from "node:util";
 import { ConfigError } from "../base/errors.js";
-import { MissingFileError } from "../base/files.js";
+import { readTextIfExists } from "../base/files.js";
 import { MINUTE, SECOND } from "../base/time/clock.js";
-import { contentOf } from "../kubeconfig/credentials.js";
-import { EXEC_API_VERSION, onDemandOf } from "../kubeconfig/edit/on-demand-entries.js";
-import { runPlugin } from "../kubeconfig/exec-plugin.js";
-import { type Context, contextFrom, defaultKubeconfigs, findEntry, readKubeconfigs } from "../kubeconfig/load.js";
-import { ask, type BalancerPlace, type Loan } from "./control.js";
+import { VERSION } from "../base/version.js";
+import type { runPlugin } from "../kubeconfig/exec-plugin.js";
+import type { Context } from "../kubeconfig/load.js";
+import { contentOf } from "../kubeconfig/material.js";
+import { ask, type BalancerPlace, type ControlRequest, type Loan, type PluginEntries } from "./control.js";
+import type { EntryNames, findEntries } from "./entries.js";
 import { askOrStart, PortTakenError } from "./start.js";
 
 /** A long-lived client runs the plugin this often, so it finds a balancer that was killed gone for no longer. */
@@ -18,13 +20,16 @@ const EARLY_RETURN_MS = SECOND;
 /** On Windows, another user could own the pipe's name. */
 const IS_SOCKET_PRIVATE = process.platform !== "win32";
 
+/** Loading these takes as long as starting Node, so the plugin does without them when it can. */
+type ParserLoader = () => Promise<{ findEntries: typeof findEntries; runPlugin: typeof runPlugin }>;
+
 /** Resolves to the ExecCredential's text. Its flags are stored in kubeconfigs, so they never change. */
-export async function answerAsPlugin(args: readonly string[], warn: (warning: string) => void): Promise<string> {
+export async function answerAsPlugin(args: readonly string[], loadParsers: ParserLoader, warn: (warning: string) => void): Promise<string> {
   const text = { type: "string", default: "" } as const;
-  const { values } = parseArgs({ args: [...args], options: { kubeconfig: text, cluster: text, user: text } });
-  const { path, ours, original, record } = await findEntries(values);
-  const place = { id: record.id, port: ours.server.port };
-  const idleMs = record.idleSeconds * SECOND;
+  const options = { kubeconfig: text, cluster: text, user: text, balancer: text };
+  const { values } = parseArgs({ args: [...args], options });
+  const { entries, keepEntries } = await readEntries(values, values.balancer, loadParsers);
+  const { apiVersion, path, place, idleMs, ours, original } = entries;
 
   const client = `${process.ppid} ${values.user}`;
   const [ca, cert, key, token] = await Promise.all(
@@ -33,7 +38,7 @@ export async function answerAsPlugin(args: readonly string[], warn: (warning: st
   // As in client-go, the user's own plugin runs only when the entry gives nothing else.
   const inner = (cert ?? token) === undefined ? original.exec : undefined;
   const credential = inner
-    ? ((await recall(place, client)) ?? (await runPlugin(inner, original, ca, new AbortController().signal)))
+    ? ((await recall(place, client)) ?? (await (await loadParsers()).runPlugin(inner, original, ca, new AbortController().signal)))
     : { cert, key, token: token?.trim(), expiresAt: undefined };
   if (!credential.token && !credential.cert)
     throw new ConfigError(`the user "${values.user}" in ${path} has no certificate, token or plugin`);
@@ -43,7 +48,7 @@ export async function answerAsPlugin(args: readonly string[], warn: (warning: st
   const secrets = { cert: inline(credential.cert), key: inline(credential.key), token: inline(credential.token) };
   const context = { ...ours, ca: inline(ca), ...(IS_SOCKET_PRIVATE && secrets) };
   const remember = inner && IS_SOCKET_PRIVATE ? { client, credential, returnsAt } : undefined;
-  const { problem } = await askOrStart(place, { use: { context, idleMs }, remember }).catch((error: unknown) => {
+  const { problem } = await askOrStart(place, { use: { context, idleMs }, remember, keepEntries }).catch((error: unknown) => {
     if (!(error instanceof PortTakenError)) throw error;
     throw new Error(`${error.message}. To choose another, run: kubemoor kubeconfig ${path} --on-demand --write`);
   });
@@ -55,39 +60,25 @@ export async function answerAsPlugin(args: readonly string[], warn: (warning: st
     clientKeyData: credential.key,
     expirationTimestamp: new Date(returnsAt).toISOString(),
   };
-  return JSON.stringify({ apiVersion: EXEC_API_VERSION, kind: "ExecCredential", status });
+  return JSON.stringify({ apiVersion, kind: "ExecCredential", status });
 }
 
-/** The file may have been moved or merged since its conversion, so the client's usual files are searched too. */
-async function findEntries(names: Readonly<Record<"kubeconfig" | "cluster" | "user", string>>): Promise<{
-  path: string;
-  ours: Context;
-  original: Context;
-  record: NonNullable<ReturnType<typeof onDemandOf>>;
-}> {
-  for (const paths of [[names.kubeconfig], defaultKubeconfigs()]) {
-    const files = await readKubeconfigs(paths).catch((error: unknown) =>
-      error instanceof MissingFileError ? [] : Promise.reject(error),
-    );
-    const [cluster, user] = [findEntry(files, "cluster", names.cluster), findEntry(files, "user", names.user)];
-    const record = cluster && onDemandOf(cluster);
-    if (!cluster || !user || !record) continue;
-    const original = contextFrom({
-      cluster: findEntry(files, "cluster", record.cluster) ?? cluster,
-      user,
-      namespace: undefined,
-    });
-    return {
-      path: cluster.file.path,
-      ours: contextFrom({ cluster, user: undefined, namespace: undefined }),
-      original,
-      record,
-    };
+/** `balancer` is ID:PORT. It is only a hint, since a balancer answers only for a file whose text it has seen. */
+async function readEntries(
+  names: EntryNames,
+  balancer: string,
+  loadParsers: ParserLoader,
+): Promise<{ entries: PluginEntries; keepEntries?: ControlRequest["keepEntries"] }> {
+  const digestOf = (text: string | undefined): string =>
+    createHash("sha256").update(JSON.stringify([VERSION, names, text])).digest("hex");
+  const [, id, port] = /^([\da-f]{8}):(\d+)$/.exec(balancer) ?? [];
+  if (id && IS_SOCKET_PRIVATE) {
+    const entriesOf = digestOf(await readTextIfExists(names.kubeconfig));
+    const { entries } = (await ask({ id, port: Number(port) }, { entriesOf })) ?? {};
+    if (entries) return { entries };
   }
-  throw new ConfigError(
-    `the cluster "${names.cluster}" and the user "${names.user}" are neither in ${names.kubeconfig} nor in KUBECONFIG; ` +
-      "if the file has moved, run kubemoor kubeconfig FILE --on-demand --write on it",
-  );
+  const { entries, text } = await (await loadParsers()).findEntries(names);
+  return { entries, keepEntries: text && IS_SOCKET_PRIVATE ? { digest: digestOf(text), entries } : undefined };
 }
 
 /** Our short expiry must not make a person log in every minute. So a client that returns on time gets the same credential again. */

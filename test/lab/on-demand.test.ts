@@ -157,6 +157,21 @@ describe("a converted kubeconfig", () => {
     expect(await asEach()).toEqual(["admin", "token-other"]);
   });
 
+  test("follows an edit of the user's entry and a rotated token file at once, under a balancer that runs", async () => {
+    const desk = workstation();
+    await desk.run(CONVERT!);
+    const twice = () => desk.run(`${WHOAMI}; echo; ${WHOAMI}`);
+    expect(await twice()).toBe("admin\nadmin");
+    const config = configOf(desk);
+    config.users[0].user = { tokenFile: "token" };
+    writeFileSync(desk.kubeconfig, JSON.stringify(config));
+    for (const name of ["other", "admin"] as const) {
+      writeFileSync(`${desk.home}/.kube/token`, TOKENS[name]);
+      expect(await twice()).toBe(`token-${name}\ntoken-${name}`);
+    }
+    expect(desk.processes("on-demand-balancer")).toHaveLength(1);
+  });
+
   test("says when its port is taken, tells the taker nothing, and one command picks another", async () => {
     const desk = workstation();
     await desk.run(CONVERT!);

@@ -23,6 +23,9 @@ const ON_DEMAND_SETTINGS = {
   idle: { kind: kinds.duration(4 * SECOND, 24 * HOUR), default: "5m", help: "" },
 };
 
+/** These flags speak of a node's balancer. */
+const NODE_ONLY = ["config", "adminListen"];
+
 type KubeconfigFlags = {
   write?: boolean;
   context?: string;
@@ -39,9 +42,9 @@ export function addKubeconfigCommand(program: Command): void {
     .argument("<file>", "the kubeconfig to change");
   addFlags(command, BALANCER_SETTINGS, ["server", "listen", "adminListen", "context"]);
   command
-    .option("--on-demand", "have kubectl and other clients start a balancer of their own, on any machine")
+    .addOption(new Option("--on-demand", "have kubectl and other clients start a balancer of their own, on any machine").conflicts(NODE_ONLY))
     .option("--idle <duration>", "with --on-demand, how long an unused balancer stays (default: 5m)")
-    .addOption(new Option("--restore", "undo either change").conflicts(["onDemand", "listen"]))
+    .addOption(new Option("--restore", "undo either change").conflicts(["onDemand", "listen", ...NODE_ONLY]))
     .option("--write", "edit the file once a test request has succeeded, instead of printing it")
     .addHelpText("after", EXAMPLES);
 

@@ -70,7 +70,7 @@ export function convert(
     exec: {
       apiVersion: EXEC_API_VERSION,
       command: "kubemoor",
-      args: ["credential", `--kubeconfig=${resolve(file.path)}`, `--cluster=${clusterName}`, `--user=${user.name}`],
+      args: ["credential", `--kubeconfig=${resolve(file.path)}`, `--cluster=${clusterName}`, `--user=${user.name}`, `--balancer=${id}:${port}`],
       interactiveMode: "IfAvailable",
       installHint: `kubemoor must be on the PATH. To do without it, give --cluster ${cluster.name} --user ${user.name}.`,
     },
