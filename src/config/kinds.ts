@@ -93,6 +93,16 @@ export const folder: SettingKind<string> = {
   show: (path) => path,
 };
 
+/** It names a place on another machine, and is written into a unit or a pod, which would act on other characters. */
+export const plainPath: SettingKind<string> = {
+  placeholder: "path",
+  parse: ([text = ""]) =>
+    /^(\/[\w.@+-]+)+\/?$/.test(text)
+      ? resolve(text)
+      : refuse(`${JSON.stringify(text)} is not an absolute path of letters, digits and . _ - + @`),
+  show: (path) => path,
+};
+
 export const optionalPath = (placeholder: string): SettingKind<string | undefined> => ({
   placeholder,
   parse: ([text], baseDir) => (text ? absolutePath(text, baseDir) : undefined),

@@ -1,14 +1,15 @@
 // Runs `kubemoor manifests`. It reads flags alone: the environment of this shell is not that of the daemons.
 import { isIP } from "node:net";
+import { dirname } from "node:path";
 import { stringify } from "yaml";
 import type { Labels } from "../api/objects.js";
 import { BALANCER_SETTINGS, needsNetAdmin } from "../balancer/settings.js";
-import { formatEndpoint, isWildcard } from "../base/address.js";
+import { isWildcard } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { YamlFile } from "../base/yaml-file.js";
 import { refuse } from "../config/kinds.js";
 import { renderFlags } from "../config/render.js";
-import { resolveSettings } from "../config/settings.js";
+import { flagName, keysOf, resolveSettings } from "../config/settings.js";
 import { CONTROLLER_SETTINGS } from "../controller/settings.js";
 import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
@@ -21,11 +22,10 @@ import {
   MANIFEST_SETTINGS,
   type ManifestFlags,
   type ManifestPart,
+  NODE_LAYOUT_SETTINGS,
 } from "./settings.js";
-import { balancerService, balancerSocket } from "./units.js";
-import { balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
-
-const KUBELET_CONF = "/etc/kubernetes/kubelet.conf";
+import { balancerService, balancerSocket, socketAddresses } from "./units.js";
+import { type BalancerFolders, balancerPod, controllerDeployment, proxyDaemonSet } from "./workloads.js";
 
 type WarningListener = (warning: string) => void;
 
@@ -53,8 +53,10 @@ const BUILDERS: Readonly<
     );
   },
   "balancer-socket": (flags) => balancerSocket(balancerOf(flags).listen),
-  "balancer-service": (flags) =>
-    balancerService(balancerOf(requireServers(flags)).args, balancerOf(flags).servesClusterIp),
+  "balancer-service"(flags) {
+    const { args, servesClusterIp, folders } = balancerOf(requireServers(flags));
+    return balancerService(args, { servesClusterIp, stateDir: folders.state });
+  },
   keepalived(flags) {
     const {
       address,
@@ -73,8 +75,8 @@ const BUILDERS: Readonly<
     });
   },
   "balancer-pod"(flags) {
-    const { args, adminPort, servesClusterIp } = balancerOf(requireServers(flags));
-    return yaml(balancerPod({ image: imageOf(flags), args, adminPort }, servesClusterIp));
+    const { args, adminPort, servesClusterIp, folders } = balancerOf(requireServers(flags));
+    return yaml(balancerPod({ image: imageOf(flags), args, adminPort }, servesClusterIp, folders));
   },
 };
 
@@ -88,6 +90,8 @@ export async function buildManifests(
   const nodePart = parts.find((part) => !CLUSTER_PARTS.some((each) => each === part));
   if (nodePart && parts.length > 1)
     throw new ConfigError(`${nodePart} is a file of its own on each node; ask for it alone`);
+  const misplaced = nodePart ? undefined : keysOf(NODE_LAYOUT_SETTINGS).find((key) => flags[key] !== undefined);
+  if (misplaced) throw new ConfigError(`${flagName(misplaced)} is for the balancer's parts, such as balancer-service`);
   const texts = await Promise.all(parts.map((part) => BUILDERS[part](flags, onWarning)));
   if (!hasServers(flags) && parts.some((part) => part === "proxy" || part === "controller"))
     onWarning("without --server, the pods get the apiservers from their node's balancer, so every node must run one");
@@ -128,16 +132,20 @@ function imageOf({ image = "" }: ManifestFlags): string {
 
 function balancerOf(flags: ManifestFlags): {
   args: string[];
-  listen: string;
+  listen: string[];
   adminPort: number;
   servesClusterIp: boolean;
+  folders: BalancerFolders;
 } {
-  const { values } = resolveSettings(BALANCER_SETTINGS, "", { flags: { ...flags, kubeconfig: KUBELET_CONF }, env: {} });
+  const { kubeconfig, pkiDir, stateDir } = resolveSettings(NODE_LAYOUT_SETTINGS, "", { flags, env: {} }).values;
+  const { values } = resolveSettings(BALANCER_SETTINGS, "", { flags: { ...flags, kubeconfig }, env: {} });
+  if (!values.adminListen)
+    throw new ConfigError("--admin-listen cannot be off: kubemoor status and the probes need it");
   return {
     args: renderFlags(BALANCER_SETTINGS, values),
-    // The socket unit leaves out [::1], which would fail the whole unit where IPv6 is off.
-    listen: values.listen.slice(0, 1).map(formatEndpoint).join(),
-    adminPort: values.adminListen?.port ?? 0,
+    listen: socketAddresses(values),
+    adminPort: values.adminListen.port,
     servesClusterIp: needsNetAdmin(values),
+    folders: { kubernetes: dirname(kubeconfig), "kubelet-pki": pkiDir, state: stateDir },
   };
 }

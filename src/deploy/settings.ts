@@ -26,6 +26,23 @@ export const MANIFEST_SETTINGS = {
   metricsBindAddress: PROXY_SETTINGS.metricsBindAddress,
 };
 
+/** These are for the balancer's parts alone, on a node that is not laid out as kubeadm does it. */
+export const NODE_LAYOUT_SETTINGS = {
+  listen: BALANCER_SETTINGS.listen,
+  adminListen: BALANCER_SETTINGS.adminListen,
+  kubeconfig: {
+    kind: kinds.plainPath,
+    default: "/etc/kubernetes/kubelet.conf",
+    help: "the kubelet's kubeconfig on the node",
+  },
+  pkiDir: {
+    kind: kinds.plainPath,
+    default: "/var/lib/kubelet/pki",
+    help: "for balancer-pod, the node's folder with the kubelet's certificate",
+  },
+  stateDir: { ...BALANCER_SETTINGS.stateDir, kind: kinds.plainPath },
+};
+
 export const KEEPALIVED_SETTINGS = {
   address: { kind: kinds.virtualAddress, default: "off", help: "for keepalived, the address that it moves" },
   interface: {

@@ -1,27 +1,53 @@
 // Writes the balancer's systemd units.
+import { BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
+import { formatEndpoint } from "../base/address.js";
 
 export const SOCKET_UNIT = "kubemoor-balancer.socket";
 export const SERVICE_UNIT = "kubemoor-balancer.service";
 export const BALANCER_UNITS = [SOCKET_UNIT, SERVICE_UNIT];
+/** A package's upgrade writes this when the new release cannot start. It has the service run the release before. */
+export const PREVIOUS_RELEASE_DROP_IN = `/etc/systemd/system/${SERVICE_UNIT}.d/90-kubemoor-previous-release.conf`;
 
 /** A wrong setting exits with 2, a shell that cannot run Node with 126 or 127, and systemd with 203 if it finds no kubemoor. */
 const CANNOT_START = [2, 126, 127, 203];
 
-export function balancerSocket(listen: string): string {
+/** Of the default addresses, the socket unit has only 127.0.0.1, which every host has. */
+export function socketAddresses({ listen }: Pick<BalancerSettings, "listen">): string[] {
+  const addresses = listen.map(formatEndpoint);
+  return addresses.join() === BALANCER_SETTINGS.listen.default ? addresses.slice(0, 1) : addresses;
+}
+
+/** With FreeBind, an address that the host lacks, such as [::1] where IPv6 is off, does not fail the others. */
+export function listenLines(addresses: readonly string[]): string {
+  const lines = addresses.map((address) => `ListenStream=${address}\n`).join("");
+  return addresses.length > 1 ? `${lines}FreeBind=yes\n` : lines;
+}
+
+export function balancerSocket(addresses: readonly string[]): string {
   return `[Unit]
 Description=kubemoor balancer's port, held open across its restarts
 
 [Socket]
-ListenStream=${listen}
-Backlog=4096
+${listenLines(addresses)}Backlog=4096
 
 [Install]
 WantedBy=sockets.target
 `;
 }
 
+interface ServiceOptions {
+  readonly servesClusterIp: boolean;
+  readonly program?: string;
+  readonly stateDir?: string;
+}
+
 /** `args` hold only checked addresses and paths, in which % is the one character that systemd would act on. */
-export function balancerService(args: readonly string[], servesClusterIp: boolean): string {
+export function balancerService(args: readonly string[], options: ServiceOptions): string {
+  const { servesClusterIp, program = "kubemoor", stateDir = BALANCER_SETTINGS.stateDir.default } = options;
+  // StateDirectory takes only a folder under /var/lib.
+  const state = stateDir.startsWith("/var/lib/")
+    ? `StateDirectory=${stateDir.slice("/var/lib/".length)}`
+    : `ExecStartPre=+/bin/mkdir -p ${stateDir}\nReadWritePaths=-${stateDir}`;
   // The balancer needs these to write the ClusterIP's rule, and to end pods' connections to a failed replica from inside their namespaces.
   const capabilities = servesClusterIp ? "CAP_NET_ADMIN CAP_SYS_ADMIN CAP_SYS_PTRACE" : "";
   return `[Unit]
@@ -34,7 +60,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-ExecStart=kubemoor balancer ${args.join(" ").replaceAll("%", "%%")}
+ExecStart=${program} balancer ${args.join(" ").replaceAll("%", "%%")}
 SyslogIdentifier=kubemoor
 Restart=always
 RestartSec=100ms
@@ -49,7 +75,7 @@ TimeoutStopSec=5s
 CPUWeight=1000
 LimitNOFILE=8192
 OOMScoreAdjust=-999
-StateDirectory=kubemoor
+${state}
 
 # It is root only because the kubelet's key is readable by root alone.
 CapabilityBoundingSet=${capabilities}

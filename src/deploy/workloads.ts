@@ -141,8 +141,12 @@ export function controllerDeployment(workload: Workload): object {
   });
 }
 
-export function balancerPod(workload: Workload, servesClusterIp: boolean): object {
-  const folders = { kubernetes: "/etc/kubernetes", "kubelet-pki": "/var/lib/kubelet/pki", state: STATE_DIR };
+/** These are folders of the node, by the name of their volume. */
+export type BalancerFolders = Readonly<Record<"kubernetes" | "kubelet-pki" | "state", string>>;
+
+export function balancerPod(workload: Workload, servesClusterIp: boolean, given: BalancerFolders): object {
+  // The kubelet's certificate may be beside its kubeconfig, and a pod cannot mount one path twice.
+  const folders = Object.entries(given).filter(([, path], index) => Object.values(given).lastIndexOf(path) === index);
   const name = "kubemoor-balancer";
   return {
     apiVersion: "v1",
@@ -157,14 +161,14 @@ export function balancerPod(workload: Workload, servesClusterIp: boolean): objec
           securityContext: securityContext(servesClusterIp ? ["NET_ADMIN"] : [], { runAsUser: 0 }),
           readinessProbe: probe("/readyz", workload.adminPort, 5, 3),
           livenessProbe: probe("/healthz", workload.adminPort, 10, 3),
-          volumeMounts: Object.entries(folders).map(([volume, mountPath]) => ({
+          volumeMounts: folders.map(([volume, mountPath]) => ({
             name: volume,
             mountPath,
             readOnly: volume !== "state",
           })),
         },
       ],
-      volumes: Object.entries(folders).map(([volume, path]) => ({
+      volumes: folders.map(([volume, path]) => ({
         name: volume,
         hostPath: { path, type: "DirectoryOrCreate" },
       })),

@@ -15,10 +15,7 @@ export type Ending = { readonly code: number; readonly error?: string } | { read
 
 /** The new process has a session of its own, so it outlives this one and its terminal. */
 export function startSelf(args: readonly string[], stdio: StdioOptions, cwd: string): BackgroundProcess {
-  // In the archive, Node runs under its own loader, and only the launcher knows how.
-  const launcher = process.env.LAUNCHER_OF_KUBEMOOR;
-  const prefix = launcher ? [] : ["--", process.argv[1] ?? ""];
-  const child = spawn(launcher ?? process.execPath, [...prefix, ...args], {
+  const child = spawn(process.execPath, ["--", process.argv[1] ?? "", ...args], {
     stdio,
     cwd,
     detached: true,

@@ -11,11 +11,12 @@ import { KernelError } from "./errors.js";
 const TOOL_TIMEOUT_MS = 30 * SECOND;
 
 type FirewallTool = "nft" | `${"iptables" | "ip6tables"}-${"nft" | "legacy"}-${"save" | "restore"}`;
-type HostTool = FirewallTool | "systemctl" | "journalctl" | "kubeadm";
+type HostTool = FirewallTool | "systemctl" | "systemd-run" | "journalctl" | "kubeadm";
 
 const PACKAGES: Partial<Record<HostTool, string>> = {
   nft: "nftables",
   systemctl: "systemd",
+  "systemd-run": "systemd",
   journalctl: "systemd",
   kubeadm: "kubeadm",
 };

@@ -28,7 +28,11 @@ export async function findEntries(names: EntryNames): Promise<{ entries: PluginE
       place: { id: record.id, port: ours.server.port },
       idleMs: record.idleSeconds * SECOND,
       ours,
-      original: contextFrom({ cluster: findEntry(files, "cluster", record.cluster) ?? cluster, user, namespace: undefined }),
+      original: contextFrom({
+        cluster: findEntry(files, "cluster", record.cluster) ?? cluster,
+        user,
+        namespace: undefined,
+      }),
     };
     return { entries, text: paths === named ? cluster.file.text : undefined };
   }

@@ -24,7 +24,11 @@ const IS_SOCKET_PRIVATE = process.platform !== "win32";
 type ParserLoader = () => Promise<{ findEntries: typeof findEntries; runPlugin: typeof runPlugin }>;
 
 /** Resolves to the ExecCredential's text. Its flags are stored in kubeconfigs, so they never change. */
-export async function answerAsPlugin(args: readonly string[], loadParsers: ParserLoader, warn: (warning: string) => void): Promise<string> {
+export async function answerAsPlugin(
+  args: readonly string[],
+  loadParsers: ParserLoader,
+  warn: (warning: string) => void,
+): Promise<string> {
   const text = { type: "string", default: "" } as const;
   const options = { kubeconfig: text, cluster: text, user: text, balancer: text };
   const { values } = parseArgs({ args: [...args], options });
@@ -38,7 +42,8 @@ export async function answerAsPlugin(args: readonly string[], loadParsers: Parse
   // As in client-go, the user's own plugin runs only when the entry gives nothing else.
   const inner = (cert ?? token) === undefined ? original.exec : undefined;
   const credential = inner
-    ? ((await recall(place, client)) ?? (await (await loadParsers()).runPlugin(inner, original, ca, new AbortController().signal)))
+    ? ((await recall(place, client)) ??
+      (await (await loadParsers()).runPlugin(inner, original, ca, new AbortController().signal)))
     : { cert, key, token: token?.trim(), expiresAt: undefined };
   if (!credential.token && !credential.cert)
     throw new ConfigError(`the user "${values.user}" in ${path} has no certificate, token or plugin`);
@@ -48,10 +53,12 @@ export async function answerAsPlugin(args: readonly string[], loadParsers: Parse
   const secrets = { cert: inline(credential.cert), key: inline(credential.key), token: inline(credential.token) };
   const context = { ...ours, ca: inline(ca), ...(IS_SOCKET_PRIVATE && secrets) };
   const remember = inner && IS_SOCKET_PRIVATE ? { client, credential, returnsAt } : undefined;
-  const { problem } = await askOrStart(place, { use: { context, idleMs }, remember, keepEntries }).catch((error: unknown) => {
-    if (!(error instanceof PortTakenError)) throw error;
-    throw new Error(`${error.message}. To choose another, run: kubemoor kubeconfig ${path} --on-demand --write`);
-  });
+  const { problem } = await askOrStart(place, { use: { context, idleMs }, remember, keepEntries }).catch(
+    (error: unknown) => {
+      if (!(error instanceof PortTakenError)) throw error;
+      throw new Error(`${error.message}. To choose another, run: kubemoor kubeconfig ${path} --on-demand --write`);
+    },
+  );
   if (problem) warn(problem);
 
   const status = {
@@ -70,7 +77,9 @@ async function readEntries(
   loadParsers: ParserLoader,
 ): Promise<{ entries: PluginEntries; keepEntries?: ControlRequest["keepEntries"] }> {
   const digestOf = (text: string | undefined): string =>
-    createHash("sha256").update(JSON.stringify([VERSION, names, text])).digest("hex");
+    createHash("sha256")
+      .update(JSON.stringify([VERSION, names, text]))
+      .digest("hex");
   const [, id, port] = /^([\da-f]{8}):(\d+)$/.exec(balancer) ?? [];
   if (id && IS_SOCKET_PRIVATE) {
     const entriesOf = digestOf(await readTextIfExists(names.kubeconfig));

@@ -26,7 +26,34 @@ test("the cluster's parts need no --server, and a warning says what that relies 
   expect(stderr).toContain("every node must run one");
 });
 
+test("the balancer's parts follow a node whose port and paths are not kubeadm's", () => {
+  const layout = [
+    "--listen",
+    "7455,[::1]:7455",
+    "--kubeconfig",
+    "/system/kubelet/kubeconfig",
+    "--pki-dir",
+    "/system/kubelet",
+    "--state-dir",
+    "/var/mnt/state",
+  ];
+  const print = (part: string) => manifests(part, ...GIVEN, ...layout).stdout;
+  expect(print("balancer-socket")).toContain("ListenStream=127.0.0.1:7455\nListenStream=[::1]:7455\n");
+  expect(print("balancer-service")).toMatch(
+    /--kubeconfig=\/system\/kubelet\/kubeconfig .*ReadWritePaths=-\/var\/mnt\/state\n/s,
+  );
+  const { containers, volumes } = parseAllDocuments(print("balancer-pod"))[0]!.toJS().spec;
+  expect(containers[0].args).toContain("--listen=127.0.0.1:7455,[::1]:7455");
+  expect(volumes.map(({ hostPath }: { hostPath: { path: string } }) => hostPath.path)).toEqual([
+    "/system/kubelet",
+    "/var/mnt/state",
+  ]);
+});
+
 test.each([
+  [["balancer-service", ...GIVEN, "--state-dir", "/a b\nExecStart=x"], "is not an absolute path"],
+  [["balancer-pod", ...GIVEN, "--kubeconfig", "kubelet.conf"], "is not an absolute path"],
+  [["controller", ...GIVEN, "--kubeconfig", "/etc/x"], "--kubeconfig is for the balancer's parts"],
   [["balancer-service"], "give the apiservers with --server"],
   [["--server", "cp"], "give kubemoor's image"],
   [["--server", "cp", "--image", "x\nkind: Secret"], "is not one"],

@@ -48,11 +48,15 @@ describe("the node's config file", () => {
 
   test("takes over the settings of units that were made by hand, and refuses what it cannot read", () => {
     const service = (text: string) => ({ path: "/unit", text });
-    const byHand = balancerService(["--server=cp.example.com:6443", "--metrics-listen=0.0.0.0:7447"], false);
-    expect(parse(plan({ service: service(byHand), socket: balancerSocket("127.0.0.1:8443") }))).toMatchObject({
+    const byHand = balancerService(["--server=cp.example.com:6443", "--metrics-listen=0.0.0.0:7447"], {
+      servesClusterIp: false,
+    });
+    expect(
+      parse(plan({ service: service(byHand), socket: balancerSocket(["127.0.0.1:8443", "[::1]:8443"]) })),
+    ).toMatchObject({
       server: ["cp.example.com:6443"],
       metricsListen: "0.0.0.0:7447",
-      listen: ["127.0.0.1:8443"],
+      listen: ["127.0.0.1:8443", "[::1]:8443"],
     });
     expect(() => plan({ service: service(`${byHand}Environment=KUBEMOOR_STATE_DIR=/x\n`) })).toThrow(
       /\/unit has .*variables/,

@@ -4,7 +4,7 @@ import { type Cancel, systemClock } from "../../base/time/clock.js";
 import type { Problems } from "../../daemon/problems.js";
 import { ApiClient } from "../../kube/api-client.js";
 import { openBackgroundClient } from "../../kube/background.js";
-import { nodeOfCredentials } from "../../kube/own-node.js";
+import { nodeOfCredentials } from "../../kube/own-objects.js";
 import type { KubeconfigFollower } from "../../kubeconfig/follow.js";
 import type { BalancerStatus } from "../status.js";
 import { summariseStatus } from "./report.js";

@@ -18,7 +18,7 @@ export async function summariseStatus(status: BalancerStatus, server: Endpoint):
   const unhealthy = replicas.filter(({ state }) => state !== "healthy" && state !== "suspect");
   return {
     balancerVersion: status.version,
-    kubelet: await destinationOf(server, status),
+    kubelet: await kubeletDestination(server, status),
     listener: status.listen[0] ?? null,
     serviceIp: isServed ? serviceIp.address : null,
     replica: status.replicas.find(({ inUse }) => inUse)?.name ?? null,
@@ -32,7 +32,7 @@ export function stampReport(content: ReportContent, now: number, intervalMs: num
   return { ...content, reportedAt: reportedAt.toISOString(), nextBy: nextBy.toISOString() };
 }
 
-async function destinationOf(
+async function kubeletDestination(
   server: Endpoint,
   { listen, replicas }: BalancerStatus,
 ): Promise<ReportContent["kubelet"]> {

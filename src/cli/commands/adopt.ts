@@ -1,4 +1,4 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { ConfigError } from "../../base/errors.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
@@ -12,6 +12,7 @@ Examples, as root on a node:
   kubemoor adopt node --dry-run
   kubemoor adopt node
   kubemoor adopt node --server 10.0.0.11,10.0.0.12,10.0.0.13    # before kubeadm init or join
+  kubemoor adopt node --kubespray
 
 If the kubelet does not come back, it puts the node back by itself. It is safe to run again.`;
 
@@ -23,7 +24,14 @@ Examples, once every node is adopted:
 
 It exits with 1 while a command remains to be run on another machine. It is safe to run again.`;
 
-type AdoptNodeFlags = NodeFlags & ProcedureFlags & { server?: string[]; listen?: string[]; virtualAddress?: string };
+type AdoptNodeFlags = NodeFlags &
+  ProcedureFlags & {
+    server?: string[];
+    listen?: string[];
+    metricsListen?: string;
+    virtualAddress?: string;
+    kubespray?: boolean;
+  };
 type AdoptClusterFlags = ProcedureFlags & { proxy?: boolean; image?: string; nodeSelector?: string };
 
 export function addAdoptCommand(program: Command): void {
@@ -31,16 +39,25 @@ export function addAdoptCommand(program: Command): void {
 
   const node = adopt.command("node").description("start the balancer under systemd, and point the kubelet at it");
   const server = { ...BALANCER_SETTINGS.server, help: "the apiservers, for a node that has yet to join" };
-  addPlainFlags(node, { server, listen: BALANCER_SETTINGS.listen, virtualAddress: BALANCER_SETTINGS.virtualAddress });
+  const { listen, metricsListen, virtualAddress } = BALANCER_SETTINGS;
+  addPlainFlags(node, { server, listen, metricsListen, virtualAddress });
+  node.addOption(
+    new Option("--kubespray", "take the port of Kubespray's nginx, and change no kubeconfig").conflicts("listen"),
+  );
   addNodeFolderFlags(node);
   addProcedureFlags(node);
   node.addHelpText("after", NODE_EXAMPLES).action(async (flags: AdoptNodeFlags) => {
-    const { adoptNode } = await import("../../migrate/node/run.js");
+    const { adoptKubesprayNode, adoptNode } = await import("../../migrate/node/run.js");
     await narrate(flags, "this node's kubelet needs no load balancer", (options) =>
       withNode("adopt", flags, options.narrator, (context) =>
-        adoptNode(
+        (flags.kubespray ? adoptKubesprayNode : adoptNode)(
           context,
-          { server: flags.server, listen: flags.listen, virtualAddress: flags.virtualAddress },
+          {
+            server: flags.server,
+            listen: flags.listen,
+            metricsListen: flags.metricsListen,
+            virtualAddress: flags.virtualAddress,
+          },
           options,
         ),
       ),

@@ -42,7 +42,12 @@ export function addKubeconfigCommand(program: Command): void {
     .argument("<file>", "the kubeconfig to change");
   addFlags(command, BALANCER_SETTINGS, ["server", "listen", "adminListen", "context"]);
   command
-    .addOption(new Option("--on-demand", "have kubectl and other clients start a balancer of their own, on any machine").conflicts(NODE_ONLY))
+    .addOption(
+      new Option(
+        "--on-demand",
+        "have kubectl and other clients start a balancer of their own, on any machine",
+      ).conflicts(NODE_ONLY),
+    )
     .option("--idle <duration>", "with --on-demand, how long an unused balancer stays (default: 5m)")
     .addOption(new Option("--restore", "undo either change").conflicts(["onDemand", "listen", ...NODE_ONLY]))
     .option("--write", "edit the file once a test request has succeeded, instead of printing it")

@@ -6,6 +6,7 @@ import {
   MANIFEST_SETTINGS,
   type ManifestFlags,
   type ManifestPart,
+  NODE_LAYOUT_SETTINGS,
 } from "../../deploy/settings.js";
 import { addPlainFlags } from "../flags.js";
 import { warn } from "../output.js";
@@ -25,7 +26,7 @@ export function addManifestsCommand(program: Command): void {
     .addArgument(new Argument("[part...]", "print only these parts").choices(MANIFEST_PARTS))
     .option("--image <ref>", "kubemoor's container image")
     .option("--proxy-config <file>", "kube-proxy's config file, whose settings the proxy then gets");
-  addPlainFlags(command, { ...MANIFEST_SETTINGS, ...KEEPALIVED_SETTINGS });
+  addPlainFlags(command, { ...MANIFEST_SETTINGS, ...NODE_LAYOUT_SETTINGS, ...KEEPALIVED_SETTINGS });
 
   command.addHelpText("after", EXAMPLES).action(async (named: ManifestPart[], flags: ManifestFlags) => {
     const { buildManifests } = await import("../../deploy/manifests.js");

@@ -52,6 +52,34 @@ export function systemctl(...args: readonly string[]): Promise<string> {
   return run("systemctl", ["--no-ask-password", ...args]);
 }
 
+const WAITING_UNIT = "kubemoor-take-port.service";
+/** This ends a wait whose port is never freed. A kubelet stops a pod far sooner. */
+const PORT_WAIT_LIMIT = "5min";
+
+/** Has systemd start `units` once nothing listens on `port`. That happens even if this process is killed meanwhile. */
+export async function startOncePortIsFree(port: number, units: readonly string[]): Promise<void> {
+  await cancelWaitForPort();
+  const listening = `:${port.toString(16).toUpperCase().padStart(4, "0")} 0*:0000 0A`;
+  const script = `while grep -qs '${listening}' /proc/net/tcp /proc/net/tcp6; do sleep 0.05; done; systemctl start ${units.join(" ")}`;
+  await run("systemd-run", [
+    `--unit=${WAITING_UNIT}`,
+    "--collect",
+    `--property=RuntimeMaxSec=${PORT_WAIT_LIMIT}`,
+    "/bin/sh",
+    "-c",
+    script,
+  ]);
+}
+
+/** The wait lasts until the units have started, or failed to. */
+export async function isWaitingForPort(): Promise<boolean> {
+  return !(await readUnit(WAITING_UNIT)).isStopped;
+}
+
+export async function cancelWaitForPort(): Promise<void> {
+  if (await isWaitingForPort()) await systemctl("stop", WAITING_UNIT);
+}
+
 /** `format` is one of journalctl's output modes. */
 export function readJournal(unit: string, lines: number, format: "cat" | "short-iso"): Promise<string> {
   return run("journalctl", [`--unit=${unit}`, `--lines=${lines}`, `--output=${format}`, "--no-pager", "--quiet"]);

@@ -70,7 +70,13 @@ export function convert(
     exec: {
       apiVersion: EXEC_API_VERSION,
       command: "kubemoor",
-      args: ["credential", `--kubeconfig=${resolve(file.path)}`, `--cluster=${clusterName}`, `--user=${user.name}`, `--balancer=${id}:${port}`],
+      args: [
+        "credential",
+        `--kubeconfig=${resolve(file.path)}`,
+        `--cluster=${clusterName}`,
+        `--user=${user.name}`,
+        `--balancer=${id}:${port}`,
+      ],
       interactiveMode: "IfAvailable",
       installHint: `kubemoor must be on the PATH. To do without it, give --cluster ${cluster.name} --user ${user.name}.`,
     },

@@ -12,6 +12,7 @@ import {
 } from "../../check/cluster/config-maps.js";
 import type { FleetNode } from "../../check/fleet.js";
 import type { ClusterInputs } from "../../check/inputs.js";
+import { NAMESPACE } from "../../deploy/rbac.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { type Action, diffOf, type Narrator, waitUntil } from "../procedure.js";
 
@@ -43,8 +44,8 @@ export interface DaemonSetRollout {
   >;
 }
 
-export function daemonSetPath(name: string): string {
-  return `/apis/apps/v1/namespaces/kube-system/daemonsets/${name}`;
+export function daemonSetPath(name: string, namespace: string = NAMESPACE): string {
+  return `/apis/apps/v1/namespaces/${namespace}/daemonsets/${name}`;
 }
 
 /** Resolves to null if the cluster has no such file. */
@@ -82,7 +83,7 @@ export function whyNotRolledOut({ metadata, status = {} }: DaemonSetRollout): st
     updatedNumberScheduled = 0,
     numberAvailable = 0,
   } = status;
-  const name = `DaemonSet kube-system/${metadata.name}`;
+  const name = `DaemonSet ${metadata.namespace}/${metadata.name}`;
   if (observedGeneration !== metadata.generation) return `the controller-manager has not seen the change to ${name}`;
   if (status.numberMisscheduled)
     return `${name} is still on ${status.numberMisscheduled} of the nodes that it must leave`;
@@ -90,10 +91,15 @@ export function whyNotRolledOut({ metadata, status = {} }: DaemonSetRollout): st
   return `of the ${desired} pods of ${name}, ${updatedNumberScheduled} are new and ${numberAvailable} available`;
 }
 
-export function awaitRollout({ api, narrator }: ClusterContext, name: string): Action {
-  const obstacle = async (): Promise<string | undefined> => whyNotRolledOut(await api.get(daemonSetPath(name)));
+export function awaitRollout(
+  { api, narrator }: Pick<ClusterContext, "api" | "narrator">,
+  name: string,
+  namespace: string = NAMESPACE,
+): Action {
+  const obstacle = async (): Promise<string | undefined> =>
+    whyNotRolledOut(await api.get(daemonSetPath(name, namespace)));
   return {
-    summary: `wait for DaemonSet kube-system/${name}`,
+    summary: `wait for DaemonSet ${namespace}/${name}`,
     apply: () => waitUntil(obstacle, ROLLOUT_STALL_MS, narrator),
   };
 }

@@ -5,8 +5,9 @@ import { hasStatusCode } from "../../api/errors.js";
 import { INVENTORIES } from "../../api/kubemoor.js";
 import type { ObjectMeta } from "../../api/objects.js";
 import { crds } from "../../deploy/crds.js";
-import { allPermissions, CONTROLLER_NAME, NAMESPACE } from "../../deploy/rbac.js";
+import { allPermissions } from "../../deploy/rbac.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
+import { listOwnWorkloads } from "../../kube/own-objects.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 import { type Action, diffOf, type Step } from "../procedure.js";
 import type { ClusterContext } from "./context.js";
@@ -52,11 +53,11 @@ export function installObjects({ api }: ClusterContext): Step {
 
 export function deleteObjects({ api, narrator }: ClusterContext): Step {
   return async () => {
-    const controller = await getIfExists(api, `/apis/apps/v1/namespaces/${NAMESPACE}/deployments/${CONTROLLER_NAME}`);
+    const [controller] = await listOwnWorkloads(api, "controller");
     const { value: inventories = [] } = await listIfAllowed(api, INVENTORIES);
     if (controller || inventories.length > 0) {
       const user = controller
-        ? `Deployment ${NAMESPACE}/${CONTROLLER_NAME} needs them`
+        ? `Deployment ${controller.metadata.namespace}/${controller.metadata.name} needs them`
         : "NodeInventory objects would go with them";
       narrator.warn(`kubemoor's CRDs and permissions stay, since ${user}`);
       return [];

@@ -5,8 +5,8 @@ import { ConfigError } from "../../base/errors.js";
 import { configurationIn, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG } from "../../check/cluster/config-maps.js";
 import { buildProxy } from "../../deploy/manifests.js";
 import { PROXY_NAME } from "../../deploy/rbac.js";
-import { proxyCleanupPod } from "../../deploy/workloads.js";
 import { getIfExists } from "../../kube/api-client.js";
+import { listOwnWorkloads } from "../../kube/own-objects.js";
 import type { Action, Step } from "../procedure.js";
 import {
   awaitRollout,
@@ -19,6 +19,7 @@ import {
 } from "./context.js";
 import { KUBE_PROXY } from "./kube-proxy.js";
 import { planApply } from "./objects.js";
+import { isFromHelm, planRemoval } from "./proxy-removal.js";
 
 /** It holds `{ "version": 1, "affinity": ... }`, with the affinity that kube-proxy's pods had. */
 const PREVIOUS_AFFINITY = "kubemoor.io/previous-affinity";
@@ -45,6 +46,13 @@ export function parseNodeLabel(text: string): ProxyChoice["label"] {
 export function installProxy(cluster: ClusterContext, { image, label }: ProxyChoice): Step {
   const { api, narrator } = cluster;
   return async () => {
+    const released = (await listOwnWorkloads<DaemonSetRollout>(api, "proxy")).find(isFromHelm);
+    if (released) {
+      const { namespace, name } = released.metadata;
+      throw new Error(
+        `Helm runs the proxy, as DaemonSet ${namespace}/${name}; leave out --proxy, or uninstall that release`,
+      );
+    }
     const config = await requireReadable(api, { ...KUBE_PROXY_KUBECONFIG, key: "config.conf" });
     const nodeSelector = label && Object.fromEntries([label]);
     const actions = await planApply(api, buildProxy({ image }, config?.file, narrator.warn, nodeSelector));
@@ -104,23 +112,9 @@ export function restoreKubeProxy(cluster: ClusterContext): Step {
     return [
       ...enabling,
       ...planAffinity(cluster, theirs, summary, originalAffinity(theirs), undefined),
-      ...(ours ? planRemoval(cluster, ours) : []),
+      ...(ours && !isFromHelm(ours) ? planRemoval(cluster, ours) : []),
     ];
   };
-}
-
-/** The proxy's rules outlive it and outrank kube-proxy's, so its pods are first replaced by ones that delete them. */
-function planRemoval(cluster: ClusterContext, { spec }: DaemonSetRollout): Action[] {
-  const { api } = cluster;
-  const pod = proxyCleanupPod(spec.template.spec.containers[0]?.image ?? "");
-  return [
-    {
-      summary: `have DaemonSet kube-system/${PROXY_NAME} delete its rules on each node`,
-      apply: () => api.patch(daemonSetPath(PROXY_NAME), { spec: { template: { spec: pod } } }),
-    },
-    awaitRollout(cluster, PROXY_NAME),
-    { summary: `delete DaemonSet kube-system/${PROXY_NAME}`, apply: () => api.delete(daemonSetPath(PROXY_NAME)) },
-  ];
 }
 
 function originalAffinity({ metadata, spec }: DaemonSetRollout): Affinity | undefined {

@@ -3,15 +3,24 @@ import { existsSync, readdirSync } from "node:fs";
 import { rm, rmdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { stateFileIn } from "../../apiservers/discovery/state-file.js";
-import { BALANCER_SETTINGS, needsNetAdmin, NODE_CONFIG_PATH } from "../../balancer/settings.js";
+import { BALANCER_SETTINGS, type BalancerSettings, needsNetAdmin, NODE_CONFIG_PATH } from "../../balancer/settings.js";
 import { BALANCER_STATUS } from "../../balancer/status.js";
-import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import type { Endpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { readTextIfExists, removeTemporaries } from "../../base/files.js";
 import { SECOND } from "../../base/time/clock.js";
 import { VERSION } from "../../base/version.js";
 import { fetchStatus, statusIfRunning } from "../../daemon/admin-client.js";
-import { BALANCER_UNITS, balancerService, balancerSocket, SERVICE_UNIT, SOCKET_UNIT } from "../../deploy/units.js";
+import {
+  BALANCER_UNITS,
+  balancerService,
+  balancerSocket,
+  listenLines,
+  PREVIOUS_RELEASE_DROP_IN,
+  SERVICE_UNIT,
+  socketAddresses,
+  SOCKET_UNIT,
+} from "../../deploy/units.js";
 import { hasKernelReason } from "../../kernel/errors.js";
 import { deleteTable, existingTables } from "../../kernel/nftables/client.js";
 import { type TableName, TABLES } from "../../kernel/nftables/tables.js";
@@ -37,8 +46,9 @@ export async function runsOutsideSystemd({ inputs, settings }: NodeContext): Pro
   return (await statusIfRunning(BALANCER_STATUS, settings.balancer.adminListen)) !== undefined;
 }
 
-export function installBalancer(node: NodeContext, { text, settings }: PlannedConfig): Step {
-  const listen = settings.listen.slice(0, 1).map(formatEndpoint).join();
+/** `start` takes the place of the units' restart, where their port must first be taken from another program. */
+export function installBalancer(node: NodeContext, { text, settings }: PlannedConfig, start?: readonly Action[]): Step {
+  const listen = socketAddresses(settings);
   const admin = settings.adminListen as Endpoint;
   return async () => {
     if (await runsOutsideSystemd(node)) {
@@ -46,7 +56,7 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
       return [];
     }
     const config = await planFile(NODE_CONFIG_PATH, text);
-    const units = await planUnitFiles(listen, needsNetAdmin(settings));
+    const units = await planUnitFiles(settings);
     const [socket, service] = [await readUnit(SOCKET_UNIT), await readUnit(SERVICE_UNIT)];
     const running = node.inputs.balancer;
     const isOutdated =
@@ -56,7 +66,11 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
       (await hasChangedSinceStart(SERVICE_PATH, service));
     // While the socket stays, a restart refuses no connection.
     const restarted =
-      !socket.isActive || !running?.listen.includes(listen) ? BALANCER_UNITS : isOutdated ? [SERVICE_UNIT] : [];
+      !socket.isActive || !listen.every((each) => running?.listen.includes(each))
+        ? BALANCER_UNITS
+        : isOutdated
+          ? [SERVICE_UNIT]
+          : [];
     const mustWait = node.hasJoined && (restarted.length > 0 || !running?.ready);
     return [
       ...config,
@@ -65,23 +79,35 @@ export function installBalancer(node: NodeContext, { text, settings }: PlannedCo
         ? [systemctlAction(["daemon-reload"], "repeat")]
         : []),
       ...(socket.isEnabled && service.isEnabled ? [] : [systemctlAction(["enable", ...BALANCER_UNITS])]),
-      ...(restarted.length > 0 ? [restart(restarted)] : []),
+      // The links that enable the units would lead to the files that a package has replaced.
+      ...(isPackaged() && service.path === SERVICE_PATH
+        ? [systemctlAction(["reenable", ...BALANCER_UNITS], "repeat")]
+        : []),
+      ...(start ?? (restarted.length > 0 ? [restart(restarted)] : [])),
       ...(mustWait ? [{ summary: "wait until the balancer serves", apply: () => untilServing(node, admin) }] : []),
     ];
   };
 }
 
-async function planUnitFiles(listen: string, servesClusterIp: boolean): Promise<Action[]> {
-  const isPackaged = PACKAGED_SERVICES.some((path) => existsSync(path));
-  const needsDropIn = isPackaged && !BALANCER_SETTINGS.listen.default.startsWith(`${listen},`);
+function isPackaged(): boolean {
+  return PACKAGED_SERVICES.some((path) => existsSync(path));
+}
+
+async function planUnitFiles(settings: BalancerSettings): Promise<Action[]> {
+  const listen = socketAddresses(settings);
+  const needsDropIn = isPackaged() && !BALANCER_SETTINGS.listen.default.startsWith(`${listen.join()},`);
   return [
     // Units that were made by hand would hide the package's.
-    ...(await planFile(SOCKET_PATH, isPackaged ? undefined : balancerSocket(listen))),
+    ...(await planFile(SOCKET_PATH, isPackaged() ? undefined : balancerSocket(listen))),
     ...(await planFile(
       SERVICE_PATH,
-      isPackaged ? undefined : balancerService([`--config=${NODE_CONFIG_PATH}`], servesClusterIp),
+      isPackaged()
+        ? undefined
+        : balancerService([`--config=${NODE_CONFIG_PATH}`], { servesClusterIp: needsNetAdmin(settings) }),
     )),
-    ...(await planFile(LISTEN_DROP_IN, needsDropIn ? `[Socket]\nListenStream=\nListenStream=${listen}\n` : undefined)),
+    ...(await planFile(LISTEN_DROP_IN, needsDropIn ? `[Socket]\nListenStream=\n${listenLines(listen)}` : undefined)),
+    // The installed release gets another try. If it fails again, the undo brings this file back.
+    ...(await planFile(PREVIOUS_RELEASE_DROP_IN, undefined)),
   ];
 }
 
@@ -113,7 +139,9 @@ export function removeBalancer(node: NodeContext): Step {
     const states = await Promise.all(BALANCER_UNITS.map(readUnit));
     const inUse = BALANCER_UNITS.filter((_, index) => !states[index]?.isStopped || states[index]?.isEnabled);
     const files = (
-      await Promise.all([LISTEN_DROP_IN, SERVICE_PATH, SOCKET_PATH].map((path) => planFile(path, undefined)))
+      await Promise.all(
+        [LISTEN_DROP_IN, PREVIOUS_RELEASE_DROP_IN, SERVICE_PATH, SOCKET_PATH].map((path) => planFile(path, undefined)),
+      )
     ).flat();
     const isOurConfig = (await readTextIfExists(NODE_CONFIG_PATH))?.includes(OUR_HEADER);
     const stateFile = stateFileIn(node.inputs.stateDir);

@@ -23,7 +23,7 @@ export interface ConfigSources {
   readonly service: { readonly path: string; readonly text: string } | undefined;
   readonly socket: string | undefined;
   /** These are `adopt node`'s own flags. */
-  readonly flags: { readonly server?: unknown; readonly listen?: unknown; readonly virtualAddress?: unknown };
+  readonly flags: Readonly<Partial<Record<"server" | "listen" | "metricsListen" | "virtualAddress", unknown>>>;
   /** It is empty if the cluster could not be read. */
   readonly replicas: readonly Endpoint[];
   readonly kubeletConf: string;
@@ -100,7 +100,7 @@ function flagsOfUnits({ service, socket }: ConfigSources): Record<string, unknow
     const key = keysOf(BALANCER_SETTINGS).find((each) => flagName(each) === flag) ?? refuse(`the flag ${flag}`);
     flags[key] = values.length > 1 ? values : (values[0] ?? true);
   }
-  const listen = /^ListenStream=(.+)/m.exec(socket ?? "")?.[1]?.trim();
+  const listen = Array.from(socket?.matchAll(/^ListenStream=(.+)/gm) ?? [], ([, address]) => address?.trim()).join();
   // The service took its port from the socket unit, whatever its own flag said.
   return listen && !BALANCER_SETTINGS.listen.default.startsWith(`${listen},`) ? { ...flags, listen } : flags;
 }

@@ -1,13 +1,13 @@
 // What the steps on a node share.
 import { existsSync } from "node:fs";
-import { mkdir, rm, stat } from "node:fs/promises";
+import { mkdir, readdir, rm, rmdir, stat } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { readTextIfExists, removeTemporaries, writeAtomically } from "../../base/files.js";
 import type { CheckInputs, CheckSettings } from "../../check/inputs.js";
 import type { SessionOpener } from "../../check/run.js";
 import { systemctl, type UnitState } from "../../kernel/systemd/systemctl.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { nodeOfCredentials } from "../../kube/own-node.js";
+import { nodeOfCredentials } from "../../kube/own-objects.js";
 import { type Action, diffOf, type Narrator } from "../procedure.js";
 
 export class NodeContext {
@@ -44,13 +44,20 @@ export async function planFile(path: string, text: string | undefined): Promise<
   const before = await readTextIfExists(path);
   if (before === text) return [];
   const put = async (content: string | undefined): Promise<void> => {
-    if (content === undefined) return rm(path, { force: true });
+    if (content === undefined) return removeFile(path);
     await mkdir(dirname(path), { recursive: true });
     await removeTemporaries(path);
     await writeAtomically(path, content, { mode: 0o644 });
   };
   const summary = `${text === undefined ? "remove" : "write"} ${path}`;
   return [{ summary, diff: diffOf(path, before, text), apply: () => put(text), undo: () => put(before) }];
+}
+
+/** A unit's folder of drop-ins goes with its last file. */
+async function removeFile(path: string): Promise<void> {
+  await rm(path, { force: true });
+  const dir = dirname(path);
+  if (dir.endsWith(".d") && existsSync(dir) && (await readdir(dir)).length === 0) await rmdir(dir);
 }
 
 export function systemctlAction(args: readonly string[], undo?: Action["undo"]): Action {

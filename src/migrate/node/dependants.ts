@@ -21,15 +21,16 @@ interface HostPod {
   readonly spec: { readonly hostNetwork?: boolean };
 }
 
-/** Each obstacle is its cause, and then its remedy. */
-export async function findDependants(node: NodeContext): Promise<string[]> {
-  const { balancer, proxy, cluster, listeners, cniConfDir } = node.inputs;
+/** Each obstacle is its cause, and then its remedy. With `portStays`, another proxy will serve the listener's address. */
+export async function findDependants(node: NodeContext, portStays: boolean): Promise<string[]> {
+  const { proxy, cluster, listeners, cniConfDir } = node.inputs;
+  const balancer = node.inputs.balancer && { ...node.inputs.balancer, ...(portStays && { listen: [] }) };
   if (!balancer || !node.hasJoined) return [];
   if ("error" in cluster)
     return [`what needs the balancer is not known, since the API cannot be read: ${messageOf(cluster.error)}.`];
 
   const { value: kubeconfig } = await readEmbedded(cluster.session.api, KUBE_PROXY_KUBECONFIG);
-  const route = kubeconfig && kubeProxyRoute(kubeconfig, cluster, listeners.balancer);
+  const route = kubeconfig && kubeProxyRoute(kubeconfig, cluster, portStays ? [] : listeners.balancer);
   const isNeededByKubeProxy = route && (route.through !== "elsewhere" || route.isRestartPending);
   const names = await node.asKubelet((api, nodeName) => podsThatName(api, nodeName, balancer));
   const files = await filesThatName(cniConfDir, balancer);

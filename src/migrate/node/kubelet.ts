@@ -13,19 +13,24 @@ export function restartKubelet(node: NodeContext): Action[] {
   return [systemctlAction(["restart", KUBELET_UNIT], "repeat"), awaitLease(node)];
 }
 
-export function awaitLease(node: NodeContext): Action {
-  const apply = (): Promise<void> =>
-    node.asKubelet((api, name) => waitUntil(() => whyNotRenewed(api, name), LEASE_TIMEOUT_MS, node.narrator));
+/** The renewal must come after the kubelet's start, or with `fromNow` after this action's. */
+export function awaitLease(node: NodeContext, fromNow: boolean = false): Action {
+  const apply = (): Promise<void> => {
+    const since = fromNow ? Date.now() : undefined;
+    return node.asKubelet((api, name) =>
+      waitUntil(() => whyNotRenewed(api, name, since), LEASE_TIMEOUT_MS, node.narrator),
+    );
+  };
   return { summary: "wait until the kubelet renews its Lease", apply };
 }
 
-export async function whyNotRenewed(api: ApiClient, nodeName: string): Promise<string | undefined> {
+export async function whyNotRenewed(api: ApiClient, nodeName: string, since?: number): Promise<string | undefined> {
   const { startedAt = Infinity } = await readUnit(KUBELET_UNIT);
   const lease = await getIfExists<{ spec?: { renewTime?: string } }>(
     api,
     `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`,
   );
   // The kubelet wrote that time, so both are from this machine's clock.
-  if (Date.parse(lease?.spec?.renewTime ?? "") > startedAt) return undefined;
-  return `the kubelet has not renewed Lease kube-node-lease/${nodeName} since its start (journalctl -u kubelet)`;
+  if (Date.parse(lease?.spec?.renewTime ?? "") > (since ?? startedAt)) return undefined;
+  return `the kubelet has not renewed Lease kube-node-lease/${nodeName} since ${since ? "the change" : "its start"} (journalctl -u kubelet)`;
 }

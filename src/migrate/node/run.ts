@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
 import { type Endpoint, formatEndpoint, isLoopback, parseServer } from "../../base/address.js";
+import { ConfigError } from "../../base/errors.js";
 import { readTextIfExists } from "../../base/files.js";
 import type { CheckResult } from "../../check/check.js";
 import { certificatesCheck } from "../../check/cluster/certificates.js";
@@ -25,6 +26,14 @@ import { findDependants } from "./dependants.js";
 import { findKeepalivedObstacles, installKeepalived, removeKeepalived } from "./keepalived.js";
 import { moveKubeconfigs, moveKubeconfigsBack } from "./kubeconfigs.js";
 import { KUBELET_UNIT } from "./kubelet.js";
+import {
+  findLocalProxy,
+  listenersOf,
+  removeKeptManifest,
+  replaceLocalProxy,
+  requireKubespray,
+  restoreLocalProxy,
+} from "./kubespray.js";
 import { publishReport, removeReport } from "./report.js";
 
 /** This empty file stands while a node's first adoption is unfinished, so that a later run knows how far back to go. */
@@ -59,6 +68,35 @@ export async function adoptNode(
   return procedure.result(node.hasJoined ? [] : [`Give kubeadm the balancer's address, ${formatEndpoint(listener)}.`]);
 }
 
+/** It changes no kubeconfig and no certificate, since Kubespray would write those again. */
+export async function adoptKubesprayNode(
+  node: NodeContext,
+  flags: ConfigSources["flags"],
+  options: ProcedureOptions,
+): Promise<ProcedureResult> {
+  const procedure = new Procedure(options);
+  await requireControl(node, options);
+  const proxy = await requireKubespray(node);
+  procedure.refuseFor(await findObstacles(node, proxy?.port));
+  const config = await readConfig(node, { ...flags, listen: proxy && listenersOf(proxy) });
+  procedure.refuseFor(await findKeepalivedObstacles(config.settings));
+
+  const removeAll = (): Promise<void> =>
+    procedure.run(
+      proxy
+        ? [restoreLocalProxy(node, proxy), removeBalancer(node), removeKeptManifest(proxy)]
+        : [removeBalancer(node)],
+      null,
+    );
+  await procedure.run(
+    [proxy ? replaceLocalProxy(node, config, proxy) : installBalancer(node, config)],
+    node.inputs.balancer ? undefined : removeAll,
+  );
+  await procedure.run([installKeepalived(config.settings)], null);
+  await procedure.run([publishReport(node, config.settings)]);
+  return procedure.result([]);
+}
+
 export async function revertNode(
   node: NodeContext,
   server: Endpoint | undefined,
@@ -66,12 +104,20 @@ export async function revertNode(
 ): Promise<ProcedureResult> {
   const procedure = new Procedure(options);
   await requireControl(node, options);
-  procedure.refuseFor(await findDependants(node));
+  const found = await findLocalProxy(node);
+  const proxy = found && existsSync(found.kept) ? found : undefined;
+  if (proxy && server) throw new ConfigError(`this node goes back to ${proxy.manifest}, so leave out --server`);
+  procedure.refuseFor(await findDependants(node, proxy !== undefined));
   await procedure.run([
-    moveKubeconfigsBack(node, server && `https://${formatEndpoint(server)}`, await readEndpoint(node)),
+    proxy
+      ? restoreLocalProxy(node, proxy)
+      : moveKubeconfigsBack(node, server && `https://${formatEndpoint(server)}`, await readEndpoint(node)),
   ]);
   // The node no longer needs the balancer, so a failure from here on is no reason to bring it back.
-  await procedure.run([removeKeepalived(), removeBalancer(node), removeReport(node)], null);
+  await procedure.run(
+    [removeKeepalived(), removeBalancer(node), removeReport(node), ...(proxy ? [removeKeptManifest(proxy)] : [])],
+    null,
+  );
   if (!options.dryRun) await rm(UNFINISHED, { force: true });
   return procedure.result([]);
 }
@@ -84,8 +130,10 @@ async function requireControl(node: NodeContext, { dryRun }: ProcedureOptions): 
     throw new Error(`there is no ${KUBELET_UNIT} to restart; move this node by hand, as docs/install.md shows`);
 }
 
-async function findObstacles({ inputs, hasJoined, narrator }: NodeContext): Promise<string[]> {
-  const balancerOnly = { ...inputs, proxy: undefined, listeners: { ...inputs.listeners, proxy: [] } };
+/** `takenPort` is expected to be in use, by the proxy that the balancer replaces. */
+async function findObstacles({ inputs, hasJoined, narrator }: NodeContext, takenPort?: number): Promise<string[]> {
+  const balancer = inputs.listeners.balancer.filter(({ port }) => port !== takenPort);
+  const balancerOnly = { ...inputs, proxy: undefined, listeners: { balancer, proxy: [] } };
   const [ports, replicas, certificates, route] = (await Promise.all(
     [portsCheck, replicasCheck, certificatesCheck, routeCheck].map((check) => runCheck(check, balancerOnly)),
   )) as [CheckResult, CheckResult, CheckResult, CheckResult];

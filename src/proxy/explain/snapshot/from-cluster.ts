@@ -2,6 +2,7 @@ import type { ListOptions } from "../../../api/calls.js";
 import { hasStatusCode } from "../../../api/errors.js";
 import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../../api/objects.js";
 import type { ApiClient } from "../../../kube/api-client.js";
+import { listOwnWorkloads } from "../../../kube/own-objects.js";
 import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
 import { configMapNames, isServiceProxy } from "../installed-proxy.js";
 import { findByAddress, type ServiceQuery } from "./service-query.js";
@@ -33,7 +34,7 @@ export async function snapshotOfCluster(
       labelSelector: `${SERVICE_NAME_LABEL}=${name}`,
     });
 
-  const [nodes = [], daemonSets = [], everyService] = await Promise.all([
+  const [nodes = [], inSystem, everyService] = await Promise.all([
     ifAllowed("nodes", "Nodes", list<NodeObject>("/api/v1/nodes")),
     ifAllowed(
       "daemonsets",
@@ -51,7 +52,11 @@ export async function snapshotOfCluster(
     .map((pair) => pair.join("="))
     .join();
   const canCompete = Boolean(service.spec?.externalIPs?.length || service.status?.loadBalancer?.ingress?.length);
-  const proxies = daemonSets.filter(isServiceProxy);
+  const ours =
+    inSystem &&
+    (await ifAllowed("daemonsets", "DaemonSets in all namespaces", listOwnWorkloads<DaemonSetObject>(api, "proxy")));
+  const elsewhere = ours?.filter(({ metadata }) => metadata.namespace !== SYSTEM) ?? [];
+  const proxies = [...(inSystem ?? []), ...elsewhere].filter(isServiceProxy);
   const readConfigMap = (each: string): Promise<ConfigMapObject | undefined> =>
     ifAllowed(
       "configmaps",
