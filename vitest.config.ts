@@ -46,6 +46,16 @@ export default defineConfig({
           hookTimeout: 600_000,
         },
       },
+      // These install the files that `npm run release` has built.
+      {
+        test: {
+          name: "release",
+          include: ["test/release/**/*.test.ts"],
+          fileParallelism: false,
+          testTimeout: 600_000,
+          hookTimeout: 600_000,
+        },
+      },
       // These wait minutes for a rare wrong ejection.
       {
         test: {

@@ -3,13 +3,22 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { ensureReleaseInputs, prepareRelease } from "../release/inputs.js";
 import { ensureFirewalls } from "./setup/firewalls.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
 import { ensureNodeRoot } from "./setup/node-root.js";
 import { ensureRelease } from "./setup/release.js";
 import { inSandbox } from "./setup/sandbox.js";
-import { ensureNpmPackages, ensurePrograms, runAllOrExit, runOrExit, SetupError } from "./setup/install.js";
+import {
+  ensureDebianPackages,
+  ensureFromConda,
+  ensureNpmPackages,
+  ensurePrograms,
+  runAllOrExit,
+  runOrExit,
+  SetupError,
+} from "./setup/install.js";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const [task, ...args] = process.argv.slice(2);
@@ -28,11 +37,24 @@ const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `tes
 const LONGEST = ["kubeadm", "replicas", "soak", "staleness", "discovery", "kernel", "released"];
 const LANES = 2;
 
+/** These map a program, or a file, to its Debian package. */
+const RELEASE_TESTERS = {
+  "ansible-lint": "ansible-lint",
+  "ansible-playbook": "ansible-core",
+  fish: "fish",
+  lintian: "lintian",
+  "qemu-aarch64": "qemu-user",
+  shellcheck: "shellcheck",
+  ssh: "openssh-client",
+  zsh: "zsh",
+};
+
 async function prepareLab() {
   await ensurePrograms("test");
   await ensureNewerNft();
   await ensureRelease();
   await ensureNodeRoot();
+  await ensureReleaseInputs("amd64");
   const obstacle = whyNoGuests();
   if (obstacle) console.error(`Skipping the tests on Linux ${USUAL_KERNEL}: ${obstacle}.`);
   else await ensureKernels([USUAL_KERNEL]);
@@ -68,7 +90,26 @@ const tasks = {
     await ensureFirewalls();
     await ensureRelease();
     await ensureNodeRoot();
+    await ensureReleaseInputs("amd64");
     runOrExit(inSandbox(vitest("hosts")));
+  },
+  async release() {
+    await prepareRelease();
+    runOrExit(script("release/main.ts"));
+  },
+  async "test-release"() {
+    await ensurePrograms("test");
+    await ensureDebianPackages(RELEASE_TESTERS);
+    // Debian's Prometheus is built without Kubernetes' service discovery.
+    const advice = "It needs a Prometheus with kubernetes_sd_configs. Set PROMETHEUS to its path";
+    process.env.PROMETHEUS ??= join(
+      await ensureFromConda("prometheus", ["prometheus"], ["prometheus"], advice),
+      "prometheus",
+    );
+    await prepareRelease();
+    await ensureNodeRoot({ forRelease: true });
+    runOrExit([process.execPath, "--import", "tsx", "release/main.ts"]);
+    runOrExit(inSandbox(vitest("release")));
   },
   async "test-worst-case"() {
     await ensurePrograms("test");
@@ -88,6 +129,7 @@ const tasks = {
   },
   async bench() {
     await ensurePrograms("bench");
+    await ensureReleaseInputs("amd64");
     await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },

@@ -24,18 +24,20 @@ export interface JoinSecrets {
 export class KubeadmCluster {
   readonly nodes = new Map<string, SystemdNode>();
   secrets!: JoinSecrets;
+  /** `startBehindLoadBalancer` puts these names in the apiservers' certificates. */
+  certSANs: readonly string[] = [];
   private loadBalancer: Peer | undefined;
 
   private constructor(
     readonly network: Network,
     readonly loadBalancerHost: Host,
     private readonly images: readonly string[],
-    /** It is the path of kubemoor's archive, on the hub and on every node. */
-    readonly archive: string,
+    /** It is the path of kubemoor's archive, on the hub and on every node. Without it, nodes have no kubemoor. */
+    readonly archive: string | undefined,
   ) {}
 
   /** It has no node yet. */
-  static async create(): Promise<KubeadmCluster> {
+  static async create({ withArchive = true }: { withArchive?: boolean } = {}): Promise<KubeadmCluster> {
     const network = await Network.create();
     const { hub, dir } = network;
     const url = `http://${hub.ipv4}:2379`;
@@ -48,7 +50,7 @@ export class KubeadmCluster {
     // The hub routes between the nodes' pods, as a CNI plugin would.
     await hub.sysctl("net/ipv4/ip_forward", "1");
     const [archive, ...images] = await Promise.all([
-      pack(network, "archive"),
+      withArchive ? pack(network, "archive") : undefined,
       busyboxImage(network),
       kubernetesImage(network),
     ]);
@@ -70,7 +72,7 @@ export class KubeadmCluster {
     this.nodes.set(name, node);
     await node.boot();
     for (const image of this.images) await node.importImage(image);
-    await node.run(`tar -xf ${this.archive} -C /opt && ln -s /opt/kubemoor/kubemoor /usr/local/bin/`);
+    if (this.archive) await node.run(`tar -xf ${this.archive} -C /opt && ln -s /opt/kubemoor/kubemoor /usr/local/bin/`);
     return node;
   }
 
@@ -128,7 +130,10 @@ export class KubeadmCluster {
       Promise.all(names.map((name) => this.addNode(name))),
       this.startLoadBalancer(),
     ]);
-    await this.init(first as SystemdNode, { controlPlaneEndpoint: OLD_ENDPOINT });
+    await this.init(first as SystemdNode, {
+      controlPlaneEndpoint: OLD_ENDPOINT,
+      apiServer: { certSANs: this.certSANs },
+    });
     const { TOKEN, HASH, KEY } = this.secrets;
     const command = `kubeadm join ${OLD_ENDPOINT} --token ${TOKEN} --discovery-token-ca-cert-hash ${HASH}`;
     await Promise.all(

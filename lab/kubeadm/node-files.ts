@@ -13,7 +13,7 @@ export const VERSIONS = { first: "v1.34.2", upgraded: "v1.34.3" };
 const COMPONENTS = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"];
 export const KUBERNETES_IMAGE = `registry.k8s.io/kube-proxy:${VERSIONS.first}`;
 
-/** These would change the real machine's kernel or clock, or wait for a terminal. */
+/** These would change the real machine's kernel or clock, wait for a terminal, or serve nobody. */
 const MASKED = [
   "systemd-sysctl",
   "systemd-modules-load",
@@ -21,6 +21,7 @@ const MASKED = [
   "systemd-pstore",
   "console-getty",
   "nftables",
+  "nginx",
 ];
 
 const PREPARE = `#!/bin/sh -e

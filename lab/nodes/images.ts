@@ -1,12 +1,13 @@
 import { copyFileSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { IMAGE_NAME } from "../../release/image.js";
 import type { Network } from "../network/network.js";
 
 /** This image also serves as the pod sandbox's image. */
 export const BUSYBOX = "lab.invalid/busybox:1";
-export const IMAGE = "lab.invalid/kubemoor:1";
-const PACK = fileURLToPath(new URL("../../deploy/pack.js", import.meta.url));
+export const IMAGE = IMAGE_NAME;
+const PACK = fileURLToPath(new URL("pack-process.ts", import.meta.url));
 
 export interface ImageRecipe {
   readonly tags: readonly [string, ...string[]];
@@ -55,9 +56,10 @@ export function busyboxImage(network: Network): Promise<string> {
   });
 }
 
-/** Builds kubemoor's image or its archive, as a user would, and returns the file's path. */
+/** Builds kubemoor's image or its archive as a release does, for this machine alone, and returns the file's path. */
 export async function pack({ hub, dir }: Network, kind: "image" | "archive"): Promise<string> {
   const path = join(dir, `kubemoor-${kind}.tar`);
-  await hub.run([process.execPath, PACK, kind, path, ...(kind === "image" ? [IMAGE] : [])], { env: { TMPDIR: dir } });
+  const env = { TMPDIR: dir, RELEASE_INPUTS_AMD64: process.env.RELEASE_INPUTS_AMD64 ?? "" };
+  await hub.run([process.execPath, "--import", "tsx", PACK, kind, path], { env });
   return path;
 }

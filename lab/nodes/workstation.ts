@@ -13,10 +13,13 @@ export class Workstation {
   constructor(
     cluster: Cluster,
     readonly host: Host,
+    executable: readonly string[] = KUBEMOOR,
   ) {
     this.home = cluster.path("home");
     for (const dir of ["bin", "tmp", ".kube"]) mkdirSync(join(this.home, dir), { recursive: true });
-    writeFileSync(join(this.home, "bin/kubemoor"), `#!/bin/sh\nexec ${KUBEMOOR.join(" -- ")} "$@"\n`, { mode: 0o755 });
+    writeFileSync(join(this.home, "bin/kubemoor"), `#!/bin/sh\nexec ${executable.join(" -- ")} "$@"\n`, {
+      mode: 0o755,
+    });
     this.env = { HOME: this.home, TMPDIR: join(this.home, "tmp"), PATH: `${this.home}/bin:${process.env.PATH}` };
   }
 

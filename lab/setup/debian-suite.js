@@ -1,6 +1,6 @@
 // Fetches packages of any Debian release through a private apt configuration, so nothing on the machine changes.
 import { spawnSync } from "node:child_process";
-import { existsSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { isInstalled, SetupError } from "./install.js";
@@ -27,11 +27,11 @@ export function whyNoDebianSuites() {
 
 /**
  * Unpacks packages of `suite` into `dir`. `choose` returns their names, and is given a function that lists what a
- * package depends on: directly, or with `recursive` all the way down.
+ * package depends on: directly, or with `recursive` all the way down. It resolves to the name and version of each.
  */
-export async function unpackFromSuite(what, suite, choose, dir) {
+export async function unpackFromSuite(what, suite, choose, dir, arch = "amd64") {
   const state = mkdtempSync(join(tmpdir(), "kubemoor-apt-"));
-  const config = `--config-file=${writeConfig(state, suite)}`;
+  const config = `--config-file=${writeConfig(state, suite, arch)}`;
   const run = async (step, commands) => {
     if (await installQuietly(step, commands, { cwd: join(state, "packages") })) return;
     throw new SetupError(`It needs ${what}. Correct what apt reports above, or set DEBIAN_MIRROR to another mirror.`);
@@ -43,6 +43,8 @@ export async function unpackFromSuite(what, suite, choose, dir) {
       ["apt-get", config, "download", ...packages],
       ["find", ".", "-name", "*.deb", "-exec", "sh", "-ec", 'for f; do dpkg-deb -x "$f" "$0"; done', dir, "{}", "+"],
     ]);
+    const files = readdirSync(join(state, "packages")).map((file) => decodeURIComponent(file).split("_"));
+    return files.map(([name, version]) => ({ name, version }));
   } finally {
     rmSync(state, { recursive: true, force: true });
   }
@@ -55,11 +57,11 @@ function dependencies(config, name, { recursive = false } = {}) {
 }
 
 /** The machine's own settings, such as its proxy, still apply. Its sources, its state and its hooks do not. */
-function writeConfig(state, suite) {
+function writeConfig(state, suite, arch) {
   for (const folder of ["lists/partial", "cache", "packages", "no-sources"])
     mkdirSync(join(state, folder), { recursive: true });
   const files = {
-    "sources.list": `deb [arch=amd64 signed-by=${KEYRING}] ${findMirror()} ${suite} main\n`,
+    "sources.list": `deb [arch=${arch} signed-by=${KEYRING}] ${findMirror()} ${suite} main\n`,
     status: "",
     "apt.conf": `
       Dir::Etc::SourceList "${state}/sources.list";
@@ -68,6 +70,7 @@ function writeConfig(state, suite) {
       Dir::State::Lists "${state}/lists";
       Dir::State::Status "${state}/status";
       Dir::Cache "${state}/cache";
+      APT::Architecture "${arch}";
       Acquire::Languages "none";
       Acquire::Retries "3";
       #clear APT::Update::Pre-Invoke;

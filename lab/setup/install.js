@@ -116,13 +116,7 @@ export async function ensurePrograms(task) {
   await ensureKubernetes(KUBERNETES[task]);
   if (task !== "test") return;
   process.env.NEWER_NODE ??= await findNewerNode();
-  const clientsAdvice = "It needs helm, and a python with the package kubernetes. Set OUTSIDE_CLIENTS to their folder";
-  process.env.OUTSIDE_CLIENTS ??= await ensureFromConda(
-    "outside-clients",
-    ["kubernetes-helm", "python-kubernetes"],
-    ["helm", "python"],
-    clientsAdvice,
-  );
+  await ensureOutsideClients();
   await ensureNpmPackages("@kubernetes/client-node 2 from npm", CLIENT_NODE_2, process.env.NEWER_NODE);
   for (const version of OLDER_VERSIONS) {
     const variable = `KUBERNETES_${version.split(".").slice(0, 2).join("_")}`;
@@ -134,6 +128,12 @@ export async function ensurePrograms(task) {
       advice,
     );
   }
+}
+
+export async function ensureOutsideClients() {
+  const advice = "It needs helm, and a python with the package kubernetes. Set OUTSIDE_CLIENTS to their folder";
+  const packages = ["kubernetes-helm", "python-kubernetes"];
+  process.env.OUTSIDE_CLIENTS ??= await ensureFromConda("outside-clients", packages, ["helm", "python"], advice);
 }
 
 export async function ensureDebianPackages(needed) {
@@ -177,11 +177,14 @@ async function findNewerNode() {
 }
 
 /** Installs conda-forge packages into the user's cache, once. Returns their bin folder. */
-async function ensureFromConda(name, packages, programs, advice) {
+export async function ensureFromConda(name, packages, programs, advice) {
   const prefix = inCache(name);
   const bin = join(prefix, "bin");
-  if (programs.every((program) => existsSync(join(bin, program)))) return bin;
+  if (!programs.every((program) => existsSync(join(bin, program)))) await installFromConda(prefix, packages, advice);
+  return bin;
+}
 
+export async function installFromConda(prefix, packages, advice, flags = []) {
   const create = [
     "create",
     "--yes",
@@ -190,6 +193,7 @@ async function ensureFromConda(name, packages, programs, advice) {
     "--override-channels",
     "--channel",
     "conda-forge",
+    ...flags,
     ...packages,
   ];
   const conda = ["micromamba", "mamba", "conda"].find(isInstalled);
@@ -200,5 +204,4 @@ async function ensureFromConda(name, packages, programs, advice) {
   }
   if (!(await installQuietly(`${packages.join(" ")} from conda-forge into ${prefix}`, [[conda, ...create]])))
     throw new SetupError(`${advice}, or correct what ${conda} reports above and try again.`);
-  return bin;
 }

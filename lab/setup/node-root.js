@@ -9,16 +9,22 @@ import { installQuietly } from "./progress.js";
 const PACKAGES =
   "systemd systemd-sysv procps containerd runc containernetworking-plugins keepalived iptables iproute2 nftables conntrack";
 
+/** The tests of a release reach their nodes with Ansible, install an .rpm, and run Kubespray's nginx. */
+const FOR_RELEASE = "openssh-server python3 python3-apt rpm nginx libnginx-mod-stream";
+
 /** Sets NODE_ROOT to a minimal Debian 12. Where it cannot, it says which tests are skipped. */
-export async function ensureNodeRoot() {
+export async function ensureNodeRoot({ forRelease = false } = {}) {
   const obstacle = process.getuid() === 0 ? whyNoDebianSuites() : "they need root";
   if (obstacle) return console.error(`Skipping the tests under systemd and kubeadm: ${obstacle}.`);
   await ensureDebianPackages({ debootstrap: "debootstrap", "systemd-nspawn": "systemd-container" });
-  process.env.NODE_ROOT ??= join(await ensureCached("node-bookworm", build), "root");
+  const [name, packages] = forRelease
+    ? ["node-bookworm-ssh", `${PACKAGES} ${FOR_RELEASE}`]
+    : ["node-bookworm", PACKAGES];
+  process.env.NODE_ROOT ??= join(await ensureCached(name, (dir) => build(dir, packages)), "root");
 }
 
-async function build(dir) {
-  const options = ["--variant=minbase", `--include=${PACKAGES.replaceAll(" ", ",")}`];
+async function build(dir, packages) {
+  const options = ["--variant=minbase", `--include=${packages.replaceAll(" ", ",")}`];
   // debootstrap mounts /proc in its target, and an interrupted one would leave that behind.
   const command = ["unshare", "--mount", "debootstrap", ...options, "bookworm", join(dir, "root"), findMirror()];
   if (!(await installQuietly("Debian 12 for the lab's nodes", [command])))

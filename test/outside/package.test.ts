@@ -60,14 +60,6 @@ describe.each([
     expect(await kubemoor("balancer", "--server", "cp", "--print-config")).toMatch(/server: \["cp:6443"\] +# --server/);
   });
 
-  test("it packs an archive that runs with no Node on the PATH", async () => {
-    await run(project, process.execPath, "node_modules/kubemoor/deploy/pack.js", "archive", "kubemoor.tar");
-    await run(project, "tar", "-xf", "kubemoor.tar");
-    mkdirSync(join(project, "bare"));
-    for (const tool of ["dirname", "readlink"]) symlinkSync(`/usr/bin/${tool}`, join(project, "bare", tool));
-    expect(await run(project, "env", "PATH=bare", "kubemoor/kubemoor", "--version")).toBe(`${version}\n`);
-  });
-
   test("the library loads without the official client, and its types compile", async () => {
     const imports = 'console.log(typeof (await import("kubemoor")).connect)';
     expect(await run(project, process.execPath, "--input-type=module", "-e", imports)).toBe("function\n");

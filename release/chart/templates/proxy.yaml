@@ -1,0 +1,90 @@
+{{- define "kubemoor.proxyArgs" -}}
+{{ include "kubemoor.listFlag" (list "--server" .Values.servers) }}
+{{ include "kubemoor.listFlag" (list "--cluster-cidr" .Values.proxy.clusterCidr) }}
+{{- if include "kubemoor.exposesMetrics" . }}
+- --metrics-bind-address=0.0.0.0:10249
+{{- end }}
+{{- range .Values.proxy.extraArgs }}
+- {{ quote . }}
+{{- end }}
+- --oom-score-adj=0
+{{- end }}
+
+{{- if .Values.proxy.enabled }}
+{{- with lookup "apps/v1" "DaemonSet" "kube-system" "kubemoor-proxy" }}
+{{- if ne (dig "metadata" "labels" "app.kubernetes.io/instance" "" .) $.Release.Name }}
+{{- fail "DaemonSet kube-system/kubemoor-proxy already runs the proxy. Delete it first, which leaves its rules serving, or set proxy.enabled=false" }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "kubemoor.metadata" (list . "proxy") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "kubemoor.selector" (list . "proxy") | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxUnavailable: 10% }
+  template:
+    metadata:
+      labels:
+        {{- include "kubemoor.selector" (list . "proxy") | nindent 8 }}
+    spec:
+      {{- include "kubemoor.bootstrapPod" . | nindent 6 }}
+      serviceAccountName: {{ include "kubemoor.rbacPrefix" . }}-proxy
+      priorityClassName: system-node-critical
+      {{- include "kubemoor.nodeSelector" .Values.proxy.nodeSelector | nindent 6 }}
+      tolerations:
+        - operator: Exists
+      # Only a privileged container may write sysctls, so this one does that and exits.
+      initContainers:
+        - name: sysctls
+          image: {{ include "kubemoor.image" . }}
+          command: [kubemoor, proxy]
+          args:
+            {{- include "kubemoor.proxyArgs" . | trim | nindent 12 }}
+            - --init-only
+          resources:
+            requests: { cpu: 10m, memory: 64Mi }
+          securityContext: { privileged: true, readOnlyRootFilesystem: true }
+      containers:
+        - name: proxy
+          image: {{ include "kubemoor.image" . }}
+          command: [kubemoor, proxy]
+          args:
+            {{- include "kubemoor.proxyArgs" . | trim | nindent 12 }}
+            - --node-name=$(NODE_NAME)
+            - --state-dir=/var/lib/kubemoor
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
+          {{- if .Values.monitoring.monitors }}
+          ports:
+            - { name: metrics, containerPort: 10249 }
+          {{- end }}
+          resources: {{ toJson .Values.proxy.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL], add: [NET_ADMIN] }
+            seccompProfile: { type: RuntimeDefault }
+            runAsUser: 0
+          readinessProbe:
+            httpGet: { host: 127.0.0.1, port: 7448, path: /readyz }
+            periodSeconds: 5
+            failureThreshold: 1
+            timeoutSeconds: 5
+          # This allows five minutes, since a restart would only begin a long first sync again.
+          livenessProbe:
+            httpGet: { host: 127.0.0.1, port: 7448, path: /livez }
+            periodSeconds: 30
+            failureThreshold: 10
+            timeoutSeconds: 5
+          volumeMounts:
+            - { name: state, mountPath: /var/lib/kubemoor }
+      volumes:
+        - { name: state, emptyDir: {} }
+{{- end }}
