@@ -1,0 +1,37 @@
+---
+- name: Install the package
+  ansible.builtin.include_tasks: install.yml
+  when: kubemoor_state == "adopted" and kubemoor_packages | length > 0
+
+- name: Look for the command
+  ansible.builtin.stat:
+    path: "{{ item }}"
+  loop: [/usr/local/bin/kubemoor, /usr/bin/kubemoor]
+  register: kubemoor_places
+
+# In check mode the package may be missing still. A node with no kubemoor has nothing to revert.
+- name: Adopt or revert the node
+  ansible.builtin.command:
+    argv: "{{ [kubemoor_found | first | default('kubemoor')] + kubemoor_commands[kubemoor_state] + (['--dry-run'] if ansible_check_mode else []) }}"
+  vars:
+    kubemoor_found: "{{ kubemoor_places.results | selectattr('stat.exists') | map(attribute='item') | list }}"
+    kubemoor_flags:
+      - "{{ '--kubespray' if kubemoor_kubespray | bool else '' }}"
+      - "{{ '--server=' ~ kubemoor_servers | join(',') if kubemoor_servers is not string and kubemoor_servers else '' }}"
+      - "{{ '--server=' ~ kubemoor_servers if kubemoor_servers is string and kubemoor_servers else '' }}"
+      - "{{ '--listen=' ~ kubemoor_listen if kubemoor_listen else '' }}"
+      - "{{ '--metrics-listen=' ~ kubemoor_metrics_listen if kubemoor_metrics_listen else '' }}"
+    kubemoor_commands:
+      adopted: "{{ ['adopt', 'node'] + kubemoor_flags | select | list }}"
+      reverted: [revert, node]
+  check_mode: false
+  register: kubemoor_run
+  changed_when: kubemoor_run.stdout is not search("^Nothing to do", multiline=true)
+  when:
+    - not (ansible_check_mode and kubemoor_install | default({}) is changed)
+    - kubemoor_state == "adopted" or kubemoor_found | length > 0
+
+- name: Show the steps and the warnings
+  ansible.builtin.debug:
+    msg: "{{ kubemoor_run.stdout_lines + kubemoor_run.stderr_lines }}"
+  when: kubemoor_run.stdout is defined
