@@ -1,5 +1,6 @@
 // `npm run bench` runs every benchmark, and `npm run bench -- failover rest` only those named.
 import { cpus, release } from "node:os";
+import { bundled } from "./bundled.js";
 import { failover } from "./failover.js";
 import { leaders } from "./leaders.js";
 import { library } from "./library.js";
@@ -26,6 +27,7 @@ const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = 
   leaders,
   networks,
   outside,
+  bundled,
   library,
   rest,
   throughput,

@@ -9,6 +9,7 @@ import { rotateCa } from "../../lab/kubeadm/rotate-ca.js";
 import type { SystemdNode } from "../../lab/kubeadm/systemd-node.js";
 import { IMAGE, pack } from "../../lab/nodes/images.js";
 import { sleep } from "../../lab/wait.js";
+import { VERSION } from "../../src/base/version.js";
 import {
   canBootNodes,
   clusterIn,
@@ -19,6 +20,7 @@ import {
   tracesOn,
 } from "../support/kubeadm.js";
 import { ManualPage } from "../support/manual.js";
+import { runAll } from "../support/release.js";
 
 const [MIGRATE, DAY_TWO] = [new ManualPage("migrate.md"), new ManualPage("day-two.md")];
 const SERVICE = "kubemoor-balancer.service";
@@ -32,12 +34,6 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
   let newCa = "";
   let hasFailed = false;
   const everyNode = () => [...cluster.nodes.values()];
-  const runAll = async (node: SystemdNode, commands: string[]) => {
-    let printed = "";
-    for (const command of commands) printed += await node.run(command);
-    if (process.env.SHOW_OUTPUT) console.log(`${node.name}$ ${commands.join("; ")}\n${printed}`);
-    return printed;
-  };
   const property = async (node: SystemdNode, name: string, unit = SERVICE) =>
     (await node.run(`systemctl show --value -p ${name} ${unit}`)).trim();
   const rolledOut = (workload: string) => cluster.kubectl(`rollout status -n kube-system ${workload} --timeout=180s`);
@@ -108,8 +104,8 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await expect.poll(() => node.attempt("kubemoor status"), SLOWLY).toMatchObject({ code: 0 });
     await node.run("kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write; systemctl restart kubelet");
 
-    await node.run(`cp ${cluster.archive} kubemoor.tar.gz`);
-    await runAll(node, DAY_TWO.commands("Upgrading kubemoor"));
+    await node.run(`cp ${cluster.archive} kubemoor-${VERSION}-amd64.tar.gz`);
+    await runAll(node, new ManualPage("install.md").commands("Upgrading the archive"));
     expect(await property(node, "Type")).toBe("notify");
     expect(node.read("/etc/kubemoor/balancer.yaml")).toContain("metricsListen: 0.0.0.0:7447");
   });
@@ -135,7 +131,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
   });
 
   test("keepalived takes over the load balancer's address, and gives it back", async () => {
-    const [adopt] = new ManualPage("outside.md").commands("A virtual address");
+    const [adopt, useUnicast] = new ManualPage("outside.md").commands("A virtual address");
     const controlPlane = ["cp-1", "cp-2"].map((name) => cluster.node(name));
     await cluster.startLoadBalancer();
     expect(await cluster.control.attempt(adopt!)).toMatchObject({
@@ -144,7 +140,8 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     });
     await cluster.stopLoadBalancer();
     await cluster.network.unplug(cluster.loadBalancerHost);
-    for (const node of controlPlane) await runAll(node, [adopt!]);
+    for (const node of controlPlane) await runAll(node, [useUnicast!, adopt!]);
+    expect(cluster.control.read("/etc/kubemoor/keepalived.conf")).toContain("unicast_peer");
     const throughOldName = `kubectl --kubeconfig=/etc/kubernetes/kubelet.conf --server=https://${OLD_ENDPOINT} --request-timeout=3s get --raw /readyz`;
     for (const node of controlPlane) {
       await expect

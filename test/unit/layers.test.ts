@@ -44,7 +44,7 @@ test("the architecture page lists the layers in that order", () => {
 });
 
 test("every file that the architecture page names exists", () => {
-  const files = ["src", "lab", "test"].flatMap((top) =>
+  const files = ["src", "lab", "test", "release"].flatMap((top) =>
     readdirSync(top, { recursive: true, encoding: "utf8" }).map((file) => `/${top}/${file}`),
   );
   const named = readFileSync("docs/architecture.md", "utf8").match(/(?<=`)[a-z][a-z/.-]+\.ts(?=`)/g)!;

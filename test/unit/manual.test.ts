@@ -6,6 +6,7 @@ import { parse } from "yaml";
 import { drawChart } from "../../bench/chart.js";
 import { Balancer } from "../../src/balancer/balancer.js";
 import { BALANCER_SETTINGS } from "../../src/balancer/settings.js";
+import { VERSION } from "../../src/base/version.js";
 import { resolveSettings, type SettingsTable } from "../../src/config/settings.js";
 import { createProgram } from "../../src/cli/program.js";
 import { Controller } from "../../src/controller/controller.js";
@@ -89,6 +90,11 @@ test("every link leads to a file and a heading that exist", () => {
       }),
   );
   expect(broken).toEqual([]);
+});
+
+test("the manual names the files of this version", () => {
+  const pages = ["README.md", ...readdirSync("docs").map((name) => `docs/${name}`)].map(read).join();
+  expect(new Set(all(pages, /kubemoor[-_:](\d+\.\d+\.\d+)/g))).toEqual(new Set([VERSION]));
 });
 
 test("the chart shows the benchmark's figures", () => {

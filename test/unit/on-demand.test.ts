@@ -65,7 +65,13 @@ test("the new entries are stored as version 1, with the plugin's flags", () => {
   expect(users[2].user).toMatchObject({
     exec: {
       command: "kubemoor",
-      args: ["credential", "--kubeconfig=/home/me/config", "--cluster=a.kubemoor", "--user=x", expect.stringMatching(/^--balancer=[\da-f]{8}:\d+$/)],
+      args: [
+        "credential",
+        "--kubeconfig=/home/me/config",
+        "--cluster=a.kubemoor",
+        "--user=x",
+        expect.stringMatching(/^--balancer=[\da-f]{8}:\d+$/),
+      ],
     },
     extensions: [{ name: "kubemoor.io/on-demand", extension: { version: 1, user: "x" } }],
   });

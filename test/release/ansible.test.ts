@@ -1,0 +1,159 @@
+// Runs the manual's playbooks with real ansible-core over SSH. worker-1 is laid out as Kubespray does it, and the others as kubeadm does.
+import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { KubeadmCluster } from "../../lab/kubeadm/cluster.js";
+import { layOutAsKubespray, LOOPBACK_NAMES, NGINX_MANIFEST } from "../../lab/kubeadm/kubespray.js";
+import { Observer } from "../../lab/kubeadm/observer.js";
+import type { SystemdNode } from "../../lab/kubeadm/systemd-node.js";
+import {
+  canBootNodes,
+  clusterIn,
+  expectUndisturbed,
+  LISTENER_URL,
+  runWithKills,
+  SLOWLY,
+  tracesOn,
+} from "../support/kubeadm.js";
+import { ManualPage } from "../support/manual.js";
+import { artifact, failure } from "../support/release.js";
+
+const PAGE = new ManualPage("ansible.md");
+const [UNPACK, CHECK, ADOPT] = PAGE.commands("Adopting");
+const [REVERT] = PAGE.commands("Going back");
+const [KUBESPRAY] = PAGE.commands("Kubespray");
+const INVENTORY = `[nodes]
+cp-1 ansible_host=10.77.0.11
+worker-2 ansible_host=10.77.0.22
+worker-1 ansible_host=10.77.0.21 kubemoor_kubespray=true
+[all:vars]
+ansible_user=root
+[k8s_cluster]
+cp-1
+worker-1
+`;
+
+describe.runIf(canBootNodes)("the Ansible role", () => {
+  let cluster: KubeadmCluster;
+  let observer: Observer;
+  let sprayed: SystemdNode;
+  let cwd: string;
+
+  /** Gives the recap's count of changes for each node that was reached. */
+  async function play(command: string) {
+    const env = {
+      LC_ALL: "C.UTF-8",
+      HOME: cwd,
+      ANSIBLE_PIPELINING: "1",
+      ANSIBLE_SSH_COMMON_ARGS: "-i key -o UserKnownHostsFile=known_hosts",
+    };
+    const running = cluster.network.hub.spawn(["sh", "-ec", command], { cwd, env, input: "" });
+    const code = await running.exited;
+    const text = running.stdout + running.stderr;
+    if (process.env.SHOW_OUTPUT) console.log(`$ ${command}\n${text}`);
+    const recap = text.matchAll(/^(\S+) +: ok=\d+ +changed=(\d+)/gm);
+    return { code, text, changed: Object.fromEntries(Array.from(recap, ([, name, count]) => [name, count !== "0"])) };
+  }
+  const succeeds = async (command: string) => {
+    const { code, text, changed } = await play(command);
+    expect(code, text).toBe(0);
+    return changed;
+  };
+  const all = (value: boolean) => ({ "cp-1": value, "worker-1": value, "worker-2": value });
+  const holder = () => sprayed.run("ss -Hltnp src 127.0.0.1:6443");
+  const filesOf = (node: SystemdNode) => node.run("find /etc/kubernetes -type f -exec sha256sum {} + | sort -k 2");
+  const credentialsOf = async (node: SystemdNode) => (await filesOf(node)).replace(/.*nginx-proxy.*\n/g, "");
+
+  beforeAll(async () => {
+    cluster = await KubeadmCluster.create({ withArchive: false });
+    cluster.certSANs = LOOPBACK_NAMES;
+    await cluster.startBehindLoadBalancer("cp-1", "worker-1", "worker-2");
+    sprayed = cluster.node("worker-1");
+    await layOutAsKubespray(sprayed, ["10.77.0.11:6443"]);
+    observer = await Observer.start(cluster, sprayed);
+
+    mkdirSync((cwd = `${cluster.network.dir}/operator`));
+    for (const name of readdirSync("artifacts")) symlinkSync(artifact(name), `${cwd}/${name}`);
+    writeFileSync(`${cwd}/inventory.ini`, INVENTORY);
+    await succeeds(`ssh-keygen -q -t ed25519 -N '' -f key; ${UNPACK}`);
+    const nodes = [...cluster.nodes.values()];
+    for (const node of nodes) await node.write("/root/.ssh/authorized_keys", readFileSync(`${cwd}/key.pub`, "utf8"));
+    writeFileSync(
+      `${cwd}/known_hosts`,
+      nodes.map((node) => `${node.host.ipv4} ${node.read("/etc/ssh/ssh_host_ed25519_key.pub")}`).join(""),
+    );
+  });
+  afterEach(async () => expectUndisturbed(await observer.report()));
+  afterAll(async () => {
+    await observer?.close();
+    await cluster?.close();
+  });
+
+  test("checks, stops at the first failure, adopts, does nothing a second time, and reverts", async () => {
+    const [worker, before] = [cluster.node("worker-2"), await Promise.all([...cluster.nodes.values()].map(filesOf))];
+    const credentials = await credentialsOf(sprayed);
+    expect(await succeeds(CHECK!)).toEqual(all(true));
+    expect([await tracesOn(worker), (await worker.attempt("kubemoor --version")).code]).toEqual(["", 127]);
+
+    const squatter = worker.spawn("exec python3 -m http.server --bind 127.0.0.1 7445");
+    await expect.poll(() => worker.run("ss -Hltn src 127.0.0.1:7445"), SLOWLY).not.toBe("");
+    const stopped = await play(`${ADOPT} -e kubemoor_serial=1`);
+    expect(stopped).toMatchObject(failure("port 7445 is held by python3"));
+    expect(Object.keys(stopped.changed)).toEqual(["cp-1", "worker-2"]);
+    await squatter.stop();
+
+    expect(await succeeds(CHECK!)).toEqual({ ...all(true), "cp-1": false });
+    expect(await tracesOn(worker)).not.toContain("/etc/");
+    await succeeds(ADOPT!);
+    expect([clusterIn(worker).server, await credentialsOf(sprayed)]).toEqual([LISTENER_URL, credentials]);
+    expect(await holder()).toContain("kubemoor");
+    expect(await cluster.control.run("kubemoor nodes")).toMatch(/( yes .*){3}/s);
+    expect(await succeeds(ADOPT!)).toEqual(all(false));
+
+    expect(await succeeds(`${REVERT} --check`)).toEqual(all(true));
+    expect(await succeeds(REVERT!)).toEqual(all(true));
+    expect(await succeeds(REVERT!)).toEqual(all(false));
+    expect(await holder()).toContain("nginx");
+    expect(await filesOf(sprayed)).toBe(before[[...cluster.nodes.keys()].indexOf("worker-1")]);
+  });
+
+  test("on Kubespray it changes no file of a control-plane node, and copes with an nginx that comes back", async () => {
+    const before = await filesOf(cluster.control);
+    expect(await succeeds(KUBESPRAY!)).toEqual({ "cp-1": true, "worker-1": true });
+    expect(await filesOf(cluster.control)).toBe(before);
+    await sprayed.run(`cp /etc/kubernetes/nginx-proxy.yml.before-kubemoor ${NGINX_MANIFEST}`);
+    expect(await succeeds(KUBESPRAY!)).toEqual({ "cp-1": false, "worker-1": true });
+    expect(await sprayed.run("ls /etc/kubernetes/manifests")).toBe("");
+    expect(await cluster.node("worker-2").attempt("kubemoor adopt node --kubespray")).toMatchObject(
+      failure("leave out --kubespray"),
+    );
+    await sprayed.run("kubemoor revert node");
+  });
+
+  test("nginx comes back if the balancer cannot start, and the balancer if nginx cannot", async () => {
+    const before = await filesOf(sprayed);
+    await sprayed.write(
+      "/run/systemd/system/kubemoor-balancer.service.d/fault.conf",
+      "[Service]\nEnvironment=KUBEMOOR_MAX_CONNECTIONS=none\n",
+    );
+    expect(await sprayed.attempt("kubemoor adopt node --kubespray")).toMatchObject(
+      failure("The node was put back as it was"),
+    );
+    expect([await holder(), await filesOf(sprayed)]).toEqual([expect.stringContaining("nginx"), before]);
+    await sprayed.run("rm -r /run/systemd/system/kubemoor-balancer.service.d; kubemoor adopt node --kubespray");
+
+    await sprayed.run("mv /etc/nginx/kubespray.conf /etc/nginx/away");
+    expect(await sprayed.attempt("kubemoor revert node")).toMatchObject(failure("The node was put back as it was"));
+    expect(await holder()).toContain("kubemoor");
+    await sprayed.run("mv /etc/nginx/away /etc/nginx/kubespray.conf; kubemoor revert node");
+    // The node's own client has waited for the timeout, but the Node must not have been NotReady.
+    expect((await observer.report()).notReady).toEqual([]);
+  });
+
+  test("the takeover and its revert go on after being killed at each step", async () => {
+    const before = await filesOf(sprayed);
+    expect(await runWithKills(sprayed, "kubemoor adopt node --kubespray")).toBeGreaterThan(4);
+    expect(await holder()).toContain("kubemoor");
+    expect(await runWithKills(sprayed, "kubemoor revert node")).toBeGreaterThan(2);
+    expect([await holder(), await filesOf(sprayed)]).toEqual([expect.stringContaining("nginx"), before]);
+  });
+});
