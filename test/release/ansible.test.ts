@@ -126,7 +126,15 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     expect(await cluster.node("worker-2").attempt("kubemoor adopt node --kubespray")).toMatchObject(
       failure("leave out --kubespray"),
     );
+    expect(await sprayed.attempt("kubemoor adopt node --listen 7445")).toMatchObject(failure("use port 6443"));
+
+    // After a plain adoption, other clients still use nginx.
+    await sprayed.run("kubemoor revert node; kubemoor adopt node");
+    expect(await sprayed.attempt("kubemoor adopt node --kubespray")).toMatchObject(
+      failure("revert an earlier adoption"),
+    );
     await sprayed.run("kubemoor revert node");
+    expect(await holder()).toContain("nginx");
   });
 
   test("nginx comes back if the balancer cannot start, and the balancer if nginx cannot", async () => {
@@ -149,7 +157,8 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     expect((await observer.report()).notReady).toEqual([]);
   });
 
-  test("the takeover and its revert go on after being killed at each step", async () => {
+  test("the takeover and its revert go on after being killed at each step, on a node with no ::1", async () => {
+    await sprayed.host.sysctl("net/ipv6/conf/lo/disable_ipv6", "1");
     const before = await filesOf(sprayed);
     expect(await runWithKills(sprayed, "kubemoor adopt node --kubespray")).toBeGreaterThan(4);
     expect(await holder()).toContain("kubemoor");

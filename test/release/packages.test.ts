@@ -13,6 +13,7 @@ import { artifact, DEB, deliver, failure, RPM, runAll } from "../support/release
 
 const PAGE = new ManualPage("install.md");
 const CONFIG = "/etc/kubemoor/balancer.yaml";
+const PACKAGED_NODE = "/usr/lib/kubemoor/node/bin/node";
 
 /** Each is a later release. The last passes the check of the config file, and fails only as a service. */
 const LATER: Record<string, PackageRecipe["edit"]> = {
@@ -44,6 +45,7 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
       ),
     ).version;
   const pid = () => node.run("systemctl show --value -p MainPID kubemoor-balancer");
+  const executable = async () => (await node.run(`readlink /proc/${(await pid()).trim()}/exe`)).trim();
 
   beforeAll(async () => {
     cluster = await KubeadmCluster.create({ withArchive: false });
@@ -70,7 +72,7 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
   });
 
   test.each(FORMATS)(
-    "the $name package is upgraded, downgraded and removed, and never cuts the node off",
+    "the package $name is upgraded, downgraded and removed, and never cuts the node off",
     async ({ name, released, install, remove }) => {
       const fileOf = (version: string) =>
         `${cluster.network.dir}/files/${version === VERSION ? released.split("/").at(-1) : `${version}.${name}`}`;
@@ -97,6 +99,11 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
         JSON.parse(await node.run("/usr/lib/kubemoor.previous/kubemoor check -o json || true")).checks,
       ).toContainEqual(expect.objectContaining({ id: "units", state: "failed" }));
 
+      await node.run(`echo 'typo: 1' >> ${CONFIG}`);
+      expect((await change("9.0.1")).text).toContain(`does not run with ${CONFIG}`);
+      await node.run(`sed -i /^typo/d ${CONFIG}; kubemoor adopt node`);
+      expect(await executable()).toBe(PACKAGED_NODE);
+
       expect(await change(VERSION)).toMatchObject({ code: 0 });
       expect([await running(), node.read(CONFIG), (await findings(node)).units]).toEqual([VERSION, config, undefined]);
       expect(await node.run("ls -d /usr/lib/kubemoor*")).toBe("/usr/lib/kubemoor\n");
@@ -120,7 +127,7 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
   test("a node moves from the archive to the package", async () => {
     await runAll(node, [...PAGE.commands("The archive"), "kubemoor adopt node"]);
     await runAll(node, PAGE.commands("From the archive to a package"));
-    expect(await node.run(`readlink /proc/${(await pid()).trim()}/exe`)).toBe("/usr/lib/kubemoor/node/bin/node\n");
+    expect(await executable()).toBe(PACKAGED_NODE);
     expect(await node.run("find /etc/systemd/system -name 'kubemoor*' -xtype l")).toBe("");
     expect(await node.run("kubemoor adopt node")).toMatch(/^Nothing to do/);
   });

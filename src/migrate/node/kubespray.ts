@@ -6,6 +6,7 @@ import { join, resolve } from "node:path";
 import { formatEndpoint, isLoopback } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { SECOND } from "../../base/time/clock.js";
+import { YamlFile } from "../../base/yaml-file.js";
 import { advertisedAddress } from "../../check/node/kubeconfigs.js";
 import { BALANCER_UNITS, SERVICE_UNIT } from "../../deploy/units.js";
 import {
@@ -15,19 +16,18 @@ import {
   startOncePortIsFree,
   systemctl,
 } from "../../kernel/systemd/systemctl.js";
+import { previousOf } from "../../kubeconfig/edit/rewrite.js";
 import { loadContext } from "../../kubeconfig/load.js";
 import { testThroughBalancer } from "../kubeconfig.js";
 import { type Action, type Step, waitUntil } from "../procedure.js";
 import { installBalancer } from "./balancer.js";
 import type { PlannedConfig } from "./config-file.js";
 import type { NodeContext } from "./context.js";
-import { awaitLease, KUBELET_UNIT } from "./kubelet.js";
+import { awaitLease, restartKubelet } from "./kubelet.js";
 
 const MANIFESTS = ["nginx-proxy.yml", "haproxy.yml"];
 /** A kubelet is told of a changed manifest at once, and also looks every 20 s. */
 const POD_TIMEOUT_MS = 25 * SECOND;
-/** A pod starts within this time, unless the kubelet holds it back. Both waits together end before the Node is NotReady. */
-const [POD_START_MS, POD_RESTART_MS] = [6 * SECOND, 18 * SECOND];
 
 /** Kubespray's static pod. While the balancer has its port, the manifest is at `kept`. */
 export interface LocalProxy {
@@ -36,7 +36,7 @@ export interface LocalProxy {
   readonly port: number;
 }
 
-export async function findLocalProxy(node: NodeContext): Promise<LocalProxy | undefined> {
+async function findLocalProxy(node: NodeContext): Promise<LocalProxy | undefined> {
   const dir = resolve(node.inputs.kubernetesDir);
   const paths = MANIFESTS.map((name) => ({
     manifest: join(dir, "manifests", name),
@@ -44,8 +44,16 @@ export async function findLocalProxy(node: NodeContext): Promise<LocalProxy | un
   }));
   const found = paths.find(({ manifest, kept }) => existsSync(manifest) || existsSync(kept));
   if (!found || !node.hasJoined || (await advertisedAddress(dir))) return undefined;
+  // A kubelet that a plain adoption has moved no longer names the pod's port.
+  if (previousOf(await YamlFile.readLeniently(node.kubeletConf))) return undefined;
   const { host, port } = (await loadContext([node.kubeletConf])).server;
   return host === "localhost" || isLoopback(host) ? { ...found, port } : undefined;
+}
+
+/** Gives the pod whose port the balancer has taken. */
+export async function findReplacedProxy(node: NodeContext): Promise<LocalProxy | undefined> {
+  const proxy = await findLocalProxy(node);
+  return proxy && existsSync(proxy.kept) ? proxy : undefined;
 }
 
 /** It resolves to undefined on a control-plane node, whose kubelet uses its own apiserver. */
@@ -56,7 +64,7 @@ export async function requireKubespray(node: NodeContext): Promise<LocalProxy | 
     throw new Error(`${node.kubeletConf} does not exist: let Kubespray join this node with its nginx first`);
   const { server } = await loadContext([node.kubeletConf]);
   throw new Error(
-    `the kubelet uses ${formatEndpoint(server)}, and no ${MANIFESTS.join(" or ")} serves that on this node; leave out --kubespray`,
+    `the kubelet uses ${formatEndpoint(server)}, and no ${MANIFESTS.join(" or ")} serves that on this node; leave out --kubespray, or revert an earlier adoption first`,
   );
 }
 
@@ -90,7 +98,15 @@ export function replaceLocalProxy(node: NodeContext, config: PlannedConfig, prox
 export function restoreLocalProxy(node: NodeContext, proxy: LocalProxy): Step {
   const summary = `put ${proxy.manifest} back, stop the balancer, and wait until that pod serves`;
   const action = { summary, apply: () => givePortBack(node, proxy), undo: () => takePort(node, proxy) };
-  return async () => (existsSync(proxy.kept) ? [action] : []);
+  return async () => {
+    if (!existsSync(proxy.kept)) return [];
+    // A kubelet holds a pod that has crashed back for up to 5 minutes, even after its manifest was away. A restart ends that,
+    // and must come while there is an API, or the Node is NotReady for a moment.
+    return [
+      ...(node.inputs.balancer?.ready && (await readUnit(SERVICE_UNIT)).isActive ? restartKubelet(node) : []),
+      action,
+    ];
+  };
 }
 
 /** The kept manifest goes last, since it tells a later run what this node is. */
@@ -122,12 +138,7 @@ async function givePortBack(node: NodeContext, { manifest, kept }: LocalProxy): 
       () => undefined,
       () => `the pod of ${manifest} does not bring the kubelet to an apiserver (crictl ps --all)`,
     );
-  await waitUntil(obstacle, POD_START_MS, node.narrator).catch(async () => {
-    // The kubelet keeps a pod that has crashed waiting for up to 5 minutes, even after its manifest was away.
-    node.narrator.warn("that pod does not serve yet, so the kubelet is restarted to end any CrashLoopBackOff");
-    await systemctl("restart", KUBELET_UNIT);
-    await waitUntil(obstacle, POD_RESTART_MS, node.narrator);
-  });
+  await waitUntil(obstacle, POD_TIMEOUT_MS, node.narrator);
 }
 
 async function testKubeletConf({ kubeletConf }: NodeContext): Promise<void> {

@@ -27,7 +27,7 @@ import { findKeepalivedObstacles, installKeepalived, removeKeepalived } from "./
 import { moveKubeconfigs, moveKubeconfigsBack } from "./kubeconfigs.js";
 import { KUBELET_UNIT } from "./kubelet.js";
 import {
-  findLocalProxy,
+  findReplacedProxy,
   listenersOf,
   removeKeptManifest,
   replaceLocalProxy,
@@ -50,6 +50,11 @@ export async function adoptNode(
   const config = await readConfig(node, flags);
   procedure.refuseFor(await findKeepalivedObstacles(config.settings));
   const listener = chooseListener(config.settings.listen);
+  const replaced = await findReplacedProxy(node);
+  if (replaced && listener.port !== replaced.port)
+    procedure.refuseFor([
+      `Kubespray's kube-proxy and CNI use port ${replaced.port}, and would be cut off. Leave out --listen.`,
+    ]);
 
   const isFirst = existsSync(UNFINISHED) || !(await hasAnyTrace(node));
   if (isFirst && !options.dryRun) await writeFile(UNFINISHED, "");
@@ -104,8 +109,7 @@ export async function revertNode(
 ): Promise<ProcedureResult> {
   const procedure = new Procedure(options);
   await requireControl(node, options);
-  const found = await findLocalProxy(node);
-  const proxy = found && existsSync(found.kept) ? found : undefined;
+  const proxy = await findReplacedProxy(node);
   if (proxy && server) throw new ConfigError(`this node goes back to ${proxy.manifest}, so leave out --server`);
   procedure.refuseFor(await findDependants(node, proxy !== undefined));
   await procedure.run([
