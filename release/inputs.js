@@ -14,7 +14,8 @@ const END_OF_LIFE = "2029-04-30";
 
 /**
  * amd64 has conda-forge's build. arm64 has the Node.js project's binary, as a third party republishes it on npm, so its hash
- * is pinned. That binary takes libstdc++ and libatomic from the host.
+ * is pinned. That binary takes libstdc++ and libatomic from the host. Debian's build will not do for either: a supported one
+ * needs a newer glibc than most hosts have, and reads parts of itself from /usr/share/nodejs.
  */
 const ARCHITECTURES = {
   amd64: { npmName: "x64", node: { conda: "26.10.0" }, debian: ["libc6"] },
