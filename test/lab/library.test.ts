@@ -256,7 +256,9 @@ describe("in a program of its own", () => {
   };
 
   test("importing it starts nothing", async () => {
-    const source = `const library = await import("kubemoor");
+    // Node 26 opens stderr when anything imports node:util, and would list that pipe as active.
+    const source = `process.stderr.unref();
+      const library = await import("kubemoor");
       await new Promise(setImmediate);
       const active = process.getActiveResourcesInfo().filter((kind) => kind !== "Immediate");
       console.log(JSON.stringify([Object.keys(library), active]));`;
