@@ -6,8 +6,9 @@ import { setFlagsFromString } from "node:v8";
 setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=50");
 
-// A kubectl waits for the first two, so each has a small bundle of its own.
+// A kubectl waits for the first two, and the third is always in memory, so each has a smaller bundle of its own.
 const [name] = process.argv.slice(2);
 if (name === "credential") await import("./credential.js");
 else if (name === "on-demand-balancer") await import("./on-demand-balancer.js");
+else if (name === "balancer") await import("./balancer.js");
 else await import("./dispatch.js");

@@ -1,6 +1,4 @@
-import { Command, CommanderError } from "commander";
-import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import { VERSION } from "../base/version.js";
+import type { Command } from "commander";
 import { addAdoptCommand } from "./commands/adopt.js";
 import { addBalancerCommand } from "./commands/balancer.js";
 import { addCheckCommand } from "./commands/check.js";
@@ -19,26 +17,10 @@ import { addRevertCommand } from "./commands/revert.js";
 import { addRunCommand } from "./commands/run.js";
 import { addStatusCommand } from "./commands/status.js";
 import { addWaitCommand } from "./commands/wait.js";
-
-const EXIT_FAILURE = 1;
-const EXIT_WRONG_CALL = 2;
-
-const EXAMPLES = `
-Examples:
-  kubemoor check
-  kubemoor adopt node --dry-run
-  kubemoor status
-  kubemoor nodes`;
+import { createRootCommand, runRootCommand } from "./root-command.js";
 
 export function createProgram(): Command {
-  const program = new Command("kubemoor")
-    .description(
-      "Keeps Kubernetes nodes attached to their control plane with no load balancer, and says what it is doing.",
-    )
-    .version(VERSION)
-    .addHelpText("after", EXAMPLES)
-    .showHelpAfterError("(--help shows the usage)")
-    .exitOverride();
+  const program = createRootCommand();
   addAdoptCommand(program);
   addRevertCommand(program);
   addBalancerCommand(program);
@@ -61,16 +43,5 @@ export function createProgram(): Command {
 }
 
 export async function runCommandLine(): Promise<void> {
-  // A reader that stops early, as in `kubemoor status | head`, is no failure.
-  process.stdout.on("error", (error) => process.exit(codeOf(error) === "EPIPE" ? 0 : EXIT_FAILURE));
-  // A closed log pipe must not end a daemon.
-  process.stderr.on("error", () => {});
-
-  try {
-    await createProgram().parseAsync();
-  } catch (error) {
-    if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_WRONG_CALL);
-    console.error(`error: ${messageOf(error)}`);
-    process.exit(error instanceof ConfigError ? EXIT_WRONG_CALL : EXIT_FAILURE);
-  }
+  await runRootCommand(createProgram());
 }

@@ -41,7 +41,7 @@ test("the daemons and commands work on a host that has only Node", async () => {
 
 test("without koffi the listener serves, and --service-ip says what is missing", async () => {
   const dir = lab.cluster.path("bare");
-  for (const file of ["package.json", "dist/cli/main.js", "dist/cli/dispatch.js"]) cpSync(file, `${dir}/${file}`);
+  for (const file of ["package.json", "dist/cli/main.js", "dist/cli/balancer.js"]) cpSync(file, `${dir}/${file}`);
   const executable = [process.execPath, `${dir}/dist/cli/main.js`];
   const flags = ["--kubeconfig", lab.kubeletConf];
   const plain = await lab.balancer(flags, { executable });

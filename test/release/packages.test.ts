@@ -18,7 +18,7 @@ const PACKAGED_NODE = "/usr/lib/kubemoor/node/bin/node";
 /** Each is a later release. The last passes the check of the config file, and fails only as a service. */
 const LATER: Record<string, PackageRecipe["edit"]> = {
   "9.0.1": () => {},
-  "9.0.2": (dir) => appendFileSync(join(dir, "dist/cli/dispatch.js"), "("),
+  "9.0.2": (dir) => appendFileSync(join(dir, "dist/cli/balancer.js"), "("),
   "9.0.3": (dir) => writeFileSync(join(dir, "dist/cli/main.js"), "process.exit(process.env.NOTIFY_SOCKET ? 2 : 0)"),
 };
 
