@@ -6,7 +6,7 @@ import type { Daemon } from "../daemon/run.js";
 import { nameThisProcess } from "../kernel/processes.js";
 import { notifyReady } from "../kernel/systemd/notify.js";
 import { whyProxyIsUnused } from "../kubeconfig/proxy.js";
-import { addFlags } from "./flags.js";
+import { addFlags } from "./settings/flags.js";
 import { warn } from "./output.js";
 
 interface DaemonCommand<S> {

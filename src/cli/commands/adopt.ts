@@ -2,9 +2,9 @@ import { type Command, Option } from "commander";
 import { BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { ConfigError } from "../../base/errors.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
-import { openSession } from "../access.js";
-import { addPlainFlags } from "../flags.js";
-import { addNodeFolderFlags, addProcedureFlags, type NodeFlags, readAdminAccess, withNode } from "../node-settings.js";
+import { openSession } from "../settings/access.js";
+import { addPlainFlags } from "../settings/flags.js";
+import { addNodeFolderFlags, addProcedureFlags, type NodeFlags, readAdminAccess, withNode } from "../settings/node.js";
 import { narrate, type ProcedureFlags } from "../render/procedure.js";
 
 const NODE_EXAMPLES = `

@@ -2,9 +2,9 @@ import type { Command } from "commander";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
-import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
-import { addPlainFlags } from "../flags.js";
-import { addNodeFolderFlags, type NodeFlags, openDirectSession, readCheckSettings } from "../node-settings.js";
+import { addDaemonFlags, findDaemons } from "../settings/daemon-ports.js";
+import { addPlainFlags } from "../settings/flags.js";
+import { addNodeFolderFlags, type NodeFlags, openDirectSession, readCheckSettings } from "../settings/node.js";
 import { type Format, outputOption, renderData, warn } from "../output.js";
 import { renderChecks } from "../render/check.js";
 

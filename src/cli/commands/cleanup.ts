@@ -1,9 +1,9 @@
 import { Argument, type Command } from "commander";
 import { ConfigError } from "../../base/errors.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
-import { openSession, readAccess, withSession } from "../access.js";
-import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
-import { addCniFlag, addPlainFlags } from "../flags.js";
+import { openSession, readAccess, withSession } from "../settings/access.js";
+import { addDaemonFlags, findDaemons } from "../settings/daemon-ports.js";
+import { addCniFlag, addPlainFlags } from "../settings/flags.js";
 import { warn } from "../output.js";
 import { renderRemovedLeftover, renderTableRemoval } from "../render/cleanup.js";
 import { narrate } from "../render/procedure.js";

@@ -3,9 +3,9 @@ import { ConfigError } from "../../base/errors.js";
 import type { ExplainOptions } from "../../proxy/explain/explain.js";
 import { parseServiceQuery } from "../../proxy/explain/snapshot/service-query.js";
 import type { Explanation } from "../../proxy/explain/types.js";
-import { addAccessFlags, withSession } from "../access.js";
-import { findProxyAdmin, PROXY_PORT } from "../daemon-ports.js";
-import { addPlainFlags } from "../flags.js";
+import { addAccessFlags, withSession } from "../settings/access.js";
+import { findProxyAdmin, PROXY_PORT } from "../settings/daemon-ports.js";
+import { addPlainFlags } from "../settings/flags.js";
 import { type Format, outputOption, renderData } from "../output.js";
 import { renderExplanation } from "../render/explain.js";
 

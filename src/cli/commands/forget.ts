@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { addAccessFlags, withSession } from "../access.js";
+import { addAccessFlags, withSession } from "../settings/access.js";
 import { Waiting } from "../output.js";
 
 const EXAMPLES = `

@@ -6,7 +6,7 @@ import { HOUR, SECOND } from "../../base/time/clock.js";
 import { YamlFile } from "../../base/yaml-file.js";
 import * as kinds from "../../config/kinds.js";
 import { readSettings, resolveSettings } from "../../config/settings.js";
-import { addFlags } from "../flags.js";
+import { addFlags } from "../settings/flags.js";
 
 const EXAMPLES = `
 Examples:

@@ -8,7 +8,7 @@ import {
   type ManifestPart,
   NODE_LAYOUT_SETTINGS,
 } from "../../deploy/settings.js";
-import { addPlainFlags } from "../flags.js";
+import { addPlainFlags } from "../settings/flags.js";
 import { warn } from "../output.js";
 
 const EXAMPLES = `

@@ -4,7 +4,7 @@ import { MINUTE } from "../../base/time/clock.js";
 import { parseDuration } from "../../base/time/duration.js";
 import { readSettings } from "../../config/settings.js";
 import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS } from "../../node-ip/settings.js";
-import { addFlags } from "../flags.js";
+import { addFlags } from "../settings/flags.js";
 import { type Format, outputOption, renderData, Waiting } from "../output.js";
 import { renderCandidates, renderNodeIpExplanation } from "../render/node-ip.js";
 

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { addAccessFlags, givenServers, withSession } from "../access.js";
+import { addAccessFlags, givenServers, withSession } from "../settings/access.js";
 import { type Format, outputOption, renderData } from "../output.js";
 import { renderReport } from "../render/replicas.js";
 

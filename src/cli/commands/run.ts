@@ -2,8 +2,8 @@ import { constants } from "node:os";
 import type { Command } from "commander";
 import { silentLog } from "../../daemon/log.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
-import { readAccess } from "../access.js";
-import { addPlainFlags } from "../flags.js";
+import { readAccess } from "../settings/access.js";
+import { addPlainFlags } from "../settings/flags.js";
 import { warn } from "../output.js";
 
 /** A shell reports death by a signal as this plus its number. */

@@ -1,6 +1,6 @@
 import { Argument, type Command } from "commander";
 import { messageOf } from "../../base/errors.js";
-import { addDaemonFlags, findDaemons } from "../daemon-ports.js";
+import { addDaemonFlags, findDaemons } from "../settings/daemon-ports.js";
 import { type Format, outputOption, renderData } from "../output.js";
 import { renderBalancer, renderProxy } from "../render/status.js";
 

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { parseDuration } from "../../base/time/duration.js";
-import { addAccessFlags, givenServers, withSession } from "../access.js";
+import { addAccessFlags, givenServers, withSession } from "../settings/access.js";
 import { Waiting } from "../output.js";
 
 const EXAMPLES = `

@@ -6,16 +6,16 @@ import {
   BALANCER_SETTINGS,
   type BalancerSettings,
   NODE_CONFIG_PATH,
-} from "../balancer/settings.js";
-import type { Endpoint } from "../base/address.js";
+} from "../../balancer/settings.js";
+import type { Endpoint } from "../../base/address.js";
 import {
   envName,
   readSettings,
   type ResolvedSettings,
   resolveSettings,
   type SettingSources,
-} from "../config/settings.js";
-import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../proxy/settings/table.js";
+} from "../../config/settings.js";
+import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { addFlags } from "./flags.js";
 
 export const PROXY_PORT = { proxyAdminListen: PROXY_SETTINGS.proxyAdminListen };

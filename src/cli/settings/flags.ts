@@ -1,6 +1,6 @@
 // Turns a table of settings into a command's flags.
 import { type Command, Option } from "commander";
-import { flagName, keysOf, type Setting, type SettingsTable } from "../config/settings.js";
+import { flagName, keysOf, type Setting, type SettingsTable } from "../../config/settings.js";
 
 /** Adds a daemon's flags, and `--config`. A list's flag takes every word after it. */
 export function addFlags<S>(

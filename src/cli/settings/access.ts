@@ -1,14 +1,14 @@
 // Gives a command its flags for reaching the API, and a session made from them.
 import { isIP } from "node:net";
 import type { Command } from "commander";
-import type { Endpoint } from "../base/address.js";
-import { SECOND } from "../base/time/clock.js";
-import { resolveSettings, type SettingSources } from "../config/settings.js";
-import type { Session } from "../kube/session.js";
-import { type Access, ACCESS_SETTINGS } from "../kube/settings.js";
-import type { Context } from "../kubeconfig/load.js";
+import type { Endpoint } from "../../base/address.js";
+import { SECOND } from "../../base/time/clock.js";
+import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import type { Session } from "../../kube/session.js";
+import { type Access, ACCESS_SETTINGS } from "../../kube/settings.js";
+import type { Context } from "../../kubeconfig/load.js";
 import { addPlainFlags } from "./flags.js";
-import { warn } from "./output.js";
+import { warn } from "../output.js";
 
 /** A person is waiting, so a command gives up sooner than a program would. */
 const CALL_TIMEOUT_MS = 15 * SECOND;
@@ -30,7 +30,7 @@ export function readAccess(flags: SettingSources["flags"]): Access {
 
 /** The API client is imported only now, so that the commands without one start quickly. */
 export async function openSession(access: Access, dialsDirectly: boolean = false, context?: Context): Promise<Session> {
-  return (await import("../kube/session.js")).Session.open(access, {
+  return (await import("../../kube/session.js")).Session.open(access, {
     timeoutMs: CALL_TIMEOUT_MS,
     dialsDirectly,
     context,

@@ -2,19 +2,19 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Command } from "commander";
-import type { CheckSettings } from "../check/inputs.js";
-import type { SessionOpener } from "../check/run.js";
-import { resolveSettings, type SettingSources } from "../config/settings.js";
-import type { Access } from "../kube/settings.js";
-import { homeKubeconfig } from "../kubeconfig/load.js";
-import { whyProxyIsUnused } from "../kubeconfig/proxy.js";
-import type { NodeContext } from "../migrate/node/context.js";
-import type { Narrator } from "../migrate/procedure.js";
-import { PROXY_SETTINGS } from "../proxy/settings/table.js";
+import type { CheckSettings } from "../../check/inputs.js";
+import type { SessionOpener } from "../../check/run.js";
+import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import type { Access } from "../../kube/settings.js";
+import { homeKubeconfig } from "../../kubeconfig/load.js";
+import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
+import type { NodeContext } from "../../migrate/node/context.js";
+import type { Narrator } from "../../migrate/procedure.js";
+import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { givenServers, openSession, readAccess } from "./access.js";
 import { findDaemons } from "./daemon-ports.js";
 import { addCniFlag } from "./flags.js";
-import { warn } from "./output.js";
+import { warn } from "../output.js";
 
 const ADMIN_CONF = "/etc/kubernetes/admin.conf";
 
@@ -52,8 +52,8 @@ export async function withNode<T>(
   work: (node: NodeContext) => Promise<T>,
 ): Promise<T> {
   const [{ withInputs }, { NodeContext }] = await Promise.all([
-    import("../check/run.js"),
-    import("../migrate/node/context.js"),
+    import("../../check/run.js"),
+    import("../../migrate/node/context.js"),
   ]);
   for (const warning of whyProxyIsUnused(process.env, command)) warn(warning);
   const settings = await readCheckSettings(flags);
