@@ -59,6 +59,10 @@ start_new_release() {
     forget_previous_release
     return
   fi
+  # The balancer has a bundle of its own. This loads the other, which revert needs.
+  if ! timeout $START_TIMEOUT /usr/lib/kubemoor/kubemoor --version >/dev/null; then
+    fall_back "The new release does not run, so the balancer was not restarted."
+  fi
   if ! timeout $START_TIMEOUT /usr/lib/kubemoor/kubemoor balancer --config=$CONFIG --print-config >/dev/null; then
     fall_back "The new release does not run with $CONFIG, so the balancer was not restarted."
   fi

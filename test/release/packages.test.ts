@@ -15,11 +15,12 @@ const PAGE = new ManualPage("install.md");
 const CONFIG = "/etc/kubemoor/balancer.yaml";
 const PACKAGED_NODE = "/usr/lib/kubemoor/node/bin/node";
 
-/** Each is a later release. The last passes the check of the config file, and fails only as a service. */
+/** Each is a later release. 9.0.3 passes the check of the config file, and fails only as a service. */
 const LATER: Record<string, PackageRecipe["edit"]> = {
   "9.0.1": () => {},
-  "9.0.2": (dir) => appendFileSync(join(dir, "dist/cli/balancer.js"), "("),
+  "9.0.2": (dir) => appendFileSync(join(dir, "dist/cli/dispatch.js"), "("),
   "9.0.3": (dir) => writeFileSync(join(dir, "dist/cli/main.js"), "process.exit(process.env.NOTIFY_SOCKET ? 2 : 0)"),
+  "9.0.4": (dir) => appendFileSync(join(dir, "dist/cli/balancer.js"), "("),
 };
 
 const FORMATS = [
@@ -87,7 +88,8 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
       expect(await running()).toBe("9.0.1");
 
       const before = await pid();
-      expect((await change("9.0.2")).text).toContain("the balancer was not restarted");
+      for (const broken of ["9.0.2", "9.0.4"])
+        expect((await change(broken)).text).toContain("the balancer was not restarted");
       expect(await pid()).toBe(before);
       // A crash or a reboot must not start the broken release either.
       await node.run("systemctl restart kubemoor-balancer");
