@@ -1,0 +1,159 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { describe, expect, test } from "vitest";
+import type { Host } from "../../lab/network/host.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
+import { kubemoor, useCluster } from "../support/lab.js";
+import { addLink, addVm } from "../support/links.js";
+
+const lab = useCluster({ replicas: 1 });
+
+describe("node-ip", () => {
+  const nodeIp = (host: Host, ...flags: string[]) =>
+    kubemoor(host, ["node-ip", "--state-dir", `${lab.cluster.network.dir}/${host.name}`, ...flags]);
+
+  test("on real links it passes over NAT, VIPs, a VPN and public links, and says why", async () => {
+    const vm = await addVm(lab.cluster, "vm", 30);
+    await addLink(vm, "wg0", "10.8.0.2/24");
+    await addLink(vm, "public0", "203.0.113.5/24");
+    await vm.ip(
+      "address add 10.77.0.2/32 dev eth0",
+      "address add 10.77.0.3/24 dev eth0",
+      "address add fd77::2/64 dev eth0 nodad preferred_lft 0",
+    );
+    const server = ["--server", lab.cluster.servers];
+
+    const { stdout } = await nodeIp(vm, ...server, "--explain");
+    expect(stdout).toMatch(/^--node-ip=10.77.0.30\n/);
+    for (const line of [
+      /10.77.0.2\/32 .* floating VIP/,
+      /10.77.0.3\/24 .* floating VIP/,
+      /wg0 .* VPN/,
+      /nat0 .* not on the link that reaches/,
+      /none +unset +10.0.2.15/,
+    ])
+      expect(stdout).toMatch(line);
+    expect(existsSync(`${lab.cluster.network.dir}/vm`)).toBe(false);
+
+    const env = lab.cluster.writeFile("kubelet", "KUBELET_NODE_IP=1.2.3.4\r\nKUBELET_EXTRA_ARGS=--v=2");
+    expect(await nodeIp(vm, ...server, "--family", "ipv4,ipv6", "--env-file", env)).toEqual({
+      code: 0,
+      stdout: "10.77.0.30,fd77::30\n",
+      stderr: "",
+    });
+    expect(readFileSync(env, "utf8")).toBe("KUBELET_EXTRA_ARGS=--v=2\nKUBELET_NODE_IP=10.77.0.30,fd77::30\n");
+    // Node.js exits when an --env-file is missing, so only the other spelling can create the file.
+    const missing = lab.cluster.path("kubelet");
+    expect((await nodeIp(vm, "--to-env-file", missing)).code).toBe(0);
+    expect(readFileSync(missing, "utf8")).toBe("KUBELET_NODE_IP=10.77.0.30,fd77::30\n");
+    expect((await nodeIp(vm)).stdout).toBe("10.77.0.30,fd77::30\n");
+    expect((await nodeIp(vm, "--forget")).stdout).toBe("10.0.2.15\n");
+    expect(await nodeIp(vm, "--subnet", "172.16.0.0/12")).toMatchObject({
+      code: 1,
+      stdout: "",
+      stderr: expect.stringMatching(/no usable IPv4.*10.77.0.30\/24 .* not in --subnet/s),
+    });
+    writeFileSync(`${lab.cluster.network.dir}/vm/node-ip.json`, "{");
+    expect(await nodeIp(vm)).toMatchObject({ code: 2, stderr: expect.stringContaining("--forget replaces it") });
+  });
+
+  const BGP_ROUTE = "route add 0.0.0.0/0 via inet6 fe80::1 dev up0";
+  const VRRP = (name: string) => [
+    "address add 10.7.0.21/24 dev up0",
+    `link add ${name} link up0 type macvlan`,
+    `link set ${name} up`,
+    `address add 10.7.0.100/24 dev ${name}`,
+  ];
+  test.each([
+    [
+      "a labelled address that reaches the server",
+      [
+        "address add 203.0.113.20/24 dev up0",
+        "address add 192.168.140.20/17 dev up0 label up0:1",
+        "route add default via 203.0.113.1",
+      ],
+      "192.168.150.11",
+      "192.168.140.20",
+    ],
+    [
+      "a labelled VIP in the link's own subnet",
+      ["address add 10.7.0.100/24 dev up0 label up0:1", "address add 10.7.0.21/24 dev up0"],
+      "10.7.0.11",
+      "10.7.0.21",
+    ],
+    ["the server's VIP on keepalived's macvlan", VRRP("vrrp.51"), "10.7.0.100", "10.7.0.21"],
+    [
+      "a VIP on a macvlan that the route prefers",
+      [...VRRP("vip0"), "route add 10.7.0.11/32 dev vip0"],
+      "10.7.0.11",
+      "10.7.0.21",
+    ],
+    [
+      "a /32 on loopback behind an unnumbered link",
+      ["address add 10.50.0.21/32 dev lo", BGP_ROUTE],
+      undefined,
+      "10.50.0.21",
+    ],
+    ["that /32 as the server", ["address add 10.50.0.21/32 dev lo", BGP_ROUTE], "10.50.0.21", "10.50.0.21"],
+    [
+      "two such addresses",
+      ["address add 10.50.0.21/32 dev lo", "address add 10.50.0.2/32 dev lo", BGP_ROUTE],
+      undefined,
+      "",
+    ],
+    [
+      "a route's source on another link",
+      ["address add 10.50.0.21/32 dev own0", `${BGP_ROUTE} src 10.50.0.21`],
+      "10.50.0.11",
+      "10.50.0.21",
+    ],
+    [
+      "a route's source beside a /31 uplink",
+      [
+        "address add 10.50.0.21/32 dev lo",
+        "address add 10.9.0.1/31 dev up0",
+        "route add default via 10.9.0.0 src 10.50.0.21",
+      ],
+      "10.50.0.11",
+      "10.50.0.21",
+    ],
+  ])("with %s, it follows the kernel or gives an error", async (name, setUp, server, expected) => {
+    const host = await lab.cluster.network.addIsolated(name.replace(/\W+/g, "-").slice(0, 40), "", "");
+    for (const link of ["up0", "own0"]) await addLink(host, link);
+    await host.ip(...setUp);
+    const { code, stdout } = await nodeIp(host, ...(server ? ["--server", server] : []));
+    expect([code, stdout.trim()]).toEqual([expected ? 0 : 1, expected]);
+  });
+
+  test("public and private links give the same answer in either order", async () => {
+    const links = [
+      ["public0", "203.0.113.5/24"],
+      ["private0", "10.5.0.5/24"],
+    ] as const;
+    for (const [index, order] of [links, links.toReversed()].entries()) {
+      const host = await lab.cluster.network.addIsolated(`either-${index}`, "", "");
+      for (const [name, address] of order) await addLink(host, name, address);
+      await host.ip("route add default via 203.0.113.1");
+      expect((await nodeIp(host, "--server", "10.5.0.1")).stdout).toBe("10.5.0.5\n");
+      expect((await nodeIp(host, "--forget")).stdout).toBe("203.0.113.5\n");
+    }
+  });
+
+  test("--wait outlasts a slow DHCP, and a SLAAC address that comes before the DHCPv6 one", async () => {
+    const host = await lab.cluster.network.addIsolated("slow", "", "");
+    await addLink(host, "eth0");
+    const waiting = host.spawn([
+      ...KUBEMOOR,
+      "node-ip",
+      "--server",
+      "[fd05::1]",
+      "--wait",
+      "--state-dir",
+      lab.cluster.path("state"),
+    ]);
+    await waiting.until("it to wait", () => waiting.stderr.includes("no usable IPv6"));
+    await host.ip("address add fd05::aaaa/64 dev eth0 mngtmpaddr valid_lft 600 preferred_lft 600");
+    await waiting.until("its doubt", () => waiting.stderr.includes("DHCPv6 lease may follow"));
+    await host.ip("address add fd05::7/128 dev eth0 valid_lft 600 preferred_lft 600");
+    expect(await waiting.output()).toBe("fd05::7\n");
+  });
+});
