@@ -19,7 +19,7 @@ const ACTS: readonly [Fault, (name: string) => string][] = [
 const startedAt = performance.now();
 const say = (text: string): void => console.log(`${formatSeconds(performance.now() - startedAt).padStart(7)}  ${text}`);
 
-say("Starting etcd and three kube-apiservers, in network namespaces with no link to this machine...");
+say("Starting three control-plane nodes with stacked etcd, in network namespaces with no link to this machine...");
 const cluster = await Cluster.start();
 const node = await cluster.network.addHost("node", 21);
 

@@ -4,6 +4,7 @@ import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { ensureReleaseInputs, prepareRelease } from "../release/inputs.js";
+import { ensureEtcd } from "./setup/etcd.js";
 import { ensureFirewalls } from "./setup/firewalls.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
@@ -49,8 +50,13 @@ const RELEASE_TESTERS = {
   zsh: "zsh",
 };
 
+async function ensureLabPrograms(purpose) {
+  await ensurePrograms(purpose);
+  await ensureEtcd();
+}
+
 async function prepareLab() {
-  await ensurePrograms("test");
+  await ensureLabPrograms("test");
   await ensureNewerNft();
   await ensureRelease();
   await ensureNodeRoot();
@@ -77,13 +83,13 @@ const tasks = {
   unit: () => runOrExit(vitest("unit")),
   async test() {
     if (args.length === 0) return runEveryTest();
-    await (wanted("lab") ? prepareLab() : ensurePrograms("test"));
+    await (wanted("lab") ? prepareLab() : ensureLabPrograms("test"));
     if (wanted("unit")) runOrExit(vitest("unit"));
     if (wanted("lab")) runOrExit(inSandbox(vitest("lab")));
     if (wanted("outside")) runOrExit(vitest("outside"));
   },
   async "test-hosts"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     const obstacle = whyNoGuests();
     if (obstacle) throw new SetupError(`The tests on other kernels cannot run here: ${obstacle}.`);
     await ensureKernels(ALL_KERNELS);
@@ -98,7 +104,7 @@ const tasks = {
     runOrExit(script("release/main.ts"));
   },
   async "test-release"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     await ensureDebianPackages(RELEASE_TESTERS);
     // Debian's Prometheus is built without Kubernetes' service discovery.
     const advice = "It needs a Prometheus with kubernetes_sd_configs. Set PROMETHEUS to its path";
@@ -112,33 +118,33 @@ const tasks = {
     runOrExit(inSandbox(vitest("release")));
   },
   async "test-worst-case"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     runOrExit(inSandbox(vitest("worst-case")));
   },
   async "test-newer"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);
   },
   async "test-independence"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     runOrExit(script("lab/independence.ts"));
   },
   async demo() {
-    await ensurePrograms("demo");
+    await ensureLabPrograms("demo");
     runOrExit(inSandbox(script("lab/demo.ts")));
   },
   async bench() {
-    await ensurePrograms("bench");
+    await ensureLabPrograms("bench");
     await ensureReleaseInputs("amd64");
     await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },
   async soak() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     runOrExit(inSandbox(script("lab/soak/main.ts")));
   },
   async "record-release"() {
-    await ensurePrograms("test");
+    await ensureLabPrograms("test");
     runOrExit(script("test/released/record-release.ts"));
   },
 };

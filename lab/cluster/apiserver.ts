@@ -1,14 +1,19 @@
+import { X509Certificate } from "node:crypto";
+import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { type AuditedRequest, auditFlags, readAuditLog } from "./audit-log.js";
+import { connect } from "node:tls";
+import { writeAtomically } from "../../src/base/files.js";
+import { type AuditedRequest, auditFlags, readAuditLog, strictAuditFlags } from "./audit-log.js";
 import type { Cluster } from "./cluster.js";
+import { ETCD_CLIENT_PORT, type EtcdMember } from "./etcd.js";
+import { causeFault, type Fault } from "./faults.js";
+import type { Pki } from "./pki.js";
 import type { Host } from "../network/host.js";
 import { type Reply, request } from "../network/http.js";
 import type { LabProcess } from "../process.js";
+import { waitFor } from "../wait.js";
 
-export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd partition"] as const;
-/** A replica that loses large packets still serves small reads, so it is not among the faults that cut every client off. */
-export type Fault = (typeof FAULTS)[number] | "large packets lost";
-const SMALL_MTU = 1400;
+export { type Fault, FAULTS } from "./faults.js";
 
 export interface ApiserverOptions {
   readonly flags?: readonly string[];
@@ -20,6 +25,16 @@ export interface ApiserverOptions {
   readonly etcdServer?: string;
   /** The users whose requests `auditLog` returns. */
   readonly auditedUsers?: readonly string[];
+  /** It fails each request that it cannot log, which the fault "server errors" needs. */
+  readonly auditsStrictly?: boolean;
+}
+
+export interface ServingCertificate {
+  readonly issuer?: Pki;
+  /** It gets these names as well as kubeadm's own. */
+  readonly names?: readonly string[];
+  /** This is a Go duration. The default is kubeadm's year. */
+  readonly validFor?: string;
 }
 
 /** lab/setup/install.js says where the older versions are, in variables such as KUBERNETES_1_33. */
@@ -33,16 +48,22 @@ export class Apiserver {
   readonly ip: string;
   /** The address has the form `ip:port`, with brackets for IPv6. */
   readonly address: string;
+  /** The etcd member on the same host, which is then the only one that it uses. */
+  readonly etcd: EtcdMember | undefined;
   private readonly auditPath: string;
+  /** The apiserver reads the files in this folder again whenever they change. */
+  private readonly pkiDir: string;
 
   constructor(
     private readonly cluster: Cluster,
     readonly host: Host,
-    private options: ApiserverOptions,
+    public options: ApiserverOptions,
   ) {
     this.ip = cluster.family === 4 ? host.ipv4 : host.ipv6;
     this.address = cluster.family === 4 ? `${this.ip}:6443` : `[${this.ip}]:6443`;
     this.auditPath = cluster.path("audit.log");
+    this.pkiDir = cluster.path(`${host.name}-pki`);
+    this.etcd = cluster.etcd.members.find((member) => member.host === host);
   }
 
   get name(): string {
@@ -51,16 +72,23 @@ export class Apiserver {
 
   async start(options: ApiserverOptions = this.options): Promise<void> {
     this.options = options;
-    const { pki, serviceCidr, network, tokenFile, admin } = this.cluster;
-    const certificates = await pki.issueServing(this.name, this.ip, options.certificateNames ?? []);
+    const { pki, serviceCidr, etcd, tokenFile, admin } = this.cluster;
+    cpSync(await pki.issueServing(this.name, this.ip, options.certificateNames ?? []), this.pkiDir, {
+      recursive: true,
+    });
+    const etcdServers = options.etcdServer ?? (this.etcd ? `https://127.0.0.1:${ETCD_CLIENT_PORT}` : etcd.url);
+    const etcdFiles = etcd.options.certificates.files;
     this.process = this.host.spawn([
       programOf("kube-apiserver", options.version),
-      `--etcd-servers=${options.etcdServer ?? `http://${network.hub.ipv4}:2379`}`,
+      `--etcd-servers=${etcdServers}`,
+      `--etcd-cafile=${etcdFiles.ca}`,
+      `--etcd-certfile=${etcdFiles.cert}`,
+      `--etcd-keyfile=${etcdFiles.key}`,
       `--advertise-address=${this.ip}`,
       `--service-cluster-ip-range=${serviceCidr}`,
-      `--tls-cert-file=${join(certificates, "apiserver.crt")}`,
-      `--tls-private-key-file=${join(certificates, "apiserver.key")}`,
-      `--client-ca-file=${join(pki.dir, "ca.crt")}`,
+      `--tls-cert-file=${join(this.pkiDir, "apiserver.crt")}`,
+      `--tls-private-key-file=${join(this.pkiDir, "apiserver.key")}`,
+      `--client-ca-file=${join(this.pkiDir, "ca.crt")}`,
       // This flag adds up when it is repeated, where the others are replaced.
       ...(options.flags?.some((flag) => flag.startsWith("--service-account-key-file"))
         ? []
@@ -76,6 +104,7 @@ export class Apiserver {
       `--kubelet-client-key=${this.cluster.writeFile("client.key", admin.key)}`,
       "--kubelet-preferred-address-types=InternalIP",
       ...(options.auditedUsers ? auditFlags(this.cluster, this.auditPath, options.auditedUsers) : []),
+      ...(options.auditsStrictly ? strictAuditFlags(this.cluster, this.auditPath) : []),
       ...(options.flags ?? []),
     ]);
     await this.ready(() => this.hasFailedToStart);
@@ -87,8 +116,8 @@ export class Apiserver {
     return !this.process.running && this.process.stderr.includes('"start-service-ip-repair-controllers" failed');
   }
 
-  /** Kills the apiserver, and starts it with other options. */
-  async restart(options: ApiserverOptions): Promise<void> {
+  /** Kills the apiserver, and starts it again. */
+  async restart(options: ApiserverOptions = this.options): Promise<void> {
     await this.process.stop();
     await this.start(options);
   }
@@ -116,33 +145,43 @@ export class Apiserver {
 
   /** Causes the fault. The function returned repairs it, and resolves once the replica serves again. */
   async inflict(fault: Fault): Promise<() => Promise<void>> {
-    const { network } = this.cluster;
-    const thenReady = (repair: () => unknown) => async (): Promise<void> => {
+    const repair = await causeFault(this.cluster, this, fault);
+    return async () => {
       await repair();
       await this.ready();
     };
-    switch (fault) {
-      case "crash":
-      case "stop":
-        this.process.signal(fault === "crash" ? "SIGKILL" : "SIGTERM");
-        return async () => {
-          await this.process.stop();
-          await this.start();
-        };
-      case "unplug":
-        await network.unplug(this.host);
-        return thenReady(() => network.plug(this.host));
-      case "freeze":
-        await this.process.freeze();
-        return thenReady(() => this.process.signal("SIGCONT"));
-      case "etcd partition":
-        await this.host.nft(
-          "table inet etcd_partition { chain out { type filter hook output priority 0; tcp dport 2379 drop; }; }",
-        );
-        return thenReady(() => this.host.nft("delete table inet etcd_partition"));
-      case "large packets lost":
-        return thenReady(await network.loseLargePackets(this.host, 6443, SMALL_MTU));
-    }
+  }
+
+  /** Replaces the running apiserver's certificate, and resolves to the new one once handshakes show it. */
+  async serveCertificate(wanted: ServingCertificate = {}): Promise<X509Certificate> {
+    const { issuer = this.cluster.pki, names = this.options.certificateNames ?? [], validFor } = wanted;
+    const dir = await issuer.issueServing(this.name, this.ip, names, validFor);
+    for (const file of ["apiserver.key", "apiserver.crt"])
+      await writeAtomically(join(this.pkiDir, file), readFileSync(join(dir, file), "utf8"), { mode: 0o600 });
+    const certificate = new X509Certificate(readFileSync(join(dir, "apiserver.crt")));
+    await waitFor(
+      `${this.name} to serve its new certificate`,
+      async () => (await this.servedFingerprint()) === certificate.fingerprint256,
+    );
+    return certificate;
+  }
+
+  /** Replaces the running apiserver's client CA, and resolves once that has taken effect. */
+  async trustClientsOf(ca: string): Promise<void> {
+    await writeAtomically(join(this.pkiDir, "ca.crt"), ca, { mode: 0o600 });
+    const status = ca === this.cluster.pki.ca ? 200 : 401;
+    await waitFor(`${this.name} to load its client CA`, async () => (await this.request("/api")).status === status);
+  }
+
+  /** This handshake sends no credentials, and must see a certificate that nothing trusts. */
+  private servedFingerprint(): Promise<string> {
+    return new Promise((resolve, reject) => {
+      const socket = connect({ host: this.ip, port: 6443, rejectUnauthorized: false }, () => {
+        resolve(socket.getPeerCertificate().fingerprint256);
+        socket.end();
+      });
+      socket.on("error", reject).resume();
+    });
   }
 
   private async ready(isHopeless: () => boolean = () => false): Promise<void> {

@@ -20,11 +20,20 @@ interface AuditEvent {
 
 /** Returns the flags with which an apiserver logs each request of `users` once, as it arrives. */
 export function auditFlags(cluster: Cluster, path: string, users: readonly string[]): string[] {
+  return flagsFor(cluster, path, { level: "Metadata", users });
+}
+
+/** With these an apiserver logs every request, and answers 500 to one that it cannot log, as when its disk is full. */
+export function strictAuditFlags(cluster: Cluster, path: string): string[] {
+  return [...flagsFor(cluster, path, { level: "Metadata" }), "--audit-log-mode=blocking-strict"];
+}
+
+function flagsFor(cluster: Cluster, path: string, rule: object): string[] {
   const policy = {
     apiVersion: "audit.k8s.io/v1",
     kind: "Policy",
     omitStages: ["ResponseStarted", "ResponseComplete"],
-    rules: [{ level: "Metadata", users }],
+    rules: [rule],
   };
   return [`--audit-policy-file=${cluster.writeFile("audit.json", JSON.stringify(policy))}`, `--audit-log-path=${path}`];
 }

@@ -2,7 +2,6 @@
 import { randomUUID } from "node:crypto";
 import type { ObjectMeta } from "../../src/api/objects.js";
 import type { Cluster } from "./cluster.js";
-import { request } from "../network/http.js";
 
 /** etcd allows this many operations in one transaction. */
 const BATCH = 128;
@@ -14,6 +13,7 @@ export async function store(
   objects: readonly { metadata: ObjectMeta }[],
 ): Promise<void> {
   const encode = (text: string): string => Buffer.from(text).toString("base64");
+  const leader = await cluster.etcd.leader();
   for (let start = 0; start < objects.length; start += BATCH) {
     const success = objects.slice(start, start + BATCH).map(({ metadata, ...rest }) => ({
       requestPut: {
@@ -23,8 +23,7 @@ export async function store(
         ),
       },
     }));
-    const etcd = { host: cluster.network.hub.ipv4, port: 2379, method: "POST", path: "/v3/kv/txn" };
-    const { status, body } = await request(etcd, JSON.stringify({ success }));
+    const { status, body } = await leader.request("/v3/kv/txn", { success });
     if (status !== 200) throw new Error(`etcd refused the objects: ${body}`);
   }
 }

@@ -1,8 +1,10 @@
-import { cpSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
 import { Apiserver, type ApiserverOptions } from "./apiserver.js";
+import { Etcd } from "./etcd.js";
+import type { Host } from "../network/host.js";
 import { Network } from "../network/network.js";
 import { Pki, type User } from "./pki.js";
 import type { LabProcess } from "../process.js";
@@ -14,6 +16,8 @@ export interface ClusterOptions extends ApiserverOptions {
   readonly family?: 4 | 6;
   /** Gives an IPv4 cluster an IPv6 Service range as well. */
   readonly dualStack?: boolean;
+  /** Leaves the interval of etcd's progress notices at its own 10 minutes, where kubeadm sets 5 s. */
+  readonly rareProgress?: boolean;
 }
 
 export interface KubeconfigOptions {
@@ -27,10 +31,12 @@ export interface KubeconfigOptions {
 /** Every replica accepts these bearer tokens, of two administrators and of a user with no permissions. */
 export const TOKENS = { admin: "lab-admin-token", other: "lab-other-token", nobody: "lab-nobody-token" };
 
-const ETCD_PORT = 2379;
-const COPY_PORT = 2479;
+const STACKED_MEMBERS = 3;
 
-/** A real control plane: etcd with its default settings on the hub, and kube-apiservers on hosts of their own. */
+/**
+ * A real control plane, with each kube-apiserver on a host of its own. With three or more it is stacked, as kubeadm's is: the
+ * first three hosts each run a member of etcd. A smaller one has a single member, on the hub.
+ */
 export class Cluster {
   readonly replicas: Apiserver[] = [];
   readonly family: 4 | 6;
@@ -39,7 +45,8 @@ export class Cluster {
   readonly tokenFile: string;
   pki!: Pki;
   admin!: User;
-  etcd!: LabProcess;
+  etcd!: Etcd;
+  private unrelated: Promise<Pki> | undefined;
   private readonly clients: Api[] = [];
   private fileCount = 0;
 
@@ -59,10 +66,19 @@ export class Cluster {
   static async start(options: ClusterOptions = {}): Promise<Cluster> {
     const cluster = new Cluster(await Network.create(), options);
     const { hub, dir } = cluster.network;
-    cluster.startEtcd();
+    const { replicas = STACKED_MEMBERS, rareProgress } = options;
+    const hosts = await Promise.all(Array.from({ length: replicas }, (_, index) => cluster.addHost(index + 1)));
     cluster.pki = await Pki.create(hub, join(dir, "pki"), cluster.serviceCidr);
+    const etcdHosts = replicas >= STACKED_MEMBERS ? hosts.slice(0, STACKED_MEMBERS) : [hub];
+    cluster.etcd = new Etcd(etcdHosts, {
+      dir: join(dir, "etcd"),
+      certificates: await cluster.pki.issueEtcd([hub, ...hosts].flatMap(({ ipv4, ipv6 }) => [ipv4, ipv6])),
+      family: cluster.family,
+      progressInterval: rareProgress ? "10m" : "5s",
+    });
+    cluster.etcd.start();
     cluster.admin = await cluster.pki.issueUser("admin", "system:masters");
-    await Promise.all(Array.from({ length: options.replicas ?? 3 }, (_, index) => cluster.addReplica(index + 1)));
+    await Promise.all(hosts.map((host) => cluster.startReplica(host, options)));
     cluster.replicas.sort((a, b) => a.name.localeCompare(b.name));
     await cluster.allListed();
     return cluster;
@@ -70,15 +86,17 @@ export class Cluster {
 
   /** Starts replica cp-`number`, whose address ends in 10 + `number`. */
   async addReplica(number: number, options: ApiserverOptions = this.options): Promise<Apiserver> {
-    const replica = new Apiserver(this, await this.network.addHost(`cp-${number}`, 10 + number), options);
-    await replica.start();
-    this.replicas.push(replica);
-    return replica;
+    return this.startReplica(await this.addHost(number), options);
   }
 
-  /** Shuts a replica down, and resolves once the `kubernetes` endpoints no longer name it. */
+  /** Stops an apiserver for good. An etcd member on its host stays. */
   async removeReplica(replica: Apiserver): Promise<void> {
     this.replicas.splice(this.replicas.indexOf(replica), 1);
+    await this.withdraw(replica);
+  }
+
+  /** Stops an apiserver, and resolves once the `kubernetes` endpoints no longer name it. */
+  async withdraw(replica: Apiserver): Promise<void> {
     // An apiserver withdraws its address on SIGTERM. After SIGKILL alone, the address stays until its lease expires.
     if (!replica.process.child.killed) replica.process.signal("SIGTERM");
     await waitFor(
@@ -113,29 +131,36 @@ export class Cluster {
     });
   }
 
+  /** This has a CA that nothing in the cluster trusts. */
+  unrelatedPki(): Promise<Pki> {
+    return (this.unrelated ??= Pki.create(this.network.hub, this.path("unrelated-pki"), this.serviceCidr));
+  }
+
   /** Takes a snapshot of etcd. The function returned restores it as an operator does, with every apiserver stopped meanwhile. */
   async snapshotEtcd(): Promise<() => Promise<void>> {
-    const [data, snapshot] = [join(this.network.dir, "etcd"), await this.copyEtcdData()];
+    const snapshot = this.path("snapshot.db");
+    await this.etcd.saveSnapshot(snapshot);
     return async () => {
       await Promise.all(this.replicas.map((replica) => replica.process.stop()));
       await this.etcd.stop();
-      rmSync(data, { recursive: true });
-      renameSync(snapshot, data);
-      this.startEtcd();
+      await this.etcd.startFromSnapshot(snapshot);
+      rmSync(snapshot);
       await Promise.all(this.replicas.map((replica) => replica.start()));
     };
   }
 
   /** Restarts `replica` on a copy of etcd. The function returned brings it back to the original. */
   async diverge(replica: Apiserver): Promise<() => Promise<void>> {
-    const { hub } = this.network;
-    const data = await this.copyEtcdData();
-    const etcd = this.spawnEtcd(data, COPY_PORT, [`--listen-peer-urls=http://localhost:${COPY_PORT + 1}`]);
-    await replica.restart({ ...this.options, etcdServer: `http://${hub.ipv4}:${COPY_PORT}` });
+    const snapshot = this.path("snapshot.db");
+    await this.etcd.saveSnapshot(snapshot);
+    // The copy runs on the hub, so the cluster must be stacked.
+    const copy = new Etcd([this.network.hub], { ...this.etcd.options, dir: this.path("etcd-copy") });
+    await copy.startFromSnapshot(snapshot);
+    await replica.restart({ ...this.options, etcdServer: copy.url });
     return async () => {
       await replica.restart(this.options);
-      await etcd.stop();
-      rmSync(data, { recursive: true });
+      await copy.stop();
+      for (const path of [snapshot, copy.options.dir]) rmSync(path, { recursive: true });
     };
   }
 
@@ -211,35 +236,14 @@ export class Cluster {
     return (await Promise.any(running.map((replica) => replica.request(path)))).body;
   }
 
-  private async copyEtcdData(): Promise<string> {
-    const copy = this.path("etcd-copy");
-    await this.etcd.freeze();
-    cpSync(join(this.network.dir, "etcd"), copy, { recursive: true });
-    this.etcd.signal("SIGCONT");
-    return copy;
+  private addHost(number: number): Promise<Host> {
+    return this.network.addHost(`cp-${number}`, 10 + number);
   }
 
-  private spawnEtcd(data: string, port: number, flags: readonly string[] = []): LabProcess {
-    const { hub } = this.network;
-    const url = `http://${hub.ipv4}:${port}`;
-    return hub.spawn([
-      "etcd",
-      `--data-dir=${data}`,
-      `--listen-client-urls=${url}`,
-      `--advertise-client-urls=${url}`,
-      ...flags,
-    ]);
-  }
-
-  /** conda-forge's etcd is old, and has died after a long SIGSTOP. It is started again, as an init system would. */
-  private startEtcd(): void {
-    const etcd = (this.etcd = this.spawnEtcd(join(this.network.dir, "etcd"), ETCD_PORT));
-    void etcd.exited.then(() => {
-      if (etcd.child.signalCode === "SIGKILL") return;
-      console.error(
-        `etcd ended by itself:\n${etcd.stderr.slice(Math.max(0, etcd.stderr.search(/^(panic|fatal)/m))).slice(0, 3000)}`,
-      );
-      if (etcd.stderr.includes("ready to serve")) this.startEtcd();
-    });
+  private async startReplica(host: Host, options: ApiserverOptions): Promise<Apiserver> {
+    const replica = new Apiserver(this, host, options);
+    await replica.start();
+    this.replicas.push(replica);
+    return replica;
   }
 }

@@ -15,7 +15,11 @@ export interface Scene {
 /** These faults pass by themselves, or affect every replica alike, so none of them should cost a client its watch. */
 export const FALSE_ALARMS: Readonly<Record<string, (scene: Scene) => Promise<void>>> = {
   "1 s pause of one replica": ({ replica }) => pause([replica.process], 1000),
-  "8 s stall of etcd": ({ cluster }) => pause([cluster.etcd], 8000),
+  "8 s stall of etcd": ({ cluster }) =>
+    pause(
+      cluster.etcd.members.map(({ process }) => process),
+      8000,
+    ),
   "5% packet loss for 15 s": async ({ cluster, node }) => {
     const repair = await cluster.network.losePackets(
       node,

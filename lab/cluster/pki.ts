@@ -1,5 +1,5 @@
 import { createHash, generateKeyPairSync, X509Certificate } from "node:crypto";
-import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse, stringify } from "yaml";
 import type { Host } from "../network/host.js";
@@ -7,6 +7,14 @@ import type { Host } from "../network/host.js";
 export interface User {
   readonly cert: string;
   readonly key: string;
+}
+
+type Pems = Readonly<Record<"ca" | "cert" | "key", string>>;
+
+/** One certificate serves every etcd member and its clients. */
+export interface EtcdCertificates {
+  readonly files: Pems;
+  readonly pems: Pems;
 }
 
 /** The cluster's certificates. The real kubeadm issues them, so they carry the names that users have. */
@@ -19,7 +27,7 @@ export class Pki {
 
   static async create(hub: Host, dir: string, serviceCidr: string): Promise<Pki> {
     const pki = new Pki(hub, dir, serviceCidr);
-    const config = pki.writeConfig(dir, hub.name, hub.ipv4, []);
+    const config = pki.writeConfig(dir, hub.name, hub.ipv4, {});
     await hub.run(["kubeadm", "init", "phase", "certs", "ca", "--config", config]);
     const { publicKey, privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
     writeFileSync(join(dir, "sa.pub"), publicKey.export({ type: "spki", format: "pem" }));
@@ -37,10 +45,31 @@ export class Pki {
     return `sha256:${createHash("sha256").update(key).digest("hex")}`;
   }
 
-  /** Returns the folder that holds apiserver.crt and apiserver.key. */
-  async issueServing(name: string, ip: string, extraNames: readonly string[]): Promise<string> {
-    const dir = join(this.dir, [name, ...extraNames].join("+"));
-    const config = this.writeConfig(dir, name, ip, extraNames);
+  async issueEtcd(ips: readonly string[]): Promise<EtcdCertificates> {
+    const dir = join(this.dir, "for-etcd");
+    const config = this.writeConfig(dir, this.hub.name, this.hub.ipv4, {
+      etcd: { local: { serverCertSANs: ips } },
+      // An apiserver opens a connection for each resource, and RSA would make a start on two cores much slower.
+      encryptionAlgorithm: "ECDSA-P256",
+    });
+    for (const phase of ["etcd-ca", "etcd-server"])
+      await this.hub.run(["kubeadm", "init", "phase", "certs", phase, "--config", config]);
+    const each = (value: (path: string) => string): Pems => ({
+      ca: value(join(dir, "etcd/ca.crt")),
+      cert: value(join(dir, "etcd/server.crt")),
+      key: value(join(dir, "etcd/server.key")),
+    });
+    return { files: each((path) => path), pems: each((path) => readFileSync(path, "utf8")) };
+  }
+
+  /** Returns the folder that holds apiserver.crt and apiserver.key. The certificate is new each time only with `validFor`. */
+  async issueServing(name: string, ip: string, extraNames: readonly string[], validFor?: string): Promise<string> {
+    const usualDir = join(this.dir, [name, ...extraNames].join("+"));
+    const dir = validFor ? mkdtempSync(`${usualDir}-`) : usualDir;
+    const config = this.writeConfig(dir, name, ip, {
+      apiServer: { certSANs: extraNames },
+      certificateValidityPeriod: validFor,
+    });
     for (const file of ["ca.crt", "ca.key"]) copyFileSync(join(this.dir, file), join(dir, file));
     await this.hub.run(["kubeadm", "init", "phase", "certs", "apiserver", "--config", config]);
     return dir;
@@ -55,7 +84,7 @@ export class Pki {
     return { cert: decode("client-certificate-data"), key: decode("client-key-data") };
   }
 
-  private writeConfig(dir: string, name: string, ip: string, certSANs: readonly string[]): string {
+  private writeConfig(dir: string, name: string, ip: string, clusterConfiguration: object): string {
     const apiVersion = "kubeadm.k8s.io/v1beta4";
     const documents = [
       {
@@ -70,7 +99,7 @@ export class Pki {
         kubernetesVersion: "v1.34.0",
         certificatesDir: dir,
         networking: { serviceSubnet: this.serviceCidr },
-        apiServer: { certSANs },
+        ...clusterConfiguration,
       },
     ];
     mkdirSync(dir, { recursive: true });

@@ -88,7 +88,7 @@ export class Network {
     // Each side drops on arrival, since a drop on the way out is reported to the sender.
     const drop = (from: readonly Host[]): string => `table inet loss { chain arrival {
       type filter hook prerouting priority -300
-      ip saddr { ${from.map((peer) => peer.ipv4).join(", ")} } tcp dport != 2379 tcp sport != 2379 numgen random mod 100 < ${percent} drop
+      ip saddr { ${from.map((peer) => peer.ipv4).join(", ")} } tcp dport != { 2379, 2380 } tcp sport != { 2379, 2380 } numgen random mod 100 < ${percent} drop
     }; }`;
     await Promise.all([host.nft(drop(peers)), ...peers.map((peer) => peer.nft(drop([host])))]);
     return async () => void (await Promise.all([host, ...peers].map((each) => each.nft("delete table inet loss"))));

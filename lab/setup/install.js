@@ -9,11 +9,7 @@ import { installQuietly } from "./progress.js";
 export class SetupError extends Error {}
 
 const KUBERNETES_VERSION = "1.34.3";
-const KUBERNETES_PACKAGES = [
-  `kubernetes-server=${KUBERNETES_VERSION}`,
-  `kubernetes-client=${KUBERNETES_VERSION}`,
-  "etcd",
-];
+const KUBERNETES_PACKAGES = [`kubernetes-server=${KUBERNETES_VERSION}`, `kubernetes-client=${KUBERNETES_VERSION}`];
 
 /** The tests of version skew use these. */
 const OLDER_VERSIONS = ["1.33.4", "1.32.3"];
@@ -63,7 +59,7 @@ const DEBIAN = {
   bench: { ...BASIC, ...PEERS, keepalived: "keepalived", wrk: "wrk" },
 };
 
-const CONTROL_PLANE = ["etcd", "kube-apiserver", "kubeadm", "kubectl"];
+const CONTROL_PLANE = ["kube-apiserver", "kubeadm", "kubectl"];
 const KUBERNETES = {
   demo: CONTROL_PLANE,
   test: [...CONTROL_PLANE, "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"],

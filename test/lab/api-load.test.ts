@@ -8,7 +8,7 @@ import { connect } from "../../src/client/index.js";
 import { EVENTUALLY } from "../support/lab.js";
 import { useSites } from "../support/proxy.js";
 
-const lab = useSites({ replicas: 3, auditedUsers: ["system:kube-proxy", "watcher"] });
+const lab = useSites({ replicas: 3, rareProgress: true, auditedUsers: ["system:kube-proxy", "watcher"] });
 const MAPS = "/api/v1/namespaces/default/configmaps";
 const STALL_TIMEOUT_MS = 1000;
 

@@ -60,7 +60,7 @@ describe("the lab's installer", () => {
     expect(stderr.trimEnd().split("\n")).toEqual([
       "Installing npm packages...",
       "Installing the Debian packages nftables...",
-      expect.stringMatching(/^Installing kubernetes-server=.* etcd from conda-forge into .*\.\.\.$/),
+      expect.stringMatching(/^Installing kubernetes-server=.* from conda-forge into .*\.\.\.$/),
     ]);
     expect(readFileSync(path("calls"), "utf8")).toBe("npm ci\napt-get update\napt-get install\nmicromamba create\n");
   });

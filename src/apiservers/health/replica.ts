@@ -123,6 +123,11 @@ export class Replica implements Pickable, ReferenceReplica {
     this.reschedule();
   }
 
+  /** A client's TLS handshake with the replica seems to have failed. */
+  reportFailedHandshake(): void {
+    this.recheck();
+  }
+
   /** Works out again when the next probe is due. */
   reschedule(): void {
     const { context, current } = this;
