@@ -48,8 +48,8 @@ export function balancerService(args: readonly string[], options: ServiceOptions
   const state = stateDir.startsWith("/var/lib/")
     ? `StateDirectory=${stateDir.slice("/var/lib/".length)}`
     : `ExecStartPre=+/bin/mkdir -p ${stateDir}\nReadWritePaths=-${stateDir}`;
-  // The balancer needs these to write the ClusterIP's rule, and to end pods' connections to a failed replica from inside their namespaces.
-  const capabilities = servesClusterIp ? "CAP_NET_ADMIN CAP_SYS_ADMIN CAP_SYS_PTRACE" : "";
+  // The balancer needs this to write the ClusterIP's rule, and to reset pods' connections to a failed replica.
+  const capabilities = servesClusterIp ? "CAP_NET_ADMIN" : "";
   return `[Unit]
 Description=kubemoor balancer
 Requires=${SOCKET_UNIT}
@@ -92,7 +92,7 @@ ProtectKernelModules=yes
 ProtectKernelTunables=yes
 LockPersonality=yes
 RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX
-RestrictNamespaces=${servesClusterIp ? "net" : "yes"}
+RestrictNamespaces=yes
 RestrictRealtime=yes
 RestrictSUIDSGID=yes
 SystemCallArchitectures=native

@@ -17,6 +17,8 @@ export interface FlowDestination {
 /** A connection that the kernel tracks. */
 export interface TrackedFlow extends FlowDestination {
   readonly client: Endpoint;
+  /** This is the client's address as the backend sees it, after any masquerading. */
+  readonly translatedClient: Endpoint;
 }
 
 /** This is what one pass over conntrack did. */
@@ -48,12 +50,24 @@ export function listDnatFlows(host: string): Promise<TrackedFlow[]> {
   return list({ family: familyOf(host), destination: { host } }, (entry) => entry.hasDnat && entry.frontend.port > 0);
 }
 
-/** Deletes the entries of TCP connections from `frontend` to `backend`, so that their next packet meets the NAT rules again. */
-export async function forgetFlows(frontend: Endpoint, backend: Endpoint, which: "all" | "unanswered"): Promise<void> {
+/**
+ * Deletes the entries of TCP connections from `frontend` to `backend`, so that their next packet meets the NAT rules again.
+ * `which` may list their clients.
+ */
+export async function forgetFlows(
+  frontend: Endpoint,
+  backend: Endpoint,
+  which: "all" | "unanswered" | readonly Endpoint[],
+): Promise<void> {
   const address = formatEndpoint(backend);
+  const clients = new Set(typeof which === "string" ? [] : which.map(formatEndpoint));
+  const isPicked = (entry: ConntrackEntry): boolean => {
+    if (which === "unanswered") return entry.tcpState === "SYN_SENT";
+    return which === "all" || clients.has(formatEndpoint(entry.client));
+  };
   const { refusal } = await forget(
     tcpTo(frontend),
-    (entry) => formatEndpoint(entry.backend) === address && (which === "all" || entry.tcpState === "SYN_SENT"),
+    (entry) => formatEndpoint(entry.backend) === address && isPicked(entry),
   );
   if (refusal) throw refusal;
 }
@@ -89,8 +103,13 @@ async function list(filter: ConntrackFilter, isWanted: (entry: ConntrackEntry) =
   const flows = new Map<string, TrackedFlow>();
   await eachEntry(filter, (entry) => {
     if (!isWanted(entry)) return;
-    const { client, frontend, backend } = entry;
-    flows.set([client, frontend, backend].map(formatEndpoint).join(" "), { client, frontend, backend });
+    const { client, translatedClient, frontend, backend } = entry;
+    flows.set([client, frontend, backend].map(formatEndpoint).join(" "), {
+      client,
+      translatedClient,
+      frontend,
+      backend,
+    });
   });
   return [...flows.values()];
 }

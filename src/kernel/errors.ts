@@ -37,8 +37,6 @@ const REASONS: Readonly<Record<string, KernelErrorReason>> = {
 const MISSING_MODULE_CODES = ["ENOENT", "EOPNOTSUPP", "ENOTSUP", "EPROTONOSUPPORT", "EAFNOSUPPORT", "EINVAL"];
 
 export interface RequestNeeds {
-  /** The default is CAP_NET_ADMIN. */
-  readonly capability?: string;
   /** The request needs this kernel module, or these. */
   readonly module?: string | undefined;
 }
@@ -64,9 +62,9 @@ export class NetlinkError extends Error {
     return new KernelError(message, REASONS[this.code] ?? "rejected");
   }
 
-  private remedy({ capability = "CAP_NET_ADMIN", module }: RequestNeeds): string | undefined {
+  private remedy({ module }: RequestNeeds): string | undefined {
     if (REASONS[this.code] === "not-permitted")
-      return `this needs ${capability}: run as root, or grant it (AmbientCapabilities=${capability})`;
+      return "this needs CAP_NET_ADMIN: run as root, or grant it (AmbientCapabilities=CAP_NET_ADMIN)";
     if (this.code === "EMSGSIZE") return "in a user namespace, raise the host's net.core.wmem_max";
     return module && MISSING_MODULE_CODES.includes(this.code) ? `the kernel may lack the module ${module}` : undefined;
   }

@@ -1,7 +1,6 @@
 import { readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
-import { readdir, stat } from "node:fs/promises";
 
-export const OWN_NETWORK_NAMESPACE = "/proc/self/ns/net";
+const OWN_NETWORK_NAMESPACE = "/proc/self/ns/net";
 
 /** Makes `ps`, `top` and `ss` show this process as kubemoor, and not as node. */
 export function nameThisProcess(): void {
@@ -21,22 +20,6 @@ export function isProgramRunning(name: string): boolean {
       return false;
     }
   });
-}
-
-/** Finds the id of one process in each network namespace but our own. */
-export async function pidsInOtherNamespaces(): Promise<string[]> {
-  const pids = (await readdir("/proc")).filter((name) => /^\d+$/.test(name));
-  const inodeOf = (path: string): Promise<number | undefined> =>
-    stat(path).then(
-      ({ ino }) => ino,
-      () => undefined,
-    );
-  const byNamespace = new Map(
-    await Promise.all(pids.map(async (pid) => [await inodeOf(`/proc/${pid}/ns/net`), pid] as const)),
-  );
-  byNamespace.delete(undefined);
-  byNamespace.delete(await inodeOf(OWN_NETWORK_NAMESPACE));
-  return [...byNamespace.values()];
 }
 
 /** Names the programs that hold each of these sockets, by inode, with the highest process id first. */

@@ -13,7 +13,9 @@ import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
 import { hasRoute } from "../../kernel/route.js";
 import { SERVICE_PORT } from "../own-address.js";
 import { ROUTE_TOPIC, type ServiceIpStatus } from "../status.js";
+import { ClientResets } from "./client-resets.js";
 import { ClusterIpConnections } from "./connections.js";
+import { resetObjects } from "./reset-rules.js";
 import { RuleWriter } from "./rule-writer.js";
 import { type ClusterIpRule, planRule } from "./rule.js";
 import { UnansweredRequests } from "./unanswered-requests.js";
@@ -49,13 +51,15 @@ export class ClusterIp {
   /** It has a socket of its own, since the writer's may be waiting behind another program's transaction. */
   private readonly trafficReader = new NftablesClient();
   private readonly checkingRequests: PeriodicTask;
+  private readonly resetsInProgress = new Set<Promise<void>>();
 
   constructor(
     private readonly pool: ApiserverPool,
     private readonly options: ClusterIpOptions,
   ) {
     this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
-    this.connections = new ClusterIpConnections(pool.picker, options.problems);
+    const resets = new ClientResets(this.writer.nftables, systemClock);
+    this.connections = new ClusterIpConnections(pool.picker, resets, options.problems);
     const requests = new UnansweredRequests(this.trafficReader, systemClock, options.problems);
     this.checkingRequests = new PeriodicTask(systemClock, () =>
       requests.check(this.writer.applied?.ip, pool.picker.order),
@@ -75,19 +79,22 @@ export class ClusterIp {
   /** Resolves after the first attempt to write the rule. */
   async start(): Promise<void> {
     const update = (): void => void this.syncing.run();
-    this.pool.picker.on("order", update).on("reset", (replica) => void this.resetConnectionsTo(replica));
+    this.pool.picker.on("order", update).on("reset", (replica) => {
+      const reset = this.resetConnectionsTo(replica).finally(() => this.resetsInProgress.delete(reset));
+      this.resetsInProgress.add(reset);
+    });
     this.pool.on("serviceIp", update);
-    await Promise.all([
-      this.syncing.run(),
-      this.monitoring.run(),
-      this.checkingRequests.run(),
-      this.connections.checkAbilities(),
-    ]);
+    await Promise.all([this.syncing.run(), this.monitoring.run(), this.checkingRequests.run()]);
   }
 
   async close(): Promise<void> {
     this.connections.close();
-    await Promise.all([this.monitoring.stop(), this.syncing.stop(), this.checkingRequests.stop()]);
+    await Promise.all([
+      this.monitoring.stop(),
+      this.syncing.stop(),
+      this.checkingRequests.stop(),
+      ...this.resetsInProgress,
+    ]);
     this.trafficReader.close();
     this.writer.close();
   }
@@ -122,7 +129,9 @@ export class ClusterIp {
   private async apply(rule: ClusterIpRule): Promise<void> {
     const { log } = this.options;
     const before = this.writer.applied;
-    const wasRepaired = await this.writer.ensure(rule);
+    // A kernel that refuses the rules for resets must still get the rule that serves the ClusterIP.
+    if (before?.ip !== rule.ip) await this.connections.checkAbilities(rule.ip);
+    const wasRepaired = await this.writer.ensure(rule, this.connections.wakesPods ? resetObjects(rule.ip) : []);
     const frontend = { host: rule.ip, port: SERVICE_PORT };
     const target = this.pool.picker.get(formatEndpoint(rule.target));
     const name = target ? describeReplica(target) : formatEndpoint(rule.target);
@@ -172,7 +181,9 @@ export class ClusterIp {
     this.connectionsReset += connections;
     if (connections === 0) return;
     const late =
-      woken < connections ? `; ${connections - woken} of their clients will notice only when they next send` : "";
+      woken < connections
+        ? `; ${connections - woken} of their clients did not confirm it, and may notice only when they next send`
+        : "";
     this.options.log.warn(
       { ...logFields(replica), connections, woken },
       `reset ${countOf(connections, "connection")} to ${describeReplica(replica)} through the ClusterIP${late}`,

@@ -8,14 +8,15 @@ import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
 import { forgetFlows, listFlows, type TrackedFlow } from "../../kernel/conntrack.js";
-import { checkPodAccess, destroySockets } from "../../kernel/sockets.js";
+import { sendSyns } from "../../kernel/tcp-syn.js";
+import type { ClientResets } from "./client-resets.js";
 
 /** Reading conntrack costs a pass over its whole table, and can only show that a replica may be probed less. */
 const RECOUNT_INTERVAL_MS = MINUTE;
 
 /** The connections that go through the ClusterIP. They live in the kernel, so the balancer has to look them up. */
 export class ClusterIpConnections {
-  /** Whether a reset can wake an idle client in a pod. */
+  /** Whether the kernel allows what it takes to wake an idle client. */
   wakesPods = false;
   private frontend: Endpoint | undefined;
   private target: Replica | undefined;
@@ -25,16 +26,17 @@ export class ClusterIpConnections {
 
   constructor(
     private readonly picker: Picker,
+    private readonly resets: ClientResets,
     private readonly problems: Problems,
   ) {}
 
-  async checkAbilities(): Promise<void> {
-    const why = await checkPodAccess().then(() => undefined, messageOf);
+  async checkAbilities(ip: string): Promise<void> {
+    const why = await this.resets.check(ip).then(() => undefined, messageOf);
     this.wakesPods = why === undefined;
     this.problems.set(
       "pods",
       why &&
-        `when a replica is ejected, idle clients in pods will notice late (client-go takes up to 30 s), since ${why}`,
+        `when a replica is ejected, idle clients of the ClusterIP will notice late (client-go takes up to 30 s), since ${why}`,
     );
   }
 
@@ -57,31 +59,41 @@ export class ClusterIpConnections {
     // With nowhere better to reconnect to, ending them helps nobody.
     if (!frontend || replica === this.target) return result;
     await this.reporting(async () => {
-      const clients = (await listFlows(frontend)).filter((flow) => leadsTo(flow, replica)).map(({ client }) => client);
+      const flows = (await listFlows(frontend)).filter((flow) => leadsTo(flow, replica));
+      const clients = flows.map(({ client }) => client);
       result.connections = clients.length;
-      try {
-        result.woken = await destroySockets(frontend, clients, this.wakesPods);
-      } finally {
-        await forgetFlows(frontend, replica.endpoint, "all");
-      }
+      if (this.wakesPods && clients.length > 0) result.woken = await this.wake(frontend, replica, clients);
+      // Waking can take seconds, and a replica that is the target again has new connections that must stay.
+      const isBack = replica === this.target;
+      // A client that was not woken now reaches another replica with its next packet, and gets its reset from there.
+      await forgetFlows(frontend, replica.endpoint, isBack ? clients : "all");
+      if (!isBack) await resetServerSides(flows);
     });
-    this.release(replica);
-    if (this.wakesPods && result.connections > 0) {
-      const missed = result.connections - result.woken;
-      const causes =
-        "they had gone already, or are outside this PID namespace, or the kernel lacks CONFIG_INET_DIAG_DESTROY";
-      this.problems.set(
-        "pods",
-        missed > 0
-          ? `when ${describeReplica(replica)} was ejected, the sockets of ${missed} of its ${countOf(result.connections, "client")} could not be destroyed: ${causes}`
-          : undefined,
-      );
-    }
+    if (replica !== this.target) this.release(replica);
     return result;
   }
 
   close(): void {
+    this.resets.stop();
     void this.counting.stop();
+  }
+
+  /** Resolves to how many clients were woken, and reports the others. */
+  private async wake(frontend: Endpoint, replica: Replica, clients: readonly Endpoint[]): Promise<number> {
+    const { woken, refusal } = await this.resets
+      .reset(frontend.host, replica.endpoint, clients)
+      .catch((error: unknown) => ({ woken: 0, refusal: error }));
+    const missed = clients.length - woken;
+    const cause = refusal
+      ? messageOf(refusal)
+      : `they had gone already, or a firewall drops the untracked SYN that this host sends them from ${formatEndpoint(frontend)}; if so, accept it in the output chain`;
+    this.problems.set(
+      "idle clients",
+      missed > 0
+        ? `when ${describeReplica(replica)} was ejected, ${missed} of its ${countOf(clients.length, "client")} did not confirm the reset, and may have noticed late: ${cause}`
+        : undefined,
+    );
+    return woken;
   }
 
   /** Marks as in use each replica that has connections, such as those made before this process started. */
@@ -117,6 +129,14 @@ export class ClusterIpConnections {
       why && `open connections through the ClusterIP cannot be ended when a replica fails, since ${why}`,
     );
   }
+}
+
+/**
+ * Has the replica drop its side too, so that a frozen one does not carry out old requests when it wakes. It answers the SYN
+ * with an ACK, which meets no socket and so draws a reset. One that misses this gets the reset when it next sends.
+ */
+async function resetServerSides(flows: readonly TrackedFlow[]): Promise<void> {
+  await sendSyns(flows.map(({ translatedClient, backend }) => ({ from: translatedClient, to: backend })));
 }
 
 function leadsTo({ backend }: TrackedFlow, { address }: Replica): boolean {

@@ -15,9 +15,10 @@ const MONITOR_BUFFER_BYTES = 1024 * 1024;
 export class RuleWriter {
   /** The kernel was last seen to hold this rule. */
   applied: ClusterIpRule | undefined;
+  /** A change that is made through this client is not taken for another program's. */
+  readonly nftables = new NftablesClient();
   private objects: readonly NftObject[] = [];
   private renewedAt = 0;
-  private readonly nftables = new NftablesClient();
   private readonly table: ManagedTable;
   private monitor: NftablesMonitor | undefined;
 
@@ -37,14 +38,14 @@ export class RuleWriter {
     return this.table.notice(this.monitor?.read() ?? []);
   }
 
-  /** Resolves to whether it undid another program's change. Calls must not overlap. */
-  async ensure(rule: ClusterIpRule): Promise<boolean> {
+  /** The table also gets the `extra` objects. It resolves to whether it undid another program's change. Calls must not overlap. */
+  async ensure(rule: ClusterIpRule, extra: readonly NftObject[]): Promise<boolean> {
     const { desired } = this.table;
     this.monitor ??= this.nftables.monitor([TABLES.balancer], MONITOR_BUFFER_BYTES);
     this.readNotifications();
-    const isNew = !isDeepStrictEqual(rule, this.applied);
+    const objects = [...ruleObjects(rule, this.leaseMs), ...extra];
+    const isNew = !this.applied || !isDeepStrictEqual(objects, this.objects);
     if (isNew) {
-      const objects = ruleObjects(rule, this.leaseMs);
       desired.replace(this.objects, objects);
       this.objects = objects;
     }

@@ -54,6 +54,11 @@ export class ConntrackEntry {
     return this.reader.endpoint(this.attributes.nested(CTA.TUPLE_REPLY), "source");
   }
 
+  /** This is the client's address as the backend sees it, after any masquerading. */
+  get translatedClient(): Endpoint {
+    return this.reader.endpoint(this.attributes.nested(CTA.TUPLE_REPLY), "destination");
+  }
+
   get protocol(): number | undefined {
     return this.original.nested(CTA_TUPLE.PROTO).number(CTA_PROTO.NUM);
   }

@@ -8,6 +8,7 @@ import { KernelError } from "../errors.js";
 
 const AF_UNIX = 1;
 const AF_NETLINK = 16;
+const SOCK_STREAM = 1;
 const SOCK_DGRAM = 2;
 const SOCK_RAW = 3;
 const SOCK_NONBLOCK = 0o4000;
@@ -22,6 +23,7 @@ const OWN_NAMESPACE = "/proc/thread-self/ns/net";
 const PROTOTYPES = {
   socket: "int socket(int domain, int type, int protocol)",
   bind: "int bind(int fd, const void *address, uint32_t length)",
+  connect: "int connect(int fd, const void *address, uint32_t length)",
   getsockname: "int getsockname(int fd, void *address, void *length)",
   setsockopt: "int setsockopt(int fd, int level, int name, const void *value, uint32_t length)",
   sendto: "long sendto(int fd, const void *data, size_t size, int flags, const void *address, uint32_t length)",
@@ -108,6 +110,19 @@ export function sendUnixDatagram(path: string, text: string): void {
   } finally {
     closeSync(fd);
   }
+}
+
+/** Opens a non-blocking TCP socket. `domain` is AF_INET or AF_INET6. */
+export function openTcpSocket(domain: number): number {
+  return (libc ??= loadLibc()).socket(domain, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+export function bindSocket(fd: number, address: Uint8Array): void {
+  (libc ??= loadLibc()).bind(fd, address, address.length);
+}
+
+export function connectSocket(fd: number, address: Uint8Array): void {
+  (libc ??= loadLibc()).connect(fd, address, address.length);
 }
 
 export function setSocketOption(fd: number, level: number, name: number, value: number): void {

@@ -83,7 +83,7 @@ export function transactionsFor({ table, sets, chains, elements }: RulesetChange
   return transactions.filter((commands) => commands.length > 0);
 }
 
-function additions(set: NftSet, elements: ReadonlyMap<Packed, Packed>): ElementCommand[] {
+export function additions(set: NftSet, elements: ReadonlyMap<Packed, Packed>): ElementCommand[] {
   const values = chunks([...elements.values()], ELEMENTS_PER_COMMAND);
   return chunks([...elements.keys()], ELEMENTS_PER_COMMAND).map((keys, index) => ({
     verb: "add element",

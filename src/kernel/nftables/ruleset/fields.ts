@@ -6,10 +6,12 @@ import * as types from "./data-types.js";
 export type FieldName =
   | `${"ip" | "ip6"} ${"saddr" | "daddr" | "length"}`
   | `th ${"sport" | "dport"}`
+  | "tcp flags"
   | `meta ${"l4proto" | "nfproto" | "mark" | "iifname" | "oifname"}`
   | "fib daddr type"
-  | `ct ${"status" | "direction"}`
+  | `ct ${"state" | "status" | "direction"}`
   | `ct original ${"ip daddr" | "ip6 daddr" | "proto-dst"}`
+  | `ct reply ${"ip saddr" | "ip6 saddr" | "proto-src"}`
   | "numgen random";
 
 export interface Field<Value = never> {
@@ -38,6 +40,7 @@ export const IP_LENGTH: Readonly<Record<Family, Field<number>>> = {
 };
 export const SOURCE_PORT = field("th sport", types.PORT);
 export const DESTINATION_PORT = field("th dport", types.PORT);
+export const TCP_FLAGS = field("tcp flags", types.TCP_FLAG);
 export const PROTOCOL = field("meta l4proto", types.PROTOCOL);
 /** An `inet` table sees both IP versions, so its rules must test this before they read an address. */
 export const IP_VERSION = field("meta nfproto", types.IP_VERSION);
@@ -45,6 +48,7 @@ export const MARK = field("meta mark", types.MARK);
 export const INPUT_LINK = field("meta iifname", types.LINK_NAME);
 export const OUTPUT_LINK = field("meta oifname", types.LINK_NAME);
 export const DESTINATION_TYPE = field("fib daddr type", types.ADDRESS_TYPE);
+export const CONNTRACK_STATE = field("ct state", types.CONNTRACK_STATE);
 export const CONNTRACK_STATUS = field("ct status", types.CONNTRACK_STATUS);
 export const CONNTRACK_DIRECTION = field("ct direction", types.CONNTRACK_DIRECTION);
 /** These two are the destination that the client dialled, before DNAT. */
@@ -53,6 +57,12 @@ export const ORIGINAL_DESTINATION: AddressField = {
   6: field("ct original ip6 daddr", types.IPV6_ADDRESS),
 };
 export const ORIGINAL_PORT = field("ct original proto-dst", types.PORT);
+/** These two are the destination that DNAT chose for the connection. */
+export const REPLY_SOURCE: AddressField = {
+  4: field("ct reply ip saddr", types.IPV4_ADDRESS),
+  6: field("ct reply ip6 saddr", types.IPV6_ADDRESS),
+};
+export const REPLY_PORT = field("ct reply proto-src", types.PORT);
 
 export function randomBelow(modulus: number): Field<number> {
   return { name: "numgen random", type: types.INTEGER, modulus };

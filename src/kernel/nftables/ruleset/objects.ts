@@ -9,7 +9,7 @@ export interface NftSet {
   readonly key: readonly Field[];
   /** With this, the set is a map. */
   readonly value?: "verdict" | readonly Field[];
-  /** Rules add this set's elements, so a sync neither compares nor removes them. */
+  /** Rules, or transactions apart from a sync, add this set's elements, so a sync neither compares nor removes them. */
   readonly isFilledByPackets?: true;
   /** Each element that we add ends after this time. */
   readonly elementTimeoutMs?: number;

@@ -70,6 +70,10 @@ export function printStatement(statement: Statement): string {
       return `update @${statement.set} { ${printFields(statement.key)} timeout ${statement.seconds}s }`;
     case "change mark":
       return `meta mark set meta mark ${statement.operator} ${MARK.print(MARK.pack(statement.bits))}`;
+    case "change tcp source port":
+      return `tcp sport set ${statement.port}`;
+    case "notrack":
+      return "notrack";
     case "dnat":
       return `dnat ${IP[familyOf(statement.to.host)]} to ${formatEndpoint(statement.to)}`;
     case "dnat by map":

@@ -17,6 +17,8 @@ export type Statement =
   | { readonly kind: "in set" | "verdict map"; readonly key: readonly Field[]; readonly set: string }
   | { readonly kind: "remember"; readonly key: readonly Field[]; readonly set: string; readonly seconds: number }
   | { readonly kind: "change mark"; readonly operator: "|" | "^"; readonly bits: number }
+  | { readonly kind: "change tcp source port"; readonly port: number }
+  | { readonly kind: "notrack" }
   | { readonly kind: "dnat"; readonly to: Endpoint }
   | { readonly kind: "dnat by map"; readonly family: Family; readonly key: readonly Field[]; readonly set: string }
   | { readonly kind: "masquerade" }
@@ -34,6 +36,8 @@ export const goto = (chain: string): Verdict => ({ kind: "verdict", code: "goto"
 
 /** The source port is fully random, since concurrent connections would otherwise race for the same one. */
 export const MASQUERADE: Statement = { kind: "masquerade" };
+/** Conntrack leaves the packet alone, if this comes before its priority of -200. */
+export const NOTRACK: Statement = { kind: "notrack" };
 export const TCP_RESET: Statement = { kind: "tcp reset" };
 export const portUnreachable = (family: Family): Statement => ({ kind: "port unreachable", family });
 
@@ -88,6 +92,11 @@ export function remember({ name, key }: Keyed, seconds: number): Statement {
 
 export function changeMark(operator: "|" | "^", bits: number): Statement {
   return { kind: "change mark", operator, bits };
+}
+
+/** This changes one packet, where NAT changes a connection. */
+export function changeTcpSourcePort(port: number): Statement {
+  return { kind: "change tcp source port", port };
 }
 
 export function dnat({ host, port }: Endpoint): Statement {

@@ -8,13 +8,26 @@ export interface Expression {
   readonly data: AttributeTree;
 }
 
-const NFTA_PAYLOAD = { BASE: 2, OFFSET: 3, LEN: 4 };
+const NFTA_PAYLOAD = { BASE: 2, OFFSET: 3, LEN: 4, SREG: 5, CSUM_TYPE: 6, CSUM_OFFSET: 7 };
 const NFT_PAYLOAD = { NETWORK_HEADER: 1, TRANSPORT_HEADER: 2 };
+const NFT_PAYLOAD_CSUM_INET = 1;
+const TCP_CHECKSUM_OFFSET = 16;
 const NFTA_META_KEY = 2;
 export const NFT_META = { MARK: 3, IIFNAME: 6, OIFNAME: 7, NFPROTO: 15, L4PROTO: 16 };
 const NFTA_CT = { KEY: 2, DIRECTION: 3 };
-const NFT_CT = { DIRECTION: 1, STATUS: 2, PROTO_DST: 12, DST_IP: 20, DST_IP6: 22 };
+const NFT_CT = {
+  STATE: 0,
+  DIRECTION: 1,
+  STATUS: 2,
+  PROTO_SRC: 11,
+  PROTO_DST: 12,
+  SRC_IP: 19,
+  DST_IP: 20,
+  SRC_IP6: 21,
+  DST_IP6: 22,
+};
 const IP_CT_DIR_ORIGINAL = Uint8Array.of(0);
+const IP_CT_DIR_REPLY = Uint8Array.of(1);
 const NFTA_FIB = { RESULT: 2, FLAGS: 3 };
 const [NFT_FIB_RESULT_ADDRTYPE, NFTA_FIB_F_DADDR] = [3, 2];
 const NFTA_NG = { MODULUS: 2, TYPE: 3, OFFSET: 4 };
@@ -41,6 +54,7 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
   "ip6 length": payload(NFT_PAYLOAD.NETWORK_HEADER, 4, 2),
   "th sport": payload(NFT_PAYLOAD.TRANSPORT_HEADER, 0, 2),
   "th dport": payload(NFT_PAYLOAD.TRANSPORT_HEADER, 2, 2),
+  "tcp flags": payload(NFT_PAYLOAD.TRANSPORT_HEADER, 13, 1),
   "meta l4proto": meta(NFT_META.L4PROTO),
   "meta nfproto": meta(NFT_META.NFPROTO),
   "meta mark": meta(NFT_META.MARK),
@@ -50,10 +64,14 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
     name: "fib",
     data: { [NFTA_FIB.RESULT]: NFT_FIB_RESULT_ADDRTYPE, [NFTA_FIB.FLAGS]: NFTA_FIB_F_DADDR },
   },
+  "ct state": ct(NFT_CT.STATE),
   "ct status": ct(NFT_CT.STATUS),
   "ct original ip daddr": ct(NFT_CT.DST_IP, IP_CT_DIR_ORIGINAL),
   "ct original ip6 daddr": ct(NFT_CT.DST_IP6, IP_CT_DIR_ORIGINAL),
   "ct original proto-dst": ct(NFT_CT.PROTO_DST, IP_CT_DIR_ORIGINAL),
+  "ct reply ip saddr": ct(NFT_CT.SRC_IP, IP_CT_DIR_REPLY),
+  "ct reply ip6 saddr": ct(NFT_CT.SRC_IP6, IP_CT_DIR_REPLY),
+  "ct reply proto-src": ct(NFT_CT.PROTO_SRC, IP_CT_DIR_REPLY),
   "ct direction": ct(NFT_CT.DIRECTION),
   "numgen random": { name: "numgen", data: { [NFTA_NG.TYPE]: NFT_NG_RANDOM, [NFTA_NG.OFFSET]: 0 } },
 };
@@ -65,6 +83,17 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
 export function register(word: number): number {
   const [NFT_REG_1, NFT_REG32_00] = [1, 8];
   return word % 4 === 0 ? NFT_REG_1 + word / 4 : NFT_REG32_00 + word;
+}
+
+/** Writes the first register to a TCP packet's source port, and corrects the checksum. */
+export function storeTcpSourcePort(): Expression {
+  const { name, data } = LOADS["th sport"];
+  const store = {
+    [NFTA_PAYLOAD.SREG]: register(0),
+    [NFTA_PAYLOAD.CSUM_TYPE]: NFT_PAYLOAD_CSUM_INET,
+    [NFTA_PAYLOAD.CSUM_OFFSET]: TCP_CHECKSUM_OFFSET,
+  };
+  return { name, data: { ...data, ...store } };
 }
 
 /** Loads fields side by side from the first register on, which is how a concatenation is made. */

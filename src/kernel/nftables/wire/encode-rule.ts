@@ -10,7 +10,7 @@ import { DESTINATION, type Field, MARK } from "../ruleset/fields.js";
 import { VERDICT_CODES } from "../ruleset/objects.js";
 import type { Rule, Statement, Verdict } from "../ruleset/statements.js";
 import { NFTA_DATA, NFTA_EXPR, NFTA_VERDICT } from "./constants.js";
-import { type Expression, load, NFT_META, register } from "./encode-field.js";
+import { type Expression, load, NFT_META, register, storeTcpSourcePort } from "./encode-field.js";
 
 const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 };
 const NFTA_CMP = { SREG: 1, OP: 2, DATA: 3 };
@@ -36,6 +36,7 @@ const MODULES: Readonly<Record<string, string>> = {
   masq: "nft_masq",
   numgen: "nft_numgen",
   ct: "nft_ct",
+  notrack: "nft_ct",
   fib: "nft_fib_ipv4 or nft_fib_ipv6",
   reject: "nft_reject_ipv4 or nft_reject_ipv6",
 };
@@ -106,6 +107,10 @@ function encodeStatement(statement: Statement): Expression[] {
       const store = { name: "meta", data: { [NFTA_META.KEY]: NFT_META.MARK, [NFTA_META.SREG]: FIRST } };
       return [...load([MARK]), bitwise(hostU32(kept), hostU32(statement.bits)), store];
     }
+    case "change tcp source port":
+      return [immediate(FIRST, { [NFTA_DATA.VALUE]: bigEndian(statement.port, 2) }), storeTcpSourcePort()];
+    case "notrack":
+      return [{ name: "notrack", data: {} }];
     case "dnat": {
       const { host, port } = statement.to;
       const family = familyOf(host);
