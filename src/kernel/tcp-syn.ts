@@ -11,6 +11,7 @@ import { bindSocket, connectSocket, openTcpSocket, setSocketOption } from "./net
 
 /** These are IP_TRANSPARENT and IPV6_TRANSPARENT. CAP_NET_ADMIN allows them, where a raw socket would need CAP_NET_RAW. */
 const TRANSPARENT = { 4: { level: 0, name: 19 }, 6: { level: 41, name: 75 } };
+const TCP_REPAIR = { level: 6, name: 19 };
 /** This is the layout of sockaddr_in and sockaddr_in6. */
 const SOCKADDR = { 4: { bytes: 16, ipAt: 4 }, 6: { bytes: 28, ipAt: 8 } };
 const SOCKADDR_PORT_AT = 2;
@@ -32,7 +33,7 @@ export async function sendSyns(syns: readonly Syn[]): Promise<KernelError | unde
       // Closing the socket before any answer sends nothing more.
       withSocketAt(from, (fd) => connectSocket(fd, socketAddress(to)));
     } catch (error) {
-      if (codeOf(error) !== "EINPROGRESS") refusal ??= explain(error, `send a SYN to ${formatEndpoint(to)}`);
+      refusal ??= explain(error, `send a SYN to ${formatEndpoint(to)}`);
     }
   }
   return refusal;
@@ -52,7 +53,10 @@ function withSocketAt(local: Endpoint, work: (fd: number) => void): void {
   const fd = openTcpSocket(ADDRESS_FAMILIES[family]);
   try {
     setSocketOption(fd, TRANSPARENT[family].level, TRANSPARENT[family].name, 1);
+    // In repair mode a socket may bind a port that another has. The kernel still refuses to connect two to the same peer.
+    setSocketOption(fd, TCP_REPAIR.level, TCP_REPAIR.name, local.port === 0 ? 0 : 1);
     bindSocket(fd, socketAddress(local));
+    setSocketOption(fd, TCP_REPAIR.level, TCP_REPAIR.name, 0);
     work(fd);
   } finally {
     closeSync(fd);

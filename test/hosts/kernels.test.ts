@@ -1,14 +1,18 @@
 // Runs the packet tests on each of Debian's kernels, and tests what the lab's own kernel may lack: SCTP and IPVS.
-import { describe, expect, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { local, remote } from "../../lab/cluster/services.js";
+import { Guest } from "../../lab/kernels/guest.js";
 import { fetchedKernels } from "../../lab/kernels/kernel.js";
+import type { Host } from "../../lab/network/host.js";
 import { LabBalancer } from "../../lab/nodes/kubemoor.js";
 import { AT } from "../../lab/nodes/site.js";
 import { spawnKubeProxy } from "../../lab/peers/kube-proxy.js";
 import { ARRIVAL_MS, EMULATED, type GuestLab, reaches, useGuest } from "../support/guest.js";
+import { useNetwork } from "../support/kernel.js";
 import { kubemoor } from "../support/lab.js";
 import { at, R0, R1 } from "../support/proxy.js";
 import { packetTests } from "./packets.js";
+import { resetTests } from "./resets.js";
 
 /** Only the guest's kernel has SCTP sockets, so these pods are network namespaces inside it. */
 async function podInGuest({ site: { node } }: GuestLab, name: string, subnet: number) {
@@ -28,6 +32,18 @@ async function podInGuest({ site: { node } }: GuestLab, name: string, subnet: nu
   await node.run([...enter, "ip", "-batch", "-"], { input: `${setUp.join("\n")}\n` });
   return { address, enter };
 }
+
+describe.each(fetchedKernels())("the ClusterIP on Linux $version", (kernel) => {
+  const lab = Object.assign(useNetwork(), { node: undefined as unknown as Host });
+  let guest: Guest | undefined;
+  beforeAll(async () => {
+    guest = await Guest.boot(lab.network, kernel, 101, 0);
+    lab.node = guest.host;
+    await lab.node.run(["modprobe", "--dirname", kernel.dir, "br_netfilter"]);
+  });
+  afterAll(() => guest?.destroy());
+  resetTests(lab, EMULATED);
+});
 
 describe.each(fetchedKernels())("Linux $version", (kernel) => {
   const lab = useGuest(kernel);

@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { Agent } from "../../lab/network/agent.js";
 import type { Host } from "../../lab/network/host.js";
 import { openUdpFlows } from "../../lab/network/udp-flows.js";
+import type { forgetFlows } from "../../src/kernel/conntrack.js";
 import { onHost, useNetwork, WITHOUT_CAPABILITIES } from "../support/kernel.js";
 
 const FRONTENDS = { 4: "10.96.0.1", 6: "fd96::1" } as const;
@@ -50,13 +51,13 @@ test.each([4, 6] as const)(
     const [established] = await toFrontend("-p", "tcp", "--state", "ESTABLISHED");
     const client = { host: own, port: Number(/sport=(\d+)/.exec(established!)![1]) };
     expect(await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listFlows)), [open!, silent!])).toEqual([
-      [{ client, frontend: open, backend: { host: own, port: 8080 } }],
+      [{ client, translatedClient: client, frontend: open, backend: { host: own, port: 8080 } }],
       [],
     ]);
     const dnat = await onHost(host, (kernel, each) => Promise.all(each.map(kernel.listDnatFlows)), [open!.host, own]);
     expect(dnat.map((flows) => flows.map(({ frontend }) => frontend.port).sort())).toEqual([[80, 80, 80, 81], []]);
 
-    const forget = (port: number, backendPort: number, which: "all" | "unanswered") =>
+    const forget = (port: number, backendPort: number, which: Parameters<typeof forgetFlows>[2]) =>
       onHost(host, (kernel, { frontend, backend, only }) => kernel.forgetFlows(frontend, backend, only), {
         frontend: { host: FRONTENDS[family], port },
         backend: { host: own, port: backendPort },
@@ -64,9 +65,12 @@ test.each([4, 6] as const)(
       });
     await forget(80, 8080, "unanswered");
     await forget(80, 8081, "all");
+    await forget(80, 8080, [{ ...client, port: 1 }]);
     expect(await toFrontend()).toHaveLength(4);
     await forget(81, 8081, "unanswered");
     expect(await toFrontend()).toHaveLength(3);
+    await forget(80, 8080, [client]);
+    expect(await toFrontend()).toHaveLength(2);
     await forget(80, 8080, "all");
     expect(await toFrontend()).toEqual([expect.stringMatching(/^udp /)]);
     expect(await entries(host, family, "--orig-dst", NEIGHBOURS[family])).toHaveLength(1);

@@ -1,6 +1,7 @@
 // What kubemoor sends over netlink is what the real nft would have sent, and the host's nft can read and restore it.
 import { describe, expect, test } from "vitest";
 import type { Host } from "../../lab/network/host.js";
+import { resetObjects } from "../../src/balancer/cluster-ip/reset-rules.js";
 import { ruleObjects } from "../../src/balancer/cluster-ip/rule.js";
 import { virtualAddressRules } from "../../src/balancer/virtual-address.js";
 import { transactionsFor } from "../../src/kernel/nftables/ruleset/commands.js";
@@ -19,7 +20,7 @@ const NFTS = ["nft", ...(process.env.NEWER_NFT ? [process.env.NEWER_NFT] : [])];
 
 function clusterIpObjects(ip: string, ...hosts: string[]) {
   const fallbacks = hosts.map((host) => ({ host, port: 6443 }));
-  return ruleObjects({ ip, target: fallbacks[0]!, isLeased: true, fallbacks }, 60_000);
+  return [...ruleObjects({ ip, target: fallbacks[0]!, isLeased: true, fallbacks }, 60_000), ...resetObjects(ip)];
 }
 
 const baseWith = (more: object) => baseObjects(4, { ...BASE_INPUTS, ...more });

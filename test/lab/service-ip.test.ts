@@ -3,13 +3,18 @@ import { createServer } from "node:http";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import type { Host } from "../../lab/network/host.js";
-import { startKubeProxy } from "../../lab/peers/kube-proxy.js";
+import { proxyKubeconfig, spawnKubeProxy, startKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { WITHOUT_CAPABILITIES, WITHOUT_PROGRAMS } from "../support/kernel.js";
 import { EVENTUALLY, kubemoor, useCluster } from "../support/lab.js";
 
 type Lab = ReturnType<typeof useCluster>;
 const KUBELET = "system:node:node";
+/** client-go lists again after a watch that ends within a second with no event, so a watch must be older than that. */
+const SHORT_WATCH_MS = 1500;
+/** A reflector that gives up on a watch lists after a backoff of 0.8 to 1.6 s. This outlasts it. */
+const RELIST_BACKOFF_MS = 2500;
+const ONLY_NET_ADMIN = ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"];
 let nodeCount = 0;
 
 /** Adds a node with an empty ruleset, and a pod on it. */
@@ -81,7 +86,7 @@ async function expectEjectionWakesOnlyItsClients(
 ) {
   const { cluster } = lab;
   const { node, pod } = await newNode(lab);
-  const balancer = await serving(lab, node, [], WITHOUT_PROGRAMS);
+  const balancer = await serving(lab, node, [], [...WITHOUT_PROGRAMS, ...ONLY_NET_ADMIN]);
   const victim = cluster.replicaAt(await balancer.inUse());
   const clients = [await lab.client(cluster.serviceAddress, node), await lab.client(cluster.serviceAddress, pod)];
   const watches = await Promise.all(clients.map((client) => client.watch()));
@@ -91,6 +96,7 @@ async function expectEjectionWakesOnlyItsClients(
   await waitFor("the idle watches to end", () => watches.every(({ endedAt }) => endedAt), 7000);
   for (const client of clients) expect(await client.replica()).not.toBe(victim.address);
   await dualStack.until("the dual-stack socket to end", () => !dualStack.running, 2000);
+  expect(dualStack.stdout).toBe("open\nECONNRESET\n");
   expect(direct.stdout).toBe("open\n");
   await balancer.process.until("the log", () =>
     balancer.log.some(({ connections, woken }) => connections === 3 && woken === 3),
@@ -270,10 +276,12 @@ describe("IPv4", () => {
     await expectServiceWorks();
   });
 
-  test("without CAP_SYS_ADMIN it says that pods wake late, and their next request moves them", async () => {
+  test("a client that cannot be woken is reported, and its next request moves it", async () => {
     const { node, pod } = await newNode(lab);
-    const balancer = await serving(lab, node, [], ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"]);
-    expect(await balancer.printStatus()).toMatch(/idle clients in pods will notice late.*CAP_SYS_ADMIN/);
+    await node.nft(
+      `table inet firewall { chain output { type filter hook output priority 0; oifname ${pod.name} ct state untracked drop; }; }`,
+    );
+    const balancer = await serving(lab, node);
     const [onHost, inPod] = [
       await lab.client(lab.cluster.serviceAddress, node),
       await lab.client(lab.cluster.serviceAddress, pod),
@@ -285,6 +293,7 @@ describe("IPv4", () => {
     await balancer.process.until("the resets", () =>
       balancer.log.some(({ connections, woken }) => connections === 2 && woken === 1),
     );
+    expect(await balancer.printStatus()).toMatch(/1 of its 2 clients did not confirm the reset.*output chain/);
     await waitFor("the host's watch to end", () => hostWatch.endedAt, 1000);
     expect(podWatch.endedAt).toBeUndefined();
     expect(await waitFor("the pod to move", () => inPod.replica(), 5000)).not.toBe(victim.address);
@@ -313,6 +322,46 @@ describe("IPv4", () => {
     await node.ip("route add 10.96.0.1 dev eth0");
     await balancer.until("the warning to go", ({ problems }) => problems.length === 0);
     expect(await reached(lab, node)).toBe(await balancer.inUse());
+  });
+});
+
+describe("a reflector in a pod", () => {
+  const lab = useCluster({ replicas: 2, auditedUsers: ["system:kube-proxy"] });
+
+  test("an ejection makes client-go watch again from its last version, and list nothing", async () => {
+    const { cluster } = lab;
+    const { node, pod } = await newNode(lab);
+    const balancer = await serving(lab, node, [], ONLY_NET_ADMIN);
+    const status = { addresses: [{ type: "InternalIP", address: pod.ipv4 }] };
+    await cluster.replicas[0]!.request("/api/v1/nodes", "POST", { metadata: { name: pod.name }, status });
+    // A replica answers 410 to a version from before its own start.
+    for (const path of [
+      "/api/v1/namespaces/default/services/kubernetes",
+      "/apis/networking.k8s.io/v1/servicecidrs/kubernetes",
+      "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes",
+    ])
+      await cluster.replicas[0]!.request(path, "PATCH", { metadata: { annotations: { changed: "yes" } } });
+    const kubeconfig = await proxyKubeconfig(cluster, cluster.serviceAddress);
+    const proxy = spawnKubeProxy(pod, [`--kubeconfig=${kubeconfig}`, "--proxy-mode=nftables"]);
+    onTestFinished(async () => void (await proxy.stop()));
+    await untilKubeProxySynced(proxy, [4]);
+    // kube-proxy is only the client here. Its own rules would take its next connection past the node's.
+    await pod.nft("table ip raw { chain output { type filter hook output priority raw; notrack; }; }");
+    await sleep(SHORT_WATCH_MS);
+
+    const victim = cluster.replicaAt(await balancer.inUse());
+    const survivor = cluster.replicas.find((replica) => replica !== victim)!;
+    const requests = (replica: typeof victim, wanted: string) =>
+      replica.auditLog().filter(({ verb }) => verb === wanted);
+    const watched = requests(victim, "watch").length;
+    expect(watched).toBeGreaterThanOrEqual(3);
+
+    await lab.inflict(victim, "freeze");
+    await waitFor("the watches to resume", () => requests(survivor, "watch").length >= watched, EVENTUALLY.timeout);
+    await sleep(RELIST_BACKOFF_MS);
+    expect(requests(survivor, "list").map(({ resource }) => resource)).toEqual([]);
+    // With this parameter a watch would be a list in disguise.
+    expect(requests(survivor, "watch").filter(({ query }) => query.has("sendInitialEvents"))).toEqual([]);
   });
 });
 

@@ -2,6 +2,7 @@
 // library and the loopback balancer run without it. Reading and writing a socket go through node:fs.
 import { closeSync, openSync } from "node:fs";
 import { createRequire } from "node:module";
+import { constants } from "node:os";
 import { getSystemErrorName } from "node:util";
 import { messageOf } from "../../base/errors.js";
 import { KernelError } from "../errors.js";
@@ -121,8 +122,14 @@ export function bindSocket(fd: number, address: Uint8Array): void {
   (libc ??= loadLibc()).bind(fd, address, address.length);
 }
 
+/** Returns once the connection has been started. */
 export function connectSocket(fd: number, address: Uint8Array): void {
-  (libc ??= loadLibc()).connect(fd, address, address.length);
+  try {
+    (libc ??= loadLibc()).connect(fd, address, address.length);
+  } catch (error) {
+    // Node has no name for this code.
+    if ((error as NodeJS.ErrnoException).errno !== -constants.errno.EINPROGRESS) throw error;
+  }
 }
 
 export function setSocketOption(fd: number, level: number, name: number, value: number): void {
