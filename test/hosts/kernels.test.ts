@@ -43,6 +43,25 @@ describe.each(fetchedKernels())("the ClusterIP on Linux $version", (kernel) => {
   });
   afterAll(() => guest?.destroy());
   resetTests(lab, EMULATED);
+
+  test("a kernel that lacks a module for resets still gets the rule, and the balancer names the module", async () => {
+    const { node } = lab;
+    const flags = ["--server", `${lab.network.hub.ipv4}:6443`, "--service-ip", "10.96.0.1"];
+    const start = () => LabBalancer.start(node, flags, { startTimeoutMs: EMULATED.timeout });
+    // A first run loads every other module.
+    await (await start()).stop();
+    await node.nft("delete table inet kubemoor_balancer");
+    const unload = () => node.run(["rmmod", "nft_reject_inet"]);
+    await expect.poll(unload, EMULATED).toBe("");
+    const loader = await node.run(["cat", "/proc/sys/kernel/modprobe"]);
+    await node.sysctl("kernel/modprobe", "/bin/false");
+    onTestFinished(() => node.sysctl("kernel/modprobe", loader));
+
+    const balancer = await start();
+    onTestFinished(async () => void (await balancer.stop()));
+    expect(balancer.process.stderr).toMatch(/idle clients of the ClusterIP will notice late.*nft_reject_inet/);
+    expect(await node.run(["nft", "list table inet kubemoor_balancer"])).toContain("dnat ip to 10.77.0.1:6443");
+  });
 });
 
 describe.each(fetchedKernels())("Linux $version", (kernel) => {

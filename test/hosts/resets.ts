@@ -4,7 +4,7 @@ import { symlinkSync } from "node:fs";
 import { type AddressInfo, createServer, type Socket } from "node:net";
 import { join, resolve } from "node:path";
 import { build } from "esbuild";
-import { beforeAll, describe, expect, onTestFailed, onTestFinished, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFailed, onTestFinished, test } from "vitest";
 import type { Host } from "../../lab/network/host.js";
 import type { Network } from "../../lab/network/network.js";
 
@@ -54,7 +54,6 @@ async function addPods({ node, network: { hub } }: ResetLab) {
   }
   for (const path of ["ipv4/ip_forward", "ipv6/conf/all/forwarding", "ipv4/conf/all/rp_filter"])
     await node.sysctl(`net/${path}`, "1");
-  await node.nft(FIREWALL);
   // The servers are on this machine's kernel, and an older one would answer only some of the SYNs that they get.
   await hub.sysctl("net/ipv4/tcp_challenge_ack_limit", "1000000");
 }
@@ -78,10 +77,11 @@ async function startServer() {
   return { port: (server.address() as AddressInfo).port, sockets };
 }
 
-export function resetTests(lab: ResetLab, patience: { timeout: number }) {
+export function resetTests(lab: ResetLab, patience: { timeout: number }, startFirewall = () => lab.node.nft(FIREWALL)) {
   const program = () => join(lab.network.dir, "dist/test/cluster-ip.js");
   beforeAll(async () => {
     await addPods(lab);
+    await startFirewall();
     for (const name of ["package.json", "node_modules"]) symlinkSync(resolve(name), join(lab.network.dir, name));
     // A guest would take minutes to compile the sources.
     await build({
@@ -93,6 +93,8 @@ export function resetTests(lab: ResetLab, patience: { timeout: number }) {
       banner: { js: 'const require = (await import("node:module")).createRequire(import.meta.url);' },
     });
   });
+
+  afterAll(() => lab.node.ip("netns delete routed", "netns delete bridged"));
 
   /** Serves the ClusterIP from `victim`. */
   async function setUp(family: 4 | 6) {
@@ -192,6 +194,16 @@ export function resetTests(lab: ResetLab, patience: { timeout: number }) {
       expect(await lab.node.run(["nft", "list table inet kubemoor_balancer"])).not.toMatch(/set reset_[^}]*elements/);
     });
 
+    test("they work where the ClusterIP is an address of the node, as in kube-proxy's IPVS mode", async () => {
+      await lab.node.ip(`address add ${CLUSTER_IP[family]} dev routed`);
+      onTestFinished(() => lab.node.ip(`address delete ${CLUSTER_IP[family]}/${family === 4 ? 32 : 128} dev routed`));
+      const { victim, open, eject, results, endings } = await setUp(family);
+      await Promise.all([open("host", "idle", 1), open("bridged", "idle", 1)]);
+      eject(victim);
+      await expect.poll(results, patience).toEqual([{ connections: 2, woken: 2 }]);
+      await expect.poll(endings, patience).toEqual({ "host idle ECONNRESET": 1, "bridged idle ECONNRESET": 1 });
+    });
+
     test("2,000 idle connections to two replicas are reset at once, at both ends", async () => {
       const { victim, open, eject, serveFrom, results, endings } = await setUp(family);
       const second = await startServer();
@@ -228,7 +240,7 @@ export function resetTests(lab: ResetLab, patience: { timeout: number }) {
     await expect.poll(endings, { ...patience, interval: 10 }).toEqual({ "routed idle ECONNRESET": 1 });
     await balancer.stop();
 
-    const ruleset = () => node.run(["nft", "list ruleset"]);
+    const ruleset = () => node.run(["nft", "list table inet kubemoor_balancer"]);
     const saved = await ruleset();
     expect(saved).toMatch(/set reset_clients_ipv4 [^}]*10\.244\.9\.2 \. \d+ timeout 15s expires/);
     await node.run(["nft", "--check", "-f", "-"], { input: `flush ruleset\n${saved}` });

@@ -124,6 +124,21 @@ describe("IPv4", () => {
     (fault) => expectEjectionWakesOnlyItsClients(lab, fault, "::ffff:10.96.0.1"),
   );
 
+  test("on a control-plane node, the clients of its own replica are woken too", async () => {
+    const replica = lab.cluster.replicas[2]!;
+    const pod = await lab.cluster.network.addPod(replica.host);
+    const balancer = await serving(lab, replica.host, [], ONLY_NET_ADMIN);
+    expect(await balancer.inUse()).toBe(replica.address);
+    const holders = [await idleSocket(replica.host, "10.96.0.1", 443), await idleSocket(pod, "10.96.0.1", 443)];
+    await lab.inflict(replica, "freeze");
+    await expect
+      .poll(() => holders.map(({ stdout }) => stdout), EVENTUALLY)
+      .toEqual(Array(2).fill("open\nECONNRESET\n"));
+    await balancer.process.until("the log", () =>
+      balancer.log.some(({ connections, woken }) => connections === 2 && woken === 2),
+    );
+  });
+
   test("a busy pod's unanswered requests reveal a fault before any probe does", () => expectRequestsRevealFault(lab));
 
   test("connections made before a restart are still watched, and those to other replicas outlive an ejection", async () => {

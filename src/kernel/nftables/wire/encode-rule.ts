@@ -38,7 +38,7 @@ const MODULES: Readonly<Record<string, string>> = {
   ct: "nft_ct",
   notrack: "nft_ct",
   fib: "nft_fib_ipv4 or nft_fib_ipv6",
-  reject: "nft_reject_ipv4 or nft_reject_ipv6",
+  reject: "nft_reject_ipv4, nft_reject_ipv6 or nft_reject_inet",
 };
 
 export function encodeRule(rule: Rule): Expression[] {
