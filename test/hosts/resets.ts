@@ -9,7 +9,7 @@ import type { Host } from "../../lab/network/host.js";
 import type { Network } from "../../lab/network/network.js";
 
 const CLUSTER_IP = { 4: "10.96.0.1", 6: "fd96::1" };
-const ONLY_NET_ADMIN = ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"];
+export const ONLY_NET_ADMIN = ["/usr/bin/setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"];
 const PLACES = ["host", "routed", "bridged"] as const;
 type Place = (typeof PLACES)[number];
 

@@ -5,6 +5,7 @@ import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import type { Host } from "../../lab/network/host.js";
 import { proxyKubeconfig, spawnKubeProxy, startKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
+import { ONLY_NET_ADMIN } from "../hosts/resets.js";
 import { WITHOUT_CAPABILITIES, WITHOUT_PROGRAMS } from "../support/kernel.js";
 import { EVENTUALLY, kubemoor, useCluster } from "../support/lab.js";
 
@@ -14,7 +15,6 @@ const KUBELET = "system:node:node";
 const SHORT_WATCH_MS = 1500;
 /** A reflector that gives up on a watch lists after a backoff of 0.8 to 1.6 s. This outlasts it. */
 const RELIST_BACKOFF_MS = 2500;
-const ONLY_NET_ADMIN = ["setpriv", "--bounding-set=-all,+net_admin", "--inh-caps=-all"];
 let nodeCount = 0;
 
 /** Adds a node with an empty ruleset, and a pod on it. */
