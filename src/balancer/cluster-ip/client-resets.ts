@@ -16,8 +16,8 @@ const FIRST_PAUSE_MS = 5;
 const LONGEST_PAUSE_MS = 275;
 /** On older kernels all sockets share about 1,000 answers a second (tcp_challenge_ack_limit). This outlasts two such seconds. */
 const GIVE_UP_AFTER_SILENCE_MS = 2.5 * SECOND;
-/** The last round must end well before the sets' elements do. */
-const GIVE_UP_AFTER_MS = RESET_TIMEOUT_MS - 3 * SECOND;
+/** The last round must end before the sets' elements do, even on a starved node. */
+const GIVE_UP_AFTER_MS = RESET_TIMEOUT_MS - 15 * SECOND;
 
 export interface ResetResult {
   /** This many clients have shown that their connection has ended. */

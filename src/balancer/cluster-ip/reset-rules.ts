@@ -19,7 +19,7 @@ import {
 import { SERVICE_PORT } from "../own-address.js";
 
 /** The rules act only on the sets' elements, and those end after this long even if the balancer is killed. */
-export const RESET_TIMEOUT_MS = 15 * SECOND;
+export const RESET_TIMEOUT_MS = 60 * SECOND;
 /** Conntrack is at -200, and other programs' raw chains are at -300. They all see the SYN as it will leave. */
 const BEFORE_CONNTRACK = -310;
 /** Here conntrack knows a packet's replica, and the packet still has the ClusterIP's address. A firewall takes the reset as related. */
