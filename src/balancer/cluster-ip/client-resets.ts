@@ -6,7 +6,7 @@ import { additions, type Command, transactionsFor } from "../../kernel/nftables/
 import { DesiredRuleset } from "../../kernel/nftables/ruleset/desired-ruleset.js";
 import type { NftSet } from "../../kernel/nftables/ruleset/objects.js";
 import { TABLES } from "../../kernel/nftables/tables.js";
-import { requireSendingFrom, sendSyns } from "../../kernel/tcp-syn.js";
+import { requireSendingFrom, sendSyns } from "../../kernel/tcp/syn.js";
 import { RESET_TIMEOUT_MS, resetObjects, resetSets } from "./reset-rules.js";
 import { trafficKey } from "./traffic-sets.js";
 

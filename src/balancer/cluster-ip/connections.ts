@@ -8,7 +8,7 @@ import { type Cancel, MINUTE, systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
 import { forgetFlows, listFlows, type TrackedFlow } from "../../kernel/conntrack.js";
-import { sendSyns } from "../../kernel/tcp-syn.js";
+import { sendSyns } from "../../kernel/tcp/syn.js";
 import type { ClientResets } from "./client-resets.js";
 
 /** Reading conntrack costs a pass over its whole table, and can only show that a replica may be probed less. */

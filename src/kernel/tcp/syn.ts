@@ -2,12 +2,12 @@
 // answers it with an ACK (RFC 5961), and a host that has no such socket answers with a reset.
 import { closeSync } from "node:fs";
 import { setImmediate } from "node:timers/promises";
-import { type Endpoint, formatEndpoint } from "../base/address.js";
-import { codeOf } from "../base/errors.js";
-import { familyOf } from "../base/subnet.js";
-import { KernelError, NetlinkError } from "./errors.js";
-import { ADDRESS_FAMILIES, ipToBytes } from "./netlink/bytes.js";
-import { bindSocket, connectSocket, openTcpSocket, setSocketOption } from "./netlink/syscalls.js";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { codeOf } from "../../base/errors.js";
+import { familyOf } from "../../base/subnet.js";
+import { KernelError, NetlinkError } from "../errors.js";
+import { ADDRESS_FAMILIES, ipToBytes } from "../netlink/bytes.js";
+import { bindSocket, connectSocket, openTcpSocket, setSocketOption } from "../netlink/syscalls.js";
 
 /** These are IP_TRANSPARENT and IPV6_TRANSPARENT. CAP_NET_ADMIN allows them, where a raw socket would need CAP_NET_RAW. */
 const TRANSPARENT = { 4: { level: 0, name: 19 }, 6: { level: 41, name: 75 } };
