@@ -4,9 +4,9 @@ import type { Host } from "../../lab/network/host.js";
 import { Network } from "../../lab/network/network.js";
 import type * as conntrack from "../../src/kernel/conntrack.js";
 import type * as links from "../../src/kernel/links.js";
-import { inNetworkNamespace } from "../../src/kernel/netlink/syscalls.js";
 import { NftablesClient } from "../../src/kernel/nftables/client.js";
 import type * as sockets from "../../src/kernel/sockets.js";
+import { inNetworkNamespace } from "./network-namespace.js";
 
 type Kernel = typeof conntrack & typeof links & typeof sockets;
 

@@ -1,6 +1,6 @@
 // The few system calls that Node lacks. This is kubemoor's only native code, and it is loaded on first use, so that the
 // library and the loopback balancer run without it. Reading and writing a socket go through node:fs.
-import { closeSync, openSync } from "node:fs";
+import { closeSync } from "node:fs";
 import { createRequire } from "node:module";
 import { constants } from "node:os";
 import { getSystemErrorName } from "node:util";
@@ -14,12 +14,9 @@ const SOCK_DGRAM = 2;
 const SOCK_RAW = 3;
 const SOCK_NONBLOCK = 0o4000;
 const SOCK_CLOEXEC = 0o2000000;
-const CLONE_NEWNET = 0x40000000;
 export const SOL_SOCKET = 1;
 const SO_ATTACH_FILTER = 26;
 const SOCKADDR_NL_BYTES = 12;
-/** Sockets are opened on the main thread, and a network namespace belongs to a thread. */
-const OWN_NAMESPACE = "/proc/thread-self/ns/net";
 
 const PROTOTYPES = {
   socket: "int socket(int domain, int type, int protocol)",
@@ -28,7 +25,6 @@ const PROTOTYPES = {
   getsockname: "int getsockname(int fd, void *address, void *length)",
   setsockopt: "int setsockopt(int fd, int level, int name, const void *value, uint32_t length)",
   sendto: "long sendto(int fd, const void *data, size_t size, int flags, const void *address, uint32_t length)",
-  setns: "int setns(int fd, int type)",
 };
 
 type Syscall = (...args: readonly (number | ArrayBufferView)[]) => number;
@@ -138,34 +134,4 @@ export function setSocketOption(fd: number, level: number, name: number, value: 
 
 export function attachFilter(fd: number, instructions: readonly BpfInstruction[]): void {
   (libc ??= loadLibc()).attachFilter(fd, instructions);
-}
-
-/** Runs `work`, which must be synchronous, in the network namespace at `path`. A socket that it opens stays there. */
-export function inNetworkNamespace<T>(path: string, work: () => T): T {
-  const { setns } = (libc ??= loadLibc());
-  const opened: number[] = [];
-  try {
-    for (const each of [OWN_NAMESPACE, path]) opened.push(openSync(each, "r"));
-    const [own, other] = opened as [number, number];
-    // Entering our own namespace first proves that we may come back.
-    setns(own, CLONE_NEWNET);
-    setns(other, CLONE_NEWNET);
-    try {
-      return work();
-    } finally {
-      returnOrExit(() => setns(own, CLONE_NEWNET));
-    }
-  } finally {
-    for (const fd of opened) closeSync(fd);
-  }
-}
-
-/** A daemon that stayed in a pod's namespace would dial from there, and write its rules there. */
-function returnOrExit(comeBack: () => void): void {
-  try {
-    comeBack();
-  } catch (error) {
-    console.error(`error: cannot return from a pod's network namespace, so kubemoor must restart: ${messageOf(error)}`);
-    process.exit(1);
-  }
 }
