@@ -17,7 +17,7 @@ export interface FleetOptions {
   readonly nodes: number;
   readonly seed: number;
   readonly replicas?: number;
-  /** The default stands for a kubelet and a service proxy. */
+  /** The default stands for a kubelet and kube-proxy. */
   readonly connectionsPerNode?: number;
   /** Clients that only watch, and so give no sign of trouble. */
   readonly idle?: boolean;
@@ -81,13 +81,14 @@ export class SimNode {
       random,
       intervalMs: DEFAULT_REBALANCE_INTERVAL_MS,
       connections: () => this.connections,
+      judge: ({ losesNothing }) => ({ kind: losesNothing ? "loses nothing" : "may lose work" }),
       moved,
     });
   }
 }
 
 class SimConnection implements Movable, Attached {
-  offersHttp2 = true;
+  losesNothing = true;
   replica: Replica | undefined;
   openedAt = 0;
   private release: (() => void) | undefined;

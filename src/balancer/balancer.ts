@@ -16,12 +16,15 @@ import { KubeconfigFollower } from "../kubeconfig/follow.js";
 import { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
 import { isOwnAddress } from "./own-address.js";
+import { keepingRoomForKubelet } from "./relay/admission.js";
+import { Clients, judgeClosing, mayBeKubelet } from "./relay/clients.js";
+import type { Connection } from "./relay/connection.js";
 import { Rebalancer } from "./relay/rebalancer.js";
 import { Relay } from "./relay/relay.js";
 import { publishReports } from "./report/publish.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
-import { VirtualAddress } from "./virtual-address.js";
+import { keepalivedRoutes, VirtualAddress } from "./virtual-address.js";
 
 /** The ClusterIP's rule is written before the first API call, unless waiting behind another program's nftables transaction would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
@@ -31,6 +34,7 @@ export class Balancer {
   readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
   private readonly pool: ApiserverPool;
+  private readonly clients = new Clients();
   private readonly relay: Relay;
   private readonly clusterIp: ClusterIp | undefined;
   private readonly virtualAddress: VirtualAddress | undefined;
@@ -39,7 +43,7 @@ export class Balancer {
   private readonly ownPorts: readonly Port[];
   private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
-  private rebalancer: Rebalancer | undefined;
+  private rebalancer: Rebalancer<Connection> | undefined;
   private stopFollowingDrains: Cancel | undefined;
   private stopReporting: Cancel | undefined;
   private seeds: readonly Endpoint[] = [];
@@ -59,12 +63,20 @@ export class Balancer {
       log,
       problems,
     });
-    this.relay = new Relay(this.pool.picker, settings.maxConnections, problems);
+    const limits = { maxConnections: settings.maxConnections, relays: settings.virtualAddress ? 2 : 1 };
+    const admission = keepingRoomForKubelet((client) => mayBeKubelet(this.clients.ownerOf(client)));
+    this.relay = new Relay(this.pool.picker, problems, { ...limits, admission });
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
     this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
     this.virtualAddress =
-      settings.virtualAddress && new VirtualAddress(settings.virtualAddress, this.pool.picker, problems, log);
-    this.metrics = new BalancerMetrics(this.pool, this.relay, this.counters, this.clusterIp, problems);
+      settings.virtualAddress && new VirtualAddress(settings.virtualAddress, this.pool.picker, limits, problems, log);
+    this.metrics = new BalancerMetrics(
+      this.pool,
+      { listener: this.relay, virtualAddress: this.virtualAddress?.relay },
+      this.counters,
+      this.clusterIp,
+      problems,
+    );
 
     const hasIpv4 = settings.listen.some(({ host }) => !host.includes(":"));
     this.ownPorts = settings.listen.map(
@@ -203,7 +215,15 @@ export class Balancer {
       clock: systemClock,
       random: Math.random,
       intervalMs: this.settings.rebalanceInterval,
-      connections: () => [...this.relay.connections, ...(this.virtualAddress?.relay.connections ?? [])],
+      // Nothing can be known of the virtual address's clients, so they are never moved.
+      connections: () => this.relay.connections,
+      judge: ({ client }) => judgeClosing(this.clients.ownerOf(client)),
+      blocked: (why) =>
+        this.problems.set(
+          "rebalance",
+          why &&
+            `a connection stays off the preferred replica, since its owner is not known: ${why}; restart the kubelet and kube-proxy to move theirs, or set --no-rebalance`,
+        ),
       moved: (from, to) => {
         this.counters.connectionsMoved++;
         this.log.info(
@@ -214,16 +234,13 @@ export class Balancer {
     });
   }
 
-  private routes(): Record<"/status" | "/healthz" | "/readyz" | "/virtual-address" | "/metrics", AdminRoutes[string]> {
+  private routes(): AdminRoutes & Record<"/metrics", AdminRoutes[string]> {
     return {
       "/status": () => ({ type: "application/json", body: JSON.stringify(this.status()) }),
       // Restarting the balancer cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () => (this.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
-      "/virtual-address": () =>
-        this.virtualAddress?.canServe
-          ? { body: "ok\n" }
-          : { status: 503, body: "this balancer cannot serve a virtual address\n" },
+      ...keepalivedRoutes(this.virtualAddress),
       "/metrics": () => this.metrics.page(),
     };
   }

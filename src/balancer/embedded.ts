@@ -44,7 +44,7 @@ export class EmbeddedBalancer {
       log,
       problems,
     });
-    this.relay = new Relay(this.pool.picker, MAX_CONNECTIONS, problems);
+    this.relay = new Relay(this.pool.picker, problems, { maxConnections: MAX_CONNECTIONS });
     this.server = this.relay.createServer();
     this.pool.picker.on("reset", (replica) => this.relay.resetConnectionsTo(replica)).setMaxListeners(0);
     this.stopFollowingDrains = followDrains(this.pool, problems);

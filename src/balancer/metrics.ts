@@ -16,7 +16,7 @@ export interface BalancerCounters {
 export class BalancerMetrics extends MetricsRegistry {
   constructor(
     pool: ApiserverPool,
-    relay: Relay,
+    relays: { readonly listener: Relay; readonly virtualAddress: Relay | undefined },
     counters: BalancerCounters,
     clusterIp: ClusterIp | undefined,
     problems: Problems,
@@ -25,6 +25,14 @@ export class BalancerMetrics extends MetricsRegistry {
     const { picker } = pool;
     const perReplica = (value: (replica: (typeof picker.order)[number]) => number) => (): Sample[] =>
       picker.order.map((replica) => [{ address: replica.address }, value(replica)]);
+    // The listener's series lack the label, so that a query for one node's limit needs none.
+    const perRelay = (samples: (relay: Relay) => Sample[]) => (): Sample[] => [
+      ...samples(relays.listener),
+      ...(relays.virtualAddress ? samples(relays.virtualAddress) : []).map(([labels, value]): Sample => [
+        { ...labels, via: "virtual-address" },
+        value,
+      ]),
+    ];
 
     this.gauge(
       "kubemoor_ready",
@@ -55,8 +63,8 @@ export class BalancerMetrics extends MetricsRegistry {
     this.gauge(
       "kubemoor_replica_connections",
       "Connections open to a replica.",
-      ["address"],
-      perReplica((replica) => relay.connectionsTo(replica).length),
+      ["address", "via"],
+      perRelay((relay) => perReplica((replica) => relay.connectionsTo(replica).length)()),
     );
     this.counter(
       "kubemoor_probe_requests_total",
@@ -74,17 +82,26 @@ export class BalancerMetrics extends MetricsRegistry {
     this.gauge(
       "kubemoor_connections_limit",
       "Connections past which new ones are refused.",
-      [],
-      one(() => relay.limit),
+      ["via"],
+      perRelay(({ limit }) => [[{}, limit]]),
     );
     this.counter(
       "kubemoor_connections_accepted_total",
       "Connections taken in.",
-      [],
-      one(() => relay.accepted),
+      ["via"],
+      perRelay(({ accepted }) => [[{}, accepted]]),
     );
-    this.counter("kubemoor_connections_refused_total", "Connections that reached no replica.", ["reason"], () =>
-      Object.entries(relay.refused).map(([reason, count]) => [{ reason }, count]),
+    this.counter(
+      "kubemoor_connections_refused_total",
+      "Connections that reached no replica.",
+      ["reason", "via"],
+      perRelay(({ refused }) => Object.entries(refused).map(([reason, count]) => [{ reason }, count])),
+    );
+    this.counter(
+      "kubemoor_connections_timed_out_total",
+      "Connections ended because their server side was gone.",
+      ["via"],
+      perRelay(({ timedOut }) => [[{}, timedOut]]),
     );
     this.counter(
       "kubemoor_connections_cut_total",
@@ -98,10 +115,15 @@ export class BalancerMetrics extends MetricsRegistry {
       [],
       one(() => counters.connectionsMoved),
     );
-    this.counter("kubemoor_relayed_bytes_total", "Bytes passed through the listener.", ["to"], () => [
-      [{ to: "replicas" }, relay.bytes.toReplicas],
-      [{ to: "clients" }, relay.bytes.toClients],
-    ]);
+    this.counter(
+      "kubemoor_relayed_bytes_total",
+      "Bytes passed on.",
+      ["to", "via"],
+      perRelay(({ bytes }) => [
+        [{ to: "replicas" }, bytes.toReplicas],
+        [{ to: "clients" }, bytes.toClients],
+      ]),
+    );
 
     if (clusterIp) {
       this.gauge(

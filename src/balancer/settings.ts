@@ -35,6 +35,12 @@ const LISTEN_PORT = 7445;
 const METRICS_PORT = 7447;
 /** Connections to the virtual address arrive here. */
 export const VIRTUAL_LISTENER_PORT = 7444;
+/** keepalived asks for these on the admin port. */
+export const KEEPALIVED_CHECKS = {
+  runs: "/virtual-address",
+  takes: "/virtual-address/take",
+  keeps: "/virtual-address/keep",
+};
 
 export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   server: {
@@ -78,12 +84,12 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
   maxConnections: {
     kind: kinds.integer(1, 1_000_000),
     default: "2000",
-    help: "past this many, new connections are refused",
+    help: "the most connections on the listener, and as many on the virtual address",
   },
   rebalance: {
     kind: kinds.onOrOff,
     default: "true",
-    help: "close quiet HTTP/2 connections to bring load back to a recovered replica",
+    help: "close the kubelet's and kube-proxy's connections to bring load back to a recovered replica",
   },
   rebalanceInterval: {
     kind: kinds.duration(SECOND, 24 * HOUR),

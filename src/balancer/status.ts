@@ -28,6 +28,8 @@ export interface VirtualAddressStatus {
   /** keepalived has given the address to this node. */
   readonly isHeld: boolean;
   readonly connections: number;
+  /** It is missing up to release 0.2.0. */
+  readonly limit?: number;
 }
 
 export interface ReplicaStatus {

@@ -1,12 +1,12 @@
 // Serves an address that keepalived moves between control-plane nodes. Its port may be the apiserver's own, so a rule brings its
 // connections to a listener on another.
-import type { Socket } from "node:net";
 import type { Picker } from "../apiservers/picker/picker.js";
 import { canonicalIp, type Endpoint, formatEndpoint, isOnThisMachine } from "../base/address.js";
 import { messageOf } from "../base/errors.js";
 import { familyOf } from "../base/subnet.js";
-import { SECOND, systemClock, Timer } from "../base/time/clock.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
 import { PeriodicTask } from "../base/time/periodic-task.js";
+import type { AdminPage, AdminRoutes } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
 import { Port } from "../daemon/port.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../daemon/problems.js";
@@ -17,18 +17,15 @@ import * as field from "../kernel/nftables/ruleset/fields.js";
 import { chain, type NftObject } from "../kernel/nftables/ruleset/objects.js";
 import { dnat, is } from "../kernel/nftables/ruleset/statements.js";
 import { TABLES } from "../kernel/nftables/tables.js";
-import { Relay } from "./relay/relay.js";
-import { VIRTUAL_LISTENER_PORT } from "./settings.js";
+import { Candidacy } from "./candidacy.js";
+import { GreediestFirst } from "./relay/admission.js";
+import { Relay, type RelayOptions } from "./relay/relay.js";
+import { KEEPALIVED_CHECKS, VIRTUAL_LISTENER_PORT } from "./settings.js";
 import type { VirtualAddressStatus } from "./status.js";
 
-/** Outside clients have a limit of their own, so they never take a connection from the kubelet. */
-const MAX_CONNECTIONS = 2000;
-/** An office or a CI service may be behind one address. Eight such addresses fill the limit. */
-const MAX_CONNECTIONS_PER_CLIENT = 250;
 /** A service proxy's destination NAT is at -100, and an externalIP must not capture this address. */
 const RULE_PRIORITY = -120;
 const RETRY_MS = 2 * SECOND;
-const REFUSALS_OVER_MS = 10 * SECOND;
 const MONITOR_BUFFER_BYTES = 1024 * 1024;
 
 /** The rule applies only while this machine holds the address. */
@@ -47,11 +44,24 @@ export function virtualAddressRules({ host, port }: Endpoint): NftObject[] {
   );
 }
 
+export function keepalivedRoutes(virtual: VirtualAddress | undefined): AdminRoutes {
+  const page = (isSo: boolean | undefined, otherwise: string): AdminPage =>
+    isSo ? { body: "ok\n" } : { status: 503, body: `${otherwise}\n` };
+  return {
+    [KEEPALIVED_CHECKS.runs]: () => page(virtual?.canServe, "this balancer cannot serve a virtual address"),
+    [KEEPALIVED_CHECKS.takes]: () =>
+      page(virtual?.candidacy.shouldTake, "this balancer has not had a healthy replica for long enough"),
+    [KEEPALIVED_CHECKS.keeps]: () =>
+      page(virtual?.candidacy.shouldKeep && virtual.isHeld, "this node lacks the address, or a healthy replica"),
+  };
+}
+
 export class VirtualAddress {
+  /** Outside clients have a relay of their own, so they never take a connection from the kubelet. */
   readonly relay: Relay;
+  readonly candidacy = new Candidacy(systemClock);
   private isRuleInPlace = false;
   private readonly port: Port;
-  private readonly refusalsOver = new Timer(systemClock);
   private readonly nftables = new NftablesClient();
   private readonly table: ManagedTable;
   private monitor: NftablesMonitor | undefined;
@@ -60,17 +70,20 @@ export class VirtualAddress {
   constructor(
     private readonly address: Endpoint,
     picker: Picker,
+    limits: RelayOptions,
     private readonly problems: Problems,
     log: Log,
   ) {
     // What outside clients run into is not this node's own trouble.
-    this.relay = new Relay(picker, MAX_CONNECTIONS, {
+    const outsideProblems: Pick<Problems, "set"> = {
       set: (topic, message) =>
         problems.set(`virtual address ${topic}`, message && `on ${formatEndpoint(address)}, ${message}`),
-    });
+    };
+    this.relay = new Relay(picker, outsideProblems, { ...limits, admission: new GreediestFirst() });
+    picker.on("order", () => this.candidacy.update(picker.order));
     // The address comes and goes, and Node cannot listen on one that is absent.
     const listener = { host: familyOf(address.host) === 4 ? "0.0.0.0" : "::", port: VIRTUAL_LISTENER_PORT };
-    const server = this.relay.createServer((client) => this.admits(client));
+    const server = this.relay.createServer(({ localAddress = "" }) => canonicalIp(localAddress) === address.host);
     this.port = new Port(server, listener, problems, {
       flag: "--virtual-address",
       ifInUse: "--virtual-address needs it",
@@ -90,11 +103,16 @@ export class VirtualAddress {
     return this.isRuleInPlace && this.port.server.listening;
   }
 
+  get isHeld(): boolean {
+    return isOnThisMachine(this.address.host);
+  }
+
   get status(): VirtualAddressStatus {
     return {
       address: formatEndpoint(this.address),
-      isHeld: isOnThisMachine(this.address.host),
+      isHeld: this.isHeld,
       connections: this.relay.connections.size,
+      limit: this.relay.limit,
     };
   }
 
@@ -105,23 +123,9 @@ export class VirtualAddress {
 
   async close(): Promise<void> {
     this.port.close();
-    this.refusalsOver.clear();
     await Promise.all([this.relay.closeWhenQuiet(), this.syncing.stop()]);
     this.monitor?.close();
     this.nftables.close();
-  }
-
-  private admits(client: Socket): boolean {
-    const { localAddress = "", remoteAddress = "" } = client;
-    if (canonicalIp(localAddress) !== this.address.host) return false;
-    const open = [...this.relay.connections].filter(({ clientAddress }) => clientAddress === remoteAddress).length;
-    if (open >= MAX_CONNECTIONS_PER_CLIENT) {
-      const cause = `has ${MAX_CONNECTIONS_PER_CLIENT} connections to ${formatEndpoint(this.address)}, so more are being refused`;
-      this.problems.set("virtual address client", `${remoteAddress} ${cause}`);
-      this.refusalsOver.set(REFUSALS_OVER_MS, () => this.problems.set("virtual address client", undefined));
-      return false;
-    }
-    return true;
   }
 
   private async sync(): Promise<number> {

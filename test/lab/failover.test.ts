@@ -1,12 +1,12 @@
-import { once } from "node:events";
-import { get } from "node:https";
 import { describe, expect, onTestFinished, test } from "vitest";
 import type { Apiserver } from "../../lab/cluster/apiserver.js";
 import type { AuditedRequest } from "../../lab/cluster/audit-log.js";
 import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
-import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
+import { LabCgroup } from "../../lab/nodes/cgroup.js";
+import { HARMLESS_FLAGS, spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { EVENTUALLY, useCluster } from "../support/lab.js";
+import type { BalancerStatus } from "../../src/balancer/status.js";
+import { canRunContainers, EVENTUALLY, useCluster } from "../support/lab.js";
 
 const lab = useCluster({ auditedUsers: ["system:kube-proxy"] });
 
@@ -180,40 +180,51 @@ test("a replica that is shutting down gets no new connections, and is left to fi
   expect([watch.endedAt, await old.replica()]).toEqual([undefined, leaving.address]);
 });
 
-test("load returns to a recovered replica: HTTP/2 is moved, an upgraded connection is not, and the setting turns it off", async () => {
-  const quickly = ["--kubeconfig", lab.kubeletConf, "--return-window", "2s", "--rebalance-interval", "1s"];
-  const balancer = await lab.balancer([...quickly, "--server", lab.cluster.servers]);
-  await balancer.until(
-    "three healthy",
-    ({ replicas }) => replicas.filter(({ state }) => state === "healthy").length === 3,
-  );
-  const preferred = lab.cluster.replicaAt(await balancer.inUse());
-  const still = await lab.balancer([...quickly, "--no-rebalance"], { host: preferred.host });
-  await still.untilHealthy(3);
+test.runIf(canRunContainers)(
+  "load returns to a recovered replica: kube-proxy is moved, kubectl is not, and the setting turns it off",
+  async () => {
+    const { cluster } = lab;
+    const node = await cluster.network.addHost("rebalanced", 61);
+    const flags = ["--kubeconfig", lab.kubeletConf, "--return-window", "2s", "--rebalance-interval", "1s"];
+    const wrapper = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+    const balancer = await lab.balancer(flags, { host: node, wrapper });
+    await balancer.untilHealthy(3);
+    const preferred = cluster.replicaAt(await balancer.inUse());
+    const still = await lab.balancer([...flags, "--no-rebalance"], { host: preferred.host });
+    await still.untilHealthy(3);
+    const repair = await lab.inflict(preferred, "crash");
 
-  const repair = await lab.inflict(preferred, "crash");
-  const [moving, staying] = [await lab.client(balancer.address), await lab.client(still.address, preferred.host)];
-  const [moved, kept] = [await moving.watch(), await staying.watch()];
-  const headers = {
-    connection: "Upgrade",
-    upgrade: "websocket",
-    origin: "http://test",
-    "sec-websocket-version": 13,
-    "sec-websocket-key": "dGhlIHNhbXBsZSBub25jZQ==",
-  };
-  const tls = { ca: lab.cluster.pki.ca, ...lab.cluster.admin, servername: "kubernetes", ALPNProtocols: ["http/1.1"] };
-  const [, upgraded] = await once(
-    get(`https://${balancer.address}/api/v1/namespaces?watch=1&resourceVersion=0`, { ...tls, headers }),
-    "upgrade",
-  );
-  onTestFinished(() => void upgraded.destroy());
-  upgraded.resume();
+    const cgroups = [new LabCgroup(), new LabCgroup(), new LabCgroup(), new LabCgroup()] as const;
+    onTestFinished(async () => void (await Promise.all(cgroups.map((each) => each.close()))));
+    const [alone, shared, users, unmoved] = cgroups;
+    const kubeconfig = (address: string) => `--kubeconfig=${cluster.kubeconfigThrough(address)}`;
+    const kubeProxy = (address: string) => [
+      "kube-proxy",
+      ...HARMLESS_FLAGS,
+      "--proxy-mode=nftables",
+      kubeconfig(address),
+    ];
+    const kubectl = ["kubectl", kubeconfig(balancer.address)];
+    alone.spawn(node, kubeProxy(balancer.address));
+    // These have no Node, so they wait for one, and open no port.
+    shared.spawn(node, kubeProxy(balancer.address));
+    unmoved.spawn(preferred.host, kubeProxy(still.address));
+    const watches = [shared, users].map((each) => each.spawn(node, [...kubectl, "get", "namespaces", "--watch"]));
+    // The apiserver has the request, and waits for the rest of its body.
+    const write = users.spawn(node, [...kubectl, "create", "--raw", "/api/v1/namespaces", "-f", "-"]);
+    write.child.stdin.write('{"metadata": ');
+    await balancer.until("every client to connect", ({ connections }) => connections.open >= 5);
+    await still.until("its client to connect", ({ connections }) => connections.open > 0);
 
-  await repair();
-  await waitFor("the HTTP/2 connection to be closed", () => moved.endedAt);
-  expect(await moving.replica()).toBe(preferred.address);
-  await sleep(4000);
-  expect(await still.inUse()).toBe(preferred.address);
-  expect([upgraded.closed, kept.endedAt]).toEqual([false, undefined]);
-  expect(await balancer.metric("kubemoor_connections_moved_total")).toBe(1);
-});
+    await repair();
+    const onPreferred = ({ replicas }: BalancerStatus) =>
+      replicas.find(({ inUse, address }) => inUse && address === preferred.address)?.connections;
+    await balancer.until("kube-proxy to move", onPreferred);
+    await sleep(6000);
+    write.child.stdin.end('{"name": "waited"}}');
+    expect(await write.output()).toContain('"name":"waited"');
+    for (const watch of watches) await watch.until("the watch to see it", () => watch.stdout.includes("waited"));
+    expect([onPreferred(await balancer.status()), onPreferred(await still.status())]).toEqual([1, 0]);
+    expect(await balancer.printStatus()).toContain("its owner is not known: kube-proxy shares the cgroup");
+  },
+);

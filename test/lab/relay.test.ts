@@ -1,15 +1,16 @@
 // Tests the data path through the real executable and kernel. Plain TCP servers show the exact bytes and closes.
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
+import { cpSync, mkdtempSync, readdirSync, symlinkSync } from "node:fs";
 import { connect, createServer, type Socket } from "node:net";
 import { buffer, text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { request } from "../../lab/network/http.js";
+import { LabCgroup } from "../../lab/nodes/cgroup.js";
 import { KUBEMOOR, type LabBalancer } from "../../lab/nodes/kubemoor.js";
 import { Network } from "../../lab/network/network.js";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { kubemoor, startBalancer } from "../support/lab.js";
+import { canRunContainers, kubemoor, startBalancer } from "../support/lab.js";
 
 let network: Network;
 beforeAll(async () => void (network = await Network.create()));
@@ -149,20 +150,49 @@ test("with no server reachable it starts, resets clients, says so, and serves on
 });
 
 test.each([
-  ["its limit", ["--max-connections", "20"], [], "--max-connections"],
-  ["what its descriptors allow", [], ["prlimit", "--nofile=136"], "LimitNOFILE"],
+  ["its limit", ["--max-connections", "9"], [], "--max-connections"],
+  ["what its descriptors allow", [], ["prlimit", "--nofile=114"], "LimitNOFILE"],
 ])("past %s it refuses new connections and keeps the old", async (_, flags, wrapper, limit) => {
   const balancer = await startBalancer(network.hub, ["--server", await backend(echo), ...flags], { wrapper });
-  const old = Array.from({ length: 20 }, () => dial(balancer));
+  // A limit this small keeps nothing for the kubelet.
+  const old = Array.from({ length: 9 }, () => dial(balancer));
   await Promise.all(old.map(ping));
   await expect(ping(dial(balancer))).rejects.toThrow("ECONNRESET");
-  expect(await Promise.all(old.map(ping))).toEqual(Array(20).fill("ping"));
+  expect(await Promise.all(old.map(ping))).toEqual(Array(9).fill("ping"));
   expect(await balancer.metric("kubemoor_connections_refused_total", "limit")).toBe(1);
   const refusing = (await balancer.status()).problems.find(({ topic }) => topic === "connections");
   expect(refusing).toMatchObject({ affectsTraffic: true, message: expect.stringContaining(limit) });
   old[0]!.end();
-  await open(balancer, 19);
+  await open(balancer, 8);
   expect(await ping(dial(balancer))).toBe("ping");
+});
+
+/** A copy of the bundles outside the project cannot find koffi. */
+function withoutKoffi() {
+  cpSync("dist", `${network.dir}/bare/dist`, { recursive: true });
+  cpSync("package.json", `${network.dir}/bare/package.json`);
+  return [process.execPath, `${network.dir}/bare/dist/cli/main.js`];
+}
+
+test.runIf(canRunContainers).each([
+  ["root's program", 0, () => KUBEMOOR],
+  ["another user's program, with no koffi", 65534, withoutKoffi],
+])("a flood from %s leaves the kubelet its share", async (_, uid, executable) => {
+  const flags = ["--server", await backend(echo), "--max-connections", "30"];
+  const wrapper = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+  const balancer = await startBalancer(network.hub, flags, { wrapper, executable: executable() });
+  const [floods, kubelets] = [new LabCgroup(), new LabCgroup()];
+  onTestFinished(async () => void (await Promise.all([floods.close(), kubelets.close()])));
+  const flood = `process.setuid(${uid}); setInterval(() => require("net").connect(${balancer.port}, "127.0.0.1").on("error", () => {}), 2)`;
+  floods.spawn(network.hub, [process.execPath, "--eval", flood]);
+  await waitFor("refusals", async () => (await balancer.metric("kubemoor_connections_refused_total")) > 50);
+  expect(await balancer.printStatus()).toMatch(/27 of 30 connections open.*the last 3 are kept for the kubelet/s);
+
+  // A process is named after the file that it ran. test/hosts has the real kubelet.
+  const kubelet = `${mkdtempSync(`${network.dir}/bin-`)}/kubelet`;
+  symlinkSync("/bin/bash", kubelet);
+  const script = `for n in 1 2 3; do exec {fd}<>/dev/tcp/127.0.0.1/${balancer.port}; echo $n >&$fd; read <&$fd; echo $REPLY; done`;
+  expect(await kubelets.spawn(network.hub, [kubelet, "-ec", script]).output()).toBe("1\n2\n3\n");
 });
 
 test("sockets that a client leaks after the server has closed give way at the limit, oldest first, and end by themselves", async () => {

@@ -260,13 +260,13 @@ describe("the cost of probing", () => {
 });
 
 describe("load returns", () => {
-  test("to the replica on this machine, one connection at a time, and only those that offer HTTP/2", () => {
+  test("to the replica on this machine, one connection at a time, and only those whose owners lose nothing", () => {
     const fleet = new Fleet({ nodes: 1, seed: 3, connectionsPerNode: 4 });
     const { picker, connections } = fleet.nodes[0]!;
     picker.setMembers(
       fleet.servers.map(({ endpoint }, index) => ({ endpoint, name: "", fallback: false, local: index === 2 })),
     );
-    connections[0]!.offersHttp2 = false;
+    connections[0]!.losesNothing = false;
     fleet.clock.advance(15 * SECOND);
     const local = fleet.servers[2]!;
     expect(local.connections.size).toBe(4);

@@ -1,11 +1,14 @@
 import type { Socket } from "node:net";
 import { performance } from "node:perf_hooks";
 import type { Replica } from "../../apiservers/health/replica.js";
+import { codeOf } from "../../base/errors.js";
 import type { Cancel } from "../../base/time/clock.js";
 import { isMereAcknowledgement } from "../http2-sizes.js";
-import { offersHttp2 } from "./client-hello.js";
 import { dial } from "./dial.js";
+import { Handshake } from "./handshake.js";
+import type { KeptAlive } from "./keepalive.js";
 import type { Movable } from "./rebalancer.js";
+import { Silence } from "./silence.js";
 import { Splice, withOnread } from "./splice.js";
 
 /** A ClientHello fits in one TLS record. More than this before any answer is not kept for a replay. */
@@ -23,19 +26,24 @@ export interface ConnectionOwner {
   replicas(): readonly Replica[];
   readonly bytes: { toReplicas: number; toClients: number };
   failed(why: "unreachable" | "local"): void;
+  timedOut(): void;
+  /** The server has closed the connection, and all that it sent has been passed on. */
+  serverClosed(connection: Connection): void;
   closed(connection: Connection): void;
 }
 
 /** One client's connection, passed through to a replica byte for byte. */
-export class Connection implements Movable {
+export class Connection implements Movable, KeptAlive {
   readonly openedAt = performance.now();
   replica: Replica | undefined;
-  offersHttp2 = false;
-  /** The server closed the connection at this time, and all that it sent has been passed on. */
-  serverClosedAt: number | undefined;
+  readonly client: Socket;
+  upstream: Socket | undefined;
+  wasHeard = false;
+  mayBeUnacknowledged = false;
+  readonly silence = new Silence();
 
-  private readonly client: Socket;
-  private upstream: Socket | undefined;
+  /** It is dropped once the handshake is over, so that it costs the hot path nothing. */
+  private handshake: Handshake | undefined = new Handshake();
   private readonly requests = new Splice((chunk) => this.noteRequest(chunk));
   private readonly answers = new Splice((chunk) => this.noteAnswer(chunk));
   /** It cancels the dial in progress, or the hold on the replica. */
@@ -56,14 +64,17 @@ export class Connection implements Movable {
     private readonly owner: ConnectionOwner,
   ) {
     this.client = this.requests.from = this.answers.to = withOnread(accepted, this.requests.onread);
-    this.client.on("end", () => this.upstream?.end());
-    this.client.on("error", () => this.reset());
+    this.client.on("end", () => {
+      this.endHandshake("client");
+      this.mayBeUnacknowledged = true;
+      this.upstream?.end();
+    });
+    this.client.on("error", () => {
+      this.endHandshake("client");
+      this.reset();
+    });
     this.client.on("close", () => this.finishIfClosed());
     this.connect();
-  }
-
-  get clientAddress(): string | undefined {
-    return this.client.remoteAddress;
   }
 
   isQuiet(now: number): boolean {
@@ -91,6 +102,13 @@ export class Connection implements Movable {
     this.connect();
   }
 
+  /** The server side is gone. */
+  timeOut(): void {
+    this.owner.timedOut();
+    this.replica?.recheck();
+    this.leaveReplica();
+  }
+
   reset(): void {
     if (this.upstream) abort(this.upstream);
     abort(this.client);
@@ -110,13 +128,16 @@ export class Connection implements Movable {
     this.replica = replica;
     this.release = replica?.hold();
     this.waitingSince = undefined;
+    this.silence.end();
   }
 
   private attach(upstream: Socket, replica: Replica): void {
     this.use(upstream, replica);
     this.tried.push(replica);
-    const broke = (): void => {
+    const broke = (error?: Error): void => {
       if (this.upstream !== upstream) return;
+      if (codeOf(error) === "ETIMEDOUT") return this.timeOut();
+      if (!this.opening) this.endHandshake("server");
       replica.recheck();
       this.leaveReplica();
     };
@@ -126,16 +147,23 @@ export class Connection implements Movable {
 
     if (this.opening?.length) {
       upstream.write(this.opening);
+      this.mayBeUnacknowledged = true;
       this.expectAnswer();
     }
     if (this.client.readableEnded) upstream.end();
     this.client.resume();
   }
 
+  private endHandshake(side: "client" | "server"): void {
+    if (this.handshake?.failsIfEndedBy(side)) this.replica?.reportFailedHandshake();
+    this.handshake = undefined;
+  }
+
   private passOnClose(): void {
+    this.endHandshake("server");
     this.client.end(() => {
       if (this.finished) return;
-      this.serverClosedAt = performance.now();
+      this.owner.serverClosed(this);
       this.abandonedTimer = setTimeout(() => this.close(), ABANDONED_AFTER_MS);
     });
   }
@@ -143,6 +171,8 @@ export class Connection implements Movable {
   private noteRequest(chunk: Buffer): void {
     this.abandonedTimer?.refresh();
     this.owner.bytes.toReplicas += chunk.length;
+    this.mayBeUnacknowledged = true;
+    this.handshake?.clientSent(chunk);
     if (this.opening) {
       const fits = this.opening.length + chunk.length <= MAX_OPENING_BYTES;
       this.opening = fits ? Buffer.concat([this.opening, chunk]) : undefined;
@@ -153,7 +183,11 @@ export class Connection implements Movable {
   private noteAnswer(chunk: Buffer): void {
     this.owner.bytes.toClients += chunk.length;
     if (this.replica) this.replica.timesHeard++;
-    if (this.opening) this.offersHttp2 = offersHttp2(this.opening);
+    this.wasHeard = true;
+    if (this.handshake) {
+      this.handshake.serverSent(chunk.length);
+      if (this.handshake.isOver) this.handshake = undefined;
+    }
     this.opening = this.waitingSince = undefined;
     this.answerAt = performance.now();
   }

@@ -3,21 +3,35 @@ import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
-import { MINUTE, SECOND, systemClock, Timer } from "../../base/time/clock.js";
+import { messageOf } from "../../base/errors.js";
+import { type Cancel, SECOND, systemClock, Timer } from "../../base/time/clock.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
+import type { Admission } from "./admission.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
+import { Keepalive } from "./keepalive.js";
 
 /** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
 const RESERVED_DESCRIPTORS = 96;
 /** Requests in flight get this long at a stop, which leaves time to exit within 2 s of SIGTERM. */
 const SHUTDOWN_GRACE_MS = 1.7 * SECOND;
 const SHUTDOWN_POLL_MS = 25;
-/** TCP keepalives find clients on other machines that have vanished. Over loopback they never fail, so they end no watch. */
-const CLIENT_KEEPALIVE_MS = 5 * MINUTE;
 /** Refusals count as over once there has been none for this long. */
 const REFUSALS_OVER_MS = 10 * SECOND;
 
+const FAILURES = {
+  local: "this machine is out of file descriptors or memory",
+  unreachable: "no replica can be reached",
+};
+
 export type Refusal = "limit" | "local" | "unreachable";
+
+export interface RelayOptions {
+  readonly maxConnections: number;
+  /** This many relays share the process's file descriptors equally, so that none can starve another. The default is 1. */
+  readonly relays?: number;
+  /** Without it, connections go to whoever comes first. */
+  readonly admission?: Admission;
+}
 
 /** The relay accepts clients' connections, resets those of an ejected replica, and closes them all at a stop. */
 export class Relay {
@@ -26,36 +40,50 @@ export class Relay {
   readonly bytes = { toReplicas: 0, toClients: 0 };
   readonly refused: Record<Refusal, number> = { limit: 0, local: 0, unreachable: 0 };
   accepted = 0;
+  timedOut = 0;
   private readonly owner: ConnectionOwner;
+  private readonly keepalive: Keepalive;
+  /** The server has closed these connections, and the oldest comes first. */
+  private readonly closedByServer = new Set<Connection>();
+  private readonly admissions = new Map<Connection, Cancel>();
   private readonly refusalsOver = new Timer(systemClock);
+  private refusing: Refusal | undefined;
 
   constructor(
     picker: Picker,
-    private readonly maxConnections: number,
     private readonly problems: Pick<Problems, "set">,
+    private readonly options: RelayOptions,
   ) {
+    const { maxConnections, relays = 1 } = options;
     const descriptors = descriptorLimit();
-    this.limit = Math.max(1, Math.min(maxConnections, Math.floor((descriptors - RESERVED_DESCRIPTORS) / 2)));
+    this.limit = Math.max(1, Math.min(maxConnections, Math.floor((descriptors - RESERVED_DESCRIPTORS) / 2 / relays)));
     if (this.limit < maxConnections) {
-      const wanted = 2 * maxConnections + RESERVED_DESCRIPTORS;
+      const wanted = 2 * relays * maxConnections + RESERVED_DESCRIPTORS;
       problems.set(
         "limit",
         `${descriptors} file descriptors allow only ${this.limit} connections; raise LimitNOFILE to ${wanted}, or lower --max-connections`,
       );
     }
+    this.keepalive = new Keepalive(this.connections, (error) =>
+      problems.set(
+        "keepalive",
+        error ? `a connection whose server side is gone may hang for minutes: ${messageOf(error)}` : undefined,
+      ),
+    );
     this.owner = {
       replicas: () => picker.order,
       bytes: this.bytes,
-      failed: (why) => this.noteRefusal(why),
-      closed: (connection) => this.connections.delete(connection),
+      failed: (why) => this.noteRefusal(why, FAILURES[why]),
+      timedOut: () => this.timedOut++,
+      serverClosed: (connection) => this.closedByServer.add(connection),
+      closed: (connection) => this.forget(connection),
     };
   }
 
-  /** A client that `admits` turns down is reset. */
-  createServer(admits: (client: Socket) => boolean = () => true): Server {
-    const keepAlive = { keepAlive: true, keepAliveInitialDelay: CLIENT_KEEPALIVE_MS };
-    return createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true, ...keepAlive }, (client) =>
-      admits(client) ? this.accept(client) : client.on("error", () => {}).resetAndDestroy(),
+  /** A client for which `isForUs` is false is reset, and not counted. */
+  createServer(isForUs: (client: Socket) => boolean = () => true): Server {
+    return createServer({ allowHalfOpen: true, pauseOnConnect: true, noDelay: true }, (client) =>
+      isForUs(client) ? this.accept(client) : refuse(client),
     );
   }
 
@@ -79,36 +107,61 @@ export class Relay {
   }
 
   private accept(client: Socket): void {
-    if (this.connections.size >= this.limit && !this.makeRoom()) {
-      client.on("error", () => {}).resetAndDestroy();
-      return this.noteRefusal("limit");
+    let cause = this.whyRefused(client);
+    while (cause && this.makeRoom()) cause = this.whyRefused(client);
+    if (cause) {
+      refuse(client);
+      return this.noteRefusal("limit", cause);
     }
     this.accepted++;
-    this.connections.add(new Connection(client, this.owner));
+    // The connection takes the socket's handle, and its addresses with it.
+    const release = this.options.admission?.admitted?.(client);
+    const connection = new Connection(client, this.owner);
+    this.connections.add(connection);
+    if (release) this.admissions.set(connection, release);
+    this.keepalive.start();
+  }
+
+  private whyRefused(client: Socket): string | undefined {
+    const { limit, connections, options } = this;
+    const free = limit - connections.size;
+    const cause = free > 0 ? options.admission?.whyRefused(client, free, limit) : "all are open";
+    const source = limit < options.maxConnections ? "the file descriptor limit (LimitNOFILE)" : "--max-connections";
+    return cause && `of the ${limit} that ${source} allows, ${cause}`;
   }
 
   /** Ends the connection that the server closed longest ago, if there is one. A live connection is never ended for this. */
   private makeRoom(): boolean {
-    let oldest: Connection | undefined;
-    for (const each of this.connections)
-      if ((each.serverClosedAt ?? Infinity) < (oldest?.serverClosedAt ?? Infinity)) oldest = each;
-    oldest?.close();
-    return oldest !== undefined && this.connections.delete(oldest);
+    const [oldest] = this.closedByServer;
+    if (!oldest) return false;
+    oldest.close();
+    this.forget(oldest);
+    return true;
   }
 
-  private noteRefusal(why: Refusal): void {
+  private forget(connection: Connection): void {
+    this.connections.delete(connection);
+    this.closedByServer.delete(connection);
+    this.admissions.get(connection)?.();
+    this.admissions.delete(connection);
+  }
+
+  private noteRefusal(why: Refusal, cause: string): void {
     this.refused[why]++;
-    const limit = this.limit < this.maxConnections ? "the file descriptor limit (LimitNOFILE)" : "--max-connections";
-    const cause = {
-      limit: `${this.limit} connections are open, which is all that ${limit} allows`,
-      local: "this machine is out of file descriptors or memory",
-      unreachable: "no replica can be reached",
-    }[why];
     // With no replica reachable, `status` already fails for that, and must pass as soon as one is back.
     const details = why === "unreachable" ? {} : AFFECTS_TRAFFIC;
-    this.problems.set("connections", `new connections are being refused: ${cause}`, details);
-    this.refusalsOver.set(REFUSALS_OVER_MS, () => this.problems.set("connections", undefined));
+    // In a flood the cause differs from one client to the next, and each change would be a line in the log.
+    if (why !== this.refusing) this.problems.set("connections", `new connections are being refused: ${cause}`, details);
+    this.refusing = why;
+    this.refusalsOver.set(REFUSALS_OVER_MS, () => {
+      this.refusing = undefined;
+      this.problems.set("connections", undefined);
+    });
   }
+}
+
+function refuse(client: Socket): void {
+  client.on("error", () => {}).resetAndDestroy();
 }
 
 function descriptorLimit(): number {

@@ -1,5 +1,5 @@
 import { isOut } from "../../apiservers/picker/order.js";
-import type { BalancerStatus, ReplicaStatus } from "../../balancer/status.js";
+import type { BalancerStatus, ReplicaStatus, VirtualAddressStatus } from "../../balancer/status.js";
 import { paint } from "../../base/colour.js";
 import { countOf } from "../../base/text.js";
 import { formatAge } from "../../base/time/duration.js";
@@ -32,7 +32,7 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   const { serviceIp, virtualAddress: virtual } = status;
   const holding =
     virtual &&
-    `Virtual address ${virtual.address} is ${virtual.isHeld ? `on this node, with ${countOf(virtual.connections, "connection")}` : "not on this node"}\n`;
+    `Virtual address ${virtual.address} is ${virtual.isHeld ? `on this node, with ${renderConnections(virtual)}` : "not on this node"}\n`;
   const rule = serviceIp && `ClusterIP ${serviceIp.address ?? "(auto)"} is ${serviceIp.state}: ${serviceIp.reason}\n`;
   const problems = renderProblems(
     status.problems.filter(({ topic }) => topic !== "ClusterIP"),
@@ -41,6 +41,10 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, problems]
     .filter(Boolean)
     .join("\n");
+}
+
+function renderConnections({ connections, limit }: VirtualAddressStatus): string {
+  return limit === undefined ? countOf(connections, "connection") : `${connections} of ${limit} connections open`;
 }
 
 /** A balancer of an earlier release does not say when it measured. */
