@@ -1,12 +1,19 @@
 import { Cluster } from "../lab/cluster/cluster.js";
-import { startVirtualAddress, untilOneHolds, VIRTUAL_IP } from "../lab/nodes/virtual-address.js";
+import {
+  cutOffFromApiservers,
+  startVirtualAddress,
+  untilOneHolds,
+  VIRTUAL_IP,
+  type VirtualAddressNode,
+} from "../lab/nodes/virtual-address.js";
 import { Workstation } from "../lab/nodes/workstation.js";
 import { ClientGo } from "../lab/peers/client-go.js";
 import { startKeepalived } from "../lab/peers/keepalived.js";
 import { startPeer } from "../lab/peers/load-balancers.js";
 import { sleep } from "../lab/wait.js";
+import { SERVING_FOR_MS } from "../src/balancer/candidacy.js";
 import { KUBEMOOR, TUNED } from "./contenders.js";
-import { measureOutages, outageCell, type Outages } from "./outages.js";
+import { GIVE_UP_MS, measureOutages, outageCell, type Outages } from "./outages.js";
 import { median, progress, type Report, spread } from "./report.js";
 
 const KUBECTL_RUNS = 9;
@@ -83,6 +90,38 @@ const peerConfig = (): string => `vrrp_instance peer {
   }
 }`;
 
+type HolderFault = (holder: VirtualAddressNode) => Promise<() => unknown>;
+const FROZEN_HOLDER = "the holder's balancer is frozen";
+const HOLDER_FAULTS: Readonly<Record<string, HolderFault>> = {
+  async [FROZEN_HOLDER]({ balancer }) {
+    await balancer.process.freeze();
+    return () => balancer.process.signal("SIGCONT");
+  },
+  "the holder reaches no apiserver": ({ replica }) => cutOffFromApiservers(replica.host),
+};
+
+/** Resolves to the longest gap between reads, in seconds. */
+async function holderOutage(
+  cluster: Cluster,
+  nodes: readonly VirtualAddressNode[],
+  inflict: HolderFault,
+): Promise<number> {
+  // The nodes that an earlier fault touched must be willing to take the address again.
+  await sleep(SERVING_FOR_MS);
+  const holder = await untilOneHolds(nodes);
+  const client = await ClientGo.start(cluster, cluster.network.hub, cluster.kubeconfigThrough(`${VIRTUAL_IP}:6443`));
+  const reader = client.startReading();
+  // The fault may fall anywhere in keepalived's second.
+  await sleep(1000 * (1 + Math.random()));
+  const repair = await inflict(holder);
+  await reader.recovers(GIVE_UP_MS);
+  const seconds = reader.stop() / 1000;
+  await client.stop();
+  await repair();
+  await holder.balancer.untilHealthy(nodes.length);
+  return seconds;
+}
+
 async function virtualAddress(cluster: Cluster, report: Report): Promise<void> {
   const { hub } = cluster.network;
   const ours = await startVirtualAddress(cluster);
@@ -117,6 +156,12 @@ async function virtualAddress(cluster: Cluster, report: Report): Promise<void> {
         await Promise.all(ours.map(({ balancer }) => balancer.untilHealthy(servers.length)));
       }
     }
+  const holderOutages = new Map<string, number[]>();
+  for (const [name, inflict] of Object.entries(HOLDER_FAULTS))
+    for (let run = 1; run <= FAULT_RUNS; run++) {
+      progress(`virtual address, ${name}, run ${run} of ${FAULT_RUNS}`);
+      holderOutages.set(name, [...(holderOutages.get(name) ?? []), await holderOutage(cluster, ours, inflict)]);
+    }
   await Promise.all([...ours, ...theirs].map(({ keepalived }) => keepalived.stop("SIGTERM")));
   const row = (name: string, outages: Outages): string[] => [
     name,
@@ -126,6 +171,13 @@ async function virtualAddress(cluster: Cluster, report: Report): Promise<void> {
     ["", KUBEMOOR, TUNED],
     row("the holder is unplugged", unplugged),
     row("the apiserver in use is frozen", frozen),
+    // keepalived's defaults check nothing, so the peer would keep the address through these.
+    ...[...holderOutages].map(([name, seconds]) => [name, outageCell(seconds), "-"]),
   ]);
   report.atMost("The holder is unplugged: worst seconds", Math.max(...(unplugged.get(KUBEMOOR) ?? [NaN])), 5);
+  report.atMost(
+    "The holder's balancer is frozen: worst seconds",
+    Math.max(...(holderOutages.get(FROZEN_HOLDER) ?? [NaN])),
+    5,
+  );
 }

@@ -1,6 +1,7 @@
 // Balancers and keepalived on the lab's control-plane hosts, which share one virtual address.
 import type { Apiserver } from "../cluster/apiserver.js";
 import type { Cluster } from "../cluster/cluster.js";
+import type { Host } from "../network/host.js";
 import { holds, startKeepalived } from "../peers/keepalived.js";
 import type { LabProcess } from "../process.js";
 import { waitFor } from "../wait.js";
@@ -14,9 +15,16 @@ export interface VirtualAddressNode {
   readonly keepalived: LabProcess;
 }
 
+export interface VirtualAddressOptions {
+  readonly manifestFlags?: readonly string[];
+  readonly balancerFlags?: readonly string[];
+  /** The nodes that are named here get this keepalived.conf. */
+  readonly configs?: Readonly<Record<string, string>>;
+}
+
 export function startVirtualAddress(
   cluster: Cluster,
-  manifestFlags: readonly string[] = [],
+  { manifestFlags = [], balancerFlags = [], configs = {} }: VirtualAddressOptions = {},
 ): Promise<VirtualAddressNode[]> {
   return Promise.all(
     cluster.replicas.map(async (replica) => {
@@ -28,20 +36,22 @@ export function startVirtualAddress(
         `${cluster.servers},${VIRTUAL_IP}`,
         "--virtual-address",
         VIRTUAL_IP,
+        ...balancerFlags,
       ];
       const balancer = await LabBalancer.start(replica.host, flags);
-      const config = await replica.host.run([
-        ...KUBEMOOR,
-        "manifests",
-        "keepalived",
-        "--address",
-        VIRTUAL_IP,
-        ...manifestFlags,
-      ]);
-      const keepalived = startKeepalived(cluster, replica.host, config.replace("/7446 ", `/${balancer.port + 1} `));
+      const config =
+        configs[replica.name] ??
+        (await replica.host.run([...KUBEMOOR, "manifests", "keepalived", "--address", VIRTUAL_IP, ...manifestFlags]));
+      const keepalived = startKeepalived(cluster, replica.host, config.replaceAll("/7446 ", `/${balancer.port + 1} `));
       return { replica, balancer, keepalived };
     }),
   );
+}
+
+/** The host's programs reach no apiserver, though VRRP and its own clients get through. Returns the repair. */
+export async function cutOffFromApiservers(host: Host): Promise<() => Promise<void>> {
+  await host.nft("table inet no_apiserver { chain out { type filter hook output priority 0; tcp dport 6443 drop; }; }");
+  return () => host.nft("delete table inet no_apiserver");
 }
 
 export async function holdersOf<T extends { replica: Apiserver }>(

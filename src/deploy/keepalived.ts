@@ -1,5 +1,6 @@
 // Writes a configuration and a unit for the real keepalived, which moves the virtual address between control-plane nodes.
 import { networkInterfaces } from "node:os";
+import { KEEPALIVED_CHECKS } from "../balancer/settings.js";
 import type { Endpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { familyOf, inAnySubnet } from "../base/subnet.js";
@@ -8,7 +9,16 @@ import { SERVICE_UNIT } from "./units.js";
 export const KEEPALIVED_UNIT = "kubemoor-keepalived.service";
 export const KEEPALIVED_CONFIG_PATH = "/etc/kubemoor/keepalived.conf";
 const MAX_ROUTER_ID = 255;
-const [PRIORITIES, PRIORITY_STEP] = [251, 47];
+/**
+ * A node that can serve adds one of this many weights to its priority. They are few, so that it seldom outranks a holder whose file
+ * is of release 0.2.0, and has a fixed priority of up to 251.
+ */
+const TAKE_WEIGHTS = 31;
+const TAKE_WEIGHT_STEP = 12;
+/** A holder that can serve adds this, and so outranks every other node. */
+const KEEP_WEIGHT = 220;
+/** A balancer that answers nothing for this long is frozen. A pause of 1 s, such as a live migration's, must move nothing. */
+const FROZEN_AFTER_SECONDS = 1.4;
 
 export interface KeepalivedOptions {
   readonly ip: string;
@@ -29,8 +39,6 @@ export function keepalivedConfig({
 }: KeepalivedOptions): string {
   const own = Object.values(networkInterfaces()).flatMap((addresses = []) => addresses.map(({ address }) => address));
   const others = peers.filter((peer) => !own.includes(peer));
-  const request = "GET /virtual-address HTTP/1.0\\r\\n\\r\\n";
-  const check = `exec 3<>/dev/tcp/${admin.host}/${admin.port} && echo -n \\"${request}\\" >&3 && grep -qx ok <&3`;
   return `# The balancer on this node needs --virtual-address for ${ip}.
 global_defs {
   vrrp_version 3
@@ -38,27 +46,25 @@ global_defs {
   script_user nobody
 }
 
-# This asks whether the balancer runs. It needs no apiserver, so a holder whose own apiserver fails keeps the address.
-vrrp_script kubemoor {
-  script "/bin/bash -c '${check}'"
-  interval 1
-  timeout 2
-  fall 2
-  rise 2
-  init_fail
-}
+# A node whose balancer is stopped or frozen gives the address up at once. This needs no apiserver.
+${script("kubemoor", admin, KEEPALIVED_CHECKS.runs, 0)}
+
+# A node that has had a healthy replica for a while outranks one that has none. Nodes of one weight would take over at the same
+# instant, and the loser's ARP announcement might be the last.
+${script("kubemoor_take", admin, KEEPALIVED_CHECKS.takes, takeWeightOn(link, ip))}
+
+# A holder that has a healthy replica outranks all others, since each move ends every connection.
+${script("kubemoor_keep", admin, KEEPALIVED_CHECKS.keeps, KEEP_WEIGHT)}
 
 vrrp_instance kubemoor {
   interface ${link}
   # Every other VRRP group on this link must have another id.
   virtual_router_id ${routerId}
-  # Nodes of one priority would take over at the same instant, and the loser's ARP announcement might be the last.
-  priority ${priorityOn(link, ip)}
+  # When no node can serve, all have this priority, and the address stays where it is.
+  priority 1
   garp_master_delay 1
-  # A node that returns does not take the address back, since each move ends every connection.
   state BACKUP
-  nopreempt
-  # Another node takes over after 1.8 s, which is before a client's TCP retransmissions are seconds apart.
+  # Another node takes over within 2 s, which is before a client's TCP retransmissions are seconds apart.
   advert_int 0.5
 ${others.length > 0 ? `  unicast_peer {\n${others.map((peer) => `    ${peer}\n`).join("")}  }\n` : ""}  # With this prefix, the address never becomes the link's first, which a kubelet or a CNI would take for the node's own.
   virtual_ipaddress {
@@ -66,9 +72,23 @@ ${others.length > 0 ? `  unicast_peer {\n${others.map((peer) => `    ${peer}\n`)
   }
   track_script {
     kubemoor
+    kubemoor_take
+    kubemoor_keep
   }
 }
 `;
+}
+
+/** keepalived's own timeout is in whole seconds, so bash's `read` waits for the status line. */
+function script(name: string, admin: Endpoint, path: string, weight: number): string {
+  const send = `exec 3<>/dev/tcp/${admin.host}/${admin.port} && echo -n \\"GET ${path} HTTP/1.0\\r\\n\\r\\n\\" >&3`;
+  return `vrrp_script ${name} {
+  script "/bin/bash -c '${send} && read -t ${FROZEN_AFTER_SECONDS} <&3 && grep -qx ok <&3'"
+  interval 1
+  timeout 2
+  weight ${weight}
+  init_fail
+}`;
 }
 
 /** It has a unit of its own, so that another keepalived on the node is left alone. */
@@ -106,9 +126,9 @@ function routerIdFor(ip: string): number {
 }
 
 /** Each step of priority is 2 ms of a backup's wait, so neighbouring addresses are put many steps apart. */
-function priorityOn(link: string, virtualIp: string): number {
+function takeWeightOn(link: string, virtualIp: string): number {
   const own = networkInterfaces()[link]?.find(({ address }) => address !== virtualIp)?.address;
-  return 1 + ((PRIORITY_STEP * (own ? lastByteOf(own) : 1)) % PRIORITIES);
+  return 1 + ((TAKE_WEIGHT_STEP * (own ? lastByteOf(own) : 1)) % TAKE_WEIGHTS);
 }
 
 function lastByteOf(ip: string): number {

@@ -18,6 +18,15 @@ import { hasChangedSinceStart, planFile, systemctlAction } from "./context.js";
 const UNIT_PATH = `/etc/systemd/system/${KEEPALIVED_UNIT}`;
 /** The address is on this link, so this allows for one lost SYN. */
 const CONNECT_TIMEOUT_MS = 2 * SECOND;
+/** This matches the directives that release 0.2.0 wrote, with which a holder that has no healthy replica keeps the address. */
+const EARLIER_CONFIG = new RegExp(
+  [
+    "^global_defs { vrrp_version 3 enable_script_security script_user nobody } ",
+    `vrrp_script kubemoor { script "/bin/bash -c 'exec 3<>[^']* && grep -qx ok <&3'" interval 1 timeout 2 fall 2 rise 2 init_fail } `,
+    "vrrp_instance kubemoor { interface (?<link>\\S+) virtual_router_id (?<routerId>\\d+) priority \\d+ garp_master_delay 1 ",
+    "state BACKUP nopreempt advert_int 0\\.5 (?:unicast_peer { (?<peers>[^}]+) } )?virtual_ipaddress { \\S+ } track_script { kubemoor } }$",
+  ].join(""),
+);
 
 export async function findKeepalivedObstacles({ virtualAddress }: BalancerSettings): Promise<string[]> {
   if (!virtualAddress || (await readUnit(KEEPALIVED_UNIT)).isActive) return [];
@@ -33,15 +42,21 @@ export async function findKeepalivedObstacles({ virtualAddress }: BalancerSettin
     : [];
 }
 
+/** The operator may have written the file, for unicast or another router id, so it stays unless it is release 0.2.0's, unedited. */
+export function wantedKeepalivedConfig(present: string | undefined, ip: string, admin: Endpoint): string {
+  if (!present?.includes(` ${ip}/`)) return keepalivedConfig({ ip, peers: [], admin });
+  const directives = present.replace(/#.*/g, "").replace(/\s+/g, " ").trim();
+  const choices = EARLIER_CONFIG.exec(directives)?.groups;
+  if (!choices) return present;
+  const { link, routerId, peers } = choices;
+  return keepalivedConfig({ ip, link, routerId: Number(routerId), peers: peers?.split(" ") ?? [], admin });
+}
+
 export function installKeepalived({ virtualAddress, adminListen }: BalancerSettings): Step {
   if (!virtualAddress) return removeKeepalived();
   return async () => {
-    // The operator may have written this file, for unicast or another router id.
     const present = await readTextIfExists(KEEPALIVED_CONFIG_PATH);
-    const isForThisAddress = present?.includes(` ${virtualAddress.host}/`);
-    const text = isForThisAddress
-      ? present
-      : keepalivedConfig({ ip: virtualAddress.host, peers: [], admin: adminListen as Endpoint });
+    const text = wantedKeepalivedConfig(present, virtualAddress.host, adminListen as Endpoint);
     const files = [
       ...(await planFile(KEEPALIVED_CONFIG_PATH, text)),
       ...(await planFile(UNIT_PATH, keepalivedService())),
