@@ -14,7 +14,7 @@ describe.runIf(canBootNodes)("a worker under systemd", () => {
   const status = async (): Promise<BalancerStatus> =>
     JSON.parse(await node.run("kubemoor status -o json || true")).balancer;
   const clients = async () =>
-    [...new Set((await node.run("ss -Htnp state established dport = 7445")).match(/(?<=\(\(")[^"]+/g))].sort();
+    [...new Set((await node.run("ss -Htnp state established dport = :7445")).match(/(?<=\(\(")[^"]+/g))].sort();
   const untilClients = (...names: string[]) =>
     waitFor(
       `${names} to connect`,
@@ -29,8 +29,13 @@ describe.runIf(canBootNodes)("a worker under systemd", () => {
     await node.run("kubemoor adopt node; sed -i /^serviceIp:/d /etc/kubemoor/balancer.yaml");
     await node.run("cat >> /etc/kubemoor/balancer.yaml; kubemoor adopt node", { input: SETTINGS });
     await cluster.control.run(`kubectl get -n kube-system configmap/kube-proxy -o yaml |
-      sed 's|^\\( *\\)server: .*|\\1server: ${LISTENER_URL}\\n\\1tls-server-name: kubernetes|' | kubectl replace -f -
-      kubectl delete pods -n kube-system -l k8s-app=kube-proxy --field-selector spec.nodeName=worker-1`);
+      sed 's|^\\( *\\)server: .*|\\1server: ${LISTENER_URL}\\n\\1tls-server-name: kubernetes|' | kubectl replace -f -`);
+    // The kubelet may still have the old ConfigMap when it starts the new pod.
+    const usesListener = async () => {
+      await cluster.kubectl("delete pods -n kube-system -l k8s-app=kube-proxy --field-selector spec.nodeName=worker-1");
+      return waitFor("kube-proxy", async () => (await clients()).includes("kube-proxy"), 10_000);
+    };
+    await waitFor("kube-proxy to use the listener", usesListener, SLOWLY.timeout);
     await untilClients("kube-proxy", "kubelet");
     expect(await node.run("grep CapEff /proc/$(systemctl show --value -p MainPID kubemoor-balancer)/status")).toMatch(
       /\s0+\n/,
