@@ -49,22 +49,26 @@ describe.runIf(canBootNodes)("a worker under systemd", () => {
     await node.host.nft(`table inet away { chain out { type filter hook output priority 0
       ip daddr ${address.split(":")[0]} tcp dport 6443 drop; }; }`);
     await expect.poll(onOther, SLOWLY).toBeGreaterThanOrEqual(2);
-    const watch = node.spawn("exec kubectl --kubeconfig /etc/kubernetes/kubelet.conf get node worker-1 --watch");
+    // The lab's own commands are outside the node's cgroups, so systemd runs this one.
+    await node.run(
+      "systemd-run --unit=watch kubectl --kubeconfig /etc/kubernetes/kubelet.conf get node worker-1 --watch",
+    );
     await untilClients("kube-proxy", "kubectl", "kubelet");
 
     await node.host.nft("delete table inet away");
     await expect.poll(onOther, SLOWLY).toBe(1);
     await untilClients("kube-proxy", "kubelet");
     await sleep(8000);
-    expect([watch.running, await onOther()]).toEqual([true, 1]);
+    expect([await node.run("systemctl is-active watch"), await onOther()]).toEqual(["active\n", 1]);
     expect((await status()).problems.map(({ topic }) => topic)).not.toContain("rebalance");
-    await watch.stop();
+    await node.run("systemctl stop watch");
   });
 
   test("a kubelet that restarts gets in while root's program floods the listener", async () => {
     await node.run("systemctl stop kubelet");
-    const flood = `setInterval(() => require("net").connect(7445, "127.0.0.1").on("error", () => {}), 2)`;
-    const flooder = node.host.spawn([process.execPath, "--eval", flood]);
+    await node.run(
+      "systemd-run --unit=flood bash -c 'while sleep 0.01; do cat < /dev/tcp/127.0.0.1/7445 & done 2> /dev/null'",
+    );
     const refusal = async () => (await status()).problems.find(({ topic }) => topic === "connections")?.message;
     await expect.poll(refusal, SLOWLY).toContain("the last 4 are kept for the kubelet");
 
@@ -72,6 +76,6 @@ describe.runIf(canBootNodes)("a worker under systemd", () => {
     const before = await renewed();
     await node.run("systemctl start kubelet");
     await expect.poll(renewed, SLOWLY).not.toBe(before);
-    await flooder.stop();
+    await node.run("systemctl stop flood");
   });
 });
