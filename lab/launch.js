@@ -6,6 +6,7 @@ import { fileURLToPath } from "node:url";
 import { ensureReleaseInputs, prepareRelease } from "../release/inputs.js";
 import { ensureEtcd } from "./setup/etcd.js";
 import { ensureFirewalls } from "./setup/firewalls.js";
+import { ensureGoClient } from "./setup/go-client.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
 import { ensureNodeRoot } from "./setup/node-root.js";
@@ -53,6 +54,8 @@ const RELEASE_TESTERS = {
 async function ensureLabPrograms(purpose) {
   await ensurePrograms(purpose);
   await ensureEtcd();
+  // The demo must not need Go.
+  if (purpose !== "demo") await ensureGoClient();
 }
 
 async function prepareLab() {

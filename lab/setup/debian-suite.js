@@ -27,7 +27,8 @@ export function whyNoDebianSuites() {
 
 /**
  * Unpacks packages of `suite` into `dir`. `choose` returns their names, and is given a function that lists what a
- * package depends on: directly, or with `recursive` all the way down. It resolves to the name and version of each.
+ * package depends on: directly, with `recursive` all the way down, or with `solved` as apt would install it. It
+ * resolves to the name and version of each.
  */
 export async function unpackFromSuite(what, suite, choose, dir, arch = "amd64") {
   const state = mkdtempSync(join(tmpdir(), "kubemoor-apt-"));
@@ -50,7 +51,12 @@ export async function unpackFromSuite(what, suite, choose, dir, arch = "amd64") 
   }
 }
 
-function dependencies(config, name, { recursive = false } = {}) {
+function dependencies(config, name, { recursive = false, solved = false } = {}) {
+  if (solved) {
+    const simulation = [config, "install", "--simulate", "--no-install-recommends", name];
+    const { stdout } = spawnSync("apt-get", simulation, { encoding: "utf8" });
+    return Array.from(stdout.matchAll(/^Inst (\S+)/gm), ([, installed]) => installed);
+  }
   const args = [config, "depends", "--important", ...(recursive ? ["--recurse"] : []), name];
   const { stdout } = spawnSync("apt-cache", args, { encoding: "utf8" });
   return [...new Set(Array.from(stdout.matchAll(/Depends: ([^<\s]+)$/gm), ([, dependency]) => dependency))];
