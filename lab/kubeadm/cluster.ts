@@ -1,24 +1,33 @@
-// A cluster that the real `kubeadm init` and `kubeadm join` make, on nodes under systemd. Its etcd is external, on the hub.
+// A cluster that the real `kubeadm init` and `kubeadm join` make, on nodes under systemd.
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
+import { mapConcurrently } from "../../src/base/collections.js";
 import type { Host } from "../network/host.js";
 import { Network } from "../network/network.js";
 import { busyboxImage, pack } from "../nodes/images.js";
 import { KUBELET_SETTINGS } from "../nodes/machine.js";
 import { type Peer, startPeer } from "../peers/load-balancers.js";
-import { kubernetesImage, LOAD_BALANCER, VERSIONS } from "./node-files.js";
+import { ETCD_IMAGE_TAG, etcdImage, kubernetesImage, LOAD_BALANCER, VERSIONS } from "./node-files.js";
 import { SystemdNode } from "./systemd-node.js";
 
 export const OLD_ENDPOINT = `${LOAD_BALANCER.name}:${LOAD_BALANCER.port}`;
 /** The load balancer knows the addresses of this many control-plane nodes. */
 const CONTROL_PLANE_SLOTS = 4;
+/** The members share one disk, so they do not wait for it. */
+const STACKED_ETCD = { imageTag: ETCD_IMAGE_TAG, extraArgs: [{ name: "unsafe-no-fsync", value: "true" }] };
 
 /** What `kubeadm init` prints for the nodes that join. */
 export interface JoinSecrets {
   readonly TOKEN: string;
   readonly HASH: string;
   readonly KEY: string;
+}
+
+export interface KubeadmOptions {
+  readonly withArchive?: boolean;
+  /** An external etcd is one member on the hub. Stacked is kubeadm's default: a static pod on each control-plane node. */
+  readonly etcd?: "external" | "stacked";
 }
 
 export class KubeadmCluster {
@@ -34,27 +43,23 @@ export class KubeadmCluster {
     private readonly images: readonly string[],
     /** It is the path of kubemoor's archive, on the hub and on every node. Without it, nodes have no kubemoor. */
     readonly archive: string | undefined,
+    private readonly externalEtcd: string | undefined,
   ) {}
 
   /** It has no node yet. */
-  static async create({ withArchive = true }: { withArchive?: boolean } = {}): Promise<KubeadmCluster> {
+  static async create({ withArchive = true, etcd = "external" }: KubeadmOptions = {}): Promise<KubeadmCluster> {
     const network = await Network.create();
-    const { hub, dir } = network;
-    const url = `http://${hub.ipv4}:2379`;
-    hub.spawn([
-      "etcd",
-      `--data-dir=${join(dir, "etcd")}`,
-      `--listen-client-urls=${url}`,
-      `--advertise-client-urls=${url}`,
-    ]);
+    const { hub } = network;
+    const externalEtcd = etcd === "external" ? startExternalEtcd(network) : undefined;
     // The hub routes between the nodes' pods, as a CNI plugin would.
     await hub.sysctl("net/ipv4/ip_forward", "1");
     const [archive, ...images] = await Promise.all([
       withArchive ? pack(network, "archive") : undefined,
       busyboxImage(network),
       kubernetesImage(network),
+      ...(externalEtcd ? [] : [etcdImage(network)]),
     ]);
-    return new KubeadmCluster(network, await network.addHost("lb", 5), images, archive);
+    return new KubeadmCluster(network, await network.addHost("lb", 5), images, archive, externalEtcd);
   }
 
   node(name: string): SystemdNode {
@@ -89,7 +94,7 @@ export class KubeadmCluster {
         apiVersion: "kubeadm.k8s.io/v1beta4",
         kind: "ClusterConfiguration",
         kubernetesVersion: VERSIONS.first,
-        etcd: { external: { endpoints: [`http://${this.network.hub.ipv4}:2379`] } },
+        etcd: this.externalEtcd ? { external: { endpoints: [this.externalEtcd] } } : { local: STACKED_ETCD },
         networking: { podSubnet: "10.244.0.0/16", serviceSubnet: "10.96.0.0/16" },
         dns: { disabled: true },
         ...fields,
@@ -136,13 +141,12 @@ export class KubeadmCluster {
     });
     const { TOKEN, HASH, KEY } = this.secrets;
     const command = `kubeadm join ${OLD_ENDPOINT} --token ${TOKEN} --discovery-token-ca-cert-hash ${HASH}`;
-    await Promise.all(
-      others.map(async (node) => {
-        if (!node.name.startsWith("cp")) return node.run(command);
-        await node.run(`${command} --control-plane --certificate-key ${KEY}`);
-        return copyAdminConf(node);
-      }),
-    );
+    // etcd takes one new member at a time.
+    await mapConcurrently(others, this.externalEtcd ? others.length : 1, async (node) => {
+      if (!node.name.startsWith("cp")) return node.run(command);
+      await node.run(`${command} --control-plane --certificate-key ${KEY}`);
+      return copyAdminConf(node);
+    });
     await this.kubectl("wait nodes --all --for=condition=Ready --timeout=120s");
     await this.kubectl("rollout status -n kube-system daemonset/kube-proxy --timeout=120s");
   }
@@ -181,6 +185,18 @@ export class KubeadmCluster {
     await Promise.all([...this.nodes.values()].map((node) => node.cutPower()));
     await this.network.close();
   }
+}
+
+/** Returns its URL. */
+function startExternalEtcd({ hub, dir }: Network): string {
+  const url = `http://${hub.ipv4}:2379`;
+  hub.spawn([
+    "etcd",
+    `--data-dir=${join(dir, "etcd")}`,
+    `--listen-client-urls=${url}`,
+    `--advertise-client-urls=${url}`,
+  ]);
+  return url;
 }
 
 /** kubeadm tells its user to do this. */

@@ -1,6 +1,6 @@
 // What a node has on top of Debian: the kubelet and kubeadm as their packages install them, and what it takes to run them in a container.
-import { mkdirSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { copyFileSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { delimiter, join } from "node:path";
 import { buildImage } from "../nodes/images.js";
 import { CONTAINERD_CONFIG, FAKED_SYSCTLS, RUNC_WRAPPER } from "../nodes/machine.js";
 import type { Network } from "../network/network.js";
@@ -12,6 +12,8 @@ export const LOAD_BALANCER = { name: "api.example.com", ip: "10.77.0.5", port: 6
 export const VERSIONS = { first: "v1.34.2", upgraded: "v1.34.3" };
 const COMPONENTS = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"];
 export const KUBERNETES_IMAGE = `registry.k8s.io/kube-proxy:${VERSIONS.first}`;
+/** kubeadm chooses etcd's flags by the version in this tag. */
+export const ETCD_IMAGE_TAG = "3.5.16-0";
 
 /** These would change the real machine's kernel or clock, wait for a terminal, or serve nobody. */
 const MASKED = [
@@ -99,7 +101,7 @@ exec ${PROGRAMS}/kubeadm "$@"
   return { texts, links };
 }
 
-/** One image stands for all of kubeadm's. It holds only links into the node's /usr. */
+/** One image stands for all of kubeadm's but etcd's. It holds only links into the node's /usr. */
 export function kubernetesImage(network: Network): Promise<string> {
   const tags = Object.values(VERSIONS).flatMap((version) =>
     COMPONENTS.map((name) => `registry.k8s.io/${name}:${version}`),
@@ -108,11 +110,36 @@ export function kubernetesImage(network: Network): Promise<string> {
     tags: ["registry.k8s.io/pause:3.10.1", ...tags],
     config: ["--config.env=PATH=/alternatives:/usr/local/bin:/usr/sbin:/usr/bin", "--config.cmd=true"],
     fill(root) {
-      symlinkSync("node/usr", join(root, "usr"));
-      for (const dir of ["bin", "lib", "lib64"]) symlinkSync(`usr/${dir}`, join(root, dir));
+      linkToNode(root);
       mkdirSync(join(root, "alternatives"));
       for (const tool of ["iptables", "ip6tables"].flatMap((each) => [each, `${each}-save`, `${each}-restore`]))
         symlinkSync("/usr/sbin/xtables-nft-multi", join(root, "alternatives", tool));
     },
   });
+}
+
+/** It holds the lab's etcd and etcdctl, which use the node's C library. */
+export function etcdImage(network: Network): Promise<string> {
+  return buildImage(network, "etcd", {
+    tags: [`registry.k8s.io/etcd:${ETCD_IMAGE_TAG}`],
+    config: ["--config.env=PATH=/etcd:/usr/bin", "--config.cmd=etcd"],
+    fill(root) {
+      linkToNode(root);
+      mkdirSync(join(root, "etcd"));
+      for (const program of ["etcd", "etcdctl"])
+        copyFileSync(join(folderOf(program), program), join(root, "etcd", program));
+    },
+  });
+}
+
+/** Returns the first folder on PATH that holds `program`. */
+export function folderOf(program: string): string {
+  const folder = process.env.PATH?.split(delimiter).find((dir) => existsSync(join(dir, program)));
+  if (!folder) throw new Error(`${program} is not on PATH`);
+  return folder;
+}
+
+function linkToNode(root: string): void {
+  symlinkSync("node/usr", join(root, "usr"));
+  for (const dir of ["bin", "lib", "lib64"]) symlinkSync(`usr/${dir}`, join(root, dir));
 }

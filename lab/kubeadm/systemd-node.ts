@@ -1,12 +1,12 @@
 // A lab host that boots Debian under real systemd, in systemd-nspawn.
-import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
-import { delimiter, dirname, join } from "node:path";
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import type { Host } from "../network/host.js";
 import type { Network } from "../network/network.js";
 import type { LabProcess, SpawnOptions } from "../process.js";
 import { waitFor } from "../wait.js";
 import { createCgroup, isEmpty, removeCgroup } from "./cgroups.js";
-import { nodeFiles, PROGRAMS } from "./node-files.js";
+import { folderOf, nodeFiles, PROGRAMS } from "./node-files.js";
 
 const ENVIRONMENT = { PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", HOME: "/root" };
 
@@ -70,12 +70,11 @@ export class SystemdNode {
   /** Resolves once containerd runs. The lab's folder is at the same path inside. */
   async boot(): Promise<void> {
     this.cgroup = createCgroup();
-    const programs = process.env.PATH?.split(delimiter).find((dir) => existsSync(join(dir, "kubelet")));
     const flags = [
       ...NSPAWN_FLAGS,
       `--machine=${this.name}`,
       `--network-namespace-path=/proc/${this.host.netns}/ns/net`,
-      `--bind-ro=${programs}:${PROGRAMS}`,
+      `--bind-ro=${folderOf("kubelet")}:${PROGRAMS}`,
       `--bind-ro=${this.network.dir}:${this.network.dir}:norbind`,
       ...["containerd", "kubelet"].map((name) => `--bind=${this.disk}/${name}:/var/lib/${name}`),
     ];
