@@ -1,10 +1,11 @@
 // The faults that the soak draws from. Each resolves to its repair.
 import { request } from "node:https";
-import { type Apiserver, FAULTS } from "../cluster/apiserver.js";
+import { type Apiserver, type Fault, FAULTS } from "../cluster/apiserver.js";
 import { TOKENS } from "../cluster/cluster.js";
 import { FALSE_ALARMS } from "../cluster/false-alarms.js";
 import { KUBEMOOR } from "../nodes/kubemoor.js";
 import { sleep, waitFor } from "../wait.js";
+import type { Bystanders } from "./bystanders.js";
 import type { Churn } from "./churn.js";
 import type { Observer } from "./observer.js";
 import { MAX_CONNECTIONS, type Scene } from "./scene.js";
@@ -14,6 +15,8 @@ export interface Stage extends Scene {
   readonly replica: Apiserver;
   readonly observer: Observer;
   readonly churn: Churn;
+  /** A fault tells them which connections it may end. */
+  readonly bystanders: Bystanders;
 }
 
 export type Repair = () => Promise<unknown>;
@@ -29,21 +32,23 @@ const nothing: Repair = async () => {};
 /** At most one of these is under way at a time. */
 export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
   ...Object.fromEntries(
-    FAULTS.map((fault) => [`${fault} of one replica`, ({ replica }: Stage) => replica.inflict(fault)]),
+    [...FAULTS, "shutdown" as const].map((fault) => [
+      `${fault} of one replica`,
+      (stage: Stage) => strike(stage, [stage.replica], fault),
+    ]),
   ),
   ...Object.fromEntries(
     (["unplug", "freeze", "etcd partition"] as const).map((fault) => [
       `${fault} of every replica`,
-      async ({ cluster }: Stage) => {
-        const repairs = await Promise.all(cluster.replicas.map((replica) => replica.inflict(fault)));
-        return () => Promise.all(repairs.map((repair) => repair()));
-      },
+      (stage: Stage) => strike(stage, stage.cluster.replicas, fault),
     ]),
   ),
   ...Object.fromEntries(
     Object.entries(FALSE_ALARMS).map(([name, raise]) => [
       name,
-      async ({ cluster, replica, steady }: Stage) => {
+      async ({ cluster, replica, steady, bystanders }: Stage) => {
+        // On a busy machine, a replica's pause may last long enough to be a real fault.
+        if (name.includes("of one replica")) bystanders.excuse([replica]);
         await raise({
           cluster,
           replica,
@@ -54,6 +59,25 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
       },
     ]),
   ),
+
+  async "unplug of the host of etcd's leader"(stage) {
+    const { etcd } = stage.cluster;
+    await etcd.moveLeaderOff(...etcd.members.filter((member) => member !== stage.replica.etcd));
+    return strike(stage, [stage.replica], "unplug");
+  },
+
+  "etcd partition of two replicas": (stage) => strike(stage, [stage.replica, another(stage)], "etcd partition"),
+
+  async "a lost quorum, which returns without the replica in use"(stage) {
+    stage.bystanders.excuseAll();
+    const repairOwn = await stage.replica.inflict("unplug");
+    const repairOther = await another(stage).inflict("shutdown");
+    return async () => {
+      await repairOther();
+      await stage.bystanders.untilServed();
+      await repairOwn();
+    };
+  },
 
   async "429 for the proxies"(stage) {
     const { api, cluster } = stage;
@@ -93,15 +117,20 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
     return () => stage.api.patch(PROXY_BINDING, { subjects: [PROXY_USER] });
   },
 
-  "a snapshot of etcd, which is then restored": ({ cluster }) => cluster.snapshotEtcd(),
+  "a snapshot of etcd, which is then restored"({ cluster, bystanders }) {
+    bystanders.excuseAll();
+    return cluster.snapshotEtcd();
+  },
 
-  async "a replica on a copy of etcd, which is drained"({ cluster, replica, observer }) {
+  async "a replica on a copy of etcd, which is drained"({ cluster, replica, observer, bystanders }) {
     const kubeconfig = cluster.kubeconfig({ server: replica.address });
     const run = (command: string): Promise<string> =>
       waitFor(`kubemoor ${command}`, () =>
         cluster.network.hub.run([...KUBEMOOR, command, replica.address, "--kubeconfig", kubeconfig]),
       );
     observer.distrusted.add(replica);
+    // No other replica can resume a watch from the copy's history.
+    bystanders.excuseAll();
     const rejoin = await cluster.diverge(replica);
     await run("drain");
     return async () => {
@@ -133,7 +162,8 @@ export const NODE_FAULTS: Readonly<Record<string, SoakFault>> = {
     return nothing;
   },
 
-  async "a flushed ruleset"({ steady }) {
+  async "a flushed ruleset"({ steady, bystanders }) {
+    bystanders.excuseAll();
     await steady.site.node.nft("flush ruleset");
     return nothing;
   },
@@ -153,8 +183,19 @@ export const NODE_FAULTS: Readonly<Record<string, SoakFault>> = {
   },
 };
 
+async function strike({ bystanders }: Stage, replicas: readonly Apiserver[], fault: Fault): Promise<Repair> {
+  bystanders.excuse(replicas);
+  const repairs = await Promise.all(replicas.map((replica) => replica.inflict(fault)));
+  return () => Promise.all(repairs.map((repair) => repair()));
+}
+
+function another({ cluster, replica }: Stage): Apiserver {
+  return cluster.replicas.find((each) => each !== replica) ?? replica;
+}
+
 /** An open watch is not authorised or admitted again. */
-async function breakWatches({ steady, restarted }: Stage): Promise<void> {
+async function breakWatches({ steady, restarted, bystanders }: Stage): Promise<void> {
+  bystanders.excuseAll();
   await sleep(POLICY_DELAY_MS);
   for (const { site } of [steady, restarted]) await site.node.run(["ss", "--kill", "--tcp", "dport = :6443"]);
 }

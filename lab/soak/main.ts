@@ -1,4 +1,5 @@
-// `npm run soak -- [--minutes 15] [--seed N] [--only TEXT]` exits with 1 if anything was wrong in silence, stayed wrong, or grew.
+// `npm run soak -- [--minutes 15] [--seed N] [--only TEXT]` exits with 1 if anything was wrong in silence, stayed wrong or grew,
+// or if failover harmed a client.
 import { randomInt } from "node:crypto";
 import { parseArgs } from "node:util";
 import { MINUTE } from "../../src/base/time/clock.js";
@@ -7,7 +8,7 @@ import { soak } from "./soak.js";
 const { values } = parseArgs({
   options: {
     // Every fault comes once in about this long.
-    minutes: { type: "string", default: "15" },
+    minutes: { type: "string", default: "20" },
     seed: { type: "string", default: String(randomInt(1_000_000)) },
     only: { type: "string" },
   },

@@ -5,6 +5,7 @@ import { LabService, remote } from "../cluster/services.js";
 import { AT } from "../nodes/site.js";
 import { seededRandom } from "../sim/clock.js";
 import { sleep, waitFor } from "../wait.js";
+import { Bystanders } from "./bystanders.js";
 import { Churn } from "./churn.js";
 import { CONTROL_PLANE_FAULTS, NODE_FAULTS, type SoakFault, type Stage } from "./faults.js";
 import { MAX_STALE_MS, Observer } from "./observer.js";
@@ -43,6 +44,7 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
   const scene = await startScene();
   const { api, steady, controller } = scene;
   const web = await LabService.apply(api, "web", { endpoints: [remote(0)] });
+  const bystanders = await Bystanders.start(scene.cluster, steady);
   const startedAt = performance.now();
   const note = (line: string): void =>
     print(`${((performance.now() - startedAt) / 1000).toFixed(0).padStart(5)} s  ${line}`);
@@ -61,13 +63,14 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
       );
       const faults = [controlPlaneFaults.next().value, nodeFaults.next().value];
       await runRound(
-        { ...scene, replica, churn, observer },
+        { ...scene, replica, churn, observer, bystanders },
         faults,
         random() < 0.5 ? LONG_HOLD_MS : SHORT_HOLD_MS,
         note,
       );
       churn.isPaused = true;
       await untilRecovered(scene, observer, web);
+      for (const violation of await bystanders.judgeRound()) note(`VIOLATION: ${violation}`);
       note(`all is right; ${usages.map((usage) => usage.sample()).join(", ")}`);
       churn.isPaused = false;
     }
@@ -86,10 +89,13 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
     `${rounds} rounds, ${churn.writes} changes, of which ${churn.failedWrites} failed, and ${observer.comparisons} comparisons`,
   );
   note(`nothing was wrong in silence for longer than ${silent} s`);
+  note(
+    `${bystanders.healthyConnectionsEnded} healthy connections ended, and ejections caused ${bystanders.listsAfterEjection} full lists`,
+  );
   return {
     rounds,
     comparisons: observer.comparisons,
-    violations: [...observer.violations, ...usages.flatMap((usage) => usage.violations())],
+    violations: [...observer.violations, ...bystanders.violations, ...usages.flatMap((usage) => usage.violations())],
   };
 }
 

@@ -5,7 +5,7 @@ import { soak } from "../../lab/soak/soak.js";
 const DURATION_MS = 100_000;
 
 test(
-  "under churn and faults, nothing is wrong in silence, all recovers, and nothing grows",
+  "under churn and faults, nothing is wrong in silence, all recovers, no client is harmed, and nothing grows",
   { timeout: 400_000 },
   async () => {
     const { rounds, comparisons, violations } = await soak({ seed: 1, durationMs: DURATION_MS, print: console.log });
