@@ -89,6 +89,8 @@ export async function library(report: Report): Promise<void> {
     for (const replica of lab.replicas) {
       const { confirmed, events } = workloads.ours.account;
       progress(`${fault} of ${replica.name}, after ${confirmed.size} writes and ${events.length} events`);
+      // No client can read during an election, so the loss of etcd's leader is left to the failover part.
+      await lab.etcd.moveLeaderOff(replica.etcd);
       const repair = await replica.inflict(fault);
       await sleep(FAULT_MS);
       await repair();

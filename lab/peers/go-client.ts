@@ -9,7 +9,7 @@ import { type ClientEvent, type Experience, successesOf, summarise } from "./go-
 
 /** A controller has a few workers, and each waits for its write. */
 const CONTROLLER_WRITERS = 4;
-/** etcd gives a write up after 7 s, and ten are due in a second, so this many writers are never all waiting. */
+/** A write to etcd's dead leader fails after 7 s, and ten are due in a second, so this many writers never all wait for one. */
 export const TIRELESS_WRITERS = 100;
 /** This read needs etcd, and its answer is small. */
 const READ_PATH = "/api/v1/namespaces/default";
@@ -80,11 +80,6 @@ export class GoClient {
   /** Returns what it has been through since `from`. A gap that has not ended counts up to `to`. */
   since(from: number, to: number = performance.now()): Experience {
     return summarise(this.events, from, to);
-  }
-
-  /** Returns when the first write that began after `from` was accepted. */
-  firstWriteAfter(from: number): number | undefined {
-    return successesOf(this.events, "write", from)[0]?.at;
   }
 
   /** Resolves to whether writes and reads that began after this call succeeded in time, and the watch delivered. */
