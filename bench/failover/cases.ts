@@ -33,10 +33,7 @@ export interface Case {
   /** etcd's leader is on the clients' replica. Otherwise it is on another. */
   readonly isLeader?: boolean;
   readonly isBehindSlowLink?: boolean;
-  /**
-   * The other replica that is struck shuts down, and starts again after this long. The gaps count from then. An unplugged
-   * member would rejoin only at TCP's next retransmission, which can be 25 s later.
-   */
+  /** The other replica that is struck is killed with its etcd member, and starts again after this long. The gaps count from then. */
   readonly returnAfterMs?: number;
   readonly readPath?: string;
   readonly giveUpMs?: number;

@@ -1,6 +1,7 @@
 // Runs one trial of one case: it lines the contenders up, strikes their replica, and reports what each client felt.
 import type { Apiserver } from "../../lab/cluster/apiserver.js";
 import type { Cluster } from "../../lab/cluster/cluster.js";
+import { killReplica } from "../../lab/cluster/kill-replica.js";
 import { type GoClient, TIRELESS_WRITERS } from "../../lab/peers/go-client.js";
 import { sleep } from "../../lab/wait.js";
 import { GIVE_UP_MS, untilRandomMoment } from "../outages.js";
@@ -44,7 +45,7 @@ export async function runTrial(
   let from = performance.now();
   const repairs = await Promise.all([
     victim.inflict(fault),
-    ...others.slice(0, struck - 1).map((replica) => replica.inflict(returnAfterMs ? "shutdown" : fault)),
+    ...others.slice(0, struck - 1).map((replica) => (returnAfterMs ? killReplica(replica) : replica.inflict(fault))),
   ]);
   if (returnAfterMs) {
     await sleep(returnAfterMs);

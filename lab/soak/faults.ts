@@ -3,6 +3,7 @@ import { request } from "node:https";
 import { type Apiserver, type Fault, FAULTS } from "../cluster/apiserver.js";
 import { TOKENS } from "../cluster/cluster.js";
 import { FALSE_ALARMS } from "../cluster/false-alarms.js";
+import { killReplica } from "../cluster/kill-replica.js";
 import { KUBEMOOR } from "../nodes/kubemoor.js";
 import { sleep, waitFor } from "../wait.js";
 import type { Bystanders } from "./bystanders.js";
@@ -71,7 +72,7 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
   async "a lost quorum, which returns without the replica in use"(stage) {
     stage.bystanders.excuseAll();
     const repairOwn = await stage.replica.inflict("unplug");
-    const repairOther = await another(stage).inflict("shutdown");
+    const repairOther = await killReplica(another(stage));
     return async () => {
       await repairOther();
       await stage.bystanders.untilServed();
