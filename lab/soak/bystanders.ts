@@ -20,6 +20,7 @@ export class Bystanders {
   private constructor(
     private readonly cluster: Cluster,
     private readonly clients: ReadonlyMap<string, GoClient>,
+    readonly inPod: GoClient,
   ) {}
 
   static async start(cluster: Cluster, { site, balancer }: SoakNode): Promise<Bystanders> {
@@ -28,7 +29,7 @@ export class Bystanders {
     const onListener = await GoClient.start(cluster, site.node, cluster.kubeconfigThrough(balancer.address));
     const inPod = await GoClient.start(cluster, site.from.pod.host, cluster.kubeconfigThrough(cluster.serviceAddress));
     const clients = { "client-go on the listener": onListener, "client-go in a pod": inPod };
-    return new Bystanders(cluster, new Map(Object.entries(clients)));
+    return new Bystanders(cluster, new Map(Object.entries(clients)), inPod);
   }
 
   /** Connections to these replicas may end in this round. */

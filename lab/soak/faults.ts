@@ -12,7 +12,7 @@ import type { Observer } from "./observer.js";
 import { MAX_CONNECTIONS, type Scene } from "./scene.js";
 
 export interface Stage extends Scene {
-  /** The steady node's proxy uses this replica, so a fault of it is felt. */
+  /** The steady node's proxy or its pod uses this replica, so a fault of it is felt. */
   readonly replica: Apiserver;
   readonly observer: Observer;
   readonly churn: Churn;

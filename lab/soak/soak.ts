@@ -58,9 +58,11 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
   let rounds = 0;
   try {
     for (; performance.now() - startedAt < durationMs; rounds++) {
-      const replica = scene.cluster.replicaAt(
+      const ofProxy = scene.cluster.replicaAt(
         await waitFor("the proxy's apiserver", async () => (await steady.proxy.status()).apiserver),
       );
+      // A client stays where the last fault left it, so the proxy's replica and the pod's are struck in turn.
+      const replica = (rounds % 2 === 1 && bystanders.inPod.replica) || ofProxy;
       const faults = [controlPlaneFaults.next().value, nodeFaults.next().value];
       await runRound(
         { ...scene, replica, churn, observer, bystanders },
@@ -107,7 +109,7 @@ async function runRound(
   holdMs: number,
   note: (line: string) => void,
 ): Promise<void> {
-  note(`${faults.map(([name]) => name).join("; ")} (the steady proxy uses ${stage.replica.name})`);
+  note(`${faults.map(([name]) => name).join("; ")} (the replica in use is ${stage.replica.name})`);
   const repairs = [];
   for (const [, inflict] of faults) repairs.push(await inflict(stage));
   await sleep(holdMs);
