@@ -16,11 +16,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} reaches no apiserver. See kubemoor status there."
       - alert: KubemoorReplicaOut
-        expr: count by (address) (kubemoor_replica_state{state=~"down|stopped|untrusted|unready"} == 1) > 0
+        expr: count by (address) (kubemoor_replica_state{state=~"down|stopped|untrusted|unready|unauthorized|unproven|foreign"} == 1) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} nodes cannot use the apiserver at {{ $labels.address }}."
+      - alert: KubemoorCertificateExpiring
+        expr: (max by (address) (kubemoor_replica_certificate_expiry_timestamp_seconds) - time()) / 86400 < 30
+        labels: { severity: warning }
+        annotations:
+          summary: 'The certificate of the apiserver at {{ $labels.address }} has {{ printf "%.0f" $value }} days left. Run kubeadm certs renew on its node.'
       - alert: KubemoorRefusingConnections
         expr: rate(kubemoor_connections_refused_total{reason!="unreachable"}[5m]) > 0
         for: 5m

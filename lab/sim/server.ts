@@ -10,6 +10,8 @@ export type Condition =
   | "frozen"
   | "no etcd"
   | "reads hang"
+  | "answers 500"
+  | "answers 401"
   | "loses large packets"
   | "loses jumbo frames";
 
@@ -61,6 +63,9 @@ export class SimServer {
   /** Requests a second. */
   capacity = Infinity;
   condition: Condition = "up";
+  /** What a connection to etcd's port on its host meets. */
+  etcdPort: "open" | "refused" | "unknown" = "open";
+  etcdPortTries = 0;
   probes = 0;
   /** The share of SYNs that go unanswered. */
   synLoss = 0;
@@ -93,11 +98,17 @@ export class SimServer {
     if (condition !== "crashed") return;
     this.backlog = 0;
     for (const connection of this.connections) connection.dropped();
-    for (const notify of this.onLost) notify();
+    this.stopListening();
   }
 
   addWork(units: number): void {
     this.backlog += units;
+  }
+
+  /** It refuses new connections, and leaves its clients' watches open. */
+  stopListening(): void {
+    this.condition = "crashed";
+    for (const notify of this.onLost) notify();
   }
 
   /** A node's prober. Like the real one, it keeps up to two connections warm. */
@@ -110,6 +121,10 @@ export class SimServer {
     return {
       disconnect: () => (warm = 0),
       ping: (answered) => this.answer("ping", true, { done: ({ kind }) => kind === "served" && answered() }),
+      tryEtcdPort: (done) => {
+        this.etcdPortTries++;
+        this.clock.after(ROUND_TRIP_MS, () => done(this.etcdPort));
+      },
       ask: (probe, listener) => {
         if (probe === "large read") warm = 0;
         const fresh = warm === 0;
@@ -142,7 +157,9 @@ export class SimServer {
     let answered = false;
     const reply = (afterMs: number, kind: ProbeResult["kind"]): void => {
       const inTime = this.clock.now() + afterMs <= deadline;
-      const facts = { throughEtcd: probe === "read", failingForMs: kind === "failed" ? ETCD_CHECK_TIMEOUT_MS : 0 };
+      const failsEverything = kind === "failed" && this.condition === "answers 500";
+      const failingForMs = kind === "failed" && !failsEverything ? ETCD_CHECK_TIMEOUT_MS : 0;
+      const facts = { throughEtcd: probe === "read", failingForMs, failsEverything, confirmAfterMs: 800 };
       this.clock.after(inTime ? afterMs : deadline - this.clock.now(), () => {
         if (!answered) listener.done({ kind: inTime ? kind : "silent", detail: kind, ...facts });
         answered = true;
@@ -161,6 +178,8 @@ export class SimServer {
       if (probe === "readiness" && this.condition === "no etcd") reply(ETCD_CHECK_TIMEOUT_MS, "failed");
       stage(BLOCKERS[probe], () => {
         this.addWork(COST[probe]);
+        if (probe !== "ping" && this.condition === "answers 500") return reply(ROUND_TRIP_MS, "failed");
+        if (probe !== "ping" && this.condition === "answers 401") return reply(ROUND_TRIP_MS, "unauthorized");
         if (probe === "readiness" && this.condition === "draining") return reply(ROUND_TRIP_MS, "shutting down");
         if (probe === "readiness" || probe === "ping") return reply(pingMs(PACKETS[probe]), "served");
         const shed = this.queueMs >= MAX_QUEUE_MS && this.random() > this.capacity / this.demand;

@@ -1,8 +1,16 @@
+import { once } from "node:events";
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from "node:http";
 import { Agent, request } from "node:https";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
-import { checkServerIdentity, connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
+import {
+  checkServerIdentity,
+  connect,
+  type ConnectionOptions,
+  type DetailedPeerCertificate,
+  type TLSSocket,
+} from "node:tls";
 import type { Endpoint } from "../base/address.js";
+import { messageOf } from "../base/errors.js";
 import { type ForwardProxy, UntrustedServerError } from "../base/forward-proxy.js";
 import { readBody } from "../base/read-body.js";
 import { AbortScope, withTimeout } from "../base/signals.js";
@@ -10,14 +18,14 @@ import { SECOND } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
 import { VERSION } from "../base/version.js";
 import type { Identity } from "../kubeconfig/credentials.js";
-import { certificateNames } from "./certificate-names.js";
+import { type HandshakeOutcome, readCertificate, type ServedCertificate } from "./served-certificate.js";
 import { type RequestProgress, TransportError } from "./transport-error.js";
 
 /** TCP keepalives cost the apiserver nothing, and show within some 15 s that an idle connection's host is gone. */
 const KEEPALIVE_AFTER_MS = 5 * SECOND;
 
 /** client-go gives a TLS handshake as long. */
-const PROXY_TIMEOUT_MS = 10 * SECOND;
+const HANDSHAKE_TIMEOUT_MS = 10 * SECOND;
 
 type DialOptions = ConnectionOptions & { readonly dialSignal?: AbortSignal };
 type DialListener = (error: unknown, socket?: TLSSocket) => void;
@@ -56,6 +64,10 @@ export interface ChannelOptions {
   readonly isBackground?: boolean;
   /** The DNS name by which the user knows this address. */
   readonly knownAs?: string;
+  /** The name by which a balancer's clients reach this replica. Handshakes ask for the certificate that those clients get. */
+  readonly dialledAs?: () => string | undefined;
+  /** It hears of each handshake that showed a certificate. */
+  readonly onHandshake?: (outcome: HandshakeOutcome) => void;
   /** It is called when the last connection ends while idle, which is often the first sign of a stop. */
   readonly onLost?: () => void;
 }
@@ -65,8 +77,10 @@ export interface ChannelOptions {
  * HTTP/2 connection after each anonymous request.
  */
 export class Channel {
-  /** The names in the replica's certificate, once it has been verified. */
-  certificateNames: readonly string[] = [];
+  /** The last certificate that was verified. */
+  certificate: ServedCertificate | undefined;
+  /** While this count stays the same, all answers come from one process. */
+  connectionsOpened = 0;
   /** Requests with a caller's token have connections of their own, which show no client certificate. */
   private readonly pools = new Map<TokenOwner, { readonly agent: Agent; readonly tls: Identity["tls"] | undefined }>();
   private readonly sockets = new Set<TLSSocket>();
@@ -75,7 +89,7 @@ export class Channel {
   private readonly idle = new WeakSet<TLSSocket>();
 
   constructor(
-    private readonly endpoint: Endpoint,
+    readonly endpoint: Endpoint,
     private readonly options: ChannelOptions,
   ) {}
 
@@ -133,8 +147,7 @@ export class Channel {
       });
       outgoing.on("error", (error) => {
         progress.certificateRejected =
-          error instanceof UntrustedServerError ||
-          (identity !== undefined && Boolean((outgoing.socket as TLSSocket | null)?.authorizationError));
+          identity !== undefined && this.noteIfRefusal(error, outgoing.socket as TLSSocket | null);
         reject(new TransportError(error, progress));
       });
       outgoing.once("response", (response) => {
@@ -160,6 +173,25 @@ export class Channel {
     return withTimeout(timeoutMs, async (signal) => {
       const response = await this.send(identity, { ...request, signal });
       return { status: response.statusCode ?? 0, headers: response.headers, body: await readBody(response, maxBytes) };
+    });
+  }
+
+  /** Makes a TLS handshake on a connection of its own, and ends that. It rejects only if it got no verdict on the certificate. */
+  handshake(identity: Identity): Promise<void> {
+    const target = { ...this.endpoint, ...this.tlsOptions(identity) };
+    return withTimeout(HANDSHAKE_TIMEOUT_MS, async (signal) => {
+      let socket: TLSSocket | undefined;
+      try {
+        socket = identity.proxy ? await identity.proxy.connect(target, signal) : connect(target).unref();
+        socket.on("error", () => {});
+        if (!identity.proxy) await once(socket, "secureConnect", { signal });
+        // An apiserver logs a connection that is cut before its side of the handshake is done.
+        await once(socket.resume().end(), "close", { signal });
+      } catch (error) {
+        if (!socket?.authorized && !this.noteIfRefusal(error, socket)) throw error;
+      } finally {
+        socket?.destroy();
+      }
     });
   }
 
@@ -196,6 +228,7 @@ export class Channel {
 
   private track(socket: TLSSocket): TLSSocket {
     this.sockets.add(socket);
+    this.connectionsOpened++;
     // Node writes headers as Latin-1, but for those of a request with Expect, which take the socket's default.
     socket.setDefaultEncoding("latin1");
     // A request reports its own errors, and an idle connection's need no report.
@@ -215,15 +248,11 @@ export class Channel {
       this.retire();
       this.pools.clear();
     }
-    const names = this.acceptedNames(identity);
     const agent = new Agent({
       keepAlive: true,
       keepAliveMsecs: KEEPALIVE_AFTER_MS,
       maxFreeSockets: this.options.maxIdleConnections,
-      secureContext: identity?.tls,
-      rejectUnauthorized: identity !== undefined,
-      servername: names.find((name) => !isIP(name) && name !== "kubernetes") ?? "",
-      checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate),
+      ...this.tlsOptions(identity),
     });
     const proxy = identity?.proxy;
     const createConnection = (options: DialOptions, done: DialListener): TLSSocket | void =>
@@ -235,7 +264,7 @@ export class Channel {
 
   /** Unlike a direct connection, this one is handed over only once its handshake is done. */
   private dialThrough(proxy: ForwardProxy, options: DialOptions, done: DialListener): void {
-    const scope = new AbortScope(options.dialSignal, AbortSignal.timeout(PROXY_TIMEOUT_MS));
+    const scope = new AbortScope(options.dialSignal, AbortSignal.timeout(HANDSHAKE_TIMEOUT_MS));
     this.dials.add(scope);
     void proxy
       .connect({ ...options, ...this.endpoint }, scope.signal)
@@ -246,18 +275,33 @@ export class Channel {
       });
   }
 
-  private acceptedNames(identity: Identity | undefined): string[] {
-    if (identity?.tlsServerName) return [identity.tlsServerName];
-    return [this.options.knownAs, identity?.serverHost, this.endpoint.host, "kubernetes"].filter(
-      (name) => name !== undefined,
-    );
+  private tlsOptions(identity: Identity | undefined): ConnectionOptions {
+    const { knownAs, dialledAs } = this.options;
+    const names = identity?.tlsServerName
+      ? [identity.tlsServerName]
+      : [knownAs, identity?.serverHost, this.endpoint.host, "kubernetes"].filter((name) => name !== undefined);
+    const dialled = dialledAs?.();
+    return {
+      secureContext: identity?.tls,
+      rejectUnauthorized: identity !== undefined,
+      servername: (dialled ? [dialled] : names).find((name) => !isIP(name) && name !== "kubernetes") ?? "",
+      checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate as DetailedPeerCertificate),
+    };
   }
 
-  private checkNames(names: readonly string[], certificate: PeerCertificate): Error | undefined {
-    const errors = names.map((name) => checkServerIdentity(name, certificate));
+  private checkNames(names: readonly string[], leaf: DetailedPeerCertificate): Error | undefined {
+    const errors = names.map((name) => checkServerIdentity(name, leaf));
     if (!errors.includes(undefined)) return errors[0];
-    this.certificateNames = certificateNames(certificate.subjectaltname);
+    this.certificate = readCertificate(leaf);
+    this.options.onHandshake?.({ certificate: this.certificate });
     return undefined;
+  }
+
+  /** Returns whether `error` is our refusal of the replica's certificate. */
+  private noteIfRefusal(error: unknown, socket: TLSSocket | null | undefined): boolean {
+    const isRefusal = error instanceof UntrustedServerError || Boolean(socket?.authorizationError);
+    if (isRefusal) this.options.onHandshake?.({ refusal: messageOf(error) });
+    return isRefusal;
   }
 }
 

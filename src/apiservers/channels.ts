@@ -8,9 +8,10 @@ export class ReplicaChannels {
 
   constructor(
     private readonly pool: ApiserverPool,
-    private readonly options: Omit<ChannelOptions, "knownAs">,
+    private readonly options: Pick<ChannelOptions, "maxIdleConnections" | "isBackground">,
   ) {
-    pool.picker.on("reset", (replica) => this.channels.get(replica)?.disconnect());
+    // Each call that meets a 401 goes on to another replica by itself.
+    pool.picker.on("reset", (replica, cause) => cause === "failure" && this.channels.get(replica)?.disconnect());
     pool.picker.on("removed", (replica) => {
       this.channels.get(replica)?.retire();
       this.channels.delete(replica);

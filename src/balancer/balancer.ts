@@ -2,7 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { ApiserverPool, describeReplica, logFields } from "../apiservers/pool.js";
+import { ApiserverPool } from "../apiservers/pool.js";
+import { describeReplica, logFields } from "../apiservers/replica-log.js";
+import type { ClientName } from "../apiservers/vetting/certificate-verdict.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
 import { countOf } from "../base/text.js";
 import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
@@ -57,9 +59,12 @@ export class Balancer {
     this.pool = new ApiserverPool({
       credentials: this.kubeconfig,
       returnWindowMs: settings.returnWindow,
+      clock: systemClock,
+      random: Math.random,
       stateFile: new StateFile(settings.stateDir, problems, log),
       isOurs: (endpoint) => this.isOurs(endpoint),
       learnServiceIp: true,
+      clients: { kubeconfigName: () => this.kubeconfigName(), otherNames: () => this.otherClientNames() },
       log,
       problems,
     });
@@ -175,6 +180,20 @@ export class Balancer {
     });
   }
 
+  private kubeconfigName(): string | undefined {
+    const { context } = this.kubeconfig;
+    return context && this.isOurs(context.server) ? (context.tlsServerName ?? context.server.host) : undefined;
+  }
+
+  private otherClientNames(): ClientName[] {
+    const { serviceIp, virtualAddress } = this.settings;
+    const clusterIp = serviceIp === "auto" ? this.pool.serviceIp : serviceIp;
+    return [
+      { name: clusterIp, neededBy: "pods verify" },
+      { name: virtualAddress?.host, neededBy: "the virtual address's clients verify" },
+    ].filter((each): each is ClientName => each.name !== undefined);
+  }
+
   private updateSeeds(): void {
     const wanted = chooseSeeds(this.settings.server, this.kubeconfig.context);
     this.seeds = wanted.filter((seed) => !this.isOurs(seed));
@@ -186,7 +205,7 @@ export class Balancer {
       "--server",
       ignored ? `${ignored} is not used as a seed, since it is this balancer or the ClusterIP` : undefined,
     );
-    this.pool.setSeeds(this.seeds);
+    this.pool.roster.setSeeds(this.seeds);
   }
 
   private warnIfNoApiserver(): void {

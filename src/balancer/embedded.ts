@@ -5,8 +5,9 @@ import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import { assessmentOf } from "../apiservers/health/state.js";
 import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
-import { ApiserverPool, describeReplica } from "../apiservers/pool.js";
-import { type Cancel, SECOND } from "../base/time/clock.js";
+import { ApiserverPool } from "../apiservers/pool.js";
+import { describeReplica } from "../apiservers/replica-log.js";
+import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
 import { Problems } from "../daemon/problems.js";
 import { followDrains } from "../kube/drains.js";
@@ -39,8 +40,11 @@ export class EmbeddedBalancer {
     this.pool = new ApiserverPool({
       credentials: this.source,
       returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
+      clock: systemClock,
+      random: Math.random,
       stateFile: stateDir === undefined ? undefined : new StateFile(stateDir, problems, log),
       isOurs: (endpoint) => isOwnAddress(endpoint, { listen: [{ host: LOOPBACK, port: this.port }], serviceIps: [] }),
+      clients: {},
       log,
       problems,
     });
@@ -72,7 +76,7 @@ export class EmbeddedBalancer {
     this.source.identity = await new Credentials(context).current();
     const isFirst = this.context === undefined;
     this.context = context;
-    this.pool.setSeeds(chooseSeeds([], context));
+    this.pool.roster.setSeeds(chooseSeeds([], context));
     if (isFirst) this.pool.picker.start();
     else this.pool.credentialsChanged();
   }
@@ -83,6 +87,7 @@ export class EmbeddedBalancer {
     // The machine may just have woken, or changed its network.
     if (!this.pool.isServing) this.pool.credentialsChanged();
     const signal = AbortSignal.timeout(FIRST_PROBE_WAIT_MS);
+    await this.pool.untilVetted();
     // A replica that has yet to answer may still be first in line.
     while (picker.order[0]?.state !== "healthy" && !signal.aborted)
       await once(picker, "order", { signal }).catch(() => {});

@@ -61,6 +61,16 @@ export class BalancerMetrics extends MetricsRegistry {
       perReplica(({ health }) => (health.latency?.smoothedMs ?? NaN) / SECOND),
     );
     this.gauge(
+      "kubemoor_replica_certificate_expiry_timestamp_seconds",
+      "When the certificate that a replica last showed expires.",
+      ["address"],
+      () =>
+        picker.order.flatMap((replica): Sample[] => {
+          const certificate = pool.certificates.certificateOf(replica);
+          return certificate ? [[{ address: replica.address }, certificate.expiresAt / SECOND]] : [];
+        }),
+    );
+    this.gauge(
       "kubemoor_replica_connections",
       "Connections open to a replica.",
       ["address", "via"],
@@ -70,7 +80,7 @@ export class BalancerMetrics extends MetricsRegistry {
       "kubemoor_probe_requests_total",
       "Requests made to check and discover replicas.",
       [],
-      one(() => pool.requests),
+      one(() => pool.probers.requests),
     );
     this.counter(
       "kubemoor_cuts_total",

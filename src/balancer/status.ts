@@ -76,7 +76,7 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
         state,
         since: dateOf(health.since),
         reason: assessmentOf(health).reason,
-        learnedFrom: pool.memberOf(replica)?.sources ?? [],
+        learnedFrom: pool.roster.memberAt(address)?.sources ?? [],
         inUse: index === 0,
         local: attributes.local,
         fallback: attributes.fallback,

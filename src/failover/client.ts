@@ -55,7 +55,7 @@ export class FailoverClient {
 
   /** The picker's order, but for a replica that has just been too slow, or is drained. */
   replicas(): readonly Replica[] {
-    const order = withoutDrained(this.picker.order);
+    const order = withoutDrained(this.picker.usable);
     const now = this.clock.now();
     const isDeprioritised = (replica: Replica): boolean => (this.deprioritisedUntil.get(replica) ?? 0) > now;
     if (!order[0] || !isDeprioritised(order[0])) return order;

@@ -13,11 +13,13 @@ export function openBackgroundClient(pool: ApiserverPool): { client: BackgroundC
     // It uses the identity that the probes have, since reading the credentials may ask a person to log in.
     credentials: { current: async () => pool.identity as Identity, rejected: () => {} },
     transport: {
-      channelFor: (replica, kind) => (kind === "stream" ? streams.channelFor(replica) : pool.probeChannelFor(replica)),
+      // The probes' own connections are warm, so a rare request that uses them costs no TLS handshake.
+      channelFor: (replica, kind) =>
+        kind === "stream" ? streams.channelFor(replica) : pool.probers.of(replica).channel,
     },
     clock: systemClock,
     random: Math.random,
-    onCall: () => pool.requests++,
+    onCall: () => pool.probers.requests++,
   });
   return {
     client,

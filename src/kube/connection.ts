@@ -40,6 +40,7 @@ export interface ProxyOptions {
 export class ClusterConnection {
   readonly pool: ApiserverPool;
   readonly client: FailoverClient;
+  private vetted: Promise<void> | undefined;
   private readonly channels: ReplicaChannels;
   private readonly stopFollowingDrains: Cancel | undefined;
   private readonly rereading = new PeriodicTask(systemClock, () => this.reread());
@@ -49,8 +50,9 @@ export class ClusterConnection {
     const connection = new ClusterConnection(options, await options.credentials.current());
     const { pool } = connection;
     await pool.loadState();
-    pool.setSeeds(options.seeds);
+    pool.roster.setSeeds(options.seeds);
     pool.picker.start();
+    connection.vetted = pool.untilVetted();
     return connection;
   }
 
@@ -76,6 +78,8 @@ export class ClusterConnection {
     this.pool = new ApiserverPool({
       credentials: this,
       returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
+      clock: systemClock,
+      random: Math.random,
       discover,
       stateFile,
       log,
@@ -84,7 +88,7 @@ export class ClusterConnection {
     this.channels = new ReplicaChannels(this.pool, { maxIdleConnections: MAX_IDLE_CONNECTIONS });
     this.client = new FailoverClient({
       picker: this.pool.picker,
-      credentials: this,
+      credentials: { current: () => this.identityForCall(), rejected: (rejected) => this.rejected(rejected) },
       transport: this.channels,
       clock: foregroundClock,
       random: Math.random,
@@ -108,6 +112,11 @@ export class ClusterConnection {
     this.options.credentials.close();
     this.channels.close();
     await Promise.all([this.pool.close(), this.rereading.stop()]);
+  }
+
+  private async identityForCall(): Promise<Identity> {
+    await this.vetted;
+    return this.current();
   }
 
   private async reread(): Promise<number> {

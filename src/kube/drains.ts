@@ -90,8 +90,8 @@ export function followDrains(pool: ApiserverPool, problems: Problems): Cancel {
   const startIfAble = (): void => {
     if (client.closed.aborted || !pool.isServing || !pool.identity?.anonymous) return;
     watcher ??= new DrainWatcher(client, problems, (drained, forgotten) => {
-      pool.setDrained(drained);
-      pool.setForgotten(forgotten);
+      pool.roster.setDrained(drained);
+      pool.roster.setForgotten(forgotten);
     });
   };
   pool.picker.on("order", startIfAble);

@@ -19,8 +19,8 @@ export function followHints(pool: ApiserverPool, balancerAdmin: Endpoint | undef
   const task = new PeriodicTask(systemClock, async () => {
     if (pool.isServing) return INTERVAL_MS;
     const fromBalancer = await healthyReplicasOf(balancerAdmin);
-    if (fromBalancer.length > 0) pool.setHints(fromBalancer, "this node's balancer");
-    else pool.setHints(inClusterAddress(), "the pod's environment");
+    if (fromBalancer.length > 0) pool.roster.setHints(fromBalancer, "this node's balancer");
+    else pool.roster.setHints(inClusterAddress(), "the pod's environment");
     return INTERVAL_MS;
   });
   const cancelStart = systemClock.after(FIRST_WAIT_MS, () => void task.run());

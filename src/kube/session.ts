@@ -88,9 +88,12 @@ export class Session {
     const { pool } = this.connection;
     return pool.picker.order.map((replica) => ({
       endpoint: replica.endpoint,
-      isSeed: pool.memberOf(replica)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
+      isSeed:
+        pool.roster.memberAt(replica.address)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
       wasAdvertised:
-        pool.memberOf(replica)?.sources.some((source) => source === "endpoints" || source === "memory") ?? false,
+        pool.roster
+          .memberAt(replica.address)
+          ?.sources.some((source) => source === "endpoints" || source === "memory") ?? false,
       isInCluster: inClusterAddress().some((each) => formatEndpoint(each) === replica.address),
     }));
   }
@@ -107,7 +110,7 @@ export class Session {
 
   /** Treats these addresses as drained, in this process alone, until the next call. */
   avoid(addresses: readonly string[]): void {
-    this.connection.pool.setAvoided(new Set(addresses));
+    this.connection.pool.roster.setAvoided(new Set(addresses));
   }
 
   /** The name that the kubeconfig expects in an apiserver's certificate. */

@@ -19,11 +19,13 @@ function replicaAt(port: number) {
     state: "healthy",
     hold: () => () => {},
     slowAfterMs: Infinity,
+    noteRequest: () => {},
   };
 }
 
 const picker = Object.assign(new EventEmitter(), {
   order: [] as ReturnType<typeof replicaAt>[],
+  usable: [] as ReturnType<typeof replicaAt>[],
   get: (wanted: string) => picker.order.find(({ address }) => address === wanted),
 });
 const pool = Object.assign(new EventEmitter(), { picker });
@@ -31,7 +33,7 @@ await new ClusterIp(pool as never, { setting: ip, leaseMs: 60_000, log, problems
 
 for await (const line of createInterface(process.stdin)) {
   const { healthy, ejected = [] } = JSON.parse(line) as { healthy: number; ejected?: number[] };
-  picker.order = [replicaAt(healthy)];
+  picker.order = picker.usable = [replicaAt(healthy)];
   picker.emit("order");
   for (const port of ejected) picker.emit("reset", replicaAt(port));
 }

@@ -21,11 +21,13 @@ const KINDS = [
   "silent",
   "refused",
   "untrusted",
+  "unauthorized",
   "inconclusive",
 ];
 const result = fc.record({
   kind: fc.oneof(fc.constantFrom("served", "refused"), fc.constantFrom(...KINDS)),
   detail: fc.constant("why"),
+  confirmAfterMs: fc.constant(SECOND),
   failingForMs: fc.constantFrom(0, 2 * SECOND),
 }) as fc.Arbitrary<ProbeResult>;
 const id = fc.constantFrom(1, 1, 1, 2);
@@ -41,7 +43,7 @@ const anyEvent: fc.Arbitrary<HealthEvent> = fc.oneof(
     }),
   },
   { weight: 3, arbitrary: fc.record({ type: is("probe answered"), id, result }) },
-  fc.record({ type: fc.constantFrom("probe overdue", "recheck wanted") }),
+  fc.record({ type: fc.constantFrom("probe overdue", "recheck wanted", "etcd port closed", "read served") }),
   fc.record({ type: is("slow"), since: fc.constant(0) }),
   fc.record({ type: is("suspected"), reason: fc.constant("slow") }),
   fc.record({ type: is("detection answered"), result }),
@@ -92,11 +94,15 @@ function forEachStep(applies: (step: Step) => boolean, check: (step: Step) => vo
 
 const stateOf = (health: ReplicaHealth) => assessmentOf(health).state;
 
-test("connections are reset only by an ejection, or long after a replica stopped while another is there", () => {
+test("without an ejection, connections are reset only on evidence or after a wait, and only while another replica is there", () => {
   forEachStep(
     ({ effects, event }) => effects.includes("reset connections") && event.type !== "ejected",
-    ({ before, now, hasAlternative }) =>
-      expect([stateOf(before), now - before.since > 90 * SECOND, hasAlternative]).toEqual(["stopped", true, true]),
+    ({ before, event, now, hasAlternative }) => {
+      const waitMs = { stopped: event.type === "etcd port closed" ? 0 : 60 * SECOND, unauthorized: SECOND }[
+        stateOf(before)
+      ];
+      expect([now - before.since >= waitMs, hasAlternative]).toEqual([true, true]);
+    },
   );
 });
 

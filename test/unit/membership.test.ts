@@ -17,7 +17,7 @@ import { scratch, SEEDED } from "../support/scratch.js";
 const at = (...numbers: number[]) => numbers.map((number) => parseServer(`10.0.0.${number}`));
 const never = () => false;
 const members = (seeds, persisted) =>
-  membersOf({ seeds, persisted, listed: new Set(), isOurs: never }).map(
+  membersOf({ seeds, persisted, listed: new Set(), isOurs: never }).members.map(
     ({ endpoint, fallback }) => `${endpoint.host}${fallback ? " fallback" : ""}`,
   );
 
@@ -66,7 +66,7 @@ describe("membership", () => {
             (sofar, [listed, now]) => learn(sofar, at(...listed), now, never),
             EMPTY_STATE,
           );
-          const addresses = membersOf({ seeds: at(...seeds), persisted, listed: new Set(), isOurs: never }).map(
+          const addresses = membersOf({ seeds: at(...seeds), persisted, listed: new Set(), isOurs: never }).members.map(
             ({ endpoint }) => formatEndpoint(endpoint),
           );
           expect(addresses).toEqual(expect.arrayContaining(at(...seeds, ...history.at(-1)![0]).map(formatEndpoint)));

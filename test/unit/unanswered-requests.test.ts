@@ -11,12 +11,13 @@ const endpoint = { host: "10.0.0.11", port: 6443 };
 type Packet = { at: number; isRequest: boolean };
 
 /** Runs the checks for `ms`, and returns each report. The process is paused for `pauseMs` at every read of the kernel. */
-async function reportsOf(packets: Packet[], ms: number, pauseMs = 0) {
+async function reportsOf(packets: Packet[], ms: number, pauseMs = 0, noteRequest = () => {}) {
   const clock = new VirtualClock();
   const reports: { at: number; since: number }[] = [];
   const listExpirations = async (_table: unknown, set: string) => {
     const last = packets.findLast(
-      ({ at, isRequest }) => at <= clock.now() && (!isRequest || set.startsWith("last_packet")),
+      ({ at, isRequest }) =>
+        at <= clock.now() && (set.startsWith("last_packet") || isRequest === set.startsWith("last_request")),
     );
     const expiresInMs = last && (last.isRequest ? 120_000 : 60_000) - (clock.now() - last.at);
     clock.advance(pauseMs);
@@ -26,6 +27,7 @@ async function reportsOf(packets: Packet[], ms: number, pauseMs = 0) {
   const replica = {
     endpoint,
     slowAfterMs: SLOW_AFTER_MS,
+    noteRequest,
     reportSlow: (since: number) => void reports.push({ at: clock.now(), since }),
   };
   while (clock.now() < ms) clock.advance(await requests.check("10.96.0.1", [replica]));
@@ -64,6 +66,13 @@ test("a stream of requests with no answer is reported within about half a second
 
 test("one request that gets no answer is reported once", async () => {
   expect(await reportsOf([{ at: 100, isRequest: true }], 30_000)).toEqual([{ at: 380, since: 100 }]);
+});
+
+test("requests are counted though they are answered, and a watch's events are not", async () => {
+  let counted = 0;
+  const events = Array.from({ length: 50 }, (_, index) => ({ at: 3000 + 100 * index, isRequest: false }));
+  await reportsOf([...exchange(600, 5), ...exchange(1600, 5), ...events], 9000, 0, () => void counted++);
+  expect(counted).toBe(2);
 });
 
 test("a failure to read the kernel is a problem until a read works", async () => {

@@ -42,7 +42,13 @@ export function chooseSeeds(given: readonly Endpoint[], context: Context | undef
   return context.servers.length > 0 ? context.servers : [context.server];
 }
 
-export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isOurs }: MembershipInputs): PoolMember[] {
+export interface Membership {
+  readonly members: readonly PoolMember[];
+  /** What is remembered was learned from other seeds, and may be about another cluster. */
+  readonly isMemoryUnrelated: boolean;
+}
+
+export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isOurs }: MembershipInputs): Membership {
   const members = new Map<string, Omit<PoolMember, "fallback">>();
   const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
     const before = members.get(formatEndpoint(endpoint));
@@ -73,7 +79,7 @@ export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isO
     seeds.some((seed) => persisted.seeds.includes(formatEndpoint(seed))) ||
     all.some((member) => isAdvertised(member) && member.sources.length > 1);
   if (listed.size === 0 && persisted.seeds.length > 0 && seeds.length > 0 && !related) {
-    return all.map((member) => ({ ...member, fallback: isAdvertised(member) }));
+    return { members: all.map((member) => ({ ...member, fallback: isAdvertised(member) })), isMemoryUnrelated: true };
   }
 
   const advertised = all.filter(isAdvertised).length;
@@ -81,7 +87,9 @@ export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isO
   // advertise the load balancer's address, it is that one address which is the fallback, and the seeds that are the replicas.
   const oneSharedAddress =
     advertised === 1 && all.filter((member) => !isAdvertised(member) && member.sources.includes("seed")).length >= 2;
-  return all.map((member) => ({ ...member, fallback: advertised > 0 && isAdvertised(member) === oneSharedAddress }));
+  const isFallback = (member: Pick<PoolMember, "sources">): boolean =>
+    advertised > 0 && isAdvertised(member) === oneSharedAddress;
+  return { members: all.map((member) => ({ ...member, fallback: isFallback(member) })), isMemoryUnrelated: false };
 }
 
 /** Takes in a list from the endpoints. `isServing` keeps a replica that works though it is not listed. */
@@ -113,7 +121,11 @@ export function learn(
     .filter(([address, each]) => ageOf(each) < FORGET_AFTER_MS || isServing(address))
     .toSorted(([a, one], [b, other]) => Number(current.has(b)) - Number(current.has(a)) || ageOf(one) - ageOf(other))
     .slice(0, MAX_REPLICAS);
-  return { ...persisted, replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each) };
+  return {
+    ...persisted,
+    replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each),
+    listed: [...current].toSorted().slice(0, MAX_REPLICAS),
+  };
 }
 
 /** kubeadm puts a node's name in its certificate. It is the one name there that no other replica has. */

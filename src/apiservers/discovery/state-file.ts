@@ -10,6 +10,8 @@ import type { Problems } from "../../daemon/problems.js";
 const VERSION = 1;
 
 const ip = z.string().refine((text) => canonicalIp(text) === text, "not an IP address");
+/** A cluster is known by the UID of its `kubernetes` endpoints, among the clusters that have the CA with this fingerprint. */
+const clusterId = z.object({ resource: z.string(), uid: z.string(), ca: z.string() });
 const persistedState = z.object({
   /** Every replica that the endpoints have listed, and not yet been forgotten. */
   replicas: z.array(
@@ -20,11 +22,16 @@ const persistedState = z.object({
   /** The seeds that those replicas were learned from. */
   seeds: z.array(z.string()),
   serviceIp: ip.optional(),
+  /** The addresses in the endpoints, when those last held any. */
+  listed: z.array(z.string()).optional(),
+  cluster: clusterId.optional(),
 });
 const fileFormat = persistedState.extend({ version: z.literal(VERSION) });
 
 /** What a node has learned about its control plane. */
 export type PersistedState = z.output<typeof persistedState>;
+
+export type ClusterId = z.output<typeof clusterId>;
 
 export const EMPTY_STATE: PersistedState = { replicas: [], names: {}, seeds: [] };
 
@@ -34,7 +41,7 @@ export function stateFileIn(dir: string): string {
 
 /** The state file keeps what a node has learned across reboots. A failing disk costs only that, and never traffic. */
 export class StateFile {
-  private readonly path: string;
+  readonly path: string;
   private saved: string | undefined;
   /** It is set when the file may be good but we could not use it, so writing would destroy it. */
   private readOnly = false;

@@ -1,7 +1,8 @@
 import { type Clock, Timer } from "../../base/time/clock.js";
 import { formatSeconds } from "../../base/time/duration.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
-import { BASE_TIMEOUT_MS, type ComparativeProbe, type Evidence, nextStep } from "./decision.js";
+import { BASE_TIMEOUT_MS, type Evidence, nextStep } from "./decision.js";
+import { ReferenceReads, type ReferenceReplica } from "./reference-reads.js";
 import type { Prober, ProbeResult, ReadKind } from "./probe.js";
 import { describeSymptom, LOST_LARGE_PACKETS, type Symptom, symptomOf } from "./symptom.js";
 
@@ -12,11 +13,8 @@ const LONG_PATH_MS = 50;
 /** `nextStep` needs no more than these, since its intervals have stopped growing by then. */
 const KEPT_COMPARISONS = 8;
 const KEPT_CONNECT_PROBES = 16;
-
-export interface ReferenceReplica {
-  readonly name: string;
-  readonly prober: Prober;
-}
+/** A read that fails is sent again after this, a few times for each comparison. etcd fails those in flight when its leader changes. */
+const RETRY = { afterMs: 110, count: 4 };
 
 export interface DetectorContext {
   readonly clock: Clock;
@@ -46,7 +44,9 @@ export class FailureDetector {
   private readonly timer: Timer;
   private readonly timesHeardAtStart: number;
   private wakeAt = 0;
-  private readonly compared = new Set<ReferenceReplica>();
+  private readonly retryTimer: Timer;
+  private retriesLeft = RETRY.count;
+  private comparison: ReferenceReads | undefined;
   private lastFailure: string | undefined;
   private suspicion: string | undefined;
   private pingSentAt: number | undefined;
@@ -60,6 +60,7 @@ export class FailureDetector {
     private readonly context: DetectorContext,
   ) {
     this.timer = new Timer(context.clock);
+    this.retryTimer = new Timer(context.clock);
     this.timesHeardAtStart = context.timesHeard();
     // The wait before detection began counts, but not without limit: it may have been our own pause.
     this.evidence = this.open(Math.max(since, context.clock.now() - BASE_TIMEOUT_MS));
@@ -69,6 +70,14 @@ export class FailureDetector {
   end(): void {
     this.over = true;
     this.timer.clear();
+    this.retryTimer.clear();
+    this.comparison?.end();
+  }
+
+  /** Another replica serves again, so the suspect can be compared with it. */
+  outageEnded(): void {
+    this.evidence.outageEndedAt = this.context.clock.now();
+    this.reconsider();
   }
 
   /** Looks again now, since something has changed. */
@@ -92,6 +101,7 @@ export class FailureDetector {
     return symptomOf({
       readKind,
       hostAnswers: this.evidence.hostAnswers,
+      failsEverything: this.evidence.serverErrors !== undefined,
       ping: this.ping ?? (clock.now() < this.unansweredAt ? "late" : "unanswered"),
       areHandshakesStuck: !this.hasSecured && clock.now() >= this.firstConnectedAt + slowAfterMs,
     });
@@ -106,6 +116,8 @@ export class FailureDetector {
       roundTripMs,
       timeoutMs: BASE_TIMEOUT_MS,
       hostAnswers: false,
+      outageEndedAt: -Infinity,
+      serverErrors: undefined,
       connectProbes: [],
       comparisons: [],
     };
@@ -140,7 +152,7 @@ export class FailureDetector {
     if (step.action === "eject") return this.eject(`${step.reference} answered in ${Math.ceil(step.referenceMs)} ms`);
     if (step.action === "connect") keepLast(evidence.connectProbes, now, KEPT_CONNECT_PROBES);
     // If this node's own link loses large packets, the reference replica must fail too.
-    else this.probeReference(symptom === "lost large packets" ? "large read" : context.readKind);
+    else this.compare(symptom === "lost large packets" ? "large read" : context.readKind);
     if (evidence.hostAnswers) context.probeBudget.charge();
     this.askSuspect();
     if (step.action === "compare" && context.roundTripMs > LONG_PATH_MS) this.askSuspect();
@@ -157,6 +169,8 @@ export class FailureDetector {
   private eject(comparison: string): void {
     this.end();
     const { context, symptom } = this;
+    // Clients must go to a replica that was shown to serve.
+    this.comparison?.doubtLaggards();
     const cause = describeSymptom(symptom, context.readKind, formatSeconds(context.clock.now() - this.evidence.since));
     const failure = this.lastFailure ? ` (${this.lastFailure})` : "";
     context.ejected(`it was ejected because ${cause}${failure}; ${comparison}`, symptom);
@@ -182,30 +196,47 @@ export class FailureDetector {
       secured: () => (this.hasSecured = true),
       done: (result) => {
         if (this.over || result.kind === "silent") return;
-        if (result.kind === "failed") return void (this.lastFailure = result.detail);
+        if (result.kind === "failed") return this.suspectFailed(result);
         this.end();
         this.context.answered(result);
       },
     });
   }
 
-  private probeReference(kind: ReadKind): void {
-    const comparison: ComparativeProbe = { at: this.context.clock.now() };
-    keepLast(this.evidence.comparisons, comparison, KEPT_COMPARISONS);
-    // Reference replicas take turns, best first, in case the best has failed too.
-    const references = this.context.references();
-    if (references.every((each) => this.compared.has(each))) this.compared.clear();
-    const reference = references.find((each) => !this.compared.has(each));
-    if (!reference) return;
-    this.compared.add(reference);
-    this.context.probeBudget.charge();
-    reference.prober.ask(kind, {
-      done: ({ kind: outcome, throughEtcd = false }) => {
-        if (outcome !== "served") return;
-        comparison.reference = { name: reference.name, answeredAt: this.context.clock.now(), throughEtcd };
-        this.reconsider();
+  private suspectFailed({ detail, failsEverything }: ProbeResult): void {
+    const { evidence } = this;
+    const now = this.context.clock.now();
+    this.lastFailure = detail;
+    evidence.serverErrors = failsEverything
+      ? { firstAt: evidence.serverErrors?.firstAt ?? now, lastAt: now }
+      : undefined;
+    evidence.hostAnswers ||= Boolean(failsEverything);
+    if (this.retriesLeft > 0)
+      this.retryTimer.set(RETRY.afterMs, () => {
+        this.retriesLeft--;
+        this.askSuspect();
+      });
+    this.reconsider();
+  }
+
+  private compare(kind: ReadKind): void {
+    const { context, evidence } = this;
+    const references = context.references();
+    if (references.length > 0) context.probeBudget.charge();
+    this.comparison?.end();
+    this.comparison = new ReferenceReads(kind, references, {
+      clock: context.clock,
+      roundTripMs: context.roundTripMs,
+      pingsIfSlow: !evidence.hostAnswers,
+      served: (isLate) => {
+        if (this.over) return;
+        if (!isLate) this.retriesLeft = RETRY.count;
+        // Under overload every answer is late, and must not bring on another comparison.
+        if (isLate && !context.probeBudget.isEmpty) this.outageEnded();
+        else this.reconsider();
       },
     });
+    keepLast(evidence.comparisons, this.comparison, KEPT_COMPARISONS);
   }
 }
 

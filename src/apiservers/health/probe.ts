@@ -18,6 +18,8 @@ export interface ProbeResult {
     | "silent"
     | "refused"
     | "untrusted"
+    /** It answers 401 to credentials that another replica has just accepted. */
+    | "unauthorized"
     /** This machine could not send the probe, which says nothing about the replica. */
     | "inconclusive";
   /** This becomes the reason that `status` shows for the replica's state. */
@@ -26,6 +28,10 @@ export interface ProbeResult {
   readonly throughEtcd?: boolean;
   /** The failure is known to have lasted this long already. */
   readonly failingForMs?: number;
+  /** Even /readyz gets a server error before any of its checks runs, so every request does. */
+  readonly failsEverything?: boolean;
+  /** The replica is unauthorized for good only once it has been so for this long. */
+  readonly confirmAfterMs?: number;
 }
 
 export interface ProbeListener {
@@ -42,6 +48,8 @@ export interface Prober {
   ask(kind: ProbeKind, listener: ProbeListener): void;
   /** Calls back once the replica's process has shown that it runs. That takes it no TLS handshake, no queue and no etcd. */
   ping(answered: () => void): void;
+  /** Opens a TCP connection to etcd's port on the replica's host, and ends it. */
+  tryEtcdPort?(done: (answer: "open" | "refused" | "unknown") => void): void;
   /** Drops its connections, so that the next probe opens a new one. */
   disconnect(): void;
 }

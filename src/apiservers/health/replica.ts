@@ -1,16 +1,21 @@
+import { isDeepStrictEqual } from "node:util";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { type Cancel, type Clock, jitter, type Random, Timer } from "../../base/time/clock.js";
 import type { TokenBucket } from "../../base/time/token-bucket.js";
-import type { HealthState, Pickable } from "../picker/order.js";
+import { type HealthState, isOut, mayServe, type Pickable } from "../picker/order.js";
+import type { ReferenceReplica } from "./reference-reads.js";
 import { SLOW_AFTER_MS } from "./decision.js";
 import type { EjectionBackoff } from "./ejection-backoff.js";
-import { FailureDetector, type ReferenceReplica } from "./failure-detector.js";
-import type { ProbeKind, Prober, ReadKind } from "./probe.js";
-import { PROBE_JITTER } from "./schedule.js";
+import { EtcdPort } from "./etcd-port.js";
+import { FailureDetector } from "./failure-detector.js";
+import type { ProbeKind, Prober, ProbeResult, ReadKind } from "./probe.js";
+import { PROBE_JITTER, REQUESTS_PER_PROBE } from "./schedule.js";
 import {
   assessmentOf,
   lateAnswerMs,
   nextProbeAt,
+  type Objection,
+  type ObjectionTopic,
   overdueAfterMs,
   probeSlowAfterMs,
   type ReplicaHealth,
@@ -19,7 +24,7 @@ import {
   uncheckedHealth,
 } from "./state.js";
 import { mayBeOverload, type Symptom } from "./symptom.js";
-import { type HealthEffect, type HealthEvent, transition } from "./transitions.js";
+import { type HealthEffect, type HealthEvent, type ResetCause, transition } from "./transitions.js";
 
 /** What a replica needs from the picker that holds it. */
 export interface ReplicaContext {
@@ -37,8 +42,12 @@ export interface ReplicaContext {
   /** The other replicas that are not out, best first. */
   references(replica: Replica): readonly ReferenceReplica[];
   stateChanged(replica: Replica, from: HealthState): void;
+  /** Something other than its state has changed that bears on how the replica is used. */
+  standingChanged(): void;
   useChanged(): void;
-  resetConnections(replica: Replica): void;
+  resetConnections(replica: Replica, cause: ResetCause): void;
+  etcdReturned(): void;
+  handshakeFailed(replica: Replica): void;
 }
 
 /** What discovery knows of a replica. */
@@ -63,7 +72,9 @@ export class Replica implements Pickable, ReferenceReplica {
   private current: ReplicaHealth;
   private detector: FailureDetector | undefined;
   private probesSent = 0;
+  private requestsSinceProbe = 0;
   private closed = false;
+  private readonly etcdPort: EtcdPort;
   private readonly nextProbe: Timer;
   private readonly probeTimeout: Timer;
 
@@ -78,6 +89,7 @@ export class Replica implements Pickable, ReferenceReplica {
     this.current = uncheckedHealth(context.clock.now());
     this.nextProbe = new Timer(context.clock);
     this.probeTimeout = new Timer(context.clock);
+    this.etcdPort = new EtcdPort(context.clock, prober, () => this.dispatch({ type: "etcd port closed" }));
   }
 
   get health(): ReplicaHealth {
@@ -94,6 +106,21 @@ export class Replica implements Pickable, ReferenceReplica {
 
   get drained(): boolean {
     return this.attributes.drained ?? false;
+  }
+
+  /** Whether nothing is known against the replica. */
+  get mayServe(): boolean {
+    return mayServe(this.state);
+  }
+
+  /** Whether the replica answers its probes, and belongs to this cluster. */
+  get isAnswering(): boolean {
+    return !isOut(this.current.established.state) && !this.current.objections.cluster;
+  }
+
+  /** The replica must not be used even as a last resort. */
+  get isBarred(): boolean {
+    return this.current.objections.cluster?.isBarring ?? false;
   }
 
   /** How long an answer may take before `reportSlow` is called for. */
@@ -123,27 +150,60 @@ export class Replica implements Pickable, ReferenceReplica {
     this.reschedule();
   }
 
+  /** A client has sent the replica a request. */
+  noteRequest(): void {
+    if (++this.requestsSinceProbe === REQUESTS_PER_PROBE && !this.detector) this.recheck();
+  }
+
   /** A client's TLS handshake with the replica seems to have failed. */
   reportFailedHandshake(): void {
-    this.recheck();
+    this.context.handshakeFailed(this);
+  }
+
+  /** A read of our own has failed, although /readyz may pass. */
+  reportFailedRead(): void {
+    this.reportSlow(this.context.clock.now());
+  }
+
+  reportServedRead(result: ProbeResult): void {
+    if (this.current.detection?.readKind !== "read") return this.dispatch({ type: "read served" });
+    this.detector?.end();
+    this.concludeDetection({ type: "detection answered", result });
+  }
+
+  reportMissedRead(since: number, reason: string): void {
+    this.dispatch({ type: "read missed", since, reason });
+  }
+
+  /** Some replica serves again after none did. */
+  outageEnded(): void {
+    this.detector?.outageEnded();
+  }
+
+  setObjection(topic: ObjectionTopic, objection: Objection | undefined): void {
+    if (!isDeepStrictEqual(objection, this.current.objections[topic]))
+      this.dispatch({ type: "objection", topic, objection });
   }
 
   /** Works out again when the next probe is due. */
   reschedule(): void {
     const { context, current } = this;
-    if (this.closed || current.probe || !context.hasStarted()) return;
+    if (this.closed || !context.hasStarted()) return;
+    this.etcdPort.update(current.established.state, this.connections > 0);
+    if (current.probe) return;
     const dueAt = nextProbeAt(current, context.restInterval(this));
     this.nextProbe.set(dueAt - context.clock.now(), () => this.probe("readiness"));
   }
 
   close(): void {
     this.closed = true;
+    this.etcdPort.stop();
     this.abandonProbes();
   }
 
   private dispatch(event: HealthEvent): void {
     if (this.closed) return;
-    const { context, state: from } = this;
+    const { context, state: from, isBarred: wasBarred, current: before } = this;
     const { health, effects = [] } = transition(this.current, event, {
       now: context.clock.now(),
       isInUse: context.isInUse(this),
@@ -154,6 +214,8 @@ export class Replica implements Pickable, ReferenceReplica {
     this.current = health;
     // The picker hears first, so that a client whose connection is reset does not come straight back here.
     if (this.state !== from) context.stateChanged(this, from);
+    else if (this.isBarred !== wasBarred || health.established.state !== before.established.state)
+      context.standingChanged();
     for (const effect of effects) this.carryOut(effect);
   }
 
@@ -171,14 +233,17 @@ export class Replica implements Pickable, ReferenceReplica {
         return this.context.ejectionBackoff.recordSlowRead();
       case "record etcd failure":
         return this.context.ejectionBackoff.recordEtcdFailure();
+      case "record etcd return":
+        return this.context.etcdReturned();
       case "reset connections":
-        return this.context.resetConnections(this);
+        return this.context.resetConnections(this, effect.cause);
     }
   }
 
   private probe(kind: ProbeKind): void {
     const { clock, random } = this.context;
     const [id, since] = [++this.probesSent, clock.now()];
+    this.requestsSinceProbe = 0;
     this.dispatch({ type: "probe sent", id, kind, stretch: jitter(1, PROBE_JITTER, random) });
     const elapsedMs = (): number => clock.now() - since;
     let [isSlow, handshakeMs] = [false, 0];

@@ -12,6 +12,10 @@ const SOLE_REPLICA_DISCOVERY_INTERVAL_MS = 10 * SECOND;
 const STANDBY_INTERVAL_MS = 75 * SECOND;
 /** With the time that failure detection takes, a replica that dies under idle watches is left within 7 s. This overrides the budget. */
 const MAX_IN_USE_INTERVAL_MS = 4.6 * SECOND;
+/** While etcd is down for all, /readyz is the cheap way to learn of its return: it repeats a cached result, and skips the queues. */
+export const ETCD_OUTAGE_INTERVAL_MS = SECOND;
+/** A replica that fails every request cannot be told from a good one through TLS, so busy clients earn a probe for this many requests. */
+export const REQUESTS_PER_PROBE = 5;
 export const PROBE_JITTER = 0.04;
 
 /** A replica that is not healthy is probed again soon, and then less and less often. */
@@ -21,6 +25,8 @@ const SLOWER_RECHECKS: Partial<Record<HealthState, Backoff>> = {
   down: { ...RECHECK_BACKOFF, maxMs: 10 * SECOND },
   // Each failed handshake is a line in the apiserver's log.
   untrusted: { ...RECHECK_BACKOFF, maxMs: 30 * SECOND },
+  // So is each 401, and each costs the other replicas a request.
+  unauthorized: { ...RECHECK_BACKOFF, maxMs: 15 * SECOND },
 };
 
 export interface ReplicaCounts {

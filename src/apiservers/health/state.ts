@@ -18,9 +18,18 @@ export interface Assessment {
   readonly reason: string;
 }
 
+/** Something that probes cannot see, and that is held against a replica however well it answers them. */
+export interface Objection extends Assessment {
+  /** The replica must not be used even as a last resort. */
+  readonly isBarring?: boolean;
+}
+
+export type ObjectionTopic = "cluster" | "certificate";
+
 export interface ReplicaHealth {
   /** What the probes last established. Failure detection may show the replica as suspect instead. */
   readonly established: Assessment;
+  readonly objections: Readonly<Partial<Record<ObjectionTopic, Objection>>>;
   /** When the state that `assessmentOf` gives last changed. */
   readonly since: number;
   /** It is set while failure detection runs, and has a `suspicion` once the replica has proved slow. */
@@ -33,6 +42,10 @@ export interface ReplicaHealth {
   readonly latency: Latency | undefined;
   /** The latest /readyz passed, and the next is not overdue. */
   readonly isReady: boolean;
+  /** /readyz has failed its etcd check, and the replica has not served since. */
+  readonly lacksEtcd: boolean;
+  /** The replica's connections have been reset since its established state last changed. */
+  readonly wasReset: boolean;
   /** The latest /readyz passed, but slowly. */
   readonly wasProbeLate: boolean;
   /** The replica was ejected. /readyz cannot bring it back, since that stays quick on an apiserver too busy to read. */
@@ -70,6 +83,7 @@ export interface Latency {
 export function uncheckedHealth(now: number): ReplicaHealth {
   return {
     established: { state: "unchecked", reason: "it has not been probed yet" },
+    objections: {},
     since: now,
     detection: undefined,
     clearedAt: { read: -Infinity, "large read": -Infinity },
@@ -77,6 +91,8 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     schedule: { from: -Infinity, stretch: 1, isRecheckWanted: false, probes: 0, slowReads: 0 },
     latency: undefined,
     isReady: false,
+    lacksEtcd: false,
+    wasReset: false,
     wasProbeLate: false,
     mustServe: undefined,
     wasOverloaded: false,
@@ -84,8 +100,13 @@ export function uncheckedHealth(now: number): ReplicaHealth {
 }
 
 /** The state that the picker and `status` see. */
-export function assessmentOf({ established, detection }: ReplicaHealth): Assessment {
-  return detection?.suspicion === undefined ? established : { state: "suspect", reason: detection.suspicion };
+export function assessmentOf({ established, detection, objections }: ReplicaHealth): Assessment {
+  const probed: Assessment =
+    detection?.suspicion === undefined ? established : { state: "suspect", reason: detection.suspicion };
+  if (isOut(probed.state)) return probed;
+  // A replica is asked to prove itself only once it is healthy, and until then its own state says more.
+  const isTooEarly = objections.cluster?.state === "unproven" && probed.state === "unready";
+  return (isTooEarly ? undefined : objections.cluster) ?? objections.certificate ?? probed;
 }
 
 export function roundTripMs({ latency }: ReplicaHealth): number {

@@ -5,6 +5,8 @@ import type { ProbeKind, ProbeResult, ReadKind } from "./probe.js";
 import {
   assessmentOf,
   type Latency,
+  type Objection,
+  type ObjectionTopic,
   type ProbeSchedule,
   type ReplicaHealth,
   type RoutineProbe,
@@ -15,13 +17,16 @@ import {
 const RECOVERED_READ_MS = SECOND;
 /** A replica that is still too busy gets this much extra rest, or a fleet's probes alone could keep it so. */
 const STILL_BUSY_PAUSE_MS = 30 * SECOND;
-/** An apiserver finishes its requests within 60 s of closing its port. A connection still open after this is stale. */
-const STOPPED_LIMIT_MS = 90 * SECOND;
+/** An apiserver finishes its requests within this time of closing its port. */
+const STOPPED_LIMIT_MS = 60 * SECOND;
+/** /readyz may repeat a failure of etcd for this long after reads work again. */
+const STALE_READYZ_MS = 3 * SECOND;
 /** Two false alarms within this time suggest that clients fail where a small read on a warm connection does not. */
 const REPEATED_ALARM_MS = 30 * SECOND;
 /** A large read costs a TLS handshake, so clients whose requests are simply slow cause no more than one in this time. */
 const LARGE_READ_INTERVAL_MS = MINUTE;
 const LATENCY_SMOOTHING = 0.3;
+const NODE_SHUT_DOWN = "it refuses connections, and so does etcd on its host, so it can finish no request";
 
 interface ProbeAnswered {
   readonly type: "probe answered";
@@ -38,6 +43,12 @@ export type HealthEvent =
   /** A probe, a dial or a client's request that began at `since` has had no answer. */
   | { readonly type: "slow"; readonly since: number }
   | { readonly type: "recheck wanted" }
+  | { readonly type: "objection"; readonly topic: ObjectionTopic; readonly objection: Objection | undefined }
+  /** etcd's port on the replica's host was open, and now refuses connections. */
+  | { readonly type: "etcd port closed" }
+  /** These two say how the replica did as another's reference. */
+  | { readonly type: "read served" }
+  | { readonly type: "read missed"; readonly since: number; readonly reason: string }
   // The last three come from failure detection.
   | { readonly type: "suspected"; readonly reason: string }
   | { readonly type: "detection answered"; readonly result: ProbeResult }
@@ -47,8 +58,11 @@ export type HealthEffect =
   | { readonly type: "start detection"; readonly since: number; readonly readKind: ReadKind }
   | { readonly type: "reconsider detection" | "ping again" }
   | { readonly type: "probe"; readonly kind: ReadKind }
-  | { readonly type: "record slow read" | "record etcd failure" }
-  | { readonly type: "reset connections" };
+  | { readonly type: "record slow read" | "record etcd failure" | "record etcd return" }
+  | { readonly type: "reset connections"; readonly cause: ResetCause };
+
+/** A replica that rejects our credentials may still serve clients that have another kind. */
+export type ResetCause = "failure" | "credentials";
 
 /** What a transition must know of the replica's place in the pool. */
 export interface PoolView {
@@ -68,7 +82,12 @@ export interface Transition {
 export function transition(before: ReplicaHealth, event: HealthEvent, view: PoolView): Transition {
   const next = handle(before, event, view);
   const hasChanged = assessmentOf(next.health).state !== assessmentOf(before).state;
-  return hasChanged ? { ...next, health: { ...next.health, since: view.now } } : next;
+  const health = hasChanged ? { ...next.health, since: view.now } : next.health;
+  const hasEtcdReturned = before.lacksEtcd && !health.lacksEtcd && health.established.state === "healthy";
+  return {
+    health,
+    effects: hasEtcdReturned ? [...(next.effects ?? []), { type: "record etcd return" }] : next.effects,
+  };
 }
 
 function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Transition {
@@ -87,18 +106,50 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
       return view.hasProbeBudget ? startDetection(health, event.since, view) : { health };
     case "recheck wanted":
       return { health: scheduled(health, { isRecheckWanted: true }) };
+    case "objection":
+      return objected(health, event.topic, event.objection);
+    case "etcd port closed":
+      return health.established.state === "stopped"
+        ? resetIfUseful(establish(health, "stopped", NODE_SHUT_DOWN), "failure", view)
+        : { health };
+    case "read served":
+      return { health: servedRead(health, view) };
+    case "read missed": {
+      const next = startDetection(health, event.since, view);
+      return { ...next, health: suspect(next.health, event.reason) };
+    }
     case "suspected":
-      return isOut(health.established.state) || !health.detection
-        ? { health }
-        : { health: { ...health, detection: { ...health.detection, suspicion: event.reason } } };
+      return { health: suspect(health, event.reason) };
     case "detection answered":
       return detectionAnswered(health, event.result, view);
     case "ejected": {
       const reset = { detection: undefined, probe: undefined, isReady: false, mustServe: event.mustServe };
       const ejected = scheduled({ ...health, ...reset, wasOverloaded: event.isOverloaded }, { from: view.now });
-      return { health: establish(ejected, "down", event.reason), effects: [{ type: "reset connections" }] };
+      return {
+        health: establish(ejected, "down", event.reason),
+        effects: [{ type: "reset connections", cause: "failure" }],
+      };
     }
   }
+}
+
+function suspect(health: ReplicaHealth, suspicion: string): ReplicaHealth {
+  return isOut(health.established.state) || !health.detection
+    ? health
+    : { ...health, detection: { ...health.detection, suspicion } };
+}
+
+/** Connections to another cluster are reset even if they have nowhere else to go. */
+function objected(before: ReplicaHealth, topic: ObjectionTopic, objection: Objection | undefined): Transition {
+  const health = { ...before, objections: { ...before.objections, [topic]: objection } };
+  const isNewlyForeign = objection?.state === "foreign" && before.objections[topic]?.state !== "foreign";
+  return { health, effects: isNewlyForeign ? [{ type: "reset connections", cause: "failure" }] : [] };
+}
+
+/** A read through etcd shows its return sooner than /readyz does. */
+function servedRead(before: ReplicaHealth, { now }: PoolView): ReplicaHealth {
+  if (!before.lacksEtcd || before.established.state !== "unready") return before;
+  return establish({ ...before, clearedAt: { ...before.clearedAt, read: now } }, "healthy", "it serves reads");
 }
 
 function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeAnswered, view: PoolView): Transition {
@@ -116,13 +167,15 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeA
   return result.failingForMs ? { ...next, effects: [{ type: "record etcd failure" }, ...(next.effects ?? [])] } : next;
 }
 
-function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
+function judgeProbe(before: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
   const tookMs = view.now - probe.sentAt;
+  const health = result.kind === "failed" && result.failingForMs ? withoutEtcd(before, result.detail, view) : before;
   if (health.detection) {
     // A busy client's first probe is often slow. Ignoring its answer would put off discovery until the next.
-    const isFirstAnswer = result.kind === "served" && health.established.state === "unchecked";
+    const { state } = health.established;
+    const isNews = result.kind === "served" && (state === "unchecked" || (state === "unready" && health.lacksEtcd));
     return {
-      health: isFirstAnswer ? establish(health, "healthy", result.detail) : health,
+      health: isNews ? establish(health, "healthy", result.detail) : health,
       effects: probe.kind === "readiness" ? [{ type: "reconsider detection" }] : [],
     };
   }
@@ -137,14 +190,19 @@ function judgeProbe(health: ReplicaHealth, probe: RoutineProbe, result: ProbeRes
       return health.mustServe ? stillBusy(health, view) : { health: establish(health, "healthy", result.detail) };
     case "failed":
     case "silent": {
-      const { failingForMs = 0, detail } = result;
-      const isUnready = failingForMs > 0 && !isOut(health.established.state);
-      const since = probe.sentAt - Math.max(0, failingForMs - tookMs);
-      return startDetection(isUnready ? establish(health, "unready", detail) : health, since, view);
+      const { failingForMs = 0 } = result;
+      // One that says itself that it has lost etcd gets no new client, so only its present ones are worth the reads.
+      if (health.lacksEtcd && !view.isInUse) return { health };
+      return startDetection(health, probe.sentAt - Math.max(0, failingForMs - tookMs), view);
     }
     default:
       return acceptResult(health, result, view);
   }
+}
+
+function withoutEtcd(health: ReplicaHealth, reason: string, { now }: PoolView): ReplicaHealth {
+  if (isOut(health.established.state) || now - health.clearedAt.read < STALE_READYZ_MS) return health;
+  return { ...establish(health, "unready", reason), lacksEtcd: true };
 }
 
 /** An overdue probe starts failure detection even when the probe budget is spent. */
@@ -170,6 +228,7 @@ function detectionAnswered(before: ReplicaHealth, result: ProbeResult, view: Poo
   const ended = { ...before, detection: undefined, probe: before.probe?.isOverdue ? undefined : before.probe };
   if (result.kind !== "served" && result.kind !== "busy") return acceptResult(ended, result, view);
   const cleared = { ...ended, clearedAt: { ...ended.clearedAt, [readKind]: view.now } };
+  if (cleared.lacksEtcd) return { health: result.throughEtcd ? servedRead(cleared, view) : cleared };
   if (suspicion !== undefined) return { health: cleared, effects: [{ type: "record slow read" }] };
   if (result.kind !== "served" || cleared.established.state !== "healthy") return { health: cleared };
   // A prompt read stands in for a routine probe, so that false alarms add little to the cost at rest.
@@ -186,15 +245,39 @@ function isLargeReadDue({ clearedAt, probe }: ReplicaHealth, { now, hasProbeBudg
 }
 
 /** These results need no second opinion. None resets connections at once, since a replica that is shutting down may finish its requests. */
-function acceptResult(health: ReplicaHealth, { kind, detail }: ProbeResult, view: PoolView): Transition {
-  if (kind === "unready" || kind === "untrusted") return { health: establish(health, kind, detail) };
-  if (kind === "shutting down") return { health: establish(health, "draining", detail) };
-  if (kind !== "refused") return { health };
-  const isStale = health.established.state === "stopped" && view.now - health.since > STOPPED_LIMIT_MS;
-  return {
-    health: establish({ ...health, wasOverloaded: false }, "stopped", detail),
-    effects: isStale && view.hasConnections && view.hasAlternative ? [{ type: "reset connections" }] : [],
-  };
+function acceptResult(before: ReplicaHealth, result: ProbeResult, view: PoolView): Transition {
+  const { kind, detail, confirmAfterMs = 0 } = result;
+  const hasLasted = (state: HealthState, ms: number): boolean =>
+    before.established.state === state && view.now - before.since >= ms;
+  switch (kind) {
+    case "unready":
+    case "untrusted":
+      return { health: establish(before, kind, detail) };
+    case "shutting down":
+      return { health: establish(before, "draining", detail) };
+    case "unauthorized": {
+      const health = establish(before, kind, detail);
+      const isDue = hasLasted(kind, confirmAfterMs) && !health.wasReset;
+      return isDue ? resetIfUseful(health, "credentials", view) : { health };
+    }
+    case "refused": {
+      if (hasLasted("stopped", STOPPED_LIMIT_MS)) return resetIfUseful(before, "failure", view);
+      return {
+        health: hasLasted("stopped", 0) ? before : establish({ ...before, wasOverloaded: false }, "stopped", detail),
+      };
+    }
+    default:
+      return { health: before };
+  }
+}
+
+function resetIfUseful(
+  health: ReplicaHealth,
+  cause: ResetCause,
+  { hasConnections, hasAlternative }: PoolView,
+): Transition {
+  if (!hasConnections || !hasAlternative) return { health };
+  return { health: { ...health, wasReset: true }, effects: [{ type: "reset connections", cause }] };
 }
 
 /** The last /readyz may have been late only because it waited for the fault to end. */
@@ -211,8 +294,11 @@ function stillBusy(health: ReplicaHealth, { now }: PoolView): Transition {
 }
 
 function establish(health: ReplicaHealth, state: HealthState, reason: string): ReplicaHealth {
-  const counted = state === health.established.state ? health : scheduled(health, { probes: 0, slowReads: 0 });
-  return { ...counted, established: { state, reason } };
+  const counted =
+    state === health.established.state
+      ? health
+      : scheduled({ ...health, wasReset: false }, { probes: 0, slowReads: 0 });
+  return { ...counted, established: { state, reason }, lacksEtcd: false };
 }
 
 function scheduled(health: ReplicaHealth, change: Partial<ProbeSchedule>): ReplicaHealth {

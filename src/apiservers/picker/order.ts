@@ -8,9 +8,12 @@ export const HEALTH_STATES = [
   "suspect",
   "unready",
   "draining",
+  "unproven",
+  "unauthorized",
   "stopped",
   "down",
   "untrusted",
+  "foreign",
 ] as const;
 export type HealthState = (typeof HEALTH_STATES)[number];
 

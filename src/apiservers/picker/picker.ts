@@ -5,7 +5,8 @@ import { TokenBucket } from "../../base/time/token-bucket.js";
 import { EjectionBackoff } from "../health/ejection-backoff.js";
 import type { Prober } from "../health/probe.js";
 import { Replica, type ReplicaAttributes, type ReplicaContext } from "../health/replica.js";
-import { type ReplicaCounts, restInterval } from "../health/schedule.js";
+import { ETCD_OUTAGE_INTERVAL_MS, type ReplicaCounts, restInterval } from "../health/schedule.js";
+import type { ResetCause } from "../health/transitions.js";
 import { choosePreferred, dialOrder, type HealthState, isOut } from "./order.js";
 
 export const DEFAULT_RETURN_WINDOW_MS = 5 * MINUTE;
@@ -33,7 +34,8 @@ export interface PickerOptions {
 interface PickerEvents {
   state: [replica: Replica, from: HealthState];
   /** The replica's open connections must be reset now. */
-  reset: [replica: Replica];
+  reset: [replica: Replica, cause: ResetCause];
+  "failed handshake": [replica: Replica];
   preferred: [replica: Replica];
   /** `order` may have changed. */
   order: [];
@@ -46,6 +48,8 @@ export class Picker extends EventEmitter<PickerEvents> {
   preferred: Replica | undefined;
   /** Every replica, best first for a new connection. */
   order: readonly Replica[] = [];
+  /** This is `order` without the replicas that may belong to another cluster. Clients' traffic goes only to these. */
+  usable: readonly Replica[] = [];
   private readonly byAddress = new Map<string, Replica>();
   /** These replicas were out, or joined late, and have not been healthy since. */
   private readonly away = new WeakSet<Replica>();
@@ -66,15 +70,25 @@ export class Picker extends EventEmitter<PickerEvents> {
       random,
       hasStarted: () => this.started,
       isInUse: (replica) => this.isInUse(replica),
-      restInterval: (replica) => restInterval(this.isInUse(replica), this.counts),
+      restInterval: (replica) =>
+        replica.health.lacksEtcd && !this.isServing
+          ? ETCD_OUTAGE_INTERVAL_MS
+          : restInterval(this.isInUse(replica), this.counts),
       probeBudget: new TokenBucket(clock, PROBE_BUDGET_BURST, PROBE_BUDGET_REFILL_MS),
       slowReports: new TokenBucket(clock, SLOW_REPORT_BURST, SLOW_REPORT_REFILL_MS),
       ejectionBackoff: new EjectionBackoff(clock, random),
       references: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
       stateChanged: (replica, from) => this.stateChanged(replica, from),
       useChanged: () => this.reschedule(),
-      resetConnections: (replica) => this.emit("reset", replica),
+      standingChanged: () => this.choose(),
+      resetConnections: (replica, cause) => this.emit("reset", replica, cause),
+      etcdReturned: () => this.etcdReturned(),
+      handshakeFailed: (replica) => this.emit("failed handshake", replica),
     };
+  }
+
+  get isServing(): boolean {
+    return this.order.some(({ state }) => state === "healthy");
   }
 
   get(address: string): Replica | undefined {
@@ -126,13 +140,21 @@ export class Picker extends EventEmitter<PickerEvents> {
     if (replica.state === "healthy") {
       this.firstHealthyAt = Math.min(this.firstHealthyAt, this.options.clock.now());
       if (this.away.delete(replica)) this.planReturnTo(replica);
+      const isOnlyOne = !this.order.some((other) => other !== replica && other.state === "healthy");
+      if (isOut(from) && isOnlyOne) for (const other of this.order) other.outageEnded();
     }
     // With nothing healthy left, one that was out and has come back must be found now.
-    if (from === "healthy" && !this.order.some(({ state }) => state === "healthy")) {
+    if (from === "healthy" && !this.isServing) {
       for (const other of this.order) if (isOut(other.state)) other.recheck();
     }
     this.emit("state", replica, from);
     this.choose();
+  }
+
+  /** The budgets protect an overloaded control plane, and an outage of etcd has spent them for nothing. */
+  private etcdReturned(): void {
+    for (const budget of [this.context.probeBudget, this.context.slowReports]) budget.credit(Infinity);
+    for (const replica of this.order) replica.outageEnded();
   }
 
   private planReturnTo(replica: Replica): void {
@@ -148,6 +170,7 @@ export class Picker extends EventEmitter<PickerEvents> {
     const previous = this.preferred;
     this.preferred = choosePreferred(all, previous, now);
     this.order = dialOrder(all, this.preferred);
+    this.usable = this.order.filter(({ isBarred }) => !isBarred);
 
     const nextReturnAt = Math.min(...all.map(({ returnAt }) => returnAt).filter((at) => at > now));
     if (nextReturnAt < Infinity) this.returnTimer.set(nextReturnAt - now, () => this.choose());
@@ -162,7 +185,9 @@ export class Picker extends EventEmitter<PickerEvents> {
 
   private reschedule(): void {
     const inUse = this.order.filter((replica) => this.isInUse(replica)).length;
-    const standby = this.order.filter((replica) => !this.isInUse(replica) && replica.state === "healthy").length;
+    const standby = this.order.filter(
+      (replica) => !this.isInUse(replica) && replica.health.established.state === "healthy",
+    ).length;
     this.counts = { inUse, standby };
     for (const replica of this.order) replica.reschedule();
   }

@@ -1,6 +1,7 @@
 import { isIPv6 } from "node:net";
 import type { Replica } from "../../apiservers/health/replica.js";
-import { type ApiserverPool, describeReplica, logFields } from "../../apiservers/pool.js";
+import type { ApiserverPool } from "../../apiservers/pool.js";
+import { describeReplica, logFields } from "../../apiservers/replica-log.js";
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { countOf } from "../../base/text.js";
@@ -79,7 +80,9 @@ export class ClusterIp {
   /** Resolves after the first attempt to write the rule. */
   async start(): Promise<void> {
     const update = (): void => void this.syncing.run();
-    this.pool.picker.on("order", update).on("reset", (replica) => {
+    this.pool.picker.on("order", update).on("reset", (replica, cause) => {
+      // Pods have tokens, which a replica that rejects our client certificate still accepts.
+      if (cause === "credentials" && !this.pool.identity?.token) return;
       const reset = this.resetConnectionsTo(replica).finally(() => this.resetsInProgress.delete(reset));
       this.resetsInProgress.add(reset);
     });
@@ -105,7 +108,7 @@ export class ClusterIp {
 
   private async sync(): Promise<number> {
     const { ip, pool } = this;
-    const rule = ip === undefined ? undefined : planRule(ip, pool.picker.order);
+    const rule = ip === undefined ? undefined : planRule(ip, pool.picker.usable);
     if (ip === undefined) {
       this.enter(
         "waiting",

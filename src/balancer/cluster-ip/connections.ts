@@ -1,6 +1,6 @@
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
-import { describeReplica } from "../../apiservers/pool.js";
+import { describeReplica } from "../../apiservers/replica-log.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { countOf } from "../../base/text.js";

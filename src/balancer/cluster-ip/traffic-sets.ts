@@ -6,7 +6,7 @@ import { SECOND } from "../../base/time/clock.js";
 import type { Packed } from "../../kernel/nftables/ruleset/data-types.js";
 import * as field from "../../kernel/nftables/ruleset/fields.js";
 import { chain, type NftObject, type NftSet, set } from "../../kernel/nftables/ruleset/objects.js";
-import { exceeds, goto, inSet, is, isNot, remember } from "../../kernel/nftables/ruleset/statements.js";
+import { exceeds, goto, inSet, is, isNot, remember, type Statement } from "../../kernel/nftables/ruleset/statements.js";
 import { MAX_ACKNOWLEDGEMENT_BYTES, TWO_WINDOW_UPDATES_BYTES } from "../http2-sizes.js";
 import { SERVICE_PORT } from "../own-address.js";
 
@@ -18,19 +18,19 @@ const AFTER_FILTERS = 50;
 const HEADER_BYTES: Readonly<Record<Family, number>> = { 4: 52, 6: 32 };
 
 /** A set cannot change its type in place, so each family has its own names. */
-export function trafficSets(family: Family): Readonly<Record<"lastPacket" | "lastAnswer", NftSet>> {
+export function trafficSets(family: Family): Readonly<Record<"lastPacket" | "lastRequest" | "lastAnswer", NftSet>> {
   const named = (name: string): NftSet => ({
     ...set(`${name}_ipv${family}`, [field.SOURCE[family], field.SOURCE_PORT]),
     isFilledByPackets: true,
   });
-  return { lastPacket: named("last_packet"), lastAnswer: named("last_answer") };
+  return { lastPacket: named("last_packet"), lastRequest: named("last_request"), lastAnswer: named("last_answer") };
 }
 
 export function trafficKey({ host, port }: Endpoint): Packed {
   return field.SOURCE[familyOf(host)].type.pack(host) + field.SOURCE_PORT.type.pack(port);
 }
 
-/** `expiresInMs` is from `lastPacket`. The result is undefined if the last packet was an answer. */
+/** `expiresInMs` is from `lastPacket` or `lastRequest`. The result is undefined if the last packet was an answer. */
 export function msSinceRequest(expiresInMs: number = 0): number | undefined {
   return expiresInMs > ANSWER_TIMEOUT_S * SECOND ? REQUEST_TIMEOUT_S * SECOND - expiresInMs : undefined;
 }
@@ -43,7 +43,7 @@ export function msSinceAnswer(expiresInMs: number = -Infinity): number {
 /** These rules give no verdict, and change no packet. */
 export function trafficObjects(ip: string): NftObject[] {
   const family = familyOf(ip);
-  const { lastPacket, lastAnswer } = trafficSets(family);
+  const { lastPacket, lastRequest, lastAnswer } = trafficSets(family);
   const [isFamily, length] = [is(field.IP_VERSION, `ipv${family}`), field.IP_LENGTH[family]];
   const [isRequest, isAnswer] = [is(field.CONNTRACK_DIRECTION, "original"), is(field.CONNTRACK_DIRECTION, "reply")];
   const hasPayload = [
@@ -54,15 +54,15 @@ export function trafficObjects(ip: string): NftObject[] {
     exceeds(length, HEADER_BYTES[family] + MAX_ACKNOWLEDGEMENT_BYTES),
     isNot(length, HEADER_BYTES[family] + TWO_WINDOW_UPDATES_BYTES),
   ];
+  const rememberRequest = (into: NftSet): Statement =>
+    remember({ ...into, key: [field.DESTINATION[family], field.DESTINATION_PORT] }, REQUEST_TIMEOUT_S);
   return [
     lastPacket,
+    lastRequest,
     lastAnswer,
     chain("traffic", [
-      [
-        isRequest,
-        isFamily,
-        remember({ ...lastPacket, key: [field.DESTINATION[family], field.DESTINATION_PORT] }, REQUEST_TIMEOUT_S),
-      ],
+      [isRequest, isFamily, rememberRequest(lastPacket)],
+      [isRequest, isFamily, rememberRequest(lastRequest)],
       [isAnswer, isFamily, remember(lastAnswer, ANSWER_TIMEOUT_S)],
       // Only a request creates this element. nft cannot restore a saved one whose expiry exceeds its first timeout.
       [isAnswer, isFamily, inSet(lastPacket), remember(lastPacket, ANSWER_TIMEOUT_S)],

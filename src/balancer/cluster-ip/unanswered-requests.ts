@@ -12,7 +12,7 @@ const READ_INTERVAL_MS = 250;
 /** The kernel counts in ticks of up to 10 ms, so two readings of one moment can differ by this. */
 const KERNEL_CLOCK_ERROR_MS = 20;
 
-type Reportable = Pick<Replica, "endpoint" | "slowAfterMs" | "reportSlow">;
+type Reportable = Pick<Replica, "endpoint" | "slowAfterMs" | "reportSlow" | "noteRequest">;
 
 interface Wait {
   /** A request had been sent by this time, and nothing has come back since. */
@@ -20,9 +20,10 @@ interface Wait {
   readonly reportedAt: number;
 }
 
-/** Reports each replica that leaves the ClusterIP's clients without an answer, as a connection on the listener does. */
+/** Tells each replica of the ClusterIP's requests, and of those that it leaves without an answer, as a connection on the listener does. */
 export class UnansweredRequests {
   private waits = new Map<Reportable, Wait>();
+  private requestsReadAt = -Infinity;
 
   constructor(
     private readonly nftables: Pick<NftablesClient, "listExpirations">,
@@ -54,6 +55,7 @@ export class UnansweredRequests {
     const startedAt = clock.now();
     const packets = await nftables.listExpirations(TABLES.balancer, lastPacket.name);
     const packetsReadAt = clock.now();
+    if (packets.size > 0) await this.noteRequests(family, replicas);
     if (![...packets.values()].some((expiresInMs) => msSinceRequest(expiresInMs) !== undefined)) return;
     const answers = await nftables.listExpirations(TABLES.balancer, lastAnswer.name);
 
@@ -70,6 +72,17 @@ export class UnansweredRequests {
       const isDue = startedAt - wait.since >= replica.slowAfterMs && requestAt > wait.reportedAt;
       this.waits.set(replica, isDue ? { ...wait, reportedAt: startedAt } : wait);
       if (isDue) replica.reportSlow(wait.since);
+    }
+  }
+
+  /** The kernel keeps no count, so all the requests between two readings count as one. */
+  private async noteRequests(family: Family, replicas: readonly Reportable[]): Promise<void> {
+    const requests = await this.nftables.listExpirations(TABLES.balancer, trafficSets(family).lastRequest.name);
+    const sinceLastReadingMs = this.clock.now() - this.requestsReadAt;
+    this.requestsReadAt = this.clock.now();
+    for (const replica of replicas.filter(({ endpoint }) => familyOf(endpoint.host) === family)) {
+      const ageMs = msSinceRequest(requests.get(trafficKey(replica.endpoint))) ?? Infinity;
+      if (ageMs < sinceLastReadingMs) replica.noteRequest();
     }
   }
 }

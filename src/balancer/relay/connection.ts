@@ -188,11 +188,14 @@ export class Connection implements Movable, KeptAlive {
       this.handshake.serverSent(chunk.length);
       if (this.handshake.isOver) this.handshake = undefined;
     }
-    this.opening = this.waitingSince = undefined;
+    this.opening = undefined;
+    // An apiserver that has lost etcd still acknowledges a request's body.
+    if (!isMereAcknowledgement(chunk.length)) this.waitingSince = undefined;
     this.answerAt = performance.now();
   }
 
   private expectAnswer(): void {
+    this.replica?.noteRequest();
     this.requestAt = performance.now();
     this.waitingSince ??= this.requestAt;
     if (!this.waitTimer) this.checkWait();

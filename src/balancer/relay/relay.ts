@@ -71,7 +71,7 @@ export class Relay {
       ),
     );
     this.owner = {
-      replicas: () => picker.order,
+      replicas: () => picker.usable,
       bytes: this.bytes,
       failed: (why) => this.noteRefusal(why, FAILURES[why]),
       timedOut: () => this.timedOut++,

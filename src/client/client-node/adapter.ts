@@ -52,7 +52,7 @@ export class ClusterAdapter {
     this.official.loadFromClusterAndUser(cluster, user ?? { name: "anonymous" });
     this.credentials.rejected();
     void this.connection?.then(
-      ({ pool }) => pool.setSeeds(this.seeds),
+      ({ pool }) => pool.roster.setSeeds(this.seeds),
       () => {},
     );
   }

@@ -103,7 +103,7 @@ export class MemberLister {
 export async function readEndpoints(api: ApiClient): Promise<MemberList["listed"]> {
   for (const { path, parse } of REPLICA_LOOKUPS) {
     try {
-      return { value: parse(await api.get(path)) };
+      return { value: parse(await api.get(path)).addresses };
     } catch (error) {
       if (!hasStatusCode(error, 403, 404)) throw error;
     }
@@ -121,7 +121,7 @@ function addressesOf(endpoints: readonly Endpoint[]): Set<string> {
 async function endpointsSeenBy(client: DirectClient): Promise<readonly Endpoint[]> {
   for (const { path, parse } of REPLICA_LOOKUPS) {
     const { value } = await client.read(path, "get endpoints/kubernetes", ({ body }) => parse(JSON.parse(body)));
-    if (value) return value;
+    if (value) return value.addresses;
   }
   return [];
 }

@@ -1,12 +1,14 @@
+import { connect } from "node:net";
 import type { ApiRequest, Channel, TextResponse } from "../../api/channel.js";
 import { describeUnready, failingChecks } from "../../api/readyz.js";
+import { describeRefusal } from "../../api/served-certificate.js";
 import { TransportError } from "../../api/transport-error.js";
-import { messageOf } from "../../base/errors.js";
+import { codeOf, messageOf } from "../../base/errors.js";
 import { TimeoutError } from "../../base/signals.js";
-import { MINUTE, SECOND } from "../../base/time/clock.js";
+import { type Clock, MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Identity } from "../../kubeconfig/credentials.js";
 import { type Lookup, REPLICA_LOOKUPS } from "../discovery/lookups.js";
-import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "./probe.js";
+import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "../health/probe.js";
 
 /** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
 const CONNECT_TIMEOUT_MS = 8 * SECOND;
@@ -20,6 +22,14 @@ const MAX_ANSWER_BYTES = 1024 * 1024;
 const REFUSAL_MEMORY_MS = MINUTE;
 /** Some replica is asked for /readyz at least every 75 s, so a permission that was not seen for this long has been withdrawn. */
 const PERMISSION_MEMORY_MS = 2 * MINUTE;
+/** An apiserver goes on accepting a token for 10 s after it has checked it, so two may disagree for that long about one that expires. */
+const TOKEN_CONFIRM_MS = 12 * SECOND;
+/** Two apiservers' clocks may disagree by about this about a certificate that expires. */
+const CERTIFICATE_CONFIRM_MS = 0.8 * SECOND;
+/** kubeadm's etcd listens here, on its host's address as well as on loopback. */
+const ETCD_PORT = 2379;
+/** This allows for one lost SYN. */
+const ETCD_CONNECT_TIMEOUT_MS = 2 * SECOND;
 
 /** The verbose answer fills a packet of 1,500 bytes, so a path that loses such packets is found at no cost in requests. */
 const READYZ_PATH = "/readyz?verbose";
@@ -28,14 +38,33 @@ const LARGE_READS = [{ path: "/api/v1" }];
 
 type ProgressHooks = Pick<ApiRequest, "onConnect" | "onSent">;
 
-/** A pool's probers share this, since RBAC gives the same answer on every replica that has loaded it. */
-export interface ReadyzPermission {
-  lastSeenAt: number;
-}
-
 export interface IdentitySource {
   readonly identity: Identity | undefined;
   rejected(identity: Identity): void;
+}
+
+/** What a pool's probers share. */
+export interface ProberContext {
+  readonly credentials: IdentitySource;
+  readonly clock: Clock;
+  /** Only a balancer needs to know about etcd's port. Any other client moves its own watches off a replica that stops. */
+  readonly looksAtEtcd: boolean;
+  requests: number;
+  /** RBAC gives the same answer on every replica that has loaded it. */
+  readyzAllowedAt: number;
+  /** Resolves to the name of another replica that accepts `identity` now. */
+  findAccepting(identity: Identity, rejecting: ApiProber): Promise<string | undefined>;
+  rejectedByAll(identity: Identity): void;
+}
+
+class UnauthorizedError extends Error {
+  readonly confirmAfterMs: number;
+
+  constructor({ token }: Identity, witness: string) {
+    const flags = token ? "service account keys and other authentication flags" : "--client-ca-file";
+    super(`it answers 401 to credentials that ${witness} accepts; compare its ${flags} with that replica's`);
+    this.confirmAfterMs = token ? TOKEN_CONFIRM_MS : CERTIFICATE_CONFIRM_MS;
+  }
 }
 
 /** Probes a real apiserver, with whatever permissions the credentials turn out to have. */
@@ -47,14 +76,12 @@ export class ApiProber implements Prober {
 
   constructor(
     readonly channel: Channel,
-    private readonly source: IdentitySource,
-    private readonly readyzPermission: ReadyzPermission,
-    private readonly onRequest: () => void,
+    private readonly context: ProberContext,
   ) {}
 
   /** Whether this replica has lately answered the credentials with 401. */
   get rejectsCredentials(): boolean {
-    return this.source.identity !== undefined && this.isRefused(this.source.identity, "");
+    return this.context.credentials.identity !== undefined && this.isRefused(this.context.credentials.identity, "");
   }
 
   ask(kind: ProbeKind, listener: ProbeListener): void {
@@ -73,8 +100,28 @@ export class ApiProber implements Prober {
 
   ping(answered: () => void): void {
     // A forward proxy would answer in the replica's place, so nothing is held against the replica.
-    if (this.source.identity?.proxy) answered();
+    if (this.context.credentials.identity?.proxy) answered();
     else this.channel.ping(ANSWER_TIMEOUT_MS, answered);
+  }
+
+  tryEtcdPort(done: (answer: "open" | "refused" | "unknown") => void): void {
+    if (!this.context.looksAtEtcd) return;
+    const socket = connect({ host: this.channel.endpoint.host, port: ETCD_PORT, timeout: ETCD_CONNECT_TIMEOUT_MS });
+    const finish = (answer: "open" | "refused" | "unknown"): void => {
+      socket.destroy();
+      done(answer);
+    };
+    socket.on("connect", () => finish("open")).on("timeout", () => finish("unknown"));
+    socket.on("error", (error) => finish(codeOf(error) === "ECONNREFUSED" ? "refused" : "unknown")).unref();
+  }
+
+  async accepts(identity: Identity): Promise<boolean> {
+    const { status } = await this.exchange(identity, { path: READYZ_PATH });
+    return status === 200 || status === 403;
+  }
+
+  forgetRefusals(): void {
+    this.refusals = new WeakMap();
   }
 
   disconnect(): void {
@@ -82,7 +129,7 @@ export class ApiProber implements Prober {
   }
 
   /** Resolves to undefined if the credentials allow none of the lookups. */
-  async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T[] | undefined> {
+  async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T | undefined> {
     const found = await this.firstAllowed(lookups);
     if (!found) return undefined;
     if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered with HTTP ${found.answer.status}`);
@@ -109,25 +156,29 @@ export class ApiProber implements Prober {
     const { status, body } = await this.get({ path: READYZ_PATH, ...hooks });
     this.noteReadyz(status);
     if (status === 200) return { kind: "served", detail: "/readyz is ok" };
-    if (status === 403 && performance.now() - this.readyzPermission.lastSeenAt < PERMISSION_MEMORY_MS) return STARTING;
+    if (status === 403 && this.context.clock.now() - this.context.readyzAllowedAt < PERMISSION_MEMORY_MS)
+      return STARTING;
     if (status === 429) return BUSY;
     if (status === 401 || status === 403)
       return { kind: "served", detail: `it answers, though these credentials may not read /readyz (${status})` };
 
     const failing = failingChecks(body);
-    if (failing.includes("shutdown")) return { kind: "shutting down", detail: "it is shutting down" };
     const detail = describeUnready(status, failing);
-    if (failing.length === 0) return { kind: "failed", detail };
-    if (!failing.some((check) => check.startsWith("etcd"))) return { kind: "unready", detail };
-    return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
+    if (failing.length === 0) return { kind: "failed", detail, failsEverything: status >= 500 };
+    // An apiserver that is shutting down can finish nothing without etcd.
+    if (failing.some((check) => check.startsWith("etcd")))
+      return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
+    return failing.includes("shutdown")
+      ? { kind: "shutting down", detail: "it is shutting down" }
+      : { kind: "unready", detail };
   }
 
   private noteReadyz(status: number): void {
     if (status === 403) this.wasReadyzForbidden = true;
     if (status !== 200) return;
-    this.readyzPermission.lastSeenAt = performance.now();
+    this.context.readyzAllowedAt = this.context.clock.now();
     // What a replica refused before it had loaded RBAC says nothing about our permissions.
-    if (this.wasReadyzForbidden) this.refusals = new WeakMap();
+    if (this.wasReadyzForbidden) this.forgetRefusals();
     this.wasReadyzForbidden = false;
   }
 
@@ -135,7 +186,7 @@ export class ApiProber implements Prober {
     lookups: readonly T[],
     hooks?: ProgressHooks,
   ): Promise<{ lookup: T; answer: TextResponse } | undefined> {
-    const { identity } = this.source;
+    const { identity } = this.context.credentials;
     if (!identity?.anonymous) return undefined;
     // The path that worked last goes first, so that those which are forbidden cost nothing at rest.
     for (const lookup of lookups.toSorted(
@@ -152,40 +203,42 @@ export class ApiProber implements Prober {
 
   /** Expired credentials get a 401 even where anyone may look, so they are left out once rejected. */
   private async get(request: ApiRequest): Promise<TextResponse> {
-    const { identity } = this.source;
+    const { identity } = this.context.credentials;
     if (!identity?.anonymous) return this.send(identity, request);
     const answer = this.isRefused(identity, "") ? undefined : await this.send(identity, request);
     return answer && answer.status !== 401 ? answer : this.send(identity.anonymous, request);
   }
 
+  /** It rejects if this replica alone answers `identity` with 401. */
   private async send(identity: Identity | undefined, request: ApiRequest): Promise<TextResponse> {
-    this.onRequest();
+    const answer = await this.exchange(identity, request);
+    if (answer.status !== 401 || !identity?.anonymous) return answer;
+    const witness = await this.context.findAccepting(identity, this);
+    if (witness !== undefined) throw new UnauthorizedError(identity, witness);
+    this.noteRefusal(identity, "");
+    this.context.rejectedByAll(identity);
+    return answer;
+  }
+
+  private async exchange(identity: Identity | undefined, request: ApiRequest): Promise<TextResponse> {
+    this.context.requests++;
     try {
       const limits = { timeoutMs: ANSWER_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
-      const answer = await this.channel.exchange(
-        identity,
-        { ...request, connectTimeoutMs: CONNECT_TIMEOUT_MS },
-        limits,
-      );
-      if (answer.status === 401 && identity?.anonymous) {
-        this.noteRefusal(identity, "");
-        this.source.rejected(identity);
-      }
-      return answer;
+      return await this.channel.exchange(identity, { ...request, connectTimeoutMs: CONNECT_TIMEOUT_MS }, limits);
     } catch (error) {
       // The server may have closed a warm connection just as we used it. A new one gives the real answer.
-      if (error instanceof TransportError && error.closedWhileIdle) return await this.send(identity, request);
+      if (error instanceof TransportError && error.closedWhileIdle) return await this.exchange(identity, request);
       throw error;
     }
   }
 
   private isRefused(identity: Identity, what: string): boolean {
-    return performance.now() < (this.refusals.get(identity)?.get(what) ?? 0);
+    return this.context.clock.now() < (this.refusals.get(identity)?.get(what) ?? 0);
   }
 
   private noteRefusal(identity: Identity, what: string): void {
     this.allowed.delete(what);
-    const until = performance.now() + REFUSAL_MEMORY_MS;
+    const until = this.context.clock.now() + REFUSAL_MEMORY_MS;
     this.refusals.set(identity, (this.refusals.get(identity) ?? new Map<string, number>()).set(what, until));
   }
 }
@@ -199,11 +252,12 @@ const BUSY: ProbeResult = { kind: "busy", detail: "it is shedding load (429)" };
 function resultOfError(error: unknown): ProbeResult {
   const detail = messageOf(error);
   if (error instanceof TimeoutError) return { kind: "silent", detail };
+  if (error instanceof UnauthorizedError) return { kind: "unauthorized", detail, confirmAfterMs: error.confirmAfterMs };
   switch (error instanceof TransportError ? error.failure : "broken") {
     case "refused":
       return { kind: "refused", detail: "it refuses connections" };
     case "untrusted":
-      return { kind: "untrusted", detail: `its certificate does not pass against the kubeconfig's CA: ${detail}` };
+      return { kind: "untrusted", detail: describeRefusal(detail) };
     case "local":
       return { kind: "inconclusive", detail };
     default:

@@ -1,0 +1,34 @@
+// Names a fault that every replica has, so that nobody is moved for it. It does no I/O.
+import type { ServedCertificate } from "../../api/served-certificate.js";
+import { assessmentOf, type ReplicaHealth } from "../health/state.js";
+import { mayServe } from "../picker/order.js";
+
+export interface Examined {
+  readonly name: string;
+  readonly health: ReplicaHealth;
+  readonly certificate: ServedCertificate | undefined;
+}
+
+/** `kubeconfigName` is the name that this node's kubeconfig verifies, if it leads through the balancer. */
+export function describeSharedFault(
+  replicas: readonly Examined[],
+  kubeconfigName: string | undefined,
+): string | undefined {
+  const assessed = replicas.map((replica) => ({ ...replica, ...assessmentOf(replica.health) }));
+  const usable = assessed.filter(({ state }) => mayServe(state));
+  if (usable.length > 0) {
+    const isLacking =
+      kubeconfigName && usable.every(({ certificate }) => certificate?.covers(kubeconfigName) === false);
+    return isLacking
+      ? `no working replica's certificate has the name ${kubeconfigName}, which this node's kubeconfig verifies; add it to the apiservers' certSANs, or set tls-server-name to kubernetes in the kubeconfig`
+      : undefined;
+  }
+
+  const withoutEtcd = assessed.filter(({ health }) => health.lacksEtcd);
+  if (withoutEtcd.length > 0)
+    return `no replica serves, and /readyz fails its etcd check on ${withoutEtcd.map(({ name }) => name).join(", ")}; etcd may have lost its quorum, so look at its members. Open connections are kept`;
+  const untrusted = assessed.filter(({ state }) => state === "untrusted");
+  if (untrusted.length > 0)
+    return `no working replica has a certificate that a new client accepts (${untrusted.map(({ name, reason }) => `${name}: ${reason}`).join("; ")}); check this node's clock and CA, or run kubeadm certs renew apiserver on each control-plane node. Open connections are kept`;
+  return undefined;
+}
