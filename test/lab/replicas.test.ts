@@ -8,6 +8,8 @@ import { request, sumMetric } from "../../lab/network/http.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { Machine } from "../../lab/nodes/machine.js";
 import type { LabProcess } from "../../lab/process.js";
+import { LabCgroup } from "../../lab/nodes/cgroup.js";
+import { HARMLESS_FLAGS } from "../../lab/peers/kube-proxy.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import type { ApiServerReplica, ControlPlane } from "../../src/api/kubemoor.js";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
@@ -233,52 +235,59 @@ describe("with the controller", () => {
     expect(await writes()).toBe(before);
   });
 
-  test("a drain moves the library and the balancer with no failed call, spares the last replica, and yields to an outage", async () => {
-    const client = await lab.cluster.connect();
-    const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--rebalance-interval=1s"]);
-    await balancer.untilHealthy(3);
-    await lab.client(balancer.address);
-    const answering = async () =>
-      (await client.get<{ serverAddressByClientCIDRs: { serverAddress: string }[] }>("/api"))
-        .serverAddressByClientCIDRs[0]!.serverAddress;
-    const seen = client.cache("/api/v1/namespaces/default/configmaps");
-    let [isLoaded, written] = [true, 0];
-    const load = async () => {
-      while (isLoaded)
-        await Promise.all([
-          answering(),
-          client.create("/api/v1/namespaces/default/configmaps", { metadata: { name: `load-${written++}` } }),
-          sleep(20),
-        ]);
-    };
-    const loading = load();
+  test.runIf(canRunContainers)(
+    "a drain moves the library and the balancer with no failed call, spares the last replica, and yields to an outage",
+    async () => {
+      const client = await lab.cluster.connect();
+      const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--rebalance-interval=1s"]);
+      await balancer.untilHealthy(3);
+      const cgroup = new LabCgroup();
+      onTestFinished(() => cgroup.close());
+      const kubeconfig = `--kubeconfig=${lab.cluster.kubeconfigThrough(balancer.address)}`;
+      cgroup.spawn(lab.hub, ["kube-proxy", ...HARMLESS_FLAGS, "--proxy-mode=nftables", kubeconfig]);
+      await balancer.until("kube-proxy to connect", ({ connections }) => connections.open > 0);
+      const answering = async () =>
+        (await client.get<{ serverAddressByClientCIDRs: { serverAddress: string }[] }>("/api"))
+          .serverAddressByClientCIDRs[0]!.serverAddress;
+      const seen = client.cache("/api/v1/namespaces/default/configmaps");
+      let [isLoaded, written] = [true, 0];
+      const load = async () => {
+        while (isLoaded)
+          await Promise.all([
+            answering(),
+            client.create("/api/v1/namespaces/default/configmaps", { metadata: { name: `load-${written++}` } }),
+            sleep(20),
+          ]);
+      };
+      const loading = load();
 
-    const used = new Set([await answering(), await balancer.inUse()]);
-    const spare = lab.cluster.replicas.findLast(({ address }) => !used.has(address))!;
-    const others = lab.cluster.replicas.filter((replica) => replica !== spare);
-    for (const each of [others[0]!.name, others[1]!.address])
-      expect(await run("drain", each)).toMatchObject({ code: 0 });
-    expect(await run("drain", spare.name)).toMatchObject({
-      code: 1,
-      stderr: expect.stringContaining("the last replica"),
-    });
-    await expect.poll(answering, EVENTUALLY).toBe(spare.address);
-    await balancer.until("its connections to move", ({ replicas }) =>
-      replicas.every(
-        ({ address, connections, drained }) => address === spare.address || (drained && connections === 0),
-      ),
-    );
-    isLoaded = false;
-    await loading;
-    await expect.poll(() => seen.list().length, EVENTUALLY).toBe(written);
+      const used = new Set([await answering(), await balancer.inUse()]);
+      const spare = lab.cluster.replicas.findLast(({ address }) => !used.has(address))!;
+      const others = lab.cluster.replicas.filter((replica) => replica !== spare);
+      for (const each of [others[0]!.name, others[1]!.address])
+        expect(await run("drain", each)).toMatchObject({ code: 0 });
+      expect(await run("drain", spare.name)).toMatchObject({
+        code: 1,
+        stderr: expect.stringContaining("the last replica"),
+      });
+      await expect.poll(answering, EVENTUALLY).toBe(spare.address);
+      await balancer.until("its connections to move", ({ replicas }) =>
+        replicas.every(
+          ({ address, connections, drained }) => address === spare.address || (drained && connections === 0),
+        ),
+      );
+      isLoaded = false;
+      await loading;
+      await expect.poll(() => seen.list().length, EVENTUALLY).toBe(written);
 
-    const repair = await lab.inflict(spare, "unplug");
-    expect(await answering()).not.toBe(spare.address);
-    await repair();
-    for (const { name } of others) expect((await run("undrain", name)).code).toBe(0);
-    await balancer.until("the drains to end", ({ replicas }) => replicas.every(({ drained }) => !drained));
-    await client.close();
-  });
+      const repair = await lab.inflict(spare, "unplug");
+      expect(await answering()).not.toBe(spare.address);
+      await repair();
+      for (const { name } of others) expect((await run("undrain", name)).code).toBe(0);
+      await balancer.until("the drains to end", ({ replicas }) => replicas.every(({ drained }) => !drained));
+      await client.close();
+    },
+  );
 
   test("a replica on a copy of etcd is named from either side, and a drain reaches the clients that it has", async () => {
     const rejoin = await lab.cluster.diverge(third());

@@ -1,0 +1,84 @@
+// What happens to a real client-go when an apiserver's trouble is etcd's too.
+import { expect, onTestFinished, test } from "vitest";
+import { AFTERMATH_MS } from "../../lab/cluster/false-alarms.js";
+import type { LabBalancer } from "../../lab/nodes/kubemoor.js";
+import { GoClient } from "../../lab/peers/go-client.js";
+import { sleep, waitFor } from "../../lab/wait.js";
+import { EVENTUALLY, useCluster } from "../support/lab.js";
+
+const lab = useCluster();
+/** client-go lists again after a watch that ends within a second of its start. */
+const SETTLE_MS = 1200;
+
+async function connected(balancer?: LabBalancer) {
+  balancer ??= await lab.balancer();
+  const { cluster } = lab;
+  const client = await GoClient.start(cluster, balancer.host, cluster.kubeconfigThrough(balancer.address));
+  onTestFinished(() => client.stop());
+  await sleep(SETTLE_MS);
+  const replica = client.replica!;
+  return { balancer, client, replica, others: cluster.replicas.filter((each) => each !== replica) };
+}
+
+const connectionsSince = (client: GoClient, from: number) =>
+  client.events
+    .filter(({ kind, at }) => kind === "connected" && at > from)
+    .map(({ connection }) => client.replicaOf(connection));
+
+test("an ordinary shutdown of a node ends its watches, with no list", async () => {
+  const { balancer, client, replica } = await connected();
+  await lab.cluster.etcd.moveLeaderOff(replica.etcd);
+  const from = performance.now();
+  await lab.inflict(replica, "shutdown");
+  await sleep(1000);
+  expect(await client.recovers(10_000)).toBe(true);
+  expect(client.since(from).fullLists).toBe(0);
+  expect((await balancer.untilState(replica.address, "stopped")).reason).toContain("so does etcd on its host");
+});
+
+test("an apiserver that stops while its etcd stays up keeps its connections", async () => {
+  const { balancer, client, replica } = await connected();
+  const from = performance.now();
+  await lab.inflict(replica, "stop");
+  await balancer.untilState(replica.address, "stopped");
+  await sleep(AFTERMATH_MS);
+  expect(client.since(from)).toMatchObject({ failedWrites: [], endedWatches: 0 });
+  expect(await balancer.metric("kubemoor_cuts_total")).toBe(0);
+});
+
+test("when the leader's host is lost, its clients move and the survivors' stay", async () => {
+  const { client, replica, others } = await connected();
+  const survivors = await Promise.all(
+    others.map(async ({ host }) => connected(await lab.balancer(undefined, { host }))),
+  );
+  await lab.cluster.etcd.moveLeaderTo(replica.etcd!);
+  const from = performance.now();
+  await lab.inflict(replica, "unplug");
+  expect(await client.recovers(15_000)).toBe(true);
+  await sleep(AFTERMATH_MS);
+  expect(connectionsSince(client, from)).not.toContain(replica);
+  for (const survivor of survivors)
+    expect(survivor.client.since(from)).toMatchObject({ endedConnections: [], endedWatches: 0 });
+});
+
+test.each([0, 1])("with two replicas cut off from etcd, a client goes straight to the third (%i)", async (index) => {
+  const { client, replica, others } = await connected();
+  const from = performance.now();
+  await Promise.all([replica, others[index]!].map((each) => lab.inflict(each, "etcd partition")));
+  expect(await client.recovers(15_000)).toBe(true);
+  expect(new Set(connectionsSince(client, from))).toEqual(new Set([others[1 - index]]));
+});
+
+test("a lost quorum is named and resets nothing, and its return is not left to the probe budget", async () => {
+  const { balancer, client, replica, others } = await connected();
+  const [returning, survivor] = others;
+  const from = performance.now();
+  await Promise.all([replica, returning!].map((each) => lab.inflict(each, "unplug")));
+  await expect.poll(() => balancer.printStatus(), EVENTUALLY).toContain(`fails its etcd check on ${survivor!.name}`);
+  await sleep(15_000);
+  expect(client.since(from).endedConnections).toEqual([]);
+
+  await lab.cluster.network.plug(returning!.host);
+  await waitFor("the quorum", async () => (await survivor!.request("/readyz")).status === 200);
+  expect(await client.recovers(8000)).toBe(true);
+});
