@@ -6,11 +6,14 @@ import { ETCD_CLIENT_PORT } from "./etcd.js";
 /** Each of these cuts every client of the replica off. */
 export const FAULTS = ["crash", "stop", "unplug", "freeze", "etcd partition"] as const;
 
-/** Under these a replica still passes /readyz on an open connection. */
-export const READY_AND_WRONG = ["untrusted certificate", "wrong client CA", "another cluster"] as const;
-
 export type Fault =
-  (typeof FAULTS)[number] | (typeof READY_AND_WRONG)[number] | "shutdown" | "server errors" | "large packets lost";
+  | (typeof FAULTS)[number]
+  | "untrusted certificate"
+  | "wrong client CA"
+  | "another cluster"
+  | "shutdown"
+  | "server errors"
+  | "large packets lost";
 
 const SMALL_MTU = 1400;
 

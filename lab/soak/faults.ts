@@ -61,6 +61,27 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
     ]),
   ),
 
+  ...Object.fromEntries(
+    (["untrusted certificate", "wrong client CA", "server errors"] as const).map((fault) => [
+      `${fault} at one replica`,
+      (stage: Stage) => strike(stage, [stage.replica], fault),
+    ]),
+  ),
+
+  async "another cluster at a replica's address"(stage) {
+    stage.observer.distrusted.add(stage.replica);
+    const repair = await strike(stage, [stage.replica], "another cluster");
+    return async () => {
+      await repair();
+      stage.observer.distrusted.delete(stage.replica);
+    };
+  },
+
+  async "a certificate that expires"({ replica }) {
+    await replica.serveCertificate({ validFor: "5s" });
+    return () => replica.serveCertificate();
+  },
+
   async "unplug of the host of etcd's leader"(stage) {
     const { etcd } = stage.cluster;
     await etcd.moveLeaderOff(...etcd.members.filter((member) => member !== stage.replica.etcd));
@@ -185,7 +206,8 @@ export const NODE_FAULTS: Readonly<Record<string, SoakFault>> = {
 };
 
 async function strike({ bystanders }: Stage, replicas: readonly Apiserver[], fault: Fault): Promise<Repair> {
-  bystanders.excuse(replicas);
+  // A bad certificate must end no connection.
+  if (fault !== "untrusted certificate") bystanders.excuse(replicas);
   const repairs = await Promise.all(replicas.map((replica) => replica.inflict(fault)));
   return () => Promise.all(repairs.map((repair) => repair()));
 }

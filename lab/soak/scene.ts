@@ -63,7 +63,7 @@ export interface Scene {
 }
 
 export async function startScene(): Promise<Scene> {
-  const cluster = await Cluster.start({ dualStack: true });
+  const cluster = await Cluster.start({ dualStack: true, auditsStrictly: true });
   const api = await cluster.connect();
   const [kubeconfig] = await Promise.all([installController(cluster), createSiteNode(api)]);
   // The proxies have kube-proxy's identity, which lacks what manifests gives their ServiceAccount.
