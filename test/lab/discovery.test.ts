@@ -139,6 +139,7 @@ describe("on a stock cluster", () => {
     cluster.kubeconfig({
       path,
       server: balancer.address,
+      cluster: { "tls-server-name": "kubernetes" },
       user: { "client-certificate": current, "client-key": current },
     });
     await balancer.until("the missing certificate", (status) => messages(status).includes(`${current} does not exist`));

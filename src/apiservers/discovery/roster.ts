@@ -5,7 +5,6 @@ import type { Clock } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
 import type { IdentitySource } from "../probing/api-prober.js";
-import type { Replica } from "../health/replica.js";
 import type { Picker } from "../picker/picker.js";
 import { SeedResolver } from "./dns.js";
 import { learn, membersOf, nameFromCertificate, type PoolMember } from "./membership.js";
@@ -196,7 +195,7 @@ export class Roster {
     const { picker, memory } = this.context;
     const kept = memory.state.replicas.filter(({ ip, port }) => !this.isRetired({ host: ip, port }));
     const replicas = kept.map(({ ip, port, name, lastListed }) => {
-      const current: Replica | undefined = picker.get(formatEndpoint({ host: ip, port }));
+      const current = picker.get(formatEndpoint({ host: ip, port }));
       return { ip, port, name: current && current.name !== ip ? current.name : name, lastListed };
     });
     memory.update({ replicas });

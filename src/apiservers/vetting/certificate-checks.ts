@@ -44,7 +44,7 @@ export class CertificateChecks {
     const record = this.recordOf(replica);
     record.checkedAt = this.context.clock.now();
     this.broken.delete(replica);
-    const isNews = record.isReported || !record.failure;
+    const isNews = !record.failure;
     record.isReported = false;
     if ("certificate" in outcome) {
       record.certificate = outcome.certificate;

@@ -17,8 +17,9 @@ export function describeSharedFault(
   const assessed = replicas.map((replica) => ({ ...replica, ...assessmentOf(replica.health) }));
   const usable = assessed.filter(({ state }) => mayServe(state));
   if (usable.length > 0) {
+    const certificates = usable.flatMap(({ certificate }) => certificate ?? []);
     const isLacking =
-      kubeconfigName && usable.every(({ certificate }) => certificate?.covers(kubeconfigName) === false);
+      kubeconfigName && certificates.length > 0 && !certificates.some((each) => each.covers(kubeconfigName));
     return isLacking
       ? `no working replica's certificate has the name ${kubeconfigName}, which this node's kubeconfig verifies; add it to the apiservers' certSANs, or set tls-server-name to kubernetes in the kubeconfig`
       : undefined;
