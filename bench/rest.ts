@@ -10,6 +10,9 @@ import { progress, type Report } from "./report.js";
 
 /** This covers two rounds of the balancer's slowest probe, and outlasts an apiserver's idle timeout. */
 const WINDOW_S = 150;
+const FLEET_NODES = 5000;
+/** That is 50 a second for each of three replicas, where the tuned HAProxy would cost each 5,000. */
+const MAX_FLEET_HANDSHAKES = 150;
 const SETTLE_MS = 5000;
 const POLICY = "/run/kubemoor-lab/audit-policy.json";
 const AUDIT_LOG = "/run/kubemoor-lab/audit.log";
@@ -50,7 +53,11 @@ export async function rest(report: Report): Promise<void> {
     rows.push([name, requests.toFixed(2), String(handshakes), name === "nginx" ? "-" : process.memoryMb().toFixed(0)]);
     if (name === KUBEMOOR) {
       report.atMost("At rest: requests a second", requests, 0.5);
-      report.atMost("At rest: new TLS handshakes", handshakes, 0);
+      report.atMost(
+        `At rest: TLS handshakes a second, from ${FLEET_NODES} nodes`,
+        (FLEET_NODES * handshakes) / WINDOW_S,
+        MAX_FLEET_HANDSHAKES,
+      );
       report.atMost("At rest: resident MB", process.memoryMb(), 80);
     }
     await process.stop("SIGTERM");

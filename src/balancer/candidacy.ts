@@ -16,6 +16,8 @@ interface WithState {
 
 export class Candidacy {
   private isServing = false;
+  /** Bad certificates are the same from every node, and the holder's open connections are all that still works. */
+  private areMostUntrusted = false;
   /** A balancer that has just started gets the holder's grace too. */
   private changedAt: number;
   private inUse: WithState | undefined;
@@ -27,7 +29,7 @@ export class Candidacy {
 
   /** If this node holds the address, no other should take it. */
   get shouldKeep(): boolean {
-    return this.isServing || this.clock.now() - this.changedAt < HOLDER_GRACE_MS;
+    return this.isServing || this.areMostUntrusted || this.clock.now() - this.changedAt < HOLDER_GRACE_MS;
   }
 
   /** This node should take the address from a holder that should not keep it. */
@@ -44,5 +46,6 @@ export class Candidacy {
     if (this.isServing !== (healthy !== undefined)) this.changedAt = now;
     this.isServing = healthy !== undefined;
     this.inUse = healthy;
+    this.areMostUntrusted = order.filter(({ state }) => state === "untrusted").length > order.length / 2;
   }
 }

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import type { HealthState } from "../../src/apiservers/picker/order.js";
-import { Candidacy } from "../../src/balancer/candidacy.js";
+import { Candidacy, HOLDER_GRACE_MS } from "../../src/balancer/candidacy.js";
 import { GreediestFirst } from "../../src/balancer/relay/admission.js";
 import { judgeClosing, mayBeKubelet } from "../../src/balancer/relay/clients.js";
 import { Handshake } from "../../src/balancer/relay/handshake.js";
@@ -147,4 +147,14 @@ describe("the virtual address", () => {
     const wanted = [chosen, today, edited].map((text) => wantedKeepalivedConfig(text, ip, admin));
     expect(wanted).toEqual([today, today, edited]);
   });
+});
+
+test("a holder keeps the address when most certificates are bad, but not when it reaches only one bad replica", () => {
+  let now = 0;
+  const candidacy = new Candidacy({ now: () => now });
+  candidacy.update([{ state: "untrusted" }, { state: "untrusted" }, { state: "down" }]);
+  now += 2 * HOLDER_GRACE_MS;
+  expect([candidacy.shouldKeep, candidacy.shouldTake]).toEqual([true, false]);
+  candidacy.update([{ state: "untrusted" }, { state: "suspect" }, { state: "suspect" }]);
+  expect(candidacy.shouldKeep).toBe(false);
 });
