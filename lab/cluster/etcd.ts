@@ -10,6 +10,8 @@ import type { EtcdCertificates } from "./pki.js";
 export const ETCD_CLIENT_PORT = 2379;
 export const ETCD_PEER_PORT = 2380;
 
+const SHOWN_CHARS = 3000;
+
 export interface EtcdOptions {
   /** Each member gets a folder in this one. */
   readonly dir: string;
@@ -63,6 +65,7 @@ export class EtcdMember {
       `--experimental-watch-progress-notify-interval=${progressInterval}`,
       "--unsafe-no-fsync",
     ]);
+    void this.restartIfItFails(this.process);
   }
 
   /** Sends a request to the member's HTTP gateway. */
@@ -75,6 +78,14 @@ export class EtcdMember {
   async asLeader(): Promise<EtcdMember> {
     if (sumMetric((await this.request("/metrics")).body, "etcd_server_is_leader") === 1) return this;
     throw new Error(`${this.host.name} does not lead etcd`);
+  }
+
+  /** etcd has died after a long SIGSTOP. It is started again, as a kubelet would. */
+  private async restartIfItFails(process: LabProcess): Promise<void> {
+    if (!(await process.exited)) return;
+    const causeAt = Math.max(0, process.stderr.search(/^(panic|fatal|\{"level":"(panic|fatal))/m));
+    console.error(`etcd on ${this.host.name} failed:\n${process.stderr.slice(causeAt, causeAt + SHOWN_CHARS)}`);
+    if (process.stderr.includes("ready to serve")) this.start();
   }
 }
 
