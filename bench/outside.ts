@@ -54,7 +54,9 @@ async function onDemand(cluster: Cluster, report: Report): Promise<void> {
     await time("under kubemoor run", `kubemoor run --kubeconfig ${plain} -- kubectl get namespaces`);
     const fault = run % 2 === 0 ? "unplug" : "freeze";
     const inUse = JSON.parse(await desk.run("kubectl get --raw /api")).serverAddressByClientCIDRs[0].serverAddress;
-    const repair = await cluster.replicaAt(inUse).inflict(fault);
+    const victim = cluster.replicaAt(inUse);
+    await cluster.etcd.moveLeaderOff(victim.etcd);
+    const repair = await victim.inflict(fault);
     await time("the replica in use has just failed");
     desk.killBalancers();
     await time("it must start, with a replica failed");
@@ -152,6 +154,7 @@ async function virtualAddress(cluster: Cluster, report: Report): Promise<void> {
         const holder = await untilOneHolds<(typeof theirs)[0]>(nodes, ip);
         const client = await ClientGo.start(cluster, hub, cluster.kubeconfigThrough(`${ip}:${port}`));
         const victim = fault === "unplug" ? holder.replica : cluster.replicaAt(await client.replica());
+        await cluster.etcd.moveLeaderOff(victim.etcd);
         await measureOutages({ victim, contenders: [{ name, client }], stop: () => client.stop() }, fault, outages);
         await Promise.all(ours.map(({ balancer }) => balancer.untilHealthy(servers.length)));
       }

@@ -50,6 +50,8 @@ createInterface({ input: balancer.process.child.stderr }).on("line", (line) => {
 const summary = [["LONGEST PAUSE", ...Object.keys(clients).map((name) => name.toUpperCase())]];
 for (const [fault, describe] of ACTS) {
   const victim = cluster.replicaAt(await clients["the node"].replica());
+  // An election would add its own second or two to the pause.
+  await cluster.etcd.moveLeaderOff(victim.etcd);
   const readers = Object.entries(clients).map(([name, client]) => ({ name, client, reader: client.startReading() }));
   say(paint("red", describe(victim.name)));
   const repair = await victim.inflict(fault);

@@ -1,9 +1,10 @@
 // What happens to a real client-go when an apiserver's trouble is etcd's too.
 import { expect, onTestFinished, test } from "vitest";
 import { AFTERMATH_MS } from "../../lab/cluster/false-alarms.js";
+import { killReplica } from "../../lab/cluster/kill-replica.js";
 import type { LabBalancer } from "../../lab/nodes/kubemoor.js";
 import { GoClient } from "../../lab/peers/go-client.js";
-import { sleep, waitFor } from "../../lab/wait.js";
+import { sleep } from "../../lab/wait.js";
 import { EVENTUALLY, useCluster } from "../support/lab.js";
 
 const lab = useCluster();
@@ -53,7 +54,7 @@ test("when the leader's host is lost, its clients move and the survivors' stay",
   );
   await lab.cluster.etcd.moveLeaderTo(replica.etcd!);
   const from = performance.now();
-  await lab.inflict(replica, "unplug");
+  await lab.inflict(replica, "unplug", { mayLead: true });
   expect(await client.recovers(15_000)).toBe(true);
   await sleep(AFTERMATH_MS);
   expect(connectionsSince(client, from)).not.toContain(replica);
@@ -73,12 +74,14 @@ test("a lost quorum is named and resets nothing, and its return is not left to t
   const { balancer, client, replica, others } = await connected();
   const [returning, survivor] = others;
   const from = performance.now();
-  await Promise.all([replica, returning!].map((each) => lab.inflict(each, "unplug")));
+  await lab.inflict(replica, "unplug", { mayLead: true });
+  const restart = await killReplica(returning!);
+  let restarting: Promise<void> | undefined;
+  onTestFinished(() => (restarting ??= restart()), 120_000);
   await expect.poll(() => balancer.printStatus(), EVENTUALLY).toContain(`fails its etcd check on ${survivor!.name}`);
   await sleep(15_000);
   expect(client.since(from).endedConnections).toEqual([]);
 
-  await lab.cluster.network.plug(returning!.host);
-  await waitFor("the quorum", async () => (await survivor!.request("/readyz")).status === 200);
+  await (restarting = restart());
   expect(await client.recovers(8000)).toBe(true);
 });

@@ -233,7 +233,7 @@ describe.runIf(canRunContainers && process.env.RELEASE_INPUTS_AMD64)(
         );
         for (const replica of lab.cluster.replicas) {
           for (const fault of ["unplug", "freeze", "crash"] as const) {
-            const repair = await replica.inflict(fault);
+            const repair = await lab.inflict(replica, fault);
             await renewedAfter(Date.now(), [...nodeLeases(), ...LEADERS]);
             await repair();
           }

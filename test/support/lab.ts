@@ -32,8 +32,9 @@ export function useCluster(options?: ClusterOptions) {
       return client;
     },
 
-    /** Returns the repair, which also runs when the test ends. */
-    async inflict(replica: Apiserver, fault: Fault) {
+    /** Returns the repair, which also runs when the test ends. An election can fail any write, so a test must ask for one. */
+    async inflict(replica: Apiserver, fault: Fault, { mayLead = false } = {}) {
+      if (fault === "unplug" && !mayLead) await lab.cluster.etcd.moveLeaderOff(replica.etcd);
       const undo = await replica.inflict(fault);
       let repaired: Promise<void> | undefined;
       const repair = () => (repaired ??= undo().then(() => lab.cluster.allListed()));

@@ -22,7 +22,7 @@ test("no survivor is ejected, however often the leader's host is lost", async ()
     const stop = async () => void (await Promise.all([...clients, ...balancers].map((each) => each.stop())));
     onTestFinished(stop);
 
-    const repair = await lab.inflict(cluster.replicaAt(leader.host.name), "unplug");
+    const repair = await lab.inflict(cluster.replicaAt(leader.host.name), "unplug", { mayLead: true });
     await sleep(2 * AFTERMATH_MS);
     await stop();
     const isOfSurvivor = ({ address }) => survivors.some((each) => each.address === address);
