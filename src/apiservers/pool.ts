@@ -55,6 +55,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private readonly memory: Memory;
   private readonly proofs: ClusterProofs | undefined;
   private readonly discoverer: Discoverer | undefined;
+  private wasEtcdLost = false;
 
   constructor(private readonly options: ApiserverPoolOptions) {
     super();
@@ -89,13 +90,13 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       handshake: async (replica) => this.identity && probers.of(replica).channel.handshake(this.identity),
     });
     if (options.discover !== false) {
-      this.proofs = new ClusterProofs(parts);
+      this.proofs = new ClusterProofs({ ...parts, isSeed: ({ address }) => this.roster.isSeed(address) });
       const onServiceIp = options.learnServiceIp ? (ip: string): void => this.takeServiceIp(ip) : undefined;
       this.discoverer = new Discoverer({ ...parts, roster: this.roster, proofs: this.proofs, onServiceIp });
     }
     logReplicas(picker, log);
     picker.on("state", ({ state }) => isOut(state) && this.roster.resolveAgain());
-    picker.on("order", () => this.reportSharedFault());
+    picker.on("order", () => this.reportSharedFault()).on("order", () => this.reportRebuiltNode());
   }
 
   /** The `kubernetes` ClusterIP, from the API or from the state file. */
@@ -175,6 +176,24 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
       health: replica.health,
       certificate: this.certificates.certificateOf(replica),
     }));
-    problems.set("all replicas", describeSharedFault(replicas, clients?.kubeconfigName?.()), AFFECTS_TRAFFIC);
+    const isAnyReady = this.picker.order.some(({ health }) => health.isReady && health.established.state === "healthy");
+    this.wasEtcdLost =
+      !this.isServing && (replicas.some(({ health }) => health.lacksEtcd) || (this.wasEtcdLost && !isAnyReady));
+    const circumstances = { kubeconfigName: clients?.kubeconfigName?.(), wasEtcdLost: this.wasEtcdLost };
+    problems.set("all replicas", describeSharedFault(replicas, circumstances), AFFECTS_TRAFFIC);
+  }
+
+  /** A kubelet on a control-plane node goes straight to its own apiserver, and so would be in one cluster and its pods in another. */
+  private reportRebuiltNode(): void {
+    const own = this.picker.order.find(
+      ({ state, attributes, endpoint }) =>
+        state === "foreign" && attributes.local && endpoint.host === this.identity?.serverHost,
+    );
+    this.options.problems.set(
+      "own apiserver",
+      own &&
+        `this node's kubeconfig names its own apiserver ${own.address}, which belongs to another cluster than the one that kubemoor serves here; if this node was reset, stop kubemoor-keepalived if it runs here, and run kubemoor adopt node`,
+      AFFECTS_TRAFFIC,
+    );
   }
 }

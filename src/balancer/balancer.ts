@@ -188,10 +188,17 @@ export class Balancer {
   private otherClientNames(): ClientName[] {
     const { serviceIp, virtualAddress } = this.settings;
     const clusterIp = serviceIp === "auto" ? this.pool.serviceIp : serviceIp;
-    return [
+    const known = [
       { name: clusterIp, neededBy: "pods verify" },
       { name: virtualAddress?.host, neededBy: "the virtual address's clients verify" },
     ].filter((each): each is ClientName => each.name !== undefined);
+    // Other kubeconfigs than ours may lead through the listener, as a control-plane node's admin.conf does.
+    const guessed = this.listeners.map(({ endpoint }) => ({
+      name: endpoint.host,
+      neededBy: "a client of the listener seems to verify",
+      isGuess: true,
+    }));
+    return [...known, ...guessed];
   }
 
   private updateSeeds(): void {

@@ -88,8 +88,7 @@ export class Session {
     const { pool } = this.connection;
     return pool.picker.order.map((replica) => ({
       endpoint: replica.endpoint,
-      isSeed:
-        pool.roster.memberAt(replica.address)?.sources.some((source) => source === "seed" || source === "dns") ?? false,
+      isSeed: pool.roster.isSeed(replica.address),
       wasAdvertised:
         pool.roster
           .memberAt(replica.address)

@@ -1,8 +1,9 @@
 // Replicas that pass /readyz on an open connection, and fail a new client.
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import type { Apiserver, ServingCertificate } from "../../lab/cluster/apiserver.js";
+import { installController } from "../../lab/nodes/controller.js";
 import type { LabBalancer } from "../../lab/nodes/kubemoor.js";
 import { sleep, waitFor } from "../../lab/wait.js";
 import { connect } from "../../src/client/index.js";
@@ -111,6 +112,16 @@ describe("a certificate", () => {
   });
 });
 
+test("a certificate that lacks the listener's address is avoided once a client with another kubeconfig has failed there", async () => {
+  const balancer = await lab.balancer();
+  const replica = lab.cluster.replicaAt(await balancer.inUse());
+  const adminConf = lab.cluster.kubeconfig({ server: balancer.address });
+  await serve(replica, { names: [] });
+  expect(await newClient(balancer, adminConf)).toContain("not 127.0.0.1");
+  await balancer.untilState(replica.address, "untrusted", 3000);
+  expect(addressesOf(othersThan(replica))).toContain(await newClient(balancer, adminConf));
+});
+
 describe("a 401", () => {
   test("to credentials that the others accept moves the replica's clients", async () => {
     const { balancer, client, watch, replica } = await connected();
@@ -174,12 +185,45 @@ describe("another cluster with the same CA", () => {
     await stranger.host.nft(
       `table inet alone { chain out { type filter hook output priority 0; ip daddr != ${stranger.ip} tcp dport 6443 reject with tcp reset; }; }`,
     );
-    onTestFinished(() => stranger.host.nft("delete table inet alone"));
+    onTestFinished(() => stranger.host.nft("table inet alone; delete table inet alone"));
     await balancer.stop();
     await balancer.start();
     await expect(getApi()).rejects.toThrow();
     await balancer.untilState(stranger.address, "foreign");
     await expect(getApi()).rejects.toThrow();
+
+    // With no state file one seed is all the evidence, until most of the seeds answer.
+    await balancer.stop();
+    rmSync(join(balancer.stateDir, "uplink.json"));
+    await balancer.start();
+    await balancer.until("a first list", ({ replicas }) =>
+      replicas.some(({ learnedFrom }) => learnedFrom.includes("endpoints")),
+    );
+    await stranger.host.nft("delete table inet alone");
+    await balancer.untilState(stranger.address, "foreign");
+    await balancer.untilHealthy(2);
+
+    // The node was reset on purpose, and is given its own apiserver as its seed.
+    await balancer.stop();
+    const ownConf = ["--kubeconfig", cluster.kubeconfig({ server: stranger.address })];
+    await balancer.start([...ownConf, "--server", cluster.servers]);
+    await balancer.until("the error", ({ problems }) => problems.some(({ topic }) => topic === "own apiserver"));
+    await balancer.stop();
+    await balancer.start(ownConf);
+    await balancer.untilState(stranger.address, "healthy");
+    await expect.poll(getApi, EVENTUALLY).toContain(stranger.ip);
+  });
+
+  test("does not keep kubemoor forget from retiring the replica whose address it has", async () => {
+    const { cluster } = lab;
+    const stranger = cluster.replicas[2]!;
+    const adminConf = cluster.kubeconfig({ server: cluster.replicas[0]!.address });
+    await installController(cluster);
+    const forget = () => kubemoor(lab.hub, ["forget", stranger.address, "--kubeconfig", adminConf]);
+    expect(await forget()).toMatchObject({ code: 1, stderr: expect.stringContaining("still answers") });
+    await lab.inflict(stranger, "another cluster");
+    onTestFinished(async () => void (await cluster.kubectl(["delete", "apiserverreplicas", "--all"])));
+    expect(await forget()).toMatchObject({ code: 0 });
   });
 
   test("is not suspected when the kubernetes endpoints are deleted and made again", async () => {

@@ -85,3 +85,18 @@ test("a lost quorum is named and resets nothing, and its return is not left to t
   await (restarting = restart());
   expect(await client.recovers(8000)).toBe(true);
 });
+
+test("a lost quorum is still named when no apiserver is left to say so", async () => {
+  const { cluster } = lab;
+  const balancer = await lab.balancer();
+  await cluster.etcd.freeze();
+  onTestFinished(async () => {
+    cluster.etcd.thaw();
+    await Promise.all(cluster.replicas.map((replica) => replica.restart()));
+    await cluster.allListed();
+  }, 120_000);
+  await expect.poll(() => balancer.printStatus(), EVENTUALLY).toContain("fails its etcd check on");
+  await Promise.all(cluster.replicas.map(({ process }) => process.stop()));
+  await balancer.until("all to stop", ({ replicas }) => replicas.every(({ state }) => state === "stopped"));
+  expect(await balancer.printStatus()).toContain("etcd may have lost its quorum");
+});

@@ -2,7 +2,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { nextHandshakeAt, objectionTo } from "../../src/apiservers/vetting/certificate-verdict.js";
-import { identifyCluster, type Witness } from "../../src/apiservers/vetting/cluster-identity.js";
+import { clusterOfMostSeeds, identifyCluster, type Witness } from "../../src/apiservers/vetting/cluster-identity.js";
 import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { SEEDED } from "../support/scratch.js";
 
@@ -64,6 +64,7 @@ describe("which cluster is ours", () => {
       isAwaited: word.endsWith("?"),
       isListed: !word.startsWith("!"),
       isFallback: false,
+      isSeed: true,
     }));
 
   test.each([
@@ -78,6 +79,10 @@ describe("which cluster is ours", () => {
     ["a cluster that is built again does", "a", "b b -", "b"],
   ])("%s", (_, known, text, ours) => {
     expect(identifyCluster(known ? id(known) : undefined, witnesses(text))?.uid).toBe(ours);
+  });
+
+  test("one seed of three confirms nothing", () => {
+    expect(["b - -", "b a a"].map((text) => clusterOfMostSeeds(witnesses(text))?.uid)).toEqual([undefined, "a"]);
   });
 
   test("a new CA starts afresh", () => {

@@ -8,6 +8,12 @@ export interface Lookup<T> {
   parse(body: unknown): T;
 }
 
+export class MissingObjectError extends Error {
+  constructor() {
+    super("the object default/kubernetes does not exist");
+  }
+}
+
 /** The endpoints of the Service `default/kubernetes`. */
 export interface EndpointsListing {
   readonly resource: "endpoints" | "endpointslices";
@@ -27,7 +33,7 @@ const service = z.object({ spec: z.object({ clusterIP: z.string() }) });
 const BY_NAME = "?fieldSelector=metadata.name%3Dkubernetes";
 
 /** A kubelet may only get Endpoints, and kube-proxy may only list. */
-export const REPLICA_LOOKUPS: readonly Lookup<EndpointsListing>[] = [
+export const REPLICA_LOOKUPS: readonly [Lookup<EndpointsListing>, ...Lookup<EndpointsListing>[]] = [
   { path: "/api/v1/namespaces/default/endpoints/kubernetes", parse: fromEndpoints },
   { path: `/apis/discovery.k8s.io/v1/namespaces/default/endpointslices${BY_NAME}`, parse: soleItem(fromSlice) },
   { path: `/api/v1/namespaces/default/endpoints${BY_NAME}`, parse: soleItem(fromEndpoints) },
@@ -42,7 +48,7 @@ function soleItem<T>(parse: (item: unknown) => T): (body: unknown) => T {
   const list = z.object({ items: z.array(z.unknown()) });
   return (body) => {
     const [item] = list.parse(body).items;
-    if (!item) throw new Error("the object default/kubernetes does not exist");
+    if (!item) throw new MissingObjectError();
     return parse(item);
   };
 }

@@ -59,7 +59,14 @@ export class Roster {
     return this.members.get(address);
   }
 
+  isSeed(address: string): boolean {
+    return this.memberAt(address)?.sources.some((source) => source === "seed" || source === "dns") ?? false;
+  }
+
   setSeeds(seeds: readonly Endpoint[]): void {
+    const { memory } = this.context;
+    if (seeds.length > 0 && !isDeepStrictEqual(new Set(seeds.map(formatEndpoint)), new Set(memory.state.seeds)))
+      memory.update({ isClusterConfirmed: false });
     this.seeds = seeds;
     this.resolveSeeds();
     this.update();

@@ -25,6 +25,8 @@ const persistedState = z.object({
   /** The addresses in the endpoints, when those last held any. */
   listed: z.array(z.string()).optional(),
   cluster: clusterId.optional(),
+  /** Most of the present seeds have shown that they belong to that cluster. */
+  isClusterConfirmed: z.boolean().optional(),
 });
 const fileFormat = persistedState.extend({ version: z.literal(VERSION) });
 

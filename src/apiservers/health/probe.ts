@@ -28,6 +28,8 @@ export interface ProbeResult {
   readonly throughEtcd?: boolean;
   /** The failure is known to have lasted this long already. */
   readonly failingForMs?: number;
+  /** Beside etcd's, other checks fail too, as they do while an apiserver starts. */
+  readonly failsOtherChecks?: boolean;
   /** Even /readyz gets a server error before any of its checks runs, so every request does. */
   readonly failsEverything?: boolean;
   /** The replica is unauthorized for good only once it has been so for this long. */

@@ -44,6 +44,8 @@ export interface ReplicaHealth {
   readonly isReady: boolean;
   /** /readyz has failed its etcd check, and the replica has not served since. */
   readonly lacksEtcd: boolean;
+  /** No check of that /readyz failed but etcd's. */
+  readonly isOtherwiseReady: boolean;
   /** The replica's connections have been reset since its established state last changed. */
   readonly wasReset: boolean;
   /** The latest /readyz passed, but slowly. */
@@ -92,6 +94,7 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     latency: undefined,
     isReady: false,
     lacksEtcd: false,
+    isOtherwiseReady: false,
     wasReset: false,
     wasProbeLate: false,
     mustServe: undefined,
@@ -105,7 +108,8 @@ export function assessmentOf({ established, detection, objections }: ReplicaHeal
     detection?.suspicion === undefined ? established : { state: "suspect", reason: detection.suspicion };
   if (isOut(probed.state)) return probed;
   // A replica is asked to prove itself only once it is healthy, and until then its own state says more.
-  const isTooEarly = objections.cluster?.state === "unproven" && probed.state === "unready";
+  const isTooEarly =
+    objections.cluster?.state === "unproven" && (probed.state === "unready" || probed.state === "suspect");
   return (isTooEarly ? undefined : objections.cluster) ?? objections.certificate ?? probed;
 }
 

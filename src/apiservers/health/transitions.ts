@@ -148,7 +148,7 @@ function objected(before: ReplicaHealth, topic: ObjectionTopic, objection: Objec
 
 /** A read through etcd shows its return sooner than /readyz does. */
 function servedRead(before: ReplicaHealth, { now }: PoolView): ReplicaHealth {
-  if (!before.lacksEtcd || before.established.state !== "unready") return before;
+  if (!before.lacksEtcd || !before.isOtherwiseReady || before.established.state !== "unready") return before;
   return establish({ ...before, clearedAt: { ...before.clearedAt, read: now } }, "healthy", "it serves reads");
 }
 
@@ -169,7 +169,7 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeA
 
 function judgeProbe(before: ReplicaHealth, probe: RoutineProbe, result: ProbeResult, view: PoolView): Transition {
   const tookMs = view.now - probe.sentAt;
-  const health = result.kind === "failed" && result.failingForMs ? withoutEtcd(before, result.detail, view) : before;
+  const health = result.kind === "failed" && result.failingForMs ? withoutEtcd(before, result, view) : before;
   if (health.detection) {
     // A busy client's first probe is often slow. Ignoring its answer would put off discovery until the next.
     const { state } = health.established;
@@ -200,9 +200,13 @@ function judgeProbe(before: ReplicaHealth, probe: RoutineProbe, result: ProbeRes
   }
 }
 
-function withoutEtcd(health: ReplicaHealth, reason: string, { now }: PoolView): ReplicaHealth {
+function withoutEtcd(
+  health: ReplicaHealth,
+  { detail, failsOtherChecks }: ProbeResult,
+  { now }: PoolView,
+): ReplicaHealth {
   if (isOut(health.established.state) || now - health.clearedAt.read < STALE_READYZ_MS) return health;
-  return { ...establish(health, "unready", reason), lacksEtcd: true };
+  return { ...establish(health, "unready", detail), lacksEtcd: true, isOtherwiseReady: !failsOtherChecks };
 }
 
 /** An overdue probe starts failure detection even when the probe budget is spent. */

@@ -77,7 +77,8 @@ export class Picker extends EventEmitter<PickerEvents> {
       probeBudget: new TokenBucket(clock, PROBE_BUDGET_BURST, PROBE_BUDGET_REFILL_MS),
       slowReports: new TokenBucket(clock, SLOW_REPORT_BURST, SLOW_REPORT_REFILL_MS),
       ejectionBackoff: new EjectionBackoff(clock, random),
-      references: (suspect) => this.order.filter((other) => other !== suspect && !isOut(other.state)),
+      references: (suspect) =>
+        this.order.filter((other) => other !== suspect && !isOut(other.state) && !other.isBarred),
       stateChanged: (replica, from) => this.stateChanged(replica, from),
       useChanged: () => this.reschedule(),
       standingChanged: () => this.choose(),

@@ -7,7 +7,7 @@ import { codeOf, messageOf } from "../../base/errors.js";
 import { TimeoutError } from "../../base/signals.js";
 import { type Clock, MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Identity } from "../../kubeconfig/credentials.js";
-import { type Lookup, REPLICA_LOOKUPS } from "../discovery/lookups.js";
+import { type Lookup, MissingObjectError, REPLICA_LOOKUPS } from "../discovery/lookups.js";
 import type { ProbeKind, ProbeListener, Prober, ProbeResult } from "../health/probe.js";
 
 /** The kernel retries a SYN ever more rarely, so past this a new attempt finds a host that is back sooner. */
@@ -20,8 +20,8 @@ const ETCD_CHECK_TIMEOUT_MS = 2 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 /** A refusal by authentication or RBAC is believed for this long, so that it does not cost a request on every probe. */
 const REFUSAL_MEMORY_MS = MINUTE;
-/** Some replica is asked for /readyz at least every 75 s, so a permission that was not seen for this long has been withdrawn. */
-const PERMISSION_MEMORY_MS = 2 * MINUTE;
+/** An apiserver forbids /readyz until it has loaded RBAC. One process that does so for this long has had the permission withdrawn. */
+const STARTING_LIMIT_MS = 2 * MINUTE;
 /** An apiserver goes on accepting a token for 10 s after it has checked it, so two may disagree for that long about one that expires. */
 const TOKEN_CONFIRM_MS = 12 * SECOND;
 /** Two apiservers' clocks may disagree by about this about a certificate that expires. */
@@ -72,7 +72,8 @@ export class ApiProber implements Prober {
   /** For each identity, when it may be tried again: as a whole under "", or on one path. */
   private refusals = new WeakMap<Identity, Map<string, number>>();
   private readonly allowed = new Set<string>();
-  private wasReadyzForbidden = false;
+  /** The present process has answered /readyz with 403 since this time. */
+  private forbiddenSince: number | undefined;
 
   constructor(
     readonly channel: Channel,
@@ -132,6 +133,7 @@ export class ApiProber implements Prober {
   async lookUp<T>(lookups: readonly Lookup<T>[]): Promise<T | undefined> {
     const found = await this.firstAllowed(lookups);
     if (!found) return undefined;
+    if (found.answer.status === 404) throw new MissingObjectError();
     if (found.answer.status !== 200) throw new Error(`${found.lookup.path} answered with HTTP ${found.answer.status}`);
     return found.lookup.parse(JSON.parse(found.answer.body));
   }
@@ -156,8 +158,7 @@ export class ApiProber implements Prober {
     const { status, body } = await this.get({ path: READYZ_PATH, ...hooks });
     this.noteReadyz(status);
     if (status === 200) return { kind: "served", detail: "/readyz is ok" };
-    if (status === 403 && this.context.clock.now() - this.context.readyzAllowedAt < PERMISSION_MEMORY_MS)
-      return STARTING;
+    if (status === 403 && this.mayBeStarting) return STARTING;
     if (status === 429) return BUSY;
     if (status === 401 || status === 403)
       return { kind: "served", detail: `it answers, though these credentials may not read /readyz (${status})` };
@@ -166,20 +167,28 @@ export class ApiProber implements Prober {
     const detail = describeUnready(status, failing);
     if (failing.length === 0) return { kind: "failed", detail, failsEverything: status >= 500 };
     // An apiserver that is shutting down can finish nothing without etcd.
-    if (failing.some((check) => check.startsWith("etcd")))
-      return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS };
+    const others = failing.filter((check) => !check.startsWith("etcd"));
+    if (others.length < failing.length)
+      return { kind: "failed", detail, failingForMs: ETCD_CHECK_TIMEOUT_MS, failsOtherChecks: others.length > 0 };
     return failing.includes("shutdown")
       ? { kind: "shutting down", detail: "it is shutting down" }
       : { kind: "unready", detail };
   }
 
+  private get mayBeStarting(): boolean {
+    const { clock, readyzAllowedAt } = this.context;
+    const since = Math.max(readyzAllowedAt, this.forbiddenSince ?? Infinity);
+    return readyzAllowedAt > -Infinity && clock.now() - since < STARTING_LIMIT_MS;
+  }
+
   private noteReadyz(status: number): void {
-    if (status === 403) this.wasReadyzForbidden = true;
+    const now = this.context.clock.now();
+    if (status === 403) this.forbiddenSince ??= now;
     if (status !== 200) return;
-    this.context.readyzAllowedAt = this.context.clock.now();
+    this.context.readyzAllowedAt = now;
     // What a replica refused before it had loaded RBAC says nothing about our permissions.
-    if (this.wasReadyzForbidden) this.forgetRefusals();
-    this.wasReadyzForbidden = false;
+    if (this.forbiddenSince !== undefined) this.forgetRefusals();
+    this.forbiddenSince = undefined;
   }
 
   private async firstAllowed<T extends { readonly path: string }>(
@@ -226,6 +235,8 @@ export class ApiProber implements Prober {
       const limits = { timeoutMs: ANSWER_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
       return await this.channel.exchange(identity, { ...request, connectTimeoutMs: CONNECT_TIMEOUT_MS }, limits);
     } catch (error) {
+      const hasStopped = error instanceof TransportError && !error.progress.connected;
+      if (hasStopped) this.forbiddenSince &&= this.context.clock.now();
       // The server may have closed a warm connection just as we used it. A new one gives the real answer.
       if (error instanceof TransportError && error.closedWhileIdle) return await this.exchange(identity, request);
       throw error;

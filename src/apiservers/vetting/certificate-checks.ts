@@ -32,7 +32,12 @@ export class CertificateChecks {
   constructor(private readonly context: CertificateChecksContext) {
     this.timer = new Timer(context.clock);
     this.stretch = jitter(1, INTERVAL_SPREAD, context.random);
-    context.picker.on("order", () => this.review()).on("failed handshake", (replica) => this.report([replica]));
+    context.picker
+      .on("order", () => this.review())
+      .on("failed handshake", (replica) => {
+        this.recordOf(replica).hasFailedClient = true;
+        this.report([replica]);
+      });
   }
 
   certificateOf(replica: Replica | undefined): ServedCertificate | undefined {

@@ -20,6 +20,8 @@ export interface ClientName {
   readonly name: string;
   /** This completes the words "which ...". */
   readonly neededBy: string;
+  /** No client is known to verify it, so it counts only at a replica where a client's handshake has failed. */
+  readonly isGuess?: boolean;
 }
 
 export interface HandshakeRecord {
@@ -32,13 +34,14 @@ export interface HandshakeRecord {
   badSince?: number;
   /** A client's handshake has failed since the last check. */
   isReported: boolean;
+  hasFailedClient?: boolean;
 }
 
 /** `rivals` are the certificates of the other replicas that could take its clients. */
 export function objectionTo(
-  { certificate, failure }: Readonly<HandshakeRecord>,
+  { certificate, failure, hasFailedClient }: Readonly<HandshakeRecord>,
   rivals: readonly ServedCertificate[],
-  names: readonly ClientName[],
+  clientNames: readonly ClientName[],
   wallTime: number,
 ): Assessment | undefined {
   if (failure || !certificate) return failure;
@@ -47,6 +50,7 @@ export function objectionTo(
       state: "untrusted",
       reason: `its certificate expired at ${new Date(certificate.expiresAt).toISOString()}`,
     };
+  const names = clientNames.filter(({ isGuess }) => hasFailedClient || !isGuess);
   // Clients gain from a move only if another replica has that name, and every name that this one has.
   const isBetter = (rival: ServedCertificate): boolean =>
     wallTime < rival.expiresAt && names.every(({ name }) => rival.covers(name) || !certificate.covers(name));

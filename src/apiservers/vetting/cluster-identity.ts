@@ -9,11 +9,19 @@ export interface Witness {
   /** The endpoints listed the address when they were last read. */
   readonly isListed: boolean;
   readonly isFallback: boolean;
+  readonly isSeed: boolean;
 }
 
 /** The UIDs of different resources say nothing about each other. */
 export function contradicts(claim: ClusterId, known: ClusterId): boolean {
   return claim.resource === known.resource && claim.uid !== known.uid;
+}
+
+/** The seeds are the operator's word on which cluster this is. */
+export function clusterOfMostSeeds(witnesses: readonly Witness[]): ClusterId | undefined {
+  const seeds = witnesses.filter(({ isSeed }) => isSeed);
+  const { claim, votes } = mostClaimed(seeds);
+  return votes > seeds.length / 2 ? claim : undefined;
 }
 
 /** `witnesses` are best first. The result is undefined while it is too early to say. */

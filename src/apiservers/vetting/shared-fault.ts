@@ -9,10 +9,16 @@ export interface Examined {
   readonly certificate: ServedCertificate | undefined;
 }
 
-/** `kubeconfigName` is the name that this node's kubeconfig verifies, if it leads through the balancer. */
+export interface Circumstances {
+  /** The name that this node's kubeconfig verifies, if it leads through the balancer. */
+  readonly kubeconfigName: string | undefined;
+  /** No replica has served since one failed its etcd check. An apiserver without etcd is soon restarted, and then cannot say so. */
+  readonly wasEtcdLost: boolean;
+}
+
 export function describeSharedFault(
   replicas: readonly Examined[],
-  kubeconfigName: string | undefined,
+  { kubeconfigName, wasEtcdLost }: Circumstances,
 ): string | undefined {
   const assessed = replicas.map((replica) => ({ ...replica, ...assessmentOf(replica.health) }));
   const usable = assessed.filter(({ state }) => mayServe(state));
@@ -25,11 +31,15 @@ export function describeSharedFault(
       : undefined;
   }
 
-  const withoutEtcd = assessed.filter(({ health }) => health.lacksEtcd);
-  if (withoutEtcd.length > 0)
-    return `no replica serves, and /readyz fails its etcd check on ${withoutEtcd.map(({ name }) => name).join(", ")}; etcd may have lost its quorum, so look at its members. Open connections are kept`;
+  const withoutEtcd = assessed.flatMap(({ name, health }) => (health.lacksEtcd ? name : [])).toSorted();
+  const evidence =
+    withoutEtcd.length > 0
+      ? `/readyz fails its etcd check on ${withoutEtcd.join(", ")}`
+      : "the last to answer had failed its etcd check";
+  if (wasEtcdLost)
+    return `no replica serves, and ${evidence}; etcd may have lost its quorum, so look at its members. Open connections are kept`;
   const untrusted = assessed.filter(({ state }) => state === "untrusted");
   if (untrusted.length > 0)
-    return `no working replica has a certificate that a new client accepts (${untrusted.map(({ name, reason }) => `${name}: ${reason}`).join("; ")}); check this node's clock and CA, or run kubeadm certs renew apiserver on each control-plane node. Open connections are kept`;
+    return `no working replica has a certificate that a new client accepts (${untrusted.map(({ name, reason }) => `${name}: ${reason}`).join("; ")}); check this node's clock and CA, or run kubeadm certs renew apiserver on each control-plane node, which is noticed within 30 s. Open connections are kept`;
   return undefined;
 }

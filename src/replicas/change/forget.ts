@@ -1,5 +1,6 @@
 // Runs `kubemoor forget`, which retires a replica for every balancer and library client.
 import { FORGOTTEN_ANNOTATION } from "../../api/kubemoor.js";
+import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { formatEndpoint, parseServer } from "../../base/address.js";
 import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
 import type { ApiClient } from "../../kube/api-client.js";
@@ -38,8 +39,7 @@ export async function forgetReplica(
   );
 
   const client = new DirectClient(session, parseServer(target.address));
-  const { state } = await probeMember(client).finally(() => client.close());
-  if (state === "ready" || state === "unready")
+  if (await stillServesUs(session, client).finally(() => client.close()))
     throw new Error(`${target.name} still answers at ${target.address}; stop it first, or use kubemoor drain`);
   await untilUnlisted(session, target, onWaiting);
 
@@ -49,6 +49,15 @@ export async function forgetReplica(
   if (!members.some(({ name, state }) => name === target.name && state === "ready"))
     await deleteLease(session.api, target.name);
   return target;
+}
+
+/** What answers at a retired replica's address may be another cluster. */
+async function stillServesUs(session: Session, client: DirectClient): Promise<boolean> {
+  const { state } = await probeMember(client);
+  if (state !== "ready" && state !== "unready") return false;
+  const [{ path, parse }] = REPLICA_LOOKUPS;
+  const { value } = await client.read(path, "get endpoints/kubernetes", ({ body }) => parse(JSON.parse(body)));
+  return !value || value.uid === parse(await session.api.get(path)).uid;
 }
 
 /** A replica that this machine cannot reach may still serve other nodes. Then it stays in the endpoints. */
