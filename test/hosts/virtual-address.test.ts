@@ -79,12 +79,12 @@ test.each([[[]], [["--peer", "10.77.0.11,10.77.0.12"]]])(
 test("the address leaves a killed balancer, even while etcd is down, and does not return with it", async () => {
   const { nodes, holder, other, client } = await start();
   await lab.cluster.etcd.freeze();
-  onTestFinished(() => lab.cluster.etcd.signal("SIGCONT"));
+  onTestFinished(() => lab.cluster.etcd.thaw());
   await holder.balancer.stop();
   await expect
     .poll(async () => (await holdersOf(nodes)).map(({ replica }) => replica.name), EVENTUALLY)
     .toEqual([other.replica.name]);
-  lab.cluster.etcd.signal("SIGCONT");
+  lab.cluster.etcd.thaw();
   // Either replica may be the first to get etcd back, so the new holder need not be on its own.
   await expect.poll(async () => (await client.get("/api/v1/namespaces/default")).status, EVENTUALLY).toBe(200);
   await holder.balancer.start();

@@ -181,11 +181,14 @@ export class ClusterProofs extends EventEmitter<{ identified: []; reviewed: [] }
     const cluster = ofSeeds ?? identifyCluster(known, witnesses);
     if (isDeepStrictEqual(cluster, known)) return;
     memory.update({ cluster });
-    if (known && cluster && contradicts(cluster, known))
+    if (known && cluster && contradicts(cluster, known)) {
+      // The old cluster's list would vote it back in.
+      memory.update({ listed: [] });
       log.warn(
         { uid: cluster.uid },
         "most seeds or listed replicas now belong to another cluster than before, so that one is used",
       );
+    }
     if (cluster) this.emit("identified");
   }
 
