@@ -34,7 +34,9 @@ function wanted(project) {
 }
 
 /** These files time failure detection, so they have the machine to themselves. */
-const TIMED = ["failover", "service-ip", "library", "system"].map((name) => `test/lab/${name}.test.ts`);
+const TIMED = ["failover", "ready-and-wrong", "stacked-etcd", "service-ip", "library", "system"].map(
+  (name) => `test/lab/${name}.test.ts`,
+);
 /** The other files mostly wait, so two sandboxes take them in turn. These are the longest, and go first, so that both end together. */
 const LONGEST = ["kubeadm", "replicas", "soak", "staleness", "discovery", "kernel", "released"];
 const LANES = 2;

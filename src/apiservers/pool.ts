@@ -4,7 +4,7 @@ import type { HandshakeOutcome } from "../api/served-certificate.js";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
 import type { Clock, Random } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
-import { AFFECTS_TRAFFIC, type Problems } from "../daemon/problems.js";
+import type { Problems } from "../daemon/problems.js";
 import type { Identity } from "../kubeconfig/credentials.js";
 import { Discoverer } from "./discovery/discoverer.js";
 import { Memory } from "./discovery/memory.js";
@@ -19,8 +19,8 @@ import { logReplicas } from "./replica-log.js";
 import { CertificateChecks } from "./vetting/certificate-checks.js";
 import type { ClientName } from "./vetting/certificate-verdict.js";
 import { ClusterProofs } from "./vetting/cluster-proofs.js";
+import { FaultReporter } from "./vetting/fault-reporter.js";
 import { untilFirstProof } from "./vetting/first-proof.js";
-import { describeSharedFault } from "./vetting/shared-fault.js";
 
 export interface ApiserverPoolOptions {
   readonly credentials: IdentitySource;
@@ -55,7 +55,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   private readonly memory: Memory;
   private readonly proofs: ClusterProofs | undefined;
   private readonly discoverer: Discoverer | undefined;
-  private wasEtcdLost = false;
+  private readonly faults: FaultReporter;
 
   constructor(private readonly options: ApiserverPoolOptions) {
     super();
@@ -96,7 +96,11 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     }
     logReplicas(picker, log);
     picker.on("state", ({ state }) => isOut(state) && this.roster.resolveAgain());
-    picker.on("order", () => this.reportSharedFault()).on("order", () => this.reportRebuiltNode());
+    this.faults = new FaultReporter({
+      ...parts,
+      certificates: this.certificates,
+      kubeconfigName: () => clients?.kubeconfigName?.(),
+    });
   }
 
   /** The `kubernetes` ClusterIP, from the API or from the state file. */
@@ -160,40 +164,12 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     if (!replica) return;
     this.certificates.note(replica, outcome);
     this.proofs?.review();
-    this.reportSharedFault();
+    this.faults.report();
   }
 
   private takeServiceIp(serviceIp: string): void {
     this.memory.update({ serviceIp });
     this.roster.update();
     this.emit("serviceIp");
-  }
-
-  private reportSharedFault(): void {
-    const { problems, clients } = this.options;
-    const replicas = this.picker.order.map((replica) => ({
-      name: replica.name,
-      health: replica.health,
-      certificate: this.certificates.certificateOf(replica),
-    }));
-    const isAnyReady = this.picker.order.some(({ health }) => health.isReady && health.established.state === "healthy");
-    this.wasEtcdLost =
-      !this.isServing && (replicas.some(({ health }) => health.lacksEtcd) || (this.wasEtcdLost && !isAnyReady));
-    const circumstances = { kubeconfigName: clients?.kubeconfigName?.(), wasEtcdLost: this.wasEtcdLost };
-    problems.set("all replicas", describeSharedFault(replicas, circumstances), AFFECTS_TRAFFIC);
-  }
-
-  /** A kubelet on a control-plane node goes straight to its own apiserver, and so would be in one cluster and its pods in another. */
-  private reportRebuiltNode(): void {
-    const own = this.picker.order.find(
-      ({ state, attributes, endpoint }) =>
-        state === "foreign" && attributes.local && endpoint.host === this.identity?.serverHost,
-    );
-    this.options.problems.set(
-      "own apiserver",
-      own &&
-        `this node's kubeconfig names its own apiserver ${own.address}, which belongs to another cluster than the one that kubemoor serves here; if this node was reset, stop kubemoor-keepalived if it runs here, and run kubemoor adopt node`,
-      AFFECTS_TRAFFIC,
-    );
   }
 }

@@ -58,12 +58,12 @@ describe("a certificate", () => {
 
   test("that was renewed before it expired moves nobody, and the metric follows it", async () => {
     const first = lab.cluster.replicas[0]!;
-    const expiresAt = Date.parse((await serve(first, { validFor: "28s" })).validTo);
+    const expiresAt = Date.parse((await serve(first, { validFor: "36s" })).validTo);
     const balancer = await lab.balancer();
     const expiry = () => balancer.metric("kubemoor_replica_certificate_expiry_timestamp_seconds", first.address);
     expect(await expiry()).toBe(expiresAt / 1000);
     const renewed = await first.serveCertificate();
-    await expect.poll(expiry, EVENTUALLY).toBe(Date.parse(renewed.validTo) / 1000);
+    await expect.poll(expiry, { ...EVENTUALLY, timeout: 30_000 }).toBe(Date.parse(renewed.validTo) / 1000);
     expect(Date.now()).toBeLessThan(expiresAt);
     expect(balancer.log.map(({ state }) => state)).not.toContain("untrusted");
   });

@@ -63,6 +63,31 @@ test.each(["no etcd", "frozen", "unplugged"] as const)(
   },
 );
 
+test("a standby replica that loses etcd together with the one in use is not taken for overloaded", () => {
+  forSeeds((seed) => {
+    const { fleet, clock, picker } = settledNode(seed);
+    const [used, standby] = picker.order;
+    const from = clock.now();
+    for (const replica of [used!, standby!]) fleet.serverOf(replica).become("no etcd");
+    clock.after(260, () => used!.reportSlow(from));
+    clock.after(460, () => standby!.reportSlow(from + 200));
+    clock.advance(5 * SECOND);
+    expect([used!.state, standby!.state]).toEqual(["down", "down"]);
+  });
+});
+
+test("one slow moment does not make a replica whose reads hang later slower to leave", () => {
+  forSeeds((seed) => {
+    const { clock, preferred, timeToReset } = settledNode(seed);
+    preferred().become("frozen");
+    timeToReset(800);
+    preferred().become("up");
+    clock.advance(10 * SECOND);
+    preferred().become("reads hang");
+    expect(timeToReset()).toBeLessThan(1700);
+  });
+});
+
 test("an outage of etcd costs each replica about one probe a second", () => {
   const { fleet, clock, timeToReset } = settledNode();
   for (const server of fleet.servers) server.become("no etcd");

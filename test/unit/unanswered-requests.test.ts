@@ -23,11 +23,10 @@ async function reportsOf(packets: Packet[], ms: number, pauseMs = 0, noteRequest
     clock.advance(pauseMs);
     return new Map(expiresInMs ? [[trafficKey(endpoint), expiresInMs]] : []);
   };
-  const requests = new UnansweredRequests({ listExpirations }, clock, { set() {} });
+  const requests = new UnansweredRequests({ listExpirations }, clock, { set() {} }, noteRequest);
   const replica = {
     endpoint,
     slowAfterMs: SLOW_AFTER_MS,
-    noteRequest,
     reportSlow: (since: number) => void reports.push({ at: clock.now(), since }),
   };
   while (clock.now() < ms) clock.advance(await requests.check("10.96.0.1", [replica]));

@@ -12,6 +12,8 @@ const MAX_DOUBLINGS = Math.ceil(Math.log2(MAX_TIMEOUT_MS / BASE_TIMEOUT_MS));
 const FORGET_ONE_EJECTION_MS = 3 * MINUTE;
 /** A sign of overload is believed for this long. */
 const ASSUME_OVERLOAD_MS = 10 * MINUTE;
+/** Slow reads this close together have one cause. */
+const SLOW_MOMENT_MS = 2 * SECOND;
 /** Each node draws its timeout for an overloaded replica from this range, so more nodes leave only as the replica gets slower. */
 const OVERLOAD_TIMEOUT_MS = { least: 3 * SECOND, most: 30 * SECOND };
 
@@ -20,6 +22,7 @@ export class EjectionBackoff {
   private doublings = 0;
   private lastEjectionAt = 0;
   private slowReadsUntil = 0;
+  private firstSlowReadAt = -Infinity;
   /** Both are drawn ahead, so that the jitter does not move a decision about. */
   private jitter = 0;
   private readonly overloadTimeoutMs: number;
@@ -44,8 +47,11 @@ export class EjectionBackoff {
     return mayBeOverload(symptom) && isReady && this.clock.now() < this.slowReadsUntil;
   }
 
+  /** One slow moment, such as a change of etcd's leader, is no sign of overload. A second one is. */
   recordSlowRead(): void {
-    this.slowReadsUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
+    const now = this.clock.now();
+    if (now - this.firstSlowReadAt > ASSUME_OVERLOAD_MS && now >= this.slowReadsUntil) this.firstSlowReadAt = now;
+    if (now - this.firstSlowReadAt > SLOW_MOMENT_MS) this.slowReadsUntil = now + ASSUME_OVERLOAD_MS;
   }
 
   /** A replica says that it has lost etcd, so what looked like overload was not. */
@@ -58,7 +64,7 @@ export class EjectionBackoff {
     this.doublings = Math.min(MAX_DOUBLINGS, this.recentDoublings() + 1);
     this.lastEjectionAt = this.clock.now();
     this.jitter = this.random();
-    this.recordSlowRead();
+    this.slowReadsUntil = this.clock.now() + ASSUME_OVERLOAD_MS;
   }
 
   private recentDoublings(): number {

@@ -70,10 +70,7 @@ export class Picker extends EventEmitter<PickerEvents> {
       random,
       hasStarted: () => this.started,
       isInUse: (replica) => this.isInUse(replica),
-      restInterval: (replica) =>
-        replica.health.lacksEtcd && !this.isServing
-          ? ETCD_OUTAGE_INTERVAL_MS
-          : restInterval(this.isInUse(replica), this.counts),
+      restInterval: (replica) => this.restIntervalOf(replica),
       probeBudget: new TokenBucket(clock, PROBE_BUDGET_BURST, PROBE_BUDGET_REFILL_MS),
       slowReports: new TokenBucket(clock, SLOW_REPORT_BURST, SLOW_REPORT_REFILL_MS),
       ejectionBackoff: new EjectionBackoff(clock, random),
@@ -178,6 +175,13 @@ export class Picker extends EventEmitter<PickerEvents> {
     this.reschedule();
     if (this.preferred && this.preferred !== previous) this.emit("preferred", this.preferred);
     this.emit("order");
+  }
+
+  /** A suspect is probed like a replica in use, since only its /readyz can tell a loss of etcd from overload. */
+  private restIntervalOf(replica: Replica): number {
+    const { lacksEtcd, detection } = replica.health;
+    if (lacksEtcd && !this.isServing) return ETCD_OUTAGE_INTERVAL_MS;
+    return restInterval(this.isInUse(replica) || detection?.suspicion !== undefined, this.counts);
   }
 
   private isInUse(replica: Replica): boolean {

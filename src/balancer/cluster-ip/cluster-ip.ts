@@ -61,7 +61,9 @@ export class ClusterIp {
     this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
     const resets = new ClientResets(this.writer.nftables, systemClock);
     this.connections = new ClusterIpConnections(pool.picker, resets, options.problems);
-    const requests = new UnansweredRequests(this.trafficReader, systemClock, options.problems);
+    const requests = new UnansweredRequests<Replica>(this.trafficReader, systemClock, options.problems, (replica) =>
+      this.connections.noteRequest(replica),
+    );
     this.checkingRequests = new PeriodicTask(systemClock, () =>
       requests.check(this.writer.applied?.ip, pool.picker.order),
     );

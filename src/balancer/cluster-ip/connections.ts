@@ -73,6 +73,12 @@ export class ClusterIpConnections {
     return result;
   }
 
+  /** Another rule may have sent a pod there, as a service proxy's does while ours has no lease. The next count releases the replica. */
+  noteRequest(replica: Replica): void {
+    replica.noteRequest();
+    if (replica.mayServe) this.hold(replica);
+  }
+
   close(): void {
     this.resets.stop();
     void this.counting.stop();

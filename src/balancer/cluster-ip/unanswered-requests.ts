@@ -12,7 +12,7 @@ const READ_INTERVAL_MS = 250;
 /** The kernel counts in ticks of up to 10 ms, so two readings of one moment can differ by this. */
 const KERNEL_CLOCK_ERROR_MS = 20;
 
-type Reportable = Pick<Replica, "endpoint" | "slowAfterMs" | "reportSlow" | "noteRequest">;
+type Reportable = Pick<Replica, "endpoint" | "slowAfterMs" | "reportSlow">;
 
 interface Wait {
   /** A request had been sent by this time, and nothing has come back since. */
@@ -20,8 +20,8 @@ interface Wait {
   readonly reportedAt: number;
 }
 
-/** Tells each replica of the ClusterIP's requests, and of those that it leaves without an answer, as a connection on the listener does. */
-export class UnansweredRequests {
+/** Reports the ClusterIP's requests, and each replica that leaves them without an answer, as a connection on the listener does. */
+export class UnansweredRequests<T extends Reportable = Reportable> {
   private waits = new Map<Reportable, Wait>();
   private requestsReadAt = -Infinity;
 
@@ -29,10 +29,11 @@ export class UnansweredRequests {
     private readonly nftables: Pick<NftablesClient, "listExpirations">,
     private readonly clock: Clock,
     private readonly problems: Pick<Problems, "set">,
+    private readonly onRequest: (replica: T) => void = () => {},
   ) {}
 
   /** `ip` is the ClusterIP, if its rule is in the kernel. It resolves to the time until the next check is due. */
-  async check(ip: string | undefined, replicas: readonly Reportable[]): Promise<number> {
+  async check(ip: string | undefined, replicas: readonly T[]): Promise<number> {
     const before = this.waits;
     this.waits = new Map();
     const why = ip && (await this.read(familyOf(ip), replicas, before).then(() => undefined, messageOf));
@@ -44,11 +45,7 @@ export class UnansweredRequests {
     return Math.min(READ_INTERVAL_MS, ...dueInMs.filter((ms) => ms > 0).map((ms) => ms + KERNEL_CLOCK_ERROR_MS));
   }
 
-  private async read(
-    family: Family,
-    replicas: readonly Reportable[],
-    before: ReadonlyMap<Reportable, Wait>,
-  ): Promise<void> {
+  private async read(family: Family, replicas: readonly T[], before: ReadonlyMap<Reportable, Wait>): Promise<void> {
     const { clock, nftables } = this;
     const { lastPacket, lastAnswer } = trafficSets(family);
     // The clock is read around each read so that, if this process is paused, a wait seems shorter and never longer.
@@ -76,13 +73,13 @@ export class UnansweredRequests {
   }
 
   /** The kernel keeps no count, so all the requests between two readings count as one. */
-  private async noteRequests(family: Family, replicas: readonly Reportable[]): Promise<void> {
+  private async noteRequests(family: Family, replicas: readonly T[]): Promise<void> {
     const requests = await this.nftables.listExpirations(TABLES.balancer, trafficSets(family).lastRequest.name);
     const sinceLastReadingMs = this.clock.now() - this.requestsReadAt;
     this.requestsReadAt = this.clock.now();
     for (const replica of replicas.filter(({ endpoint }) => familyOf(endpoint.host) === family)) {
       const ageMs = msSinceRequest(requests.get(trafficKey(replica.endpoint))) ?? Infinity;
-      if (ageMs < sinceLastReadingMs) replica.noteRequest();
+      if (ageMs < sinceLastReadingMs) this.onRequest(replica);
     }
   }
 }
