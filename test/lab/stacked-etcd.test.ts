@@ -1,4 +1,5 @@
 // What happens to a real client-go when an apiserver's trouble is etcd's too.
+import { request } from "node:https";
 import { expect, onTestFinished, test } from "vitest";
 import { AFTERMATH_MS } from "../../lab/cluster/false-alarms.js";
 import { killReplica } from "../../lab/cluster/kill-replica.js";
@@ -29,12 +30,24 @@ const connectionsSince = (client: GoClient, from: number) =>
 test("an ordinary shutdown of a node ends its watches, with no list", async () => {
   const { balancer, client, replica } = await connected();
   await lab.cluster.etcd.moveLeaderOff(replica.etcd);
+  // A request whose body has yet to come keeps its connection open, whatever becomes of the watch.
+  const tls = { ca: lab.cluster.pki.ca, ...lab.cluster.admin, servername: "kubernetes" };
+  const unfinished = request(`https://${balancer.address}/api/v1/namespaces`, { ...tls, method: "POST" });
+  let ending: NodeJS.ErrnoException | undefined;
+  unfinished.on("error", (error) => (ending = error)).write("{");
+  onTestFinished(() => void unfinished.destroy());
+  await sleep(SETTLE_MS);
+
   const from = performance.now();
-  await lab.inflict(replica, "shutdown");
-  await sleep(1000);
+  // If etcd went first, the apiserver would go on listening for 20 s, and be ejected for having lost it.
+  await lab.inflict(replica, "stop");
+  await balancer.untilState(replica.address, "stopped");
+  onTestFinished(() => replica.etcd!.start());
+  await replica.etcd!.process.stop("SIGTERM");
+  await expect.poll(() => ending?.code, EVENTUALLY).toBe("ECONNRESET");
+  expect((await balancer.untilState(replica.address, "stopped")).reason).toContain("so does etcd on its host");
   expect(await client.recovers(10_000)).toBe(true);
   expect(client.since(from).fullLists).toBe(0);
-  expect((await balancer.untilState(replica.address, "stopped")).reason).toContain("so does etcd on its host");
 });
 
 test("an apiserver that stops while its etcd stays up keeps its connections", async () => {
