@@ -19,6 +19,7 @@ async function reportsOf(client: (port: number) => Promise<unknown>) {
     slowAfterMs: 10_000,
     hold: () => nothing,
     recheck: nothing,
+    noteRequest: nothing,
     reportFailedHandshake: () => reports++,
   } as unknown as Replica;
   const owner = {
