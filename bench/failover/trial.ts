@@ -4,13 +4,16 @@ import type { Cluster } from "../../lab/cluster/cluster.js";
 import { killReplica } from "../../lab/cluster/kill-replica.js";
 import { type GoClient, TIRELESS_WRITERS } from "../../lab/peers/go-client.js";
 import { sleep } from "../../lab/wait.js";
+import { TUNED } from "../contenders.js";
 import { GIVE_UP_MS, untilRandomMoment } from "../outages.js";
 import { progress } from "../report.js";
 import type { Case, Outcome } from "./cases.js";
-import { Lineup, type Nodes, type Rival } from "./lineup.js";
+import { type Contender, Lineup, type Nodes, OURS, type Rival } from "./lineup.js";
 
 /** A replica that is told to stop still serves for a moment, so successes before this time show no recovery. */
 const ONSET_MS = 1500;
+/** A trial that is lost by more than this is rare, and cannot be had again on demand, so its log is shown. */
+const LOST_BY_S = 0.5;
 
 /** Resolves to each contender's outcome, by its name. The trials of a case vary with `trial`, which counts from 0. */
 export async function runTrial(
@@ -70,7 +73,15 @@ export async function runTrial(
     };
   };
   const outcomes = new Map(contenders.map(({ name, client }) => [name, outcomeOf(client)]));
+  showLogsOfLosers(contenders, outcomes);
   await lineup.stop();
   await Promise.all([returning, ...repairs.map((repair) => repair())]);
   return outcomes;
+}
+
+function showLogsOfLosers(contenders: readonly Contender[], outcomes: ReadonlyMap<string, Outcome>): void {
+  const gapS = (name: string): number => outcomes.get(name)?.writeGapS ?? NaN;
+  for (const { name, proxy } of contenders)
+    if (OURS.includes(name) && gapS(name) > gapS(TUNED) + LOST_BY_S)
+      progress(`${name} was slower than the peer. Its log:\n${proxy.stderr}`);
 }

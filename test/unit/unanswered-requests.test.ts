@@ -63,6 +63,16 @@ test("a stream of requests with no answer is reported within about half a second
     SEEDED,
   ));
 
+test("a busy pod's wait is dated from its first request without an answer", () =>
+  fc.assert(
+    fc.asyncProperty(fc.nat(99), async (phase) => {
+      const times = Array.from({ length: 40 }, (_, index) => phase + 100 * index);
+      const packets = times.flatMap((at) => (at < 1000 ? exchange(at, 5) : [{ at, isRequest: true }]));
+      expect((await reportsOf(packets, 3000))[0]!.since).toBe(1000 + phase);
+    }),
+    SEEDED,
+  ));
+
 test("one request that gets no answer is reported once", async () => {
   expect(await reportsOf([{ at: 100, isRequest: true }], 30_000)).toEqual([{ at: 380, since: 100 }]);
 });

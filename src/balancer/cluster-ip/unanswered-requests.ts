@@ -9,6 +9,8 @@ import { msSinceAnswer, msSinceRequest, trafficKey, trafficSets } from "./traffi
 
 /** A request is not slow before this, so reading more often would find nothing sooner. */
 const READ_INTERVAL_MS = 250;
+/** The kernel notes only the last request, so among many a wait is found to begin up to one interval late. */
+const BUSY_READ_INTERVAL_MS = 50;
 /** The kernel counts in ticks of up to 10 ms, so two readings of one moment can differ by this. */
 const KERNEL_CLOCK_ERROR_MS = 20;
 
@@ -24,6 +26,7 @@ interface Wait {
 export class UnansweredRequests<T extends Reportable = Reportable> {
   private waits = new Map<Reportable, Wait>();
   private requestsReadAt = -Infinity;
+  private busyUntil = -Infinity;
 
   constructor(
     private readonly nftables: Pick<NftablesClient, "listExpirations">,
@@ -42,7 +45,8 @@ export class UnansweredRequests<T extends Reportable = Reportable> {
       why && `pods fail over a few seconds later, because only probes can notice a failed replica: ${why}`,
     );
     const dueInMs = [...this.waits].map(([{ slowAfterMs }, { since }]) => since + slowAfterMs - this.clock.now());
-    return Math.min(READ_INTERVAL_MS, ...dueInMs.filter((ms) => ms > 0).map((ms) => ms + KERNEL_CLOCK_ERROR_MS));
+    const intervalMs = this.clock.now() < this.busyUntil ? BUSY_READ_INTERVAL_MS : READ_INTERVAL_MS;
+    return Math.min(intervalMs, ...dueInMs.filter((ms) => ms > 0).map((ms) => ms + KERNEL_CLOCK_ERROR_MS));
   }
 
   private async read(family: Family, replicas: readonly T[], before: ReadonlyMap<Reportable, Wait>): Promise<void> {
@@ -79,7 +83,9 @@ export class UnansweredRequests<T extends Reportable = Reportable> {
     this.requestsReadAt = this.clock.now();
     for (const replica of replicas.filter(({ endpoint }) => familyOf(endpoint.host) === family)) {
       const ageMs = msSinceRequest(requests.get(trafficKey(replica.endpoint))) ?? Infinity;
-      if (ageMs < sinceLastReadingMs) this.onRequest(replica);
+      if (ageMs >= sinceLastReadingMs) continue;
+      this.busyUntil = this.clock.now() + READ_INTERVAL_MS - ageMs;
+      this.onRequest(replica);
     }
   }
 }
