@@ -4,7 +4,8 @@ import { BaseSequencer, type TestSpecification } from "vitest/node";
 /** The fleet simulation takes a third of the unit tests' time. vitest would start it last, because its file is small. */
 class SimulationFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
-    const rank = ({ moduleId }: TestSpecification): number => (moduleId.endsWith("/unit/fleet.test.ts") ? 0 : 1);
+    const rank = ({ moduleId }: TestSpecification): number =>
+      moduleId.endsWith("/fleet-simulation.unit.test.ts") ? 0 : 1;
     return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
   }
 }
@@ -16,7 +17,7 @@ export default defineConfig({
       {
         test: {
           name: "unit",
-          include: ["test/unit/**/*.test.ts"],
+          include: ["test/*/*.unit.test.ts"],
           testTimeout: 120_000,
           // vitest would leave one core idle, and load every module again for each file.
           maxWorkers: "100%",
@@ -30,7 +31,8 @@ export default defineConfig({
       {
         test: {
           name: "lab",
-          include: ["test/lab/**/*.test.ts"],
+          include: ["test/*/*.test.ts"],
+          exclude: ["test/*/*.{unit,hosts,release,worst-case,outside}.test.ts"],
           fileParallelism: false,
           testTimeout: 180_000,
           hookTimeout: 180_000,
@@ -40,7 +42,7 @@ export default defineConfig({
       {
         test: {
           name: "hosts",
-          include: ["test/hosts/**/*.test.ts"],
+          include: ["test/*/*.hosts.test.ts"],
           fileParallelism: false,
           testTimeout: 600_000,
           hookTimeout: 600_000,
@@ -50,7 +52,7 @@ export default defineConfig({
       {
         test: {
           name: "release",
-          include: ["test/release/**/*.test.ts"],
+          include: ["test/*/*.release.test.ts"],
           fileParallelism: false,
           testTimeout: 600_000,
           hookTimeout: 600_000,
@@ -60,14 +62,14 @@ export default defineConfig({
       {
         test: {
           name: "worst-case",
-          include: ["test/worst-case/**/*.test.ts"],
+          include: ["test/*/*.worst-case.test.ts"],
           fileParallelism: false,
           testTimeout: 600_000,
           hookTimeout: 180_000,
         },
       },
       // These run outside the sandbox: they install from the npm registry, or make sandboxes of their own.
-      { test: { name: "outside", include: ["test/outside/**/*.test.ts"], testTimeout: 300_000, hookTimeout: 300_000 } },
+      { test: { name: "outside", include: ["test/*/*.outside.test.ts"], testTimeout: 300_000, hookTimeout: 300_000 } },
     ],
   },
 });

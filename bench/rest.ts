@@ -3,7 +3,6 @@ import { ClientGo } from "../lab/peers/client-go.js";
 import { Cluster } from "../lab/cluster/cluster.js";
 import { PEERS } from "../lab/peers/load-balancers.js";
 import { countNewConnections } from "../lab/network/syn-counter.js";
-import { releasedKubemoor } from "../lab/nodes/kubemoor.js";
 import { sleep } from "../lab/wait.js";
 import { KUBEMOOR, startBalancer, startPeerFor } from "./contenders.js";
 import { progress, type Report } from "./report.js";
@@ -34,11 +33,8 @@ export async function rest(report: Report): Promise<void> {
     await (await ClientGo.start(cluster, host, cluster.kubeconfigThrough(proxy.address))).watch();
     nodes.push({ name, host, process: proxy.process });
   }
-  const serving = [];
-  for (const [index, executable] of [undefined, releasedKubemoor()].entries()) {
-    const host = await cluster.network.addHost(`cluster-ip-${index}`, 31 + index);
-    serving.push((await startBalancer(cluster, host, ["--service-ip", cluster.serviceIp], { executable })).process);
-  }
+  const servingHost = await cluster.network.addHost("cluster-ip", 31);
+  const serving = await startBalancer(cluster, servingHost, ["--service-ip", cluster.serviceIp]);
   await sleep(SETTLE_MS);
   progress(`at rest for ${WINDOW_S} s`);
   const counters = await Promise.all(nodes.map(({ host }) => countNewConnections(host)));
@@ -63,11 +59,6 @@ export async function rest(report: Report): Promise<void> {
     await process.stop("SIGTERM");
   }
   report.table(`At rest for ${WINDOW_S} s`, [["", "REQUESTS A SECOND", "TLS HANDSHAKES", "RESIDENT MB"], ...rows]);
-  const [ours = NaN, released = NaN] = serving.map((process) => process.memoryMb());
-  report.table("Resident MB with --service-ip", [
-    ["kubemoor", "released"],
-    [ours.toFixed(1), released.toFixed(1)],
-  ]);
-  report.atMost("At rest: MB more than the release, with --service-ip", ours - released, 5);
+  report.atMost("At rest: resident MB, with --service-ip", serving.process.memoryMb(), 80);
   await cluster.close();
 }

@@ -6,16 +6,15 @@ import { tmpdir } from "node:os";
 import { join, relative } from "node:path";
 import { parseArgs } from "node:util";
 import { inSandbox } from "./setup/sandbox.js";
+import { labFiles } from "./test-files.js";
 
 const COMMAND = "npm run test:independence --";
-const USAGE = `Usage: ${COMMAND} [--seed NUMBER | --alone] [test/lab/FILE...]
+const USAGE = `Usage: ${COMMAND} [--seed NUMBER | --alone] [FILE...]
 
 Runs each lab test file with its tests shuffled. With no --seed, the seed is random.
 With --alone it runs each test by itself on a new cluster, which takes about an hour.`;
 const MAX_SEED = 1_000_000;
-const ALL_FILES = readdirSync("test/lab")
-  .filter((name) => name.endsWith(".test.ts"))
-  .map((name) => `test/lab/${name}`);
+const ALL_FILES = labFiles();
 
 /** A run is one vitest process, in a sandbox of its own. */
 interface Run {
@@ -47,7 +46,9 @@ function readArguments(): { files: readonly string[]; seed: number; alone: boole
   if (seed !== undefined && !/^\d{1,15}$/.test(seed)) refuse(`--seed takes a whole number, not "${seed}"`);
   if (seed !== undefined && alone) refuse("--seed has no effect with --alone");
   const files = parsed.positionals.map((file) => relative(".", file));
-  for (const file of files) if (!ALL_FILES.includes(file)) refuse(`${file} is not a test file in test/lab`);
+  for (const file of files)
+    if (!ALL_FILES.includes(file))
+      refuse(`${file} is not a file of npm test or npm run test:long that runs in the sandbox`);
   return { files: files.length > 0 ? files : ALL_FILES, seed: Number(seed ?? randomInt(MAX_SEED)), alone };
 }
 

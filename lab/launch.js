@@ -1,6 +1,6 @@
 // The entry point of `npm test`, `npm run demo` and `npm run bench`. It is plain JavaScript with no dependencies,
 // because on a fresh clone it is what installs them.
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { ensureReleaseInputs, prepareRelease } from "../release/inputs.js";
@@ -11,6 +11,7 @@ import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/k
 import { ensureNewerNft } from "./setup/newer-nft.js";
 import { ensureNodeRoot } from "./setup/node-root.js";
 import { ensureRelease } from "./setup/release.js";
+import { labFiles, projectOf } from "./test-files.js";
 import { inSandbox } from "./setup/sandbox.js";
 import {
   ensureDebianPackages,
@@ -20,25 +21,23 @@ import {
   runAllOrExit,
   runOrExit,
   SetupError,
-} from "./setup/install.js";
+} from "../setup/install.js";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const [task, ...args] = process.argv.slice(2);
 const vitest = (project) => [process.execPath, "node_modules/vitest/vitest.mjs", "run", "--project", project, ...args];
 const script = (path) => [process.execPath, "--import", "tsx", path, ...args];
 
-/** `npm test -- test/lab/x.test.ts` runs only the project that holds that file. */
+/** `npm test -- test/proxy` runs only the projects that hold those files. */
 function wanted(project) {
-  const paths = args.filter((arg) => arg.startsWith("test/") && existsSync(join(root, arg)));
-  return paths.length === 0 || paths.some((path) => path.startsWith(`test/${project}`));
+  const files = args.filter((arg) => arg.endsWith(".test.ts") && existsSync(join(root, arg)));
+  return files.length === 0 || files.some((file) => projectOf(file) === project);
 }
 
 /** These files time failure detection, so they have the machine to themselves. */
-const TIMED = ["failover", "ready-and-wrong", "stacked-etcd", "service-ip", "library", "system"].map(
-  (name) => `test/lab/${name}.test.ts`,
-);
+const TIMED = /\/(failover|library|ready-and-wrong|stacked-etcd|cluster-ip|real-kubelets)\.(long\.)?test/;
 /** The other files mostly wait, so two sandboxes take them in turn. These are the longest, and go first, so that both end together. */
-const LONGEST = ["kubeadm", "replicas", "soak", "staleness", "discovery", "kernel", "released"];
+const LONGEST = /\/(replicas|adopt-and-revert|on-demand|soak|staleness|discovery|debian-kernel)\./;
 const LANES = 2;
 
 /** These map a program, or a file, to its Debian package. */
@@ -60,38 +59,44 @@ async function ensureLabPrograms(purpose) {
   if (purpose !== "demo") await ensureGoClient();
 }
 
-async function prepareLab() {
+async function prepareLab({ isLong }) {
   await ensureLabPrograms("test");
   await ensureNewerNft();
-  await ensureRelease();
   await ensureNodeRoot();
   await ensureReleaseInputs("amd64");
+  if (!isLong) return;
+  await ensureRelease();
   const obstacle = whyNoGuests();
   if (obstacle) console.error(`Skipping the tests on Linux ${USUAL_KERNEL}: ${obstacle}.`);
   else await ensureKernels([USUAL_KERNEL]);
 }
 
-async function runEveryTest() {
-  // The installers wait for the network, and the unit tests need none of what they install.
-  await Promise.all([prepareLab(), runAllOrExit([vitest("unit")], 1)]);
-  const all = readdirSync("test/lab").map((name) => `test/lab/${name}`);
-  const shared = new Set([
-    ...LONGEST.map((name) => `test/lab/${name}.test.ts`),
-    ...all.filter((file) => !TIMED.includes(file)),
-  ]);
-  const jobs = [...shared].map((file) => inSandbox([...vitest("lab"), file]));
-  await runAllOrExit(jobs.toSpliced(LONGEST.length, 0, vitest("outside")), LANES);
-  runOrExit(inSandbox([...vitest("lab"), ...TIMED]));
+async function runLabFiles(files, otherJobs = []) {
+  const shared = files.filter((file) => !TIMED.test(file)).sort((a, b) => LONGEST.test(b) - LONGEST.test(a));
+  await runAllOrExit([...otherJobs, ...shared.map((file) => inSandbox([...vitest("lab"), file]))], LANES);
+  runOrExit(inSandbox([...vitest("lab"), ...files.filter((file) => TIMED.test(file))]));
 }
+
+const isLongFile = (file) => file.endsWith(".long.test.ts");
 
 const tasks = {
   unit: () => runOrExit(vitest("unit")),
   async test() {
-    if (args.length === 0) return runEveryTest();
-    await (wanted("lab") ? prepareLab() : ensureLabPrograms("test"));
-    if (wanted("unit")) runOrExit(vitest("unit"));
-    if (wanted("lab")) runOrExit(inSandbox(vitest("lab")));
-    if (wanted("outside")) runOrExit(vitest("outside"));
+    if (args.length === 0) {
+      // The installers wait for the network, and the unit tests need none of what they install.
+      await Promise.all([prepareLab({ isLong: false }), runAllOrExit([vitest("unit")], 1)]);
+      return runLabFiles(labFiles().filter((file) => !isLongFile(file)));
+    }
+    const isLong = args.some(isLongFile) || !args.some((arg) => arg.endsWith(".test.ts"));
+    await (wanted("lab") ? prepareLab({ isLong }) : ensureLabPrograms("test"));
+    for (const project of ["unit", "lab", "outside"].filter(wanted)) {
+      const command = [...vitest(project), "--passWithNoTests"];
+      runOrExit(project === "lab" ? inSandbox(command) : command);
+    }
+  },
+  async "test-long"() {
+    await prepareLab({ isLong: true });
+    await runLabFiles(labFiles().filter(isLongFile), [vitest("outside")]);
   },
   async "test-hosts"() {
     await ensureLabPrograms("test");
@@ -99,7 +104,6 @@ const tasks = {
     if (obstacle) throw new SetupError(`The tests on other kernels cannot run here: ${obstacle}.`);
     await ensureKernels(ALL_KERNELS);
     await ensureFirewalls();
-    await ensureRelease();
     await ensureNodeRoot();
     await ensureReleaseInputs("amd64");
     runOrExit(inSandbox(vitest("hosts")));
@@ -128,7 +132,8 @@ const tasks = {
   },
   async "test-newer"() {
     await ensureLabPrograms("test");
-    runOrExit([process.env.NEWER_NODE, "lab/launch.js", "test", ...args]);
+    for (const suite of args.length === 0 ? ["test", "test-long"] : ["test"])
+      runOrExit([process.env.NEWER_NODE, "lab/launch.js", suite, ...args]);
   },
   async "test-independence"() {
     await ensureLabPrograms("test");
@@ -141,16 +146,11 @@ const tasks = {
   async bench() {
     await ensureLabPrograms("bench");
     await ensureReleaseInputs("amd64");
-    await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },
   async soak() {
     await ensureLabPrograms("test");
     runOrExit(inSandbox(script("lab/soak/main.ts")));
-  },
-  async "record-release"() {
-    await ensureLabPrograms("test");
-    runOrExit(script("test/released/record-release.ts"));
   },
 };
 

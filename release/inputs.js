@@ -4,10 +4,10 @@ import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join, relative } from "node:path";
-import { ensureCached } from "../lab/setup/cache.js";
-import { unpackFromSuite, whyNoDebianSuites } from "../lab/setup/debian-suite.js";
-import { ensureDebianPackages, ensureOutsideClients, installFromConda, SetupError } from "../lab/setup/install.js";
-import { installQuietly } from "../lab/setup/progress.js";
+import { ensureCached } from "../setup/cache.js";
+import { unpackFromSuite, whyNoDebianSuites } from "../setup/debian-suite.js";
+import { ensureDebianPackages, ensureOutsideClients, installFromConda, SetupError } from "../setup/install.js";
+import { installQuietly } from "../setup/progress.js";
 
 /** Node.js 26 gets security fixes until this day. */
 const END_OF_LIFE = "2029-04-30";

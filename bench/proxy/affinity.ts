@@ -3,7 +3,6 @@ import { Fleet } from "./fleet.js";
 import { inSeconds, timeChanges, timeStarts } from "./timing.js";
 
 const SERVICES = 2000;
-const BUILDS = ["kubemoor", "released"] as const;
 
 /** Each endpoint of a Service with session affinity has a set of its own, and the kernel finds a set by a linear search. */
 export async function affinity(report: Report): Promise<void> {
@@ -12,13 +11,13 @@ export async function affinity(report: Report): Promise<void> {
   for (const sessionAffinity of ["None", "ClientIP"]) {
     const fleet = await Fleet.create({ sessionAffinity });
     await fleet.growTo(SERVICES);
-    for (const [name, startMs] of await timeStarts(fleet, BUILDS)) {
+    for (const [name, startMs] of await timeStarts(fleet, ["kubemoor"])) {
       progress(`${name}, with sessionAffinity ${sessionAffinity}`);
       const running = await fleet.start(name);
       const { changeMs } = await timeChanges(fleet);
       await running.stop();
       rows.push([`${name}, ${sessionAffinity}`, spread(inSeconds(startMs), 2), spread(changeMs, 0)]);
-      if (name === "kubemoor") ours.push({ start: median(startMs), change: median(changeMs) });
+      ours.push({ start: median(startMs), change: median(changeMs) });
     }
     await fleet.close();
   }

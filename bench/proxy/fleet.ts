@@ -5,7 +5,6 @@ import { store } from "../../lab/cluster/bulk.js";
 import { Cluster } from "../../lab/cluster/cluster.js";
 import { proxyKubeconfig, spawnKubeProxy } from "../../lab/peers/kube-proxy.js";
 import type { LabProcess } from "../../lab/process.js";
-import { KUBEMOOR, releasedKubemoor } from "../../lab/nodes/kubemoor.js";
 import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
 import { createSiteNode, SERVICES, SLICES, type Spec } from "../../lab/cluster/services.js";
 import { AT, Site } from "../../lab/nodes/site.js";
@@ -14,8 +13,7 @@ import type { Cluster as Api } from "../../src/client/index.js";
 import { progress } from "../report.js";
 import { startWebServer } from "../web-load.js";
 
-/** "released" is kubemoor's last release. */
-export type ProxyName = "kubemoor" | "released" | "kube-proxy";
+export type ProxyName = "kubemoor" | "kube-proxy";
 
 const ENDPOINTS_EACH = 5;
 /** Services past this count are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
@@ -150,7 +148,7 @@ export class Fleet {
     const startedAt = wallClock();
     const { process } =
       name !== "kube-proxy"
-        ? new LabProxy(site, this.flags, { executable: name === "released" ? releasedKubemoor() : KUBEMOOR })
+        ? new LabProxy(site, this.flags)
         : { process: spawnKubeProxy(site.node, [...this.flags, "--proxy-mode=nftables"]) };
     const running = new RunningProxy(process);
     running.startMs = (await reached) - startedAt;

@@ -33,7 +33,6 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
   for (const size of SIZES.filter((each) => scope !== "small" || each <= 1000)) {
     await fleet.growTo(size);
     const names: ProxyName[] = ["kubemoor"];
-    if (size <= 10_000) names.push("released");
     if (size <= 1000) names.push("kube-proxy");
     for (const [name, startMs] of await timeStarts(fleet, names))
       results.set(`${name} ${size}`, await measure(fleet, name, startMs));
@@ -62,8 +61,8 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
 
 function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Scope): void {
   const figure = (run: string, field: keyof Figures): number => median([results.get(run)?.[field] ?? NaN].flat());
-  const toPeer = (size: number, field: keyof Figures, peer: ProxyName = "kube-proxy"): number =>
-    figure(`kubemoor ${size}`, field) / figure(`${peer} ${size}`, field);
+  const toPeer = (size: number, field: keyof Figures): number =>
+    figure(`kubemoor ${size}`, field) / figure(`kube-proxy ${size}`, field);
   const growth = (from: number, to: number, field: keyof Figures): number =>
     figure(`kubemoor ${to}`, field) / figure(`kubemoor ${from}`, field);
 
@@ -73,12 +72,8 @@ function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Sco
     `first packet at 1,000, to kube-proxy, in each run: ${startRatios.map((each) => each.toFixed(2)).join(", ")}`,
   );
   report.atMost("proxy: first packet at 1,000, to kube-proxy, worst run", Math.max(...startRatios), 0.5);
-  for (const size of SIZES.filter((each) => results.has(`released ${each}`)))
-    report.atMost(`proxy: a change at ${size}, to the release`, toPeer(size, "changeMs", "released"), 0.5);
   report.atMost("proxy: a change at 1,000, to kube-proxy", toPeer(1000, "changeMs"), 0.25);
   if (scope === "small") return;
-  report.atMost("proxy: first packet at 10,000, to the release", toPeer(10_000, "startMs", "released"), 0.5);
-  report.atMost("proxy: memory at 10,000, to the release", toPeer(10_000, "withToolsMb", "released"), 0.5);
   report.atMost("proxy: a change at 10,000, to its own at 100", growth(100, 10_000, "changeMs"), 2);
   report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), LEVEL);
   report.atMost("proxy: first packet at 30,000, to 10,000", growth(10_000, 30_000, "startMs"), 3);
@@ -132,16 +127,12 @@ async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
 
 /** With most endpoints unreachable no packet can time it, so this reads the proxy's own clock. */
 async function largeService(fleet: Fleet, report: Report): Promise<void> {
-  const rows = [["", "ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
+  const rows = [["ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
   const times: number[] = [];
-  for (const [name, count] of [
-    ["kubemoor", 1000],
-    ["kubemoor", 5000],
-    ["released", 5000],
-  ] as const) {
+  for (const count of [1000, 5000]) {
     const index = 40_000 + times.length;
     const ips = Array.from({ length: count }, (_, each) => unusedIp(500_000 + each));
-    const running = await fleet.start(name);
+    const running = await fleet.start("kubemoor");
     await fleet.addService(index, ips);
     await sleep(REST_MS);
     const syncs: number[] = [];
@@ -151,14 +142,13 @@ async function largeService(fleet: Fleet, report: Report): Promise<void> {
       syncs.push(JSON.parse((await fleet.site.from.node.get("http://127.0.0.1:7448/status")).body).lastSync.tookMs);
     }
     times.push(median(syncs));
-    rows.push([name, String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
+    rows.push([String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
     await running.stop();
     await fleet.removeService(index);
   }
   report.table("One large Service, among 1,000", rows);
-  const [smaller = NaN, ours = NaN, released = NaN] = times;
+  const [smaller = NaN, ours = NaN] = times;
   report.atMost("proxy: a change among 5,000 endpoints, to 1,000", ours / smaller, 5);
-  report.atMost("proxy: a change among 5,000 endpoints, to the release", ours / released, 0.2);
 }
 
 async function churn(fleet: Fleet, report: Report): Promise<void> {

@@ -24,8 +24,6 @@ interface UdpCase {
   readonly changed: number;
   readonly flowsEach: number;
   readonly otherFlows: number;
-  /** The last release takes minutes over many Services, so it is a peer only for one. */
-  readonly peers: readonly ProxyName[];
 }
 
 const CASES: readonly UdpCase[] = [
@@ -34,14 +32,12 @@ const CASES: readonly UdpCase[] = [
     changed: SERVICES,
     flowsEach: 1,
     otherFlows: 60_000,
-    peers: ["kube-proxy"],
   },
   {
     title: "one Service with 48,000 flows",
     changed: 1,
     flowsEach: 48_000,
     otherFlows: 0,
-    peers: ["kube-proxy", "released"],
   },
 ];
 
@@ -52,16 +48,15 @@ export async function udp(report: Report): Promise<void> {
   );
   const rows = [["", "", "SECONDS"]];
   for (const each of CASES) {
-    const times = new Map((["kubemoor", ...each.peers] as const).map((name): [ProxyName, number[]] => [name, []]));
+    const times = new Map((["kubemoor", "kube-proxy"] as const).map((name): [ProxyName, number[]] => [name, []]));
     for (let run = 1; run <= RUNS; run++) {
       progress(`${each.title}, run ${run} of ${RUNS}`);
       for (const [name, seconds] of times) seconds.push(await timeCleanup(fleet, name, each));
     }
     rows.push(...Array.from(times, ([name, seconds]) => [each.title, name, spread(seconds, 1)]));
-    for (const peer of each.peers) {
-      const ratios = times.get("kubemoor")?.map((seconds, run) => seconds / (times.get(peer)?.[run] ?? NaN)) ?? [];
-      report.atMost(`udp: ${each.title}, to ${peer}, worst run`, Math.max(...ratios), 1);
-    }
+    const ratios =
+      times.get("kubemoor")?.map((seconds, run) => seconds / (times.get("kube-proxy")?.[run] ?? NaN)) ?? [];
+    report.atMost(`udp: ${each.title}, to kube-proxy, worst run`, Math.max(...ratios), 1);
   }
   await fleet.close();
   report.table("From the first API write until no UDP flow is stale", rows);

@@ -1,9 +1,11 @@
 // Watches a cluster through an operator's changes: its Nodes, a Service, and the API as a node and a pod see it.
+import { copyFileSync } from "node:fs";
 import { parse, stringify } from "yaml";
 import type { NodeObject } from "../../src/api/objects.js";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
 import { Agent } from "../network/agent.js";
 import { BUSYBOX } from "../nodes/images.js";
+import { summarise } from "../peers/go-client-events.js";
 import type { LabProcess } from "../process.js";
 import { waitFor } from "../wait.js";
 import type { KubeadmCluster } from "./cluster.js";
@@ -11,6 +13,7 @@ import { KUBERNETES_IMAGE } from "./node-files.js";
 import type { SystemdNode } from "./systemd-node.js";
 
 const WEB = { host: "10.96.0.80", port: 80, silenceMs: 5000 };
+const GO_CLIENT_DIR = "/var/lib/go-client";
 
 /** It prints the time of each read that succeeds. A new kubectl reads its configuration anew, and so follows every change. */
 const readForever = (flags: string): string =>
@@ -24,6 +27,9 @@ export interface Disruption {
   /** These are the longest times between two reads of the API, in seconds. Reads are about a second apart. */
   readonly nodeGap: number;
   readonly podGap: number;
+  /** These are of client-go, in a pod. The gap is the longest time in which no write succeeded, in seconds. */
+  readonly writeGap: number;
+  readonly failedWrites: number;
 }
 
 export class Observer {
@@ -33,6 +39,7 @@ export class Observer {
   private nodeClient!: LabProcess;
   private stopLoad!: () => Promise<Record<string, number>>;
   private since = 0;
+  private writesSince = Infinity;
 
   private constructor(
     private readonly cluster: KubeadmCluster,
@@ -45,7 +52,7 @@ export class Observer {
   static async start(cluster: KubeadmCluster, node: SystemdNode): Promise<Observer> {
     const observer = new Observer(cluster, node);
     await observer.watchNodes();
-    await observer.startPods();
+    await Promise.all([observer.startGoClient(), observer.startPods()]);
     observer.nodeClient = node.spawn(readForever("--kubeconfig=/etc/kubernetes/kubelet.conf"));
     await observer.report();
     return observer;
@@ -68,7 +75,7 @@ export class Observer {
     const { "web\n": _, ...failedConnections } = (await this.stopLoad?.()) ?? {};
     this.stopLoad = await this.agent.load(WEB, 1, 200);
     this.since = until;
-    return { notReady: this.notReady.splice(0), failedConnections, nodeGap, podGap };
+    return { notReady: this.notReady.splice(0), failedConnections, nodeGap, podGap, ...(await this.writes()) };
   }
 
   /** Takes the present CA and credentials from the control plane. */
@@ -84,6 +91,44 @@ export class Observer {
 
   close(): Promise<void> {
     return this.api.close();
+  }
+
+  private async writes(): Promise<Pick<Disruption, "writeGap" | "failedWrites">> {
+    const from = this.writesSince;
+    // The program prints CLOCK_MONOTONIC.
+    const until = Number(process.hrtime.bigint()) / 1e6;
+    const events = await waitFor("a write by client-go", () => {
+      const lines = this.node.read(`${GO_CLIENT_DIR}/events`).match(/^\{.*"write".*\}$/gm) ?? [];
+      const all = lines.map((line) => JSON.parse(line));
+      return all.some(({ at, error }) => at > until && !error) ? all : undefined;
+    });
+    this.writesSince = until;
+    const { writeGapMs, failedWrites } = summarise(events, Math.min(from, until), until);
+    return { writeGap: Math.round(writeGapMs / 100) / 10, failedWrites: failedWrites.length };
+  }
+
+  private async startGoClient(): Promise<void> {
+    const program = this.cluster.writeFile("go-client", "");
+    copyFileSync(process.env.GO_CLIENT ?? "", program);
+    await this.node.run(`install -D ${program} ${GO_CLIENT_DIR}/go-client`);
+    await this.cluster.kubectl("create role writer --verb='*' --resource=configmaps");
+    await this.cluster.kubectl("create rolebinding writer --role=writer --serviceaccount=default:default");
+    // client-go reads its CA only at start, so it starts again every minute.
+    const client = "/client/go-client --name=observer --watch=observer --writers=4 --read=/api";
+    const container = {
+      name: "writer",
+      image: BUSYBOX,
+      command: ["sh", "-c", `while :; do busybox timeout 60 ${client} >> /client/events; done`],
+      volumeMounts: [{ name: "client", mountPath: "/client" }],
+    };
+    await this.api.create("/api/v1/namespaces/default/pods", {
+      metadata: { name: "writer" },
+      spec: {
+        nodeName: this.node.name,
+        containers: [container],
+        volumes: [{ name: "client", hostPath: { path: GO_CLIENT_DIR } }],
+      },
+    });
   }
 
   private async watchNodes(): Promise<void> {

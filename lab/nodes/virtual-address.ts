@@ -16,6 +16,7 @@ export interface VirtualAddressNode {
 }
 
 export interface VirtualAddressOptions {
+  readonly ip?: string;
   readonly manifestFlags?: readonly string[];
   readonly balancerFlags?: readonly string[];
   /** The nodes that are named here get this keepalived.conf. */
@@ -24,7 +25,7 @@ export interface VirtualAddressOptions {
 
 export function startVirtualAddress(
   cluster: Cluster,
-  { manifestFlags = [], balancerFlags = [], configs = {} }: VirtualAddressOptions = {},
+  { ip = VIRTUAL_IP, manifestFlags = [], balancerFlags = [], configs = {} }: VirtualAddressOptions = {},
 ): Promise<VirtualAddressNode[]> {
   return Promise.all(
     cluster.replicas.map(async (replica) => {
@@ -35,13 +36,13 @@ export function startVirtualAddress(
         "--server",
         `${cluster.servers},${VIRTUAL_IP}`,
         "--virtual-address",
-        VIRTUAL_IP,
+        ip,
         ...balancerFlags,
       ];
       const balancer = await LabBalancer.start(replica.host, flags);
       const config =
         configs[replica.name] ??
-        (await replica.host.run([...KUBEMOOR, "manifests", "keepalived", "--address", VIRTUAL_IP, ...manifestFlags]));
+        (await replica.host.run([...KUBEMOOR, "manifests", "keepalived", "--address", ip, ...manifestFlags]));
       const keepalived = startKeepalived(cluster, replica.host, config.replaceAll("/7446 ", `/${balancer.port + 1} `));
       return { replica, balancer, keepalived };
     }),

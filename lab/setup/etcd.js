@@ -1,9 +1,9 @@
 // kubeadm runs etcd 3.5 or later, and conda-forge's is older, so the lab takes Debian 13's.
 import { spawnSync } from "node:child_process";
 import { delimiter, join } from "node:path";
-import { ensureCached } from "./cache.js";
-import { unpackFromSuite, whyNoDebianSuites } from "./debian-suite.js";
-import { isInstalled, SetupError } from "./install.js";
+import { ensureCached } from "../../setup/cache.js";
+import { unpackFromSuite, whyNoDebianSuites } from "../../setup/debian-suite.js";
+import { isInstalled, SetupError } from "../../setup/install.js";
 
 /** Leaves PATH so that `etcd`, `etcdctl` and `etcdutl` are of version 3.5. */
 export async function ensureEtcd() {

@@ -1,6 +1,6 @@
 // ufw and firewalld would take over the machine's own firewall if they were installed, so they are unpacked into a folder.
-import { ensureCached } from "./cache.js";
-import { unpackFromSuite } from "./debian-suite.js";
+import { ensureCached } from "../../setup/cache.js";
+import { unpackFromSuite } from "../../setup/debian-suite.js";
 
 const PACKAGES = ["ufw", "firewalld", "nftables", "dbus-daemon", "dash", "coreutils", "grep", "sed", "mawk", "procps"];
 

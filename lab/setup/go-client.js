@@ -3,10 +3,10 @@ import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { ensureCached } from "./cache.js";
-import { unpackFromSuite, whyNoDebianSuites } from "./debian-suite.js";
-import { ensureFromConda, inCache, SetupError } from "./install.js";
-import { installQuietly } from "./progress.js";
+import { ensureCached } from "../../setup/cache.js";
+import { unpackFromSuite, whyNoDebianSuites } from "../../setup/debian-suite.js";
+import { ensureFromConda, inCache, SetupError } from "../../setup/install.js";
+import { installQuietly } from "../../setup/progress.js";
 
 const SOURCE = fileURLToPath(new URL("../peers/go-client", import.meta.url));
 const SUITE = "trixie";

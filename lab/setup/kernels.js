@@ -1,10 +1,10 @@
 // Fetches Debian's kernels, and what it takes to boot them in QEMU.
 import { accessSync, constants, readdirSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { ensureCached } from "./cache.js";
-import { unpackFromSuite, whyNoDebianSuites } from "./debian-suite.js";
-import { ensureDebianPackages, SetupError } from "./install.js";
-import { installQuietly } from "./progress.js";
+import { ensureCached } from "../../setup/cache.js";
+import { unpackFromSuite, whyNoDebianSuites } from "../../setup/debian-suite.js";
+import { ensureDebianPackages, SetupError } from "../../setup/install.js";
+import { installQuietly } from "../../setup/progress.js";
 
 /** Each kernel is the one that a Debian release boots by default. */
 const SUITES = new Map([

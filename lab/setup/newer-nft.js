@@ -1,8 +1,8 @@
 // Debian 13's nft writes sets that crash Debian 12's, so the tests of the host's tools need both.
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { ensureCached } from "./cache.js";
-import { unpackFromSuite, whyNoDebianSuites } from "./debian-suite.js";
+import { ensureCached } from "../../setup/cache.js";
+import { unpackFromSuite, whyNoDebianSuites } from "../../setup/debian-suite.js";
 
 /** This nft needs a newer C library than the machine may have, so it runs under its own release's loader. */
 const WRAPPER = `#!/bin/sh

@@ -1,11 +1,11 @@
 // Builds the root file system that the nodes of lab/kubeadm boot.
 import { join } from "node:path";
-import { ensureCached } from "./cache.js";
-import { findMirror, whyNoDebianSuites } from "./debian-suite.js";
-import { ensureDebianPackages, SetupError } from "./install.js";
-import { installQuietly } from "./progress.js";
+import { ensureCached } from "../../setup/cache.js";
+import { findMirror, whyNoDebianSuites } from "../../setup/debian-suite.js";
+import { ensureDebianPackages, SetupError } from "../../setup/install.js";
+import { installQuietly } from "../../setup/progress.js";
 
-/** It has no Node.js. Release 0.1.0 runs the last three. */
+/** It has no Node.js. The tests themselves run the last three. */
 const PACKAGES =
   "systemd systemd-sysv procps containerd runc containernetworking-plugins keepalived iptables iproute2 nftables conntrack";
 

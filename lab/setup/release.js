@@ -1,12 +1,12 @@
-// Builds a released commit, for the tests that upgrade from it and the benchmark that compares with it.
+// Builds the last release, for the test that upgrades from it.
 import { spawnSync } from "node:child_process";
-import { copyFileSync, existsSync, mkdirSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { ensureCached } from "./cache.js";
-import { inCache, SetupError } from "./install.js";
-import { installQuietly } from "./progress.js";
+import { ensureCached } from "../../setup/cache.js";
+import { inCache, SetupError } from "../../setup/install.js";
+import { installQuietly } from "../../setup/progress.js";
 
-const RELEASE = "4d8c12b";
+const RELEASE = "adfe7d0";
 
 /** Sets RELEASED_KUBEMOOR to the release's executable. Without git's history, it says which tests are skipped. */
 export async function ensureRelease() {
@@ -14,7 +14,7 @@ export async function ensureRelease() {
   const name = `kubemoor-${RELEASE}`;
   if (!existsSync(inCache(name)) && spawnSync("git", ["cat-file", "-e", `${RELEASE}^{commit}`]).status !== 0) {
     return console.error(
-      `Skipping the upgrade tests: this checkout lacks the commit ${RELEASE}. ` +
+      `Skipping the upgrade test: this checkout lacks the commit ${RELEASE}. ` +
         "Run git fetch --unshallow, or set RELEASED_KUBEMOOR to that release's dist/cli/main.js.",
     );
   }
@@ -33,8 +33,8 @@ async function build(dir) {
   ];
   if (!(await installQuietly(`the release ${RELEASE}`, commands, { cwd: source })))
     throw new SetupError(`The release ${RELEASE} did not build. The output is above.`);
-  // The executable is one bundle, which reads only its version from outside.
-  mkdirSync(join(dir, "dist/cli"), { recursive: true });
-  for (const file of ["package.json", "dist/cli/main.js"]) copyFileSync(join(source, file), join(dir, file));
+  // The bundles read only their version and koffi from outside.
+  for (const path of ["package.json", "dist/cli", "node_modules/koffi", "node_modules/@koromix"])
+    if (existsSync(join(source, path))) cpSync(join(source, path), join(dir, path), { recursive: true });
   rmSync(source, { recursive: true });
 }

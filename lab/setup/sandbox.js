@@ -1,7 +1,7 @@
 // A sandbox is a private network, process and mount namespace. Its network has no link to the real host, and when its
 // first process ends the kernel ends all the others, so a lab leaves nothing behind however it stops.
 import { spawnSync } from "node:child_process";
-import { SetupError } from "./install.js";
+import { SetupError } from "../../setup/install.js";
 
 // The launcher's death kills unshare, whose death kills the sandbox's first process.
 const DIE_WITH_PARENT = ["setpriv", "--pdeathsig", "KILL"];

@@ -87,7 +87,32 @@ export interface Condition {
 export interface NodeObject {
   metadata: ObjectMeta;
   spec?: { podCIDRs?: string[]; providerID?: string; taints?: Taint[] };
-  status?: { addresses?: NodeAddress[]; conditions?: Condition[]; allocatable?: { cpu?: string } };
+  status?: {
+    addresses?: NodeAddress[];
+    conditions?: Condition[];
+    allocatable?: { cpu?: string };
+    nodeInfo?: { kubeletVersion?: string };
+  };
+}
+
+export interface PodObject {
+  metadata: ObjectMeta;
+  spec: {
+    nodeName?: string;
+    hostNetwork?: boolean;
+    serviceAccountName?: string;
+    containers: { name: string; image: string; args?: string[]; readinessProbe?: object }[];
+  };
+  status?: { phase?: string; conditions?: Condition[] };
+}
+
+export interface LeaseObject {
+  metadata: ObjectMeta & { managedFields?: { time?: string }[] };
+  spec?: { renewTime?: string };
+}
+
+export function isReady({ status }: { status?: { conditions?: Condition[] } }): boolean {
+  return status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 }
 
 export interface ConfigMapObject {

@@ -1,8 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
-import { StateFile } from "../apiservers/discovery/state-file.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { ApiserverPool } from "../apiservers/pool.js";
 import { describeReplica, logFields } from "../apiservers/replica-log.js";
 import type { ClientName } from "../apiservers/vetting/certificate-verdict.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
@@ -13,7 +11,7 @@ import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
 import { adoptSockets, type Listener, Port } from "../daemon/port.js";
 import { Problems } from "../daemon/problems.js";
-import { followDrains } from "../kube/drains.js";
+import { ClusterPool } from "../kube/cluster-pool.js";
 import { KubeconfigFollower } from "../kubeconfig/follow.js";
 import { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
@@ -35,7 +33,7 @@ const FIRST_RULE_WAIT_MS = SECOND;
 export class Balancer {
   readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
-  private readonly pool: ApiserverPool;
+  private readonly pool: ClusterPool;
   private readonly clients = new Clients();
   private readonly relay: Relay;
   private readonly clusterIp: ClusterIp | undefined;
@@ -46,7 +44,6 @@ export class Balancer {
   private listeners: readonly Listener[] = [];
   private readonly adminPorts: readonly Port[];
   private rebalancer: Rebalancer<Connection> | undefined;
-  private stopFollowingDrains: Cancel | undefined;
   private stopReporting: Cancel | undefined;
   private seeds: readonly Endpoint[] = [];
 
@@ -56,12 +53,10 @@ export class Balancer {
   ) {
     const problems = (this.problems = new Problems(log));
     this.kubeconfig = new KubeconfigFollower(settings.kubeconfig, settings.context, problems, systemClock);
-    this.pool = new ApiserverPool({
+    this.pool = new ClusterPool({
       credentials: this.kubeconfig,
       returnWindowMs: settings.returnWindow,
-      clock: systemClock,
-      random: Math.random,
-      stateFile: new StateFile(settings.stateDir, problems, log),
+      stateDir: settings.stateDir,
       isOurs: (endpoint) => this.isOurs(endpoint),
       learnServiceIp: true,
       clients: { kubeconfigName: () => this.kubeconfigName(), otherNames: () => this.otherClientNames() },
@@ -114,7 +109,6 @@ export class Balancer {
       this.updateSeeds();
       pool.credentialsChanged();
     };
-    this.stopFollowingDrains = followDrains(pool, this.problems);
     this.updateSeeds();
 
     await this.listen();
@@ -140,7 +134,6 @@ export class Balancer {
   async stop(): Promise<void> {
     for (const port of [...this.listeners, ...this.adminPorts]) port.close();
     this.rebalancer?.close();
-    this.stopFollowingDrains?.();
     this.stopReporting?.();
     this.kubeconfig.close();
     await Promise.all([
@@ -266,7 +259,7 @@ export class Balancer {
       // Restarting the balancer cannot repair the control plane, so liveness does not depend on it.
       "/healthz": () => ({ body: "ok\n" }),
       "/readyz": () => (this.pool.isServing ? { body: "ok\n" } : { status: 503, body: "no replica is healthy\n" }),
-      ...keepalivedRoutes(this.virtualAddress),
+      ...keepalivedRoutes(this.virtualAddress, () => this.kubeconfig.isMissing),
       "/metrics": () => this.metrics.page(),
     };
   }

@@ -2,15 +2,12 @@ import { once } from "node:events";
 import type { AddressInfo, Server } from "node:net";
 import { isDeepStrictEqual } from "node:util";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
-import { StateFile } from "../apiservers/discovery/state-file.js";
 import { assessmentOf } from "../apiservers/health/state.js";
-import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
-import { ApiserverPool } from "../apiservers/pool.js";
 import { describeReplica } from "../apiservers/replica-log.js";
-import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
+import { SECOND } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
 import { Problems } from "../daemon/problems.js";
-import { followDrains } from "../kube/drains.js";
+import { ClusterPool } from "../kube/cluster-pool.js";
 import { Credentials, type Identity } from "../kubeconfig/credentials.js";
 import type { Context } from "../kubeconfig/load.js";
 import { isOwnAddress } from "./own-address.js";
@@ -28,21 +25,17 @@ export class EmbeddedBalancer {
     identity: undefined,
     rejected: () => {},
   };
-  private readonly pool: ApiserverPool;
+  private readonly pool: ClusterPool;
   private readonly relay: Relay;
   private readonly server: Server;
-  private readonly stopFollowingDrains: Cancel;
   private context: Context | undefined;
 
   /** With a `stateDir`, it remembers the replicas that it discovers. */
   constructor(log: Log, stateDir?: string) {
     const problems = new Problems(log);
-    this.pool = new ApiserverPool({
+    this.pool = new ClusterPool({
       credentials: this.source,
-      returnWindowMs: DEFAULT_RETURN_WINDOW_MS,
-      clock: systemClock,
-      random: Math.random,
-      stateFile: stateDir === undefined ? undefined : new StateFile(stateDir, problems, log),
+      stateDir,
       isOurs: (endpoint) => isOwnAddress(endpoint, { listen: [{ host: LOOPBACK, port: this.port }], serviceIps: [] }),
       clients: {},
       log,
@@ -51,7 +44,6 @@ export class EmbeddedBalancer {
     this.relay = new Relay(this.pool.picker, problems, { maxConnections: MAX_CONNECTIONS });
     this.server = this.relay.createServer();
     this.pool.picker.on("reset", (replica) => this.relay.resetConnectionsTo(replica)).setMaxListeners(0);
-    this.stopFollowingDrains = followDrains(this.pool, problems);
   }
 
   get port(): number {
@@ -98,7 +90,6 @@ export class EmbeddedBalancer {
 
   async close(): Promise<void> {
     this.server.close();
-    this.stopFollowingDrains();
     for (const connection of this.relay.connections) connection.close();
     await this.pool.close();
   }

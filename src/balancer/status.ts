@@ -18,8 +18,8 @@ export interface BalancerStatus {
   readonly replicas: readonly ReplicaStatus[];
   /** It is null without --service-ip. */
   readonly serviceIp: ServiceIpStatus | null;
-  /** It is null without --virtual-address, and missing in release 0.1.0. */
-  readonly virtualAddress?: VirtualAddressStatus | null;
+  /** It is null without --virtual-address. */
+  readonly virtualAddress: VirtualAddressStatus | null;
   readonly problems: readonly Problem[];
 }
 
@@ -28,8 +28,7 @@ export interface VirtualAddressStatus {
   /** keepalived has given the address to this node. */
   readonly isHeld: boolean;
   readonly connections: number;
-  /** It is missing up to release 0.2.0. */
-  readonly limit?: number;
+  readonly limit: number;
 }
 
 export interface ReplicaStatus {

@@ -5,19 +5,16 @@ import { canonicalIp, type Endpoint, formatEndpoint, isOnThisMachine } from "../
 import { messageOf } from "../base/errors.js";
 import { familyOf } from "../base/subnet.js";
 import { SECOND, systemClock } from "../base/time/clock.js";
-import { PeriodicTask } from "../base/time/periodic-task.js";
 import type { AdminPage, AdminRoutes } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
 import { Port } from "../daemon/port.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../daemon/problems.js";
-import { NftablesClient } from "../kernel/nftables/client.js";
-import { ManagedTable } from "../kernel/nftables/managed-table.js";
-import { MONITOR_INTERVAL_MS, type NftablesMonitor } from "../kernel/nftables/monitor.js";
 import * as field from "../kernel/nftables/ruleset/fields.js";
 import { chain, type NftObject } from "../kernel/nftables/ruleset/objects.js";
 import { dnat, is } from "../kernel/nftables/ruleset/statements.js";
 import { TABLES } from "../kernel/nftables/tables.js";
 import { Candidacy } from "./candidacy.js";
+import { KeptTable } from "./kept-table.js";
 import { GreediestFirst } from "./relay/admission.js";
 import { Relay, type RelayOptions } from "./relay/relay.js";
 import { KEEPALIVED_CHECKS, VIRTUAL_LISTENER_PORT } from "./settings.js";
@@ -25,8 +22,8 @@ import type { VirtualAddressStatus } from "./status.js";
 
 /** A service proxy's destination NAT is at -100, and an externalIP must not capture this address. */
 const RULE_PRIORITY = -120;
+/** A failed write is tried again this often. */
 const RETRY_MS = 2 * SECOND;
-const MONITOR_BUFFER_BYTES = 1024 * 1024;
 
 /** The rule applies only while this machine holds the address. */
 export function virtualAddressRules({ host, port }: Endpoint): NftObject[] {
@@ -44,15 +41,18 @@ export function virtualAddressRules({ host, port }: Endpoint): NftObject[] {
   );
 }
 
-export function keepalivedRoutes(virtual: VirtualAddress | undefined): AdminRoutes {
+/** A node that is in no cluster, since it was reset or has yet to join, leaves the address to any that is. */
+export function keepalivedRoutes(virtual: VirtualAddress | undefined, isInNoCluster: () => boolean): AdminRoutes {
   const page = (isSo: boolean | undefined, otherwise: string): AdminPage =>
     isSo ? { body: "ok\n" } : { status: 503, body: `${otherwise}\n` };
+  const claim = (isSo: boolean | undefined, otherwise: string): AdminPage =>
+    isInNoCluster() ? page(false, "this node has no kubeconfig") : page(isSo, otherwise);
   return {
     [KEEPALIVED_CHECKS.runs]: () => page(virtual?.canServe, "this balancer cannot serve a virtual address"),
     [KEEPALIVED_CHECKS.takes]: () =>
-      page(virtual?.candidacy.shouldTake, "this balancer has not had a healthy replica for long enough"),
+      claim(virtual?.candidacy.shouldTake, "this balancer has not had a healthy replica for long enough"),
     [KEEPALIVED_CHECKS.keeps]: () =>
-      page(virtual?.candidacy.shouldKeep && virtual.isHeld, "this node lacks the address, or a healthy replica"),
+      claim(virtual?.candidacy.shouldKeep && virtual.isHeld, "this node lacks the address, or a healthy replica"),
   };
 }
 
@@ -62,10 +62,7 @@ export class VirtualAddress {
   readonly candidacy = new Candidacy(systemClock);
   private isRuleInPlace = false;
   private readonly port: Port;
-  private readonly nftables = new NftablesClient();
-  private readonly table: ManagedTable;
-  private monitor: NftablesMonitor | undefined;
-  private readonly syncing = new PeriodicTask(systemClock, () => this.sync());
+  private readonly table: KeptTable;
 
   constructor(
     private readonly address: Endpoint,
@@ -89,13 +86,7 @@ export class VirtualAddress {
       ifInUse: "--virtual-address needs it",
       ipv6Only: true,
     });
-    this.table = new ManagedTable(TABLES.virtualAddress, {
-      nftables: this.nftables,
-      clock: systemClock,
-      log,
-      problems,
-    });
-    this.table.desired.replace([], virtualAddressRules(address));
+    this.table = new KeptTable(TABLES.virtualAddress, { log, problems }, () => this.sync());
   }
 
   /** keepalived gives the address up while this is false. It does not depend on any apiserver. */
@@ -118,31 +109,22 @@ export class VirtualAddress {
 
   async start(): Promise<void> {
     await this.port.open();
-    await this.syncing.run();
+    await this.table.start();
   }
 
   async close(): Promise<void> {
     this.port.close();
-    await Promise.all([this.relay.closeWhenQuiet(), this.syncing.stop()]);
-    this.monitor?.close();
-    this.nftables.close();
+    await Promise.all([this.relay.closeWhenQuiet(), this.table.close()]);
   }
 
   private async sync(): Promise<number> {
-    try {
-      this.monitor ??= this.nftables.monitor([TABLES.virtualAddress], MONITOR_BUFFER_BYTES);
-      if (this.table.notice(this.monitor.read()) || !this.isRuleInPlace) await this.table.write();
-      this.isRuleInPlace = true;
-      this.problems.set("virtual address", undefined);
-      return MONITOR_INTERVAL_MS;
-    } catch (error) {
-      this.isRuleInPlace = false;
-      this.problems.set(
-        "virtual address",
-        `cannot write the virtual address's nftables rule: ${messageOf(error)}`,
-        AFFECTS_TRAFFIC,
-      );
-      return RETRY_MS;
-    }
+    const why = await this.table.write(virtualAddressRules(this.address)).then(() => undefined, messageOf);
+    this.isRuleInPlace = why === undefined;
+    this.problems.set(
+      "virtual address",
+      why && `cannot write the virtual address's nftables rule: ${why}`,
+      AFFECTS_TRAFFIC,
+    );
+    return RETRY_MS;
   }
 }

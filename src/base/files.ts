@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { open, readdir, rename, rm } from "node:fs/promises";
+import { mkdir, open, readdir, realpath, rename, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { codeOf, ConfigError, messageOf } from "./errors.js";
@@ -63,7 +63,20 @@ export async function writeAtomically(path: string, content: string | Buffer, ow
   await folder.sync().finally(() => folder.close());
 }
 
-/** Removes what a killed `writeAtomically` has left beside `path`. Call it only where no other process writes that file. */
+/**
+ * Gives a file a new text, and keeps its owner, its mode and any symlink to it. `before` is what the caller has read there, which
+ * is undefined for a file that is new.
+ */
+export async function replaceFile(path: string, before: string | undefined, text: string): Promise<void> {
+  if ((await readTextIfExists(path)) !== before)
+    throw new Error(`something else has just changed ${path}; run this again`);
+  if (before === undefined) await mkdir(dirname(path), { recursive: true });
+  const target = before === undefined ? path : await realpath(path);
+  await removeTemporaries(target);
+  await writeAtomically(target, text, before === undefined ? { mode: 0o644 } : await stat(target));
+}
+
+/** Removes what a killed `writeAtomically` has left beside `path`. */
 export async function removeTemporaries(path: string): Promise<void> {
   for (const name of await readdir(dirname(path)))
     if (name.replace(/\.[\da-f-]{36}\.tmp$/, "/") === `${basename(path)}/`) await rm(join(dirname(path), name));

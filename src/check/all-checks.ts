@@ -1,7 +1,6 @@
 import type { Check } from "./check.js";
 import { certificatesCheck } from "./cluster/certificates.js";
-import { clusterInfoCheck } from "./cluster/cluster-info.js";
-import { controlPlaneEndpointCheck } from "./cluster/control-plane-endpoint.js";
+import { clusterInfoCheck, controlPlaneEndpointCheck } from "./cluster/endpoints.js";
 import { kubeProxyCheck } from "./cluster/kube-proxy.js";
 import { permissionsCheck } from "./cluster/permissions.js";
 import { replicasCheck } from "./cluster/replicas.js";
@@ -15,6 +14,7 @@ import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
 import { nodeAddressCheck } from "./node/node-address.js";
 import { serviceProxyCheck } from "./node/service-proxy.js";
 import { unitsCheck } from "./node/units.js";
+import { virtualAddressCheck } from "./node/virtual-address.js";
 
 /**
  * `kubemoor check` prints its rows in this order. To add a check, give it a file in one of these folders, and list it here:
@@ -36,6 +36,7 @@ export const ALL_CHECKS: readonly Check[] = [
   routeCheck,
   unitsCheck,
   kubeconfigsCheck,
+  virtualAddressCheck,
   forwardingCheck,
   healthPortsCheck,
   portmapCheck,

@@ -2,13 +2,13 @@
 import { readdir } from "node:fs/promises";
 import { arch, release } from "node:os";
 import { join } from "node:path";
-import { stringify } from "yaml";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
 import { BALANCER_STATUS } from "../balancer/status.js";
 import type { Endpoint } from "../base/address.js";
 import { describeSystemError, messageOf } from "../base/errors.js";
 import { readText, writeAtomically } from "../base/files.js";
 import { VERSION } from "../base/version.js";
+import { toYaml } from "../base/yaml/write.js";
 import { renderSettings } from "../config/render.js";
 import type { ResolvedSettings } from "../config/settings.js";
 import { fetchStatus } from "../daemon/admin-client.js";
@@ -60,9 +60,8 @@ export async function writeBundle(path: string, { report, balancer, proxyAdmin }
     balancerLog: await orCause(readJournal(SERVICE_UNIT, LOG_LINES, "short-iso")),
     podLogs: await orCause(readPodLogs()),
   };
-  const text = stringify(bundle, (_, value: unknown) => (typeof value === "string" ? redact(value) : value), {
-    lineWidth: 0,
-  });
+  const redacted = JSON.stringify(bundle, (_, value: unknown) => (typeof value === "string" ? redact(value) : value));
+  const text = toYaml(JSON.parse(redacted));
   await writeAtomically(path, text, { mode: 0o600 }).catch((error: unknown) => {
     throw new Error(`cannot write ${path}: ${describeSystemError(error)}`);
   });

@@ -1,15 +1,15 @@
 import { stripVTControlCharacters } from "node:util";
 import { Option } from "commander";
-import { stringify } from "yaml";
+import { toYaml } from "../base/yaml/write.js";
 
 export type Format = "json" | "yaml";
 
 export function outputOption(): Option {
-  return new Option("-o, --output <format>", "print data instead of a table").choices(["json", "yaml"]);
+  return new Option("-o, --output <format>", "print data instead of text").choices(["json", "yaml"]);
 }
 
 export function renderData(data: unknown, format: Format): string {
-  return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : stringify(data);
+  return format === "json" ? `${JSON.stringify(data, null, 2)}\n` : toYaml(data);
 }
 
 export function warn(warning: string): void {

@@ -6,7 +6,7 @@ import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/watch/stall.js";
 import type { StalenessTracker } from "../failover/watch/staleness.js";
 import { Store } from "../failover/watch/store.js";
 import { ApiClient, checkedTimeout, DEFAULT_TIMEOUT_MS, limitsOf, withSelectors } from "../kube/api-client.js";
-import { ClusterConnection } from "../kube/connection.js";
+import { Session } from "../kube/session.js";
 import { findContext } from "../kubeconfig/find.js";
 import { WatchCache } from "./cache.js";
 import { parseServers } from "./servers.js";
@@ -19,18 +19,18 @@ export async function openCluster(options: ConnectOptions): Promise<Cluster> {
   const paths = [options.kubeconfig ?? []].flat();
   const context = await findContext(paths, options.context, "set KUBECONFIG, or pass the kubeconfig option");
   const { discover, log = silentLog } = options;
-  return new ConnectedCluster(await ClusterConnection.toContext(context, servers, { discover, log }), timeoutMs, log);
+  return new ConnectedCluster(await Session.toContext(context, servers, { discover, log }), timeoutMs, log);
 }
 
 /** Its fields are truly private, so that logging a cluster cannot print a token. */
 class ConnectedCluster extends ApiClient implements Cluster {
-  readonly #connection: ClusterConnection;
+  readonly #session: Session;
   readonly #timeoutMs: number;
   readonly #log: Log;
 
-  constructor(connection: ClusterConnection, timeoutMs: number, log: Log) {
-    super(connection.client, timeoutMs);
-    this.#connection = connection;
+  constructor(session: Session, timeoutMs: number, log: Log) {
+    super(session.client, timeoutMs);
+    this.#session = session;
     this.#timeoutMs = timeoutMs;
     this.#log = log;
   }
@@ -62,7 +62,7 @@ class ConnectedCluster extends ApiClient implements Cluster {
   }
 
   close(): Promise<void> {
-    return this.#connection.close();
+    return this.#session.close();
   }
 
   /** Being closed or stopped ends it quietly. The caller's own signal throws, as it does everywhere in Node. */
@@ -78,7 +78,7 @@ class ConnectedCluster extends ApiClient implements Cluster {
       throw new TypeError("a watch starts from what exists now, and sets watch and resourceVersion itself");
     const stallTimeoutMs = checkedTimeout("stallTimeoutMs", options.stallTimeoutMs ?? DEFAULT_STALL_TIMEOUT_MS);
     const limits = { ...limitsOf(options, this.#timeoutMs), stallTimeoutMs, staleness, pageSize: options.pageSize };
-    const { client } = this.#connection;
+    const { client } = this.#session;
     const scope = new AbortScope(options.signal, client.closed, stopped);
     try {
       yield* listAndWatch(client, target, store, { ...limits, signal: scope.signal });

@@ -1,7 +1,7 @@
 // Settings come from a flag, else the environment, else the file, else the default, and each setting is resolved by itself.
 import { dirname } from "node:path";
 import { ConfigError } from "../base/errors.js";
-import { type FieldPath, YamlFile } from "../base/yaml-file.js";
+import { type FieldPath, YamlFile } from "../base/yaml/file.js";
 
 export const CONFIG_API_VERSION = "kubemoor.io/v1";
 const ENV_PREFIX = "KUBEMOOR_";

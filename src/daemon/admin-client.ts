@@ -9,7 +9,7 @@ import { SECOND } from "../base/time/clock.js";
 
 /** A daemon answers from memory, so one that takes longer is stuck. */
 const STATUS_TIMEOUT_MS = 3 * SECOND;
-const MAX_STATUS_BYTES = 16 * 1024 * 1024;
+const MAX_PAGE_BYTES = 16 * 1024 * 1024;
 
 /** How to recognise one kind of daemon, and how to name it in a message. */
 export interface StatusSource<Status> {
@@ -30,7 +30,7 @@ export async function fetchStatus<Status extends object>(
   const { daemon, field, remedy } = source;
   const where = formatEndpoint(admin);
   try {
-    const status = JSON.parse(await withTimeout(STATUS_TIMEOUT_MS, (signal) => readStatus(admin, signal))) as Status;
+    const status = JSON.parse(await readLocalPage(admin, "/status", STATUS_TIMEOUT_MS)) as Status;
     if (!(field in status)) throw new Error();
     return status;
   } catch (error) {
@@ -42,22 +42,36 @@ export async function fetchStatus<Status extends object>(
   }
 }
 
+export type DaemonState<Status> =
+  | { readonly state: "running"; readonly status: Status }
+  | { readonly state: "absent" | "stuck"; readonly status?: undefined; readonly reason: string };
+
+export async function observeDaemon<Status extends object>(
+  source: StatusSource<Status>,
+  admin: Endpoint | undefined,
+): Promise<DaemonState<Status>> {
+  if (!admin) return { state: "absent", reason: `the ${source.daemon}'s admin port is off` };
+  return fetchStatus(source, admin).then(
+    (status) => ({ state: "running", status }),
+    (error: unknown) => ({ state: error instanceof StuckError ? "stuck" : "absent", reason: messageOf(error) }),
+  );
+}
+
 /** Rejects if the daemon is there and stuck. */
 export async function statusIfRunning<Status extends object>(
   source: StatusSource<Status>,
   admin: Endpoint | undefined,
 ): Promise<Status | undefined> {
-  if (!admin) return undefined;
-  return fetchStatus(source, admin).catch((error: unknown) =>
-    error instanceof StuckError ? Promise.reject(error) : undefined,
-  );
+  const daemon = await observeDaemon(source, admin);
+  if (daemon.state === "stuck") throw new StuckError(daemon.reason);
+  return daemon.status;
 }
 
-async function readStatus(admin: Endpoint, signal: AbortSignal): Promise<string> {
-  const [response] = (await once(get({ ...admin, path: "/status", agent: false, signal }), "response")) as [
-    IncomingMessage,
-  ];
-  return readBody(response, MAX_STATUS_BYTES);
+export function readLocalPage(address: Endpoint, path: string, timeoutMs: number): Promise<string> {
+  return withTimeout(timeoutMs, async (signal) => {
+    const [response] = (await once(get({ ...address, path, agent: false, signal }), "response")) as [IncomingMessage];
+    return readBody(response, MAX_PAGE_BYTES);
+  });
 }
 
 function whyAbsent(error: unknown): string {

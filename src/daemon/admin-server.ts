@@ -1,4 +1,4 @@
-import { createServer, type Server } from "node:http";
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from "node:http";
 import { messageOf } from "../base/errors.js";
 import { SECOND } from "../base/time/clock.js";
 
@@ -29,14 +29,15 @@ export function createAdminServer(
     if (!route) return { status: 404, body: `not found; this port serves ${Object.keys(routes).join(", ")}\n` };
     return takesAnyMethod || method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
   };
-  const server = createServer(async (request, response) => {
+  const answer = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
     const page = await pageFor(request.method, request.url?.split("?")[0] ?? "").catch((error: unknown): AdminPage => ({
       status: 500,
       body: `${messageOf(error)}\n`,
     }));
     const { status = 200, type = "text/plain; charset=utf-8", headers, body } = page;
     response.writeHead(status, { "content-type": type, ...headers }).end(body);
-  });
+  };
+  const server = createServer((request, response) => void answer(request, response));
   server.maxConnections = maxConnections;
   return server.setTimeout(IDLE_TIMEOUT_MS);
 }

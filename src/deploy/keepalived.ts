@@ -1,18 +1,15 @@
 // Writes a configuration and a unit for the real keepalived, which moves the virtual address between control-plane nodes.
-import { networkInterfaces } from "node:os";
 import { KEEPALIVED_CHECKS } from "../balancer/settings.js";
-import type { Endpoint } from "../base/address.js";
+import { canonicalIp, type Endpoint, splitList } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
-import { familyOf, inAnySubnet } from "../base/subnet.js";
+import { familyOf, inAnySubnet, isRoutable } from "../base/subnet.js";
+import type { Link, LinkAddress } from "../kernel/links.js";
 import { SERVICE_UNIT } from "./units.js";
 
 export const KEEPALIVED_UNIT = "kubemoor-keepalived.service";
 export const KEEPALIVED_CONFIG_PATH = "/etc/kubemoor/keepalived.conf";
 const MAX_ROUTER_ID = 255;
-/**
- * A node that can serve adds one of this many weights to its priority. They are few, so that it seldom outranks a holder whose file
- * is of release 0.2.0, and has a fixed priority of up to 251.
- */
+/** A node that can serve adds one of this many weights to its priority. With a holder's weight, that stays under VRRP's 255. */
 const TAKE_WEIGHTS = 31;
 const TAKE_WEIGHT_STEP = 12;
 /** A holder that can serve adds this, and so outranks every other node. */
@@ -30,15 +27,15 @@ export interface KeepalivedOptions {
   readonly admin: Endpoint;
 }
 
-export function keepalivedConfig({
-  ip,
-  link = linkFor(ip),
-  routerId = routerIdFor(ip),
-  peers,
-  admin,
-}: KeepalivedOptions): string {
-  const own = Object.values(networkInterfaces()).flatMap((addresses = []) => addresses.map(({ address }) => address));
+/** `links` are this machine's. */
+export function keepalivedConfig(options: KeepalivedOptions, links: readonly Link[]): string {
+  const { ip, link = linkFor(ip, links), routerId = routerIdFor(ip), peers, admin } = options;
+  const own = links.flatMap(({ addresses }) => addresses.map((each) => each.ip));
   const others = peers.filter((peer) => !own.includes(peer));
+  const source = sourceAddress({ ...options, link }, links);
+  // Over IPv6, keepalived would send from a link-local address, which a peer does not accept.
+  const sourceLine = source ? `  unicast_src_ip ${source}\n` : "";
+  const unicast = `${sourceLine}  unicast_peer {\n${others.map((peer) => `    ${peer}\n`).join("")}  }\n`;
   return `# The balancer on this node needs --virtual-address for ${ip}.
 global_defs {
   vrrp_version 3
@@ -51,7 +48,7 @@ ${script("kubemoor", admin, KEEPALIVED_CHECKS.runs, 0)}
 
 # A node that has had a healthy replica for a while outranks one that has none. Nodes of one weight would take over at the same
 # instant, and the loser's ARP announcement might be the last.
-${script("kubemoor_take", admin, KEEPALIVED_CHECKS.takes, takeWeightOn(link, ip))}
+${script("kubemoor_take", admin, KEEPALIVED_CHECKS.takes, takeWeightOf(source))}
 
 # A holder that has a healthy replica outranks all others, since each move ends every connection.
 ${script("kubemoor_keep", admin, KEEPALIVED_CHECKS.keeps, KEEP_WEIGHT)}
@@ -66,7 +63,7 @@ vrrp_instance kubemoor {
   state BACKUP
   # Another node takes over within 2 s, which is before a client's TCP retransmissions are seconds apart.
   advert_int 0.5
-${others.length > 0 ? `  unicast_peer {\n${others.map((peer) => `    ${peer}\n`).join("")}  }\n` : ""}  # With this prefix, the address never becomes the link's first, which a kubelet or a CNI would take for the node's own.
+${others.length > 0 ? unicast : ""}  # With this prefix, the address never becomes the link's first, which a kubelet or a CNI would take for the node's own.
   virtual_ipaddress {
     ${ip}/${familyOf(ip) === 4 ? 32 : 128}
   }
@@ -111,13 +108,27 @@ WantedBy=multi-user.target
 `;
 }
 
-function linkFor(ip: string): string {
-  const found = Object.entries(networkInterfaces()).find(([, addresses = []]) =>
-    addresses.some(({ address, cidr }) => address !== ip && cidr && inAnySubnet(ip, [cidr])),
+/** Gives the address by which the other holders know this node. It prefers one that `peers` names. */
+export function sourceAddress(
+  { ip, peers, ...given }: Pick<KeepalivedOptions, "ip" | "link" | "peers">,
+  links: readonly Link[],
+): string | undefined {
+  const link = given.link ?? linkFor(ip, links);
+  const own = (links.find(({ name }) => name === link)?.addresses ?? []).filter(
+    (each) => each.ip !== ip && familyOf(each.ip) === familyOf(ip) && isRoutable(each.ip),
   );
+  return (own.find((each) => peers.includes(each.ip)) ?? own.find((each) => isBeside(ip, each)) ?? own[0])?.ip;
+}
+
+function linkFor(ip: string, links: readonly Link[]): string {
+  const found = links.find(({ addresses }) => addresses.some((each) => isBeside(ip, each)));
   if (!found)
     throw new ConfigError(`no link of this machine is in the subnet of ${ip}; name the link with --interface`);
-  return found[0];
+  return found.name;
+}
+
+function isBeside(ip: string, own: LinkAddress): boolean {
+  return own.ip !== ip && inAnySubnet(ip, [`${own.ip}/${own.prefixLength}`]);
 }
 
 /** Two addresses on one link seldom end alike. */
@@ -126,11 +137,21 @@ function routerIdFor(ip: string): number {
 }
 
 /** Each step of priority is 2 ms of a backup's wait, so neighbouring addresses are put many steps apart. */
-function takeWeightOn(link: string, virtualIp: string): number {
-  const own = networkInterfaces()[link]?.find(({ address }) => address !== virtualIp)?.address;
+function takeWeightOf(own: string | undefined): number {
   return 1 + ((TAKE_WEIGHT_STEP * (own ? lastByteOf(own) : 1)) % TAKE_WEIGHTS);
 }
 
 function lastByteOf(ip: string): number {
   return (familyOf(ip) === 4 ? Number(ip.split(".").at(-1)) : parseInt(ip.split(":").at(-1) || "0", 16)) % 256;
+}
+
+/** Reads the choices in a keepalived.conf, whoever wrote it. Its peers leave out the node itself. */
+export function choicesIn(config: string = ""): Pick<KeepalivedOptions, "link" | "routerId" | "peers"> {
+  const directives = config.replace(/[#!].*/g, "");
+  const valueOf = (pattern: RegExp): string | undefined => pattern.exec(directives)?.[1];
+  return {
+    link: valueOf(/^\s*interface\s+([\w.-]+)/m),
+    routerId: Number(valueOf(/virtual_router_id\s+(\d+)/)) || undefined,
+    peers: splitList(valueOf(/unicast_peer\s*\{([^}]*)\}/) ?? "").flatMap((word) => canonicalIp(word) ?? []),
+  };
 }

@@ -1,16 +1,15 @@
 // Runs `kubemoor manifests`. It reads flags alone: the environment of this shell is not that of the daemons.
-import { isIP } from "node:net";
 import { dirname } from "node:path";
-import { stringify } from "yaml";
 import type { Labels } from "../api/objects.js";
 import { BALANCER_SETTINGS, needsNetAdmin } from "../balancer/settings.js";
-import { isWildcard } from "../base/address.js";
+import { type Endpoint, isWildcard } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
-import { YamlFile } from "../base/yaml-file.js";
-import { refuse } from "../config/kinds.js";
+import { YamlFile } from "../base/yaml/file.js";
+import { toYaml } from "../base/yaml/write.js";
 import { renderFlags } from "../config/render.js";
 import { flagName, keysOf, resolveSettings } from "../config/settings.js";
 import { CONTROLLER_SETTINGS } from "../controller/settings.js";
+import { listLinks } from "../kernel/links.js";
 import { resolveProxySettings } from "../proxy/settings/kube-proxy-config.js";
 import { PROXY_SETTINGS } from "../proxy/settings/table.js";
 import { crds } from "./crds.js";
@@ -29,10 +28,7 @@ import { type BalancerFolders, balancerPod, controllerDeployment, proxyDaemonSet
 
 type WarningListener = (warning: string) => void;
 
-const yaml = (...objects: readonly object[]): string =>
-  objects
-    .map((object) => `---\n${stringify(object, { aliasDuplicateObjects: false, lineWidth: 0, version: "1.1" })}`)
-    .join("");
+const yaml = (...objects: readonly object[]): string => objects.map((object) => `---\n${toYaml(object)}`).join("");
 
 const BUILDERS: Readonly<
   Record<ManifestPart, (flags: ManifestFlags, onWarning: WarningListener) => string | Promise<string>>
@@ -49,7 +45,11 @@ const BUILDERS: Readonly<
     if (host !== "127.0.0.1" && !isWildcard(host))
       throw new ConfigError("--controller-listen must be on 127.0.0.1 or 0.0.0.0, for the pod's probes");
     return yaml(
-      controllerDeployment({ image: imageOf(flags), args: renderFlags(CONTROLLER_SETTINGS, values), adminPort: port }),
+      controllerDeployment({
+        image: imageOf(flags),
+        args: renderFlags(CONTROLLER_SETTINGS, values),
+        admin: { host: "127.0.0.1", port },
+      }),
     );
   },
   "balancer-socket": (flags) => balancerSocket(balancerOf(flags).listen),
@@ -57,26 +57,20 @@ const BUILDERS: Readonly<
     const { args, servesClusterIp, folders } = balancerOf(requireServers(flags));
     return balancerService(args, { servesClusterIp, stateDir: folders.state });
   },
-  keepalived(flags) {
+  async keepalived(flags) {
     const {
       address,
-      interface: link,
       routerId,
-      peer,
+      peer: peers,
+      interface: link,
     } = resolveSettings(KEEPALIVED_SETTINGS, "", { flags, env: {} }).values;
     if (!address) throw new ConfigError("give the virtual address with --address");
-    const peers = peer.map(({ host }) => (isIP(host) ? host : refuse(`--peer: ${host} is not an IP address`)));
-    return keepalivedConfig({
-      ip: address.host,
-      link,
-      routerId: routerId || undefined,
-      peers,
-      admin: { host: "127.0.0.1", port: balancerOf(flags).adminPort },
-    });
+    const options = { ip: address.host, link, routerId: routerId || undefined, peers, admin: balancerOf(flags).admin };
+    return keepalivedConfig(options, await listLinks());
   },
   "balancer-pod"(flags) {
-    const { args, adminPort, servesClusterIp, folders } = balancerOf(requireServers(flags));
-    return yaml(balancerPod({ image: imageOf(flags), args, adminPort }, servesClusterIp, folders));
+    const { args, admin, servesClusterIp, folders } = balancerOf(requireServers(flags));
+    return yaml(balancerPod({ image: imageOf(flags), args, admin }, servesClusterIp, folders));
   },
 };
 
@@ -92,7 +86,7 @@ export async function buildManifests(
     throw new ConfigError(`${nodePart} is a file of its own on each node; ask for it alone`);
   const misplaced = nodePart ? undefined : keysOf(NODE_LAYOUT_SETTINGS).find((key) => flags[key] !== undefined);
   if (misplaced) throw new ConfigError(`${flagName(misplaced)} is for the balancer's parts, such as balancer-service`);
-  const texts = await Promise.all(parts.map((part) => BUILDERS[part](flags, onWarning)));
+  const texts = await Promise.all(parts.map(async (part) => BUILDERS[part](flags, onWarning)));
   if (!hasServers(flags) && parts.some((part) => part === "proxy" || part === "controller"))
     onWarning("without --server, the pods get the apiservers from their node's balancer, so every node must run one");
   return texts.join("");
@@ -111,7 +105,10 @@ export function buildProxy(
   for (const warning of warnings) onWarning(warning);
   // The pod has its own name and credentials, and its kubelet sets its OOM score.
   const args = renderFlags(PROXY_SETTINGS, values, ["kubeconfig", "nodeName", "bindAddress", "oomScoreAdj"]);
-  return proxyDaemonSet({ image: imageOf(flags), args, adminPort: values.proxyAdminListen?.port ?? 0 }, nodeSelector);
+  return proxyDaemonSet(
+    { image: imageOf(flags), args, admin: values.proxyAdminListen ?? { host: "127.0.0.1", port: 0 } },
+    nodeSelector,
+  );
 }
 
 function hasServers(flags: ManifestFlags): boolean {
@@ -133,7 +130,7 @@ function imageOf({ image = "" }: ManifestFlags): string {
 function balancerOf(flags: ManifestFlags): {
   args: string[];
   listen: string[];
-  adminPort: number;
+  admin: Endpoint;
   servesClusterIp: boolean;
   folders: BalancerFolders;
 } {
@@ -144,7 +141,7 @@ function balancerOf(flags: ManifestFlags): {
   return {
     args: renderFlags(BALANCER_SETTINGS, values),
     listen: socketAddresses(values),
-    adminPort: values.adminListen.port,
+    admin: values.adminListen,
     servesClusterIp: needsNetAdmin(values),
     folders: { kubernetes: dirname(kubeconfig), "kubelet-pki": pkiDir, state: stateDir },
   };

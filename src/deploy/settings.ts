@@ -1,4 +1,5 @@
 // Defines what `kubemoor manifests` can be asked for. It is apart from manifests.ts, which only that command loads.
+import { isIP } from "node:net";
 import { BALANCER_SETTINGS } from "../balancer/settings.js";
 import * as kinds from "../config/kinds.js";
 import type { SettingSources } from "../config/settings.js";
@@ -43,8 +44,7 @@ export const NODE_LAYOUT_SETTINGS = {
   stateDir: { ...BALANCER_SETTINGS.stateDir, kind: kinds.plainPath },
 };
 
-export const KEEPALIVED_SETTINGS = {
-  address: { kind: kinds.virtualAddress, default: "off", help: "for keepalived, the address that it moves" },
+export const VRRP_SETTINGS = {
   interface: {
     kind: kinds.linkName,
     default: "",
@@ -56,10 +56,22 @@ export const KEEPALIVED_SETTINGS = {
     help: "for keepalived, the VRRP group; 0 takes the address's last byte",
   },
   peer: {
-    kind: BALANCER_SETTINGS.server.kind,
+    kind: {
+      ...BALANCER_SETTINGS.server.kind,
+      parse: (texts: readonly string[]): string[] =>
+        BALANCER_SETTINGS.server.kind
+          .parse(texts, ".")
+          .map(({ host }) => (isIP(host) ? host : kinds.refuse(`${host} is not an IP address`))),
+      show: (ips: readonly string[]): unknown => ips,
+    },
     default: "",
-    help: "for keepalived, the other nodes, where multicast is blocked",
+    help: "for keepalived, the control-plane nodes, where multicast is blocked",
   },
+};
+
+export const KEEPALIVED_SETTINGS = {
+  address: { kind: kinds.virtualAddress, default: "off", help: "for keepalived, the address that it moves" },
+  ...VRRP_SETTINGS,
 };
 
 export type ManifestFlags = SettingSources["flags"] & { readonly image?: string; readonly proxyConfig?: string };

@@ -1,26 +1,37 @@
 // Writes the balancer's systemd units.
 import { BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
-import { formatEndpoint } from "../base/address.js";
+import { formatEndpoint, isLoopback, isWildcard } from "../base/address.js";
 
 export const SOCKET_UNIT = "kubemoor-balancer.socket";
 export const SERVICE_UNIT = "kubemoor-balancer.service";
 export const BALANCER_UNITS = [SOCKET_UNIT, SERVICE_UNIT];
+export const KUBELET_UNIT = "kubelet.service";
+export const UNITS_DIR = "/etc/systemd/system";
 /** A package's upgrade writes this when the new release cannot start. It has the service run the release before. */
-export const PREVIOUS_RELEASE_DROP_IN = `/etc/systemd/system/${SERVICE_UNIT}.d/90-kubemoor-previous-release.conf`;
+export const PREVIOUS_RELEASE_DROP_IN = `${UNITS_DIR}/${SERVICE_UNIT}.d/90-kubemoor-previous-release.conf`;
 
 /** A wrong setting exits with 2, a shell that cannot run Node with 126 or 127, and systemd with 203 if it finds no kubemoor. */
 const CANNOT_START = [2, 126, 127, 203];
 
-/** Of the default addresses, the socket unit has only 127.0.0.1, which every host has. */
+/** Of the default addresses, the socket unit has only 127.0.0.1. It always has one on loopback, which a cluster's endpoint names. */
 export function socketAddresses({ listen }: Pick<BalancerSettings, "listen">): string[] {
   const addresses = listen.map(formatEndpoint);
-  return addresses.join() === BALANCER_SETTINGS.listen.default ? addresses.slice(0, 1) : addresses;
+  if (addresses.join() === BALANCER_SETTINGS.listen.default) return addresses.slice(0, 1);
+  const hasLoopback = listen.some(({ host }) => isLoopback(host) || isWildcard(host));
+  return hasLoopback ? addresses : [`127.0.0.1:${listen[0]?.port}`, ...addresses];
 }
 
-/** With FreeBind, an address that the host lacks, such as [::1] where IPv6 is off, does not fail the others. */
+/** With FreeBind, the socket opens although the host lacks an address: early in a boot, or [::1] where IPv6 is off. */
 export function listenLines(addresses: readonly string[]): string {
   const lines = addresses.map((address) => `ListenStream=${address}\n`).join("");
-  return addresses.length > 1 ? `${lines}FreeBind=yes\n` : lines;
+  return addresses.every((address) => address.startsWith("127.")) ? lines : `${lines}FreeBind=yes\n`;
+}
+
+/** These lines of a service let it write there. StateDirectory takes only a folder under /var/lib. */
+export function stateLines(stateDir: string): string {
+  return stateDir.startsWith("/var/lib/")
+    ? `StateDirectory=${stateDir.slice("/var/lib/".length)}`
+    : `ExecStartPre=+/bin/mkdir -p ${stateDir}\nReadWritePaths=-${stateDir}`;
 }
 
 export function balancerSocket(addresses: readonly string[]): string {
@@ -44,10 +55,6 @@ interface ServiceOptions {
 /** `args` hold only checked addresses and paths, in which % is the one character that systemd would act on. */
 export function balancerService(args: readonly string[], options: ServiceOptions): string {
   const { servesClusterIp, program = "kubemoor", stateDir = BALANCER_SETTINGS.stateDir.default } = options;
-  // StateDirectory takes only a folder under /var/lib.
-  const state = stateDir.startsWith("/var/lib/")
-    ? `StateDirectory=${stateDir.slice("/var/lib/".length)}`
-    : `ExecStartPre=+/bin/mkdir -p ${stateDir}\nReadWritePaths=-${stateDir}`;
   // The balancer needs this to write the ClusterIP's rule, and to reset pods' connections to a failed replica.
   const capabilities = servesClusterIp ? "CAP_NET_ADMIN" : "";
   return `[Unit]
@@ -75,7 +82,7 @@ TimeoutStopSec=5s
 CPUWeight=1000
 LimitNOFILE=8192
 OOMScoreAdjust=-999
-${state}
+${stateLines(stateDir)}
 
 # It is root only because the kubelet's key is readable by root alone.
 CapabilityBoundingSet=${capabilities}

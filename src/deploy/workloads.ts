@@ -1,12 +1,13 @@
 import type { Labels } from "../api/objects.js";
+import { type Endpoint, formatEndpoint } from "../base/address.js";
 import { CONTROLLER_NAME, NAMESPACE, PROXY_NAME } from "./rbac.js";
 
 interface Workload {
   readonly image: string;
   /** These are the daemon's flags. */
   readonly args: readonly string[];
-  /** The kubelet's probes go to this port, on loopback. */
-  readonly adminPort: number;
+  /** The kubelet's probes go here. It is on loopback, since a new node's pods have no address to be probed at. */
+  readonly admin: Endpoint;
 }
 
 const NOBODY = 65532;
@@ -18,9 +19,8 @@ const labelsOf = (name: string): object => ({
 });
 const metadataOf = (name: string): object => ({ name, namespace: NAMESPACE, labels: labelsOf(name) });
 
-/** Probes go to 127.0.0.1, since a new node's pods have no address to be probed at. */
-function probe(path: string, port: number, periodSeconds: number, failureThreshold: number): object {
-  return { httpGet: { host: "127.0.0.1", port, path }, periodSeconds, failureThreshold, timeoutSeconds: 5 };
+function probe(path: string, { host, port }: Endpoint, periodSeconds: number, failureThreshold: number): object {
+  return { httpGet: { host, port, path }, periodSeconds, failureThreshold, timeoutSeconds: 5 };
 }
 
 function securityContext(capabilities: readonly string[], more: object = {}): object {
@@ -75,9 +75,9 @@ export function proxyDaemonSet(workload: Workload, nodeSelector: Labels = {}): o
         ...container("proxy", proxy, "50m", "128Mi"),
         env: [{ name: "NODE_NAME", valueFrom: { fieldRef: { fieldPath: "spec.nodeName" } } }],
         securityContext: securityContext(["NET_ADMIN"], { runAsUser: 0 }),
-        readinessProbe: probe("/readyz", workload.adminPort, 5, 1),
+        readinessProbe: probe("/readyz", workload.admin, 5, 1),
         // The liveness probe allows five minutes, since a restart would only begin a long first sync again.
-        livenessProbe: probe("/livez", workload.adminPort, 30, 10),
+        livenessProbe: probe("/livez", workload.admin, 30, 10),
         volumeMounts: [STATE_VOLUME.mount],
       },
     ],
@@ -87,12 +87,15 @@ export function proxyDaemonSet(workload: Workload, nodeSelector: Labels = {}): o
   return appsObject("DaemonSet", PROXY_NAME, spec, { updateStrategy });
 }
 
-/** With these containers, the proxy's pod becomes ready once the proxy's rules are gone from its node. */
-export function proxyCleanupPod(image: string): object {
-  const cleanup = { name: "cleanup", image, command: ["kubemoor", "cleanup", "proxy"] };
+export const IDLE_CONTAINER = "idle";
+
+/** With these containers, the proxy's pod becomes ready once kube-proxy's rules are on its node, and the proxy's are gone. */
+export function proxyCleanupPod(image: string, kubeProxyMetrics: Endpoint | undefined): object {
+  const env = kubeProxyMetrics && [{ name: "KUBEMOOR_AFTER_KUBE_PROXY", value: formatEndpoint(kubeProxyMetrics) }];
+  const cleanup = { name: "cleanup", image, command: ["kubemoor", "cleanup", "proxy"], env };
   // A DaemonSet's pod must keep running, and the image has no sleep.
   const idle = {
-    name: "idle",
+    name: IDLE_CONTAINER,
     image,
     command: ["node", "-e", "process.on('SIGTERM', process.exit); setInterval(() => {}, 1e6)"],
   };
@@ -127,8 +130,8 @@ export function controllerDeployment(workload: Workload): object {
       {
         ...container("controller", { ...workload, args: [...workload.args, STATE_VOLUME.flag] }, "20m", "96Mi"),
         securityContext: securityContext([], { runAsNonRoot: true, runAsUser: NOBODY, runAsGroup: NOBODY }),
-        readinessProbe: probe("/readyz", workload.adminPort, 5, 3),
-        livenessProbe: probe("/healthz", workload.adminPort, 30, 3),
+        readinessProbe: probe("/readyz", workload.admin, 5, 3),
+        livenessProbe: probe("/healthz", workload.admin, 30, 3),
         volumeMounts: [STATE_VOLUME.mount],
       },
     ],
@@ -159,8 +162,8 @@ export function balancerPod(workload: Workload, servesClusterIp: boolean, given:
         {
           ...container("balancer", workload, "25m", "96Mi"),
           securityContext: securityContext(servesClusterIp ? ["NET_ADMIN"] : [], { runAsUser: 0 }),
-          readinessProbe: probe("/readyz", workload.adminPort, 5, 3),
-          livenessProbe: probe("/healthz", workload.adminPort, 10, 3),
+          readinessProbe: probe("/readyz", workload.admin, 5, 3),
+          livenessProbe: probe("/healthz", workload.admin, 10, 3),
           volumeMounts: folders.map(([volume, mountPath]) => ({
             name: volume,
             mountPath,

@@ -2,14 +2,16 @@
 import { mkdtemp, rm, symlink, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { stringify } from "yaml";
 import { readText } from "../base/files.js";
+import { setField } from "../base/yaml/edit.js";
+import type { YamlFile } from "../base/yaml/file.js";
+import { toYaml } from "../base/yaml/write.js";
 import { run } from "./run.js";
 
 export interface ServingCertificateRequest {
   /** This folder holds ca.crt and ca.key. Nothing is written to it. */
   readonly pkiDir: string;
-  readonly clusterConfiguration: { readonly apiVersion?: string };
+  readonly clusterConfiguration: YamlFile;
   readonly nodeName: string;
   readonly advertiseAddress: string;
 }
@@ -23,18 +25,15 @@ export async function issueServingCertificate(
   const dir = await mkdtemp(join(tmpdir(), "kubemoor-"));
   try {
     for (const name of ["ca.crt", "ca.key"]) await symlink(join(pkiDir, name), join(dir, name));
-    const documents = [
-      {
-        apiVersion: clusterConfiguration.apiVersion,
-        kind: "InitConfiguration",
-        localAPIEndpoint: { advertiseAddress },
-        // This phase uses no container runtime, but kubeadm would look for one.
-        nodeRegistration: { name: nodeName, criSocket: "unix:///unused.sock" },
-      },
-      { ...clusterConfiguration, certificatesDir: dir },
-    ];
+    const init = toYaml({
+      apiVersion: clusterConfiguration.document.get("apiVersion"),
+      kind: "InitConfiguration",
+      localAPIEndpoint: { advertiseAddress },
+      // This phase uses no container runtime, but kubeadm would look for one.
+      nodeRegistration: { name: nodeName, criSocket: "unix:///unused.sock" },
+    });
     const config = join(dir, "kubeadm.yaml");
-    await writeFile(config, documents.map((each) => stringify(each, { version: "1.1" })).join("---\n"));
+    await writeFile(config, `${init}---\n${setField(clusterConfiguration, ["certificatesDir"], dir).text}`);
     await run("kubeadm", ["init", "phase", "certs", "apiserver", `--config=${config}`]);
     return { cert: await readText(join(dir, "apiserver.crt")), key: await readText(join(dir, "apiserver.key")) };
   } finally {

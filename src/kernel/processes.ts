@@ -1,6 +1,11 @@
 import { readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { uptime } from "node:os";
 
 const OWN_NETWORK_NAMESPACE = "/proc/self/ns/net";
+const SHORT_NAME_BYTES = 15;
+/** This counts from the field after the name in /proc/PID/stat. */
+const START_TIME_FIELD = 19;
+const MS_PER_TICK = 10;
 
 /** Makes `ps`, `top` and `ss` show this process as kubemoor, and not as node. */
 export function nameThisProcess(): void {
@@ -9,17 +14,23 @@ export function nameThisProcess(): void {
   if (process.platform === "linux") writeFileSync("/proc/self/comm", "kubemoor");
 }
 
-/** Says whether a program runs in our network namespace. A container sees the host's programs only with `hostPID`. */
-export function isProgramRunning(name: string): boolean {
+export interface RunningProgram {
+  readonly pid: number;
+  /** This is in milliseconds since 1970. */
+  readonly startedAt: number;
+}
+
+/** Finds a program in our network namespace. A container sees the host's programs only with `hostPID`. */
+export function findProgram(name: string): RunningProgram[] {
   const ours = readlinkSync(OWN_NETWORK_NAMESPACE);
-  return readdirSync("/proc").some((pid) => {
-    try {
-      return readFileSync(`/proc/${pid}/comm`, "utf8") === `${name}\n` && readlinkSync(`/proc/${pid}/ns/net`) === ours;
-    } catch {
-      // The process has ended, or this entry of /proc is not a process.
-      return false;
-    }
-  });
+  const bootedAt = Date.now() - uptime() * 1000;
+  const read = (pid: string): RunningProgram | undefined => {
+    const [, shortName, fields = ""] = /\((.*)\) (.*)/s.exec(readFileSync(`/proc/${pid}/stat`, "utf8")) ?? [];
+    if (shortName !== name.slice(0, SHORT_NAME_BYTES) || readlinkSync(`/proc/${pid}/ns/net`) !== ours) return undefined;
+    return { pid: Number(pid), startedAt: bootedAt + Number(fields.split(" ")[START_TIME_FIELD]) * MS_PER_TICK };
+  };
+  const pids = readdirSync("/proc").filter((each) => /^\d+$/.test(each));
+  return pids.flatMap((pid) => unlessGone(() => read(pid)) ?? []);
 }
 
 /** Names the programs that hold each of these sockets, by inode, with the highest process id first. */

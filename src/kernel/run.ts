@@ -43,5 +43,13 @@ export async function run(tool: HostTool, args: readonly string[], input: string
   const ending = child.killed
     ? `no result within ${formatDuration(TOOL_TIMEOUT_MS)}`
     : (child.signalCode ?? `exit code ${child.exitCode}`);
-  throw new KernelError(`${tool} failed: ${stderr.trim().split("\n")[0] || ending}`);
+  throw new KernelError(`${tool} failed: ${causeIn(stderr) ?? ending}`);
+}
+
+/** A tool may print warnings before the error that ends it, and kubeadm prints klog's lines too. */
+export function causeIn(stderr: string): string | undefined {
+  const lines = stderr.split("\n").filter((line) => line.trim() !== "");
+  return (
+    lines.find((line) => /^error\b/i.test(line)) ?? lines.find((line) => !/^([IW]\d{4} |\s|\[?warning)/i.test(line))
+  );
 }

@@ -5,7 +5,7 @@ import { listenersRequest, readSocket, type TcpSocket } from "./netlink/sock-dia
 import { withNetlink } from "./netlink/socket.js";
 import { programsHolding } from "./processes.js";
 
-interface ListeningSocket {
+export interface ListeningSocket {
   readonly port: number;
   /** These programs have the socket open. Only root sees other users' programs. */
   readonly programs: readonly string[];

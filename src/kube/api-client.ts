@@ -1,7 +1,7 @@
 import type { DeleteOptions, List, ListOptions, PatchOptions, RequestOptions, WriteOptions } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
 import { deleteOptionsIn, isPassedOn, withQuery } from "../api/request-path.js";
-import { SECOND } from "../base/time/clock.js";
+import { MAX_TIMEOUT_MS, SECOND } from "../base/time/clock.js";
 import type { Call, CallLimits } from "../failover/call.js";
 import type { FailoverClient } from "../failover/client.js";
 import { listAll } from "../failover/list.js";
@@ -17,9 +17,6 @@ const PATCH_TYPES = {
   strategic: "application/strategic-merge-patch+json",
   apply: "application/apply-patch+yaml",
 };
-
-/** Node's timers fire at once for anything longer. */
-const MAX_TIMEOUT_MS = 2 ** 31 - 1;
 
 /** The API's verbs, with failover. Its fields are truly private, so that logging it cannot print a token. */
 export class ApiClient {

@@ -30,7 +30,7 @@ export class DrainWatcher {
   private refusals = 0;
   private readonly restartTimer: Timer;
 
-  /** `onChange` is given the names of those objects. `kubemoor forget` drains too, for the sake of release 0.1.0. */
+  /** `onChange` is given the names of those objects. A forgotten replica is drained too, so that one watch finds both. */
   constructor(
     private readonly client: FailoverClient,
     private readonly problems: Problems,

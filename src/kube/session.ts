@@ -1,134 +1,190 @@
 import type { KubernetesObject } from "../api/calls.js";
 import type { Channel } from "../api/channel.js";
 import type { ObjectMeta } from "../api/objects.js";
-import { StateFile } from "../apiservers/discovery/state-file.js";
-import { type Endpoint, formatEndpoint } from "../base/address.js";
-import type { Cancel } from "../base/time/clock.js";
+import { ReplicaChannels } from "../apiservers/channels.js";
+import { chooseSeeds } from "../apiservers/discovery/membership.js";
+import type { Endpoint } from "../base/address.js";
+import { type Cancel, foregroundClock, systemClock } from "../base/time/clock.js";
+import { PeriodicTask } from "../base/time/periodic-task.js";
+import { type Log, silentLog } from "../daemon/log.js";
+import { Problems } from "../daemon/problems.js";
+import { FailoverClient, type FailoverClientOptions } from "../failover/client.js";
 import { listAll, METADATA_ONLY } from "../failover/list.js";
-import type { Identity } from "../kubeconfig/credentials.js";
+import { Credentials, type CredentialSource, type Identity, REREAD_MS } from "../kubeconfig/credentials.js";
 import { findContext } from "../kubeconfig/find.js";
 import type { Context } from "../kubeconfig/load.js";
+import { PROXY_URL_UNUSED, proxyFor } from "../kubeconfig/proxy.js";
 import { ApiClient, DEFAULT_TIMEOUT_MS } from "./api-client.js";
-import { ClusterConnection, type ConnectionOptions, type ProxyOptions } from "./connection.js";
-import { followHints, inClusterAddress } from "./hints.js";
+import { ClusterPool } from "./cluster-pool.js";
+import { followHints } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
 import type { Access } from "./settings.js";
 
-/** What a feature may know of an apiserver in the pool. */
-export interface KnownApiserver {
-  readonly endpoint: Endpoint;
-  /** It was given as a seed, or a seed's DNS name leads to it. */
-  readonly isSeed: boolean;
-  /** It is the ClusterIP, as a pod's environment gives it. */
-  readonly isInCluster: boolean;
-  /** The `kubernetes` endpoints list it, or once did. */
-  readonly wasAdvertised: boolean;
+/** This many are enough for a busy controller's workers to find warm connections. */
+const MAX_IDLE_CONNECTIONS = 64;
+
+export interface SessionOptions {
+  readonly discover?: boolean | undefined;
+  readonly log?: Log | undefined;
+  readonly problems?: Problems | undefined;
+  readonly onCall?: FailoverClientOptions["onCall"];
+  /** The default deadline of a call. */
+  readonly timeoutMs?: number;
+  /** It is used in place of a kubeconfig. */
+  readonly context?: Context | undefined;
+  /** What runs on a node must not depend on a proxy, and ignores any. */
+  readonly dialsDirectly?: boolean;
+  /** It hears that a proxy is not used. The default is the log. */
+  readonly onProxyWarning?: (message: string) => void;
 }
 
-export type SessionOptions = Pick<ConnectionOptions, "log" | "problems" | "onCall" | "discover"> &
-  ProxyOptions & {
-    /** The default deadline of a call. */
-    readonly timeoutMs?: number;
-    /** It is used in place of a kubeconfig. */
-    readonly context?: Context | undefined;
-  };
+interface SessionSources {
+  readonly seeds: readonly Endpoint[];
+  readonly credentials: CredentialSource;
+  /** Reading the credentials runs a plugin, which may ask a person to log in. So only a call may set that off. */
+  readonly interactive: boolean;
+  readonly namespace?: string | undefined;
+  readonly stateDir?: string | undefined;
+}
 
-/** All that a command, the proxy or the controller needs of a cluster. The pool and the failover stay behind it. */
+/** A cluster as the library, a command, the proxy or the controller has it: a pool of replicas, and calls that fail over. */
 export class Session {
+  readonly pool: ClusterPool;
+  readonly client: FailoverClient;
   readonly api: ApiClient;
+  private vetted: Promise<void> | undefined;
+  private stopFollowingHints: Cancel | undefined;
+  private readonly channels: ReplicaChannels;
   private readonly watchedPaths = new Set<string>();
+  private readonly rereading = new PeriodicTask(systemClock, () => this.reread());
 
-  /** With a `stateDir`, it remembers the replicas there across restarts. */
+  /** While no replica serves, it takes hints from this node's balancer. With a `stateDir`, it remembers the replicas there. */
   static async open(access: Access & { readonly stateDir?: string }, options: SessionOptions = {}): Promise<Session> {
-    const { log, problems, timeoutMs } = options;
     const context =
       options.context ??
       (await findContext(access.kubeconfig, access.context, "give one with --kubeconfig, or set KUBECONFIG"));
-    const stateFile = access.stateDir && log && problems ? new StateFile(access.stateDir, problems, log) : undefined;
-    const connection = await ClusterConnection.toContext(context, access.server, { ...options, stateFile });
-    const stopFollowingHints = followHints(connection.pool, access.balancerAdminListen);
-    return new Session(connection, stopFollowingHints, context.namespace ?? "default", timeoutMs);
+    const session = await Session.toContext(context, access.server, options, options.problems && access.stateDir);
+    session.stopFollowingHints = followHints(session.pool, access.balancerAdminListen);
+    return session;
   }
 
+  /** `servers`, if there are any, replace the context's own. */
+  static toContext(
+    context: Context,
+    servers: readonly Endpoint[],
+    options: SessionOptions,
+    stateDir?: string,
+  ): Promise<Session> {
+    const { log, dialsDirectly, onProxyWarning = (message: string): void => log?.warn({}, message) } = options;
+    if (dialsDirectly && context.proxyUrl) onProxyWarning(PROXY_URL_UNUSED);
+    const proxy = dialsDirectly ? undefined : proxyFor(context, process.env, onProxyWarning);
+    const sources = {
+      seeds: chooseSeeds(servers, context),
+      credentials: new Credentials(context, proxy),
+      interactive: context.exec !== undefined,
+      namespace: context.namespace,
+      stateDir,
+    };
+    return Session.from(sources, options);
+  }
+
+  /** Rejects if the credentials cannot be read. */
+  static async from(sources: SessionSources, options: SessionOptions): Promise<Session> {
+    const session = new Session(sources, options, await sources.credentials.current());
+    const { pool } = session;
+    await pool.loadState();
+    pool.roster.setSeeds(sources.seeds);
+    pool.picker.start();
+    session.vetted = pool.untilVetted();
+    return session;
+  }
+
+  /** `identity` holds the latest credentials, which the probes use. */
   private constructor(
-    private readonly connection: ClusterConnection,
-    private readonly stopFollowingHints: Cancel,
-    /** The namespace of the kubeconfig's context. */
-    readonly namespace: string,
-    timeoutMs: number | undefined,
+    private readonly sources: SessionSources,
+    { log = silentLog, problems = new Problems(log), discover, onCall, timeoutMs }: SessionOptions,
+    public identity: Identity,
   ) {
-    this.api = new ApiClient(connection.client, timeoutMs);
+    this.pool = new ClusterPool({ credentials: this, stateDir: sources.stateDir, discover, log, problems });
+    this.channels = new ReplicaChannels(this.pool, { maxIdleConnections: MAX_IDLE_CONNECTIONS });
+    this.client = new FailoverClient({
+      picker: this.pool.picker,
+      credentials: { current: () => this.identityForCall(), rejected: (rejected) => this.rejected(rejected) },
+      transport: this.channels,
+      clock: foregroundClock,
+      random: Math.random,
+      onCall,
+    });
+    this.api = new ApiClient(this.client, timeoutMs);
+    if (!sources.interactive) void this.rereading.run();
+  }
+
+  /** The namespace of the kubeconfig's context. */
+  get namespace(): string {
+    return this.sources.namespace ?? "default";
+  }
+
+  /** The address that new requests go to, or undefined while no apiserver is healthy. */
+  get healthyApiserver(): string | undefined {
+    return this.client.replicas().find(({ state }) => state === "healthy")?.address;
+  }
+
+  /** The name that the kubeconfig expects in an apiserver's certificate. */
+  get serverName(): string {
+    return this.identity.tlsServerName ?? this.identity.serverHost;
   }
 
   informer<T extends KubernetesObject>(path: string, options: InformerOptions<T>): Informer<T> {
     // A second informer of a collection must not see an older state than the first did.
     const startFromCache = !this.watchedPaths.has(path);
     this.watchedPaths.add(path);
-    return new Informer(this.connection.client, path, { ...options, watch: { startFromCache, ...options.watch } });
+    return new Informer(this.client, path, { ...options, watch: { startFromCache, ...options.watch } });
   }
 
-  /** The resourceVersion of each object in a collection, which shows cheaply whether any has changed. */
-  async listResourceVersions(path: string, timeoutMs: number): Promise<(string | undefined)[]> {
-    const keep = ({ metadata }: KubernetesObject): string | undefined => metadata?.resourceVersion;
-    return (await listAll(this.connection.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
-  }
-
-  async listMetadata(path: string): Promise<ObjectMeta[]> {
-    const keep = ({ metadata: { name, labels, annotations } }: { metadata: ObjectMeta }): ObjectMeta => ({
+  async listMetadata(path: string, timeoutMs: number = DEFAULT_TIMEOUT_MS): Promise<ObjectMeta[]> {
+    const keep = ({
+      metadata: { name, resourceVersion, labels, annotations },
+    }: {
+      metadata: ObjectMeta;
+    }): ObjectMeta => ({
       name,
+      resourceVersion,
       labels,
       annotations,
     });
-    return (await listAll(this.connection.client, path, { ...METADATA_ONLY, timeoutMs: DEFAULT_TIMEOUT_MS, keep }))
-      .items;
-  }
-
-  /** Every apiserver that is known, healthy or not, best first. */
-  get apiservers(): KnownApiserver[] {
-    const { pool } = this.connection;
-    return pool.picker.order.map((replica) => ({
-      endpoint: replica.endpoint,
-      isSeed: pool.roster.isSeed(replica.address),
-      wasAdvertised:
-        pool.roster
-          .memberAt(replica.address)
-          ?.sources.some((source) => source === "endpoints" || source === "memory") ?? false,
-      isInCluster: inClusterAddress().some((each) => formatEndpoint(each) === replica.address),
-    }));
-  }
-
-  /** `listener` is called whenever `apiservers` may have changed. */
-  onApiserversChanged(listener: () => void): void {
-    this.connection.pool.picker.on("order", listener);
-  }
-
-  /** The address that new requests go to, or undefined while no apiserver is healthy. */
-  get healthyApiserver(): string | undefined {
-    return this.connection.client.replicas().find(({ state }) => state === "healthy")?.address;
-  }
-
-  /** Treats these addresses as drained, in this process alone, until the next call. */
-  avoid(addresses: readonly string[]): void {
-    this.connection.pool.roster.setAvoided(new Set(addresses));
-  }
-
-  /** The name that the kubeconfig expects in an apiserver's certificate. */
-  get serverName(): string {
-    const { tlsServerName, serverHost } = this.connection.identity;
-    return tlsServerName ?? serverHost;
-  }
-
-  identity(): Promise<Identity> {
-    return this.connection.current();
+    return (await listAll(this.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
   }
 
   /** Opens a channel to one apiserver, with no failover. The caller closes it. */
   openChannel(endpoint: Endpoint, maxIdleConnections: number): Channel {
-    return this.connection.pool.openChannel(endpoint, { maxIdleConnections });
+    return this.pool.openChannel(endpoint, { maxIdleConnections });
   }
 
-  close(): Promise<void> {
-    this.stopFollowingHints();
-    return this.connection.close();
+  async readIdentity(): Promise<Identity> {
+    this.identity = await this.sources.credentials.current();
+    return this.identity;
+  }
+
+  rejected(identity: Identity): void {
+    this.sources.credentials.rejected(identity);
+  }
+
+  async close(): Promise<void> {
+    this.stopFollowingHints?.();
+    this.client.close();
+    this.sources.credentials.close();
+    this.channels.close();
+    await Promise.all([this.pool.close(), this.rereading.stop()]);
+  }
+
+  private async identityForCall(): Promise<Identity> {
+    await this.vetted;
+    return this.readIdentity();
+  }
+
+  private async reread(): Promise<number> {
+    // The probes go on with the last identity, and the next call reports the error.
+    await this.readIdentity().catch(() => {});
+    return REREAD_MS;
   }
 }

@@ -17,6 +17,8 @@ const PLUGIN_BACKOFF: Backoff = { firstMs: REREAD_MS, maxMs: MINUTE };
 export class KubeconfigFollower {
   context: Context | undefined;
   identity: Identity | undefined;
+  /** The file does not exist, as before `kubeadm join` and after `kubeadm reset`. */
+  isMissing = false;
   onChange: () => void = () => {};
   private credentials: Credentials | undefined;
   private unsettledRuns = 0;
@@ -59,6 +61,7 @@ export class KubeconfigFollower {
     this.stale = false;
     try {
       const context = await loadContext(this.paths, this.contextName);
+      this.isMissing = false;
       this.problems.set(
         "kubeconfig",
         [
@@ -69,6 +72,7 @@ export class KubeconfigFollower {
       if (!isDeepStrictEqual(context, this.context)) this.adopt(context);
     } catch (error) {
       this.stale = true;
+      this.isMissing = error instanceof MissingFileError;
       const meanwhile = this.context
         ? "the last good kubeconfig stays in use"
         : "until there is a usable kubeconfig, replicas are neither verified nor discovered";

@@ -3,7 +3,7 @@ import { delimiter, dirname, join, resolve } from "node:path";
 import { type Endpoint, parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import { type FieldPath, YamlFile } from "../base/yaml-file.js";
+import { type FieldPath, YamlFile } from "../base/yaml/file.js";
 import { validIdToken } from "./oidc.js";
 import { parseProxyUrl } from "./proxy.js";
 import {

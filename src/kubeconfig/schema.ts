@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { FieldPath, YamlFile } from "../base/yaml-file.js";
+import type { FieldPath, YamlFile } from "../base/yaml/file.js";
 
 /** kubectl writes null or "" for what is unset. */
 const text = z

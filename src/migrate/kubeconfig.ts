@@ -1,24 +1,22 @@
 // Runs `kubemoor kubeconfig`, which points a kubeconfig at the balancer.
-import { existsSync } from "node:fs";
-import { constants, copyFile, realpath, stat } from "node:fs/promises";
+import { constants, copyFile, realpath } from "node:fs/promises";
 import { isIP } from "node:net";
 import { Channel } from "../api/channel.js";
 import { TransportError } from "../api/transport-error.js";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { isOwnAddress } from "../balancer/own-address.js";
 import { BALANCER_STATUS, type ReplicaStatus } from "../balancer/status.js";
-import { type Endpoint, formatEndpoint, isLoopback, isWildcard, parseServer } from "../base/address.js";
+import { type Endpoint, formatEndpoint, isLoopback, parseServer } from "../base/address.js";
 import { codeOf, ConfigError, messageOf } from "../base/errors.js";
-import { readText, removeTemporaries, writeAtomically } from "../base/files.js";
+import { replaceFile } from "../base/files.js";
 import { TimeoutError } from "../base/signals.js";
 import { SECOND } from "../base/time/clock.js";
-import { YamlFile } from "../base/yaml-file.js";
+import { YamlFile } from "../base/yaml/file.js";
 import { statusIfRunning } from "../daemon/admin-client.js";
 import { runUserProgram } from "../kernel/user-program.js";
 import { Credentials } from "../kubeconfig/credentials.js";
-import { type Context, contextOf, selectEntries } from "../kubeconfig/load.js";
+import { type Context, contextOf } from "../kubeconfig/load.js";
 import { restore } from "../kubeconfig/edit/on-demand.js";
-import type { PreviousCluster } from "../kubeconfig/edit/previous-extension.js";
 import { pointAtBalancer, pointBack, previousOf } from "../kubeconfig/edit/rewrite.js";
 
 /** This gives the balancer time to get past a replica that has just failed. */
@@ -33,12 +31,6 @@ interface Adoption {
   readonly contextName: string | undefined;
 }
 
-/** Chooses the address that a kubeconfig should name: the balancer's first listener, by loopback if that is a wildcard. */
-export function chooseListener([first]: readonly Endpoint[]): Endpoint {
-  if (!first) throw new Error("the balancer has no listener to point the kubeconfig at; give one with --listen");
-  return isWildcard(first.host) ? { host: first.host === "::" ? "::1" : "127.0.0.1", port: first.port } : first;
-}
-
 export function adoptedText(file: YamlFile, { balancer, servers, contextName }: Adoption, serverName?: string): string {
   const serviceIps = [process.env.KUBERNETES_SERVICE_HOST];
   const seeds = chooseSeeds(servers, contextOf([file], contextName)).filter(
@@ -50,7 +42,7 @@ export function adoptedText(file: YamlFile, { balancer, servers, contextName }: 
 }
 
 /** Like `adoptedText`, but it asks a balancer that runs for its replicas, and tries which TLS server name gets through. */
-export async function planAdoption(
+export async function planRewrite(
   file: YamlFile,
   given: Adoption,
   balancerAdmin: Endpoint | undefined,
@@ -93,36 +85,21 @@ export async function replaceKubeconfig(
   if (text === file.text) return undefined;
 
   const backup = await backUp(await realpath(file.path));
-  await replaceText(file, text);
+  await replaceFile(file.path, file.text, text);
   return backup;
 }
 
 /** Undoes a conversion or a node's rewrite. `server` is --server. */
-export async function restoredText(
-  file: YamlFile,
-  contextName: string | undefined,
-  server: Endpoint | undefined,
-): Promise<string> {
+export function restoredText(file: YamlFile, contextName: string | undefined, server: Endpoint | undefined): string {
   const restored = restore(file, contextName);
   if (restored !== file.text) return restored;
-  const recorded = await findPrevious(file, contextName);
+  const recorded = previousOf(file, contextName);
   const context = contextOf([file], contextName);
-  if (!isLoopback(context.server.host) && !previousOf(file, contextName)) return file.text;
+  if (!isLoopback(context.server.host) && !recorded) return file.text;
   if (server) return pointBack(file, { ...recorded, server: `https://${formatEndpoint(server)}` }, contextName);
   if (!recorded)
     throw new ConfigError(`nothing says where ${file.path} pointed before; give that address with --server`);
   return pointBack(file, recorded, contextName);
-}
-
-/** Of release 0.1.0's backup only the address is used, since its CA and credentials may have been replaced. */
-export async function findPrevious(
-  file: YamlFile,
-  contextName: string | undefined,
-): Promise<PreviousCluster | undefined> {
-  const [recorded, backup] = [previousOf(file, contextName), file.path + BACKUP_SUFFIX];
-  if (recorded || !existsSync(backup)) return recorded;
-  const { fields } = selectEntries([await YamlFile.readLeniently(backup)], contextName).cluster;
-  return fields.server ? { server: fields.server, tlsServerName: fields["tls-server-name"] } : undefined;
 }
 
 /** A converted file names the plugin without a folder, so that it outlives an upgrade of kubemoor or of Node. */
@@ -138,15 +115,6 @@ export async function requirePluginOnPath(): Promise<void> {
     (await runUserProgram("kubemoor", ["--version"], options)).outcome !== "succeeded"
   )
     throw new Error("kubemoor is not on the PATH, so kubectl could not run it; install it first");
-}
-
-/** Keeps the file's owner and mode, and any symlink to it. */
-export async function replaceText(file: Pick<YamlFile, "path" | "text">, text: string): Promise<void> {
-  const target = await realpath(file.path);
-  if ((await readText(target)) !== file.text)
-    throw new Error(`something else has just changed ${file.path}; run this again`);
-  await removeTemporaries(target);
-  await writeAtomically(target, text, await stat(target));
 }
 
 /** With `onlyTls`, no credentials are read or sent, and any answer will do. */

@@ -1,6 +1,5 @@
-import { lookup } from "node:dns/promises";
 import { isLoopback } from "../base/address.js";
-import { storedIp } from "../base/subnet.js";
+import { addressesOf } from "../base/dns.js";
 import {
   type DefaultRoute,
   type KernelRoute,
@@ -34,9 +33,4 @@ export async function readHostNetwork(serverHosts: readonly string[]): Promise<H
     Promise.all(serverHosts.filter((host) => !isLoopback(host)).map(locate)),
   ]);
   return { links, defaultRoutes, servers: servers.flat() };
-}
-
-export async function addressesOf(name: string): Promise<string[]> {
-  const records = await lookup(name, { all: true }).catch(() => []);
-  return records.flatMap(({ address }) => storedIp(address) ?? []);
 }

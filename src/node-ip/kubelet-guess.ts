@@ -1,7 +1,7 @@
 // Predicts the address that a stock kubelet would report for the node, by following the kubelet's own steps.
 import { type Family, familyOf, isRoutable, storedIp } from "../base/subnet.js";
 import { kubeletsDefaultLinks, type Link } from "../kernel/links.js";
-import { addressesOf } from "./host-network.js";
+import { addressesOf } from "../base/dns.js";
 
 export interface KubeletGuess {
   readonly nodeIp: "unset" | "0.0.0.0" | "::";

@@ -1,6 +1,7 @@
 // The steps of `kubemoor node-ip`: read the host's network, choose an address, and save the choice.
 import { messageOf } from "../base/errors.js";
-import { foregroundClock, sleep } from "../base/time/clock.js";
+import { foregroundClock } from "../base/time/clock.js";
+import { pollUntilClear } from "../base/time/poll.js";
 import type { Session } from "../kube/session.js";
 import { type AddressChoice, type CandidateResult, chooseAddresses } from "./choose/choose.js";
 import { type HostNetwork, readHostNetwork } from "./host-network.js";
@@ -63,13 +64,19 @@ async function waitForChoice(
   deadline: number,
   { onWaiting }: NodeIpOptions,
 ): Promise<{ network: HostNetwork; choice: AddressChoice }> {
-  for (let settledAt = Infinity; ; await sleep(foregroundClock, POLL_INTERVAL_MS)) {
+  let latest!: { network: HostNetwork; choice: AddressChoice };
+  let settledAt = Infinity;
+  const look = async (): Promise<string | undefined> => {
     const network = await readHostNetwork(settings.server.map(({ host }) => host));
     const choice = chooseAddresses(network, settings, previous);
-    const now = foregroundClock.now();
-    settledAt = choice.failure ? Infinity : Math.min(settledAt, now + settings.settle);
-    const reason = choice.failure ?? choice.reasonToWait;
-    if (!reason || now >= Math.min(deadline, settledAt)) return { network, choice };
-    onWaiting(reason);
-  }
+    latest = { network, choice };
+    settledAt = choice.failure ? Infinity : Math.min(settledAt, foregroundClock.now() + settings.settle);
+    return choice.failure ?? choice.reasonToWait;
+  };
+  await pollUntilClear(look, {
+    intervalMs: POLL_INTERVAL_MS,
+    deadline: () => Math.min(deadline, settledAt),
+    onWaiting,
+  });
+  return latest;
 }

@@ -5,13 +5,13 @@ import { createServer } from "node:net";
 import { distinctEndpoints, type Endpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { SECOND } from "../base/time/clock.js";
-import { YamlFile } from "../base/yaml-file.js";
+import { YamlFile } from "../base/yaml/file.js";
 import { Session } from "../kube/session.js";
 import { onDemandOf } from "../kubeconfig/edit/on-demand-entries.js";
 import { convert, convertedName, restore } from "../kubeconfig/edit/on-demand.js";
 import { NAME_IN_EVERY_CERTIFICATE } from "../kubeconfig/edit/rewrite.js";
 import { type Context, type ContextEntries, contextFrom, findEntry, selectEntries } from "../kubeconfig/load.js";
-import { readEndpoints } from "../replicas/observe/members.js";
+import { readEndpoints } from "../replicas/observe/replica-list.js";
 import { ask } from "./control.js";
 
 /** No system gives these ports to outgoing connections, and no NodePort is among them. */

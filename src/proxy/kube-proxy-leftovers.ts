@@ -11,7 +11,6 @@ import {
 import { deleteLink, hasLink } from "../kernel/links.js";
 import { deleteTable, existingTables } from "../kernel/nftables/client.js";
 import { KUBE_PROXY_TABLES } from "../kernel/nftables/tables.js";
-import { isProgramRunning } from "../kernel/processes.js";
 
 const IPVS_LINK = "kube-ipvs0";
 /** This leaves out kube-router's chains and the kubelet's: KUBE-FIREWALL, KUBE-KUBELET-CANARY and KUBE-IPTABLES-HINT. */
@@ -30,10 +29,6 @@ export interface Leftover {
 
 export async function findLeftovers(): Promise<Leftover[]> {
   return (await Promise.all([inNftables(), ...iptablesBackendsInUse().map(inIptables), inIpvs()])).flat();
-}
-
-export function isKubeProxyRunning(): boolean {
-  return isProgramRunning("kube-proxy");
 }
 
 async function inNftables(): Promise<Leftover[]> {

@@ -20,12 +20,12 @@ export interface ProxyStatus {
   /** Some Service's topology keys need the other Nodes' labels. */
   readonly watchesNodes: boolean;
   readonly skipped: readonly { readonly service: string; readonly reason: string }[];
-  /** In these IP families, TCP NodePorts are served on loopback. Release 0.1.0 lacks this field and the next three. */
-  readonly loopbackNodePortsIn?: readonly (4 | 6)[];
-  readonly nodePorts?: readonly number[];
-  readonly servesExternalIps?: boolean;
+  /** In these IP families, TCP NodePorts are served on loopback. */
+  readonly loopbackNodePortsIn: readonly (4 | 6)[];
+  readonly nodePorts: readonly number[];
+  readonly servesExternalIps: boolean;
   /** This node reaches the API at these addresses, and a Service that asks for one is skipped. */
-  readonly unservedApiAddresses?: readonly { readonly service: string; readonly address: string }[];
+  readonly unservedApiAddresses: readonly { readonly service: string; readonly address: string }[];
   readonly problems: readonly Problem[];
 }
 

@@ -3,7 +3,6 @@ import type { Endpoint } from "../base/address.js";
 import { HOUR, MINUTE, SECOND } from "../base/time/clock.js";
 import type { Session } from "../kube/session.js";
 import { checkAllocation } from "./compare/allocation.js";
-import { compareApis } from "./compare/apis.js";
 import { checkCaches } from "./compare/caches.js";
 import { checkCertificates } from "./compare/certificates.js";
 import { compare } from "./compare/compare.js";
@@ -13,10 +12,12 @@ import { compareEtcds, newestLeases } from "./compare/etcd.js";
 import { checkReachability } from "./compare/reachability.js";
 import { checkRanges, rangeOf } from "./compare/service-range.js";
 import { checkTokens } from "./compare/tokens.js";
+import { compareApis } from "./lasting-api-differences.js";
+import { readCaches } from "./observe/caches.js";
+import { readComponentGates } from "./observe/components.js";
 import { readLeaseViews } from "./observe/lease-views.js";
-import { type KnownReplica, type Member, MemberLister } from "./observe/members.js";
-import { type Observation, observe } from "./observe/observe.js";
-import type { Reading } from "./observe/reading.js";
+import { type ExpectedReplica, type ProbedReplica, ReplicaLister } from "./observe/replica-list.js";
+import { type ObservedReplica, observe } from "./observe/observe.js";
 import {
   type Allocations,
   IDENTITY_LEASES,
@@ -26,6 +27,7 @@ import {
   readRangeEvents,
   SERVICES,
 } from "./observe/shared-objects.js";
+import { tryTokens } from "./observe/tokens.js";
 import { describeFinding, type TopicResult, TOPICS } from "./report.js";
 
 /** This is the default of the ControlPlane's `spec.forgetAfter`. */
@@ -36,15 +38,13 @@ const ALLOCATIONS_KEPT_MS = 5 * MINUTE;
 const CRD_LIST_TIMEOUT_MS = 15 * SECOND;
 
 export interface CollectOptions {
-  readonly known: readonly KnownReplica[];
+  readonly known: readonly ExpectedReplica[];
   /** These are looked at too, and count only if they are ready. */
   readonly candidates?: readonly Endpoint[];
   readonly forgetAfterMs?: number;
   readonly probe?: boolean;
   readonly components?: boolean;
 }
-
-export type ObservedReplica = Observation & { readonly range: Reading<string> };
 
 interface CachedAllocations {
   readonly value: Allocations;
@@ -55,20 +55,20 @@ interface CachedAllocations {
 }
 
 export interface Collected {
-  readonly members: readonly Member[];
+  readonly members: readonly ProbedReplica[];
   readonly observations: readonly ObservedReplica[];
   readonly results: readonly TopicResult[];
 }
 
 /** Reads every replica and compares them. When it is used again, it skips the costly reads whose results cannot have changed. */
 export class Collector {
-  private readonly lister: MemberLister;
+  private readonly lister: ReplicaLister;
   /** The keys are the replicas' addresses. An entry is reused for as long as its `key` stays the same. */
-  private storage = new Map<string, { readonly key: string; readonly versions: Observation["storage"] }>();
+  private storage = new Map<string, { readonly key: string; readonly versions: ObservedReplica["storage"] }>();
   private allocations: CachedAllocations | undefined;
 
   constructor(private readonly session: Session) {
-    this.lister = new MemberLister(session);
+    this.lister = new ReplicaLister(session);
   }
 
   async collect({
@@ -79,8 +79,8 @@ export class Collector {
     components,
   }: CollectOptions): Promise<Collected> {
     const { api, serverName } = this.session;
-    const memberList = await this.lister.list(known, candidates);
-    const ready = memberList.members.filter(({ state }) => state === "ready");
+    const replicaList = await this.lister.list(known, candidates);
+    const ready = replicaList.members.filter(({ state }) => state === "ready");
     const [observed, leaseViews, sharedLeases, events, allocations] = await Promise.all([
       this.observeAll(ready),
       readLeaseViews(ready.length > 1 ? ready : []),
@@ -95,11 +95,12 @@ export class Collector {
     const split = splitFindings.length > 0 ? ["the replicas do not share one etcd"] : [];
     if (split.length > 0) this.allocations = undefined;
     // What is published through a replica that has diverged reaches nobody else.
-    this.session.avoid(ready.filter(({ name }) => etcds.diverged.includes(name)).map(({ address }) => address));
+    const diverged = ready.filter(({ name }) => etcds.diverged.includes(name));
+    this.session.pool.roster.setAvoided(new Set(diverged.map(({ address }) => address)));
     const leases = etcds.findings.length > 0 ? { value: newestLeases(leaseViews) } : sharedLeases;
 
     const now = observed[0]?.now ?? Date.now();
-    const reachability = checkReachability(memberList, leases, now, forgetAfterMs);
+    const reachability = checkReachability(replicaList, leases, now, forgetAfterMs);
     const observations = observed.map((each) => {
       const earlier = known.find(({ endpoint }) => endpoint.host === each.client.endpoint.host)?.range;
       const range = rangeOf(each, observed, events, reachability.findings.length === 0);
@@ -116,17 +117,17 @@ export class Collector {
     const [apiResults, ...others] = await Promise.all([
       compareApis(observed),
       split.length === 0
-        ? checkCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services })
+        ? readCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services }).then(checkCaches)
         : { topic: "watch-caches" as const, findings: [], unknown: split },
-      ...(probe ? [checkTokens(observed)] : []),
-      ...(components ? [checkComponents(api, observed)] : []),
+      ...(probe ? [tryTokens(observed).then(checkTokens)] : []),
+      ...(components ? [readComponentGates(api).then((gates) => checkComponents(gates, observed))] : []),
     ]);
     const allocation = checkAllocation(allocations.value, observed, now - (performance.now() - allocations.at));
     const results = [
       reachability,
       { ...clusters, findings: splitFindings, unknown: [...clusters.unknown, ...etcds.unknown] },
       ...COMPARISONS.map((each) => compare(each, observed)),
-      checkCertificates(memberList.members, usedNames, now),
+      checkCertificates(replicaList.members, usedNames, now),
       checkRanges(observations.map(({ name, range }) => ({ name, ...range }))),
       {
         ...allocation,
@@ -139,9 +140,9 @@ export class Collector {
       ...others,
     ];
     // A replica that is compared only with itself has agreed with nothing.
-    const alone = memberList.listed.unknown && observed.length < 2 ? [memberList.listed.unknown] : [];
+    const alone = replicaList.listed.unknown && observed.length < 2 ? [replicaList.listed.unknown] : [];
     return {
-      members: memberList.members,
+      members: replicaList.members,
       observations,
       results: results
         .map((result) => ({ ...result, unknown: [...new Set([...result.unknown, ...alone])] }))
@@ -154,7 +155,7 @@ export class Collector {
   }
 
   /** A CRD's storage version can change with no change to discovery's ETag, so the CRDs' resourceVersions are part of the key. */
-  private async observeAll(ready: readonly Member[]): Promise<Observation[]> {
+  private async observeAll(ready: readonly ProbedReplica[]): Promise<ObservedReplica[]> {
     const crds = this.storage.size > 0 ? await this.crdVersions() : undefined;
     const keyOf = (etag: string | undefined, startedAt: number | undefined): string =>
       JSON.stringify([crds, etag, startedAt]);
@@ -182,7 +183,8 @@ export class Collector {
 
   private async crdVersions(): Promise<string | undefined> {
     const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    return (await this.session.listResourceVersions(path, CRD_LIST_TIMEOUT_MS).catch(() => undefined))?.join();
+    const crds = await this.session.listMetadata(path, CRD_LIST_TIMEOUT_MS).catch(() => undefined);
+    return crds?.map(({ resourceVersion }) => resourceVersion).join();
   }
 
   private async readAllocations(): Promise<CachedAllocations> {

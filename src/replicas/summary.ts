@@ -1,7 +1,8 @@
 // Turns what the collector found into the report, without the findings that are ignored.
-import type { Collected, ObservedReplica } from "./collector.js";
+import type { Collected } from "./collector.js";
+import type { ObservedReplica } from "./observe/observe.js";
 import { isIgnored } from "./ignore.js";
-import type { Member } from "./observe/members.js";
+import type { ProbedReplica } from "./observe/replica-list.js";
 import type { ReplicaSummary, Report, TopicSummary } from "./report.js";
 
 export function summarise({ members, observations, results }: Collected, ignore: readonly string[]): Report {
@@ -24,7 +25,7 @@ export function summarise({ members, observations, results }: Collected, ignore:
 }
 
 function summariseReplica(
-  { name, address, state, certificate }: Member,
+  { name, address, state, certificate }: ProbedReplica,
   observed: ObservedReplica | undefined,
 ): ReplicaSummary {
   const [version, metrics] = [observed?.version.value, observed?.metrics.value];

@@ -6,14 +6,14 @@ import type { ApiClient } from "../kube/api-client.js";
 import { compare } from "./compare/compare.js";
 import { STORAGE_VERSIONS } from "./compare/comparisons.js";
 import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
-import type { Member } from "./observe/members.js";
+import type { ProbedReplica } from "./observe/replica-list.js";
 import { observeApis } from "./observe/observe.js";
 import { describeFinding } from "./report.js";
 
 const MAX_NAMED = 3;
 
 /** A target resolves to what is still missing, in a line for each replica that is behind. */
-export type WaitTarget = (api: ApiClient, ready: readonly Member[]) => Promise<string[]>;
+export type WaitTarget = (api: ApiClient, ready: readonly ProbedReplica[]) => Promise<string[]>;
 
 interface CrdObject {
   spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean; storage: boolean }[] };
@@ -31,14 +31,14 @@ export function parseWaitTarget(text: string): WaitTarget {
 }
 
 async function onEach(
-  ready: readonly Member[],
-  describeMissing: (member: Member) => Promise<string | undefined>,
+  ready: readonly ProbedReplica[],
+  describeMissing: (member: ProbedReplica) => Promise<string | undefined>,
 ): Promise<string[]> {
   const missing = await Promise.all(ready.map(async (member) => [member.name, await describeMissing(member)] as const));
   return missing.flatMap(([name, what]) => (what ? [`${name} ${what}`] : []));
 }
 
-async function crdIsServed(name: string, api: ApiClient, ready: readonly Member[]): Promise<string[]> {
+async function crdIsServed(name: string, api: ApiClient, ready: readonly ProbedReplica[]): Promise<string[]> {
   const crd = await api
     .get<CrdObject>(`/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${name}`)
     .catch((error: unknown) => {
@@ -72,7 +72,7 @@ async function crdIsServed(name: string, api: ApiClient, ready: readonly Member[
   });
 }
 
-function apiServiceIsServed(name: string, ready: readonly Member[]): Promise<string[]> {
+function apiServiceIsServed(name: string, ready: readonly ProbedReplica[]): Promise<string[]> {
   const groupVersion = name.replace(/^([^.]+)\.(.*)$/, "$2/$1").replace(/^\//, "");
   return onEach(ready, async ({ client }) => {
     const [served, direct] = await Promise.all([
@@ -85,7 +85,7 @@ function apiServiceIsServed(name: string, ready: readonly Member[]): Promise<str
   });
 }
 
-async function storageVersionsAgree(_: ApiClient, ready: readonly Member[]): Promise<string[]> {
+async function storageVersionsAgree(_: ApiClient, ready: readonly ProbedReplica[]): Promise<string[]> {
   const seen = await Promise.all(ready.map(async (member) => ({ name: member.name, ...(await observeApis(member)) })));
   const { findings, unknown } = compare(STORAGE_VERSIONS, seen);
   return [

@@ -1,10 +1,10 @@
 // Runs `kubemoor wait`: it polls every replica directly until all of them have reached the targets.
 import { UnavailableError } from "../api/errors.js";
 import { messageOf } from "../base/errors.js";
-import { foregroundClock, sleep } from "../base/time/clock.js";
+import { pollUntilClear } from "../base/time/poll.js";
 import type { ApiClient } from "../kube/api-client.js";
 import type { Session } from "../kube/session.js";
-import { MemberLister } from "./observe/members.js";
+import { ReplicaLister } from "./observe/replica-list.js";
 import type { WaitTarget } from "./wait-targets.js";
 
 /** A new CRD reaches the replicas within about a second, and a script is waiting. */
@@ -21,23 +21,19 @@ interface WaitOptions {
 
 /** Resolves to what is still missing at the deadline, which is nothing if the wait succeeded. */
 export async function waitForReplicas(session: Session, options: WaitOptions): Promise<string[]> {
-  const lister = new MemberLister(session);
-  try {
-    for (; ; await sleep(foregroundClock, POLL_MS)) {
-      const missing = await findMissing(session.api, lister, options).catch((error: unknown) =>
-        error instanceof UnavailableError ? [messageOf(error)] : Promise.reject(error),
-      );
-      if (missing.length === 0 || performance.now() >= options.deadline) return missing;
-      options.onWaiting?.(missing);
-    }
-  } finally {
-    lister.close();
-  }
+  const lister = new ReplicaLister(session);
+  const look = async (): Promise<string[] | undefined> => {
+    const missing = await findMissing(session.api, lister, options).catch((error: unknown) =>
+      error instanceof UnavailableError ? [messageOf(error)] : Promise.reject(error),
+    );
+    return missing.length > 0 ? missing : undefined;
+  };
+  return (await pollUntilClear(look, { ...options, intervalMs: POLL_MS }).finally(() => lister.close())) ?? [];
 }
 
 async function findMissing(
   api: ApiClient,
-  lister: MemberLister,
+  lister: ReplicaLister,
   { targets, areServersGiven }: WaitOptions,
 ): Promise<string[]> {
   const { members, listed } = await lister.list([]);

@@ -10,9 +10,9 @@ export const LISTENER_URL = "https://127.0.0.1:7445";
 /** A read takes at most 5 s and a second's pause. So this allows for one failed read, such as one that a restart cuts, on two busy cores. */
 const ONE_FAILED_READ_S = 10;
 
-export function expectUndisturbed({ notReady, failedConnections, nodeGap, podGap }: Disruption) {
+export function expectUndisturbed({ notReady, failedConnections, nodeGap, podGap, writeGap }: Disruption) {
   expect({ notReady, failedConnections }).toEqual({ notReady: [], failedConnections: {} });
-  expect(Math.max(nodeGap, podGap)).toBeLessThanOrEqual(ONE_FAILED_READ_S);
+  expect(Math.max(nodeGap, podGap, writeGap)).toBeLessThanOrEqual(ONE_FAILED_READ_S);
 }
 
 export const clusterIn = (node: SystemdNode, path = "/etc/kubernetes/kubelet.conf") =>

@@ -1,9 +1,9 @@
 // A balancer reports on its node in this annotation of the Node.
 import * as z from "zod";
+import { StoredFormat } from "../../base/stored-format.js";
 import type { ObjectMeta } from "../objects.js";
 
 export const REPORT_ANNOTATION = "kubemoor.io/balancer";
-const VERSION = 1;
 
 /** Any kubelet can write this text, and it ends up on a terminal. */
 const text = z.string().regex(/^[!-~]{1,300}$/);
@@ -22,13 +22,13 @@ const fields = z.object({
   healthy: z.int(),
   unhealthy: z.array(z.object({ name: text, address: text })),
 });
-const stored = fields.extend({ version: z.literal(VERSION) });
+const FORMAT = new StoredFormat(1, fields);
 
 export type BalancerReport = z.output<typeof fields>;
 
 /** Gives the merge patch that puts the report on a Node, or with null removes it. */
 export function reportPatch(report: BalancerReport | null): object {
-  const value = report && JSON.stringify({ version: VERSION, ...report });
+  const value = report && JSON.stringify(FORMAT.withVersion(report));
   return { metadata: { annotations: { [REPORT_ANNOTATION]: value } } };
 }
 
@@ -36,12 +36,6 @@ export function reportPatch(report: BalancerReport | null): object {
 export function readReport({ annotations }: ObjectMeta): { report?: BalancerReport; error?: string } {
   const text = annotations?.[REPORT_ANNOTATION];
   if (text === undefined) return {};
-  try {
-    const content: unknown = JSON.parse(text);
-    if (z.object({ version: z.number().gt(VERSION) }).safeParse(content).success)
-      return { error: "was written by a newer kubemoor" };
-    return { report: fields.parse(stored.parse(content)) };
-  } catch {
-    return { error: "is not valid" };
-  }
+  const { value: report, fault } = FORMAT.readJson(text);
+  return report ? { report } : { error: fault === "newer" ? "was written by a newer kubemoor" : "is not valid" };
 }

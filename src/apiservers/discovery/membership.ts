@@ -14,7 +14,7 @@ export const MAX_REPLICAS = 32;
 
 export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory" | "hint";
 
-export interface PoolMember {
+export interface RosterEntry {
   readonly endpoint: Endpoint;
   readonly sources: readonly DiscoverySource[];
   /** The DNS name of the seed that led to this address. */
@@ -43,14 +43,14 @@ export function chooseSeeds(given: readonly Endpoint[], context: Context | undef
 }
 
 export interface Membership {
-  readonly members: readonly PoolMember[];
+  readonly members: readonly RosterEntry[];
   /** What is remembered was learned from other seeds, and may be about another cluster. */
   readonly isMemoryUnrelated: boolean;
 }
 
 export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isOurs }: MembershipInputs): Membership {
-  const members = new Map<string, Omit<PoolMember, "fallback">>();
-  const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<PoolMember> = {}): void => {
+  const members = new Map<string, Omit<RosterEntry, "fallback">>();
+  const add = (endpoint: Endpoint, source: DiscoverySource, more: Partial<RosterEntry> = {}): void => {
     const before = members.get(formatEndpoint(endpoint));
     if (isOurs(endpoint) || (source !== "seed" && !before && members.size >= 2 * MAX_REPLICAS)) return;
     members.set(formatEndpoint(endpoint), {
@@ -71,7 +71,7 @@ export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isO
   }
   for (const hint of hints.slice(0, MAX_REPLICAS)) if (!members.has(formatEndpoint(hint))) add(hint, "hint");
 
-  const isAdvertised = ({ sources }: Pick<PoolMember, "sources">): boolean =>
+  const isAdvertised = ({ sources }: Pick<RosterEntry, "sources">): boolean =>
     sources.includes("endpoints") || sources.includes("memory");
   const all = [...members.values()];
   // A node that was reset and given new seeds may remember another cluster, whose replicas look healthy until there is a CA.
@@ -87,7 +87,7 @@ export function membersOf({ seeds, hints = [], isProxied, persisted, listed, isO
   // advertise the load balancer's address, it is that one address which is the fallback, and the seeds that are the replicas.
   const oneSharedAddress =
     advertised === 1 && all.filter((member) => !isAdvertised(member) && member.sources.includes("seed")).length >= 2;
-  const isFallback = (member: Pick<PoolMember, "sources">): boolean =>
+  const isFallback = (member: Pick<RosterEntry, "sources">): boolean =>
     advertised > 0 && isAdvertised(member) === oneSharedAddress;
   return { members: all.map((member) => ({ ...member, fallback: isFallback(member) })), isMemoryUnrelated: false };
 }

@@ -7,7 +7,7 @@ import type { Problems } from "../../daemon/problems.js";
 import type { IdentitySource } from "../probing/api-prober.js";
 import type { Picker } from "../picker/picker.js";
 import { SeedResolver } from "./dns.js";
-import { learn, membersOf, nameFromCertificate, type PoolMember } from "./membership.js";
+import { learn, membersOf, nameFromCertificate, type RosterEntry } from "./membership.js";
 import type { Memory } from "./memory.js";
 import { describeStaleSeeds } from "./stale-seeds.js";
 
@@ -31,7 +31,7 @@ export class Roster {
   private drained: ReadonlySet<string> = new Set();
   private forgotten: ReadonlySet<string> = new Set();
   private avoided: ReadonlySet<string> = new Set();
-  private members = new Map<string, PoolMember>();
+  private members = new Map<string, RosterEntry>();
   private closed = false;
   private readonly resolver: SeedResolver;
 
@@ -55,7 +55,7 @@ export class Roster {
   }
 
   /** Where a replica was learned. */
-  memberAt(address: string): PoolMember | undefined {
+  memberAt(address: string): RosterEntry | undefined {
     return this.members.get(address);
   }
 
@@ -189,8 +189,8 @@ export class Roster {
     this.rememberReplicas();
   }
 
-  private nameOf(member: PoolMember): string {
-    const namesAt = ({ endpoint }: PoolMember): readonly string[] =>
+  private nameOf(member: RosterEntry): string {
+    const namesAt = ({ endpoint }: RosterEntry): readonly string[] =>
       this.context.certificateNamesAt(formatEndpoint(endpoint));
     const others = [...this.members.values()].filter((other) => other !== member && !other.fallback);
     // A fallback shows the certificate of whichever replica is behind it.

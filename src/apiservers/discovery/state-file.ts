@@ -4,10 +4,9 @@ import * as z from "zod";
 import { canonicalIp } from "../../base/address.js";
 import { ConfigError, describeSystemError, messageOf } from "../../base/errors.js";
 import { BadFileError, MissingFileError, readText, writeAtomically } from "../../base/files.js";
+import { StoredFormat } from "../../base/stored-format.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
-
-const VERSION = 1;
 
 const ip = z.string().refine((text) => canonicalIp(text) === text, "not an IP address");
 /** A cluster is known by the UID of its `kubernetes` endpoints, among the clusters that have the CA with this fingerprint. */
@@ -28,7 +27,7 @@ const persistedState = z.object({
   /** Most of the present seeds have shown that they belong to that cluster. */
   isClusterConfirmed: z.boolean().optional(),
 });
-const fileFormat = persistedState.extend({ version: z.literal(VERSION) });
+export const STATE_FORMAT = new StoredFormat(1, persistedState);
 
 /** What a node has learned about its control plane. */
 export type PersistedState = z.output<typeof persistedState>;
@@ -59,10 +58,10 @@ export class StateFile {
   async load(): Promise<PersistedState> {
     try {
       this.saved = await readText(this.path);
-      const content: unknown = JSON.parse(this.saved);
-      const newer = z.object({ version: z.number().gt(VERSION) }).safeParse(content).data;
-      if (newer) throw new ConfigError(`${this.path} is from a newer kubemoor (format ${newer.version})`);
-      return persistedState.parse(fileFormat.parse(content));
+      const stored = STATE_FORMAT.readJson(this.saved);
+      if (!stored.fault) return stored.value;
+      if (stored.fault === "newer") throw new ConfigError(`${this.path} is from a newer kubemoor (${stored.detail})`);
+      throw new BadFileError(stored.detail);
     } catch (error) {
       if (error instanceof MissingFileError) return EMPTY_STATE;
       if (error instanceof ConfigError && !(error instanceof BadFileError)) this.leaveAlone(error);
@@ -73,7 +72,7 @@ export class StateFile {
 
   /** Calls must not overlap. */
   async save(state: PersistedState): Promise<void> {
-    const text = `${JSON.stringify({ version: VERSION, ...state }, null, 2)}\n`;
+    const text = `${JSON.stringify(STATE_FORMAT.withVersion(state), null, 2)}\n`;
     if (this.readOnly || text === this.saved) return;
     try {
       await mkdir(this.dir, { recursive: true });
@@ -101,11 +100,9 @@ export class StateFile {
     const aside = `${this.path}.damaged-${new Date().toISOString().replaceAll(":", "")}`;
     await rename(this.path, aside);
     this.saved = undefined;
-    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
-    const cause = issue ? `${issue.path.join(".")}: ${issue.message}` : messageOf(error);
     this.log.warn(
       { file: this.path, movedTo: aside },
-      `${this.path} is damaged (${cause}); it is set aside as ${aside}`,
+      `${this.path} is damaged (${messageOf(error)}); it is set aside as ${aside}`,
     );
   }
 }

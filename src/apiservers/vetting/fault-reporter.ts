@@ -4,6 +4,8 @@ import type { IdentitySource } from "../probing/api-prober.js";
 import type { CertificateChecks } from "./certificate-checks.js";
 import { describeSharedFault } from "./shared-fault.js";
 
+export const SHARED_FAULT_TOPIC = "all replicas";
+
 export interface FaultReporterContext {
   readonly picker: Picker;
   readonly certificates: CertificateChecks;
@@ -22,7 +24,7 @@ export class FaultReporter {
 
   report(): void {
     const { problems } = this.context;
-    problems.set("all replicas", this.sharedFault(), AFFECTS_TRAFFIC);
+    problems.set(SHARED_FAULT_TOPIC, this.sharedFault(), AFFECTS_TRAFFIC);
     problems.set("own apiserver", this.rebuiltNode(), AFFECTS_TRAFFIC);
   }
 
@@ -48,7 +50,7 @@ export class FaultReporter {
     );
     return (
       own &&
-      `this node's kubeconfig names its own apiserver ${own.address}, which belongs to another cluster than the one that kubemoor serves here; if this node was reset, stop kubemoor-keepalived if it runs here, and run kubemoor adopt node`
+      `this node's kubeconfig names its own apiserver ${own.address}, which belongs to another cluster than the one that kubemoor serves here; if this node was reset, run kubemoor adopt node`
     );
   }
 }

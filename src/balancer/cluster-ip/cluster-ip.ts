@@ -1,4 +1,5 @@
 import { isIPv6 } from "node:net";
+import { isDeepStrictEqual } from "node:util";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { ApiserverPool } from "../../apiservers/pool.js";
 import { describeReplica, logFields } from "../../apiservers/replica-log.js";
@@ -10,19 +11,21 @@ import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { NftablesClient } from "../../kernel/nftables/client.js";
-import { MONITOR_INTERVAL_MS } from "../../kernel/nftables/monitor.js";
+import { TABLES } from "../../kernel/nftables/tables.js";
 import { hasRoute } from "../../kernel/route.js";
+import { KeptTable } from "../kept-table.js";
 import { SERVICE_PORT } from "../own-address.js";
 import { ROUTE_TOPIC, type ServiceIpStatus } from "../status.js";
 import { ClientResets } from "./client-resets.js";
 import { ClusterIpConnections } from "./connections.js";
 import { resetObjects } from "./reset-rules.js";
-import { RuleWriter } from "./rule-writer.js";
-import { type ClusterIpRule, planRule } from "./rule.js";
+import { type ClusterIpRule, LEASE_SET, planRule, ruleObjects } from "./rule.js";
 import { UnansweredRequests } from "./unanswered-requests.js";
 
 /** A failed write is retried, and the route to the ClusterIP is looked up, this often. */
 const CHECK_INTERVAL_MS = 2.5 * SECOND;
+/** Two renewals can fail before the lease runs out. More would disturb other programs, whose nft reads restart on any commit. */
+const RENEWALS_PER_LEASE = 3;
 /** A first start must find a replica and read the Service, which takes a moment. Only a longer wait deserves a warning. */
 const START_UP_GRACE_MS = 10 * SECOND;
 
@@ -42,14 +45,12 @@ export class ClusterIp {
     reason: "the balancer is starting",
   };
   private readonly warnAfter = systemClock.now() + START_UP_GRACE_MS;
-  private readonly writer: RuleWriter;
+  /** The kernel was last seen to hold this rule. */
+  private applied: ClusterIpRule | undefined;
+  private renewAt = 0;
+  private readonly table: KeptTable;
   private readonly connections: ClusterIpConnections;
-  private readonly syncing = new PeriodicTask(systemClock, () => this.sync());
-  private readonly monitoring = new PeriodicTask(systemClock, async () => {
-    if (this.writer.readNotifications()) void this.syncing.run();
-    return MONITOR_INTERVAL_MS;
-  });
-  /** It has a socket of its own, since the writer's may be waiting behind another program's transaction. */
+  /** It has a socket of its own, since the table's may be waiting behind another program's transaction. */
   private readonly trafficReader = new NftablesClient();
   private readonly checkingRequests: PeriodicTask;
   private readonly resetsInProgress = new Set<Promise<void>>();
@@ -58,30 +59,28 @@ export class ClusterIp {
     private readonly pool: ApiserverPool,
     private readonly options: ClusterIpOptions,
   ) {
-    this.writer = new RuleWriter(options.leaseMs, { clock: systemClock, log: options.log, problems: options.problems });
-    const resets = new ClientResets(this.writer.nftables, systemClock);
+    this.table = new KeptTable(TABLES.balancer, options, () => this.sync());
+    const resets = new ClientResets(this.table.nftables, systemClock);
     this.connections = new ClusterIpConnections(pool.picker, resets, options.problems);
     const requests = new UnansweredRequests<Replica>(this.trafficReader, systemClock, options.problems, (replica) =>
       this.connections.noteRequest(replica),
     );
-    this.checkingRequests = new PeriodicTask(systemClock, () =>
-      requests.check(this.writer.applied?.ip, pool.picker.order),
-    );
+    this.checkingRequests = new PeriodicTask(systemClock, () => requests.check(this.applied?.ip, pool.picker.order));
   }
 
   get status(): ServiceIpStatus {
-    const { ip, writer, connections } = this;
+    const { ip, applied, connections } = this;
     return {
       address: ip ? formatEndpoint({ host: ip, port: SERVICE_PORT }) : null,
       ...this.condition,
-      target: writer.applied?.isLeased ? formatEndpoint(writer.applied.target) : null,
+      target: applied?.isLeased ? formatEndpoint(applied.target) : null,
       wakesIdlePods: connections.wakesPods,
     };
   }
 
   /** Resolves after the first attempt to write the rule. */
   async start(): Promise<void> {
-    const update = (): void => void this.syncing.run();
+    const update = (): void => void this.table.sync();
     this.pool.picker.on("order", update).on("reset", (replica, cause) => {
       // Pods have tokens, which a replica that rejects our client certificate still accepts.
       if (cause === "credentials" && !this.pool.identity?.token) return;
@@ -89,19 +88,13 @@ export class ClusterIp {
       this.resetsInProgress.add(reset);
     });
     this.pool.on("serviceIp", update);
-    await Promise.all([this.syncing.run(), this.monitoring.run(), this.checkingRequests.run()]);
+    await Promise.all([this.table.start(), this.checkingRequests.run()]);
   }
 
   async close(): Promise<void> {
     this.connections.close();
-    await Promise.all([
-      this.monitoring.stop(),
-      this.syncing.stop(),
-      this.checkingRequests.stop(),
-      ...this.resetsInProgress,
-    ]);
+    await this.table.close(this.checkingRequests.stop(), ...this.resetsInProgress);
     this.trafficReader.close();
-    this.writer.close();
   }
 
   private get ip(): string | undefined {
@@ -127,16 +120,16 @@ export class ClusterIp {
       await this.checkAddress(ip);
     }
     return this.condition.state === "active"
-      ? Math.min(CHECK_INTERVAL_MS, this.writer.msUntilRenewal)
+      ? Math.min(CHECK_INTERVAL_MS, this.renewAt - systemClock.now())
       : CHECK_INTERVAL_MS;
   }
 
   private async apply(rule: ClusterIpRule): Promise<void> {
     const { log } = this.options;
-    const before = this.writer.applied;
+    const before = this.applied;
     // A kernel that refuses the rules for resets must still get the rule that serves the ClusterIP.
     if (before?.ip !== rule.ip) await this.connections.checkAbilities(rule.ip);
-    const wasRepaired = await this.writer.ensure(rule, this.connections.wakesPods ? resetObjects(rule.ip) : []);
+    const wasRepaired = await this.write(rule);
     const frontend = { host: rule.ip, port: SERVICE_PORT };
     const target = this.pool.picker.get(formatEndpoint(rule.target));
     const name = target ? describeReplica(target) : formatEndpoint(rule.target);
@@ -150,6 +143,22 @@ export class ClusterIp {
       );
     if (moved || wasRepaired)
       await this.connections.redirected(frontend, target, moved && before?.ip === rule.ip ? before.target : frontend);
+  }
+
+  /** Resolves to whether it undid another program's change. */
+  private async write(rule: ClusterIpRule): Promise<boolean> {
+    const { leaseMs } = this.options;
+    const objects = [...ruleObjects(rule, leaseMs), ...(this.connections.wakesPods ? resetObjects(rule.ip) : [])];
+    const isRenewal = systemClock.now() >= this.renewAt || !isDeepStrictEqual(rule, this.applied);
+    if (isRenewal) this.renewAt = systemClock.now() + leaseMs / RENEWALS_PER_LEASE;
+    try {
+      const kind = await this.table.write(objects, isRenewal ? LEASE_SET : undefined);
+      this.applied = rule;
+      return kind === "repair";
+    } catch (error) {
+      this.applied = undefined;
+      throw error;
+    }
   }
 
   private async checkAddress(ip: string): Promise<void> {
@@ -181,7 +190,7 @@ export class ClusterIp {
 
   private async resetConnectionsTo(replica: Replica): Promise<void> {
     // The rule moves first, or clients would reconnect to the same place.
-    await this.syncing.run();
+    await this.table.sync();
     const { connections, woken } = await this.connections.resetTo(replica);
     this.connectionsReset += connections;
     if (connections === 0) return;

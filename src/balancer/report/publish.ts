@@ -1,5 +1,6 @@
 import { reportPatch } from "../../api/annotations/balancer-report.js";
 import type { ApiserverPool } from "../../apiservers/pool.js";
+import { addressesOf } from "../../base/dns.js";
 import { type Cancel, systemClock } from "../../base/time/clock.js";
 import type { Problems } from "../../daemon/problems.js";
 import { ApiClient } from "../../kube/api-client.js";
@@ -33,7 +34,7 @@ export function publishReports(
     async observe() {
       const { context } = kubeconfig;
       return context && pool.isServing && pool.identity?.anonymous
-        ? summariseStatus(status(), context.server)
+        ? summariseStatus(status(), context.server, await addressesOf(context.server.host))
         : undefined;
     },
     async publish(report) {

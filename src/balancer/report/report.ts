@@ -1,25 +1,29 @@
 // Sums up a balancer's status for `kubemoor nodes`.
-import { lookup } from "node:dns/promises";
 import type { BalancerReport } from "../../api/annotations/balancer-report.js";
-import { type Endpoint, formatEndpoint, isLoopback, parseServer } from "../../base/address.js";
+import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
+import { chooseListener, destinationOf } from "../destination.js";
 import { type BalancerStatus, ROUTE_TOPIC } from "../status.js";
 
 /** A report is overdue when two in a row have been missed. */
 const INTERVALS_UNTIL_OVERDUE = 3;
+/** The next report is sent at random around its time, and by this many intervals. */
+const INTERVALS_UNTIL_LATE = 1.25;
 
 export type ReportContent = Omit<BalancerReport, "reportedAt" | "nextBy">;
 
-/** `server` is the one in the kubelet's kubeconfig. */
-export async function summariseStatus(status: BalancerStatus, server: Endpoint): Promise<ReportContent> {
+/** `server` is the one in the kubelet's kubeconfig, and resolves to `ips`. */
+export function summariseStatus(status: BalancerStatus, server: Endpoint, ips: readonly string[]): ReportContent {
   const { serviceIp, problems } = status;
   const replicas = status.replicas.filter(({ fallback }) => !fallback);
   const isServed = serviceIp?.state === "active" && !problems.some(({ topic }) => topic === ROUTE_TOPIC);
   // A suspect is cleared or ejected within seconds, and a report lasts an hour.
   const unhealthy = replicas.filter(({ state }) => state !== "healthy" && state !== "suspect");
+  const listeners = status.listen.map((address) => parseServer(address));
+  const ownApiservers = replicas.filter(({ local }) => local).map(({ address }) => parseServer(address));
   return {
     balancerVersion: status.version,
-    kubelet: await kubeletDestination(server, status),
-    listener: status.listen[0] ?? null,
+    kubelet: destinationOf(server, { listeners, ownApiservers }, ips),
+    listener: listeners.length > 0 ? formatEndpoint(chooseListener(listeners)) : null,
     serviceIp: isServed ? serviceIp.address : null,
     replica: status.replicas.find(({ inUse }) => inUse)?.name ?? null,
     healthy: replicas.length - unhealthy.length,
@@ -32,19 +36,8 @@ export function stampReport(content: ReportContent, now: number, intervalMs: num
   return { ...content, reportedAt: reportedAt.toISOString(), nextBy: nextBy.toISOString() };
 }
 
-async function kubeletDestination(
-  server: Endpoint,
-  { listen, replicas }: BalancerStatus,
-): Promise<ReportContent["kubelet"]> {
-  const isListenerPort = listen.some((address) => parseServer(address).port === server.port);
-  // A name may lead to the listener through /etc/hosts. One that does not resolve leads nowhere.
-  const host = isListenerPort ? ((await lookup(server.host).catch(() => undefined))?.address ?? "") : server.host;
-  if (isListenerPort && (isLoopback(host) || listen.includes(formatEndpoint(server)))) return "balancer";
-  const isOwn = replicas.some(
-    ({ local, fallback, address }) =>
-      local &&
-      !fallback &&
-      (isLoopback(host) ? parseServer(address).port === server.port : address === formatEndpoint(server)),
-  );
-  return isOwn ? "own apiserver" : "elsewhere";
+/** No report has been missed yet. */
+export function isOnSchedule({ reportedAt, nextBy }: BalancerReport, now: number): boolean {
+  const intervalMs = (Date.parse(nextBy) - Date.parse(reportedAt)) / INTERVALS_UNTIL_OVERDUE;
+  return now < Date.parse(reportedAt) + INTERVALS_UNTIL_LATE * intervalMs;
 }

@@ -16,24 +16,29 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const HOUR = 60 * MINUTE;
 
+/** Node's timers fire at once for anything longer. */
+export const MAX_TIMEOUT_MS = 2 ** 31 - 1;
+
+function startTimer(ms: number, action: () => void, keepsProcessAlive: boolean): Cancel {
+  let timer: NodeJS.Timeout;
+  const wait = (leftMs: number): void => {
+    const next = leftMs > MAX_TIMEOUT_MS ? (): void => wait(leftMs - MAX_TIMEOUT_MS) : action;
+    timer = setTimeout(next, Math.min(MAX_TIMEOUT_MS, leftMs));
+    if (!keepsProcessAlive) timer.unref();
+  };
+  wait(Math.max(0, ms));
+  return () => clearTimeout(timer);
+}
+
 /** For background work: its timers never keep the process alive. */
 export const systemClock: Clock = {
   now: () => performance.now(),
   wallTime: () => Date.now(),
-  after(ms, action) {
-    const timer = setTimeout(action, Math.max(0, ms)).unref();
-    return () => clearTimeout(timer);
-  },
+  after: (ms, action) => startTimer(ms, action, false),
 };
 
 /** For work that a caller awaits: its timers keep the process alive. */
-export const foregroundClock: Clock = {
-  ...systemClock,
-  after(ms, action) {
-    const timer = setTimeout(action, Math.max(0, ms));
-    return () => clearTimeout(timer);
-  },
-};
+export const foregroundClock: Clock = { ...systemClock, after: (ms, action) => startTimer(ms, action, true) };
 
 /** Rejects with the signal's own reason, where Node's `setTimeout` would wrap it. */
 export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {

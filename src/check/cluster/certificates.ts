@@ -1,24 +1,36 @@
-import { checkCertificates, hasName } from "../../replicas/compare/certificates.js";
-import type { Member } from "../../replicas/observe/members.js";
-import { kubernetesServiceIn } from "../../replicas/observe/shared-objects.js";
+import { chooseListener } from "../../balancer/destination.js";
+import { isLoopback } from "../../base/address.js";
+import { membersLacking, type ObservedCluster } from "../../inspect/cluster/cluster.js";
+import { configurationIn, parseAddress } from "../../inspect/cluster/config-maps.js";
+import { listenersOf } from "../../inspect/node/node.js";
+import { checkCertificates, subjectOfName } from "../../replicas/compare/certificates.js";
 import { describeFinding } from "../../replicas/report.js";
-import { type Check, type CheckResult, failed, ok, todo, withCluster } from "../check.js";
-import type { ClusterInputs } from "../inputs.js";
+import { type CheckResult, failed, ok, todo, withCluster } from "../check.js";
 
-export const certificatesCheck: Check = withCluster("certificates", judgeCertificates);
+export const certificatesCheck = withCluster("certificates", (cluster, { node }) => {
+  const { host } = chooseListener(listenersOf(node));
+  const result = judgeCertificates(cluster, isLoopback(host) ? host : "127.0.0.1");
+  const { controlPlaneEndpoint } = configurationIn(cluster.kubeadm.value);
+  const isJoinedThrough = controlPlaneEndpoint && parseAddress(controlPlaneEndpoint).host === host;
+  return result.state === "todo" && isJoinedThrough ? { ...result, state: "failed" } : result;
+});
 
-export function judgeCertificates({ memberList: { members }, services }: ClusterInputs): CheckResult {
-  const clusterIp = kubernetesServiceIn(services)?.spec?.clusterIP;
-  const [finding] = checkCertificates(members, clusterIp === undefined ? [] : [clusterIp], Date.now()).findings;
-  if (finding) return failed(`serving certificate ${describeFinding(finding)}`, finding.remedy);
-  const lacking = lackingName(members, "127.0.0.1");
-  if (lacking.length === 0) return ok("the apiservers' serving certificates have every name that clients need");
-  return todo(
-    `the serving certificates of ${lacking.map(({ name }) => name).join(", ")} lack 127.0.0.1, so new nodes cannot join through the balancer`,
-    "Existing nodes are not affected. Run kubemoor adopt cluster before the load balancer goes.",
+/** A certificate that lacks the listener's address has yet to be issued again, and will then get every name in kubeadm's certSANs. */
+export function judgeCertificates(cluster: ObservedCluster, listenerHost: string): CheckResult {
+  const { members, clusterIp, kubeadm } = cluster;
+  const certSANs = configurationIn(kubeadm.value).apiServer?.certSANs ?? [];
+  const due = membersLacking(cluster, listenerHost).map(({ name }) => name);
+  const coming = [listenerHost, ...certSANs].map(subjectOfName);
+  const finding = checkCertificates(members, clusterIp.value ? [clusterIp.value] : [], Date.now()).findings.find(
+    ({ subject, replicas }) => !coming.includes(subject) || replicas.some((name) => !due.includes(name)),
   );
-}
-
-export function lackingName(members: readonly Member[], name: string): Member[] {
-  return members.filter(({ certificate }) => certificate && !hasName(certificate.names, name));
+  if (finding) return failed(`serving certificate ${describeFinding(finding)}`, finding.remedy);
+  if (due.length === 0) return ok("the apiservers' serving certificates have every name that clients need");
+  const remedy = certSANs.includes(listenerHost)
+    ? `kubemoor adopt node on ${due.join(", ")}`
+    : "kubemoor adopt cluster";
+  return todo(
+    `the serving certificates of ${due.join(", ")} lack ${listenerHost}, so new nodes cannot join through the balancer`,
+    `Existing nodes are not affected. Run ${remedy} before the load balancer goes.`,
+  );
 }

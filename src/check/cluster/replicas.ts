@@ -1,26 +1,33 @@
 import { hasStatusCode } from "../../api/errors.js";
+import type { HealthState } from "../../apiservers/picker/order.js";
+import { SHARED_FAULT_TOPIC } from "../../apiservers/vetting/fault-reporter.js";
+import type { BalancerStatus } from "../../balancer/status.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
-import type { ReplicaState } from "../../replicas/report.js";
+import type { Inspection } from "../../inspect/inspection.js";
+import type { ProbedReplica } from "../../replicas/observe/replica-list.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
-import type { CheckInputs } from "../inputs.js";
 
-const REMEDIES: Readonly<Record<Exclude<ReplicaState, "ready">, string>> = {
-  unreachable:
-    "Every node must reach every apiserver directly: check that it runs, and the firewalls and routes to it.",
-  unready: "Look at the unready kube-apiserver's log, and at its etcd member.",
-  untrusted: "Compare the untrusted serving certificate with the kubeconfig's CA and tls-server-name.",
+/** The balancer holds these against a replica that answers /readyz. */
+const READY_AND_WRONG: readonly HealthState[] = ["foreign", "unauthorized", "untrusted"];
+
+export const replicasCheck: Check<Inspection> = {
+  id: "replicas",
+  run({ cluster, clusterError, node }) {
+    const balancer = node.balancer.status;
+    if (cluster) return judgeReplicas(cluster.members, balancer);
+    const shared = balancer?.problems.find(({ topic }) => topic === SHARED_FAULT_TOPIC);
+    return shared
+      ? failed(shared.message, "kubemoor status shows each replica.")
+      : failed(messageOf(clusterError), remedyFor(clusterError));
+  },
 };
 
-export const replicasCheck: Check = { id: "replicas", run: ({ cluster }) => judgeReplicas(cluster) };
-
-export function judgeReplicas(cluster: CheckInputs["cluster"]): CheckResult {
-  if ("error" in cluster) return failed(messageOf(cluster.error), remedyFor(cluster.error));
-  const { members } = cluster.memberList;
-  const notReady = members.filter(({ state }) => state !== "ready");
-  if (notReady.length > 0)
+export function judgeReplicas(members: readonly ProbedReplica[], balancer?: BalancerStatus): CheckResult {
+  const faults = members.flatMap((member) => faultOf(member, balancer) ?? []);
+  if (faults.length > 0)
     return failed(
-      notReady.map(({ address, state, reason }) => `${address} is ${state} (${reason})`).join("; "),
-      [...new Set(notReady.flatMap(({ state }) => (state === "ready" ? [] : REMEDIES[state])))].join(" "),
+      faults.map(({ what }) => what).join("; "),
+      [...new Set(faults.map(({ remedy }) => remedy))].join(" "),
     );
   const names = members.map(({ name }) => name).join(", ");
   if (members.length > 1) return ok(`apiservers ${names} answer directly`);
@@ -30,6 +37,31 @@ export function judgeReplicas(cluster: CheckInputs["cluster"]): CheckResult {
       : `${names} is the only known apiserver, so this node cannot fail over`,
     "Add replicas, each with its own address in --advertise-address.",
   );
+}
+
+function faultOf(
+  member: ProbedReplica,
+  balancer: BalancerStatus | undefined,
+): { what: string; remedy: string } | undefined {
+  const { name, address, state, reason, isListed, rejectsCredentials } = member;
+  const who = name === address ? address : `${name} at ${address}`;
+  const what = `${who} is ${state} (${reason})`;
+  const seen = balancer?.replicas.find((each) => each.address === address);
+  if (state === "unready") return { what, remedy: "Look at the unready kube-apiserver's log, and at its etcd member." };
+  if (state === "untrusted")
+    return { what, remedy: "Compare the untrusted serving certificate with the kubeconfig's CA and tls-server-name." };
+  if (state === "unreachable")
+    return {
+      what,
+      remedy: isListed
+        ? "Every node must reach every apiserver directly: check that it runs, and the firewalls and routes to it."
+        : `Start it again, or if it is gone for good, run kubemoor forget ${name}.`,
+    };
+  if (seen && READY_AND_WRONG.includes(seen.state))
+    return { what: `${who} is ${seen.state} (${seen.reason})`, remedy: "kubemoor status shows each replica." };
+  return rejectsCredentials
+    ? { what: `${who} answers 401 to these credentials`, remedy: "Compare its --client-ca-file with the others'." }
+    : undefined;
 }
 
 function remedyFor(error: unknown): string {

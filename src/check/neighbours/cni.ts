@@ -1,30 +1,22 @@
 // Some CNIs rely on what kube-proxy puts in the kernel, or take Service traffic before our rules see it.
-import { readdir } from "node:fs/promises";
-import { join } from "node:path";
-import { readText } from "../../base/files.js";
-import { hasLink } from "../../kernel/links.js";
-import { existingTables } from "../../kernel/nftables/client.js";
+import { valueOf } from "../../api/reading.js";
+import type { FelixConfiguration } from "../../inspect/cluster/own-objects.js";
+import type { ObservedNode } from "../../inspect/node/node.js";
 import { KUBE_PROXY_TABLES } from "../../kernel/nftables/tables.js";
-import type { ApiClient } from "../../kube/api-client.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
-const FELIX_CONFIGURATION = "/apis/crd.projectcalico.org/v1/felixconfigurations/default";
+export const portmapCheck: Check = { id: "portmap", run: ({ node }) => checkPortmap(node) };
 
-export const portmapCheck: Check = { id: "portmap", run: ({ cniConfDir }) => checkPortmap(cniConfDir) };
-
-export const calicoCheck: Check = {
-  id: "calico",
-  run: ({ cluster }) => checkCalico("session" in cluster ? cluster.session.api : undefined),
-};
+export const calicoCheck: Check = { id: "calico", run: ({ node, cluster }) => checkCalico(node, cluster?.felix) };
 
 export const ciliumCheck: Check = {
   id: "cilium",
-  async run({ balancer, proxy }) {
+  run({ node: { balancer, proxy, links } }) {
     const bypassed = [
-      ...(proxy ? ["the proxy's topology keys"] : []),
-      ...(balancer?.serviceIp ? ["--service-ip"] : []),
+      ...(proxy.status ? ["the proxy's topology keys"] : []),
+      ...(balancer.status?.serviceIp ? ["--service-ip"] : []),
     ];
-    if (bypassed.length === 0 || !(await hasLink("cilium_host")))
+    if (bypassed.length === 0 || !valueOf(links).some(({ name }) => name === "cilium_host"))
       return ok("Cilium bypasses no rule of kubemoor's on this node");
     return todo(
       `Cilium translates pods' ClusterIP traffic itself, so ${bypassed.join(" and ")} apply only to the host's own connections`,
@@ -34,11 +26,9 @@ export const ciliumCheck: Check = {
 };
 
 /** portmap jumps to the chain that it is given, and never creates it. */
-export async function checkPortmap(dir: string): Promise<CheckResult> {
-  // A node need not have a CNI yet.
-  const names = (await readdir(dir).catch(() => [])).filter((name) => /\.(conflist|conf|json)$/.test(name));
-  for (const path of names.sort().map((name) => join(dir, name))) {
-    if (/"externalSetMarkChain"\s*:\s*"KUBE-MARK-MASQ"/.test(await readText(path)))
+export function checkPortmap({ files, settings: { cniConfDir: dir } }: ObservedNode): CheckResult {
+  for (const path of files.pathsIn(dir).filter((each) => /\.(conflist|conf|json)$/.test(each))) {
+    if (/"externalSetMarkChain"\s*:\s*"KUBE-MARK-MASQ"/.test(files.text(path) ?? ""))
       return failed(
         `${path} has portmap use kube-proxy's chain KUBE-MARK-MASQ, without which pods with a hostPort cannot start`,
         `Remove externalSetMarkChain from ${path}, and from whatever writes that file, so that portmap makes a chain of its own.`,
@@ -48,12 +38,10 @@ export async function checkPortmap(dir: string): Promise<CheckResult> {
 }
 
 /** With nftablesMode Auto, Felix uses nftables only while it finds kube-proxy's table, and otherwise restarts into iptables. */
-export async function checkCalico(api: ApiClient | undefined): Promise<CheckResult> {
-  const tables = await existingTables(["ip calico", ...KUBE_PROXY_TABLES]);
-  if (!tables.includes("ip calico") || tables.length === 1)
+export function checkCalico(node: ObservedNode, felix: FelixConfiguration | undefined): CheckResult {
+  const tables = valueOf(node.tables);
+  if (!tables.includes("ip calico") || !KUBE_PROXY_TABLES.some((table) => tables.includes(table)))
     return ok("Calico does not take its data plane from kube-proxy's table");
-  // A kubelet may not read it, and the finding then says how to.
-  const felix = await api?.get<{ spec?: { nftablesMode?: string } }>(FELIX_CONFIGURATION).catch(() => undefined);
   if (felix?.spec?.nftablesMode === "Enabled")
     return ok("Calico's nftablesMode is Enabled, so it does not need kube-proxy's table");
   const detail =

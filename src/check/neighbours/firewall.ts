@@ -1,18 +1,21 @@
 // kubemoor's proxy opens no firewall, where kube-proxy's iptables mode opens two things. A check fails if that is what lets traffic in.
 import { familyOf } from "../../base/subnet.js";
 import type { ServiceObject } from "../../api/objects.js";
-import { type FilterTable, readFilterTables } from "../../kernel/firewall.js";
+import { valueOf } from "../../api/reading.js";
+import type { FilterTable } from "../../kernel/firewall.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
 const ACCEPT_DNAT = "-m conntrack --ctstate DNAT -j ACCEPT";
 const DEFAULT_NODEPORTS = [30000, 32767] as const;
 
-export const forwardingCheck: Check = { id: "forwarding", run: async () => checkForwarding(await readFilterTables()) };
+export const forwardingCheck: Check = {
+  id: "forwarding",
+  run: ({ neighbours }) => checkForwarding(valueOf(neighbours.filterTables)),
+};
 
 export const healthPortsCheck: Check = {
   id: "health-check-ports",
-  run: async ({ cluster }) =>
-    checkHealthPorts(await readFilterTables(), ("services" in cluster && cluster.services.value) || []),
+  run: ({ neighbours, cluster }) => checkHealthPorts(valueOf(neighbours.filterTables), cluster?.services.value ?? []),
 };
 
 export function checkForwarding(tables: readonly FilterTable[]): CheckResult {

@@ -1,5 +1,4 @@
-import { listLinkNames } from "../../kernel/links.js";
-import { findLeftovers, isKubeProxyRunning } from "../../proxy/kube-proxy-leftovers.js";
+import { valueOf } from "../../api/reading.js";
 import { type Check, failed, ok, todo } from "../check.js";
 
 /** Cilium, Calico's eBPF mode, kube-router, Antrea and OVN-Kubernetes make these links. */
@@ -7,7 +6,9 @@ const CNI_LINKS = ["cilium_host", "bpfin.cali", "kube-dummy-if", "antrea-gw0", "
 
 export const serviceProxyCheck: Check = {
   id: "service-proxy",
-  async run({ proxy }) {
+  run({ node, neighbours }) {
+    if (node.proxy.state === "stuck") return failed(node.proxy.reason, "Delete this node's kubemoor-proxy pod.");
+    const proxy = node.proxy.status;
     if (proxy && !(proxy.synced && proxy.healthy))
       return failed(
         proxy.synced
@@ -15,11 +16,13 @@ export const serviceProxyCheck: Check = {
           : "kubemoor's proxy has not finished its first sync",
         "Run kubemoor status proxy for the cause.",
       );
-    if (isKubeProxyRunning())
+    if (node.programs("kube-proxy").length > 0)
       return proxy
         ? todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.")
         : ok("kube-proxy serves this node");
-    const leftovers = (await findLeftovers()).map(({ name }) => name).join(", ");
+    const leftovers = valueOf(neighbours.leftovers)
+      .map(({ name }) => name)
+      .join(", ");
     if (leftovers)
       return proxy
         ? failed(`kube-proxy has stopped, and left ${leftovers}`, "Run kubemoor cleanup kube-proxy.")
@@ -27,7 +30,7 @@ export const serviceProxyCheck: Check = {
             `no service proxy runs, and only kube-proxy's stale rules serve this node (${leftovers})`,
             "Start kubemoor's proxy or kube-proxy.",
           );
-    const link = (await listLinkNames()).find((name) => CNI_LINKS.some((prefix) => name.startsWith(prefix)));
+    const link = valueOf(node.links).find(({ name }) => CNI_LINKS.some((prefix) => name.startsWith(prefix)))?.name;
     if (link)
       return todo(
         `the link ${link} belongs to a CNI that may proxy Services itself`,

@@ -1,10 +1,17 @@
 import { type Command, Option } from "commander";
 import { BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { ConfigError } from "../../base/errors.js";
+import { VRRP_SETTINGS } from "../../deploy/settings.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { openSession } from "../settings/access.js";
 import { addPlainFlags } from "../settings/flags.js";
-import { addNodeFolderFlags, addProcedureFlags, type NodeFlags, readAdminAccess, withNode } from "../settings/node.js";
+import {
+  addNodeFolderFlags,
+  addProcedureFlags,
+  type NodeFlags,
+  readAdminAccess,
+  readKubeletsSettings,
+} from "../settings/node.js";
 import { narrate, type ProcedureFlags } from "../render/procedure.js";
 
 const NODE_EXAMPLES = `
@@ -24,14 +31,7 @@ Examples, once every node is adopted:
 
 It exits with 1 while a command remains to be run on another machine. It is safe to run again.`;
 
-type AdoptNodeFlags = NodeFlags &
-  ProcedureFlags & {
-    server?: string[];
-    listen?: string[];
-    metricsListen?: string;
-    virtualAddress?: string;
-    kubespray?: boolean;
-  };
+type AdoptNodeFlags = NodeFlags & ProcedureFlags & { kubespray?: boolean };
 type AdoptClusterFlags = ProcedureFlags & { proxy?: boolean; image?: string; nodeSelector?: string };
 
 export function addAdoptCommand(program: Command): void {
@@ -40,27 +40,16 @@ export function addAdoptCommand(program: Command): void {
   const node = adopt.command("node").description("start the balancer under systemd, and point the kubelet at it");
   const server = { ...BALANCER_SETTINGS.server, help: "the apiservers, for a node that has yet to join" };
   const { listen, metricsListen, virtualAddress } = BALANCER_SETTINGS;
-  addPlainFlags(node, { server, listen, metricsListen, virtualAddress });
+  addPlainFlags(node, { server, listen, metricsListen, virtualAddress, ...VRRP_SETTINGS });
   node.addOption(
     new Option("--kubespray", "take the port of Kubespray's nginx, and change no kubeconfig").conflicts("listen"),
   );
   addNodeFolderFlags(node);
   addProcedureFlags(node);
   node.addHelpText("after", NODE_EXAMPLES).action(async (flags: AdoptNodeFlags) => {
-    const { adoptKubesprayNode, adoptNode } = await import("../../migrate/node/run.js");
-    await narrate(flags, "this node's kubelet needs no load balancer", (options) =>
-      withNode("adopt", flags, options.narrator, (context) =>
-        (flags.kubespray ? adoptKubesprayNode : adoptNode)(
-          context,
-          {
-            server: flags.server,
-            listen: flags.listen,
-            metricsListen: flags.metricsListen,
-            virtualAddress: flags.virtualAddress,
-          },
-          options,
-        ),
-      ),
+    const { adoptNode } = await import("../../migrate/node/run.js");
+    await narrate(flags, "this node's kubelet needs no load balancer", async (options) =>
+      adoptNode(await readKubeletsSettings("adopt", flags), flags, options),
     );
   });
 
@@ -84,9 +73,9 @@ export function addAdoptCommand(program: Command): void {
     const choice = image
       ? { image, label: nodeSelector === undefined ? undefined : parseNodeLabel(nodeSelector) }
       : undefined;
-    const session = await openSession(readAdminAccess("adopt", flags), true);
-    await narrate(flags, "the cluster's own components need no load balancer", (options) =>
-      adoptCluster(session, choice, options),
-    ).finally(() => session.close());
+    await narrate(flags, "the cluster's own components need no load balancer", async (options) => {
+      const session = await openSession(readAdminAccess("adopt", flags), true);
+      return adoptCluster(session, choice, options).finally(() => session.close());
+    });
   });
 }

@@ -4,7 +4,7 @@ import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { addDaemonFlags, findDaemons } from "../settings/daemon-ports.js";
 import { addPlainFlags } from "../settings/flags.js";
-import { addNodeFolderFlags, type NodeFlags, openDirectSession, readCheckSettings } from "../settings/node.js";
+import { addNodeFolderFlags, type NodeFlags, readNodeSettings } from "../settings/node.js";
 import { type Format, outputOption, renderData, warn } from "../output.js";
 import { renderChecks } from "../render/check.js";
 
@@ -30,7 +30,7 @@ export function addCheckCommand(program: Command): void {
   command.addHelpText("after", EXAMPLES).action(async (flags: NodeFlags & { bundle?: string; output?: Format }) => {
     const { checkNode } = await import("../../check/run.js");
     for (const warning of whyProxyIsUnused(process.env, "check")) warn(warning);
-    const report = await checkNode(await readCheckSettings(flags), openDirectSession);
+    const report = await checkNode(await readNodeSettings(flags));
     process.stdout.write(flags.output ? renderData(report, flags.output) : renderChecks(report));
     process.exitCode = report.ok ? 0 : 1;
     if (flags.bundle === undefined) return;

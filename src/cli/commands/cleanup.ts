@@ -1,15 +1,26 @@
 import { Argument, type Command } from "commander";
 import { ConfigError } from "../../base/errors.js";
+import * as kinds from "../../config/kinds.js";
+import { resolveSettings } from "../../config/settings.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { openSession, readAccess, withSession } from "../settings/access.js";
-import { addDaemonFlags, findDaemons } from "../settings/daemon-ports.js";
+import { addDaemonFlags } from "../settings/daemon-ports.js";
 import { addCniFlag, addPlainFlags } from "../settings/flags.js";
-import { warn } from "../output.js";
+import { readNodeSettings } from "../settings/node.js";
+import { Waiting, warn } from "../output.js";
 import { renderRemovedLeftover, renderTableRemoval } from "../render/cleanup.js";
 import { narrate } from "../render/procedure.js";
 
 const RULE_OWNERS = ["balancer", "proxy", "kube-proxy"] as const;
 type RuleOwner = (typeof RULE_OWNERS)[number];
+
+const CLEANUP_SETTINGS = {
+  afterKubeProxy: {
+    kind: kinds.optionalListener(10249),
+    default: "off",
+    help: "remove the proxy's rules only once kube-proxy's metrics, at this address, show that it has synced",
+  },
+};
 
 type CleanupFlags = {
   force?: boolean;
@@ -39,24 +50,34 @@ export function addCleanupCommand(program: Command): void {
       help: "credentials for --daemonset, and with which to read Calico's nftablesMode",
     },
     server: ACCESS_SETTINGS.server,
+    ...CLEANUP_SETTINGS,
   });
   command.option("--daemonset <namespace/name>", "stop the proxy's pods, and remove their rules from every node");
   command.option("--force", "remove the rules even though traffic may depend on them");
 
   command.addHelpText("after", EXAMPLES).action(async (whose: RuleOwner | undefined, flags: CleanupFlags) => {
     if (flags.daemonset !== undefined) return cleanUpEveryNode(whose, flags.daemonset, flags);
-    const { removeKubeProxyLeftovers, removeOwnTables } = await import("../../migrate/cleanup.js");
-    const { balancer, proxyAdmin } = await findDaemons(flags);
+    const { removeKubeProxyLeftovers, removeOwnTables, untilKubeProxyHasSynced } =
+      await import("../../migrate/cleanup.js");
+    const settings = await readNodeSettings(flags);
+    const { afterKubeProxy } = resolveSettings(CLEANUP_SETTINGS, "", { flags, env: process.env }).values;
+    if (afterKubeProxy && whose !== "proxy")
+      throw new ConfigError("--after-kube-proxy has an effect only in kubemoor cleanup proxy");
     if (whose === "kube-proxy") {
       const session = flags.kubeconfig && (await openSession(readAccess(flags), true));
       const count = await removeKubeProxyLeftovers({
-        ...{ proxyAdmin, force: flags.force ?? false, cniConfDir: flags.cniConfDir, api: session?.api },
+        settings,
+        force: flags.force ?? false,
+        api: session?.api,
         onSkipped: ({ service, reason }) => warn(`kubemoor's proxy skips part of Service ${service}: ${reason}`),
         onRemoved: (leftover) => void process.stdout.write(renderRemovedLeftover(leftover)),
       }).finally(() => session?.close());
       if (count === 0) console.log("nothing to remove: kube-proxy has left no table, chain or link on this node");
     } else {
-      const tables = await removeOwnTables(whose, { balancerAdmin: balancer.values.adminListen, proxyAdmin });
+      const waiting = new Waiting();
+      if (afterKubeProxy) await untilKubeProxyHasSynced(afterKubeProxy, (reason) => waiting.because(reason));
+      const ports = { balancerAdmin: settings.balancer.adminListen, proxyAdmin: settings.proxy.proxyAdminListen };
+      const tables = await removeOwnTables(whose, ports);
       process.stdout.write(renderTableRemoval(tables));
     }
   });

@@ -1,9 +1,11 @@
 import { type Command, Option } from "commander";
+import { chooseListener } from "../../balancer/destination.js";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
 import { formatEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
+import { replaceFile } from "../../base/files.js";
 import { HOUR, SECOND } from "../../base/time/clock.js";
-import { YamlFile } from "../../base/yaml-file.js";
+import { YamlFile } from "../../base/yaml/file.js";
 import * as kinds from "../../config/kinds.js";
 import { readSettings, resolveSettings } from "../../config/settings.js";
 import { addFlags } from "../settings/flags.js";
@@ -58,11 +60,11 @@ export function addKubeconfigCommand(program: Command): void {
     if (flags.onDemand) return convertFile(path, flags);
     if (flags.restore) return restoreFile(path, flags);
     const { server, listen, adminListen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
-    const { chooseListener, planAdoption, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
+    const { planRewrite, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
     const balancer = chooseListener(listen);
     const file = await YamlFile.read(path);
     // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
-    const text = await planAdoption(file, { balancer, servers: server, contextName: flags.context }, adminListen);
+    const text = await planRewrite(file, { balancer, servers: server, contextName: flags.context }, adminListen);
     if (!flags.write) return void process.stdout.write(text);
 
     const backup = await replaceKubeconfig(file, text, flags.context);
@@ -75,7 +77,7 @@ export function addKubeconfigCommand(program: Command): void {
 
 async function convertFile(path: string, flags: KubeconfigFlags): Promise<void> {
   const { server: servers, listen, idle } = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values;
-  const [{ planConversion }, { replaceText, requirePluginOnPath }] = await Promise.all([
+  const [{ planConversion }, { requirePluginOnPath }] = await Promise.all([
     import("../../on-demand/convert.js"),
     import("../../migrate/kubeconfig.js"),
   ]);
@@ -89,7 +91,7 @@ async function convertFile(path: string, flags: KubeconfigFlags): Promise<void> 
   const { text, port, replicas } = await planConversion(file, request);
   if (!flags.write) return void process.stdout.write(text);
   await requirePluginOnPath();
-  await replaceText(file, text);
+  await replaceFile(path, file.text, text);
   console.error(
     `${path} now fails over between ${replicas.map(formatEndpoint).join(", ")}, through a balancer on port ${port} that starts when needed.`,
   );
@@ -97,10 +99,10 @@ async function convertFile(path: string, flags: KubeconfigFlags): Promise<void> 
 
 async function restoreFile(path: string, flags: KubeconfigFlags): Promise<void> {
   const [server] = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values.server;
-  const { replaceText, restoredText } = await import("../../migrate/kubeconfig.js");
+  const { restoredText } = await import("../../migrate/kubeconfig.js");
   const file = await YamlFile.read(path);
-  const text = await restoredText(file, flags.context, server);
+  const text = restoredText(file, flags.context, server);
   if (!flags.write) return void process.stdout.write(text);
-  if (text !== file.text) await replaceText(file, text);
+  if (text !== file.text) await replaceFile(path, file.text, text);
   console.error(text === file.text ? `${path} does not use a balancer.` : `${path} no longer uses a balancer.`);
 }

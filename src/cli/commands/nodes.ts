@@ -15,7 +15,7 @@ export function addNodesCommand(program: Command): void {
   addAccessFlags(command.addOption(outputOption()));
 
   command.addHelpText("after", EXAMPLES).action(async (flags: { output?: Format }) => {
-    const { listFleet } = await import("../../check/fleet.js");
+    const { listFleet } = await import("../../inspect/cluster/fleet.js");
     const nodes = await withSession(flags, listFleet);
     process.stdout.write(flags.output ? renderData({ nodes }, flags.output) : renderNodes(nodes, Date.now()));
     for (const { error } of nodes) if (error) warn(error);

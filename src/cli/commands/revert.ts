@@ -3,7 +3,14 @@ import { type Endpoint, parseServer } from "../../base/address.js";
 import { ACCESS_SETTINGS } from "../../kube/settings.js";
 import { openSession } from "../settings/access.js";
 import { addPlainFlags } from "../settings/flags.js";
-import { addNodeFolderFlags, addProcedureFlags, type NodeFlags, readAdminAccess, withNode } from "../settings/node.js";
+import {
+  addNodeFolderFlags,
+  addProcedureFlags,
+  type NodeFlags,
+  readAdminAccess,
+  readKubeletsSettings,
+} from "../settings/node.js";
+import { outputOption } from "../output.js";
 import { narrate, type ProcedureFlags } from "../render/procedure.js";
 
 const EXAMPLES = `
@@ -31,8 +38,8 @@ export function addRevertCommand(program: Command): void {
   node.addHelpText("after", EXAMPLES).action(async ({ server, ...flags }: RevertFlags & NodeFlags) => {
     const { revertNode } = await import("../../migrate/node/run.js");
     const target = targetOf(server);
-    await narrate(flags, "this node does not use kubemoor", (options) =>
-      withNode("revert", flags, options.narrator, (context) => revertNode(context, target, options)),
+    await narrate(flags, "this node does not use kubemoor", async (options) =>
+      revertNode(await readKubeletsSettings("revert", flags), target, options),
     );
   });
 
@@ -41,21 +48,21 @@ export function addRevertCommand(program: Command): void {
     .description("point kube-proxy and new nodes back, and remove kubemoor's objects");
   const { kubeconfig, context: contextSetting } = ACCESS_SETTINGS;
   addPlainFlags(cluster.option(...SERVER_FLAG), { kubeconfig, context: contextSetting });
-  cluster.option("--dry-run", "print the plan with diffs, and change nothing");
+  cluster.option("--dry-run", "print the plan with diffs, and change nothing").addOption(outputOption());
   cluster.addHelpText("after", EXAMPLES).action(async ({ server, ...flags }: RevertFlags) => {
     const [{ revertCluster }, { findContext }] = await Promise.all([
       import("../../migrate/cluster/run.js"),
       import("../../kubeconfig/find.js"),
     ]);
     const [target, access] = [targetOf(server), readAdminAccess("revert", flags)];
-    const context = await findContext(
-      access.kubeconfig,
-      access.context,
-      "give one with --kubeconfig, or set KUBECONFIG",
-    );
-    const session = await openSession(access, true, context);
-    await narrate(flags, "the cluster's own components do not use kubemoor", (options) =>
-      revertCluster(session, context, target, options),
-    ).finally(() => session.close());
+    await narrate(flags, "the cluster's own components do not use kubemoor", async (options) => {
+      const context = await findContext(
+        access.kubeconfig,
+        access.context,
+        "give one with --kubeconfig, or set KUBECONFIG",
+      );
+      const session = await openSession(access, true, context);
+      return revertCluster(session, context, target, options).finally(() => session.close());
+    });
   });
 }

@@ -1,6 +1,6 @@
 import { paint } from "../../base/colour.js";
 import { formatAge } from "../../base/time/duration.js";
-import type { FleetNode } from "../../check/fleet.js";
+import type { FleetNode } from "../../inspect/cluster/fleet.js";
 import { renderTable } from "../output.js";
 
 export function renderNodes(nodes: readonly FleetNode[], now: number): string {

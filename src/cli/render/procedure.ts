@@ -1,32 +1,51 @@
-import type { Narrator, ProcedureOptions, ProcedureResult } from "../../migrate/procedure.js";
-import { indent, Waiting, warn } from "../output.js";
+import { messageOf } from "../../base/errors.js";
+import type { Narrator, PlanOptions, PlanOutcome } from "../../migrate/plan.js";
+import { type Format, indent, renderData, Waiting, warn } from "../output.js";
 
-export type ProcedureFlags = { dryRun?: boolean; force?: boolean };
+export type ProcedureFlags = { dryRun?: boolean; force?: boolean; output?: Format };
 
-/** Runs `adopt` or `revert`, and prints each action before it is taken. `outcome` says what is true once all is done. */
+/** Runs `adopt` or `revert`, and prints each action before it is taken. `goal` says what is true once all is done. */
 export async function narrate(
-  { dryRun = false, force = false }: ProcedureFlags,
-  outcome: string,
-  procedure: (options: ProcedureOptions) => Promise<ProcedureResult>,
+  { dryRun = false, force = false, output }: ProcedureFlags,
+  goal: string,
+  procedure: (options: PlanOptions) => Promise<PlanOutcome>,
 ): Promise<void> {
   const waiting = new Waiting();
+  const actions: { summary: string; diff: string | null }[] = [];
+  const warnings: string[] = [];
   const narrator: Narrator = {
-    action: ({ summary, diff }) =>
-      void process.stdout.write(`${summary}\n${dryRun && diff ? indent(indent(diff)) : ""}`),
-    instruction: ({ where, command, purpose }) => console.log(`on ${where}, to ${purpose}, run: ${command}`),
+    action({ summary, diff }) {
+      actions.push({ summary, diff: diff ?? null });
+      if (!output) process.stdout.write(`${summary}\n${dryRun && diff ? indent(indent(diff)) : ""}`);
+    },
     waiting: (reason) => process.stderr.isTTY && waiting.because(reason),
-    warn,
+    warn(warning) {
+      warnings.push(warning);
+      warn(warning);
+    },
   };
-  const { changes, isComplete, notes } = await procedure({ dryRun, force, narrator });
-  const ending = !isComplete
-    ? "Run the commands above, and then this one again."
-    : changes === 0
-      ? `Nothing to do: ${outcome}.`
-      : `Done: ${outcome}.`;
-  console.log(
-    [dryRun && (changes > 0 || !isComplete) ? "This was a dry run, and nothing was changed." : ending, ...notes].join(
-      "\n",
-    ),
+  /** What -o prints only ever gains fields. */
+  const report = ({ instructions, notes }: PlanOutcome, error: string | null): object => ({
+    ...{ dryRun, changed: actions.length > 0, complete: error === null && instructions.length === 0 },
+    ...{ actions, instructions, warnings, notes, error },
+  });
+
+  const outcome = await procedure({ dryRun, force, narrator }).catch((error: unknown) => {
+    if (output) process.stdout.write(renderData(report({ instructions: [], notes: [] }, messageOf(error)), output));
+    throw error;
+  });
+  process.stdout.write(
+    output ? renderData(report(outcome, null), output) : renderEnding(outcome, actions.length, dryRun, goal),
   );
-  process.exitCode = isComplete || dryRun ? 0 : 1;
+  process.exitCode = outcome.instructions.length === 0 || dryRun ? 0 : 1;
+}
+
+function renderEnding({ instructions, notes }: PlanOutcome, changes: number, dryRun: boolean, goal: string): string {
+  const ending = (): string => {
+    if (changes === 0 && instructions.length === 0) return `Nothing to do: ${goal}.`;
+    if (dryRun) return "This was a dry run, and nothing was changed.";
+    return instructions.length > 0 ? "Run the commands above, and then this one again." : `Done: ${goal}.`;
+  };
+  const commands = instructions.map(({ where, command, purpose }) => `on ${where}, to ${purpose}, run: ${command}`);
+  return [...commands, ending(), ...notes, ""].join("\n");
 }

@@ -4,7 +4,7 @@ import type { Duplex } from "node:stream";
 import { type Cluster, KubeConfig, type User } from "@kubernetes/client-node";
 import { type Endpoint, parseServer } from "../../base/address.js";
 import { silentLog } from "../../daemon/log.js";
-import { ClusterConnection, type ConnectionOptions } from "../../kube/connection.js";
+import { Session, type SessionOptions } from "../../kube/session.js";
 import { HTTPS_PORT } from "../../kubeconfig/load.js";
 import { OfficialClientCredentials } from "./credentials.js";
 import { Gateway } from "./gateway.js";
@@ -25,10 +25,10 @@ export class ClusterAdapter {
   private undiciAgent: unknown;
   private entries: readonly [Cluster, User | null] | undefined;
   private seeds: readonly Endpoint[] = [];
-  private connection: Promise<ClusterConnection> | undefined;
+  private session: Promise<Session> | undefined;
   private closed = false;
 
-  constructor(private readonly options: Pick<ConnectionOptions, "discover" | "log">) {
+  constructor(private readonly options: Pick<SessionOptions, "discover" | "log">) {
     const { log = silentLog } = options;
     this.gateway = new Gateway(async () => (await this.connect()).client, log);
     this.credentials = new OfficialClientCredentials(this.official, log);
@@ -51,7 +51,7 @@ export class ClusterAdapter {
     this.entries = [cluster, user];
     this.official.loadFromClusterAndUser(cluster, user ?? { name: "anonymous" });
     this.credentials.rejected();
-    void this.connection?.then(
+    void this.session?.then(
       ({ pool }) => pool.roster.setSeeds(this.seeds),
       () => {},
     );
@@ -59,25 +59,19 @@ export class ClusterAdapter {
 
   async close(): Promise<void> {
     this.closed = true;
-    await this.connection?.then(
-      (connection) => connection.close(),
+    await this.session?.then(
+      (session) => session.close(),
       () => {},
     );
   }
 
-  private async connect(): Promise<ClusterConnection> {
+  private async connect(): Promise<Session> {
     if (this.closed) throw new Error("this KubeConfig was closed");
     const { discover, log } = this.options;
     const interactive = this.entries?.[1]?.exec !== undefined;
-    this.connection ??= ClusterConnection.open({
-      discover,
-      log,
-      seeds: this.seeds,
-      credentials: this.credentials,
-      interactive,
-    });
-    return this.connection.catch((error: unknown) => {
-      this.connection = undefined;
+    this.session ??= Session.from({ seeds: this.seeds, credentials: this.credentials, interactive }, { discover, log });
+    return this.session.catch((error: unknown) => {
+      this.session = undefined;
       throw error;
     });
   }

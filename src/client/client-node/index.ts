@@ -3,7 +3,7 @@ import type { Agent } from "node:https";
 import { KubeConfig as OfficialKubeConfig } from "@kubernetes/client-node";
 import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
-import { YamlFile } from "../../base/yaml-file.js";
+import { YamlFile } from "../../base/yaml/file.js";
 import { serversOf } from "../../kubeconfig/load.js";
 import { parseServers } from "../servers.js";
 import type { ConnectOptions } from "../types.js";

@@ -9,6 +9,7 @@ export interface UnitState {
   readonly isActive: boolean;
   /** It is neither active, nor starting or stopping. */
   readonly isStopped: boolean;
+  readonly hasFailed: boolean;
   /** A service's main process started at this time, in milliseconds since 1970. It is undefined unless the unit is active. */
   readonly startedAt: number | undefined;
   /** The unit's files have changed since systemd read them. */
@@ -20,6 +21,7 @@ const ABSENT: UnitState = {
   isEnabled: false,
   isActive: false,
   isStopped: true,
+  hasFailed: false,
   startedAt: undefined,
   needsReload: false,
 };
@@ -43,6 +45,7 @@ export async function readUnit(unit: string): Promise<UnitState> {
     isEnabled: property("UnitFileState") === "enabled",
     isActive,
     isStopped: ["inactive", "failed"].includes(property("ActiveState")),
+    hasFailed: property("ActiveState") === "failed",
     startedAt: isActive ? Date.now() - ageMs : undefined,
     needsReload: property("NeedDaemonReload") === "yes",
   };
@@ -52,13 +55,14 @@ export function systemctl(...args: readonly string[]): Promise<string> {
   return run("systemctl", ["--no-ask-password", ...args]);
 }
 
-const WAITING_UNIT = "kubemoor-take-port.service";
+/** It runs until the units of `startOncePortIsFree` have started, or failed to. */
+export const WAITING_UNIT = "kubemoor-take-port.service";
 /** This ends a wait whose port is never freed. A kubelet stops a pod far sooner. */
 const PORT_WAIT_LIMIT = "5min";
 
 /** Has systemd start `units` once nothing listens on `port`. That happens even if this process is killed meanwhile. */
 export async function startOncePortIsFree(port: number, units: readonly string[]): Promise<void> {
-  await cancelWaitForPort();
+  if (!(await readUnit(WAITING_UNIT)).isStopped) await systemctl("stop", WAITING_UNIT);
   const listening = `:${port.toString(16).toUpperCase().padStart(4, "0")} 0*:0000 0A`;
   const script = `while grep -qs '${listening}' /proc/net/tcp /proc/net/tcp6; do sleep 0.05; done; systemctl start ${units.join(" ")}`;
   await run("systemd-run", [
@@ -69,15 +73,6 @@ export async function startOncePortIsFree(port: number, units: readonly string[]
     "-c",
     script,
   ]);
-}
-
-/** The wait lasts until the units have started, or failed to. */
-export async function isWaitingForPort(): Promise<boolean> {
-  return !(await readUnit(WAITING_UNIT)).isStopped;
-}
-
-export async function cancelWaitForPort(): Promise<void> {
-  if (await isWaitingForPort()) await systemctl("stop", WAITING_UNIT);
 }
 
 /** `format` is one of journalctl's output modes. */

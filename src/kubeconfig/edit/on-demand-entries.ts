@@ -1,6 +1,6 @@
 // Reads the two entries that `kubemoor kubeconfig --on-demand` adds to a kubeconfig. Each names the entry that it stands for.
 import * as z from "zod";
-import type { YamlFile } from "../../base/yaml-file.js";
+import type { YamlFile } from "../../base/yaml/file.js";
 import { type ContextEntries, findEntry, type KubeconfigEntry } from "../load.js";
 import type { ClusterFields } from "../schema.js";
 

@@ -2,10 +2,9 @@
 // entries stay whole, and whatever else uses them is not affected.
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
-import { isDeepStrictEqual } from "node:util";
-import { type Document, isMap, isSeq } from "yaml";
 import type { Endpoint } from "../../base/address.js";
-import type { YamlFile } from "../../base/yaml-file.js";
+import { fieldAt, setField } from "../../base/yaml/edit.js";
+import type { YamlFile } from "../../base/yaml/file.js";
 import { type ContextEntries, findEntry, selectEntries } from "../load.js";
 import { type ClusterFields, readNames } from "../schema.js";
 import { SERVERS_EXTENSION, serversExtension } from "../servers-extension.js";
@@ -16,7 +15,7 @@ import {
   onDemandOf,
   originalEntries,
 } from "./on-demand-entries.js";
-import { NAME_IN_EVERY_CERTIFICATE, renderLike, without } from "./rewrite.js";
+import { NAME_IN_EVERY_CERTIFICATE } from "./rewrite.js";
 
 const AUTHORITY_FIELDS = ["certificate-authority", "certificate-authority-data"] as const;
 /** A plugin cannot hand these on, but they may stand beside it. */
@@ -44,11 +43,10 @@ export function convert(
   const clusterName = convertedName(cluster.name);
   const userName = `${user.name}@${clusterName}`;
   const written = (at: readonly PropertyKey[], names: readonly string[]): object => {
-    const fields = at.reduce((inner, step) => Object(inner)[step], file.value) ?? {};
+    const fields = fieldAt(file.value, at) ?? {};
     return Object.fromEntries(Object.entries(fields).filter(([name, value]) => names.includes(name) && value));
   };
 
-  const document = file.document.clone();
   const record = {
     version: ON_DEMAND_VERSION,
     cluster: cluster.name,
@@ -56,7 +54,7 @@ export function convert(
     idleSeconds,
     authority: hashOfAuthority(cluster.fields),
   };
-  putEntry(file, document, "cluster", clusterName, {
+  const withCluster = putEntry(file, "cluster", clusterName, {
     server: `https://127.0.0.1:${port}`,
     "tls-server-name": cluster.fields["tls-server-name"] ?? NAME_IN_EVERY_CERTIFICATE,
     ...written(cluster.at, [...AUTHORITY_FIELDS, "disable-compression"]),
@@ -65,7 +63,7 @@ export function convert(
       { name: ON_DEMAND_EXTENSION, extension: record },
     ],
   });
-  putEntry(file, document, "user", userName, {
+  const withUser = putEntry(withCluster, "user", userName, {
     ...written(user.at, IMPERSONATION_FIELDS),
     exec: {
       apiVersion: EXEC_API_VERSION,
@@ -82,8 +80,7 @@ export function convert(
     },
     extensions: [{ name: ON_DEMAND_EXTENSION, extension: { version: ON_DEMAND_VERSION, user: user.name } }],
   });
-  pointContext(document, context, clusterName, userName);
-  return renderLike(file, document);
+  return pointContext(withUser, context, clusterName, userName).text;
 }
 
 /** Undoes `convert` on today's file. It gives the text as it is if the context is not converted. */
@@ -95,23 +92,19 @@ export function restore(file: YamlFile, contextName: string | undefined): string
   if (cluster.name !== record.cluster)
     file.refuse(cluster.at, `it stands for the cluster "${record.cluster}", which is gone`);
 
-  const document = file.document.clone();
+  let restored = pointContext(file, entries.context, cluster.name, user?.name ?? "");
   // A new CA may have been given only to the entry that was in use.
   if (hashOfAuthority(cluster.fields) === record.authority)
-    for (const name of AUTHORITY_FIELDS.filter((each) => cluster.fields[each] !== entries.cluster.fields[each])) {
-      const value = entries.cluster.fields[name];
-      if (value === undefined) document.deleteIn([...cluster.at, name]);
-      else document.setIn([...cluster.at, name], value);
-    }
-  pointContext(document, entries.context, cluster.name, user?.name ?? "");
+    for (const name of AUTHORITY_FIELDS.filter((each) => cluster.fields[each] !== entries.cluster.fields[each]))
+      restored = setField(restored, [...cluster.at, name], entries.cluster.fields[name]);
 
-  const { contexts } = document.toJS() as { contexts: ({ context?: Record<string, unknown> } | null)[] };
-  for (const [kind, ours] of [
-    ["cluster", entries.cluster],
-    ["user", entries.user],
-  ] as const)
-    if (ours && !contexts.some((each) => each?.context?.[kind] === ours.name)) document.deleteIn(ours.at.slice(0, -1));
-  return renderLike(file, document);
+  const { contexts } = restored.value as { contexts: ({ context?: Record<string, unknown> } | null)[] };
+  for (const kind of ["cluster", "user"] as const) {
+    const ours = entries[kind];
+    if (ours && !contexts.some((each) => each?.context?.[kind] === ours.name))
+      restored = setField(restored, ours.at.slice(0, -1), undefined);
+  }
+  return restored.text;
 }
 
 function hashOfAuthority(fields: ClusterFields): string {
@@ -121,24 +114,14 @@ function hashOfAuthority(fields: ClusterFields): string {
     .slice(0, 12);
 }
 
-function putEntry(file: YamlFile, document: Document, kind: "cluster" | "user", name: string, fields: object): void {
-  const list = document.get(`${kind}s`);
-  if (!isSeq(list)) return file.refuse([`${kind}s`], "this list comes from a YAML anchor; write it out");
+function putEntry(file: YamlFile, kind: "cluster" | "user", name: string, fields: object): YamlFile {
   const existing = findEntry([file], kind, name);
   if (existing && !JSON.stringify(existing.fields.extensions ?? []).includes(ON_DEMAND_EXTENSION))
     file.refuse(existing.at, `the name "${name}" is needed for a new entry; rename this one`);
   const names = readNames(file)[`${kind}s`];
-  list.set(existing ? names.indexOf(name) : names.length, document.createNode({ name, [kind]: fields }));
+  return setField(file, [`${kind}s`, existing ? names.indexOf(name) : names.length], { name, [kind]: fields });
 }
 
-function pointContext(
-  document: Document,
-  { at, file }: ContextEntries["context"],
-  cluster: string,
-  user: string,
-): void {
-  const [fields, before] = [document.getIn(at), without(document, at)];
-  if (isMap(fields)) for (const [key, value] of Object.entries({ cluster, user })) fields.set(key, value);
-  if (!isMap(fields) || !isDeepStrictEqual(without(document, at), before))
-    file.refuse(at, "it shares fields through a YAML anchor; write them out, so that only it changes");
+function pointContext(file: YamlFile, { at }: ContextEntries["context"], cluster: string, user: string): YamlFile {
+  return setField(setField(file, [...at, "cluster"], cluster), [...at, "user"], user);
 }

@@ -1,16 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { Document, isMap, isSeq } from "yaml";
 import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
-import type { FieldPath, YamlFile } from "../../base/yaml-file.js";
+import { setField } from "../../base/yaml/edit.js";
+import type { YamlFile } from "../../base/yaml/file.js";
 import { contextOf, selectEntries } from "../load.js";
-import {
-  PREVIOUS_EXTENSION,
-  type PreviousCluster,
-  previousExtension,
-  readPreviousExtension,
-} from "./previous-extension.js";
 import type { ClusterFields } from "../schema.js";
 import { SERVERS_EXTENSION, serversExtension } from "../servers-extension.js";
+import { PREVIOUS_EXTENSION, PREVIOUS_FORMAT, type PreviousCluster } from "./previous-extension.js";
 
 /** Every apiserver's certificate has this name, and kubeadm's have no loopback address. */
 export const NAME_IN_EVERY_CERTIFICATE = "kubernetes";
@@ -37,7 +32,7 @@ export function pointAtBalancer(file: YamlFile, { balancer, seeds, contextName, 
   const { server } = contextOf([file], contextName);
   const [tlsServerName, servers] = [fields["tls-server-name"], extensionOf(fields, SERVERS_EXTENSION)];
   const wasMoved = isDeepStrictEqual(server, balancer) || (isLoopback(server.host) && servers !== undefined);
-  const previous = previousExtension({ server: fields.server ?? "", tlsServerName, servers });
+  const previous = PREVIOUS_FORMAT.withVersion({ server: fields.server ?? "", tlsServerName, servers });
   return editCluster(file, contextName, {
     fields: {
       server: `https://${formatEndpoint(balancer)}`,
@@ -55,63 +50,34 @@ export function pointBack(file: YamlFile, previous: PreviousCluster, contextName
   });
 }
 
-/** Gives what `pointAtBalancer` recorded. Release 0.1.0 and `kubeadm join` record nothing. */
+/** Gives what `pointAtBalancer` recorded. A file that `kubeadm join` wrote has no record. */
 export function previousOf(file: YamlFile, contextName?: string): PreviousCluster | undefined {
   const { fields, at } = selectEntries([file], contextName).cluster;
   const recorded = extensionOf(fields, PREVIOUS_EXTENSION);
-  return recorded === undefined ? undefined : file.at([...at, "extensions"], () => readPreviousExtension(recorded));
+  if (recorded === undefined) return undefined;
+  return (
+    PREVIOUS_FORMAT.read(recorded).value ??
+    file.refuse(
+      [...at, "extensions"],
+      `${PREVIOUS_EXTENSION} is damaged, or from a newer kubemoor; remove it, and give --server`,
+    )
+  );
 }
 
 function extensionOf({ extensions }: ClusterFields, wanted: string): unknown {
   return extensions.find(({ name }) => name === wanted)?.extension;
 }
 
-function editCluster(file: YamlFile, contextName: string | undefined, edit: ClusterEdit): string {
-  const { cluster } = selectEntries([file], contextName);
-  const document = file.document.clone();
-  const fields = document.getIn(cluster.at);
-  const refuseSharing = (): never =>
-    file.refuse(cluster.at, "it shares fields through a YAML anchor; write them out, so that only it changes");
-  if (!isMap(fields)) return refuseSharing();
-
-  for (const [key, value] of Object.entries(edit.fields)) {
-    if (value === undefined) fields.delete(key);
-    else fields.set(key, value);
-  }
-  const extensions = cluster.fields.extensions.length > 0 ? fields.get("extensions") : document.createNode([]);
-  if (!isSeq(extensions)) return refuseSharing();
+function editCluster(original: YamlFile, contextName: string | undefined, edit: ClusterEdit): string {
+  let file = original;
+  const { at } = selectEntries([file], contextName).cluster;
+  for (const [key, value] of Object.entries(edit.fields)) file = setField(file, [...at, key], value);
   for (const [name, extension] of Object.entries(edit.extensions)) {
-    const index = extensions.items.findIndex((item) => isMap(item) && item.get("name") === name);
-    if (isDeepStrictEqual(extensionOf(cluster.fields, name), extension)) continue;
-    if (extension === undefined) extensions.delete(index);
-    else if (index < 0) extensions.add(document.createNode({ name, extension }));
-    else extensions.set(index, document.createNode({ name, extension }));
+    const names = selectEntries([file], contextName).cluster.fields.extensions.map((each) => each.name);
+    const index = names.includes(name) ? names.indexOf(name) : names.length;
+    const isLastOne = extension === undefined && names.length === 1 && index === 0;
+    const entry = extension === undefined ? undefined : { name, extension };
+    file = setField(file, [...at, "extensions", ...(isLastOne ? [] : [index])], entry);
   }
-  if (extensions.items.length > 0) fields.set("extensions", extensions);
-  else fields.delete("extensions");
-
-  if (!isDeepStrictEqual(without(document, cluster.at), without(file.document, cluster.at))) refuseSharing();
-
-  return renderLike(file, document);
-}
-
-/** Gives the document's text with the file's format, indentation and line ends. */
-export function renderLike(file: YamlFile, document: Document): string {
-  const text = render(document, file.text);
-  return file.text.includes("\r\n") ? text.replace(/\r?\n/g, "\r\n") : text;
-}
-
-/** The document's values, with aliases followed and one entry left out. */
-export function without(document: Document, path: FieldPath): unknown {
-  const expanded = new Document(document.toJS(), { aliasDuplicateObjects: false });
-  expanded.deleteIn(path);
-  return expanded.toJS();
-}
-
-function render(document: Document, original: string): string {
-  if (original.trimStart().startsWith("{")) {
-    return `${JSON.stringify(document.toJS(), null, /^[ \t]+/m.exec(original)?.[0] ?? "")}\n`;
-  }
-  // kubectl and kubeadm write list items level with their key.
-  return document.toString({ lineWidth: 0, indentSeq: !/^- /m.test(original) });
+  return file.text;
 }

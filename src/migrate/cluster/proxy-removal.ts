@@ -1,81 +1,68 @@
 // Takes the proxy off its nodes. Its rules outlive it and outrank kube-proxy's, so its pods are first replaced by ones that delete them.
-import type { ObjectMeta } from "../../api/objects.js";
+import { isReady, type PodObject } from "../../api/objects.js";
+import { chooseListener } from "../../balancer/destination.js";
+import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
+import { foregroundClock } from "../../base/time/clock.js";
+import type { YamlFile } from "../../base/yaml/file.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { proxyCleanupPod } from "../../deploy/workloads.js";
+import { type DaemonSetRollout, daemonSetPath, KUBE_PROXY } from "../../inspect/cluster/installation.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { type Action, Procedure, type ProcedureOptions, type ProcedureResult } from "../procedure.js";
-import { awaitRollout, type ClusterContext, type DaemonSetRollout, daemonSetPath } from "./context.js";
-import { KUBE_PROXY } from "./kube-proxy.js";
+import { resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
+import { carryOut, type PlanOptions, type PlanOutcome } from "../plan.js";
+import type { ClusterAction } from "./actions.js";
 import { MAX_NAMES } from "./remaining.js";
-
-interface ScheduledPod {
-  readonly metadata: ObjectMeta;
-  readonly spec: { readonly nodeName?: string };
-  readonly status?: { readonly conditions?: readonly { type: string; status: string }[] };
-}
-
-export function isFromHelm({ metadata }: DaemonSetRollout): boolean {
-  return metadata.labels?.["app.kubernetes.io/managed-by"] === "Helm";
-}
-
-export function planRemoval(cluster: ClusterContext, daemonSet: DaemonSetRollout): Action[] {
-  const remove = (): Promise<unknown> => cluster.api.delete(daemonSetPath(PROXY_NAME));
-  return [
-    ...planCleanup(cluster, daemonSet),
-    { summary: `delete DaemonSet ${NAMESPACE}/${PROXY_NAME}`, apply: remove },
-  ];
-}
+import { awaitRollout } from "./rollout.js";
 
 /** Runs `kubemoor cleanup proxy --daemonset`, which is the chart's hook. `reference` is NAMESPACE/NAME. */
-export async function cleanUpDaemonSet(
-  api: ApiClient,
-  reference: string,
-  options: ProcedureOptions,
-): Promise<ProcedureResult> {
+export async function cleanUpDaemonSet(api: ApiClient, reference: string, options: PlanOptions): Promise<PlanOutcome> {
   const [, namespace, name] = /^([a-z\d-]+)\/([a-z\d][a-z\d.-]*)$/.exec(reference) ?? [];
   if (!namespace || !name) throw new ConfigError(`--daemonset: ${JSON.stringify(reference)} is not NAMESPACE/NAME`);
-  const procedure = new Procedure(options);
   const daemonSet = await getIfExists<DaemonSetRollout>(api, daemonSetPath(name, namespace));
-  if (!daemonSet) return procedure.result([`There is no DaemonSet ${reference}.`]);
+  if (!daemonSet) return { instructions: [], notes: [`There is no DaemonSet ${reference}.`] };
   if (daemonSet.metadata.labels?.["app.kubernetes.io/name"] !== PROXY_NAME)
     throw new ConfigError(`DaemonSet ${reference} is not kubemoor's proxy`);
 
   const nodes = await nodesWithoutKubeProxy(api, namespace);
   const remedy = "Bring kube-proxy back first. To leave the rules where they are, give Helm --no-hooks.";
-  if (nodes.length > 0)
-    procedure.refuseFor([
-      `No Service would work on ${listSome(nodes, MAX_NAMES)}, where kube-proxy is not ready. ${remedy}`,
-    ]);
-  await procedure.run([async () => planCleanup({ api, narrator: options.narrator }, daemonSet)], null);
-  return procedure.result([]);
+  const obstacle = `No Service would work on ${listSome(nodes, MAX_NAMES)}, where kube-proxy is not ready. ${remedy}`;
+  const plan = {
+    obstacles: nodes.length > 0 ? [obstacle] : [],
+    actions: planCleanup(daemonSet, options.force ? undefined : kubeProxyMetrics(undefined), []),
+  };
+  return carryOut(plan, { api, clock: foregroundClock, waiting: options.narrator.waiting }, options);
 }
 
-function planCleanup(
-  cluster: Pick<ClusterContext, "api" | "narrator">,
+/** kube-proxy's pod has no readiness probe, so each node waits until its metrics at `metrics` show a sync. */
+export function planCleanup(
   { metadata, spec }: DaemonSetRollout,
-): Action[] {
+  metrics: Endpoint | undefined,
+  deadNodes: readonly string[],
+): ClusterAction[] {
   const { name = "", namespace } = metadata;
-  const pod = proxyCleanupPod(spec.template.spec.containers[0]?.image ?? "");
+  const pod = proxyCleanupPod(spec.template.spec.containers[0]?.image ?? "", metrics);
   return [
     {
-      summary: `have DaemonSet ${namespace}/${name} delete its rules on each node`,
-      apply: () => cluster.api.patch(daemonSetPath(name, namespace), { spec: { template: { spec: pod } } }),
+      summary: `have DaemonSet ${namespace}/${name} delete its rules on each node, once kube-proxy has written its own`,
+      apply: ({ api }) => api.patch(daemonSetPath(name, namespace), { spec: { template: { spec: pod } } }),
     },
-    awaitRollout(cluster, name, namespace),
+    awaitRollout(name, deadNodes, namespace),
   ];
 }
 
+export function kubeProxyMetrics(config: YamlFile | undefined): Endpoint | undefined {
+  const address = resolveProxySettings({ flags: {}, env: {}, file: config }).values.metricsBindAddress;
+  return address && chooseListener([address]);
+}
+
 async function nodesWithoutKubeProxy(api: ApiClient, namespace: string): Promise<string[]> {
-  const podsIn = async (where: string, labelSelector?: string): Promise<ScheduledPod[]> =>
-    (await api.list<ScheduledPod>(`/api/v1/namespaces/${where}/pods`, { labelSelector })).items;
+  const podsIn = async (where: string, labelSelector?: string): Promise<PodObject[]> =>
+    (await api.list<PodObject>(`/api/v1/namespaces/${where}/pods`, { labelSelector })).items;
   // Distributions label kube-proxy's pods differently, and all name them alike.
-  const isKubeProxy = ({ metadata, status }: ScheduledPod): boolean =>
-    Boolean(
-      metadata.name?.startsWith(`${KUBE_PROXY}-`) &&
-      status?.conditions?.some((each) => each.type === "Ready" && each.status === "True"),
-    );
+  const isKubeProxy = (pod: PodObject): boolean =>
+    Boolean(pod.metadata.name?.startsWith(`${KUBE_PROXY}-`) && isReady(pod));
   const served = new Set((await podsIn(NAMESPACE)).filter(isKubeProxy).map(({ spec }) => spec.nodeName));
   const ours = await podsIn(namespace, `app.kubernetes.io/name=${PROXY_NAME}`);
   return ours.flatMap(({ spec }) => spec.nodeName ?? []).filter((node) => !served.has(node));

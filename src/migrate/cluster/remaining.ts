@@ -1,10 +1,11 @@
 // Says what still uses the load balancer, as far as the API shows it.
 import type { ObjectMeta } from "../../api/objects.js";
 import { listSome } from "../../base/text.js";
-import { CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG } from "../../check/cluster/config-maps.js";
+import { CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG } from "../../inspect/cluster/config-maps.js";
+import { ADOPTION_RECORD, type ClusterNode } from "../../inspect/cluster/installation.js";
+import { VIRTUAL_ADDRESS_RECORD } from "../../inspect/cluster/virtual-address.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import { mentions } from "../mentions.js";
-import type { ClusterContext } from "./context.js";
-import { RECORD } from "./record.js";
 
 const COLLECTIONS = {
   ConfigMap: "/api/v1/configmaps",
@@ -13,18 +14,21 @@ const COLLECTIONS = {
   StatefulSet: "/apis/apps/v1/statefulsets",
 };
 /** `adopt cluster` itself sees to these. */
-const HANDLED = [CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG, RECORD].map(
+const HANDLED = [CLUSTER_INFO, KUBE_PROXY_KUBECONFIG, KUBEADM_CONFIG, ADOPTION_RECORD, VIRTUAL_ADDRESS_RECORD].map(
   ({ namespace, name }) => `ConfigMap ${namespace}/${name}`,
 );
 export const MAX_NAMES = 10;
 
 /** `hosts` are the load balancer's names and addresses. */
 export async function describeRemainingUsers(
-  { api, fleet }: ClusterContext,
+  api: ApiClient,
+  nodes: readonly ClusterNode[],
   hosts: readonly string[],
 ): Promise<string[]> {
   if (hosts.length === 0) return [];
-  const users = fleet.filter(({ adopted }) => !adopted).map(({ name }) => `the kubelet of ${name}`);
+  const users = nodes
+    .filter(({ report }) => (report?.kubelet ?? "elsewhere") === "elsewhere")
+    .map(({ name }) => `the kubelet of ${name}`);
   for (const [kind, path] of Object.entries(COLLECTIONS)) {
     const { items } = await api.list<{ metadata: ObjectMeta; data?: object; spec?: object }>(path);
     const naming = items.filter(({ data, spec }) => hosts.some((host) => mentions([data, spec], host)));

@@ -1,84 +1,87 @@
 // Reissues this node's apiserver certificate, once `adopt cluster` has put the listener's address in kubeadm's certSANs.
 import { createPrivateKey, X509Certificate } from "node:crypto";
-import { existsSync } from "node:fs";
-import { stat } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { certificateNames } from "../../api/certificate-names.js";
-import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { readText, removeTemporaries, writeAtomically } from "../../base/files.js";
+import { valueOf } from "../../api/reading.js";
+import { formatEndpoint } from "../../base/address.js";
 import { SECOND } from "../../base/time/clock.js";
-import { configurationIn, KUBEADM_CONFIG, readEmbedded } from "../../check/cluster/config-maps.js";
-import { advertisedAddress } from "../../check/node/kubeconfigs.js";
-import { issueServingCertificate } from "../../kernel/kubeadm.js";
+import { setField } from "../../base/yaml/edit.js";
+import { configurationIn } from "../../inspect/cluster/config-maps.js";
+import type { Inspection } from "../../inspect/inspection.js";
+import type { OwnApiserver } from "../../inspect/node/node.js";
 import { hasName } from "../../replicas/compare/certificates.js";
-import { DirectClient } from "../../replicas/observe/direct-client.js";
-import { type Step, waitUntil } from "../procedure.js";
-import type { NodeContext } from "./context.js";
+import { type ChangePlan, waitUntil } from "../plan.js";
+import type { NodePorts } from "./actions.js";
 
 /** An apiserver is told of a changed file at once, and also looks every minute. */
 const RELOAD_TIMEOUT_MS = 75 * SECOND;
 
-export function reissueCertificate(node: NodeContext, { host }: Endpoint): Step {
-  const { cluster, kubernetesDir } = node.inputs;
-  const pkiDir = resolve(kubernetesDir, "pki");
-  const [certPath, keyPath] = [join(pkiDir, "apiserver.crt"), join(pkiDir, "apiserver.key")];
-  // The key goes first. If this is killed in between, the certificate still lacks the name, and the next run issues both again.
-  const install = async ({ cert, key }: { cert: string; key: string }): Promise<void> => {
-    await Promise.all([keyPath, certPath].map(removeTemporaries));
-    await writeAtomically(keyPath, key, await stat(keyPath));
-    await writeAtomically(certPath, cert, await stat(certPath));
-  };
+interface KeyPair {
+  readonly cert: string;
+  readonly key: string;
+}
 
-  return async () => {
-    const advertised = await advertisedAddress(kubernetesDir);
-    if (!advertised || !existsSync(certPath) || !node.hasJoined || "error" in cluster) return [];
-    const cert = await readText(certPath);
-    const names = certificateNames(new X509Certificate(cert).subjectAltName);
-    if (hasName(names, host)) return [];
-    const { value: embedded } = await readEmbedded(cluster.session.api, KUBEADM_CONFIG);
-    const configuration = embedded ? configurationIn(embedded) : {};
-    const certSANs = configuration.apiServer?.certSANs ?? [];
-    if (!certSANs.includes(host)) return [];
-    if (!existsSync(join(pkiDir, "ca.key")))
-      return [
-        {
-          where: "this node",
-          command: `openssl x509 -x509toreq -copy_extensions copy -in ${certPath} -key ${keyPath}`,
-          purpose: `get the request from which your external CA must issue ${certPath} again, with IP:${host} added`,
-        },
-      ];
+export function planCertificate({ node, cluster }: Inspection, host: string): ChangePlan<NodePorts> {
+  const { apiserver } = node;
+  const kubeadm = cluster?.kubeadm.value;
+  const cert = apiserver && node.files.text(apiserver.certPath);
+  const certSANs = configurationIn(kubeadm).apiServer?.certSANs ?? [];
+  if (!apiserver || !cert || !kubeadm || !certSANs.includes(host)) return { actions: [] };
+  const names = certificateNames(new X509Certificate(cert).subjectAltName);
+  if (hasName(names, host)) return { actions: [] };
 
+  const { certPath, keyPath, pkiDir, advertised } = apiserver;
+  if (!node.files.has(join(pkiDir, "ca.key"))) {
+    const command = `openssl x509 -x509toreq -copy_extensions copy -in ${certPath} -key ${keyPath}`;
+    const purpose = `get the request from which your external CA must issue ${certPath} again, with IP:${host} added`;
+    return { actions: [], instructions: [{ where: "this node", command, purpose }] };
+  }
+  const request = {
+    pkiDir,
     // Clients may use a name that the certificate has and the configuration lacks.
-    const apiServer = { ...configuration.apiServer, certSANs: [...new Set([...certSANs, ...names])] };
-    const request = {
-      pkiDir,
-      clusterConfiguration: { ...configuration, apiServer },
-      advertiseAddress: advertised.host,
-    };
-    let key: string | undefined;
-    const client = new DirectClient(cluster.session, advertised);
-    const whyNotServed = (): Promise<string | undefined> =>
-      client.certificate().then(
-        (served) =>
-          hasName(served.names, host) ? undefined : `${formatEndpoint(advertised)} still serves the old certificate`,
-        () => `the apiserver at ${formatEndpoint(advertised)} does not answer`,
-      );
-    return [
-      {
-        summary: `have kubeadm issue ${certPath} again, with ${host} beside its present names`,
-        async apply() {
-          const issued = await node.asKubelet((_, nodeName) => issueServingCertificate({ ...request, nodeName }));
-          key = await readText(keyPath);
-          await install(issued);
-        },
-        async undo() {
-          if (key && new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) await install({ cert, key });
-        },
-      },
-      {
-        summary: "wait until the apiserver serves it, which takes no restart",
-        apply: () => waitUntil(whyNotServed, RELOAD_TIMEOUT_MS, node.narrator),
-      },
-    ];
+    clusterConfiguration: setField(kubeadm.file, ["apiServer", "certSANs"], [...new Set([...certSANs, ...names])]),
+    nodeName: cluster.nodeName,
+    advertiseAddress: advertised.host,
   };
+  const summary = `have kubeadm issue ${certPath} again with ${host} added, and wait until the apiserver serves it`;
+  return {
+    actions: [
+      {
+        summary,
+        apply: async (ports) => install(ports, apiserver, cert, await ports.host.issueCertificate(request), host),
+      },
+    ],
+  };
+}
+
+async function install(
+  ports: NodePorts,
+  apiserver: OwnApiserver,
+  oldCert: string,
+  issued: KeyPair,
+  name: string,
+): Promise<void> {
+  const { host, api } = ports;
+  const { certPath, keyPath, advertised } = apiserver;
+  // The key goes first. If this is killed in between, the certificate still lacks the name, and the next run issues both again.
+  const swap = async (from: KeyPair, to: KeyPair): Promise<void> => {
+    await host.replace(keyPath, from.key, to.key);
+    await host.replace(certPath, from.cert, to.cert);
+  };
+  const look = (): Promise<string | undefined> =>
+    api.servedNames(advertised).then(
+      (names) => (hasName(names, name) ? undefined : `${formatEndpoint(advertised)} still serves the old certificate`),
+      () => `the apiserver at ${formatEndpoint(advertised)} does not answer`,
+    );
+  const old = {
+    cert: oldCert,
+    key: valueOf((await host.read(keyPath)) ?? { unknown: `${keyPath} does not exist` }).text,
+  };
+  await swap(old, issued);
+  try {
+    await waitUntil(look, RELOAD_TIMEOUT_MS, ports);
+  } catch (error) {
+    if (new X509Certificate(old.cert).checkPrivateKey(createPrivateKey(old.key))) await swap(issued, old);
+    throw error;
+  }
 }

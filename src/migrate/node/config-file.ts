@@ -1,7 +1,6 @@
 // Works out the balancer's config file. What the operator has set, there or in units made by hand, is kept.
 import { isIP } from "node:net";
 import { isDeepStrictEqual } from "node:util";
-import { Document } from "yaml";
 import {
   BALANCER_CONFIG_KIND,
   BALANCER_SETTINGS,
@@ -10,12 +9,15 @@ import {
 } from "../../balancer/settings.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
-import { YamlFile } from "../../base/yaml-file.js";
+import { setField } from "../../base/yaml/edit.js";
+import { YamlFile } from "../../base/yaml/file.js";
 import { CONFIG_API_VERSION, flagName, keysOf, resolveSettings } from "../../config/settings.js";
 
 /** `revert node` removes the file only while it has this line. */
-export const OUR_HEADER =
+const OUR_HEADER =
   "kubemoor adopt node wrote this file, and keeps your changes to it. kubemoor revert node removes it.";
+/** In a file that the operator wrote, this ends each line that is ours. */
+const OUR_MARK = "# kubemoor adopt node added this line";
 
 export interface ConfigSources {
   /** These are the texts of the files that exist. */
@@ -26,6 +28,7 @@ export interface ConfigSources {
   readonly flags: Readonly<Partial<Record<"server" | "listen" | "metricsListen" | "virtualAddress", unknown>>>;
   /** It is empty if the cluster could not be read. */
   readonly replicas: readonly Endpoint[];
+  readonly virtualAddress: Endpoint | undefined;
   readonly kubeletConf: string;
   readonly canServeClusterIp: boolean;
 }
@@ -33,6 +36,11 @@ export interface ConfigSources {
 export interface PlannedConfig {
   readonly text: string;
   readonly settings: BalancerSettings;
+  readonly warnings: readonly string[];
+}
+
+export function operatorsPartOfConfig(text: string): string | undefined {
+  return text.includes(OUR_HEADER) ? undefined : text.replace(markedLines("\\w+"), "");
 }
 
 export function planConfig(sources: ConfigSources): PlannedConfig {
@@ -48,13 +56,24 @@ export function planConfig(sources: ConfigSources): PlannedConfig {
     file,
   });
   const isUnset = (key: keyof BalancerSettings): boolean => origins[key] === "default";
+  const isOurFile = file.text.includes(OUR_HEADER);
+  const isOurs = (key: keyof BalancerSettings): boolean =>
+    isOurFile || isUnset(key) || markedLines(key).test(file.text);
   // A name follows the control plane by itself, and addresses do not.
-  const followsReplicas = !flags.server && replicas.length > 0 && values.server.every(({ host }) => isIP(host));
+  const hasMoved =
+    !flags.server &&
+    replicas.length > 0 &&
+    values.server.every(({ host }) => isIP(host)) &&
+    !isDeepStrictEqual(sorted(replicas), sorted(values.server));
   const settings: BalancerSettings = {
     ...values,
-    server: followsReplicas && !isDeepStrictEqual(sorted(replicas), sorted(values.server)) ? replicas : values.server,
+    server: hasMoved && (isOurs("server") || origins.server === "--server") ? replicas : values.server,
     kubeconfig: isUnset("kubeconfig") ? [kubeletConf] : values.kubeconfig,
     serviceIp: isUnset("serviceIp") && canServeClusterIp ? "auto" : values.serviceIp,
+    virtualAddress:
+      origins.virtualAddress !== "--virtual-address" && isOurs("virtualAddress")
+        ? sources.virtualAddress
+        : values.virtualAddress,
   };
   if (settings.server.length === 0)
     throw new ConfigError(
@@ -64,11 +83,35 @@ export function planConfig(sources: ConfigSources): PlannedConfig {
     throw new ConfigError(`${origins.adminListen}: adopt needs the admin port, to see that the balancer serves`);
 
   const before = resolveSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, { flags: {}, env: {}, file }).values;
-  const changed = keysOf(BALANCER_SETTINGS).filter((key) => !isDeepStrictEqual(settings[key], before[key]));
-  if (changed.length === 0) return { text: file.text, settings };
-  const document: Document = file.value ? file.document.clone() : new Document({});
-  for (const key of changed) document.set(key, document.createNode(shown(key, settings)));
-  return { text: document.toString({ lineWidth: 0 }), settings };
+  let edited = file;
+  for (const key of keysOf(BALANCER_SETTINGS).filter((each) => !isDeepStrictEqual(settings[each], before[each]))) {
+    // A flag replaces the operator's own value where it stands. JSON has no comments to mark a line with.
+    const isMarked =
+      !isOurFile &&
+      !file.text.trimStart().startsWith("{") &&
+      (!file.document.has(key) || markedLines(key).test(file.text));
+    edited = isMarked
+      ? withMarkedLine(edited, key, shown(key, settings))
+      : setField(edited, [key], shown(key, settings));
+  }
+  const isStale = hasMoved && settings.server !== replicas;
+  const warnings = isStale
+    ? [`${origins.server}: server is your own setting, and the apiservers are ${sorted(replicas).join(", ")}`]
+    : [];
+  return { text: edited.text, settings, warnings };
+}
+
+function markedLines(key: string): RegExp {
+  return new RegExp(`\\r?\\n *${key}: .* ${OUR_MARK}`, "g");
+}
+
+function withMarkedLine({ path, text }: YamlFile, key: string, value: unknown): YamlFile {
+  const start = `${text.includes("\r\n") ? "\r\n" : "\n"}${/^( *)\w+:/m.exec(text)?.[1] ?? ""}`;
+  const line = `${start}${key}: ${JSON.stringify(value)} ${OUR_MARK}`;
+  return new YamlFile(
+    path,
+    text.replace(markedLines(key), "").replace(/(\r?\n\s*)?$/, (end) => line + end),
+  );
 }
 
 function sorted(endpoints: readonly Endpoint[]): string[] {

@@ -1,99 +1,68 @@
-// Finds what on this node would lose the API if the balancer went.
-import { readdir } from "node:fs/promises";
-import { join } from "node:path";
-import type { ConfigMapObject, ObjectMeta } from "../../api/objects.js";
-import type { BalancerStatus } from "../../balancer/status.js";
-import { parseServer } from "../../base/address.js";
+// Finds what on this node would lose the API if the balancer went. It goes by the settings, since a stopped balancer's rule still serves.
+import { valueOf } from "../../api/reading.js";
+import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
-import { readText } from "../../base/files.js";
-import { configMapPath, KUBE_PROXY_KUBECONFIG, readEmbedded } from "../../check/cluster/config-maps.js";
-import { kubeProxyRoute } from "../../check/cluster/kube-proxy.js";
-import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { isKubeProxyRunning } from "../../proxy/kube-proxy-leftovers.js";
+import { SERVICE_UNIT } from "../../deploy/units.js";
+import { kubeProxyRoute } from "../../inspect/cluster/cluster.js";
+import { restartPendingSince } from "../../inspect/cluster/config-maps.js";
+import type { NodePod } from "../../inspect/cluster/own-objects.js";
+import type { Inspection } from "../../inspect/inspection.js";
+import { listenersOf } from "../../inspect/node/node.js";
+import { TABLES } from "../../kernel/nftables/tables.js";
 import { mentions } from "../mentions.js";
-import type { NodeContext } from "./context.js";
 
 const REVERT_CLUSTER = "Run kubemoor revert cluster first.";
 const REPOINT = "Give it the load balancer's address first.";
 
-interface HostPod {
-  readonly metadata: ObjectMeta;
-  readonly spec: { readonly hostNetwork?: boolean };
-}
-
 /** Each obstacle is its cause, and then its remedy. With `portStays`, another proxy will serve the listener's address. */
-export async function findDependants(node: NodeContext, portStays: boolean): Promise<string[]> {
-  const { proxy, cluster, listeners, cniConfDir } = node.inputs;
-  const balancer = node.inputs.balancer && { ...node.inputs.balancer, ...(portStays && { listen: [] }) };
-  if (!balancer || !node.hasJoined) return [];
-  if ("error" in cluster)
-    return [`what needs the balancer is not known, since the API cannot be read: ${messageOf(cluster.error)}.`];
+export function findDependants({ node, cluster, clusterError }: Inspection, portStays: boolean): string[] {
+  const isInstalled =
+    node.balancer.state !== "absent" ||
+    node.unit(SERVICE_UNIT).isEnabled ||
+    node.tables.value?.includes(TABLES.balancer);
+  if (!isInstalled || !node.hasJoined) return [];
+  if (!cluster)
+    return [`what needs the balancer is not known, since the API cannot be read: ${messageOf(clusterError)}.`];
 
-  const { value: kubeconfig } = await readEmbedded(cluster.session.api, KUBE_PROXY_KUBECONFIG);
-  const route = kubeconfig && kubeProxyRoute(kubeconfig, cluster, portStays ? [] : listeners.balancer);
-  const isNeededByKubeProxy = route && (route.through !== "elsewhere" || route.isRestartPending);
-  const names = await node.asKubelet((api, nodeName) => podsThatName(api, nodeName, balancer));
-  const files = await filesThatName(cniConfDir, balancer);
-  return [
-    ...(isNeededByKubeProxy ? [`kube-proxy reaches the API through the balancer. ${REVERT_CLUSTER}`] : []),
-    ...(balancer.virtualAddress
-      ? [
-          `this node serves ${balancer.virtualAddress.address}. Run kubemoor adopt node --virtual-address off, and give that address back to the load balancer.`,
-        ]
-      : []),
-    ...(proxy ? [`kubemoor's proxy runs here, and may need the balancer to start. ${REVERT_CLUSTER}`] : []),
-    ...names.map((name) => `Pod ${name} names an address that the balancer serves. ${REPOINT}`),
-    ...files.map((path) => `${path} names an address that the balancer serves. ${REPOINT}`),
-  ];
-}
-
-/** A CNI takes the host and the port as one URL, or as two variables. */
-function namesBalancer(object: unknown, { listen, serviceIp }: BalancerStatus): boolean {
-  const isListenerNamed = listen
-    .map((address) => parseServer(address))
-    .some(
-      ({ host, port }) => mentions(object, String(port)) && (mentions(object, host) || mentions(object, "localhost")),
-    );
+  const { balancer, cniConfDir } = node.settings;
+  const listeners = portStays ? [] : listenersOf(node);
   // kube-proxy goes on serving the ClusterIP.
+  const servesClusterIp =
+    (balancer.serviceIp ?? node.balancer.status?.serviceIp) && node.programs("kube-proxy").length === 0;
+  const clusterIp = servesClusterIp ? cluster.clusterIp.value : undefined;
+  // A CNI takes the host and the port as one URL, or as two variables.
+  const namesBalancer = (object: unknown): boolean =>
+    listeners.some(
+      ({ host, port }) => mentions(object, String(port)) && (mentions(object, host) || mentions(object, "localhost")),
+    ) ||
+    (clusterIp !== undefined && mentions(object, clusterIp));
+
+  const route = kubeProxyRoute(cluster, listeners);
+  const isNeededByKubeProxy = route && (route !== "elsewhere" || restartPendingSince(cluster.kubeProxy.value));
+  const virtualAddress =
+    node.balancer.status?.virtualAddress?.address ??
+    (balancer.virtualAddress && formatEndpoint(balancer.virtualAddress));
+  const pods = valueOf(cluster.pods).filter(
+    (pod) => hasOwnSettings(pod) && namesBalancer([pod.spec, pod.configuration]),
+  );
+  const files = node.files.textsUnder(cniConfDir).filter(([, text]) => namesBalancer(text));
+  return [
+    isNeededByKubeProxy && `kube-proxy reaches the API through the balancer. ${REVERT_CLUSTER}`,
+    virtualAddress &&
+      `this node serves ${virtualAddress}. Run kubemoor adopt node --virtual-address off, and give that address back to the load balancer.`,
+    node.proxy.state !== "absent" &&
+      `kubemoor's proxy runs here, and may need the balancer to start. ${REVERT_CLUSTER}`,
+    ...pods.map(
+      ({ metadata }) =>
+        `Pod ${metadata.namespace}/${metadata.name} names an address that the balancer serves. ${REPOINT}`,
+    ),
+    ...files.map(([path]) => `${path} names an address that the balancer serves. ${REPOINT}`),
+  ].flatMap((obstacle) => obstacle || []);
+}
+
+/** The control plane's static pods use the node's kubeconfigs, and the two proxies have guards of their own. */
+function hasOwnSettings({ spec, metadata: { name = "", annotations } }: NodePod): boolean {
   return (
-    isListenerNamed ||
-    (Boolean(serviceIp?.address) && !isKubeProxyRunning() && mentions(object, serviceIp?.address ?? ""))
+    spec.hostNetwork === true && !annotations?.["kubernetes.io/config.mirror"] && !/^(kube|kubemoor)-proxy-/.test(name)
   );
-}
-
-async function podsThatName(api: ApiClient, nodeName: string, balancer: BalancerStatus): Promise<string[]> {
-  const { items } = await api.list<HostPod>("/api/v1/pods", {
-    fieldSelector: `spec.nodeName=${nodeName},status.phase=Running`,
-  });
-  // The control plane's static pods use the node's kubeconfigs, and the two proxies have guards of their own.
-  const isCandidate = ({ spec, metadata: { name = "", annotations } }: HostPod): boolean =>
-    spec.hostNetwork === true && !annotations?.["kubernetes.io/config.mirror"] && !/^(kube|kubemoor)-proxy-/.test(name);
-  const found = await Promise.all(
-    items.filter(isCandidate).map(async ({ metadata: { namespace = "", name }, spec }) => {
-      const data = await Promise.all(configMapsIn(spec).map((each) => readData(api, namespace, each)));
-      return namesBalancer([spec, data], balancer) ? [`${namespace}/${name}`] : [];
-    }),
-  );
-  return found.flat();
-}
-
-/** Volumes, `env` and `envFrom` refer to a ConfigMap by `configMap`, `configMapKeyRef` and `configMapRef`. */
-function configMapsIn(object: unknown): string[] {
-  if (typeof object !== "object" || object === null) return [];
-  return Object.entries(object).flatMap(([key, value]: [string, { name?: string }]) =>
-    key.startsWith("configMap") ? (value.name ?? []) : configMapsIn(value),
-  );
-}
-
-/** A reference may be optional, so the ConfigMap need not exist. */
-async function readData(api: ApiClient, namespace: string, name: string): Promise<unknown> {
-  return (await getIfExists<ConfigMapObject>(api, configMapPath({ namespace, name })))?.data;
-}
-
-async function filesThatName(dir: string, balancer: BalancerStatus): Promise<string[]> {
-  // A node need not have a CNI.
-  const entries = await readdir(dir, { withFileTypes: true }).catch(() => []);
-  const paths = entries.filter((entry) => entry.isFile()).map(({ name }) => join(dir, name));
-  const texts = await Promise.all(paths.map((path) => readText(path)));
-  return paths.filter((_, index) => namesBalancer(texts[index], balancer));
 }

@@ -1,183 +1,237 @@
-// Points the node's kubeconfigs at the balancer, and back.
-import { existsSync } from "node:fs";
-import { basename } from "node:path";
-import { stringify } from "yaml";
+// Points the node's kubeconfigs at the balancer and back, and restarts the programs that have read them.
+import { isIP } from "node:net";
 import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
-import { readText } from "../../base/files.js";
-import { YamlFile } from "../../base/yaml-file.js";
-import { destinationOf, type NodeKubeconfig, readNodeKubeconfigs } from "../../check/node/kubeconfigs.js";
-import { SERVICE_UNIT } from "../../deploy/units.js";
-import { readUnit } from "../../kernel/systemd/systemctl.js";
-import { contextOf, homeKubeconfig, HTTPS_PORT, selectEntries } from "../../kubeconfig/load.js";
-import { NAME_IN_EVERY_CERTIFICATE, pointBack, previousOf } from "../../kubeconfig/edit/rewrite.js";
-import { readNames } from "../../kubeconfig/schema.js";
-import { findPrevious, planAdoption, replaceText, testOldServer, testThroughBalancer } from "../kubeconfig.js";
-import { type Action, diffOf, type Step } from "../procedure.js";
-import { hasChangedSinceStart, type NodeContext } from "./context.js";
-import { awaitLease, KUBELET_UNIT, restartKubelet, whyNotRenewed } from "./kubelet.js";
+import { SECOND } from "../../base/time/clock.js";
+import { YamlFile } from "../../base/yaml/file.js";
+import { toYaml } from "../../base/yaml/write.js";
+import { KUBELET_UNIT, SERVICE_UNIT } from "../../deploy/units.js";
+import type { NodeKubeconfig } from "../../inspect/node/kubeconfigs.js";
+import { type ObservedNode, pointsAt, readersOf } from "../../inspect/node/node.js";
+import { NAME_IN_EVERY_CERTIFICATE, pointBack } from "../../kubeconfig/edit/rewrite.js";
+import { contextOf, HTTPS_PORT, selectEntries } from "../../kubeconfig/load.js";
+import { adoptedText } from "../kubeconfig.js";
+import { diffOf, waitUntil } from "../plan.js";
+import { type NodeAction, systemctl } from "./actions.js";
+import type { DesiredNode } from "./desired.js";
 
-/** These two read their kubeconfig only at start. */
-const STATIC_PODS: Readonly<Record<string, string>> = {
-  "controller-manager.conf": "kube-controller-manager",
-  "scheduler.conf": "kube-scheduler",
-};
+/** A kubelet renews its Lease as it starts. This leaves time to put the node back before it is NotReady, 40 s after a renewal. */
+const LEASE_TIMEOUT_MS = 20 * SECOND;
+/** A kubelet starts a container again at once, or after 10, 20 or 40 s if that has ended lately. */
+const STATIC_POD_TIMEOUT_MS = 60 * SECOND;
 
-interface KubeconfigContext extends NodeKubeconfig {
-  /** It is undefined for the current context. */
-  readonly contextName?: string;
+export interface KubeconfigChange {
+  readonly path: string;
+  readonly contextName: string | undefined;
+  readonly before: string;
+  /** The first of these that gets a request through is written. */
+  readonly texts: readonly [string, ...string[]];
+  readonly isToBalancer: boolean;
 }
 
-export function moveKubeconfigs(node: NodeContext, balancer: Endpoint, servers: readonly Endpoint[]): Step {
-  return async () => {
-    const own = await readNodeKubeconfigs(node.inputs);
-    const isBehind = ({ pointsAt, server }: NodeKubeconfig): boolean =>
-      pointsAt === "elsewhere" || (pointsAt === "balancer" && server.port !== balancer.port);
-    // The user's own file may name other clusters too.
-    const oldServers = new Set(await Promise.all(own.map(({ path, server }) => serverBeforeAdoption(path, server))));
-    const copies = (await readHomeContexts(node)).filter(({ server }) => oldServers.has(formatEndpoint(server)));
-    const moving: KubeconfigContext[] = [...copies, ...own].filter(isBehind);
+export interface KubeconfigMoves {
+  readonly changes: readonly KubeconfigChange[];
+  readonly warnings: readonly string[];
+}
 
-    const actions = await Promise.all(
-      moving.map((each) =>
-        planEdit(node, each, `point ${each.path} at ${formatEndpoint(balancer)}`, {
-          edit: (file) => planAdoption(file, { balancer, servers, contextName: each.contextName }, undefined),
-          test: testThroughBalancer,
-          // A file of another cluster fails the test.
-          mayFail: each.path !== node.kubeletConf,
-        }),
-      ),
-    );
-    return [...actions, ...(await planKubeletAfterMove(node, moving))];
+export function moveToBalancer(
+  node: ObservedNode,
+  balancer: Endpoint,
+  servers: readonly Endpoint[],
+  listed?: readonly Endpoint[],
+): KubeconfigMoves {
+  const { own, home, caller } = node.kubeconfigs;
+  const isBehind = (each: NodeKubeconfig): boolean => {
+    const destination = pointsAt(node, each, listed);
+    return destination === "elsewhere" || (destination === "balancer" && each.server.port !== balancer.port);
   };
-}
-
-async function serverBeforeAdoption(path: string, server: Endpoint): Promise<string> {
-  const previous = previousOf(await YamlFile.readLeniently(path));
-  return formatEndpoint(previous ? parseServer(previous.server, HTTPS_PORT) : server);
-}
-
-async function planKubeletAfterMove(node: NodeContext, moving: readonly NodeKubeconfig[]): Promise<Action[]> {
-  if (moving.some(({ path }) => path === node.kubeletConf)) return restartKubelet(node);
-  const kubelet = await readUnit(KUBELET_UNIT);
-  // Without our record, it was the kubelet that wrote the file, when it joined.
-  if (!node.hasJoined || !kubelet.path || !previousOf(await YamlFile.readLeniently(node.kubeletConf))) return [];
-  if (!kubelet.isActive || (await hasChangedSinceStart(node.kubeletConf, kubelet))) return restartKubelet(node);
-  return (await node.asKubelet(whyNotRenewed)) ? [awaitLease(node)] : [];
+  // A user's own file may also name one replica, or a public address, on purpose.
+  const oldServers = own.flatMap((each) => [each.server, serverBeforeAdoption(each)]).map(formatEndpoint);
+  const isCopy = (each: NodeKubeconfig): boolean => oldServers.includes(formatEndpoint(each.server)) && isBehind(each);
+  const moves = changeEach(node, [...home.filter(isCopy), ...own.filter(isBehind)], true, (file, each) => {
+    const adoption = { balancer, servers, contextName: each.contextName };
+    // A router that chooses its backend by SNI knows only the file's own name.
+    const bySni = each.tlsServerName || isIP(each.server.host) ? [] : [adoptedText(file, adoption, each.server.host)];
+    return [adoptedText(file, adoption), ...bySni];
+  });
+  const flag = ` --listen ${formatEndpoint(balancer)}`;
+  return { ...moves, warnings: [...moves.warnings, ...caller.filter(isCopy).map((each) => describeLeft(each, flag))] };
 }
 
 /** `given` is --server. `published` is where the cluster sends new nodes, unless that is the balancer. */
-export function moveKubeconfigsBack(node: NodeContext, given: string | undefined, published: string | undefined): Step {
-  return async () => {
-    const own = await readNodeKubeconfigs(node.inputs);
-    const moving: KubeconfigContext[] = [...(await readHomeContexts(node)), ...own].filter(
-      ({ pointsAt }) => pointsAt === "balancer",
+export function moveBack(
+  node: ObservedNode,
+  given: string | undefined,
+  published: string | undefined,
+): KubeconfigMoves {
+  const { own, home, caller } = node.kubeconfigs;
+  const isOnBalancer = (each: NodeKubeconfig): boolean => pointsAt(node, each) === "balancer";
+  // On a node that was reset, root's copy is a leftover, and must not hold the revert up.
+  const moving = [...(node.hasJoined ? home : []), ...own].filter(isOnBalancer);
+  const left = [...(node.hasJoined ? [] : home), ...caller].filter(isOnBalancer);
+  const fallback = moving.find(({ previous }) => previous)?.previous?.server ?? published;
+  const unknown = moving.find(({ previous }) => !(given ?? previous?.server ?? fallback));
+  if (unknown)
+    throw new ConfigError(
+      `nothing says where ${unknown.path} pointed before the balancer; give that address with --server`,
     );
-    const recorded = await Promise.all(
-      moving.map(async ({ path, contextName }) => findPrevious(await YamlFile.readLeniently(path), contextName)),
-    );
-    const actions = await Promise.all(
-      moving.map(async (each, index) => {
-        const { tlsServerName } = contextOf([await YamlFile.readLeniently(each.path)], each.contextName);
-        const server = given ?? recorded[index]?.server ?? recorded.find(Boolean)?.server ?? published;
-        if (!server)
-          throw new ConfigError(
-            `nothing says where ${each.path} pointed before the balancer; give that address with --server`,
-          );
-        const unrecorded = { tlsServerName: tlsServerName === NAME_IN_EVERY_CERTIFICATE ? undefined : tlsServerName };
-        const previous = { ...(recorded[index] ?? unrecorded), server };
-        const action = await planEdit(node, each, `point ${each.path} at ${server}`, {
-          edit: async (file) => pointBack(file, previous, each.contextName),
-          test: testOldServer,
-          mayFail: false,
-        });
-        // No file is changed unless all of them would work.
-        await action.test();
-        return action;
-      }),
-    );
-    // A killed run may have moved the file back, and left the kubelet on the balancer.
-    const mayStillUseBalancer =
-      (await readUnit(SERVICE_UNIT)).isActive &&
-      own.some(({ path, pointsAt }) => path === node.kubeletConf && pointsAt === "elsewhere") &&
-      (await hasChangedSinceStart(node.kubeletConf, await readUnit(KUBELET_UNIT)));
-    const mustRestart = mayStillUseBalancer || moving.some(({ path }) => path === node.kubeletConf);
-    return [...actions, ...(mustRestart ? restartKubelet(node) : [])];
-  };
-}
-
-/** kubeadm tells its user to copy admin.conf there. It gives one context for each cluster. */
-async function readHomeContexts(node: NodeContext): Promise<KubeconfigContext[]> {
-  const path = homeKubeconfig();
-  const byCluster = new Map<string, KubeconfigContext>();
-  try {
-    const file = existsSync(path) ? await YamlFile.readLeniently(path) : undefined;
-    for (const contextName of file ? readNames(file).contexts : []) {
-      const files = [file as YamlFile];
-      const { server } = contextOf(files, contextName);
-      const pointsAt = await destinationOf(server, node.inputs);
-      byCluster.set(selectEntries(files, contextName).cluster.name, { path, server, pointsAt, contextName });
-    }
-  } catch (error) {
-    node.narrator.warn(`${path} may be left as it is: ${messageOf(error)}`);
-  }
-  return [...byCluster.values()];
-}
-
-interface KubeconfigEdit {
-  edit(file: YamlFile): Promise<string>;
-  readonly test: typeof testOldServer;
-  readonly mayFail: boolean;
-}
-
-async function planEdit(
-  node: NodeContext,
-  { path, contextName }: KubeconfigContext,
-  summary: string,
-  { edit, test, mayFail }: KubeconfigEdit,
-): Promise<Action & { test(): Promise<void> }> {
-  const planned = await YamlFile.read(path);
-  const plannedText = await edit(planned);
-  // Only the kubelet's credentials are tried. An expired admin.conf must not hold up the node.
-  const testText = (text: string): Promise<void> =>
-    test(contextOf([new YamlFile(path, text)], contextName), path !== node.kubeletConf).catch((error: unknown) => {
-      throw new Error(`${path} is unchanged: ${messageOf(error)}`);
-    });
-  let written: { readonly before: string; readonly after: string } | undefined;
+  const moves = changeEach(node, moving, false, (file, { previous, tlsServerName, contextName }) => {
+    const unrecorded = { tlsServerName: tlsServerName === NAME_IN_EVERY_CERTIFICATE ? undefined : tlsServerName };
+    const server = given ?? previous?.server ?? fallback ?? "";
+    return [pointBack(file, { ...(previous ?? unrecorded), server }, contextName)];
+  });
   return {
-    summary,
-    diff: diffOf(
-      path,
-      describeCluster(planned, contextName),
-      describeCluster(new YamlFile(path, plannedText), contextName),
-    ),
-    test: () => testText(plannedText),
-    async apply() {
-      // Another context of this file may have moved since the plan was made.
-      const file = await YamlFile.read(path);
-      const after = await edit(file);
-      try {
-        await testText(after);
-      } catch (error) {
-        if (!mayFail) throw error;
-        return node.narrator.warn(messageOf(error));
-      }
-      await replaceText(file, after);
-      written = { before: file.text, after };
-      const pod = STATIC_PODS[basename(path)];
-      if (pod)
-        node.narrator.warn(`${pod} keeps its old address until it restarts: crictl stop $(crictl ps -q --name ${pod})`);
-    },
-    async undo() {
-      if (written && (await readText(path)) === written.after)
-        await replaceText({ path, text: written.after }, written.before);
+    ...moves,
+    warnings: [...moves.warnings, ...left.map((each) => describeLeft(each, " --restore"))],
+  };
+}
+
+/** Undoes what has changed between two observations. A move that the kubelet was never seen to take up is undone too. */
+export function moveAsFound(
+  found: ObservedNode,
+  now: ObservedNode,
+  leaseRenewedAt: number | undefined,
+): KubeconfigChange[] {
+  const { startedAt = Infinity } = found.unit(KUBELET_UNIT);
+  const isKubeletProven =
+    (leaseRenewedAt ?? 0) > startedAt && !found.files.hasChangedSince(found.kubeletConf, startedAt);
+  const before = [...found.kubeconfigs.home, ...found.kubeconfigs.own];
+  const changes = [...now.kubeconfigs.home, ...now.kubeconfigs.own].flatMap(({ path, contextName, text, server }) => {
+    const was = before.find((each) => each.path === path && each.contextName === contextName);
+    if (!was) return [];
+    const unproven = path === found.kubeletConf && !isKubeletProven ? was.previous : undefined;
+    if (!unproven && formatEndpoint(was.server) === formatEndpoint(server)) return [];
+    const wanted = unproven ? pointBack(new YamlFile(path, text), unproven) : was.text;
+    const isToBalancer = !unproven && pointsAt(found, was) === "balancer";
+    return [{ path, contextName, before: text, texts: [wanted] as const, isToBalancer }];
+  });
+  return changes.filter(({ path }, index) => changes.findIndex((each) => each.path === path) === index);
+}
+
+export function planKubeconfigs(
+  node: ObservedNode,
+  desired: DesiredNode,
+  leaseRenewedAt: number | undefined,
+): NodeAction[] {
+  // A killed run may have moved a file back, and left its reader on a balancer that is about to go.
+  const isLeaving = node.unit(SERVICE_UNIT).isActive && !desired.running.includes(SERVICE_UNIT);
+  const restarts = node.kubeconfigs.own.flatMap((kubeconfig) => {
+    const { path, previous } = kubeconfig;
+    const isChanging = desired.kubeconfigs.some((each) => each.path === path);
+    const wasMoved = previous !== undefined || (isLeaving && pointsAt(node, kubeconfig) === "elsewhere");
+    const stale = readersOf(node, path).filter(
+      ({ startedAt }) => isChanging || (wasMoved && node.files.hasChangedSince(path, startedAt)),
+    );
+    if (path !== node.kubeletConf) return stale.flatMap(({ name, pid }) => (pid ? [restartStaticPod(name, pid)] : []));
+
+    const kubelet = node.unit(KUBELET_UNIT);
+    if (isChanging || stale.length > 0 || (wasMoved && kubelet.path && !kubelet.isActive)) return RESTART_KUBELET;
+    return wasMoved && (leaseRenewedAt ?? 0) < (kubelet.startedAt ?? 0) ? [awaitLease(false)] : [];
+  });
+  return [...desired.kubeconfigs.map((change) => rewrite(node, change)), ...restarts];
+}
+
+export const RESTART_KUBELET: readonly NodeAction[] = [systemctl("restart", KUBELET_UNIT), awaitLease(false)];
+
+/** The renewal must come after the kubelet's start, or with `fromNow` after this action's. */
+export function awaitLease(fromNow: boolean): NodeAction {
+  return {
+    summary: "wait until the kubelet renews its Lease",
+    apply(ports) {
+      const { host, api, clock } = ports;
+      const now = clock.wallTime();
+      const look = async (): Promise<string | undefined> => {
+        const since = fromNow ? now : ((await host.unit(KUBELET_UNIT)).startedAt ?? Infinity);
+        if (((await api.leaseRenewedAt()) ?? 0) > since) return undefined;
+        return `the kubelet has not renewed its Lease since ${fromNow ? "the change" : "its start"} (journalctl -u kubelet)`;
+      };
+      return waitUntil(look, LEASE_TIMEOUT_MS, ports);
     },
   };
+}
+
+function restartStaticPod(name: string, pid: number): NodeAction {
+  return {
+    summary: `stop ${name}, and wait until the kubelet has started it again`,
+    apply(ports) {
+      if (ports.host.programs(name).some((each) => each.pid === pid)) ports.host.stopProgram(pid);
+      const look = async (): Promise<string | undefined> =>
+        ports.host.programs(name).some((each) => each.pid !== pid)
+          ? undefined
+          : `${name} has not started again (crictl ps --all)`;
+      return waitUntil(look, STATIC_POD_TIMEOUT_MS, ports);
+    },
+  };
+}
+
+function rewrite(node: ObservedNode, { path, contextName, before, texts, isToBalancer }: KubeconfigChange): NodeAction {
+  const { server } = contextOf([new YamlFile(path, texts[0])], contextName);
+  return {
+    summary: `point ${path} at ${formatEndpoint(server)}`,
+    diff: diffOf(path, describeCluster(path, before, contextName), describeCluster(path, texts[0], contextName)),
+    async apply({ host, api }) {
+      const failures: string[] = [];
+      for (const text of texts) {
+        // Only the kubelet's credentials are tried. An expired admin.conf must not hold up the node.
+        const testing = api.test(
+          contextOf([new YamlFile(path, text)], contextName),
+          isToBalancer,
+          path !== node.kubeletConf,
+        );
+        const failure = await testing.then(() => undefined, messageOf);
+        if (failure === undefined) return host.replace(path, before, text);
+        failures.push(failure);
+      }
+      throw new Error(`${path} is unchanged: ${failures[0]}`);
+    },
+  };
+}
+
+/** Each file gets one change, for all its contexts. One that cannot be edited is left with a warning, unless it is the kubelet's. */
+function changeEach(
+  node: ObservedNode,
+  moving: readonly NodeKubeconfig[],
+  isToBalancer: boolean,
+  edit: (file: YamlFile, kubeconfig: NodeKubeconfig) => KubeconfigChange["texts"],
+): KubeconfigMoves {
+  const changes = new Map<string, KubeconfigChange>();
+  const unread = node.kubeconfigs.unreadable.map(({ path, reason }) => ({
+    path,
+    error: new ConfigError(reason) as unknown,
+  }));
+  for (const each of moving) {
+    const { path, contextName, text } = each;
+    try {
+      const texts = edit(new YamlFile(path, changes.get(path)?.texts[0] ?? text), each);
+      changes.set(path, { path, contextName, before: text, texts, isToBalancer });
+    } catch (error) {
+      unread.push({ path, error });
+    }
+  }
+  const fatal = unread.find(({ path }) => path === node.kubeletConf);
+  if (fatal) throw fatal.error;
+  return {
+    changes: [...changes.values()],
+    warnings: unread.map(({ path, error }) => `${path} is left as it is: ${messageOf(error)}`),
+  };
+}
+
+function serverBeforeAdoption({ server, previous }: NodeKubeconfig): Endpoint {
+  return previous ? parseServer(previous.server, HTTPS_PORT) : server;
+}
+
+/** Root does not write where another user can lay a symlink. */
+function describeLeft({ path, server, contextName }: NodeKubeconfig, flags: string): string {
+  return `${path} still points at ${formatEndpoint(server)}. As its owner, run: kubemoor kubeconfig ${path} --context ${contextName}${flags} --write`;
 }
 
 /** A diff of the whole file would show the credentials that stand beside the change. */
-function describeCluster(file: YamlFile, contextName: string | undefined): string {
-  const { server, "tls-server-name": name, extensions } = selectEntries([file], contextName).cluster.fields;
+function describeCluster(path: string, text: string, contextName: string | undefined): string {
+  const {
+    server,
+    "tls-server-name": name,
+    extensions,
+  } = selectEntries([new YamlFile(path, text)], contextName).cluster.fields;
   const ours = extensions.filter((each) => each.name?.startsWith("kubemoor.io/"));
-  return stringify({ server, "tls-server-name": name, extensions: ours.length > 0 ? ours : undefined });
+  return toYaml({ server, "tls-server-name": name, extensions: ours.length > 0 ? ours : undefined });
 }

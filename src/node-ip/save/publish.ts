@@ -2,7 +2,8 @@ import { hasStatusCode, OutcomeUnknownError, UnavailableError } from "../../api/
 import { ADDRESSES_ANNOTATION, writeAddressList } from "../../api/annotations/node-addresses.js";
 import { messageOf } from "../../base/errors.js";
 import { MissingFileError } from "../../base/files.js";
-import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
+import { SECOND } from "../../base/time/clock.js";
+import { pollUntilClear } from "../../base/time/poll.js";
 import type { Session } from "../../kube/session.js";
 
 /** Each attempt opens a new TLS connection, and a kubelet takes several seconds to register anyway. */
@@ -23,21 +24,19 @@ export async function publishAddresses(
   { deadline, openSession, onWaiting }: PublishAddressOptions,
 ): Promise<void> {
   const patch = { metadata: { annotations: { [ADDRESSES_ANNOTATION]: writeAddressList(addresses) } } };
-  for (; ; await sleep(foregroundClock, RETRY_INTERVAL_MS)) {
+  const failure = (cause: string): string => `cannot publish ${addresses.join()} on Node ${nodeName}: ${cause}`;
+  const attempt = async (): Promise<string | undefined> => {
     try {
       const session = await openSession();
       await session.api.patch(`/api/v1/nodes/${nodeName}`, patch).finally(() => session.close());
-      return;
+      return undefined;
     } catch (error) {
-      const isUnregistered = hasStatusCode(error, 404);
-      const cause = isUnregistered ? `there is no Node "${nodeName}" yet` : messageOf(error);
-      const failure = `cannot publish ${addresses.join()} on Node ${nodeName}: ${cause}`;
-      if (hasStatusCode(error, 403))
-        throw new Error(`${failure}; a kubelet's credentials may change only its own Node, so check --node-name`);
-      if (!isUnregistered && !TRANSIENT_ERRORS.some((kind) => error instanceof kind)) throw new Error(failure);
-      if (foregroundClock.now() >= deadline)
-        throw new Error(`${failure}; to keep trying, give --wait, or a longer one`);
-      onWaiting(cause);
+      if (hasStatusCode(error, 404)) return `there is no Node "${nodeName}" yet`;
+      if (TRANSIENT_ERRORS.some((kind) => error instanceof kind)) return messageOf(error);
+      const hint = "; a kubelet's credentials may change only its own Node, so check --node-name";
+      throw new Error(failure(messageOf(error)) + (hasStatusCode(error, 403) ? hint : ""));
     }
-  }
+  };
+  const cause = await pollUntilClear(attempt, { intervalMs: RETRY_INTERVAL_MS, deadline, onWaiting });
+  if (cause) throw new Error(`${failure(cause)}; to keep trying, give --wait, or a longer one`);
 }

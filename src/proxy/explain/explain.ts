@@ -4,7 +4,7 @@ import { type Endpoint, isOnThisMachine } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
 import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
-import { YamlFile } from "../../base/yaml-file.js";
+import { YamlFile } from "../../base/yaml/file.js";
 import { statusIfRunning, StuckError } from "../../daemon/admin-client.js";
 import { existingTables } from "../../kernel/nftables/client.js";
 import { proxyTable } from "../../kernel/nftables/tables.js";

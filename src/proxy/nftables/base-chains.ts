@@ -57,10 +57,9 @@ export interface BaseChainInputs {
 }
 
 export function baseObjects(family: Family, inputs: BaseChainInputs): NftObject[] {
-  const { apiservers, checksum } = BASE_SETS[family];
+  const { apiservers } = BASE_SETS[family];
   return [
     ...allBaseSets(family),
-    chain("witness", [[inSet(checksum)]]),
     ...masqueradeChains(family, inputs),
     ...dnatChains(family, inputs),
     ...rejectChains(family, inputs),

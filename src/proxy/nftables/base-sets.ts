@@ -1,7 +1,7 @@
 // The sets and maps that each of the proxy's tables has, and the keys by which a frontend is found in them.
 import type { Family } from "../../base/subnet.js";
 import { type Packed, PORT } from "../../kernel/nftables/ruleset/data-types.js";
-import { DESTINATION, DESTINATION_PORT, MARK, PROTOCOL, SOURCE } from "../../kernel/nftables/ruleset/fields.js";
+import { DESTINATION, DESTINATION_PORT, PROTOCOL, SOURCE } from "../../kernel/nftables/ruleset/fields.js";
 import { map, type NftSet, set } from "../../kernel/nftables/ruleset/objects.js";
 import type { Frontend } from "../routing/frontends.js";
 import type { Protocol } from "../watch/service.js";
@@ -26,8 +26,6 @@ export interface BaseSets {
   readonly apiservers: NftSet;
   readonly clusterIps: NftSet;
   readonly hairpins: NftSet;
-  /** It stays empty. `explain` of version 0.1.0 takes a table for flushed unless a rule uses this set. */
-  readonly checksum: NftSet;
 }
 
 export const BASE_SETS: Readonly<Record<Family, BaseSets>> = { 4: declare(4), 6: declare(6) };
@@ -53,7 +51,6 @@ function declare(family: Family): BaseSets {
     apiservers: set("apiservers", frontend),
     clusterIps: set("cluster_ips", [address]),
     hairpins: set("hairpins", [SOURCE[family], address]),
-    checksum: set("checksum", [MARK]),
   };
 }
 

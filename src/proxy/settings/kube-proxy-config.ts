@@ -1,6 +1,6 @@
 // Reads kube-proxy's configuration file and flags as the proxy's settings, with a warning for each that has no effect.
 import { ConfigError } from "../../base/errors.js";
-import type { YamlFile } from "../../base/yaml-file.js";
+import type { YamlFile } from "../../base/yaml/file.js";
 import { oneOf, onOrOff } from "../../config/kinds.js";
 import {
   type FileField,

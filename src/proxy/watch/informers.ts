@@ -86,7 +86,7 @@ export class ProxyInformers {
       onChange: () => handlers.changed(),
     });
     this.required = [services, slices, this.nodes];
-    session.onApiserversChanged(() => handlers.changed());
+    session.pool.picker.on("order", () => handlers.changed());
   }
 
   /** Until this is true the kernel is not touched, since whatever has not been listed would look deleted. */
@@ -101,10 +101,10 @@ export class ProxyInformers {
   }
 
   get apiservers(): ApiAddress[] {
-    const all = this.session.apiservers.map(({ endpoint, wasAdvertised }) => ({
-      ...endpoint,
-      isShared: !wasAdvertised,
-    }));
+    const { picker, roster } = this.session.pool;
+    const wasAdvertised = (address: string): boolean =>
+      roster.memberAt(address)?.sources.some((source) => source === "endpoints" || source === "memory") ?? false;
+    const all = picker.order.map(({ endpoint, address }) => ({ ...endpoint, isShared: !wasAdvertised(address) }));
     return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
   }
 

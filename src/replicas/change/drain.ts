@@ -1,7 +1,7 @@
 // Runs `kubemoor drain` and `undrain`, which set an APIServerReplica's `spec.drained`.
 import { type ApiServerReplica, FORGOTTEN_ANNOTATION, REPLICAS } from "../../api/kubemoor.js";
 import type { Session } from "../../kube/session.js";
-import { type Member, MemberLister } from "../observe/members.js";
+import { type ProbedReplica, ReplicaLister } from "../observe/replica-list.js";
 import { endpointsOf } from "../observe/shared-objects.js";
 import { findReplica, knownReplicas, listReplicaObjects, patchReplica } from "./target.js";
 
@@ -16,7 +16,7 @@ export async function setDrained(
   const all = await listReplicaObjects(api);
 
   // An APIServerReplica's status may be out of date, so the replicas are probed now.
-  const lister = new MemberLister(session);
+  const lister = new ReplicaLister(session);
   try {
     const { members } = await lister.list([], endpointsOf(all));
     const target = findReplica(knownReplicas(all, members), wanted);
@@ -48,7 +48,7 @@ export async function setDrained(
 
 /** Clients read drains through the replica that they use, so one that has an etcd of its own must be told as well. */
 async function repeatThrough(
-  { client, name }: Member,
+  { client, name }: ProbedReplica,
   path: string,
   drained: boolean,
   onWarning: (warning: string) => void,

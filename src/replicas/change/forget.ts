@@ -2,12 +2,13 @@
 import { FORGOTTEN_ANNOTATION } from "../../api/kubemoor.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { formatEndpoint, parseServer } from "../../base/address.js";
-import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
+import { foregroundClock, SECOND } from "../../base/time/clock.js";
+import { pollUntilClear } from "../../base/time/poll.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
 import { DirectClient } from "../observe/direct-client.js";
-import { MemberLister, readEndpoints } from "../observe/members.js";
-import { probeMember } from "../observe/probe.js";
+import { ReplicaLister, readEndpoints } from "../observe/replica-list.js";
+import { probeReplica } from "../observe/probe.js";
 import { IDENTITY_LEASES, readLeases } from "../observe/shared-objects.js";
 import {
   findReplica,
@@ -29,7 +30,7 @@ export async function forgetReplica(
   wanted: string,
   onWaiting: (reason: string) => void,
 ): Promise<NamedReplica> {
-  const lister = new MemberLister(session);
+  const lister = new ReplicaLister(session);
   const objects = await listReplicaObjects(session.api);
   const { members } = await lister.list([]).finally(() => lister.close());
   const known = [...knownReplicas(objects, members), ...(await reportedReplicas(session))];
@@ -53,7 +54,7 @@ export async function forgetReplica(
 
 /** What answers at a retired replica's address may be another cluster. */
 async function stillServesUs(session: Session, client: DirectClient): Promise<boolean> {
-  const { state } = await probeMember(client);
+  const { state } = await probeReplica(client);
   if (state !== "ready" && state !== "unready") return false;
   const [{ path, parse }] = REPLICA_LOOKUPS;
   const { value } = await client.read(path, "get endpoints/kubernetes", ({ body }) => parse(JSON.parse(body)));
@@ -67,13 +68,12 @@ async function untilUnlisted(
   onWaiting: (reason: string) => void,
 ): Promise<void> {
   const deadline = foregroundClock.now() + UNLISTING_TIMEOUT_MS;
-  const reason = `${name} is still in the kubernetes endpoints`;
-  while ((await readEndpoints(session.api)).value?.some((each) => formatEndpoint(each) === address)) {
-    if (foregroundClock.now() > deadline)
-      throw new Error(`${reason}, so it still runs and may serve other nodes; stop it first`);
-    onWaiting(reason);
-    await sleep(foregroundClock, SECOND);
-  }
+  const look = async (): Promise<string | undefined> =>
+    (await readEndpoints(session.api)).value?.some((each) => formatEndpoint(each) === address)
+      ? `${name} is still in the kubernetes endpoints`
+      : undefined;
+  const obstacle = await pollUntilClear(look, { intervalMs: SECOND, deadline, onWaiting });
+  if (obstacle) throw new Error(`${obstacle}, so it still runs and may serve other nodes; stop it first`);
 }
 
 /** An apiserver's identity Lease outlives it by an hour, during which `kubemoor replicas` would report it as missing. */

@@ -7,7 +7,7 @@ import type { NodeObject } from "../../api/objects.js";
 import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
-import type { Member } from "../observe/members.js";
+import type { ProbedReplica } from "../observe/replica-list.js";
 import { listIfAllowed } from "../observe/shared-objects.js";
 
 export interface NamedReplica {
@@ -28,17 +28,17 @@ export async function listReplicaObjects(api: ApiClient): Promise<ApiServerRepli
   }
 }
 
-export function namedReplica({ name, address }: Pick<Member, "name" | "address">): NamedReplica {
+export function namedReplica({ name, address }: Pick<ProbedReplica, "name" | "address">): NamedReplica {
   return { name, address, objectName: replicaObjectName(parseServer(address)) };
 }
 
-export function knownReplicas(objects: readonly ApiServerReplica[], members: readonly Member[]): NamedReplica[] {
+export function knownReplicas(objects: readonly ApiServerReplica[], members: readonly ProbedReplica[]): NamedReplica[] {
   const published = objects.map(({ metadata: { name: objectName = "" }, spec: { address }, status }) => ({
     name: status?.name ?? members.find((member) => member.address === address)?.name ?? objectName,
     address,
     objectName,
   }));
-  const isPublished = ({ address }: Member): boolean => published.some((each) => each.address === address);
+  const isPublished = ({ address }: ProbedReplica): boolean => published.some((each) => each.address === address);
   return [...published, ...members.filter((member) => !isPublished(member)).map(namedReplica)];
 }
 
@@ -56,7 +56,7 @@ export async function reportedReplicas(session: Session): Promise<NamedReplica[]
 /** A replica that has only just stopped is in no report yet, but its Node has its address. Replicas share one port as a rule. */
 export async function replicasOfNodes(
   api: ApiClient,
-  members: readonly Member[],
+  members: readonly ProbedReplica[],
   known: readonly NamedReplica[],
 ): Promise<NamedReplica[]> {
   const example = members[0]?.client.endpoint;

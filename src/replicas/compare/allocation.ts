@@ -3,7 +3,7 @@ import type { ServiceObject } from "../../api/objects.js";
 import { groupBy } from "../../base/collections.js";
 import { canonicalSubnet, inAnySubnet, storedIp } from "../../base/subnet.js";
 import { MINUTE } from "../../base/time/clock.js";
-import type { Observation } from "../observe/observe.js";
+import type { ObservedReplica } from "../observe/observe.js";
 import type { Allocations } from "../observe/shared-objects.js";
 import type { Finding, TopicResult } from "../report.js";
 
@@ -18,7 +18,11 @@ interface ServiceAllocation {
   readonly nodePorts: readonly (number | undefined)[];
 }
 
-export function checkAllocation(allocations: Allocations, replicas: readonly Observation[], now: number): TopicResult {
+export function checkAllocation(
+  allocations: Allocations,
+  replicas: readonly ObservedReplica[],
+  now: number,
+): TopicResult {
   const { services, ipAddresses, serviceCidrs } = allocations;
   const all = (services.value ?? []).map(allocationOf);
   return {
@@ -110,7 +114,7 @@ function findLeakedIps(services: readonly ServiceAllocation[], { ipAddresses }: 
 }
 
 /** The bitmap of node ports is not in the API, so a leak shows only once a replica's own repair loop has counted it. */
-function findLeakedNodePorts(replicas: readonly Observation[]): Finding[] {
+function findLeakedNodePorts(replicas: readonly ObservedReplica[]): Finding[] {
   const names = replicas.filter(({ metrics }) => metrics.value?.leakedNodePorts).map(({ name }) => name);
   if (names.length === 0) return [];
   const leaks = finding(

@@ -1,7 +1,7 @@
 // Serving certificates are compared by what clients need of them, since no two are the same.
 import { isLoopback } from "../../base/address.js";
 import { HOUR } from "../../base/time/clock.js";
-import type { Member } from "../observe/members.js";
+import type { ProbedReplica } from "../observe/replica-list.js";
 import type { Finding, TopicResult } from "../report.js";
 import { compare } from "./compare.js";
 
@@ -16,8 +16,16 @@ export function hasName(names: readonly string[], wanted: string): boolean {
   return names.includes(wanted) || (/[a-z]$/i.test(wanted) && names.includes(wanted.replace(/^[^.]+/, "*")));
 }
 
+export function subjectOfName(name: string): string {
+  return `name ${name}`;
+}
+
 /** `alsoNeeded` are names that clients are known to use, such as the ClusterIP. */
-export function checkCertificates(members: readonly Member[], alsoNeeded: readonly string[], now: number): TopicResult {
+export function checkCertificates(
+  members: readonly ProbedReplica[],
+  alsoNeeded: readonly string[],
+  now: number,
+): TopicResult {
   const all = members.flatMap(({ certificate, ...member }) => (certificate ? [{ ...member, ...certificate }] : []));
   const topic = "certificates";
   const findingFor = (
@@ -74,7 +82,7 @@ export function checkCertificates(members: readonly Member[], alsoNeeded: readon
     ...findingFor("own address", (each) => (lacksOwn.includes(each) ? "missing" : "present"), lacksOwn, refused, RENEW),
     ...[...needed].sort().flatMap((name) =>
       findingFor(
-        `name ${name}`,
+        subjectOfName(name),
         ({ names }) => (hasName(names, name) ? "present" : "missing"),
         all.filter(({ names }) => !hasName(names, name)),
         refused,

@@ -1,6 +1,6 @@
 // Compares replicas item by item, for the topics in comparisons.ts. It does no I/O.
 import { groupBy } from "../../base/collections.js";
-import type { Reading } from "../observe/reading.js";
+import type { Reading } from "../../api/reading.js";
 import type { Finding, Topic, TopicResult } from "../report.js";
 
 type ComparedItems = Readonly<Record<string, string>>;

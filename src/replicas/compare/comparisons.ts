@@ -1,7 +1,7 @@
 // Lists the topics on which replicas must simply be equal. A new such topic goes here, and into TOPICS in report.ts.
 import { qualified } from "../observe/discovery.js";
-import type { Observation, ObservedApis } from "../observe/observe.js";
-import { mapReading } from "../observe/reading.js";
+import type { ObservedReplica, ObservedApis } from "../observe/observe.js";
+import { mapReading } from "../../api/reading.js";
 import type { Comparison } from "./compare.js";
 
 /** Configuration hashes are published from this minor version on. */
@@ -32,7 +32,7 @@ export const STORAGE_VERSIONS: Comparison<ObservedApis> = {
   remedy: "Finish the upgrade, and run kubemoor wait storage-versions before migrating.",
 };
 
-export const CLUSTERS: Comparison<Observation> = {
+export const CLUSTERS: Comparison<ObservedReplica> = {
   topic: "cluster",
   read: ({ clusterId }) => mapReading(clusterId, (uid) => ({ "kube-system's UID": uid })),
   consequence: "These are different clusters, so a client that fails over sees other objects.",
@@ -40,7 +40,7 @@ export const CLUSTERS: Comparison<Observation> = {
 };
 
 /** The collector treats the three above in ways of their own, and these all alike. */
-export const COMPARISONS: readonly Comparison<Observation>[] = [
+export const COMPARISONS: readonly Comparison<ObservedReplica>[] = [
   {
     topic: "version",
     read: ({ version }) => mapReading(version, ({ binary, emulated }) => ({ binary, emulated })),

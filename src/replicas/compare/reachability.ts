@@ -1,7 +1,7 @@
 // Compares the `kubernetes` endpoints, the identity Leases and the replicas that really answer. It does no I/O.
 import { SECOND } from "../../base/time/clock.js";
-import type { Member, MemberList } from "../observe/members.js";
-import type { Reading } from "../observe/reading.js";
+import type { ProbedReplica, ReplicaList } from "../observe/replica-list.js";
+import type { Reading } from "../../api/reading.js";
 import type { IdentityLease } from "../observe/shared-objects.js";
 import type { Finding, TopicResult } from "../report.js";
 
@@ -10,7 +10,7 @@ const FRESH_MS = 40 * SECOND;
 
 /** A Lease that has not been renewed for `forgetAfterMs` is taken for that of a replica that was removed. */
 export function checkReachability(
-  { members, listed }: MemberList,
+  { members, listed }: ReplicaList,
   leases: Reading<readonly IdentityLease[]>,
   now: number,
   forgetAfterMs: number,
@@ -60,7 +60,7 @@ export function checkReachability(
   }));
   const recent = held.filter(({ ageMs }) => ageMs < forgetAfterMs).sort((a, b) => a.ageMs - b.ageMs);
   // A Lease has a hostname and no address. Leases that match no certificate are paired with the unnamed replicas by count.
-  const isOf = (host: string, { name, certificate }: Member): boolean =>
+  const isOf = (host: string, { name, certificate }: ProbedReplica): boolean =>
     [name, ...(certificate?.names ?? [])].some((each) => each.split(".")[0] === host.toLowerCase().split(".")[0]);
   const unnamed = members.filter((member) => !recent.some(({ host }) => isOf(host, member)));
   const unmatched = recent.filter(({ host }) => !members.some((member) => isOf(host, member))).slice(unnamed.length);

@@ -1,7 +1,7 @@
 // Works out each replica's --service-cluster-ip-range, which no API publishes. It does no I/O.
 import { HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
-import type { Observation } from "../observe/observe.js";
-import type { Reading } from "../observe/reading.js";
+import type { ObservedReplica } from "../observe/observe.js";
+import type { Reading } from "../../api/reading.js";
 import type { RangeEvent } from "../observe/shared-objects.js";
 import type { Finding, TopicResult } from "../report.js";
 import { unknownsOf } from "./compare.js";
@@ -20,12 +20,12 @@ const CLUSTER_RANGE = "the cluster's";
  * `areAllObserved` is false if some replica could not be observed.
  */
 export function rangeOf(
-  replica: Observation,
-  all: readonly Observation[],
+  replica: ObservedReplica,
+  all: readonly ObservedReplica[],
   events: Reading<readonly RangeEvent[]>,
   areAllObserved: boolean,
 ): Reading<string> {
-  const startOf = ({ metrics }: Observation): number => metrics.value?.startedAt ?? NaN;
+  const startOf = ({ metrics }: ObservedReplica): number => metrics.value?.startedAt ?? NaN;
   if (!events.value || Number.isNaN(startOf(replica)))
     return { unknown: events.unknown ?? replica.metrics.unknown ?? "its /metrics has no process_start_time_seconds" };
   for (const { message = "", lastTimestamp = "" } of events.value) {

@@ -8,7 +8,7 @@ import { messageOf } from "../../base/errors.js";
 import { withTimeout } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { Session } from "../../kube/session.js";
-import { needsPermission, type Reading } from "./reading.js";
+import { needsPermission, type Reading } from "../../api/reading.js";
 
 /** This allows for one lost SYN, which the kernel sends again after a second. */
 export const HANDSHAKE_TIMEOUT_MS = 1.5 * SECOND;
@@ -63,7 +63,7 @@ export class DirectClient {
     path: string,
     { accept = "application/json, */*", post, patch, anonymously, timeoutMs = READ_TIMEOUT_MS }: DirectRequest = {},
   ): Promise<DirectResponse> {
-    const identity = await this.session.identity();
+    const identity = await this.session.readIdentity();
     const sent = post ?? patch;
     const [method, type] = patch ? ["PATCH", "application/merge-patch+json"] : ["POST", "application/json"];
     const { status, headers, body } = await this.channel.exchange(
@@ -108,7 +108,7 @@ export class DirectClient {
 
   /** This handshake verifies nothing and sends no credentials, so that a wrong certificate can be described too. */
   async certificate(): Promise<Certificate> {
-    const identity = await this.session.identity();
+    const identity = await this.session.readIdentity();
     const { proxy, tls: secureContext } = identity.anonymous ?? identity;
     const target = { ...this.endpoint, secureContext, rejectUnauthorized: false };
     const socket = proxy

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { groupBy, mapConcurrently } from "../../base/collections.js";
 import { type DirectClient, MAX_CONNECTIONS } from "./direct-client.js";
-import type { Reading } from "./reading.js";
+import type { Reading } from "../../api/reading.js";
 
 /** From 1.35 a replica merges its peers' lists into its own, unless it is asked not to. */
 const ACCEPT_AGGREGATED = [

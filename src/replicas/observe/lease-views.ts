@@ -1,7 +1,7 @@
 // Reads the identity Leases through each replica. Every replica renews its own every 10 s, in whichever etcd it has.
 import { isDeepStrictEqual } from "node:util";
-import type { Member } from "./members.js";
-import { mapReading, type Reading } from "./reading.js";
+import type { ProbedReplica } from "./replica-list.js";
+import { mapReading, type Reading } from "../../api/reading.js";
 import { IDENTITY_LABEL, IDENTITY_LEASES, type IdentityLease } from "./shared-objects.js";
 
 export interface LeaseView {
@@ -11,7 +11,7 @@ export interface LeaseView {
   readonly second: Reading<readonly IdentityLease[]>;
 }
 
-export async function readLeaseViews(members: readonly Member[]): Promise<LeaseView[]> {
+export async function readLeaseViews(members: readonly ProbedReplica[]): Promise<LeaseView[]> {
   const first = await Promise.all(members.map(readThrough));
   const second = first.every((each) => isDeepStrictEqual(each, first[0]))
     ? first
@@ -19,7 +19,7 @@ export async function readLeaseViews(members: readonly Member[]): Promise<LeaseV
   return members.map(({ name }, index) => ({ name, first: first[index]!, second: second[index]! }));
 }
 
-async function readThrough({ client }: Member): Promise<Reading<readonly IdentityLease[]>> {
+async function readThrough({ client }: ProbedReplica): Promise<Reading<readonly IdentityLease[]>> {
   const path = `${IDENTITY_LEASES}?labelSelector=${encodeURIComponent(IDENTITY_LABEL)}`;
   const list = await client.readJson<{ items: IdentityLease[] }>(path, "list leases in kube-system");
   return mapReading(list, ({ items }) => items);

@@ -1,9 +1,9 @@
 // Reads everything that is compared from one ready replica.
 import type { ObjectMeta } from "../../api/objects.js";
 import { readServed, readStorageVersions, type ServedApis } from "./discovery.js";
-import type { Member } from "./members.js";
+import type { ProbedReplica } from "./replica-list.js";
 import { type ComponentMetrics, readComponentMetrics } from "./metrics-text.js";
-import { mapReading, type Reading } from "./reading.js";
+import { mapReading, type Reading } from "../../api/reading.js";
 
 interface ApiserverVersion {
   readonly binary: string;
@@ -17,20 +17,22 @@ export interface ObservedApis {
   readonly storage: Reading<Readonly<Record<string, string>>>;
 }
 
-export interface Observation extends Member, ObservedApis {
+export interface ObservedReplica extends ProbedReplica, ObservedApis {
   readonly version: Reading<ApiserverVersion>;
   readonly metrics: Reading<ComponentMetrics>;
   readonly keyIds: Reading<readonly string[]>;
   readonly clusterId: Reading<string>;
+  /** No replica says its Service range, so compare/service-range.ts works it out. */
+  readonly range: Reading<string>;
   /** This is the time by the replica's own clock, in milliseconds since 1970. */
   readonly now: number;
 }
 
 /** `reuse` may supply the storage versions, which are costly with many CRDs. */
 export async function observe(
-  member: Member,
+  member: ProbedReplica,
   reuse: (served: ServedApis, startedAt: number | undefined) => ObservedApis["storage"] | undefined,
-): Promise<Observation> {
+): Promise<ObservedReplica> {
   const { client, rejectsCredentials } = member;
   const readingMetrics = client.read("/metrics", "get /metrics (the system:monitoring role)", ({ body }) =>
     readComponentMetrics(body),
@@ -54,12 +56,13 @@ export async function observe(
     metrics,
     keyIds: mapReading(keys, (set) => set.keys?.map(({ kid = "" }) => kid).sort() ?? []),
     clusterId: mapReading(system, ({ metadata }) => metadata.uid ?? ""),
+    range: { unknown: "it has not been worked out" },
     now: version.value?.at || Date.now(),
   };
 }
 
 export async function observeApis(
-  { client }: Member,
+  { client }: ProbedReplica,
   reuse?: (served: ServedApis) => Promise<ObservedApis["storage"] | undefined>,
 ): Promise<ObservedApis> {
   const served = await readServed(client);

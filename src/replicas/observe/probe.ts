@@ -11,7 +11,7 @@ import { type Certificate, type DirectClient, HANDSHAKE_TIMEOUT_MS } from "./dir
 /** An apiserver gives its own etcd check 2 s. */
 const READYZ_TIMEOUT_MS = 3 * SECOND;
 
-export interface MemberHealth {
+export interface ProbeFindings {
   readonly state: ReplicaState;
   /** This says why the replica is not ready, and is empty if it is. */
   readonly reason: string;
@@ -22,7 +22,7 @@ export interface MemberHealth {
   readonly advertised: string | undefined;
 }
 
-export async function probeMember(client: DirectClient): Promise<MemberHealth> {
+export async function probeReplica(client: DirectClient): Promise<ProbeFindings> {
   const unanswered = { rejectsCredentials: false, certificate: undefined, advertised: undefined };
   let certificate: Certificate;
   try {
@@ -42,7 +42,7 @@ export async function probeMember(client: DirectClient): Promise<MemberHealth> {
   }
 }
 
-async function readReadiness(client: DirectClient): Promise<Omit<MemberHealth, "certificate">> {
+async function readReadiness(client: DirectClient): Promise<Omit<ProbeFindings, "certificate">> {
   const options = { timeoutMs: READYZ_TIMEOUT_MS };
   const [first, root] = await Promise.all([
     client.request("/readyz", options),

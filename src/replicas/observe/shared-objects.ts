@@ -5,7 +5,7 @@ import type { ApiServerReplica } from "../../api/kubemoor.js";
 import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
 import { type Endpoint, parseServer } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { needsPermission, type Reading } from "./reading.js";
+import { needsPermission, type Reading } from "../../api/reading.js";
 
 export const IDENTITY_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 export const IDENTITY_LABEL = "apiserver.kubernetes.io/identity=kube-apiserver";

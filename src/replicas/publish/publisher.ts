@@ -21,7 +21,7 @@ import type { Problems } from "../../daemon/problems.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Session } from "../../kube/session.js";
 import { Collector, DEFAULT_FORGET_AFTER_MS } from "../collector.js";
-import type { KnownReplica } from "../observe/members.js";
+import type { ExpectedReplica } from "../observe/replica-list.js";
 import { summarise } from "../summary.js";
 import { controlPlaneStatus } from "./control-plane-status.js";
 import { replicaStatus } from "./replica-status.js";
@@ -157,11 +157,11 @@ export class ReplicaPublisher {
   }
 
   /** The CRD's pattern lets through some addresses that are none, and such an object must harm only itself. */
-  private readKnown(objects: readonly ApiServerReplica[]): KnownReplica[] {
+  private readKnown(objects: readonly ApiServerReplica[]): ExpectedReplica[] {
     const skipped: string[] = [];
     const known = objects.flatMap((object) => {
       try {
-        return toKnownReplica(object);
+        return toExpectedMember(object);
       } catch (error) {
         skipped.push(`APIServerReplica ${object.metadata.name} is skipped, and should be deleted: ${messageOf(error)}`);
         return [];
@@ -201,7 +201,7 @@ export class ReplicaPublisher {
   }
 }
 
-function toKnownReplica({ spec, status }: ApiServerReplica): KnownReplica {
+function toExpectedMember({ spec, status }: ApiServerReplica): ExpectedReplica {
   const range =
     status?.serviceRange && status.startedAt
       ? { startedAt: Date.parse(status.startedAt), value: status.serviceRange }

@@ -1,13 +1,13 @@
 // Turns what was read from one replica into its APIServerReplica's status. It does no I/O.
 import type { ApiServerReplica } from "../../api/kubemoor.js";
-import type { ObservedReplica } from "../collector.js";
-import type { Member } from "../observe/members.js";
+import type { ObservedReplica } from "../observe/observe.js";
+import type { ProbedReplica } from "../observe/replica-list.js";
 
 export type PublishedReplicaStatus = NonNullable<ApiServerReplica["status"]>;
 
 /** A replica that is not ready keeps what was last known of it. */
 export function replicaStatus(
-  member: Member,
+  member: ProbedReplica,
   observed: ObservedReplica | undefined,
   before: PublishedReplicaStatus | undefined,
   now: number,

@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { ObjectMeta, ServiceObject } from "../../../api/objects.js";
 import { ConfigError } from "../../../base/errors.js";
 import { listSome } from "../../../base/text.js";
-import type { FieldPath, YamlFile } from "../../../base/yaml-file.js";
+import type { FieldPath, YamlFile } from "../../../base/yaml/file.js";
 import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
 import { isServiceProxy } from "../installed-proxy.js";
 import { findByAddress, type ServiceQuery } from "./service-query.js";

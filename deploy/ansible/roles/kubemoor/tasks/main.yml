@@ -12,7 +12,7 @@
 # In check mode the package may be missing still. A node with no kubemoor has nothing to revert.
 - name: Adopt or revert the node
   ansible.builtin.command:
-    argv: "{{ [kubemoor_found | first | default('kubemoor')] + kubemoor_commands[kubemoor_state] + (['--dry-run'] if ansible_check_mode else []) }}"
+    argv: "{{ [kubemoor_found | first | default('kubemoor')] + kubemoor_commands[kubemoor_state] + ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
   vars:
     kubemoor_found: "{{ kubemoor_places.results | selectattr('stat.exists') | map(attribute='item') | list }}"
     kubemoor_flags:
@@ -26,12 +26,14 @@
       reverted: [revert, node]
   check_mode: false
   register: kubemoor_run
-  changed_when: kubemoor_run.stdout is not search("^Nothing to do", multiline=true)
+  changed_when: (kubemoor_run.stdout | default("{}", true) | from_json).changed | default(false)
   when:
     - not (ansible_check_mode and kubemoor_install | default({}) is changed)
     - kubemoor_state == "adopted" or kubemoor_found | length > 0
 
 - name: Show the steps and the warnings
   ansible.builtin.debug:
-    msg: "{{ kubemoor_run.stdout_lines + kubemoor_run.stderr_lines }}"
+    msg: "{{ kubemoor_result.actions | map(attribute='summary') | list + kubemoor_result.warnings + kubemoor_result.notes }}"
+  vars:
+    kubemoor_result: "{{ kubemoor_run.stdout | from_json }}"
   when: kubemoor_run.stdout is defined

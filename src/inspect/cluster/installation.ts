@@ -1,0 +1,131 @@
+// Reads what `adopt cluster` and `revert cluster` act on, besides kubeadm's ConfigMaps. It needs an administrator's credentials.
+import * as z from "zod";
+import { INVENTORIES } from "../../api/kubemoor.js";
+import {
+  type ConfigMapObject,
+  isReady,
+  type Labels,
+  type LeaseObject,
+  type NodeObject,
+  type ObjectMeta,
+  type PodObject,
+} from "../../api/objects.js";
+import { valueOf } from "../../api/reading.js";
+import { StoredFormat } from "../../base/stored-format.js";
+import { SECOND } from "../../base/time/clock.js";
+import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
+import { type ApiClient, getIfExists } from "../../kube/api-client.js";
+import { listOwnWorkloads } from "../../kube/own-objects.js";
+import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
+import {
+  configMapPath,
+  describeConfigMap,
+  type EmbeddedFile,
+  KUBE_PROXY_KUBECONFIG,
+  readEmbedded,
+} from "./config-maps.js";
+import { type FleetNode, fleetNodeOf } from "./fleet.js";
+import { NODE_LEASES } from "./own-objects.js";
+import { VIRTUAL_ADDRESS_RECORD } from "./virtual-address.js";
+
+export const KUBE_PROXY = "kube-proxy";
+/** It keeps the addresses that the cluster had before `adopt cluster`. kubeadm rewrites its own ConfigMaps, so they need one of ours. */
+export const ADOPTION_RECORD = { namespace: "kube-system", name: "kubemoor-adoption" };
+/** A kubelet renews its Lease every 10 s, and its Node stays Ready for 50 s after the last renewal. */
+const SILENT_AFTER_MS = 25 * SECOND;
+
+/** A field is missing if that place already named the balancer. `controlPlaneEndpoint` is empty if kubeadm had none. */
+const addresses = z
+  .object({ controlPlaneEndpoint: z.string(), clusterInfo: z.string(), kubeProxy: z.string() })
+  .partial();
+export const ADOPTION_FORMAT = new StoredFormat(1, addresses);
+
+export type ApiAddresses = z.output<typeof addresses>;
+
+export interface DaemonSetRollout {
+  metadata: ObjectMeta;
+  spec: {
+    selector: { matchLabels: Labels };
+    template: { spec: PodObject["spec"] & { affinity?: object; initContainers?: object[] } };
+  };
+  status?: Partial<
+    Record<
+      | "observedGeneration"
+      | "desiredNumberScheduled"
+      | "updatedNumberScheduled"
+      | "numberAvailable"
+      | "numberMisscheduled",
+      number
+    >
+  >;
+}
+
+export interface ClusterNode extends FleetNode {
+  /** The Node is Ready, and its kubelet renews its Lease. */
+  readonly isAlive: boolean;
+}
+
+export interface Installation {
+  readonly nodes: readonly ClusterNode[];
+  readonly record: ApiAddresses | undefined;
+  readonly hasVirtualAddressRecord: boolean;
+  readonly kubeProxy: DaemonSetRollout | undefined;
+  readonly kubeProxyConfig: EmbeddedFile | null;
+  /** The first is the DaemonSet that `adopt cluster` makes, and the second one that Helm runs. */
+  readonly proxy: DaemonSetRollout | undefined;
+  readonly helmProxy: DaemonSetRollout | undefined;
+  readonly controller: { readonly metadata: ObjectMeta } | undefined;
+  readonly hasInventories: boolean;
+}
+
+export function daemonSetPath(name: string, namespace: string = NAMESPACE): string {
+  return `/apis/apps/v1/namespaces/${namespace}/daemonsets/${name}`;
+}
+
+export async function observeInstallation(api: ApiClient): Promise<Installation> {
+  const [nodes, record, virtualAddress, kubeProxy, config, proxies, [controller], inventories] = await Promise.all([
+    listNodes(api),
+    getIfExists<ConfigMapObject>(api, configMapPath(ADOPTION_RECORD)),
+    getIfExists(api, configMapPath(VIRTUAL_ADDRESS_RECORD)),
+    getIfExists<DaemonSetRollout>(api, daemonSetPath(KUBE_PROXY)),
+    readEmbedded(api, { ...KUBE_PROXY_KUBECONFIG, key: "config.conf" }),
+    listOwnWorkloads<DaemonSetRollout>(api, "proxy"),
+    listOwnWorkloads(api, "controller"),
+    listIfAllowed(api, INVENTORIES),
+  ]);
+  const recorded = record && ADOPTION_FORMAT.read(record.data);
+  if (recorded?.fault)
+    throw new Error(
+      `${describeConfigMap(ADOPTION_RECORD)} is damaged, or from a newer kubemoor; use that release, or delete it`,
+    );
+  const helmProxy = proxies.find(({ metadata }) => metadata.labels?.["app.kubernetes.io/managed-by"] === "Helm");
+  return {
+    ...{ nodes, kubeProxy, helmProxy, controller },
+    record: recorded?.value,
+    hasVirtualAddressRecord: virtualAddress !== undefined,
+    kubeProxyConfig: valueOf(config),
+    proxy: proxies.find(
+      (each) => each !== helmProxy && each.metadata.namespace === NAMESPACE && each.metadata.name === PROXY_NAME,
+    ),
+    hasInventories: (inventories.value?.length ?? 0) > 0,
+  };
+}
+
+async function listNodes(api: ApiClient): Promise<ClusterNode[]> {
+  const [nodes, leases] = await Promise.all([
+    api.list<NodeObject>("/api/v1/nodes"),
+    api.list<LeaseObject>(NODE_LEASES),
+  ]);
+  // An apiserver wrote the times in managedFields, so no node's clock comes into this, and nor does this machine's.
+  const renewals = new Map(
+    leases.items.map(({ metadata, spec }) => {
+      const times = metadata.managedFields?.map(({ time }) => time) ?? [spec?.renewTime];
+      return [metadata.name, Math.max(0, ...times.map((time) => Date.parse(time ?? "") || 0))];
+    }),
+  );
+  const latest = [...renewals.values()].reduce((most, time) => Math.max(most, time), 0);
+  return nodes.items.map((node) => ({
+    ...fleetNodeOf(node.metadata, Date.now()),
+    isAlive: isReady(node) && latest - (renewals.get(node.metadata.name) ?? 0) < SILENT_AFTER_MS,
+  }));
+}

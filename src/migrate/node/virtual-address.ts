@@ -1,0 +1,167 @@
+// Works out a node's part in the cluster's virtual address. The control-plane nodes hold it, and no others.
+import { isDeepStrictEqual } from "node:util";
+import { valueOf } from "../../api/reading.js";
+import { VIRTUAL_LISTENER_PORT } from "../../balancer/settings.js";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { ConfigError } from "../../base/errors.js";
+import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import {
+  choicesIn,
+  KEEPALIVED_CONFIG_PATH,
+  KEEPALIVED_UNIT,
+  keepalivedConfig,
+  sourceAddress,
+} from "../../deploy/keepalived.js";
+import { VRRP_SETTINGS } from "../../deploy/settings.js";
+import { UNITS_DIR } from "../../deploy/units.js";
+import { describeConfigMap } from "../../inspect/cluster/config-maps.js";
+import { VIRTUAL_ADDRESS_RECORD, virtualAddressData, type VrrpGroup } from "../../inspect/cluster/virtual-address.js";
+import type { Inspection } from "../../inspect/inspection.js";
+import { isControlPlane, type ObservedNode } from "../../inspect/node/node.js";
+import type { ChangePlan } from "../plan.js";
+import type { NodeAction, NodePorts } from "./actions.js";
+
+const OUR_HEADER = "# kubemoor adopt node writes this file. To make it your own, remove this line.\n";
+/** This matches the directives that release 0.2.0 wrote, with no header. With those, a holder that cannot serve keeps the address. */
+const EARLIER_CONFIG = new RegExp(
+  [
+    "^global_defs { vrrp_version 3 enable_script_security script_user nobody } ",
+    `vrrp_script kubemoor { script "/bin/bash -c 'exec 3<>[^']* && grep -qx ok <&3'" interval 1 timeout 2 fall 2 rise 2 init_fail } `,
+    "vrrp_instance kubemoor { interface \\S+ virtual_router_id \\d+ priority \\d+ garp_master_delay 1 ",
+    "state BACKUP nopreempt advert_int 0\\.5 (unicast_peer { [^}]+ } )?virtual_ipaddress { \\S+ } track_script { kubemoor } }$",
+  ].join(""),
+);
+
+export interface Holding extends ChangePlan<NodePorts> {
+  /** It is undefined while keepalived is not to run here. */
+  readonly keepalivedConfig: string | undefined;
+}
+
+export function isOurKeepalivedConfig(text: string, { files }: ObservedNode): boolean {
+  const directives = text.replace(/#.*/g, "").replace(/\s+/g, " ").trim();
+  return (
+    text.startsWith(OUR_HEADER) || (files.has(`${UNITS_DIR}/${KEEPALIVED_UNIT}`) && EARLIER_CONFIG.test(directives))
+  );
+}
+
+/** Gives the address that the node gets where no flag names one. */
+export function clustersAddress({ node, cluster }: Inspection): Endpoint | undefined {
+  const record = cluster?.virtualAddress.value;
+  if (!isControlPlane(node)) return undefined;
+  return record ? record.address : node.settings.balancer.virtualAddress;
+}
+
+/** `address` and `admin` are the balancer's new settings. */
+export function planHolding(
+  inspection: Inspection,
+  address: Endpoint | undefined,
+  admin: Endpoint,
+  flags: SettingSources["flags"],
+): Holding {
+  const { node, cluster } = inspection;
+  const { values, origins } = resolveSettings(VRRP_SETTINGS, "", { flags, env: {} });
+  const givenFlag = Object.values(origins).find((origin) => origin !== "default");
+  const record = cluster?.virtualAddress.value;
+  if (!address) {
+    if (givenFlag) throw new ConfigError(`${givenFlag} has an effect only on a node with a virtual address`);
+    const isTurnedOff = flags.virtualAddress !== undefined;
+    const plan = record && share(inspection, isTurnedOff ? { address, routerId: 0, peers: [] } : record, undefined);
+    return { actions: [], ...plan, keepalivedConfig: undefined };
+  }
+  if (node.hasJoined && !isControlPlane(node))
+    throw new ConfigError("only a control-plane node holds the virtual address; give --virtual-address off");
+
+  const present = node.files.text(KEEPALIVED_CONFIG_PATH);
+  const operators = present !== undefined && !isOurKeepalivedConfig(present, node) ? present : undefined;
+  if (operators !== undefined && (givenFlag || !operators.includes(address.host)))
+    throw new ConfigError(
+      `${KEEPALIVED_CONFIG_PATH} is your own, so it does not follow ${givenFlag ?? address.host}; edit it, or delete it`,
+    );
+  const local = choicesIn(present);
+  const inherited = record?.address ? record : { routerId: local.routerId ?? 0, peers: local.peers };
+  const routerId = origins.routerId === "default" ? inherited.routerId : values.routerId;
+  const named = origins.peer === "default" ? inherited.peers : values.peer;
+  const options = {
+    ip: address.host,
+    link: values.interface ?? local.link,
+    routerId: routerId || undefined,
+    peers: named,
+    admin,
+  };
+  const source = named.length > 0 ? sourceAddress(options, valueOf(node.links)) : undefined;
+  const peers = [...new Set([...named, ...(source ? [source] : [])])].sort();
+  const ownPeers =
+    operators === undefined || local.peers.length === 0
+      ? peers
+      : [...new Set([...local.peers, source ?? ""])].filter(Boolean).sort();
+
+  // A node that the others send nothing would take the address beside its holder.
+  const deaf =
+    node.unit(KEEPALIVED_UNIT).isActive || !source
+      ? []
+      : otherHolders(inspection).filter((name) => record?.holders.get(name)?.includes(source) === false);
+  if (deaf.length > 0) {
+    const purpose = `have its keepalived send to ${source} too`;
+    const instructions = deaf.map((where) => ({ where, command: "kubemoor adopt node", purpose }));
+    return {
+      ...share(inspection, { address, routerId, peers }, undefined),
+      notes: [],
+      instructions,
+      keepalivedConfig: undefined,
+    };
+  }
+  return {
+    ...share(inspection, { address, routerId, peers }, ownPeers),
+    obstacles: node.hasKeepalived ? [] : ["keepalived is not installed. Install your distribution's package."],
+    keepalivedConfig: operators ?? OUR_HEADER + keepalivedConfig({ ...options, peers }, valueOf(node.links)),
+  };
+}
+
+export function planAddressGuard(node: ObservedNode, address: Endpoint): NodeAction[] {
+  if (node.unit(KEEPALIVED_UNIT).isActive) return [];
+  const name = formatEndpoint(address);
+  const apply = async ({ host }: NodePorts): Promise<void> => {
+    // Only a balancer listens on the second port.
+    const [isInUse, isOurs] = await Promise.all(
+      [address.port, VIRTUAL_LISTENER_PORT].map((port) => host.accepts({ ...address, port })),
+    );
+    if (isInUse && !isOurs)
+      throw new Error(`something else still serves ${name}. Take the address off the old load balancer first.`);
+  };
+  return [{ summary: `see that nothing else serves ${name}`, apply }];
+}
+
+/** Plans to have the cluster's record say `group`, and that this node's keepalived has `ownPeers`. */
+function share(
+  inspection: Inspection,
+  group: VrrpGroup,
+  ownPeers: readonly string[] | undefined,
+): ChangePlan<NodePorts> {
+  const { node, cluster } = inspection;
+  const name = describeConfigMap(VIRTUAL_ADDRESS_RECORD);
+  if (!cluster || !isControlPlane(node)) return { actions: [] };
+  const { value: record, unknown } = cluster.virtualAddress;
+  if (unknown)
+    return {
+      actions: [],
+      warnings: [`${name} cannot be read with admin.conf, so the other nodes may differ: ${unknown}`],
+    };
+
+  const { nodeName } = cluster;
+  const data = virtualAddressData(group, nodeName, ownPeers);
+  const isGroupNew = !record || !isDeepStrictEqual(data, virtualAddressData(record, nodeName, ownPeers));
+  if (!isGroupNew && isDeepStrictEqual(record.holders.get(nodeName), ownPeers)) return { actions: [] };
+  const others = otherHolders(inspection);
+  return {
+    actions: [{ summary: `record this node's part in ${name}`, apply: ({ api }) => api.patchVirtualAddress(data) }],
+    notes:
+      isGroupNew && others.length > 0
+        ? [`The virtual address has changed. Run kubemoor adopt node on ${others.join(", ")} too.`]
+        : [],
+  };
+}
+
+function otherHolders({ cluster }: Inspection): string[] {
+  const ready = cluster?.members.filter(({ state }) => state === "ready") ?? [];
+  return ready.map(({ name }) => name).filter((name) => name !== cluster?.nodeName);
+}
