@@ -35,6 +35,18 @@ export interface ChangePlan<Ports> {
   readonly notes?: readonly string[];
 }
 
+/** Each list of the result holds the parts' entries, in the parts' order. */
+export function joinPlans<Ports>(...parts: readonly Partial<ChangePlan<Ports>>[]): ChangePlan<Ports> {
+  return {
+    obstacles: parts.flatMap(({ obstacles = [] }) => obstacles),
+    warnings: parts.flatMap(({ warnings = [] }) => warnings),
+    critical: parts.flatMap(({ critical = [] }) => critical),
+    actions: parts.flatMap(({ actions = [] }) => actions),
+    instructions: parts.flatMap(({ instructions = [] }) => instructions),
+    notes: parts.flatMap(({ notes = [] }) => notes),
+  };
+}
+
 export interface Patience {
   readonly clock: Clock;
   waiting(reason: string): void;

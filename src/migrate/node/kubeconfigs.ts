@@ -34,6 +34,8 @@ export interface KubeconfigMoves {
   readonly warnings: readonly string[];
 }
 
+export const NO_MOVES: KubeconfigMoves = { changes: [], warnings: [] };
+
 export function moveToBalancer(
   node: ObservedNode,
   balancer: Endpoint,

@@ -4,36 +4,28 @@ import { chooseListener, destinationOf } from "../../balancer/destination.js";
 import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
 import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
-import { countOf } from "../../base/text.js";
-import { describeResults, runCheck } from "../../check/check.js";
-import { judgeCertificates } from "../../check/cluster/certificates.js";
-import { judgeReplicas, replicasCheck } from "../../check/cluster/replicas.js";
-import { judgePorts } from "../../check/kernel/ports.js";
-import { routeCheck } from "../../check/kernel/route.js";
 import type { SettingSources } from "../../config/settings.js";
 import { socketAddresses } from "../../deploy/units.js";
 import { configurationIn, parseAddress } from "../../inspect/cluster/config-maps.js";
 import type { Inspection } from "../../inspect/inspection.js";
 import { listenersOf, type ObservedNode } from "../../inspect/node/node.js";
-import type { ChangePlan } from "../plan.js";
+import { type ChangePlan, joinPlans } from "../plan.js";
 import type { NodeAction, NodePorts } from "./actions.js";
 import { planCertificate } from "./certificate.js";
 import { type ConfigSources, planConfig, type PlannedConfig } from "./config-file.js";
 import { findDependants } from "./dependants.js";
 import { adoptedNode, nodeAsFound, revertedNode, runsOutsideSystemd, SERVICE_PATH, SOCKET_PATH } from "./desired.js";
 import { planDifference } from "./difference.js";
-import { moveAsFound, moveBack, moveToBalancer, RESTART_KUBELET } from "./kubeconfigs.js";
+import { canServeClusterIp, findDoubts, warnOfUnreadyPods } from "./doubts.js";
+import { moveAsFound, moveBack, moveToBalancer, NO_MOVES } from "./kubeconfigs.js";
 import { findLocalProxy, findProxyToRestore, findReplacedProxy, requireKubespray } from "./kubespray.js";
 import { planReport, planReportRemoval } from "./report.js";
-import { clustersAddress, planAddressGuard, planHolding } from "./virtual-address.js";
-
-/** Before this minor version, a kubelet that starts marks pods as not ready until it has probed them (KEP-4781). */
-const KEEPS_READINESS_FROM = 35;
+import { clustersAddress, NOT_HOLDING, planHolding } from "./virtual-address.js";
 
 export type AdoptionFlags = SettingSources["flags"] & ConfigSources["flags"] & { readonly kubespray?: boolean };
 
 export function planAdoption(inspection: Inspection, flags: AdoptionFlags): ChangePlan<NodePorts> {
-  const { node, cluster, kernel } = inspection;
+  const { node, cluster } = inspection;
   const localProxy = flags.kubespray ? requireKubespray(node) : findReplacedProxy(node);
   // Kubespray's clients name both localhost and 127.0.0.1.
   const listen =
@@ -44,14 +36,10 @@ export function planAdoption(inspection: Inspection, flags: AdoptionFlags): Chan
   const listener = chooseListener(
     isManaged ? socketAddresses(settings).map((each) => parseServer(each)) : settings.listen,
   );
-  const holding = planHolding(inspection, settings.virtualAddress, settings.adminListen as Endpoint, flags);
+  const holding = isManaged ? planHolding(inspection, settings, flags) : NOT_HOLDING;
   // Kubespray would write the kubeconfigs and the certificates again.
-  const moves = flags.kubespray
-    ? { changes: [], warnings: [] }
-    : moveToBalancer(node, listener, settings.server, cluster?.listed.value);
-  const certificate: ChangePlan<NodePorts> = flags.kubespray
-    ? { actions: [] }
-    : planCertificate(inspection, listener.host);
+  const moves = flags.kubespray ? NO_MOVES : moveToBalancer(node, listener, settings.server, cluster?.listed.value);
+  const certificate = flags.kubespray ? { actions: [] } : planCertificate(inspection, listener.host);
 
   const clients = {
     kubeconfigs: moves.changes,
@@ -63,37 +51,15 @@ export function planAdoption(inspection: Inspection, flags: AdoptionFlags): Chan
   const kubelet = isKubeletMoving
     ? { server: listener, ips: [] }
     : node.kubeconfigs.own.find(({ path }) => path === node.kubeletConf);
-  const doubts = findDoubts(inspection, config, localProxy?.port);
-  const guard =
-    holding.keepalivedConfig && settings.virtualAddress ? planAddressGuard(node, settings.virtualAddress) : [];
-  return {
-    obstacles: [
-      ...doubts.obstacles,
-      ...(holding.obstacles ?? []),
-      ...(localProxy && listener.port !== localProxy.port
-        ? [`Kubespray's kube-proxy and CNI use port ${localProxy.port}, and would be cut off. Leave out --listen.`]
-        : []),
-    ],
-    warnings: [
-      ...(isManaged ? [] : ["a balancer already runs here outside systemd, so it gets no config file and no units"]),
-      ...(canServeClusterIp(inspection)
-        ? []
-        : [
-            `the balancer will not serve the kubernetes ClusterIP: ${kernel.refusal.value ?? `Linux ${kernel.release} is too old`}`,
-          ]),
-      ...[doubts, config, moves, holding].flatMap(({ warnings = [] }) => warnings),
-      ...warnOfUnreadyPods(inspection, critical),
-    ],
-    critical: [...guard, ...critical],
-    actions: [
-      ...actions,
-      ...holding.actions,
-      ...certificate.actions,
-      ...planReport(inspection, settings, kubelet, critical.length > 0),
-    ],
-    instructions: [holding, certificate].flatMap(({ instructions = [] }) => instructions),
-    notes: node.hasJoined ? holding.notes : [`Give kubeadm the balancer's address, ${formatEndpoint(listener)}.`],
-  };
+  return joinPlans<NodePorts>(
+    findDoubts(inspection, settings, listener, localProxy?.port),
+    { warnings: [...config.warnings, ...moves.warnings, ...warnOfUnreadyPods(inspection, critical)] },
+    { critical: [...holding.guard, ...critical], actions },
+    holding,
+    certificate,
+    { actions: planReport(inspection, settings, kubelet, critical.length > 0) },
+    { notes: node.hasJoined ? [] : [`Give kubeadm the balancer's address, ${formatEndpoint(listener)}.`] },
+  );
 }
 
 /** `server` is --server. */
@@ -105,7 +71,7 @@ export function planReversion(inspection: Inspection, server: Endpoint | undefin
   const obstacles = findDependants(inspection, localProxy !== undefined);
   const given = server && `https://${formatEndpoint(server)}`;
   // Kubespray's kubeconfigs name the listener too, and stay as they are.
-  const moves = localProxy ? { changes: [], warnings: [] } : moveBack(node, given, publishedServer(inspection));
+  const moves = localProxy ? NO_MOVES : moveBack(node, given, publishedServer(inspection));
 
   const clients = {
     kubeconfigs: moves.changes,
@@ -153,55 +119,6 @@ function configOf(
     kubeletConf: node.kubeletConf,
     canServeClusterIp: canServeClusterIp(inspection),
   });
-}
-
-function canServeClusterIp({ kernel }: Inspection): boolean {
-  return !kernel.isTooOld && kernel.refusal.value === undefined;
-}
-
-/** `takenPort` is expected to be in use, by the proxy that the balancer replaces. */
-function findDoubts(
-  inspection: Inspection,
-  { settings }: PlannedConfig,
-  takenPort: number | undefined,
-): { obstacles: string[]; warnings: string[] } {
-  const { node, cluster } = inspection;
-  const needed = [...settings.listen, settings.adminListen ?? []].flat().filter(({ port }) => port !== takenPort);
-  const ports = node.sockets.value
-    ? [
-        judgePorts(
-          node,
-          needed.map(({ port }) => port),
-          [],
-        ),
-      ]
-    : [];
-  const replicas = replicasCheck.run(inspection);
-  const certificates = cluster ? [judgeCertificates(cluster, "127.0.0.1")] : [];
-  // A node that has not joined has nothing to lose, and its cluster may not exist yet.
-  if (!node.hasJoined)
-    return {
-      obstacles: describeResults(ports, "failed"),
-      warnings: describeResults([replicas, ...certificates], "failed", "todo"),
-    };
-
-  // A replica that has left the endpoints is down for every node, and no reason to leave this one on its load balancer.
-  const live = cluster?.listed.value && cluster.members.filter(({ isListed }) => isListed);
-  const obstacles = describeResults([...ports, live ? judgeReplicas(live) : replicas, ...certificates], "failed");
-  const doubts = describeResults([replicas, runCheck(routeCheck, inspection)], "failed", "todo");
-  return { obstacles, warnings: doubts.filter((doubt) => !obstacles.includes(doubt)) };
-}
-
-function warnOfUnreadyPods({ cluster }: Inspection, actions: readonly NodeAction[]): string[] {
-  const version = cluster?.nodeObject.value?.status?.nodeInfo?.kubeletVersion ?? "";
-  const probed =
-    cluster?.pods.value?.filter(({ spec }) => spec.containers.some(({ readinessProbe }) => readinessProbe)) ?? [];
-  const isAffected = Number(version.split(".")[1]) < KEEPS_READINESS_FROM && probed.length > 0;
-  return isAffected && RESTART_KUBELET.every((action) => actions.includes(action))
-    ? [
-        `when kubelet ${version} restarts, ${countOf(probed.length, "pod")} with a readiness probe will leave their Services until the next probe passes; kubectl drain avoids that`,
-      ]
-    : [];
 }
 
 /** After `revert cluster`, this is where a node goes that joined through its balancer. */

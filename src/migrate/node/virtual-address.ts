@@ -1,10 +1,10 @@
 // Works out a node's part in the cluster's virtual address. The control-plane nodes hold it, and no others.
 import { isDeepStrictEqual } from "node:util";
 import { valueOf } from "../../api/reading.js";
-import { VIRTUAL_LISTENER_PORT } from "../../balancer/settings.js";
+import { type BalancerSettings, VIRTUAL_LISTENER_PORT } from "../../balancer/settings.js";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
-import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import { type ResolvedSettings, resolveSettings, type SettingSources } from "../../config/settings.js";
 import {
   choicesIn,
   KEEPALIVED_CONFIG_PATH,
@@ -35,7 +35,13 @@ const EARLIER_CONFIG = new RegExp(
 export interface Holding extends ChangePlan<NodePorts> {
   /** It is undefined while keepalived is not to run here. */
   readonly keepalivedConfig: string | undefined;
+  /** It comes before every other action. */
+  readonly guard: readonly NodeAction[];
 }
+
+export const NOT_HOLDING: Holding = { keepalivedConfig: undefined, guard: [], actions: [] };
+
+type VrrpFlags = ResolvedSettings<{ interface: string | undefined; routerId: number; peer: readonly string[] }>;
 
 export function isOurKeepalivedConfig(text: string, { files }: ObservedNode): boolean {
   const directives = text.replace(/#.*/g, "").replace(/\s+/g, " ").trim();
@@ -51,22 +57,21 @@ export function clustersAddress({ node, cluster }: Inspection): Endpoint | undef
   return record ? record.address : node.settings.balancer.virtualAddress;
 }
 
-/** `address` and `admin` are the balancer's new settings. */
 export function planHolding(
   inspection: Inspection,
-  address: Endpoint | undefined,
-  admin: Endpoint,
+  settings: BalancerSettings,
   flags: SettingSources["flags"],
 ): Holding {
   const { node, cluster } = inspection;
-  const { values, origins } = resolveSettings(VRRP_SETTINGS, "", { flags, env: {} });
-  const givenFlag = Object.values(origins).find((origin) => origin !== "default");
+  const { virtualAddress: address, adminListen } = settings;
+  const vrrpFlags = resolveSettings(VRRP_SETTINGS, "", { flags, env: {} });
+  const givenFlag = Object.values(vrrpFlags.origins).find((origin) => origin !== "default");
   const record = cluster?.virtualAddress.value;
   if (!address) {
     if (givenFlag) throw new ConfigError(`${givenFlag} has an effect only on a node with a virtual address`);
     const isTurnedOff = flags.virtualAddress !== undefined;
     const plan = record && share(inspection, isTurnedOff ? { address, routerId: 0, peers: [] } : record, undefined);
-    return { actions: [], ...plan, keepalivedConfig: undefined };
+    return { ...NOT_HOLDING, ...plan };
   }
   if (node.hasJoined && !isControlPlane(node))
     throw new ConfigError("only a control-plane node holds the virtual address; give --virtual-address off");
@@ -77,48 +82,55 @@ export function planHolding(
     throw new ConfigError(
       `${KEEPALIVED_CONFIG_PATH} is your own, so it does not follow ${givenFlag ?? address.host}; edit it, or delete it`,
     );
-  const local = choicesIn(present);
-  const inherited = record?.address ? record : { routerId: local.routerId ?? 0, peers: local.peers };
-  const routerId = origins.routerId === "default" ? inherited.routerId : values.routerId;
-  const named = origins.peer === "default" ? inherited.peers : values.peer;
-  const options = {
-    ip: address.host,
-    link: values.interface ?? local.link,
-    routerId: routerId || undefined,
-    peers: named,
-    admin,
-  };
-  const source = named.length > 0 ? sourceAddress(options, valueOf(node.links)) : undefined;
-  const peers = [...new Set([...named, ...(source ? [source] : [])])].sort();
-  const ownPeers =
-    operators === undefined || local.peers.length === 0
-      ? peers
-      : [...new Set([...local.peers, source ?? ""])].filter(Boolean).sort();
+  const { routerId, link, named } = chooseVrrp(inspection, vrrpFlags);
+  const options = { ip: address.host, link, routerId: routerId || undefined, admin: adminListen as Endpoint };
+  const source = named.length > 0 ? sourceAddress({ ...options, peers: named }, valueOf(node.links)) : undefined;
+  const withSource = (others: readonly string[]): string[] => [...new Set([...others, source ?? []].flat())].sort();
+  const group = { address, routerId, peers: withSource(named) };
 
   // A node that the others send nothing would take the address beside its holder.
-  const deaf =
-    node.unit(KEEPALIVED_UNIT).isActive || !source
-      ? []
-      : otherHolders(inspection).filter((name) => record?.holders.get(name)?.includes(source) === false);
-  if (deaf.length > 0) {
+  const unaware = source ? findHoldersWithoutPeer(inspection, source) : [];
+  if (unaware.length > 0) {
     const purpose = `have its keepalived send to ${source} too`;
-    const instructions = deaf.map((where) => ({ where, command: "kubemoor adopt node", purpose }));
-    return {
-      ...share(inspection, { address, routerId, peers }, undefined),
-      notes: [],
-      instructions,
-      keepalivedConfig: undefined,
-    };
+    const instructions = unaware.map((where) => ({ where, command: "kubemoor adopt node", purpose }));
+    return { ...NOT_HOLDING, ...share(inspection, group, undefined), notes: [], instructions };
   }
+  const operatorsPeers = choicesIn(operators).peers;
   return {
-    ...share(inspection, { address, routerId, peers }, ownPeers),
+    ...share(inspection, group, operatorsPeers.length > 0 ? withSource(operatorsPeers) : group.peers),
     obstacles: node.hasKeepalived ? [] : ["keepalived is not installed. Install your distribution's package."],
-    keepalivedConfig: operators ?? OUR_HEADER + keepalivedConfig({ ...options, peers }, valueOf(node.links)),
+    guard: planAddressGuard(inspection, address),
+    keepalivedConfig:
+      operators ?? OUR_HEADER + keepalivedConfig({ ...options, peers: group.peers }, valueOf(node.links)),
   };
 }
 
-export function planAddressGuard(node: ObservedNode, address: Endpoint): NodeAction[] {
-  if (node.unit(KEEPALIVED_UNIT).isActive) return [];
+/** A flag comes first, then the cluster's record, and then what this node's keepalived was given before. */
+function chooseVrrp(
+  { node, cluster }: Inspection,
+  { values, origins }: VrrpFlags,
+): { routerId: number; link: string | undefined; named: readonly string[] } {
+  const record = cluster?.virtualAddress.value;
+  const local = choicesIn(node.files.text(KEEPALIVED_CONFIG_PATH));
+  const inherited = record?.address ? record : { routerId: local.routerId ?? 0, peers: local.peers };
+  return {
+    routerId: origins.routerId === "default" ? inherited.routerId : values.routerId,
+    link: values.interface ?? local.link,
+    named: origins.peer === "default" ? inherited.peers : values.peer,
+  };
+}
+
+function findHoldersWithoutPeer(inspection: Inspection, peer: string): string[] {
+  if (inspection.node.unit(KEEPALIVED_UNIT).isActive) return [];
+  const holders = inspection.cluster?.virtualAddress.value?.holders;
+  return otherHolders(inspection).filter((name) => holders?.get(name)?.includes(peer) === false);
+}
+
+function planAddressGuard({ node, cluster }: Inspection, address: Endpoint): NodeAction[] {
+  const record = cluster?.virtualAddress.value;
+  // The first holder has looked, and a firewall between the nodes could make it seem to be a stranger.
+  const isHeld = record !== undefined && record.holders.size > 0 && isDeepStrictEqual(record.address, address);
+  if (isHeld || node.unit(KEEPALIVED_UNIT).isActive) return [];
   const name = formatEndpoint(address);
   const apply = async ({ host }: NodePorts): Promise<void> => {
     // Only a balancer listens on the second port.
