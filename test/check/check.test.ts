@@ -115,8 +115,9 @@ test("it follows an adoption from start to end, and names each obstacle with a r
 test("a virtual IP whose holder is not in the endpoints is no replica", async () => {
   const { cluster, site } = lab;
   const holder = cluster.replicas[1]!;
-  onTestFinished(() => holder.restart({}), 60_000);
-  await holder.restart({ flags: ["--endpoint-reconciler-type=none"] });
+  const { options } = holder;
+  onTestFinished(() => holder.restart(options).then(() => cluster.allListed()), 60_000);
+  await holder.restart({ ...options, flags: ["--endpoint-reconciler-type=none"] });
   await holder.host.ip("address add 10.77.0.5/32 dev eth0");
   onTestFinished(async () => void (await holder.host.ip("address delete 10.77.0.5/32 dev eth0")));
   await expect

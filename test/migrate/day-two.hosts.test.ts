@@ -332,9 +332,8 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
 
   test("kubeadm upgrades the cluster", { timeout: 900_000 }, async () => {
     const [apply, upgradeNode, check] = DAY_TWO.commands("Upgrading Kubernetes", { VERSION: VERSIONS.upgraded });
-    await runAll(cluster.control, [`${apply} --yes`]);
-    for (const node of everyNode().filter((each) => each !== cluster.control)) await runAll(node, [upgradeNode!]);
-    for (const node of everyNode()) {
+    for (const node of new Set([cluster.control, ...everyNode()])) {
+      await runAll(node, [node === cluster.control ? `${apply} --yes` : upgradeNode!]);
       await node.run("systemctl restart kubelet");
       await expect.poll(() => node.attempt(check!), SLOWLY).toMatchObject({ code: 0 });
     }
