@@ -37,7 +37,7 @@ export interface ServingCertificate {
   readonly validFor?: string;
 }
 
-/** lab/setup/install.js says where the older versions are, in variables such as KUBERNETES_1_33. */
+/** setup/install.js says where the older versions are, in variables such as KUBERNETES_1_33. */
 export function programOf(name: string, version: string | undefined): string {
   return version ? join(process.env[`KUBERNETES_${version.replace(".", "_")}`] ?? "", name) : name;
 }

@@ -6,7 +6,7 @@ import { pathToFileURL } from "node:url";
 import { describe, expect, test } from "vitest";
 import { scratch } from "../support/scratch.js";
 
-const INSTALL = pathToFileURL(resolve("lab/setup/install.js")).href;
+const INSTALL = pathToFileURL(resolve("setup/install.js")).href;
 const ERASE_LINE = "\r\x1b[K";
 /** The demo needs these too. Only nft is left for apt-get to install. */
 const PRESENT = ["ip", "conntrack", "unshare", "nsenter", "setpriv"];
