@@ -7,10 +7,10 @@ import { build } from "esbuild";
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
 
 const { metafile } = await build({
-  entryPoints: ["dispatch", "balancer", "credential", "credential-parsers", "on-demand-balancer"].map(
+  entryPoints: ["dispatch", "balancer", "credential", "credential-slow-paths", "on-demand-balancer"].map(
     (name) => `src/cli/${name}.ts`,
   ),
-  external: ["./credential-parsers.js"],
+  external: ["./credential-slow-paths.js"],
   outdir: "dist/cli",
   bundle: true,
   platform: "node",

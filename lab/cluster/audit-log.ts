@@ -3,7 +3,9 @@ import { existsSync, readFileSync } from "node:fs";
 import type { Cluster } from "./cluster.js";
 
 export interface AuditedRequest {
+  readonly user: string;
   readonly verb: string;
+  readonly uri: string;
   /** The plural name, such as `services`. It is empty for a path that is not a resource. */
   readonly resource: string;
   readonly query: URLSearchParams;
@@ -12,6 +14,7 @@ export interface AuditedRequest {
 }
 
 interface AuditEvent {
+  readonly user: { readonly username: string };
   readonly verb: string;
   readonly requestURI: string;
   readonly requestReceivedTimestamp: string;
@@ -42,9 +45,11 @@ export function readAuditLog(path: string): AuditedRequest[] {
   // The last piece is empty, or a line that is still being written.
   const lines = existsSync(path) ? readFileSync(path, "utf8").split("\n").slice(0, -1) : [];
   return lines.map((line) => {
-    const { verb, requestURI, requestReceivedTimestamp, objectRef } = JSON.parse(line) as AuditEvent;
+    const { user, verb, requestURI, requestReceivedTimestamp, objectRef } = JSON.parse(line) as AuditEvent;
     return {
+      user: user.username,
       verb,
+      uri: requestURI,
       resource: objectRef?.resource ?? "",
       query: new URLSearchParams(requestURI.split("?")[1]),
       receivedAt: Date.parse(requestReceivedTimestamp),

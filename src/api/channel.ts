@@ -64,6 +64,8 @@ export interface ChannelOptions {
   readonly isBackground?: boolean;
   /** The DNS name by which the user knows this address. */
   readonly knownAs?: string;
+  /** Another program named this address, and could hold a certificate for it. So only the kubeconfig's names count. */
+  readonly isHint?: () => boolean;
   /** The name by which a balancer's clients reach this replica. Handshakes ask for the certificate that those clients get. */
   readonly dialledAs?: () => string | undefined;
   /** It hears of each handshake that showed a certificate. */
@@ -276,17 +278,22 @@ export class Channel {
   }
 
   private tlsOptions(identity: Identity | undefined): ConnectionOptions {
-    const { knownAs, dialledAs } = this.options;
-    const names = identity?.tlsServerName
-      ? [identity.tlsServerName]
-      : [knownAs, identity?.serverHost, this.endpoint.host, "kubernetes"].filter((name) => name !== undefined);
-    const dialled = dialledAs?.();
+    const dialled = this.options.dialledAs?.();
     return {
       secureContext: identity?.tls,
       rejectUnauthorized: identity !== undefined,
-      servername: (dialled ? [dialled] : names).find((name) => !isIP(name) && name !== "kubernetes") ?? "",
-      checkServerIdentity: (_host, certificate) => this.checkNames(names, certificate as DetailedPeerCertificate),
+      servername:
+        (dialled ? [dialled] : this.namesFor(identity)).find((name) => !isIP(name) && name !== "kubernetes") ?? "",
+      checkServerIdentity: (_host, certificate) =>
+        this.checkNames(this.namesFor(identity), certificate as DetailedPeerCertificate),
     };
+  }
+
+  private namesFor(identity: Identity | undefined): string[] {
+    if (identity?.tlsServerName) return [identity.tlsServerName];
+    const { knownAs, isHint } = this.options;
+    const names = isHint?.() ? [identity?.serverHost] : [knownAs, identity?.serverHost, this.endpoint.host];
+    return [...names.filter((name) => name !== undefined), "kubernetes"];
   }
 
   private checkNames(names: readonly string[], leaf: DetailedPeerCertificate): Error | undefined {

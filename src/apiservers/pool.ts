@@ -134,6 +134,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
     return new Channel(endpoint, {
       ...options,
       knownAs: this.roster.memberAt(address)?.knownAs,
+      isHint: () => this.roster.memberAt(address)?.sources.includes("hint") ?? false,
       dialledAs: () => this.options.clients?.kubeconfigName?.(),
       onHandshake: (outcome) => this.noteHandshake(this.picker.get(address), outcome),
     });

@@ -1,9 +1,11 @@
 import { once } from "node:events";
 import type { AddressInfo, Server } from "node:net";
 import { isDeepStrictEqual } from "node:util";
+import { Channel } from "../api/channel.js";
 import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { assessmentOf } from "../apiservers/health/state.js";
 import { describeReplica } from "../apiservers/replica-log.js";
+import type { Endpoint } from "../base/address.js";
 import { SECOND } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
 import { Problems } from "../daemon/problems.js";
@@ -12,12 +14,25 @@ import { Credentials, type Identity } from "../kubeconfig/credentials.js";
 import type { Context } from "../kubeconfig/load.js";
 import { isOwnAddress } from "./own-address.js";
 import { Relay } from "./relay/relay.js";
+import type { ReplicaStatus } from "./status.js";
 
 const LOOPBACK = "127.0.0.1";
 /** This is far more than one user's clients open. */
 const MAX_CONNECTIONS = 1000;
 /** A first probe takes three round trips. Past this, the client may as well make its own attempt, and report what it finds. */
 const FIRST_PROBE_WAIT_MS = 2 * SECOND;
+
+/** Another user's balancer may have to get past a replica that has just failed. */
+const VERIFY_TIMEOUT_MS = 3 * SECOND;
+const MAX_ANSWER_BYTES = 64 * 1024;
+
+interface EmbeddedOptions {
+  /** It remembers the replicas that it discovers there. */
+  readonly stateDir?: string;
+  onConnection?(): void;
+}
+
+export type EmbeddedReplica = Pick<ReplicaStatus, "name" | "address" | "state" | "reason">;
 
 /** A balancer for one user's clients. It has no settings, no admin port and no rule, and needs nothing of Linux. */
 export class EmbeddedBalancer {
@@ -30,8 +45,7 @@ export class EmbeddedBalancer {
   private readonly server: Server;
   private context: Context | undefined;
 
-  /** With a `stateDir`, it remembers the replicas that it discovers. */
-  constructor(log: Log, stateDir?: string) {
+  constructor(log: Log, { stateDir, onConnection = () => {} }: EmbeddedOptions = {}) {
     const problems = new Problems(log);
     this.pool = new ClusterPool({
       credentials: this.source,
@@ -42,7 +56,9 @@ export class EmbeddedBalancer {
       problems,
     });
     this.relay = new Relay(this.pool.picker, problems, { maxConnections: MAX_CONNECTIONS });
-    this.server = this.relay.createServer();
+    this.server = this.relay.createServer().on("connection", onConnection);
+    // A failed accept is the loss of one connection, and must not end the process.
+    this.server.on("error", () => {});
     this.pool.picker.on("reset", (replica) => this.relay.resetConnectionsTo(replica)).setMaxListeners(0);
   }
 
@@ -54,12 +70,35 @@ export class EmbeddedBalancer {
     return this.relay.connections.size > 0;
   }
 
+  get replicas(): EmbeddedReplica[] {
+    return this.pool.picker.order.map(({ name, address, state, health }) => ({
+      name,
+      address,
+      state,
+      reason: assessmentOf(health).reason,
+    }));
+  }
+
+  loadState(): Promise<void> {
+    return this.pool.loadState();
+  }
+
   /** With 0, the system chooses the port. */
   async listen(port: number): Promise<void> {
     await once(this.server.listen(port, LOOPBACK), "listening");
-    // A failed accept is the loss of one connection, and must not end the process.
-    this.server.on("error", () => {});
-    await this.pool.loadState();
+  }
+
+  /** Whether an apiserver with this cluster's certificate answers there. It is sent no credentials. */
+  async leadsToCluster(endpoint: Endpoint): Promise<boolean> {
+    const { identity } = this.source;
+    if (!identity) return false;
+    const channel = new Channel(endpoint, { maxIdleConnections: 1 });
+    const limits = { timeoutMs: VERIFY_TIMEOUT_MS, maxBytes: MAX_ANSWER_BYTES };
+    const answer = await channel
+      .exchange(identity.anonymous ?? identity, { path: "/version" }, limits)
+      .catch(() => undefined);
+    channel.disconnect();
+    return answer !== undefined;
   }
 
   /** Takes the seeds, the CA and the probes' credentials from `context`, whose plugin it runs once. */

@@ -8,6 +8,9 @@ import { codeOf, ConfigError, messageOf } from "./errors.js";
 /** This leaves room for a kubeconfig of some hundreds of clusters with inline certificates. */
 const MAX_FILE_MIB = 4;
 
+/** No new file can take its place if it has an owner or group that we cannot give, or is a mount of its own. */
+const IRREPLACEABLE: readonly (string | undefined)[] = ["EPERM", "EBUSY"];
+
 export class MissingFileError extends ConfigError {}
 
 /** The file is there, but holds the wrong thing. */
@@ -73,7 +76,22 @@ export async function replaceFile(path: string, before: string | undefined, text
   if (before === undefined) await mkdir(dirname(path), { recursive: true });
   const target = before === undefined ? path : await realpath(path);
   await removeTemporaries(target);
-  await writeAtomically(target, text, before === undefined ? { mode: 0o644 } : await stat(target));
+  await writeAtomically(target, text, before === undefined ? { mode: 0o644 } : await stat(target)).catch(
+    (error: unknown) =>
+      before !== undefined && IRREPLACEABLE.includes(codeOf(error)) ? overwrite(target, text) : Promise.reject(error),
+  );
+}
+
+/** The file is cut to its new length last, so that it is never empty. */
+async function overwrite(path: string, text: string): Promise<void> {
+  const file = await open(path, "r+");
+  try {
+    await file.writeFile(text);
+    await file.truncate(Buffer.byteLength(text));
+    await file.sync();
+  } finally {
+    await file.close();
+  }
 }
 
 /** Removes what a killed `writeAtomically` has left beside `path`. */

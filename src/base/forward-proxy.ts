@@ -6,28 +6,19 @@ import { connect, type ConnectionOptions, type TLSSocket } from "node:tls";
 import { type Endpoint, formatEndpoint } from "./address.js";
 import { messageOf } from "./errors.js";
 import { AbortScope } from "./signals.js";
-import { foregroundClock, sleep } from "./time/clock.js";
 
-/** A proxy that works has usually answered by then, and a caller that never needed it hardly notices the wait. */
-const HEAD_START_MS = 300;
 const SOCKS_PORT = 1080;
 
 type TlsTarget = ConnectionOptions & Endpoint;
-type Path = "proxy" | "direct";
 
 /** The server answered, with a certificate that is not trusted. */
 export class UntrustedServerError extends Error {}
 
 export class ForwardProxy {
-  wasBypassed = false;
-  /** This is the path that last worked to each address. */
-  private readonly paths = new Map<string, Path>();
-
-  /** `origin` names the setting. With `onBypass`, an address that the proxy does not lead to is also dialled directly. */
+  /** `origin` names the setting. */
   constructor(
     private readonly url: URL,
     private readonly origin: string,
-    private readonly onBypass?: (message: string) => void,
   ) {}
 
   /** It leaves out the URL's password. */
@@ -37,53 +28,7 @@ export class ForwardProxy {
 
   /** Resolves once the handshake is done. */
   async connect(target: TlsTarget, signal: AbortSignal): Promise<TLSSocket> {
-    const address = formatEndpoint(target);
-    const known = this.onBypass ? this.paths.get(address) : "proxy";
-    try {
-      return await (known ? this.handshake(known, target, signal) : this.race(target, signal));
-    } catch (error) {
-      this.paths.delete(address);
-      throw error;
-    }
-  }
-
-  private async race(target: TlsTarget, signal: AbortSignal): Promise<TLSSocket> {
-    const scopes = { proxy: new AbortScope(signal), direct: new AbortScope(signal) };
-    const attempt = async (path: Path): Promise<{ path: Path; socket: TLSSocket }> => ({
-      path,
-      socket: await this.handshake(path, target, scopes[path].signal),
-    });
-    const proxied = attempt("proxy");
-    const failed = proxied.then(
-      () => new Promise(() => {}),
-      () => {},
-    );
-    const direct = Promise.race([failed, sleep(foregroundClock, HEAD_START_MS, scopes.direct.signal)]).then(() =>
-      attempt("direct"),
-    );
-    try {
-      // If both fail, the proxy's error is the one that the user can act on.
-      const { path, socket } = await Promise.any([proxied, direct]).catch(() => proxied);
-      scopes[path === "proxy" ? "direct" : "proxy"].abort();
-      // The other path may have finished in the same moment. If it has failed, nobody needs to know.
-      (path === "proxy" ? direct : proxied).then(
-        (loser) => loser.socket.destroy(),
-        () => {},
-      );
-      this.paths.set(formatEndpoint(target), path);
-      this.wasBypassed ||= path === "direct";
-      if (path === "direct")
-        this.onBypass?.(
-          `${this.description} did not lead to ${formatEndpoint(target)} in time, so it is dialled directly; NO_PROXY skips the wait`,
-        );
-      return socket;
-    } finally {
-      for (const scope of Object.values(scopes)) scope.release();
-    }
-  }
-
-  private async handshake(path: Path, target: TlsTarget, signal: AbortSignal): Promise<TLSSocket> {
-    const tunnel = path === "proxy" ? await this.openTunnel(target, signal) : undefined;
+    const tunnel = await this.openTunnel(target, signal);
     const socket = connect({ ...target, socket: tunnel }).on("error", () => {});
     try {
       await once(socket, "secureConnect", { signal });

@@ -11,6 +11,7 @@ import { isTrafficAtRisk } from "../daemon/problems.js";
 import { existingTables } from "../kernel/nftables/client.js";
 import { TABLES } from "../kernel/nftables/tables.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
+import { askAll, type OnDemandStatus } from "../workstation/balancer/control.js";
 
 interface DaemonQuery {
   readonly only: "balancer" | "proxy" | undefined;
@@ -24,11 +25,13 @@ interface DaemonReport {
   readonly ok: boolean;
   readonly balancer: BalancerStatus | undefined;
   readonly proxy: ProxyStatus | undefined;
+  /** These are the balancers of this user's own clients, if any runs. */
+  readonly onDemand: readonly OnDemandStatus[] | undefined;
   /** Each of these errors is from a daemon that should have answered. */
   readonly errors: readonly unknown[];
 }
 
-/** It rejects if neither daemon answers. */
+/** It rejects if nothing answers. */
 export async function checkDaemons(query: DaemonQuery): Promise<DaemonReport> {
   const { only, balancerSettings, proxyAdmin, isProxyAdminGiven } = query;
   const { adminListen, stateDir } = balancerSettings.values;
@@ -38,18 +41,23 @@ export async function checkDaemons(query: DaemonQuery): Promise<DaemonReport> {
   ]);
   const proxy = proxyAnswer.status === "fulfilled" ? proxyAnswer.value : undefined;
   const balancer = balancerAnswer.status === "fulfilled" ? balancerAnswer.value : undefined;
+  const onDemand = only === "proxy" ? [] : await askAll({});
 
   // A node may run either daemon alone. But a daemon that has left its state file or its tables here should still be running.
   const isBalancerExpected =
-    !proxy || balancerSettings.origins.adminListen !== "default" || existsSync(stateFileIn(stateDir));
+    (!proxy && onDemand.length === 0) ||
+    balancerSettings.origins.adminListen !== "default" ||
+    existsSync(stateFileIn(stateDir));
   const isProxyExpected = only === "proxy" || isProxyAdminGiven || (!proxy && (await hasProxyTables()));
   const errors = [...errorsOf(balancerAnswer, isBalancerExpected), ...errorsOf(proxyAnswer, isProxyExpected)];
-  if (!balancer && !proxy) throw errors[0];
+  if (!balancer && !proxy && onDemand.length === 0) throw errors[0];
 
   const isBalancerFine = !balancer || (balancer.ready && balancer.serviceIp?.state !== "failed");
   const isProxyFine = !proxy || (proxy.synced && proxy.healthy);
   const isTrafficFine = !isTrafficAtRisk([...(balancer?.problems ?? []), ...(proxy?.problems ?? [])]);
-  return { ok: isBalancerFine && isProxyFine && isTrafficFine && errors.length === 0, balancer, proxy, errors };
+  const isOnDemandFine = onDemand.every(({ replicas }) => replicas.some(({ state }) => state === "healthy"));
+  const ok = isBalancerFine && isProxyFine && isOnDemandFine && isTrafficFine && errors.length === 0;
+  return { ok, balancer, proxy, onDemand: onDemand.length > 0 ? onDemand : undefined, errors };
 }
 
 async function readStatus<Status extends object>(

@@ -16,6 +16,7 @@ import { addReplicasCommand } from "./commands/replicas.js";
 import { addRevertCommand } from "./commands/revert.js";
 import { addRunCommand } from "./commands/run.js";
 import { addStatusCommand } from "./commands/status.js";
+import { addStopCommand } from "./commands/stop.js";
 import { addWaitCommand } from "./commands/wait.js";
 import { createRootCommand, runRootCommand } from "./root-command.js";
 
@@ -37,6 +38,7 @@ export function createProgram(): Command {
   addForgetCommand(program);
   addKubeconfigCommand(program);
   addRunCommand(program);
+  addStopCommand(program);
   addManifestsCommand(program);
   addCleanupCommand(program);
   return program;

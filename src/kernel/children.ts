@@ -1,6 +1,8 @@
 // Starts kubemoor itself in the background, and a user's command in the foreground.
-import { type ChildProcess, spawn, type StdioOptions } from "node:child_process";
+import { type ChildProcess, type IOType, spawn } from "node:child_process";
 import { once } from "node:events";
+import { closeSync, openSync, readdirSync } from "node:fs";
+import { devNull } from "node:os";
 import { isatty } from "node:tty";
 import { codeOf, messageOf } from "../base/errors.js";
 
@@ -14,15 +16,32 @@ export type BackgroundProcess = ChildProcess;
 export type Ending = { readonly code: number; readonly error?: string } | { readonly signal: NodeJS.Signals };
 
 /** The new process has a session of its own, so it outlives this one and its terminal. */
-export function startSelf(args: readonly string[], stdio: StdioOptions, cwd: string): BackgroundProcess {
+export function startSelf(
+  args: readonly string[],
+  stdio: readonly (IOType | number)[],
+  cwd: string,
+): BackgroundProcess {
+  // Node passes on a descriptor that it has inherited, such as a script's lock, unless something else is put in its place.
+  const nothing = openSync(devNull, "r");
+  const open = new Set(process.platform === "linux" ? readdirSync("/proc/self/fd").map(Number) : []);
+  const length = Math.max(stdio.length, ...open) + 1;
   const child = spawn(process.execPath, ["--", process.argv[1] ?? "", ...args], {
-    stdio,
+    stdio: Array.from({ length }, (_, fd) => stdio[fd] ?? (open.has(fd) ? nothing : "ignore")),
     cwd,
     detached: true,
     windowsHide: true,
   });
+  closeSync(nothing);
   child.unref();
   return child;
+}
+
+export function isRunning(pid: number): boolean {
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return codeOf(error) === "EPERM";
+  }
 }
 
 /** The command gets this process's terminal and signals. */

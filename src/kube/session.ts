@@ -77,7 +77,7 @@ export class Session {
   ): Promise<Session> {
     const { log, dialsDirectly, onProxyWarning = (message: string): void => log?.warn({}, message) } = options;
     if (dialsDirectly && context.proxyUrl) onProxyWarning(PROXY_URL_UNUSED);
-    const proxy = dialsDirectly ? undefined : proxyFor(context, process.env, onProxyWarning);
+    const proxy = dialsDirectly ? undefined : proxyFor(context, process.env);
     const sources = {
       seeds: chooseSeeds(servers, context),
       credentials: new Credentials(context, proxy),

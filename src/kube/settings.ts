@@ -5,7 +5,7 @@ import { distinctEndpoints, type Endpoint, formatEndpoint, parseServer, splitLis
 import * as kinds from "../config/kinds.js";
 import { absolutePath, refuse } from "../config/kinds.js";
 import type { Setting, SettingKind, SettingsTable } from "../config/settings.js";
-import { splitKubeconfigPaths } from "../kubeconfig/load.js";
+import { splitKubeconfigPaths } from "../kubeconfig/default-paths.js";
 
 export interface Access {
   readonly server: readonly Endpoint[];

@@ -3,7 +3,7 @@ import { createSecureContext, type SecureContext } from "node:tls";
 import { ConfigError, messageOf } from "../base/errors.js";
 import type { ForwardProxy } from "../base/forward-proxy.js";
 import { SECOND } from "../base/time/clock.js";
-import { type PluginCredential, runPlugin } from "./exec-plugin.js";
+import { execClusterOf, type PluginCredential, runPlugin } from "./exec-plugin.js";
 import type { Context } from "./load.js";
 import { contentOf } from "./material.js";
 import { systemAuthorities } from "./system-trust.js";
@@ -121,7 +121,7 @@ export class Credentials implements CredentialSource {
     if (!context.exec || (cert ?? token ?? context.headers?.authorization) !== undefined)
       return { cert, key, token: token?.trim() };
     if (!this.fromPlugin || this.pluginExpired()) {
-      this.fromPlugin = await runPlugin(context.exec, context, ca, this.closed.signal);
+      this.fromPlugin = await runPlugin(context.exec, execClusterOf(context, ca), this.closed.signal);
     }
     return this.fromPlugin;
   }

@@ -5,6 +5,7 @@ import { ConfigError } from "../base/errors.js";
 import { MINUTE } from "../base/time/clock.js";
 import { runUserProgram } from "../kernel/user-program.js";
 import type { Context } from "./load.js";
+import type { ExecFields } from "./schema.js";
 
 /** This is long enough for a person to log in through a browser. */
 const PLUGIN_TIMEOUT_MS = 2 * MINUTE;
@@ -30,24 +31,37 @@ export interface PluginCredential {
   readonly expiresAt: number;
 }
 
-export async function runPlugin(
-  plugin: NonNullable<Context["exec"]>,
-  context: Context,
-  ca: string | undefined,
-  signal: AbortSignal,
-): Promise<PluginCredential> {
-  const cluster = {
+export type ExecPlugin = Pick<ExecFields, "apiVersion" | "command" | "args"> & Partial<ExecFields>;
+
+/** A plugin that sets provideClusterInfo is told this. */
+export interface ExecCluster {
+  readonly server: string;
+  readonly "tls-server-name"?: string | undefined;
+  readonly "certificate-authority-data"?: string | undefined;
+  readonly "proxy-url"?: string | undefined;
+  readonly config?: unknown;
+}
+
+export function execClusterOf(context: Context, ca: string | undefined): ExecCluster {
+  return {
     server: `https://${formatEndpoint(context.server)}`,
     "tls-server-name": context.tlsServerName,
     "certificate-authority-data": ca && Buffer.from(ca).toString("base64"),
     "proxy-url": context.proxyUrl,
-    config: plugin.clusterConfig,
+    config: context.exec?.clusterConfig,
   };
+}
+
+export async function runPlugin(
+  plugin: ExecPlugin,
+  cluster: ExecCluster | undefined,
+  signal: AbortSignal,
+): Promise<PluginCredential> {
   const isInteractive = plugin.interactiveMode !== "Never" && isatty(0);
   const spec = { interactive: isInteractive, cluster: plugin.provideClusterInfo ? cluster : undefined };
   const env = {
     ...process.env,
-    ...Object.fromEntries(plugin.env.map(({ name, value = "" }) => [name, value])),
+    ...Object.fromEntries((plugin.env ?? []).map(({ name, value = "" }) => [name, value])),
     KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion: plugin.apiVersion, kind: "ExecCredential", spec }),
   };
   const refuse = (why: string): never => {

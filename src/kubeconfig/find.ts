@@ -3,7 +3,8 @@ import { join } from "node:path";
 import { parseEndpoint } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
-import { type Context, defaultKubeconfigs, loadContext } from "./load.js";
+import { defaultKubeconfigs } from "./default-paths.js";
+import { type Context, loadContext } from "./load.js";
 
 const SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
 

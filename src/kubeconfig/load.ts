@@ -1,5 +1,4 @@
-import { homedir } from "node:os";
-import { delimiter, dirname, join, resolve } from "node:path";
+import { delimiter, dirname, resolve } from "node:path";
 import { type Endpoint, parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { MissingFileError } from "../base/files.js";
@@ -47,21 +46,12 @@ export interface KubeconfigEntry<T> {
   readonly at: FieldPath;
 }
 
+export type ClusterEntry = KubeconfigEntry<ClusterFields>;
+export type UserEntry = KubeconfigEntry<UserFields>;
+
 export const HTTPS_PORT = 443;
-
-export function splitKubeconfigPaths(text: string): string[] {
-  return text.split(delimiter).filter((path) => path !== "");
-}
-
-/** These are the files that kubectl reads when it is given none. */
-export function defaultKubeconfigs(): string[] {
-  const fromEnv = splitKubeconfigPaths(process.env.KUBECONFIG ?? "");
-  return fromEnv.length > 0 ? fromEnv : [homeKubeconfig()];
-}
-
-export function homeKubeconfig(): string {
-  return join(homedir(), ".kube", "config");
-}
+/** Every apiserver's certificate has this name, and kubeadm's have no loopback address. */
+export const NAME_IN_EVERY_CERTIFICATE = "kubernetes";
 
 /** Merges the files as kubectl does: missing ones are passed over, and the first to define a name wins. */
 export async function loadContext(paths: readonly string[], contextName?: string): Promise<Context> {
@@ -85,7 +75,11 @@ export function contextOf(files: readonly YamlFile[], contextName?: string): Con
   return contextFrom(selectEntries(files, contextName));
 }
 
-export function contextFrom({ cluster, user, namespace }: Omit<ContextEntries, "context">): Context {
+export function contextFrom({
+  cluster,
+  user,
+  namespace,
+}: Pick<ContextEntries, "cluster"> & Partial<ContextEntries>): Context {
   return {
     server: cluster.file.at([...cluster.at, "server"], () => {
       if (cluster.fields.server === undefined) throw new ConfigError(`cluster "${cluster.name}" has no server`);
@@ -101,10 +95,19 @@ export function contextFrom({ cluster, user, namespace }: Omit<ContextEntries, "
   };
 }
 
+export function withoutUser({ server, servers, tlsServerName, ca }: Context): Context {
+  return { server, servers, tlsServerName, ca, unsupported: [] };
+}
+
+export function extensionOf({ extensions }: Readonly<Record<string, unknown>>, name: string): unknown {
+  const all: readonly ({ name?: unknown; extension?: unknown } | null)[] = Array.isArray(extensions) ? extensions : [];
+  return all.find((each) => each?.name === name)?.extension;
+}
+
 export interface ContextEntries {
   readonly context: KubeconfigEntry<EntryFields<"context">>;
-  readonly cluster: KubeconfigEntry<ClusterFields>;
-  readonly user: KubeconfigEntry<UserFields> | undefined;
+  readonly cluster: ClusterEntry;
+  readonly user: UserEntry | undefined;
   readonly namespace: string | undefined;
 }
 
@@ -147,7 +150,7 @@ export function serversOf(file: YamlFile, clusterName: string): Endpoint[] {
   return cluster ? extensionServers(cluster) : [];
 }
 
-function proxyUrlOf({ fields, file, at }: KubeconfigEntry<ClusterFields>): string | undefined {
+function proxyUrlOf({ fields, file, at }: ClusterEntry): string | undefined {
   const text = fields["proxy-url"];
   // The URL may hold a password, so it is not quoted.
   return (
@@ -156,7 +159,7 @@ function proxyUrlOf({ fields, file, at }: KubeconfigEntry<ClusterFields>): strin
   );
 }
 
-function extensionServers({ fields, file, at }: KubeconfigEntry<ClusterFields>): Endpoint[] {
+function extensionServers({ fields, file, at }: ClusterEntry): Endpoint[] {
   const index = fields.extensions.findIndex(({ name }) => name === SERVERS_EXTENSION);
   if (index < 0) return [];
   return file.at([...at, "extensions", index, "extension"], () =>
@@ -164,11 +167,10 @@ function extensionServers({ fields, file, at }: KubeconfigEntry<ClusterFields>):
   );
 }
 
-function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntry<ClusterFields>): Partial<Context> {
+function userMaterial(user: UserEntry, cluster: ClusterEntry): Partial<Context> {
   const { token = validIdToken(user.fields["auth-provider"], Date.now()), tokenFile, exec } = user.fields;
   const [cert, key] = [pemField(user, "client-certificate"), pemField(user, "client-key")];
   if (cert && !key) user.file.refuse(user.at, "it has a client certificate but no client-key");
-  const clusterConfig = cluster.fields.extensions.find(({ name }) => name === "client.authentication.k8s.io/exec");
   return {
     cert,
     key: cert && key,
@@ -179,13 +181,13 @@ function userMaterial(user: KubeconfigEntry<UserFields>, cluster: KubeconfigEntr
       ? {
           ...exec,
           command: exec.command.includes("/") ? beside(user, exec.command) : exec.command,
-          clusterConfig: clusterConfig?.extension,
+          clusterConfig: extensionOf(cluster.fields, "client.authentication.k8s.io/exec"),
         }
       : undefined,
   };
 }
 
-function headersOf({ fields, file, at }: KubeconfigEntry<UserFields>): Context["headers"] {
+function headersOf({ fields, file, at }: UserEntry): Context["headers"] {
   const { username, password, as, "as-uid": uid, "as-groups": groups, "as-user-extra": extra } = fields;
   const extras = Object.entries(extra ?? {}).map(
     ([key, values]) => [`impersonate-extra-${escapeKey(key)}`, values] as const,

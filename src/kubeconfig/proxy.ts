@@ -12,19 +12,15 @@ const SCHEMES = ["http:", "https:", "socks5:", "socks5h:"];
 
 export const PROXY_URL_UNUSED = "the kubeconfig's proxy-url has no effect: a node always dials the apiservers directly";
 
-/** A variable may be left over from another network, so its proxy may be bypassed. `proxy-url` never is. */
 export function proxyFor(
   { server, proxyUrl }: Pick<Context, "server" | "proxyUrl">,
   env: Environment,
-  onBypass: (message: string) => void,
 ): ForwardProxy | undefined {
   if (proxyUrl) return new ForwardProxy(new URL(proxyUrl), "proxy-url");
   const name = proxyVariableIn(env);
   const text = env[name ?? ""] ?? "";
   const url = parseProxyUrl(text.includes("://") ? text : `http://${text}`);
-  return name && url && !isExempt(server, env.NO_PROXY || env.no_proxy || "")
-    ? new ForwardProxy(url, name, onBypass)
-    : undefined;
+  return name && url && !isExempt(server, env.NO_PROXY || env.no_proxy || "") ? new ForwardProxy(url, name) : undefined;
 }
 
 export function parseProxyUrl(text: string): URL | undefined {

@@ -24,7 +24,7 @@ const cluster = z.looseObject({
   extensions: list(z.object({ name: text, extension: z.unknown().optional() })),
 });
 
-const exec = z.object({
+export const EXEC_FIELDS = z.object({
   apiVersion: z.enum(["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"]),
   command: z.string().min(1),
   args: list(z.string()),
@@ -47,7 +47,7 @@ const user = z.looseObject({
   "as-uid": text,
   "as-groups": list(z.string()),
   "as-user-extra": z.record(z.string(), list(z.string())).nullish(),
-  exec: exec.nullish(),
+  exec: EXEC_FIELDS.nullish(),
 });
 
 const context = z.object({ cluster: text, user: text, namespace: text.catch(undefined) });
@@ -69,7 +69,7 @@ const ENTRY_SCHEMAS = { cluster: fields(cluster), user: fields(user), context: f
 
 export type ClusterFields = z.output<typeof cluster>;
 export type UserFields = z.output<typeof user>;
-export type ExecFields = z.output<typeof exec>;
+export type ExecFields = z.output<typeof EXEC_FIELDS>;
 export type EntryKind = keyof typeof ENTRY_SCHEMAS;
 export type EntryFields<Kind extends EntryKind> = z.output<(typeof ENTRY_SCHEMAS)[Kind]>;
 

@@ -1,6 +1,5 @@
 // A plan is the difference between what was observed and what is desired. Nothing has to be remembered for a command to run twice,
 // or to go on after it was killed: the next plan holds whatever is left.
-import { createTwoFilesPatch, FILE_HEADERS_ONLY } from "diff";
 import { messageOf } from "../base/errors.js";
 import type { Clock } from "../base/time/clock.js";
 import { formatDuration } from "../base/time/duration.js";
@@ -98,15 +97,6 @@ export async function carryOut<Ports>(
   });
   await applyAll(actions);
   return { instructions, notes };
-}
-
-/** A line that holds a certificate would bury the change beside it, so a very long word is cut short. */
-export function diffOf(name: string, before: string = "", after: string = ""): string {
-  const options = { context: 2, headerOptions: FILE_HEADERS_ONLY };
-  return createTwoFilesPatch(name, name, before, after, undefined, undefined, options).replace(
-    /(\S{20})\S{400,}/g,
-    "$1...",
-  );
 }
 
 /** `look` resolves to undefined once the wait is over. Each new obstacle, such as a rollout's next count, gets the whole timeout. */

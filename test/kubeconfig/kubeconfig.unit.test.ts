@@ -6,7 +6,8 @@ import { YamlFile } from "../../src/base/yaml/file.js";
 import { Credentials, REREAD_MS } from "../../src/kubeconfig/credentials.js";
 import { contextOf, loadContext } from "../../src/kubeconfig/load.js";
 import { proxyFor } from "../../src/kubeconfig/proxy.js";
-import { adoptedText } from "../../src/migrate/kubeconfig.js";
+import { pointAtBalancer } from "../../src/workstation/node-balancer/rewrite.js";
+import { clusterOf } from "../support/conversion.js";
 import { scratch } from "../support/scratch.js";
 
 const CLEAN = `# The edge cluster.
@@ -142,11 +143,7 @@ test.each([
   ["anything:1", "*", false],
   ["127.0.0.1:7445", "", false],
 ])("HTTPS_PROXY applies to %s with NO_PROXY=%j: %s", (address, exempt, applies) => {
-  const proxy = proxyFor(
-    { server: parseServer(address) },
-    { https_proxy: "u:s3cret@proxy:3128", no_proxy: exempt },
-    () => {},
-  );
+  const proxy = proxyFor({ server: parseServer(address) }, { https_proxy: "u:s3cret@proxy:3128", no_proxy: exempt });
   expect(proxy?.description).toBe(applies ? "the proxy proxy:3128 from https_proxy" : undefined);
 });
 
@@ -208,11 +205,10 @@ describe("credentials", () => {
 
 describe("pointing a file at the balancer", () => {
   const adopt = (text: string, servers: { host: string; port: number }[] = []) =>
-    adoptedText(new YamlFile("/etc/k/config", text), {
+    pointAtBalancer(clusterOf(new YamlFile("/etc/k/config", text)), {
       balancer: { host: "127.0.0.1", port: 7445 },
-      servers,
-      contextName: undefined,
-    });
+      seeds: servers,
+    }).text;
 
   test("only the one cluster changes, and comments stay", () => {
     expect(adopt(CLEAN)).toBe(

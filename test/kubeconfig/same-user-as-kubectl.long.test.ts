@@ -259,15 +259,20 @@ describe("through a proxy", () => {
     expect(targets).toEqual([]);
   });
 
-  test.each(["refuses connections", "is silent"])(
-    "a program that reaches its replicas directly goes on if HTTPS_PROXY %s",
-    async (how) => {
-      const address = how === "is silent" ? (await proxy(() => new Promise(() => {}))).address : `${lab.hub.ipv4}:1`;
-      const run = library(lab.hub, { KUBECONFIG: configOf(), HTTPS_PROXY: address });
-      expect(userIn(await run.output()).username).toBe("admin");
-      expect(run.stderr).toContain("so it is dialled directly");
-    },
-  );
+  test.each(["refuses connections", "is silent"])("nothing dials round HTTPS_PROXY if that %s", async (how) => {
+    const address = how === "is silent" ? (await proxy(() => new Promise(() => {}))).address : `${lab.hub.ipv4}:1`;
+    const env = { KUBECONFIG: configOf(), HTTPS_PROXY: address, TIMEOUT_MS: "2000" };
+    const run = library(lab.hub, env);
+    expect([await run.exited, run.stdout]).toEqual([1, ""]);
+    for (const args of [
+      ["kubeconfig", "--on-demand"],
+      ["run", "--", "true"],
+    ])
+      expect(await kubemoor(lab.hub, args, env)).toMatchObject({
+        code: 2,
+        stderr: expect.stringContaining(`add ${first().ip} to NO_PROXY`),
+      });
+  });
 
   test("behind a router that chooses by SNI, kubemoor kubeconfig keeps the server's own name", async () => {
     const router = await startForwardProxy("127.0.0.1", bySni("localhost"), { localhost: first().ip });

@@ -7,7 +7,9 @@ import { YamlFile } from "../../src/base/yaml/file.js";
 import { redact } from "../../src/check/bundle.js";
 import { balancerService, balancerSocket } from "../../src/deploy/units.js";
 import { causeIn } from "../../src/kernel/run.js";
-import { pointAtBalancer, pointBack, previousOf } from "../../src/kubeconfig/edit/rewrite.js";
+import { previousOf } from "../../src/kubeconfig/previous-extension.js";
+import { pointAtBalancer, pointBack } from "../../src/workstation/node-balancer/rewrite.js";
+import { clusterOf } from "../support/conversion.js";
 import { mentions } from "../../src/migrate/mentions.js";
 import { type ConfigSources, planConfig } from "../../src/migrate/node/config-file.js";
 import { SEEDED } from "../support/scratch.js";
@@ -93,12 +95,12 @@ test("pointing a kubeconfig back undoes the edit, however often it was made, and
     (fields, ports) => {
       let text = stringify(config(fields, "old.crt"));
       for (const port of ports)
-        text = pointAtBalancer(new YamlFile("f", text), {
+        text = pointAtBalancer(clusterOf(new YamlFile("f", text)), {
           balancer: { host: "127.0.0.1", port },
           seeds: [parseServer("10.0.0.1")],
-        });
-      const rotated = new YamlFile("f", text.replace("old.crt", "new.crt"));
-      expect(parse(pointBack(rotated, previousOf(rotated)!))).toEqual(config(fields, "new.crt"));
+        }).text;
+      const rotated = clusterOf(new YamlFile("f", text.replace("old.crt", "new.crt")));
+      expect(parse(pointBack(rotated, previousOf(rotated)!).text)).toEqual(config(fields, "new.crt"));
     },
   );
   fc.assert(property, SEEDED);

@@ -6,7 +6,7 @@ import { groupBy } from "../../src/base/collections.js";
 
 const FEATURES = ["balancer", "proxy", "node-ip", "node-init", "replicas"];
 const LAYERS = [
-  ...["cli", "migrate", "on-demand", "check", "inspect", "deploy", "controller"],
+  ...["cli", "migrate", "check", "workstation", "inspect", "deploy", "controller"],
   ...FEATURES,
   ...["client", "kube", "failover", "apiservers", "api", "kubeconfig", "kernel", "daemon", "config", "base"],
 ];

@@ -15,12 +15,13 @@ import { resolveSettings, type SettingsTable } from "../../src/config/settings.j
 import { CONTROLLER_CONFIG_KIND, CONTROLLER_SETTINGS } from "../../src/controller/settings.js";
 import { embeddedIn, KUBE_PROXY_KUBECONFIG, restartPendingSince } from "../../src/inspect/cluster/config-maps.js";
 import { ADOPTION_FORMAT } from "../../src/inspect/cluster/installation.js";
-import { restore } from "../../src/kubeconfig/edit/on-demand.js";
-import { pointBack, previousOf } from "../../src/kubeconfig/edit/rewrite.js";
+import { previousOf } from "../../src/kubeconfig/previous-extension.js";
+import { pointBack } from "../../src/workstation/node-balancer/rewrite.js";
 import { contextOf } from "../../src/kubeconfig/load.js";
 import { planKubeProxy } from "../../src/migrate/cluster/service-proxy.js";
 import { NODE_IP_CONFIG_KIND, NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
+import { clusterOf, restore } from "../support/conversion.js";
 import { exportedMetrics, help } from "../support/interface.js";
 import { kubeconfig, KUBELET_CONF, LOAD_BALANCER, NodeModel } from "../support/node-model.js";
 
@@ -88,8 +89,8 @@ test("the kubeconfig extensions give the seeds, and the way back", () => {
     "api.example.test:443",
   ]);
   const [original, moved] = [stored("adfe7d0/kubeconfig-original.yaml"), file("adfe7d0/kubeconfig-previous.yaml")];
-  expect(pointBack(moved, previousOf(moved)!)).toBe(original);
-  expect(restore(file("adfe7d0/kubeconfig-on-demand.yaml"), undefined)).toBe(original);
+  expect(pointBack(clusterOf(moved), previousOf(clusterOf(moved))!).text).toBe(original);
+  expect(restore(file("adfe7d0/kubeconfig-on-demand.yaml"))).toBe(original);
 });
 
 test("units that were made by manifests are taken over with their settings", async () => {

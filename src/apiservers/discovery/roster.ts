@@ -169,7 +169,7 @@ export class Roster {
   /** A proxy resolves names itself, and behind one a lookup may only hang. */
   private resolveSeeds(): void {
     const proxy = this.context.credentials.identity?.proxy;
-    if (!this.closed) this.resolver.follow(proxy && !proxy.wasBypassed ? [] : this.seeds);
+    if (!this.closed) this.resolver.follow(proxy ? [] : this.seeds);
   }
 
   private noteRecords(name: string, ips: string[]): void {

@@ -76,10 +76,13 @@ function renderItem(text: string, parent: Collection, key: PropertyKey, value: u
   return block.trimEnd().replaceAll("\n", `\n${indentOf(text, start)}${isMap(parent) ? "" : "  "}`);
 }
 
-/** An item goes with what parts it from the one before. The first goes with what parts it from the next. */
+/** An item on lines of its own goes with those lines, so the comments around it stay. Any other goes with a separator. */
 function spanToRemove(text: string, parent: Collection, index: number): Span {
   const spanAt = (position: number): Span => spanOf(text, parent.items[position] as Pair | Node);
   const [start, end] = spanAt(index);
+  const lineStart = text.lastIndexOf("\n", start - 1) + 1;
+  const hasOwnLines = !parent.flow && (isMap(parent) ? /^ *$/ : /^ *- +$/).test(text.slice(lineStart, start));
+  if (hasOwnLines && lineStart > 0) return [lineStart - (text[lineStart - 2] === "\r" ? 2 : 1), endOfLine(text, end)];
   if (index === 0) return [start, parent.items.length > 1 ? spanAt(1)[0] : end];
   if (parent.flow) return [spanAt(index - 1)[1], end];
   return [endOfLine(text, spanAt(index - 1)[1]), endOfLine(text, end)];

@@ -1,22 +1,25 @@
 import { type Command, Option } from "commander";
 import { chooseListener } from "../../balancer/destination.js";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
-import { formatEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
-import { replaceFile } from "../../base/files.js";
 import { HOUR, SECOND } from "../../base/time/clock.js";
-import { YamlFile } from "../../base/yaml/file.js";
 import * as kinds from "../../config/kinds.js";
 import { readSettings, resolveSettings } from "../../config/settings.js";
+import { defaultKubeconfigs } from "../../kubeconfig/default-paths.js";
+import { LOOPBACK } from "../../workstation/balancer/control.js";
+import type { KubeconfigEdit } from "../../workstation/files/apply-edit.js";
+import { warn } from "../output.js";
 import { addFlags } from "../settings/flags.js";
 
 const EXAMPLES = `
 Examples:
-  kubemoor kubeconfig ~/.kube/config --on-demand --write
-  kubemoor kubeconfig ~/.kube/config --restore --write
+  kubemoor kubeconfig --on-demand --write
+  kubemoor kubeconfig --restore --write
+  kubemoor kubeconfig --export --context staging > staging.yaml
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --server 10.0.0.11,10.0.0.12,10.0.0.13
   kubemoor kubeconfig /etc/kubernetes/kubelet.conf --write && systemctl restart kubelet
 
+Without --write, it shows the change on a terminal, with secrets hidden, and prints the whole new file anywhere else.
 The file keeps seeds for the balancer: those of --server, else the replicas that the balancer knows, else its old server.`;
 
 const ON_DEMAND_SETTINGS = {
@@ -31,8 +34,10 @@ const NODE_ONLY = ["config", "adminListen"];
 type KubeconfigFlags = {
   write?: boolean;
   context?: string;
+  all?: boolean;
   onDemand?: boolean;
   restore?: boolean;
+  export?: boolean;
   idle?: string;
   listen?: string[];
 };
@@ -41,68 +46,73 @@ export function addKubeconfigCommand(program: Command): void {
   const command = program
     .command("kubeconfig")
     .description("point a kubeconfig at the balancer")
-    .argument("<file>", "the kubeconfig to change");
+    .argument("[file]", "the kubeconfig to change; without it, $KUBECONFIG or ~/.kube/config");
   addFlags(command, BALANCER_SETTINGS, ["server", "listen", "adminListen", "context"]);
+  const onDemand = new Option(
+    "--on-demand",
+    "have kubectl and other clients start a balancer of their own, on any machine",
+  );
+  const plain = new Option("--export", "print one context as a file that needs neither kubemoor nor any other file");
   command
-    .addOption(
-      new Option(
-        "--on-demand",
-        "have kubectl and other clients start a balancer of their own, on any machine",
-      ).conflicts(NODE_ONLY),
-    )
+    .addOption(onDemand.conflicts(NODE_ONLY))
     .option("--idle <duration>", "with --on-demand, how long an unused balancer stays (default: 5m)")
     .addOption(new Option("--restore", "undo either change").conflicts(["onDemand", "listen", ...NODE_ONLY]))
-    .option("--write", "edit the file once a test request has succeeded, instead of printing it")
+    .option("--all", "with --on-demand or --restore, every context that leads to this context's cluster")
+    .addOption(plain.conflicts(["onDemand", "restore", "write", "server", "listen", ...NODE_ONLY]))
+    .option("--write", "edit the file once a test request has succeeded")
     .addHelpText("after", EXAMPLES);
 
-  command.action(async (path: string, flags: KubeconfigFlags) => {
+  command.action(async (path: string | undefined, flags: KubeconfigFlags) => {
     if (flags.idle && !flags.onDemand) throw new ConfigError("--idle has an effect only with --on-demand");
-    if (flags.onDemand) return convertFile(path, flags);
-    if (flags.restore) return restoreFile(path, flags);
-    const { server, listen, adminListen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
-    const { planRewrite, replaceKubeconfig } = await import("../../migrate/kubeconfig.js");
-    const balancer = chooseListener(listen);
-    const file = await YamlFile.read(path);
-    // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
-    const text = await planRewrite(file, { balancer, servers: server, contextName: flags.context }, adminListen);
-    if (!flags.write) return void process.stdout.write(text);
-
-    const backup = await replaceKubeconfig(file, text, flags.context);
-    const outcome = backup
-      ? `now points at the balancer on ${formatEndpoint(balancer)}. The old file is ${backup}. Restart the program that uses ${path}.`
-      : "already points at the balancer, and a request through it succeeded.";
-    console.error(`${path} ${outcome}`);
+    if (flags.all && !flags.onDemand && !flags.restore)
+      throw new ConfigError("--all has an effect only with --on-demand or --restore");
+    const paths = path === undefined ? defaultKubeconfigs() : [path];
+    if (flags.export) {
+      if (process.stdout.isTTY) throw new ConfigError("--export prints credentials; redirect it to a file");
+      const { exportKubeconfig } = await import("../../workstation/restore.js");
+      return void process.stdout.write(await exportKubeconfig(paths, flags.context));
+    }
+    const { applyEdit } = await import("../../workstation/files/apply-edit.js");
+    const unwritten = process.stdout.isTTY ? "preview" : "print";
+    const { output, notes, warnings } = await applyEdit(
+      paths,
+      flags.write ? "write" : unwritten,
+      await planEdit(paths, flags),
+    );
+    process.stdout.write(output);
+    for (const note of notes) console.error(note);
+    for (const warning of warnings) warn(warning);
   });
 }
 
-async function convertFile(path: string, flags: KubeconfigFlags): Promise<void> {
+async function planEdit(paths: readonly string[], flags: KubeconfigFlags): Promise<KubeconfigEdit> {
+  // The balancer's own context belongs to its own kubeconfig, so only the flag counts here.
+  const { context: contextName, all: isAll = false, write: isWritten = false } = flags;
+  if (!flags.onDemand && !flags.restore) {
+    const { server, listen, adminListen } = (await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, flags)).values;
+    const request = {
+      contextName,
+      balancer: chooseListener(listen),
+      admin: adminListen,
+      servers: server,
+      isTested: isWritten,
+    };
+    return (await import("../../workstation/node-balancer/point.js")).planNodeBalancer(paths, request);
+  }
   const { server: servers, listen, idle } = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values;
-  const [{ planConversion }, { requirePluginOnPath }] = await Promise.all([
-    import("../../on-demand/convert.js"),
-    import("../../migrate/kubeconfig.js"),
-  ]);
-  const file = await YamlFile.read(path);
+  if (flags.restore) {
+    if (servers.length > 1) throw new ConfigError("--restore takes one address in --server");
+    return (await import("../../workstation/restore.js")).planRestore({ contextName, isAll, server: servers[0] });
+  }
+  if (flags.listen && (listen.length > 1 || listen[0]?.host !== LOOPBACK))
+    throw new ConfigError(`with --on-demand, --listen takes one port on ${LOOPBACK}`);
   const request = {
-    contextName: flags.context,
+    contextName,
+    isAll,
     servers,
     port: flags.listen && listen[0]?.port,
     idleMs: flags.idle ? idle : undefined,
+    isWritten,
   };
-  const { text, port, replicas } = await planConversion(file, request);
-  if (!flags.write) return void process.stdout.write(text);
-  await requirePluginOnPath();
-  await replaceFile(path, file.text, text);
-  console.error(
-    `${path} now fails over between ${replicas.map(formatEndpoint).join(", ")}, through a balancer on port ${port} that starts when needed.`,
-  );
-}
-
-async function restoreFile(path: string, flags: KubeconfigFlags): Promise<void> {
-  const [server] = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values.server;
-  const { restoredText } = await import("../../migrate/kubeconfig.js");
-  const file = await YamlFile.read(path);
-  const text = restoredText(file, flags.context, server);
-  if (!flags.write) return void process.stdout.write(text);
-  if (text !== file.text) await replaceFile(path, file.text, text);
-  console.error(text === file.text ? `${path} does not use a balancer.` : `${path} no longer uses a balancer.`);
+  return (await import("../../workstation/conversion/convert.js")).planConversion(paths, request);
 }

@@ -26,7 +26,7 @@ export function addRunCommand(program: Command): void {
   command.option("--verbose", "log what the balancer does").addHelpText("after", EXAMPLES);
 
   command.action(async (words: string[], flags: { verbose?: boolean }) => {
-    const { runWithBalancer } = await import("../../on-demand/run.js");
+    const { runWithBalancer } = await import("../../workstation/run/run.js");
     const log = flags.verbose ? (await import("../../daemon/stderr-log.js")).createLog() : silentLog;
     const ending = await runWithBalancer(words, { ...readAccess(flags), log, warn });
     if ("code" in ending) {

@@ -5,6 +5,7 @@ import { countOf } from "../../base/text.js";
 import { formatAge } from "../../base/time/duration.js";
 import { isTrafficAtRisk, type Problem } from "../../daemon/problems.js";
 import type { ProxyStatus } from "../../proxy/status.js";
+import type { OnDemandStatus } from "../../workstation/balancer/control.js";
 import { renderTable } from "../output.js";
 
 export function renderBalancer(status: BalancerStatus, now: number): string {
@@ -41,6 +42,20 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, problems]
     .filter(Boolean)
     .join("\n");
+}
+
+export function renderOnDemand({
+  port,
+  server = "no client yet",
+  pid,
+  hasPort,
+  replicas,
+  log,
+}: OnDemandStatus): string {
+  const standby = hasPort ? "" : ", standing by while another program has that port";
+  const rows = replicas.map(({ name, address, state, reason }) => [`  ${name}`, address, state, reason]);
+  const table = renderTable([["  NAME", "ADDRESS", "STATE", "REASON"], ...rows]);
+  return `Balancer on demand for ${server}, on port ${port}${standby} (pid ${pid}, log ${log})\n\n${table}`;
 }
 
 function renderConnections({ connections, limit }: VirtualAddressStatus): string {

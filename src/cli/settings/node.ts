@@ -5,7 +5,7 @@ import type { Command } from "commander";
 import { resolveSettings, type SettingSources } from "../../config/settings.js";
 import type { InspectionSettings } from "../../inspect/inspection.js";
 import type { Access } from "../../kube/settings.js";
-import { homeKubeconfig } from "../../kubeconfig/load.js";
+import { homeKubeconfig } from "../../kubeconfig/default-paths.js";
 import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { givenServers, openSession, readAccess } from "./access.js";

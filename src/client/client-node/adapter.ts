@@ -31,7 +31,7 @@ export class ClusterAdapter {
   constructor(private readonly options: Pick<SessionOptions, "discover" | "log">) {
     const { log = silentLog } = options;
     this.gateway = new Gateway(async () => (await this.connect()).client, log);
-    this.credentials = new OfficialClientCredentials(this.official, log);
+    this.credentials = new OfficialClientCredentials(this.official);
   }
 
   get dispatcher(): unknown {

@@ -2,7 +2,6 @@ import type { RequestOptions } from "node:https";
 import { isDeepStrictEqual } from "node:util";
 import type { KubeConfig } from "@kubernetes/client-node";
 import { parseServer } from "../../base/address.js";
-import type { Log } from "../../daemon/log.js";
 import { Credentials, type CredentialSource, type Identity, REREAD_MS } from "../../kubeconfig/credentials.js";
 import { type Context, HTTPS_PORT, type Material } from "../../kubeconfig/load.js";
 import { proxyFor } from "../../kubeconfig/proxy.js";
@@ -14,10 +13,7 @@ export class OfficialClientCredentials implements CredentialSource {
   private latest: Promise<Identity> | undefined;
   private readAt = 0;
 
-  constructor(
-    private readonly official: KubeConfig,
-    private readonly log: Log,
-  ) {}
+  constructor(private readonly official: KubeConfig) {}
 
   current(): Promise<Identity> {
     if (!this.latest || performance.now() - this.readAt >= REREAD_MS) {
@@ -52,10 +48,7 @@ export class OfficialClientCredentials implements CredentialSource {
     // The same credentials must stay the same object, or warm connections would be dropped.
     if (!this.credentials || !isDeepStrictEqual(context, this.context)) {
       this.context = context;
-      this.credentials = new Credentials(
-        context,
-        proxyFor(context, process.env, (message) => this.log.warn({}, message)),
-      );
+      this.credentials = new Credentials(context, proxyFor(context, process.env));
     }
     return this.credentials.current();
   }

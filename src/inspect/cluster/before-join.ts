@@ -9,7 +9,7 @@ import { readBody } from "../../base/read-body.js";
 import { withTimeout } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { Context } from "../../kubeconfig/load.js";
-import { NAME_IN_EVERY_CERTIFICATE } from "../../kubeconfig/edit/rewrite.js";
+import { NAME_IN_EVERY_CERTIFICATE } from "../../kubeconfig/load.js";
 import { CLUSTER_INFO, configMapPath, describeConfigMap, embeddedIn } from "./config-maps.js";
 
 /** This allows for two lost SYNs. */

@@ -3,8 +3,7 @@ import { join } from "node:path";
 import type { Endpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml/file.js";
-import type { PreviousCluster } from "../../kubeconfig/edit/previous-extension.js";
-import { previousOf } from "../../kubeconfig/edit/rewrite.js";
+import { type PreviousCluster, previousOf } from "../../kubeconfig/previous-extension.js";
 import { contextOf, selectEntries } from "../../kubeconfig/load.js";
 import { readNames } from "../../kubeconfig/schema.js";
 import type { Host } from "../host.js";
@@ -78,7 +77,7 @@ async function readContext(host: Host, file: YamlFile, contextName: string | und
     server,
     ips: await host.resolve(server.host),
     tlsServerName,
-    previous: previousOf(file, contextName),
+    previous: previousOf(selectEntries([file], contextName).cluster),
     authorities: pem?.replace(/\s/g, "").match(/(?<=BEGINCERTIFICATE-----)[^-]+/g) ?? [],
   };
 }

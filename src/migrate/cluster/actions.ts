@@ -1,5 +1,6 @@
 // What an action on a cluster can reach, and the edit of a file in a ConfigMap.
 import { hasStatusCode } from "../../api/errors.js";
+import { diffOf } from "../../base/diff.js";
 import { setField } from "../../base/yaml/edit.js";
 import type { FieldPath } from "../../base/yaml/file.js";
 import {
@@ -9,7 +10,7 @@ import {
   type EmbeddedFile,
 } from "../../inspect/cluster/config-maps.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { type Action, diffOf, type Patience } from "../plan.js";
+import { type Action, type Patience } from "../plan.js";
 
 export interface ClusterPorts extends Patience {
   readonly api: ApiClient;

@@ -1,5 +1,6 @@
 // The one planner for a cluster: it gives the actions that lead from what was observed to what is desired. It does no I/O.
 import { isDeepStrictEqual } from "node:util";
+import { diffOf } from "../../base/diff.js";
 import { toYaml } from "../../base/yaml/write.js";
 import { NAMESPACE } from "../../deploy/rbac.js";
 import type { ObservedCluster } from "../../inspect/cluster/cluster.js";
@@ -21,7 +22,7 @@ import {
   KUBE_PROXY,
 } from "../../inspect/cluster/installation.js";
 import { VIRTUAL_ADDRESS_RECORD } from "../../inspect/cluster/virtual-address.js";
-import { diffOf, type ChangePlan } from "../plan.js";
+import { type ChangePlan } from "../plan.js";
 import { type ClusterAction, type ClusterPorts, deletion, EmbeddedEditor, patchConfigMap } from "./actions.js";
 import { type ObjectPreview, planApply, planDeletion } from "./objects.js";
 import { awaitRollout } from "./rollout.js";

@@ -1,9 +1,9 @@
 // Applies kubemoor's own API objects, and deletes them again.
 import { isDeepStrictEqual } from "node:util";
 import type { ObjectMeta } from "../../api/objects.js";
+import { diffOf } from "../../base/diff.js";
 import { toYaml } from "../../base/yaml/write.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { diffOf } from "../plan.js";
 import { type ClusterAction, deletion } from "./actions.js";
 
 interface Manifest {

@@ -10,7 +10,7 @@ import { observeCluster } from "../../inspect/cluster/cluster.js";
 import { observeInstallation } from "../../inspect/cluster/installation.js";
 import type { Session } from "../../kube/session.js";
 import type { Context } from "../../kubeconfig/load.js";
-import { testOldServer } from "../kubeconfig.js";
+import { testOldServer } from "../../workstation/node-balancer/test-request.js";
 import { carryOut, type ChangePlan, type PlanOptions, type PlanOutcome } from "../plan.js";
 import type { ClusterPorts } from "./actions.js";
 import type { ClusterState } from "./difference.js";

@@ -1,8 +1,9 @@
 // What an action on a node can reach, and the two simplest actions.
 import type { Endpoint } from "../../base/address.js";
+import { diffOf } from "../../base/diff.js";
 import type { Host } from "../../inspect/host.js";
 import type { Context } from "../../kubeconfig/load.js";
-import { type Action, diffOf, type Patience } from "../plan.js";
+import { type Action, type Patience } from "../plan.js";
 
 /** The calls to the cluster's API that a change of a node needs. */
 export interface NodeApi {

@@ -1,6 +1,7 @@
 // Points the node's kubeconfigs at the balancer and back, and restarts the programs that have read them.
 import { isIP } from "node:net";
 import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
+import { diffOf } from "../../base/diff.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
 import { SECOND } from "../../base/time/clock.js";
 import { YamlFile } from "../../base/yaml/file.js";
@@ -8,10 +9,15 @@ import { toYaml } from "../../base/yaml/write.js";
 import { KUBELET_UNIT, SERVICE_UNIT } from "../../deploy/units.js";
 import type { NodeKubeconfig } from "../../inspect/node/kubeconfigs.js";
 import { type ObservedNode, pointsAt, readersOf } from "../../inspect/node/node.js";
-import { NAME_IN_EVERY_CERTIFICATE, pointBack } from "../../kubeconfig/edit/rewrite.js";
-import { contextOf, HTTPS_PORT, selectEntries } from "../../kubeconfig/load.js";
-import { adoptedText } from "../kubeconfig.js";
-import { diffOf, waitUntil } from "../plan.js";
+import {
+  type ClusterEntry,
+  contextOf,
+  HTTPS_PORT,
+  NAME_IN_EVERY_CERTIFICATE,
+  selectEntries,
+} from "../../kubeconfig/load.js";
+import { pointAtBalancer, pointBack } from "../../workstation/node-balancer/rewrite.js";
+import { waitUntil } from "../plan.js";
 import { type NodeAction, systemctl } from "./actions.js";
 import type { DesiredNode } from "./desired.js";
 
@@ -50,11 +56,11 @@ export function moveToBalancer(
   // A user's own file may also name one replica, or a public address, on purpose.
   const oldServers = own.flatMap((each) => [each.server, serverBeforeAdoption(each)]).map(formatEndpoint);
   const isCopy = (each: NodeKubeconfig): boolean => oldServers.includes(formatEndpoint(each.server)) && isBehind(each);
-  const moves = changeEach(node, [...home.filter(isCopy), ...own.filter(isBehind)], true, (file, each) => {
-    const adoption = { balancer, servers, contextName: each.contextName };
+  const moves = changeEach(node, [...home.filter(isCopy), ...own.filter(isBehind)], true, (cluster, each) => {
+    const textFor = (serverName?: string): string =>
+      pointAtBalancer(cluster, { balancer, seeds: servers, serverName }).text;
     // A router that chooses its backend by SNI knows only the file's own name.
-    const bySni = each.tlsServerName || isIP(each.server.host) ? [] : [adoptedText(file, adoption, each.server.host)];
-    return [adoptedText(file, adoption), ...bySni];
+    return each.tlsServerName || isIP(each.server.host) ? [textFor()] : [textFor(), textFor(each.server.host)];
   });
   const flag = ` --listen ${formatEndpoint(balancer)}`;
   return { ...moves, warnings: [...moves.warnings, ...caller.filter(isCopy).map((each) => describeLeft(each, flag))] };
@@ -77,10 +83,10 @@ export function moveBack(
     throw new ConfigError(
       `nothing says where ${unknown.path} pointed before the balancer; give that address with --server`,
     );
-  const moves = changeEach(node, moving, false, (file, { previous, tlsServerName, contextName }) => {
+  const moves = changeEach(node, moving, false, (cluster, { previous, tlsServerName }) => {
     const unrecorded = { tlsServerName: tlsServerName === NAME_IN_EVERY_CERTIFICATE ? undefined : tlsServerName };
     const server = given ?? previous?.server ?? fallback ?? "";
-    return [pointBack(file, { ...(previous ?? unrecorded), server }, contextName)];
+    return [pointBack(cluster, { ...(previous ?? unrecorded), server }).text];
   });
   return {
     ...moves,
@@ -103,7 +109,7 @@ export function moveAsFound(
     if (!was) return [];
     const unproven = path === found.kubeletConf && !isKubeletProven ? was.previous : undefined;
     if (!unproven && formatEndpoint(was.server) === formatEndpoint(server)) return [];
-    const wanted = unproven ? pointBack(new YamlFile(path, text), unproven) : was.text;
+    const wanted = unproven ? pointBack(clusterIn(path, text, contextName), unproven).text : was.text;
     const isToBalancer = !unproven && pointsAt(found, was) === "balancer";
     return [{ path, contextName, before: text, texts: [wanted] as const, isToBalancer }];
   });
@@ -194,7 +200,7 @@ function changeEach(
   node: ObservedNode,
   moving: readonly NodeKubeconfig[],
   isToBalancer: boolean,
-  edit: (file: YamlFile, kubeconfig: NodeKubeconfig) => KubeconfigChange["texts"],
+  edit: (cluster: ClusterEntry, kubeconfig: NodeKubeconfig) => KubeconfigChange["texts"],
 ): KubeconfigMoves {
   const changes = new Map<string, KubeconfigChange>();
   const unread = node.kubeconfigs.unreadable.map(({ path, reason }) => ({
@@ -204,7 +210,7 @@ function changeEach(
   for (const each of moving) {
     const { path, contextName, text } = each;
     try {
-      const texts = edit(new YamlFile(path, changes.get(path)?.texts[0] ?? text), each);
+      const texts = edit(clusterIn(path, changes.get(path)?.texts[0] ?? text, contextName), each);
       changes.set(path, { path, contextName, before: text, texts, isToBalancer });
     } catch (error) {
       unread.push({ path, error });
@@ -229,11 +235,11 @@ function describeLeft({ path, server, contextName }: NodeKubeconfig, flags: stri
 
 /** A diff of the whole file would show the credentials that stand beside the change. */
 function describeCluster(path: string, text: string, contextName: string | undefined): string {
-  const {
-    server,
-    "tls-server-name": name,
-    extensions,
-  } = selectEntries([new YamlFile(path, text)], contextName).cluster.fields;
+  const { server, "tls-server-name": name, extensions } = clusterIn(path, text, contextName).fields;
   const ours = extensions.filter((each) => each.name?.startsWith("kubemoor.io/"));
   return toYaml({ server, "tls-server-name": name, extensions: ours.length > 0 ? ours : undefined });
+}
+
+function clusterIn(path: string, text: string, contextName: string | undefined): ClusterEntry {
+  return selectEntries([new YamlFile(path, text)], contextName).cluster;
 }

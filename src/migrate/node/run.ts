@@ -11,7 +11,7 @@ import { THIS_HOST } from "../../inspect/this-host.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { nodeOfCredentials } from "../../kube/own-objects.js";
 import { DirectClient } from "../../replicas/observe/direct-client.js";
-import { testOldServer, testThroughBalancer } from "../kubeconfig.js";
+import { testOldServer, testThroughBalancer } from "../../workstation/node-balancer/test-request.js";
 import { patchConfigMap } from "../cluster/actions.js";
 import { carryOut, type ChangePlan, type PlanOptions, type PlanOutcome } from "../plan.js";
 import type { NodeApi, NodePorts } from "./actions.js";

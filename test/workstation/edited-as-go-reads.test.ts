@@ -5,14 +5,14 @@ import { expect, test } from "vitest";
 import { parseServer } from "../../src/base/address.js";
 import { setField } from "../../src/base/yaml/edit.js";
 import { YamlFile } from "../../src/base/yaml/file.js";
-import { convert, restore } from "../../src/kubeconfig/edit/on-demand.js";
-import { pointAtBalancer } from "../../src/kubeconfig/edit/rewrite.js";
+import { pointAtBalancer } from "../../src/workstation/node-balancer/rewrite.js";
+import { clusterOf, convert, restore } from "../support/conversion.js";
 import { scratch } from "../support/scratch.js";
 import { AWKWARD_TEXTS } from "../support/yaml.js";
 
 const run = (program: string, ...args: string[]) => execFileSync(program, args, { encoding: "utf8", stdio: "pipe" });
 
-test("kubectl reads every other value of a kubeconfig as it wrote it, and kubemoor what kubectl then saves", () => {
+test("kubectl reads every other value of a kubeconfig as it wrote it, and kubemoor what kubectl then saves", async () => {
   const contexts = AWKWARD_TEXTS.map((text) => ({ name: text, context: { cluster: "c", user: "u", namespace: text } }));
   const path = scratch({
     config: JSON.stringify({
@@ -23,22 +23,22 @@ test("kubectl reads every other value of a kubeconfig as it wrote it, and kubemo
   })("config");
   const kubectl = (...args: string[]) => run("kubectl", "--kubeconfig", path, "config", ...args);
   const view = () => JSON.parse(kubectl("view", "--raw", "-o", "json"));
-  const edit = (change: (file: YamlFile) => string) =>
-    writeFileSync(path, change(new YamlFile(path, readFileSync(path, "utf8"))));
+  const edit = async (change: (file: YamlFile) => string | Promise<string>) =>
+    writeFileSync(path, await change(new YamlFile(path, readFileSync(path, "utf8"))));
   kubectl("use-context", "main");
   const before = view();
   const seeds = [parseServer("10.0.0.1")];
 
-  edit((file) => convert(file, undefined, { port: 20_001, id: "4821e937", idleSeconds: 300, seeds }));
+  await edit(convert);
   kubectl("use-context", "main");
-  expect(view().clusters[1].cluster.extensions).toContainEqual({
+  expect(view().clusters[0].cluster.extensions).toContainEqual({
     name: "kubemoor.io/on-demand",
     extension: expect.objectContaining({ id: "4821e937" }),
   });
-  edit((file) => restore(file, undefined));
+  await edit(restore);
   expect(view()).toEqual(before);
 
-  edit((file) => pointAtBalancer(file, { balancer: parseServer("127.0.0.1:7445"), seeds }));
+  await edit((file) => pointAtBalancer(clusterOf(file), { balancer: parseServer("127.0.0.1:7445"), seeds }).text);
   expect(view()).toEqual({
     ...before,
     clusters: [{ name: "c", cluster: expect.objectContaining({ server: "https://127.0.0.1:7445" }) }],

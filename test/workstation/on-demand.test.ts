@@ -1,6 +1,6 @@
 // Stock clients outside the cluster, with a converted kubeconfig and under `kubemoor run`.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
+import { createServer } from "node:tls";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { type KubeconfigOptions, TOKENS } from "../../lab/cluster/cluster.js";
@@ -86,7 +86,7 @@ describe("a converted kubeconfig", () => {
     ["a certificate", undefined, "admin"],
     ["a token", { token: TOKENS.admin }, "token-admin"],
     ["impersonation", { token: TOKENS.admin, as: "someone", "as-groups": ["system:masters"] }, "someone"],
-  ])("hands on %s, which reaches no new file, and is restored to what it was", async (_, user, name) => {
+  ])("hands on %s, which is in one private file alone, and is restored to what it was", async (_, user, name) => {
     const desk = workstation(user);
     const before = readFileSync(desk.kubeconfig, "utf8");
     await desk.run(`${CONVERT}; ${CONVERT}`);
@@ -96,7 +96,9 @@ describe("a converted kubeconfig", () => {
       lab.cluster.admin.key.split("\n")[1],
       btoa(lab.cluster.admin.key).slice(60, 120),
     ].join("\n");
-    expect(await desk.run("grep -rlFf - . || true", { input: secrets })).toBe("./.kube/config\n");
+    expect(await desk.run("grep -rlFf - . | xargs stat -c '%a %n'", { input: secrets })).toMatch(
+      /^600 .\/.kube\/.kubemoor\/\w+.json\n$/,
+    );
     await desk.run(PAGE.commands("Undoing it")[0]!);
     expect(parse(readFileSync(desk.kubeconfig, "utf8"))).toEqual(parse(before));
   });
@@ -142,32 +144,38 @@ describe("a converted kubeconfig", () => {
     expect(desk.processes("on-demand-balancer")).toEqual([balancer]);
   });
 
-  test("leaves a context that shares the cluster alone, can convert it too, and survives kubectl's edits and a move", async () => {
+  test("takes along the contexts of its cluster entry, names those of another, and converts them with --all", async () => {
     const desk = workstation();
-    await desk.run(
-      `kubectl config set-credentials other --token=${TOKENS.other}; kubectl config set-context other --cluster=lab --user=other; ${CONVERT}`,
+    await desk.run(`kubectl config set-credentials other --token=${TOKENS.other}
+      kubectl config set-context sharing --cluster=lab --user=other
+      kubectl config set-cluster second --server=https://${lab.cluster.replicas[1]!.address} --certificate-authority=${lab.cluster.pki.dir}/ca.crt
+      kubectl config set-context apart --cluster=second --user=other`);
+    expect((await attempt(desk, CONVERT!)).stderr).toMatch(
+      /the contexts lab, sharing\..*--all converts them too: apart\n/s,
     );
-    expect([await desk.run(`${WHOAMI} --context other`), desk.processes()]).toEqual(["token-other", []]);
-    await desk.run(`${CONVERT} --context other; kubectl config rename-context lab renamed; mv .kube/config moved`);
+    expect([await desk.run(`${WHOAMI} --context apart`), desk.processes()]).toEqual(["token-other", []]);
+    await desk.run(`${CONVERT} --all`);
     const asEach = () =>
-      Promise.all(["renamed", "other"].map((name) => desk.run(`KUBECONFIG=moved ${WHOAMI} --context ${name}`)));
-    expect(await asEach()).toEqual(["admin", "token-other"]);
-    expect(desk.processes("on-demand-balancer")).toHaveLength(1);
-    await desk.run("kubemoor kubeconfig moved --restore --write");
-    expect(await asEach()).toEqual(["admin", "token-other"]);
+      Promise.all(["lab", "sharing", "apart"].map((name) => desk.run(`${WHOAMI} --context ${name}`)));
+    expect(await asEach()).toEqual(["admin", "token-other", "token-other"]);
+    expect([
+      desk.processes("on-demand-balancer").length,
+      new Set(configOf(desk).clusters.map(({ cluster }: any) => cluster.server)).size,
+    ]).toEqual([1, 1]);
+    await desk.run("kubemoor kubeconfig --restore --all --write; kubemoor stop");
+    expect([await asEach(), readFileSync(desk.kubeconfig, "utf8").includes("kubemoor")]).toEqual([
+      ["admin", "token-other", "token-other"],
+      false,
+    ]);
   });
 
-  test("follows an edit of the user's entry and a rotated token file at once, under a balancer that runs", async () => {
-    const desk = workstation();
+  test("follows a rotated token file at once, under a balancer that runs", async () => {
+    const desk = workstation({ tokenFile: "token" });
+    writeFileSync(`${desk.home}/.kube/token`, TOKENS.admin);
     await desk.run(CONVERT!);
-    const twice = () => desk.run(`${WHOAMI}; echo; ${WHOAMI}`);
-    expect(await twice()).toBe("admin\nadmin");
-    const config = configOf(desk);
-    config.users[0].user = { tokenFile: "token" };
-    writeFileSync(desk.kubeconfig, JSON.stringify(config));
     for (const name of ["other", "admin"] as const) {
       writeFileSync(`${desk.home}/.kube/token`, TOKENS[name]);
-      expect(await twice()).toBe(`token-${name}\ntoken-${name}`);
+      expect(await desk.run(WHOAMI)).toBe(`token-${name}`);
     }
     expect(desk.processes("on-demand-balancer")).toHaveLength(1);
   });
@@ -175,8 +183,13 @@ describe("a converted kubeconfig", () => {
   test("says when its port is taken, tells the taker nothing, and one command picks another", async () => {
     const desk = workstation();
     await desk.run(CONVERT!);
+    // It has a certificate of another CA, and would take any request.
+    const dir = await (await lab.cluster.unrelatedPki()).issueServing("taker", "127.0.0.1", []);
+    const [cert, key] = ["crt", "key"].map((suffix) => readFileSync(`${dir}/apiserver.${suffix}`));
     let connections = 0;
-    const taker = createServer(() => connections++).listen(portOf(desk), "127.0.0.1");
+    const taker = createServer({ cert, key }, (socket) =>
+      socket.on("data", () => connections++).on("error", () => {}),
+    ).listen(portOf(desk), "127.0.0.1");
     onTestFinished(() => void taker.close());
     const { code, stderr } = await attempt(desk, WHOAMI);
     expect([code, connections]).toEqual([1, 0]);
@@ -250,7 +263,10 @@ test("--restore also undoes a node's rewrite", async () => {
 });
 
 describe("kubemoor run", () => {
-  const leftovers = (desk: Workstation) => [...desk.processes(), ...readdirSync(`${desk.home}/tmp`)];
+  const leftovers = (desk: Workstation) => [
+    ...desk.processes(),
+    ...readdirSync(`${desk.home}/tmp`).filter((name) => name.includes("run")),
+  ];
 
   test("fails over with --server, and with what it discovers, and edits no file", async () => {
     const desk = workstation();
@@ -274,6 +290,47 @@ describe("kubemoor run", () => {
       "token-admintoken-other",
     );
     expect(leftovers(desk)).toEqual([]);
+  });
+
+  test("gives Python and client-node the context that was asked for, from several files", async () => {
+    const desk = workstation({ token: TOKENS.admin });
+    const cluster = { "certificate-authority-data": Buffer.from(`# Ő 证书\n${lab.cluster.pki.ca}`).toString("base64") };
+    lab.cluster.kubeconfig({
+      server: lab.cluster.replicas[0]!.address,
+      user: { token: TOKENS.admin },
+      cluster,
+      path: desk.kubeconfig,
+    });
+    await desk.run(`cp .kube/config second; export KUBECONFIG=second; kubectl config rename-context lab staging
+      kubectl config set-credentials other --token=${TOKENS.other}; kubectl config set-context staging --user=other`);
+    const python = `${PYTHON} -c "from kubernetes import client, config; config.load_kube_config(); print(client.AuthenticationV1Api().create_self_subject_review({}).status.user_info.username)"`;
+    const node = `node --input-type=module -e "import { KubeConfig } from '${process.cwd()}/node_modules/@kubernetes/client-node/dist/config.js'; const c = new KubeConfig(); c.loadFromDefault(); console.log(c.getCurrentUser().name)"`;
+    const run = "KUBECONFIG=.kube/config:second kubemoor run --context staging --";
+    expect(await desk.run(`${run} ${python}; ${run} ${node}`)).toBe("token-other\nother\n");
+  });
+
+  test("carries the command's edits back and no others, and lets no export name its port", async () => {
+    const desk = workstation();
+    withPlugin(desk);
+    const before = configOf(desk);
+    await desk.run(`kubemoor run -- sh -ec 'kubectl config set-credentials new --token=t; kubectl config set-context new --cluster=lab --user=new
+      kubectl config set-context lab --namespace=web; kubectl config use-context new'`);
+    expect(configOf(desk)).toEqual({
+      ...before,
+      users: [...before.users, { name: "new", user: { token: "t" } }],
+      contexts: [
+        { name: "lab", context: { ...before.contexts[0].context, namespace: "web" } },
+        { name: "new", context: { cluster: "lab", user: "new" } },
+      ],
+      "current-context": "new",
+    });
+    for (const command of ["kubectl config view --flatten", "sh -c 'kubemoor kubeconfig --export'"])
+      expect(parse(await desk.run(`kubemoor run --context lab -- ${command}`)).clusters).toEqual(before.clusters);
+    const copy = "kubectl config set-cluster copy --server=$(kubectl config view -o jsonpath={..server})";
+    expect((await attempt(desk, `kubemoor run --context lab -- sh -c '${copy}'`)).stderr).toContain(
+      'the cluster "copy" is not kept',
+    );
+    expect([configOf(desk).clusters, leftovers(desk)]).toEqual([before.clusters, []]);
   });
 
   test("passes on the exit status, signals and the terminal", async () => {

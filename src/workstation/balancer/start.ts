@@ -1,44 +1,32 @@
 // Finds the user's balancer, or starts it.
-import { closeSync, mkdirSync, openSync, rmSync, statSync } from "node:fs";
-import { join, parse } from "node:path";
+import { closeSync, openSync, rmSync, statSync } from "node:fs";
+import { parse } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { codeOf } from "../base/errors.js";
-import { SECOND } from "../base/time/clock.js";
-import { type BackgroundProcess, startSelf } from "../kernel/children.js";
-import {
-  ask,
-  type BalancerPlace,
-  type ControlAnswer,
-  type ControlRequest,
-  EXIT_PORT_TAKEN,
-  folderOf,
-} from "./control.js";
+import { codeOf } from "../../base/errors.js";
+import { SECOND } from "../../base/time/clock.js";
+import { type BackgroundProcess, startSelf } from "../../kernel/children.js";
+import { ask, type BalancerPlace, type ControlAnswer, type ControlRequest, fileOf } from "./control.js";
 
 /** A balancer starts in a fraction of a second, but fifty kubectls may be competing with it for two cores. */
 const START_TIMEOUT_MS = 30 * SECOND;
-/** A plugin that holds the lock touches nothing for longer than this only if it was killed. Two balancers merely race for the port. */
+/** A plugin that holds the lock touches nothing for longer than this only if it was killed. Of two balancers, one gives way. */
 const STALE_LOCK_MS = 5 * SECOND;
-/** The port may belong to a balancer of ours that is just starting or exiting. That is over within this time. */
-const HANDOVER_MS = SECOND;
-const [POLL_MS, FOLLOWER_POLL_MS] = [10, 100];
-
-export class PortTakenError extends Error {}
+const POLL_MS = 10;
+/** A plugin that waits for another's balancer must leave the cores to that. */
+const FOLLOWER_POLL_MS = 100;
 
 export async function askOrStart(place: BalancerPlace, request: ControlRequest): Promise<ControlAnswer> {
-  const [folder, deadline] = [folderOf(place), performance.now() + START_TIMEOUT_MS];
-  const [lock, log] = [join(folder, "starting"), join(folder, "balancer.log")];
+  const deadline = performance.now() + START_TIMEOUT_MS;
+  const lock = fileOf(place, "lock");
+  const log = fileOf(place, "log");
   let child: BackgroundProcess | undefined;
-  let isSecondTry = false;
   try {
     for (; performance.now() < deadline; await sleep(child ? POLL_MS : FOLLOWER_POLL_MS)) {
       const answer = await ask(place, request);
       if (answer) return answer;
-      if (!child && takeLock(folder, lock)) child = start(place, log);
-      if (!child || child.exitCode === null) continue;
-      if (child.exitCode !== EXIT_PORT_TAKEN) throw new Error(`the balancer has failed to start; see ${log}`);
-      if (isSecondTry) throw new PortTakenError(`another program has port ${place.port}`);
-      await sleep(HANDOVER_MS);
-      [child, isSecondTry] = [start(place, log), true];
+      if (child?.exitCode) throw new Error(`the balancer has failed to start; see ${log}`);
+      // A balancer gives way to one that answers, and that one may have been on its way out.
+      if (child ? child.exitCode === 0 : takeLock(lock)) child = start(place, log);
     }
     throw new Error(`the balancer on port ${place.port} does not answer; see ${log}`);
   } finally {
@@ -47,8 +35,7 @@ export async function askOrStart(place: BalancerPlace, request: ControlRequest):
 }
 
 /** The lock only spares the machine fifty balancers, of which one would stay. */
-function takeLock(folder: string, lock: string): boolean {
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
+function takeLock(lock: string): boolean {
   const ageMs = Date.now() - (statSync(lock, { throwIfNoEntry: false })?.mtimeMs ?? Date.now());
   if (Math.abs(ageMs) > STALE_LOCK_MS) rmSync(lock, { force: true });
   try {

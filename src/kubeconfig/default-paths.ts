@@ -1,0 +1,16 @@
+import { homedir } from "node:os";
+import { delimiter, join } from "node:path";
+
+export function splitKubeconfigPaths(text: string): string[] {
+  return text.split(delimiter).filter((path) => path !== "");
+}
+
+/** These are the files that kubectl reads when it is given none. */
+export function defaultKubeconfigs(): string[] {
+  const fromEnv = splitKubeconfigPaths(process.env.KUBECONFIG ?? "");
+  return fromEnv.length > 0 ? fromEnv : [homeKubeconfig()];
+}
+
+export function homeKubeconfig(): string {
+  return join(homedir(), ".kube", "config");
+}

@@ -1,0 +1,80 @@
+// Gathers the private files that an edit needs, and writes them before the kubeconfig that names them.
+import { randomBytes } from "node:crypto";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { chmod, chown, mkdir, stat, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { type Ownership, writeAtomically } from "../../base/files.js";
+import { type EmbeddedFields, PRIVATE_FILE_VERSION, privateFolderOf } from "../plugin/private-file.js";
+
+const OWNER_ONLY = 0o600;
+const GROUP_BITS = 0o070;
+
+interface PendingFile {
+  readonly text: string;
+  readonly kubeconfig: string;
+  readonly hasSecret: boolean;
+}
+
+export class PrivateFileWriter {
+  private readonly pending = new Map<string, PendingFile>();
+
+  /** With `beside`, every file goes beside that kubeconfig, and only this user can read it. */
+  constructor(readonly beside?: string) {}
+
+  /** Gives the path of a file with these fields. An equal one is used again, so that converting twice leaves no litter. */
+  pathFor(kubeconfig: string, user: EmbeddedFields): string {
+    const folder = privateFolderOf(this.beside ?? kubeconfig);
+    // With the folder in its text, a copy of a folder that is converted again gets a name of its own.
+    const text = JSON.stringify({ version: PRIVATE_FILE_VERSION, folder, user });
+    const path =
+      [...this.pending].find(([, each]) => each.text === text)?.[0] ??
+      findEqual(folder, text) ??
+      join(folder, `${randomBytes(8).toString("hex")}.json`);
+    this.pending.set(path, { text, kubeconfig, hasSecret: Object.keys(user).length > 0 });
+    return path;
+  }
+
+  /** Resolves to the paths of those that hold a secret. Whoever can read the kubeconfig can read its private file. */
+  async save(): Promise<string[]> {
+    for (const [path, { text, kubeconfig }] of this.pending) {
+      const owner = this.beside ? { mode: OWNER_ONLY } : await stat(kubeconfig);
+      await makeFolder(dirname(path), owner);
+      await writeAtomically(path, text, { mode: OWNER_ONLY });
+      await chmod(path, (await giveTo(path, owner)) ? owner.mode : owner.mode & ~GROUP_BITS);
+    }
+    return [...this.pending].filter(([, { hasSecret }]) => hasSecret).map(([path]) => path);
+  }
+}
+
+function findEqual(folder: string, text: string): string | undefined {
+  const isEqual = (path: string): boolean => {
+    try {
+      return readFileSync(path, "utf8") === text;
+    } catch {
+      // It is another user's.
+      return false;
+    }
+  };
+  return existsSync(folder)
+    ? readdirSync(folder)
+        .map((name) => join(folder, name))
+        .find(isEqual)
+    : undefined;
+}
+
+async function makeFolder(folder: string, owner: Ownership): Promise<void> {
+  if (!(await mkdir(folder, { recursive: true }))) return;
+  // Each file has a mode of its own, and a strict umask must not hide it from a second user.
+  await chmod(folder, 0o755);
+  await giveTo(folder, owner);
+  // A project may keep its kubeconfig out of git by name.
+  await writeFile(join(folder, ".gitignore"), "*\n");
+}
+
+/** Only root can give a file away, and only a member can give it to a group. Resolves to whether it has the owner's group. */
+async function giveTo(path: string, { uid = -1, gid = -1 }: Ownership): Promise<boolean> {
+  return chown(path, process.getuid?.() === 0 ? uid : -1, gid).then(
+    () => true,
+    () => false,
+  );
+}

@@ -1,0 +1,15 @@
+// What a client tells its plugin, in KUBERNETES_EXEC_INFO. `@kubernetes/client-node` tells nothing, and Python before 32 no cluster.
+import type { ExecCluster } from "../../kubeconfig/exec-plugin.js";
+
+export interface Caller {
+  readonly apiVersion: string | undefined;
+  readonly cluster: ExecCluster | undefined;
+  /** client-go renews exactly at the expiry, and runs no plugin for an entry that has credentials of its own. */
+  readonly isClientGo: boolean;
+}
+
+export function readCaller(info: string = "{}"): Caller {
+  const { apiVersion, spec } = JSON.parse(info) as { apiVersion?: string; spec?: { cluster?: ExecCluster } };
+  // Go's serializer alone starts in this way.
+  return { apiVersion, cluster: spec?.cluster, isClientGo: info.startsWith('{"kind":"ExecCredential","apiVersion":') };
+}

@@ -1,0 +1,51 @@
+// Finds the file that holds what a user entry had embedded. `kubectl config view` would show it among a plugin's arguments.
+// The file's name is random and its content never changes, so wherever that name is found, it means the same user.
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { basename, dirname, join, resolve } from "node:path";
+import { ConfigError, describeSystemError } from "../../base/errors.js";
+import { MissingFileError } from "../../base/files.js";
+
+export const PRIVATE_FOLDER = ".kubemoor";
+export const PRIVATE_FILE_VERSION = 1;
+export const EMBEDDED_FIELDS = ["client-certificate-data", "client-key-data", "token"] as const;
+
+export type EmbeddedFields = Partial<Record<(typeof EMBEDDED_FIELDS)[number], string>>;
+
+export interface PrivateFile {
+  readonly path: string;
+  /** The entry's relative paths start here. */
+  readonly folder: string;
+  readonly user: EmbeddedFields;
+}
+
+export function privateFolderOf(kubeconfig: string): string {
+  return join(dirname(resolve(kubeconfig)), PRIVATE_FOLDER);
+}
+
+/** A folder may have been moved, copied or mounted in a container. So the places beside `kubeconfigs` come before the recorded one. */
+export function findPrivateFiles(recorded: string, kubeconfigs: readonly string[]): [PrivateFile, ...PrivateFile[]] {
+  const places = [...kubeconfigs.map((each) => join(privateFolderOf(each), basename(recorded))), recorded];
+  const found = places.filter((path) => existsSync(path));
+  const real = found.map((path) => realpathSync(path));
+  const [first, ...others] = found.filter((_, index) => real.indexOf(real[index] ?? "") === index);
+  if (!first)
+    throw new MissingFileError(
+      `this user's credentials are in ${recorded}, which is missing or closed to you. ` +
+        "For a file that works anywhere, run this where it was converted: kubemoor kubeconfig --export > FILE",
+    );
+  return [read(first), ...others.map(read)];
+}
+
+function read(path: string): PrivateFile {
+  let content: { version?: unknown; user?: EmbeddedFields } | null;
+  try {
+    content = JSON.parse(readFileSync(path, "utf8")) as typeof content;
+  } catch (error) {
+    // A parser's message would quote the secret.
+    const cause = error instanceof SyntaxError ? "it is damaged" : describeSystemError(error);
+    throw new ConfigError(`cannot read this user's credentials in ${path}: ${cause}`);
+  }
+  if (content?.version !== PRIVATE_FILE_VERSION || !content.user)
+    throw new ConfigError(`${path} is damaged, or from a newer kubemoor`);
+  return { path, folder: dirname(dirname(path)), user: content.user };
+}

@@ -1,0 +1,88 @@
+// Repeats in the user's own files what a command has changed in the kubeconfig that `run` gave it. kubectl writes there unasked too,
+// when it renews an OIDC token, and the old one may then be spent.
+import { isDeepStrictEqual } from "node:util";
+import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { messageOf } from "../../base/errors.js";
+import { readTextIfExists } from "../../base/files.js";
+import { YamlFile } from "../../base/yaml/file.js";
+import { type EntryKind, readNames } from "../../kubeconfig/schema.js";
+import { applyEdit } from "../files/apply-edit.js";
+import { ENTRY_KINDS, isMap, KubeconfigFiles, type WrittenFields } from "../files/kubeconfig-files.js";
+
+/** An entry that is new has no `before`, and one that was deleted no `after`. */
+interface EntryChange {
+  readonly kind: EntryKind;
+  readonly name: string;
+  readonly before: WrittenFields | undefined;
+  readonly after: WrittenFields | undefined;
+}
+
+/** Resolves to a warning for each edit that is lost. `listener` is the balancer, which is about to close. */
+export async function carryBack(
+  given: YamlFile,
+  paths: readonly string[],
+  listener: Endpoint | undefined,
+): Promise<string[]> {
+  try {
+    const text = await readTextIfExists(given.path);
+    if (text === undefined || text === given.text) return [];
+    const before = new KubeconfigFiles([given]);
+    const after = new KubeconfigFiles([YamlFile.lenient(given.path, text)]);
+    const changes = ENTRY_KINDS.flatMap((kind) => findChanges(kind, before, after));
+    const lost = changes.filter((change) => listener && newlyNames(change, formatEndpoint(listener)));
+    const { currentContext } = after;
+    const hasNewContext = currentContext !== before.currentContext;
+    if (changes.length > 0 || hasNewContext)
+      await applyEdit(paths, "write", (files) => {
+        for (const change of changes) if (!lost.includes(change)) repeat(files, change);
+        const file = files.current.find((each) => readNames(each)["current-context"]) ?? files.current[0];
+        if (hasNewContext && file) files.set(file, ["current-context"], currentContext ?? "");
+        return { summary: "has the command's edits." };
+      });
+    return lost.map(
+      ({ kind, name }) =>
+        `the command's edit of the ${kind} "${name}" is not kept, since it names a port that closes now`,
+    );
+  } catch (error) {
+    return [`the command's edits of its kubeconfig are not kept: ${messageOf(error)}`];
+  }
+}
+
+function findChanges(kind: EntryKind, before: KubeconfigFiles, after: KubeconfigFiles): EntryChange[] {
+  const [old, present] = [before.all(kind), after.all(kind)];
+  return [...new Set([...old.keys(), ...present.keys()])]
+    .map((name) => ({
+      kind,
+      name,
+      before: withoutUnset(old.get(name)?.fields),
+      after: withoutUnset(present.get(name)?.fields),
+    }))
+    .filter((change) => !isDeepStrictEqual(change.before, change.after));
+}
+
+/** kubectl spells out some fields that are unset whenever it saves a file, and leaves out others. Neither is an edit. */
+function withoutUnset(fields: WrittenFields | undefined): WrittenFields | undefined {
+  const defaults: WrittenFields = String(fields?.apiVersion).endsWith("/v1beta1")
+    ? { interactiveMode: "IfAvailable" }
+    : {};
+  const isSet = ([name, value]: [string, unknown]): boolean =>
+    Boolean(value) && !isDeepStrictEqual(value, defaults[name] ?? []);
+  const entries = Object.entries(fields ?? {}).filter(isSet);
+  return (
+    fields && Object.fromEntries(entries.map(([name, value]) => [name, isMap(value) ? withoutUnset(value) : value]))
+  );
+}
+
+function newlyNames({ before, after = {} }: EntryChange, address: string): boolean {
+  const edited = Object.entries(after).filter(([name, value]) => !isDeepStrictEqual(value, before?.[name]));
+  return JSON.stringify(edited).includes(address);
+}
+
+/** As with kubectl, a new entry goes to the first file. */
+function repeat(files: KubeconfigFiles, { kind, name, before, after }: EntryChange): void {
+  const entry = files.all(kind).get(name);
+  const [first] = files.current;
+  if (entry && after) files.update(entry, after, before);
+  else if (entry) files.remove(entry);
+  else if (after && first) files.set(first, [`${kind}s`, readNames(first)[`${kind}s`].length], { name, [kind]: after });
+}
