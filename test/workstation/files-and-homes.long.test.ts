@@ -43,7 +43,7 @@ describe("the command", () => {
     const desk = workstation();
     const before = readFileSync(desk.kubeconfig, "utf8");
     const shown = await desk.run("script -qec 'kubemoor kubeconfig --on-demand' /dev/null");
-    expect(shown).toMatch(/^\+ +server: https:\/\/127.0.0.1:.*lacks the name 127.0.0.1/ms);
+    expect(shown).toMatch(/^\+ +server: https:\/\/127.0.0.1:.*lack the name 127.0.0.1/ms);
     expect([shown.includes(TOKENS.admin), existsSync(`${desk.home}/.kube/.kubemoor`)]).toEqual([false, false]);
     expect(await desk.run(`kubemoor kubeconfig --on-demand > new; ${WHOAMI} --kubeconfig new`)).toBe("token-admin");
     expect(await desk.run("kubectl config view --raw --kubeconfig new")).not.toContain(TOKENS.admin);
@@ -197,7 +197,7 @@ test("an address from a local port gets no token for a certificate in its own na
   onTestFinished(() => void [stranger, admin].map((each) => each.close()));
   const cluster = { "certificate-authority-data": btoa(dir.pems.ca) };
   const path = lab.cluster.kubeconfig({
-    server: `${lab.cluster.replicas[0]!.ip}:1`,
+    server: "10.77.0.99:1",
     user: { token: "secret" },
     cluster,
   });

@@ -163,7 +163,7 @@ describe("a converted kubeconfig", () => {
       new Set(configOf(desk).clusters.map(({ cluster }: any) => cluster.server)).size,
     ]).toEqual([1, 1]);
     await desk.run("kubemoor kubeconfig --restore --all --write; kubemoor stop");
-    expect([await asEach(), readFileSync(desk.kubeconfig, "utf8").includes("kubemoor")]).toEqual([
+    expect([await asEach(), readFileSync(desk.kubeconfig, "utf8").includes("credential")]).toEqual([
       ["admin", "token-other", "token-other"],
       false,
     ]);
@@ -184,7 +184,7 @@ describe("a converted kubeconfig", () => {
     const desk = workstation();
     await desk.run(CONVERT!);
     // It has a certificate of another CA, and would take any request.
-    const dir = await (await lab.cluster.unrelatedPki()).issueServing("taker", "127.0.0.1", []);
+    const dir = await (await lab.cluster.unrelatedPki()).issueServing("taker", lab.hub.ipv4, ["127.0.0.1"]);
     const [cert, key] = ["crt", "key"].map((suffix) => readFileSync(`${dir}/apiserver.${suffix}`));
     let connections = 0;
     const taker = createServer({ cert, key }, (socket) =>
@@ -326,7 +326,7 @@ describe("kubemoor run", () => {
     });
     for (const command of ["kubectl config view --flatten", "sh -c 'kubemoor kubeconfig --export'"])
       expect(parse(await desk.run(`kubemoor run --context lab -- ${command}`)).clusters).toEqual(before.clusters);
-    const copy = "kubectl config set-cluster copy --server=$(kubectl config view -o jsonpath={..server})";
+    const copy = "kubectl config set-cluster copy --server=$(kubectl config view -o jsonpath={..cluster.server})";
     expect((await attempt(desk, `kubemoor run --context lab -- sh -c '${copy}'`)).stderr).toContain(
       'the cluster "copy" is not kept',
     );

@@ -36,7 +36,11 @@ func (t tracer) RoundTrip(request *http.Request) (*http.Response, error) {
 // reportUse tells the replica by the names in its certificate, which costs no request.
 func reportUse(info httptrace.GotConnInfo) {
 	secured := info.Conn.(*tls.Conn)
-	conn := secured.NetConn().(*reportedConn)
+	conn, isOurs := secured.NetConn().(*reportedConn)
+	if !isOurs {
+		// With an exec plugin, client-go wraps the connection in one of its own.
+		return
+	}
 	conn.used.Do(func() {
 		names := secured.ConnectionState().PeerCertificates[0].DNSNames
 		emit(event{Kind: "connected", Connection: conn.LocalAddr().String(), Names: names})

@@ -4,7 +4,7 @@ import { existsSync, realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { chooseSeeds } from "../../apiservers/discovery/membership.js";
-import { distinctEndpoints, type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
+import { distinctEndpoints, type Endpoint, formatEndpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { SECOND } from "../../base/time/clock.js";
 import { runUserProgram } from "../../kernel/user-program.js";
@@ -116,21 +116,22 @@ async function learnReplicas(
       throw new ConfigError(
         "these credentials may not read the endpoints of default/kubernetes; give the apiservers with --server",
       );
-    return { replicas, warnings: await warnOfMissingName(session) };
+    return { replicas, warnings: await warnOfMissingName(session, replicas) };
   } finally {
     await session.close();
   }
 }
 
-async function warnOfMissingName(session: Session): Promise<string[]> {
-  const { healthyApiserver } = session;
-  if (!healthyApiserver) return [];
-  const client = new DirectClient(session, parseServer(healthyApiserver));
-  const { names } = await client.certificate().finally(() => client.close());
-  return names.includes(LOOPBACK)
+async function warnOfMissingName(session: Session, replicas: readonly Endpoint[]): Promise<string[]> {
+  const clients = replicas.map((replica) => new DirectClient(session, replica));
+  const certificate = await Promise.any(clients.map((client) => client.certificate())).catch(() => undefined);
+  for (const client of clients) client.close();
+  if (!certificate)
+    return ["no apiserver answers this machine at its own address, so only the old server is used until one does"];
+  return certificate.names.includes(LOOPBACK)
     ? []
     : [
-        `the certificate of ${healthyApiserver} lacks the name ${LOOPBACK}, so a client that ignores tls-server-name, such as Python's before 28.1, cannot use this file`,
+        `the apiservers' certificates lack the name ${LOOPBACK}, so a client that ignores tls-server-name, such as Python's before 28.1, cannot use this file`,
       ];
 }
 

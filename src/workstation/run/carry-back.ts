@@ -54,23 +54,38 @@ function findChanges(kind: EntryKind, before: KubeconfigFiles, after: Kubeconfig
     .map((name) => ({
       kind,
       name,
-      before: withoutUnset(old.get(name)?.fields),
-      after: withoutUnset(present.get(name)?.fields),
+      before: comparable(old.get(name)?.fields),
+      after: comparable(present.get(name)?.fields),
     }))
     .filter((change) => !isDeepStrictEqual(change.before, change.after));
 }
 
+/** kubectl sorts the extensions whenever it saves a file. Ours speak of this run's balancer, and are not carried back. */
+function comparable(fields: WrittenFields | undefined): WrittenFields | undefined {
+  const extensions = extensionsIn(fields).filter((each) => !isOurs(each));
+  return (
+    fields &&
+    withoutUnset({ ...fields, extensions: extensions.sort((a, b) => String(a.name).localeCompare(String(b.name))) })
+  );
+}
+
+function extensionsIn(fields: WrittenFields | undefined): WrittenFields[] {
+  return Array.isArray(fields?.extensions) ? fields.extensions.filter(isMap) : [];
+}
+
+function isOurs({ name }: WrittenFields): boolean {
+  return String(name).startsWith("kubemoor.io/");
+}
+
 /** kubectl spells out some fields that are unset whenever it saves a file, and leaves out others. Neither is an edit. */
-function withoutUnset(fields: WrittenFields | undefined): WrittenFields | undefined {
-  const defaults: WrittenFields = String(fields?.apiVersion).endsWith("/v1beta1")
+function withoutUnset(fields: WrittenFields): WrittenFields {
+  const defaults: WrittenFields = String(fields.apiVersion).endsWith("/v1beta1")
     ? { interactiveMode: "IfAvailable" }
     : {};
-  const isSet = ([name, value]: [string, unknown]): boolean =>
-    Boolean(value) && !isDeepStrictEqual(value, defaults[name] ?? []);
-  const entries = Object.entries(fields ?? {}).filter(isSet);
-  return (
-    fields && Object.fromEntries(entries.map(([name, value]) => [name, isMap(value) ? withoutUnset(value) : value]))
+  const entries = Object.entries(fields).filter(
+    ([name, value]) => value && !isDeepStrictEqual(value, defaults[name] ?? []),
   );
+  return Object.fromEntries(entries.map(([name, value]) => [name, isMap(value) ? withoutUnset(value) : value]));
 }
 
 function newlyNames({ before, after = {} }: EntryChange, address: string): boolean {
@@ -82,7 +97,10 @@ function newlyNames({ before, after = {} }: EntryChange, address: string): boole
 function repeat(files: KubeconfigFiles, { kind, name, before, after }: EntryChange): void {
   const entry = files.all(kind).get(name);
   const [first] = files.current;
-  if (entry && after) files.update(entry, after, before);
+  const ours = extensionsIn(entry?.fields).filter(isOurs);
+  const withOurs = (fields: WrittenFields): WrittenFields =>
+    ours.length > 0 ? { ...fields, extensions: [...extensionsIn(fields), ...ours] } : fields;
+  if (entry && after) files.update(entry, withOurs(after), before && withOurs(before));
   else if (entry) files.remove(entry);
   else if (after && first) files.set(first, [`${kind}s`, readNames(first)[`${kind}s`].length], { name, [kind]: after });
 }
