@@ -44,7 +44,7 @@ function folder(text = stringify(CONFIG)) {
   return { path, file: (content = readFileSync(path, "utf8")) => new YamlFile(path, content) };
 }
 const argsOf = (text: string, user: string) =>
-  parseArguments(parse(text).users.find((each: any) => each.name === user).user.exec?.args ?? []);
+  parseArguments(parse(text).users.find((each: { name: string }) => each.name === user).user.exec?.args ?? []);
 
 afterEach(() => void vi.unstubAllEnvs());
 

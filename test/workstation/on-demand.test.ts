@@ -160,7 +160,7 @@ describe("a converted kubeconfig", () => {
     expect(await asEach()).toEqual(["admin", "token-other", "token-other"]);
     expect([
       desk.processes("on-demand-balancer").length,
-      new Set(configOf(desk).clusters.map(({ cluster }: any) => cluster.server)).size,
+      new Set(configOf(desk).clusters.map(({ cluster }: { cluster: { server: string } }) => cluster.server)).size,
     ]).toEqual([1, 1]);
     await desk.run("kubemoor kubeconfig --restore --all --write; kubemoor stop");
     expect([await asEach(), readFileSync(desk.kubeconfig, "utf8").includes("credential")]).toEqual([
