@@ -68,8 +68,8 @@ async function onDemand(cluster: Cluster, report: Report): Promise<void> {
     ...[...seconds].map(([name, all]) => [name, spread(all, 2)]),
   ]);
   const targets = {
-    "the balancer runs": 0.15,
-    "the balancer must start": 0.7,
+    "the balancer runs": 0.1,
+    "the balancer must start": 0.5,
     "the replica in use has just failed": 2,
     "it must start, with a replica failed": 2,
   };

@@ -32,8 +32,8 @@ await balancer.until("the ClusterIP's rule", ({ serviceIp }) => serviceIp?.state
 const pod = await cluster.network.addPod(node);
 const desk = new Workstation(cluster, await cluster.network.addHost("desk", 31));
 cluster.kubeconfig({ server: cluster.replicaAt("cp-1").address, path: desk.kubeconfig });
-say("On a machine outside the cluster: kubemoor kubeconfig ~/.kube/config --on-demand --write");
-await desk.run("kubemoor kubeconfig ~/.kube/config --on-demand --write");
+say("On a machine outside the cluster: kubemoor kubeconfig --on-demand --write");
+await desk.run("kubemoor kubeconfig --on-demand --write");
 const clients = {
   "the node": await ClientGo.start(cluster, node, cluster.kubeconfigThrough(balancer.address)),
   "the pod": await ClientGo.start(cluster, pod, cluster.kubeconfig({ server: cluster.serviceAddress })),

@@ -17,6 +17,7 @@ import {
   ensureDebianPackages,
   ensureFromConda,
   ensureNpmPackages,
+  ensureOutsideClients,
   ensurePrograms,
   runAllOrExit,
   runOrExit,
@@ -145,6 +146,7 @@ const tasks = {
   },
   async bench() {
     await ensureLabPrograms("bench");
+    await ensureOutsideClients();
     await ensureReleaseInputs("amd64");
     runOrExit(inSandbox(script("bench/main.ts")));
   },
