@@ -1,6 +1,5 @@
 // Runs `kubemoor credential`, the exec plugin of a converted kubeconfig. It sees that the balancer runs, and hands on the
 // credentials that its arguments name.
-import { createHash } from "node:crypto";
 import { ConfigError } from "../../base/errors.js";
 import { MissingFileError, readText } from "../../base/files.js";
 import { MINUTE, SECOND } from "../../base/time/clock.js";
@@ -37,9 +36,7 @@ export async function answerAsPlugin(run: PluginRun): Promise<string> {
     for (const { server } of balancers) (await loadSlowPaths()).refuseBehindProxy(server);
 
   // Two users of one login may differ in nothing but its environment.
-  const client = createHash("sha256")
-    .update(JSON.stringify([process.ppid, args, process.env]))
-    .digest("hex");
+  const client = JSON.stringify([process.ppid, args, process.env]);
   const { credential, mayProbe } = await obtainCredential(run, task, caller, client);
   const periodMs = Math.min(MAX_PERIOD_MS, ...balancers.map(({ idleSeconds }) => (idleSeconds * SECOND) / 2));
   const validForMs = periodMs + (caller.isClientGo ? 0 : EARLY_RENEWAL_MS);
@@ -84,7 +81,8 @@ async function obtainCredential(
   client: string,
 ): Promise<{ credential: UserCredential; mayProbe: boolean }> {
   const [balancer] = task.balancers;
-  const recall = async (): Promise<Loan | undefined> => balancer && (await ask(balancer, { recall: client }))?.loan;
+  const recall = async (): Promise<Loan | undefined> =>
+    balancer && IS_SOCKET_PRIVATE ? (await ask(balancer, { recall: client }))?.loan : undefined;
   let user: PluginUser;
   try {
     user = await task.readUser();
