@@ -9,3 +9,5 @@ export function isLabelKey(key: string): boolean {
 export function isLabelValue(value: string): boolean {
   return value === "" || NAME.test(value);
 }
+
+export const CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane";

@@ -132,7 +132,7 @@ function isBeside(ip: string, own: LinkAddress): boolean {
 }
 
 /** Two addresses on one link seldom end alike. */
-function routerIdFor(ip: string): number {
+export function routerIdFor(ip: string): number {
   return lastByteOf(ip) || MAX_ROUTER_ID;
 }
 

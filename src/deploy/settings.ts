@@ -58,6 +58,7 @@ export const VRRP_SETTINGS = {
   peer: {
     kind: {
       ...BALANCER_SETTINGS.server.kind,
+      placeholder: "ip",
       parse: (texts: readonly string[]): string[] =>
         BALANCER_SETTINGS.server.kind
           .parse(texts, ".")

@@ -1,3 +1,4 @@
+import { CONTROL_PLANE_LABEL } from "../api/labels.js";
 import type { Labels } from "../api/objects.js";
 import { type Endpoint, formatEndpoint } from "../base/address.js";
 import { CONTROLLER_NAME, NAMESPACE, PROXY_NAME } from "./rbac.js";
@@ -107,11 +108,11 @@ export function proxyCleanupPod(image: string, kubeProxyMetrics: Endpoint | unde
 
 export function controllerDeployment(workload: Workload): object {
   const tolerated = [
-    "node-role.kubernetes.io/control-plane",
+    CONTROL_PLANE_LABEL,
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.kubernetes.io/not-ready",
   ];
-  const onControlPlane = { matchExpressions: [{ key: "node-role.kubernetes.io/control-plane", operator: "Exists" }] };
+  const onControlPlane = { matchExpressions: [{ key: CONTROL_PLANE_LABEL, operator: "Exists" }] };
   const spec = {
     ...BOOTSTRAP_POD_SPEC,
     serviceAccountName: CONTROLLER_NAME,

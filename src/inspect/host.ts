@@ -13,6 +13,8 @@ export interface HostFile {
   readonly text: string;
   /** This is in milliseconds since 1970. */
   readonly changedAt: number;
+  /** It has no symlink in it. */
+  readonly realPath: string;
 }
 
 export interface Host {
@@ -21,7 +23,7 @@ export interface Host {
   /** The first is the home of this process's user, and the second that of the user who ran sudo. */
   homes(): Promise<{ readonly own: string; readonly caller: string | undefined }>;
 
-  /** These two give undefined for what does not exist. */
+  /** These two give undefined for what does not exist. A folder is no file. */
   read(path: string): Promise<Reading<HostFile> | undefined>;
   list(folder: string): Promise<Reading<readonly string[]> | undefined>;
   /** It refuses unless the file still holds `before`. */
@@ -51,5 +53,6 @@ export interface Host {
   links(): Promise<readonly Link[]>;
   sockets(): Promise<readonly ListeningSocket[]>;
   resolve(name: string): Promise<readonly string[]>;
-  accepts(endpoint: Endpoint): Promise<boolean>;
+  /** A refusal shows that some machine has the address. */
+  dial(endpoint: Endpoint): Promise<"accepted" | "refused" | "silent">;
 }

@@ -1,13 +1,13 @@
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { copyFile, readdir, rename, rm, rmdir, stat } from "node:fs/promises";
+import { copyFile, readdir, realpath, rename, rm, rmdir, stat } from "node:fs/promises";
 import { connect } from "node:net";
 import { homedir } from "node:os";
 import { basename, dirname } from "node:path";
 import { readingOf } from "../api/reading.js";
 import { addressesOf } from "../base/dns.js";
 import { codeOf, describeSystemError } from "../base/errors.js";
-import { MissingFileError, readText, readTextIfExists, removeTemporaries, replaceFile } from "../base/files.js";
+import { readText, readTextIfExists, removeTemporaries, replaceFile } from "../base/files.js";
 import { SECOND } from "../base/time/clock.js";
 import { observeDaemon } from "../daemon/admin-client.js";
 import { issueServingCertificate } from "../kernel/kubeadm.js";
@@ -18,7 +18,7 @@ import { listListeningSockets } from "../kernel/sockets.js";
 import * as systemd from "../kernel/systemd/systemctl.js";
 import type { Host } from "./host.js";
 
-/** These many hold a daemon's own error, and systemd's lines about it. */
+/** This many lines hold a daemon's own error, and systemd's lines about it. */
 const JOURNAL_LINES = 6;
 /** The address is on this link, so this allows for one lost SYN. */
 const CONNECT_TIMEOUT_MS = 2 * SECOND;
@@ -34,9 +34,10 @@ export const THIS_HOST: Host = {
   },
 
   async read(path) {
-    const text = readText(path);
-    const reading = await readingOf(text.then(async (text) => ({ text, changedAt: (await stat(path)).mtimeMs })));
-    return (await text.catch((error: unknown) => error)) instanceof MissingFileError ? undefined : reading;
+    const stats = await stat(path).catch(codeOf);
+    if (stats === "ENOENT" || (typeof stats === "object" && !stats.isFile())) return undefined;
+    const changedAt = typeof stats === "object" ? stats.mtimeMs : 0;
+    return readingOf(readText(path).then(async (text) => ({ text, changedAt, realPath: await realpath(path) })));
   },
   list: (folder) =>
     readdir(folder).then(
@@ -73,10 +74,13 @@ export const THIS_HOST: Host = {
   links: listLinks,
   sockets: listListeningSockets,
   resolve: addressesOf,
-  async accepts(endpoint) {
+  async dial(endpoint) {
     const socket = connect({ ...endpoint, signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
-    const { unknown } = await readingOf(once(socket, "connect"));
-    socket.destroy();
-    return unknown === undefined;
+    return once(socket, "connect")
+      .then(
+        () => "accepted" as const,
+        (error: unknown) => (codeOf(error) === "ECONNREFUSED" ? "refused" : "silent"),
+      )
+      .finally(() => socket.destroy());
   },
 };

@@ -21,7 +21,7 @@ const RELIST_SPREAD = 0.2;
 const BACKOFF: Backoff = { firstMs: SECOND, maxMs: 64 * SECOND, spread: 0.9 };
 /** This outlasts the longest pause, so that the pause alone is never reported. */
 const STALE_AFTER_MS = 3 * MINUTE;
-/** A replica that is starting refuses everyone for a moment, and that must not end a drain. These many take about a minute. */
+/** A replica that is starting refuses everyone for a moment, and that must not end a drain. This many tries take about a minute. */
 const REFUSALS_TO_IGNORE = 6;
 
 /** Follows which APIServerReplicas have `spec.drained` set. */

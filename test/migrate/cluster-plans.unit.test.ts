@@ -26,6 +26,7 @@ function node(name: string, { isAlive = true, ageMs = 0, ...report } = {} as Rec
   return {
     name,
     isAlive,
+    labels: name.startsWith("cp") ? { "node-role.kubernetes.io/control-plane": "" } : {},
     report: {
       kubelet: "balancer",
       listener: "127.0.0.1:7445",
@@ -69,7 +70,7 @@ const cluster = (more: object = {}, installation: object = {}) =>
     ...kubeadm("controlPlaneEndpoint: api.example.com:6443\n"),
     clusterInfo: embedded(CLUSTER_INFO, kubeconfig(LOAD_BALANCER)),
     kubeProxy: embedded(KUBE_PROXY_KUBECONFIG, kubeconfig(LOAD_BALANCER)),
-    installation: { nodes: [node("worker-1")], ...installation },
+    installation: { nodes: [node("worker-1")], virtualAddress: { value: undefined }, ...installation },
     ...more,
   }) as unknown as ClusterState;
 const adoption = (state: ClusterState, proxy?: object) => planClusterAdoption(state, proxy, false);
@@ -120,6 +121,37 @@ test.each([
   const plan = adoption(cluster({}, { nodes: [node("worker-1", facts)] }));
   expect(plan.obstacles).toEqual(cause ? [expect.stringContaining(cause)] : []);
   expect(summaries(plan)).toContain("set controlPlaneEndpoint to 127.0.0.1:7445");
+});
+
+test("an apiserver that is down holds the move up, and one that returns without the name is asked for", () => {
+  const nodes = ["cp-1", "cp-2", "cp-3"].map((name) => node(name));
+  expect(adoption(cluster({ members: members(2).slice(0, 2) }, { nodes })).obstacles).toEqual([
+    expect.stringContaining("no apiserver answers for cp-3"),
+  ]);
+  const clusterInfo = embedded(CLUSTER_INFO, kubeconfig("https://127.0.0.1:7445"));
+  const moved = cluster({ members: members(2), clusterInfo, ...kubeadm("controlPlaneEndpoint: 127.0.0.1:7445") });
+  expect(adoption(moved).instructions).toMatchObject([{ where: "cp-3" }]);
+  expect(judgeCertificates({ ...moved, kubeadm: { unknown: "403" } }, "127.0.0.1")).toMatchObject({
+    remedy: expect.stringContaining("adopt node on cp-3"),
+  });
+});
+
+test("a revert is refused while a node can hold the virtual address", () => {
+  const virtualAddress = {
+    value: {
+      holders: new Map([
+        ["cp-1", []],
+        ["gone", []],
+      ]),
+    },
+  };
+  expect(() => addressesToRestore(cluster({}, { nodes: [node("cp-1")], virtualAddress }), undefined)).toThrow(
+    /^cp-1 can still hold/,
+  );
+});
+
+test("a canary that matches no Node is a warning", () => {
+  expect(adoption(cluster(), PROXY).warnings).toEqual([expect.stringContaining("no Node has the label canary=yes")]);
 });
 
 test("an edit of kubeadm's configuration changes no other line", () => {

@@ -122,6 +122,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
 
   test("each node is adopted", async () => {
     const [dryRun, adopt] = MIGRATE.commands("1. Adopt each node");
+    await cluster.node("cp-3").run("ln -sf /etc/kubernetes/admin.conf .kube/config; mkdir /etc/kubernetes/folder.conf");
     for (const node of ["worker-1", ...CONTROL_PLANE].map((name) => cluster.node(name))) {
       expect(await runAll(node, [dryRun!])).toContain(`+server: ${LISTENER_URL}`);
       expect(await tracesOn(node)).toBe("");
@@ -177,10 +178,11 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await cluster.startLoadBalancer();
     expect(await first!.attempt(adopt!)).toMatchObject({ code: 1, text: containing("something else still serves") });
     await cluster.stopLoadBalancer();
+    expect(await first!.attempt(adopt!)).toMatchObject({ code: 1, text: containing("a machine still has") });
     await cluster.network.unplug(cluster.loadBalancerHost);
     await runAll(first!, [useUnicast!]);
     for (const node of others) {
-      expect(await findings(node)).toMatchObject({ "virtual-address": containing("failed: this node cannot hold") });
+      expect(await findings(node)).toMatchObject({ "virtual-address": containing("failed: this node is not set up") });
       await runAll(node, [follow!]);
     }
     expect(others[1]!.read("/etc/kubemoor/keepalived.conf")).toContain("unicast_peer");
@@ -207,7 +209,10 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       ["echo 'maxConections: 5' >> /etc/kubemoor/balancer.yaml", "sed -i /maxConections/d /etc/kubemoor/balancer.yaml"],
       ["mv /opt/kubemoor /opt/gone", "mv /opt/gone /opt/kubemoor"],
     ]) {
-      expect((await node.attempt(`${damage}; systemctl restart ${SERVICE}`)).code, damage).toBe(1);
+      await node.run(damage!);
+      if (damage!.includes(".yaml"))
+        expect(await findings(node)).toEqual({ units: containing("failed: the balancer cannot start") });
+      expect((await node.attempt(`systemctl restart ${SERVICE}`)).code, damage).toBe(1);
       await expect.poll(() => node.run("ss -Hltn src 127.0.0.1:7445"), SLOWLY).toBe("");
       expect(await property(node, "ActiveState")).toBe("failed");
       // Once systemctl has returned, the admin port answers.
@@ -296,6 +301,8 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
   });
 
   test("the virtual address is given back", async () => {
+    const refusal = await cluster.control.attempt("kubemoor revert cluster");
+    expect(refusal).toMatchObject({ code: 1, text: containing("--virtual-address off") });
     for (const node of everyNode().filter(({ name }) => name.startsWith("cp"))) {
       await node.run("kubemoor adopt node --virtual-address off");
       expect(await node.run("ls /etc/kubemoor; nft list tables | grep virtual_address || true")).toBe(

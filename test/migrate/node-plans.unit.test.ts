@@ -5,6 +5,7 @@ import { describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { runCheck } from "../../src/check/check.js";
 import { kubeconfigsCheck } from "../../src/check/node/kubeconfigs.js";
+import { unitsCheck } from "../../src/check/node/units.js";
 import { virtualAddressCheck } from "../../src/check/node/virtual-address.js";
 import { balancerService, balancerSocket } from "../../src/deploy/units.js";
 import { embeddedIn, KUBE_PROXY_KUBECONFIG } from "../../src/inspect/cluster/config-maps.js";
@@ -158,6 +159,28 @@ test("a scheduler that has read the load balancer's address is a failed row unti
   expect(await row()).toMatchObject({ state: "ok" });
 });
 
+test("a kubeconfig is moved once, whatever symlinks lead to it", async () => {
+  const node = new NodeModel({ [KUBELET_CONF]: kubeconfig(LOAD_BALANCER) });
+  for (const link of ["/root/.kube/config", "/etc/kubernetes/a-link.conf"]) node.symlinks.set(link, KUBELET_CONF);
+  const summaries = await node.adopt();
+  expect(summaries.filter((each) => each.startsWith("point"))).toEqual([`point ${KUBELET_CONF} at 127.0.0.1:7445`]);
+});
+
+test("a balancer that runs, and could not start again, is a failed row", async () => {
+  const node = new NodeModel({ [KUBELET_CONF]: kubeconfig(LOAD_BALANCER) });
+  await node.adopt();
+  node.files.delete("/etc/kubemoor/balancer.yaml");
+  expect(runCheck(unitsCheck, await node.inspect())).toMatchObject({
+    state: "failed",
+    detail: expect.stringContaining("is missing"),
+  });
+});
+
+test("the listener cannot have the admin port", async () => {
+  const node = new NodeModel({ [KUBELET_CONF]: kubeconfig(LOAD_BALANCER) });
+  await expect(node.adopt({ listen: ["127.0.0.1:7446"] })).rejects.toThrow("has port 7446");
+});
+
 test("a listener on the node's own address can open at boot, and the kubelet stays on loopback", async () => {
   const node = new NodeModel(WORKER);
   await node.adopt({ listen: ["10.0.0.21:7445"] });
@@ -258,6 +281,38 @@ describe("the virtual address", () => {
     expect(first.text(KEEPALIVED)).toMatch(/unicast_src_ip 10.0.0.11\s+unicast_peer {\s+10.0.0.12\s+10.0.0.13\s+}/);
   });
 
+  test.each([
+    [{ virtualAddress: "10.0.0.21:10250" }, "a machine still has 10.0.0.21"],
+    [{ virtualAddress: "10.0.0.12" }, "the apiserver cp-2"],
+    [{ virtualAddress: "10.0.0.255" }, "the last address"],
+    [{ interface: "nope" }, "no link nope"],
+  ])("is not changed with %j", async (flags, message) => {
+    const [node] = nodes(1);
+    node.neighbours.add("10.0.0.21");
+    await node.adopt(VIRTUAL);
+    const before = [node.state, node.cluster.virtualAddress];
+    await expect(node.adopt(flags)).rejects.toThrow(message);
+    expect([node.state, node.cluster.virtualAddress]).toEqual(before);
+  });
+
+  test("is not recorded by a node whose keepalived does not stay up", async () => {
+    const [node] = nodes(1);
+    node.fault = "keepalived";
+    await expect(node.adopt(VIRTUAL)).rejects.toThrow("keepalived does not stay up");
+    expect(node.cluster.virtualAddress).toBeUndefined();
+  });
+
+  test("is a failed row on a node that lacks the cluster's new router id", async () => {
+    const [first, second] = nodes(2);
+    for (const node of [first, second]) await node.adopt(VIRTUAL);
+    await first.adopt({ routerId: "77" });
+    expect([await row(first), await row(second), first.output.at(-1)]).toEqual([
+      "ok",
+      "failed",
+      expect.stringContaining("two nodes may hold"),
+    ]);
+  });
+
   test("is let go by a node that was reset and has joined as a worker", async () => {
     const [node] = nodes(1);
     await node.adopt(VIRTUAL);
@@ -271,7 +326,7 @@ describe("the virtual address", () => {
   test("uses the operator's keepalived.conf as it is, and refuses a flag that would have no effect", async () => {
     const [node] = nodes(1, { [KEEPALIVED]: NOT_OURS[KEEPALIVED] });
     await expect(node.adopt({ ...VIRTUAL, interface: "eth1" })).rejects.toThrow(
-      "is your own, so it does not follow --interface",
+      "is your own, and --interface would have no effect",
     );
     await node.adopt(VIRTUAL);
     expect(isHolder(node)).toBe(true);

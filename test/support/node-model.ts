@@ -46,6 +46,9 @@ export class ClusterModel {
 
 export class NodeModel {
   readonly files = new Map<string, { text: string; changedAt: number }>();
+  readonly symlinks = new Map<string, string>();
+  /** Other machines have these addresses. */
+  readonly neighbours = new Set<string>();
   readonly tables = new Set<TableName>();
   readonly enabled = new Set([KUBELET_UNIT]);
   readonly written = new Set<string>();
@@ -53,7 +56,7 @@ export class NodeModel {
   /** Each running program has the time of its start, and the text that it then read. */
   readonly running = new Map<string, { startedAt: number; read: string }>();
   annotations: Record<string, string> = {};
-  fault: "balancer" | "kubelet" | "load balancer" | undefined;
+  fault: "balancer" | "kubelet" | "load balancer" | "keepalived" | undefined;
   /** The command is killed in place of this many more changes. */
   changesUntilKilled = Infinity;
   caller: string | undefined;
@@ -231,7 +234,7 @@ export class NodeModel {
       if (verb === "disable") this.enabled.delete(unit);
       if (verb === "stop" || verb === "restart") this.running.delete(unit);
       if (verb === "restart" && unit === SERVICE_UNIT && this.fault === "balancer") throw new Error("it did not start");
-      if (verb === "restart") this.start(unit);
+      if (verb === "restart" && !(unit === KEEPALIVED_UNIT && this.fault === "keepalived")) this.start(unit);
     }
   }
 
@@ -260,9 +263,14 @@ export class NodeModel {
     isRoot: true,
     hasSystemd: true,
     homes: async () => ({ own: "/root", caller: this.caller }),
-    read: async (path) => this.files.get(path) && { value: this.files.get(path)! },
+    read: async (path) => {
+      const realPath = this.symlinks.get(path) ?? path;
+      return this.files.get(realPath) && { value: { ...this.files.get(realPath)!, realPath } };
+    },
     list: async (folder) => {
-      const names = [...this.files.keys()].filter((path) => dirname(path) === folder).map((path) => basename(path));
+      const names = [...this.files.keys(), ...this.symlinks.keys()]
+        .filter((path) => dirname(path) === folder)
+        .map((path) => basename(path));
       return names.length > 0 ? { value: names.sort() } : undefined;
     },
     replace: async (path, before, text) =>
@@ -302,7 +310,7 @@ export class NodeModel {
     links: async () => [{ name: "eth0", addresses: [{ ip: this.ip, prefixLength: 24 }] } as never],
     sockets: async () => [],
     resolve: async (name) => (name === "localhost" ? ["127.0.0.1"] : []),
-    accepts: async () => false,
+    dial: async ({ host }) => (this.neighbours.has(host) ? "refused" : "silent"),
   };
 }
 

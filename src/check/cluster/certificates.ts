@@ -1,7 +1,7 @@
 import { chooseListener } from "../../balancer/destination.js";
 import { isLoopback } from "../../base/address.js";
 import { membersLacking, type ObservedCluster } from "../../inspect/cluster/cluster.js";
-import { configurationIn, parseAddress } from "../../inspect/cluster/config-maps.js";
+import { configurationIn, parseAddress, serverIn } from "../../inspect/cluster/config-maps.js";
 import { listenersOf } from "../../inspect/node/node.js";
 import { checkCertificates, subjectOfName } from "../../replicas/compare/certificates.js";
 import { describeFinding } from "../../replicas/report.js";
@@ -10,9 +10,7 @@ import { type CheckResult, failed, ok, todo, withCluster } from "../check.js";
 export const certificatesCheck = withCluster("certificates", (cluster, { node }) => {
   const { host } = chooseListener(listenersOf(node));
   const result = judgeCertificates(cluster, isLoopback(host) ? host : "127.0.0.1");
-  const { controlPlaneEndpoint } = configurationIn(cluster.kubeadm.value);
-  const isJoinedThrough = controlPlaneEndpoint && parseAddress(controlPlaneEndpoint).host === host;
-  return result.state === "todo" && isJoinedThrough ? { ...result, state: "failed" } : result;
+  return result.state === "todo" && isJoinedThrough(cluster, host) ? { ...result, state: "failed" } : result;
 });
 
 /** A certificate that lacks the listener's address has yet to be issued again, and will then get every name in kubeadm's certSANs. */
@@ -25,12 +23,17 @@ export function judgeCertificates(cluster: ObservedCluster, listenerHost: string
     ({ subject, replicas }) => !coming.includes(subject) || replicas.some((name) => !due.includes(name)),
   );
   if (finding) return failed(`serving certificate ${describeFinding(finding)}`, finding.remedy);
-  if (due.length === 0) return ok("the apiservers' serving certificates have every name that clients need");
-  const remedy = certSANs.includes(listenerHost)
-    ? `kubemoor adopt node on ${due.join(", ")}`
-    : "kubemoor adopt cluster";
+  const whose = members.every(({ certificate }) => certificate) ? "the apiservers'" : "the reachable apiservers'";
+  if (due.length === 0) return ok(`${whose} serving certificates have every name that clients need`);
+  const isPrepared = certSANs.includes(listenerHost) || (kubeadm.unknown && isJoinedThrough(cluster, listenerHost));
   return todo(
     `the serving certificates of ${due.join(", ")} lack ${listenerHost}, so new nodes cannot join through the balancer`,
-    `Existing nodes are not affected. Run ${remedy} before the load balancer goes.`,
+    `Existing nodes are not affected. Run ${isPrepared ? `kubemoor adopt node on ${due.join(", ")}` : "kubemoor adopt cluster"}.`,
   );
+}
+
+/** A machine that has yet to join can read only cluster-info. */
+function isJoinedThrough({ kubeadm, clusterInfo }: ObservedCluster, host: string): boolean {
+  const addresses = [configurationIn(kubeadm.value).controlPlaneEndpoint, serverIn(clusterInfo.value)];
+  return addresses.some((address) => address && parseAddress(address).host === host);
 }

@@ -35,7 +35,9 @@ export function judgeReplicas(members: readonly ProbedReplica[], balancer?: Bala
     members.length === 0
       ? "no apiserver is known"
       : `${names} is the only known apiserver, so this node cannot fail over`,
-    "Add replicas, each with its own address in --advertise-address.",
+    members.some(({ isListed }) => isListed)
+      ? "Add replicas, each with its own address in --advertise-address."
+      : "Give the others in --server. A node that has joined discovers them by itself.",
   );
 }
 

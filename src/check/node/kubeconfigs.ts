@@ -1,6 +1,7 @@
 import { basename } from "node:path";
 import type { Destination } from "../../balancer/destination.js";
 import { formatEndpoint } from "../../base/address.js";
+import { groupBy } from "../../base/collections.js";
 import type { NodeKubeconfig } from "../../inspect/node/kubeconfigs.js";
 import { pointsAt, readersOf } from "../../inspect/node/node.js";
 import { type Check, failed, notChecked, ok, todo } from "../check.js";
@@ -22,7 +23,7 @@ export const kubeconfigsCheck: Check = {
     if (!node.balancer.status && adopted.length > 0)
       return failed(
         `${describeServers(adopted)}, where the balancer is not running`,
-        "Start the balancer: systemctl start kubemoor-balancer.",
+        "Run systemctl start kubemoor-balancer, and if that fails, kubemoor adopt node.",
       );
     if (remaining.length > 0)
       return (node.balancer.status ? failed : todo)(
@@ -41,5 +42,9 @@ export const kubeconfigsCheck: Check = {
 };
 
 function describeServers(files: readonly NodeKubeconfig[]): string {
-  return files.map(({ path, server }) => `${path} points at ${formatEndpoint(server)}`).join(", ");
+  const describe = (same: readonly NodeKubeconfig[], { server }: NodeKubeconfig): string =>
+    `${same.map(({ path }) => path).join(" and ")} ${same.length > 1 ? "point" : "points"} at ${formatEndpoint(server)}`;
+  return groupBy(files, ({ server }) => formatEndpoint(server))
+    .map((same) => describe(same, same[0]))
+    .join("; ");
 }

@@ -6,7 +6,7 @@ const CNI_LINKS = ["cilium_host", "bpfin.cali", "kube-dummy-if", "antrea-gw0", "
 
 export const serviceProxyCheck: Check = {
   id: "service-proxy",
-  run({ node, neighbours }) {
+  run({ node, neighbours, cluster }) {
     if (node.proxy.state === "stuck") return failed(node.proxy.reason, "Delete this node's kubemoor-proxy pod.");
     const proxy = node.proxy.status;
     if (proxy && !(proxy.synced && proxy.healthy))
@@ -36,8 +36,19 @@ export const serviceProxyCheck: Check = {
         `the link ${link} belongs to a CNI that may proxy Services itself`,
         "Run only one service proxy: turn the CNI's off, or do without kubemoor's.",
       );
-    if (!proxy) return todo("no service proxy runs on this node", "Apply the output of kubemoor manifests.");
+    if (!proxy)
+      return todo(
+        "no service proxy runs on this node",
+        remedyForNone(node.hasJoined, Boolean(cluster?.kubeProxy.value)),
+      );
     const staleness = proxy.apiserver ? "" : ", but it reaches no healthy apiserver, so its rules may be out of date";
     return ok(`kubemoor's proxy is the only service proxy on this node${staleness}`);
   },
 };
+
+function remedyForNone(hasJoined: boolean, hasKubeProxy: boolean): string {
+  if (!hasJoined) return "The cluster's own starts here after the join.";
+  return hasKubeProxy
+    ? "Look at this node's proxy pod in kube-system, which may still be starting."
+    : "Apply the output of kubemoor manifests.";
+}

@@ -1,5 +1,7 @@
-import { BALANCER_UNITS, PREVIOUS_RELEASE_DROP_IN } from "../../deploy/units.js";
-import { type Check, failed, ok, todo } from "../check.js";
+import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
+import { BALANCER_UNITS, PREVIOUS_RELEASE_DROP_IN, SERVICE_UNIT } from "../../deploy/units.js";
+import type { ObservedNode } from "../../inspect/node/node.js";
+import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
 export const unitsCheck: Check = {
   id: "units",
@@ -11,13 +13,29 @@ export const unitsCheck: Check = {
         "the balancer runs the release before the installed one, which could not start",
         "Correct what journalctl -u kubemoor-balancer shows and run kubemoor adopt node, or install another release.",
       );
+    if (node.settings.configError)
+      return failed(`the balancer cannot start: ${node.settings.configError}`, "Correct that file.");
     const installed = BALANCER_UNITS.filter((name) => node.unit(name).path);
     if (installed.length === 0) return ok("the balancer has no systemd unit here that needs to be enabled");
     const disabled = installed.filter((name) => !node.unit(name).isEnabled);
-    if (disabled.length === 0) return ok(`${installed.join(" and ")} will start at boot`);
+    if (disabled.length === 0) return whyItCannotStart(node) ?? ok(`${installed.join(" and ")} will start at boot`);
     const detail = `${disabled.join(" and ")} will not start at boot`;
     return node.balancer.status
       ? failed(detail, `Run systemctl enable ${disabled.join(" ")}.`)
       : todo(detail, "Run kubemoor adopt node.");
   },
 };
+
+/** A balancer that runs has read its program and its file long ago. */
+function whyItCannotStart(node: ObservedNode): CheckResult | undefined {
+  const { path } = node.unit(SERVICE_UNIT);
+  const command = /^ExecStart=(.*)/m.exec(node.files.text(path ?? "") ?? "")?.[1] ?? "";
+  if (command.startsWith("kubemoor ") && !node.hasKubemoor)
+    return failed(
+      `${SERVICE_UNIT} cannot start again, since systemd would not find kubemoor`,
+      "Put kubemoor, or a link to it, in /usr/local/bin.",
+    );
+  return command.includes(NODE_CONFIG_PATH) && !node.files.has(NODE_CONFIG_PATH)
+    ? failed(`${SERVICE_UNIT} cannot start again, since ${NODE_CONFIG_PATH} is missing`, "Run kubemoor adopt node.")
+    : undefined;
+}

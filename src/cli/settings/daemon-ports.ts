@@ -8,6 +8,7 @@ import {
   NODE_CONFIG_PATH,
 } from "../../balancer/settings.js";
 import type { Endpoint } from "../../base/address.js";
+import { ConfigError } from "../../base/errors.js";
 import {
   envName,
   readSettings,
@@ -33,6 +34,20 @@ export async function findDaemons(
     balancer: await readSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, { config, ...flags }),
     proxyAdmin: findProxyAdmin(flags),
   };
+}
+
+/** A check must report a config file that is broken, and a revert must get past it. */
+export async function findDaemonsLeniently(
+  flags: SettingSources["flags"],
+): Promise<Awaited<ReturnType<typeof findDaemons>> & { configError?: string }> {
+  try {
+    return await findDaemons(flags);
+  } catch (error) {
+    if (!(error instanceof ConfigError) || "config" in flags) throw error;
+    // A flag or a variable that is wrong fails here too.
+    const balancer = resolveSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, { flags, env: process.env });
+    return { balancer, proxyAdmin: findProxyAdmin(flags), configError: error.message };
+  }
 }
 
 export function findProxyAdmin(flags: SettingSources["flags"]): Endpoint | undefined {

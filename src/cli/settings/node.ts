@@ -9,7 +9,7 @@ import { homeKubeconfig } from "../../kubeconfig/default-paths.js";
 import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { givenServers, openSession, readAccess } from "./access.js";
-import { findDaemons } from "./daemon-ports.js";
+import { findDaemonsLeniently } from "./daemon-ports.js";
 import { addCniFlag } from "./flags.js";
 import { outputOption, warn } from "../output.js";
 
@@ -24,8 +24,10 @@ export function addNodeFolderFlags(command: Command): void {
 }
 
 export async function readNodeSettings(flags: NodeFlags): Promise<InspectionSettings> {
+  const { balancer, configError } = await findDaemonsLeniently(flags);
   return {
-    balancer: (await findDaemons(flags)).balancer.values,
+    balancer: balancer.values,
+    configError,
     proxy: resolveSettings(PROXY_SETTINGS, "", { flags, env: process.env }).values,
     access: readAccess(flags),
     isKubeconfigGiven: Boolean(flags.kubeconfig || process.env.KUBECONFIG),

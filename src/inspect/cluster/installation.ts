@@ -10,7 +10,7 @@ import {
   type ObjectMeta,
   type PodObject,
 } from "../../api/objects.js";
-import { valueOf } from "../../api/reading.js";
+import { type Reading, readingOf, valueOf } from "../../api/reading.js";
 import { StoredFormat } from "../../base/stored-format.js";
 import { SECOND } from "../../base/time/clock.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
@@ -26,7 +26,7 @@ import {
 } from "./config-maps.js";
 import { type FleetNode, fleetNodeOf } from "./fleet.js";
 import { NODE_LEASES } from "./own-objects.js";
-import { VIRTUAL_ADDRESS_RECORD } from "./virtual-address.js";
+import { readVirtualAddress, type VirtualAddressRecord } from "./virtual-address.js";
 
 export const KUBE_PROXY = "kube-proxy";
 /** It keeps the addresses that the cluster had before `adopt cluster`. kubeadm rewrites its own ConfigMaps, so they need one of ours. */
@@ -63,12 +63,13 @@ export interface DaemonSetRollout {
 export interface ClusterNode extends FleetNode {
   /** The Node is Ready, and its kubelet renews its Lease. */
   readonly isAlive: boolean;
+  readonly labels: Labels;
 }
 
 export interface Installation {
   readonly nodes: readonly ClusterNode[];
   readonly record: ApiAddresses | undefined;
-  readonly hasVirtualAddressRecord: boolean;
+  readonly virtualAddress: Reading<VirtualAddressRecord | undefined>;
   readonly kubeProxy: DaemonSetRollout | undefined;
   readonly kubeProxyConfig: EmbeddedFile | null;
   /** The first is the DaemonSet that `adopt cluster` makes, and the second one that Helm runs. */
@@ -86,7 +87,7 @@ export async function observeInstallation(api: ApiClient): Promise<Installation>
   const [nodes, record, virtualAddress, kubeProxy, config, proxies, [controller], inventories] = await Promise.all([
     listNodes(api),
     getIfExists<ConfigMapObject>(api, configMapPath(ADOPTION_RECORD)),
-    getIfExists(api, configMapPath(VIRTUAL_ADDRESS_RECORD)),
+    readingOf(readVirtualAddress(api)),
     getIfExists<DaemonSetRollout>(api, daemonSetPath(KUBE_PROXY)),
     readEmbedded(api, { ...KUBE_PROXY_KUBECONFIG, key: "config.conf" }),
     listOwnWorkloads<DaemonSetRollout>(api, "proxy"),
@@ -102,7 +103,7 @@ export async function observeInstallation(api: ApiClient): Promise<Installation>
   return {
     ...{ nodes, kubeProxy, helmProxy, controller },
     record: recorded?.value,
-    hasVirtualAddressRecord: virtualAddress !== undefined,
+    virtualAddress,
     kubeProxyConfig: valueOf(config),
     proxy: proxies.find(
       (each) => each !== helmProxy && each.metadata.namespace === NAMESPACE && each.metadata.name === PROXY_NAME,
@@ -126,6 +127,7 @@ async function listNodes(api: ApiClient): Promise<ClusterNode[]> {
   const latest = [...renewals.values()].reduce((most, time) => Math.max(most, time), 0);
   return nodes.items.map((node) => ({
     ...fleetNodeOf(node.metadata, Date.now()),
+    labels: node.metadata.labels ?? {},
     isAlive: isReady(node) && latest - (renewals.get(node.metadata.name) ?? 0) < SILENT_AFTER_MS,
   }));
 }

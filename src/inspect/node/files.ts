@@ -31,6 +31,10 @@ export class ObservedFiles {
     return file && valueOf(file).text;
   }
 
+  realPathOf(path: string): string {
+    return this.files.get(path)?.value?.realPath ?? path;
+  }
+
   /** Whether a program that started at that time has read an earlier text. */
   hasChangedSince(path: string, startedAt: number | undefined): boolean {
     return (this.files.get(path)?.value?.changedAt ?? -Infinity) > (startedAt ?? Infinity);

@@ -9,6 +9,8 @@ import { readNames } from "../../kubeconfig/schema.js";
 import type { Host } from "../host.js";
 import type { ObservedFiles } from "./files.js";
 
+const PROGRAMS_FILES = /\/(kubelet|scheduler|controller-manager|admin)\.conf$/;
+
 export interface NodeKubeconfig {
   readonly path: string;
   readonly text: string;
@@ -44,13 +46,24 @@ export async function observeKubeconfigs(host: Host, files: ObservedFiles, folde
       return [];
     }
   };
+  // A file counts once, however many symlinks lead to it. ~/.kube/config is often one.
+  const seen = new Set<string>();
+  const isFirstName = (path: string): boolean => {
+    const isNew = !seen.has(files.realPathOf(path));
+    seen.add(files.realPathOf(path));
+    return isNew;
+  };
   const readHome = async (home: string | undefined): Promise<WithAuthorities[]> => {
     if (home === undefined) return [];
-    await files.add(host, join(home, ".kube/config"));
-    return read(join(home, ".kube/config"), oneContextOfEachCluster);
+    const path = join(home, ".kube/config");
+    await files.add(host, path);
+    return isFirstName(path) ? read(path, oneContextOfEachCluster) : [];
   };
 
-  const paths = files.pathsIn(folder).filter((path) => path.endsWith(".conf"));
+  const named = files.pathsIn(folder).filter((path) => path.endsWith(".conf"));
+  // A program's own name for a file comes first, since that says what must restart.
+  const firstNames = [...named.filter((path) => PROGRAMS_FILES.test(path)), ...named].filter(isFirstName);
+  const paths = named.filter((path) => firstNames.includes(path));
   const inFolder = (await Promise.all(paths.map((path) => read(path, () => [undefined])))).flat();
   const homes = await host.homes();
   // A cluster is known by its CA. While that is being rotated, a file has both the old and the new.

@@ -35,6 +35,8 @@ export interface NodeSettings {
   readonly kubernetesDir: string;
   readonly cniConfDir: string;
   readonly balancer: BalancerSettings;
+  /** It says why the config file cannot be used, and `balancer` then has the defaults. */
+  readonly configError?: string | undefined;
   readonly proxy: Pick<ProxySettings, "nodeName" | "proxyAdminListen" | "healthzBindAddress" | "metricsBindAddress">;
 }
 
@@ -59,6 +61,8 @@ export interface ObservedNode {
   /** A package has the balancer's units. */
   readonly isPackaged: boolean;
   readonly hasKeepalived: boolean;
+  /** A unit that names the program without a folder would find it. */
+  readonly hasKubemoor: boolean;
   readonly balancer: DaemonState<BalancerStatus>;
   readonly proxy: DaemonState<ProxyStatus>;
   readonly tables: Reading<readonly TableName[]>;
@@ -104,6 +108,7 @@ export async function observeNode(host: Host, settings: NodeSettings): Promise<O
     hasJoined: files.has(kubeletConf),
     isPackaged: PACKAGED_SERVICES.some((path) => files.has(path)),
     hasKeepalived: host.isInstalled("keepalived"),
+    hasKubemoor: host.isInstalled("kubemoor"),
     unit: (name) => units[unitNames.indexOf(name)] as UnitState,
     programs: (name) => programs.get(name) ?? [],
   };

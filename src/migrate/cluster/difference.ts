@@ -22,7 +22,7 @@ import {
   KUBE_PROXY,
 } from "../../inspect/cluster/installation.js";
 import { VIRTUAL_ADDRESS_RECORD } from "../../inspect/cluster/virtual-address.js";
-import { type ChangePlan } from "../plan.js";
+import type { ChangePlan } from "../plan.js";
 import { type ClusterAction, type ClusterPorts, deletion, EmbeddedEditor, patchConfigMap } from "./actions.js";
 import { type ObjectPreview, planApply, planDeletion } from "./objects.js";
 import { awaitRollout } from "./rollout.js";
@@ -152,8 +152,8 @@ function planRecord(before: ApiAddresses = {}, record: ApiAddresses): ClusterAct
 }
 
 function planRemoval({ installation, objects }: ClusterState): ChangePlan<ClusterPorts> {
-  const { controller, hasInventories, record, hasVirtualAddressRecord } = installation;
-  const records = [...(hasVirtualAddressRecord ? [VIRTUAL_ADDRESS_RECORD] : []), ...(record ? [ADOPTION_RECORD] : [])];
+  const { controller, hasInventories, record, virtualAddress } = installation;
+  const records = [...(virtualAddress.value ? [VIRTUAL_ADDRESS_RECORD] : []), ...(record ? [ADOPTION_RECORD] : [])];
   const deletions = records.map((each) => deletion(describeConfigMap(each), configMapPath(each)));
   if (!controller && !hasInventories) return { actions: [...objects.toReversed().flatMap(planDeletion), ...deletions] };
   const user = controller

@@ -1,4 +1,5 @@
 // Plans `adopt cluster` and `revert cluster`. Each is a desired state for the one planner.
+import { CONTROL_PLANE_LABEL } from "../../api/labels.js";
 import { chooseListener, destinationOf } from "../../balancer/destination.js";
 import { isOnSchedule } from "../../balancer/report/report.js";
 import { BALANCER_SETTINGS } from "../../balancer/settings.js";
@@ -33,7 +34,7 @@ export function planClusterAdoption(
   const clusterIp = { host: valueOf(cluster.clusterIp), port: HTTPS_PORT };
   const isJoinMoving = "controlPlaneEndpoint" in elsewhere || "clusterInfo" in elsewhere;
   // A joining node cannot set tls-server-name, so it needs the listener's address in every certificate.
-  const lacking = isJoinMoving ? membersLacking(cluster, listener.host) : [];
+  const lacking = isJoinMoving || cluster.kubeadm.value ? membersLacking(cluster, listener.host) : [];
   const moving = placesIn(elsewhere).filter((place) => place === "kubeProxy" || lacking.length === 0 || isPreview);
   // kubeadm puts `controlPlaneEndpoint` in every certificate by itself, so the old one would be missing from all later ones.
   const old = elsewhere.controlPlaneEndpoint ? [parseAddress(elsewhere.controlPlaneEndpoint).host] : [];
@@ -42,16 +43,22 @@ export function planClusterAdoption(
       moving.map((place) => [place, spell(place, place === "kubeProxy" ? clusterIp : listener)]),
     ),
     record: { ...cluster.installation.record, ...elsewhere },
-    certSANs: isJoinMoving ? [...new Set([...old, listener.host])] : [],
+    certSANs: isJoinMoving || lacking.length > 0 ? [...new Set([...old, listener.host])] : [],
     proxy,
   });
   const obstacles = [
     ...describeResults([judgeReplicas(cluster.members), judgeCertificates(cluster, listener.host)], "failed"),
     ...findCutOffNodes(cluster, listener, "kubeProxy" in elsewhere),
+    ...(isJoinMoving ? findMissingApiservers(cluster) : []),
   ];
+  const [key = "", value] = proxy?.label ?? [];
+  const isCanaryEmpty = proxy?.label && !cluster.installation.nodes.some(({ labels }) => labels[key] === value);
   const where = proxy?.label ? `each node with ${proxy.label.join("=")}` : "each node";
   return {
     ...plan,
+    warnings: isCanaryEmpty
+      ? [`no Node has the label ${key}=${value}, so the proxy will run nowhere until one gets it`]
+      : [],
     obstacles: proxy || placesIn(elsewhere).length > 0 ? obstacles : [],
     instructions: lacking.map(({ name }) => ({
       where: name,
@@ -69,6 +76,7 @@ export function planClusterAdoption(
 
 /** Gives the address that each place on the balancer goes back to. `server` is --server. */
 export function addressesToRestore(cluster: ClusterState, server: Endpoint | undefined): ApiAddresses {
+  refuseWhileAddressIsHeld(cluster);
   const { record = {} } = cluster.installation;
   const fallback = server ?? endpointsIn(record)[0];
   return Object.fromEntries(
@@ -174,6 +182,26 @@ function findCutOffNodes(
         MAX_NAMES,
       )} would be cut off: ${same[0].cause} there.`,
   );
+}
+
+/** An apiserver that is down leaves the endpoints, and would come back with a certificate that no joining node accepts. */
+function findMissingApiservers({ installation, members }: ClusterState): string[] {
+  const expected = installation.nodes.filter(({ labels }) => CONTROL_PLANE_LABEL in labels).map(({ name }) => name);
+  if (members.length >= expected.length) return [];
+  const missing = expected.filter((name) => !members.some((member) => member.name === name));
+  return [
+    `no apiserver answers for ${listSome(missing, MAX_NAMES)}, so its certificate is not known. Start it, or if it is gone for good, delete its Node.`,
+  ];
+}
+
+/** The old address would seem to answer, until the nodes that serve it were reverted too. */
+function refuseWhileAddressIsHeld({ installation: { virtualAddress, nodes } }: ClusterState): void {
+  const record = valueOf(virtualAddress);
+  const holders = nodes.filter(({ name, isAlive }) => isAlive && record?.holders.has(name)).map(({ name }) => name);
+  if (holders.length > 0)
+    throw new Error(
+      `${holders.join(", ")} can still hold the virtual address. Run kubemoor adopt node --virtual-address off there, and give that address back to the load balancer`,
+    );
 }
 
 function placesIn(addresses: Partial<Record<AddressPlace, string | undefined>>): AddressPlace[] {

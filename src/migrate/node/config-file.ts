@@ -81,6 +81,13 @@ export function planConfig(sources: ConfigSources): PlannedConfig {
     );
   if (!settings.adminListen)
     throw new ConfigError(`${origins.adminListen}: adopt needs the admin port, to see that the balancer serves`);
+  const clash = settings.listen.find(({ port }) =>
+    [settings.adminListen, settings.metricsListen].some((other) => other?.port === port),
+  );
+  if (clash)
+    throw new ConfigError(
+      `${origins.listen}: the balancer has port ${clash.port} for its status or metrics; give another`,
+    );
 
   const before = resolveSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, { flags: {}, env: {}, file }).values;
   let edited = file;
@@ -95,9 +102,10 @@ export function planConfig(sources: ConfigSources): PlannedConfig {
       : setField(edited, [key], shown(key, settings));
   }
   const isStale = hasMoved && settings.server !== replicas;
-  const warnings = isStale
-    ? [`${origins.server}: server is your own setting, and the apiservers are ${sorted(replicas).join(", ")}`]
-    : [];
+  const apiservers = `the apiservers are ${sorted(replicas).join(", ")}`;
+  const warnings = isStale ? [`${origins.server}: server is your own setting, and ${apiservers}`] : [];
+  if (flags.server && replicas.length > 0 && !sorted(settings.server).some((each) => sorted(replicas).includes(each)))
+    warnings.push(`--server must outlast the load balancer, and ${apiservers}; leave it out to use those`);
   return { text: edited.text, settings, warnings };
 }
 

@@ -21,6 +21,8 @@ export function findDependants({ node, cluster, clusterError }: Inspection, port
     node.unit(SERVICE_UNIT).isEnabled ||
     node.tables.value?.includes(TABLES.balancer);
   if (!isInstalled || !node.hasJoined) return [];
+  if (node.settings.configError && !node.balancer.status)
+    return [`what uses the balancer is not known, since its settings cannot be read: ${node.settings.configError}.`];
   if (!cluster)
     return [`what needs the balancer is not known, since the API cannot be read: ${messageOf(clusterError)}.`];
 
@@ -49,7 +51,7 @@ export function findDependants({ node, cluster, clusterError }: Inspection, port
   return [
     isNeededByKubeProxy && `kube-proxy reaches the API through the balancer. ${REVERT_CLUSTER}`,
     virtualAddress &&
-      `this node serves ${virtualAddress}. Run kubemoor adopt node --virtual-address off, and give that address back to the load balancer.`,
+      `this node can hold ${virtualAddress}. Run kubemoor adopt node --virtual-address off, and give that address back to the load balancer.`,
     node.proxy.state !== "absent" &&
       `kubemoor's proxy runs here, and may need the balancer to start. ${REVERT_CLUSTER}`,
     ...pods.map(

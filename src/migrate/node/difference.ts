@@ -9,13 +9,17 @@ import { BALANCER_UNITS, SERVICE_UNIT, SOCKET_UNIT, UNITS_DIR } from "../../depl
 import type { ObservedNode } from "../../inspect/node/node.js";
 import { type TableName, TABLES } from "../../kernel/nftables/tables.js";
 import { waitUntil } from "../plan.js";
-import { type NodeAction, putFile, systemctl } from "./actions.js";
+import { type NodeAction, type NodePorts, putFile, systemctl } from "./actions.js";
 import { type DesiredBalancer, type DesiredNode, HELD_FILES, HELD_TABLES, SERVICE_PATH } from "./desired.js";
 import { planKubeconfigs } from "./kubeconfigs.js";
 import { planHandBack, planTakeOver } from "./kubespray.js";
 
 /** The first probes take milliseconds. This allows for a few lost SYNs. */
 const READY_TIMEOUT_MS = 15 * SECOND;
+/** keepalived does not tell systemd that it is ready, and exits within a moment if it refuses its file. */
+const KEEPALIVED_SETTLED_MS = SECOND;
+/** This allows for one start that fails, and systemd's next. */
+const KEEPALIVED_TIMEOUT_MS = 4 * SECOND;
 
 /** The critical actions give the node its way to the API. The others take away, or add, what it does not depend on. */
 export function planDifference(
@@ -88,7 +92,7 @@ function planKeepalived(node: ObservedNode, desired: DesiredNode): NodeAction[] 
     ...files,
     ...reload,
     ...planEnabling(node, desired, units),
-    ...(mustStart ? [systemctl("restart", ...units)] : []),
+    ...(mustStart ? [systemctl("restart", ...units), awaitKeepalived()] : []),
   ];
 }
 
@@ -151,13 +155,27 @@ function isStale(node: ObservedNode, unit: string): boolean {
 }
 
 function restartBalancer(units: readonly string[]): NodeAction {
-  const { summary, apply } = systemctl("restart", ...units);
+  return withJournal(systemctl("restart", ...units), SERVICE_UNIT, "The balancer");
+}
+
+function awaitKeepalived(): NodeAction {
+  const apply = (ports: NodePorts): Promise<void> => {
+    const look = async (): Promise<string | undefined> => {
+      const { startedAt = Infinity } = await ports.host.unit(KEEPALIVED_UNIT);
+      return ports.clock.wallTime() - startedAt >= KEEPALIVED_SETTLED_MS ? undefined : "keepalived does not stay up.";
+    };
+    return waitUntil(look, KEEPALIVED_TIMEOUT_MS, ports);
+  };
+  return withJournal({ summary: "see that keepalived stays up", apply }, KEEPALIVED_UNIT, "keepalived");
+}
+
+function withJournal({ summary, apply }: NodeAction, unit: string, owner: string): NodeAction {
   return {
     summary,
     apply: (ports) =>
       apply(ports).catch(async (error: unknown) => {
-        const journal = (await ports.host.endOfJournal(SERVICE_UNIT).catch(messageOf)).trimEnd();
-        throw new Error(`${messageOf(error)} The balancer's journal ends with:\n${journal.replace(/^/gm, "  ")}`);
+        const journal = (await ports.host.endOfJournal(unit).catch(messageOf)).trimEnd();
+        throw new Error(`${messageOf(error)} ${owner}'s journal ends with:\n${journal.replace(/^/gm, "  ")}`);
       }),
   };
 }

@@ -230,7 +230,7 @@ function serverBeforeAdoption({ server, previous }: NodeKubeconfig): Endpoint {
 
 /** Root does not write where another user can lay a symlink. */
 function describeLeft({ path, server, contextName }: NodeKubeconfig, flags: string): string {
-  return `${path} still points at ${formatEndpoint(server)}. As its owner, run: kubemoor kubeconfig ${path} --context ${contextName}${flags} --write`;
+  return `${path} still points at ${formatEndpoint(server)}. As the user whose file it is, run: kubemoor kubeconfig ${path} --context ${contextName}${flags} --write`;
 }
 
 /** A diff of the whole file would show the credentials that stand beside the change. */

@@ -1,5 +1,8 @@
 // Runs `kubemoor adopt node` and `kubemoor revert node`: it observes once, plans, and applies.
+import { once } from "node:events";
+import { createServer, type Server } from "node:net";
 import type { Endpoint } from "../../base/address.js";
+import { codeOf } from "../../base/errors.js";
 import { foregroundClock } from "../../base/time/clock.js";
 import { KUBELET_UNIT } from "../../deploy/units.js";
 import { readLeaseRenewal } from "../../inspect/cluster/own-objects.js";
@@ -40,6 +43,7 @@ async function changeNode(
 ): Promise<PlanOutcome> {
   const host = THIS_HOST;
   const inspector = new Inspector(host, settings);
+  const lock = options.dryRun ? undefined : await takeLock();
   try {
     const inspection = await inspector.inspect();
     if (!options.dryRun) requireControl(host, inspection.node);
@@ -53,8 +57,19 @@ async function changeNode(
       planReturn(inspection, await observeNode(host, settings)),
     );
   } finally {
+    lock?.close();
     await inspector.close();
   }
+}
+
+/** Of two runs at once, each would undo the other's work. The kernel frees an abstract socket however its process ends. */
+async function takeLock(): Promise<Server> {
+  const lock = createServer().listen("\0kubemoor-adopt-node").unref();
+  await once(lock, "listening").catch((error: unknown) => {
+    if (codeOf(error) !== "EADDRINUSE") throw error;
+    throw new Error("another adopt node or revert node is running here; ss -xlp | grep kubemoor-adopt shows it");
+  });
+  return lock;
 }
 
 function requireControl({ isRoot, hasSystemd }: Host, node: ObservedNode): void {

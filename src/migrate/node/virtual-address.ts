@@ -1,8 +1,8 @@
 // Works out a node's part in the cluster's virtual address. The control-plane nodes hold it, and no others.
 import { isDeepStrictEqual } from "node:util";
 import { valueOf } from "../../api/reading.js";
-import { type BalancerSettings, VIRTUAL_LISTENER_PORT } from "../../balancer/settings.js";
-import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { type BalancerSettings } from "../../balancer/settings.js";
+import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { type ResolvedSettings, resolveSettings, type SettingSources } from "../../config/settings.js";
 import {
@@ -20,6 +20,7 @@ import type { Inspection } from "../../inspect/inspection.js";
 import { isControlPlane, type ObservedNode } from "../../inspect/node/node.js";
 import type { ChangePlan } from "../plan.js";
 import type { NodeAction, NodePorts } from "./actions.js";
+import { planAddressGuard } from "./address-guard.js";
 
 const OUR_HEADER = "# kubemoor adopt node writes this file. To make it your own, remove this line.\n";
 /** This matches the directives that release 0.2.0 wrote, with no header. With those, a holder that cannot serve keeps the address. */
@@ -74,15 +75,19 @@ export function planHolding(
     return { ...NOT_HOLDING, ...plan };
   }
   if (node.hasJoined && !isControlPlane(node))
-    throw new ConfigError("only a control-plane node holds the virtual address; give --virtual-address off");
+    throw new ConfigError(
+      "only a control-plane node holds the virtual address; leave out --virtual-address, and take virtualAddress out of balancer.yaml",
+    );
 
   const present = node.files.text(KEEPALIVED_CONFIG_PATH);
   const operators = present !== undefined && !isOurKeepalivedConfig(present, node) ? present : undefined;
-  if (operators !== undefined && (givenFlag || !operators.includes(address.host)))
-    throw new ConfigError(
-      `${KEEPALIVED_CONFIG_PATH} is your own, so it does not follow ${givenFlag ?? address.host}; edit it, or delete it`,
-    );
+  if (operators !== undefined && (givenFlag || !operators.includes(address.host))) {
+    const cause = givenFlag ? `${givenFlag} would have no effect` : `it does not name ${address.host}`;
+    throw new ConfigError(`${KEEPALIVED_CONFIG_PATH} is your own, and ${cause}; edit it, or delete it`);
+  }
   const { routerId, link, named } = chooseVrrp(inspection, vrrpFlags);
+  if (link && !valueOf(node.links).some(({ name }) => name === link))
+    throw new ConfigError(`this node has no link ${link}; name the virtual address's link with --interface`);
   const options = { ip: address.host, link, routerId: routerId || undefined, admin: adminListen as Endpoint };
   const source = named.length > 0 ? sourceAddress({ ...options, peers: named }, valueOf(node.links)) : undefined;
   const withSource = (others: readonly string[]): string[] => [...new Set([...others, source ?? []].flat())].sort();
@@ -111,10 +116,13 @@ function chooseVrrp(
   { values, origins }: VrrpFlags,
 ): { routerId: number; link: string | undefined; named: readonly string[] } {
   const record = cluster?.virtualAddress.value;
-  const local = choicesIn(node.files.text(KEEPALIVED_CONFIG_PATH));
+  const text = node.files.text(KEEPALIVED_CONFIG_PATH);
+  const local = choicesIn(text);
   const inherited = record?.address ? record : { routerId: local.routerId ?? 0, peers: local.peers };
+  // The operator's own file is used as it is, so the cluster's record follows it.
+  const operators = text === undefined || isOurKeepalivedConfig(text, node) ? undefined : local.routerId;
   return {
-    routerId: origins.routerId === "default" ? inherited.routerId : values.routerId,
+    routerId: operators ?? (origins.routerId === "default" ? inherited.routerId : values.routerId),
     link: values.interface ?? local.link,
     named: origins.peer === "default" ? inherited.peers : values.peer,
   };
@@ -124,23 +132,6 @@ function findHoldersWithoutPeer(inspection: Inspection, peer: string): string[] 
   if (inspection.node.unit(KEEPALIVED_UNIT).isActive) return [];
   const holders = inspection.cluster?.virtualAddress.value?.holders;
   return otherHolders(inspection).filter((name) => holders?.get(name)?.includes(peer) === false);
-}
-
-function planAddressGuard({ node, cluster }: Inspection, address: Endpoint): NodeAction[] {
-  const record = cluster?.virtualAddress.value;
-  // The first holder has looked, and a firewall between the nodes could make it seem to be a stranger.
-  const isHeld = record !== undefined && record.holders.size > 0 && isDeepStrictEqual(record.address, address);
-  if (isHeld || node.unit(KEEPALIVED_UNIT).isActive) return [];
-  const name = formatEndpoint(address);
-  const apply = async ({ host }: NodePorts): Promise<void> => {
-    // Only a balancer listens on the second port.
-    const [isInUse, isOurs] = await Promise.all(
-      [address.port, VIRTUAL_LISTENER_PORT].map((port) => host.accepts({ ...address, port })),
-    );
-    if (isInUse && !isOurs)
-      throw new Error(`something else still serves ${name}. Take the address off the old load balancer first.`);
-  };
-  return [{ summary: `see that nothing else serves ${name}`, apply }];
 }
 
 /** Plans to have the cluster's record say `group`, and that this node's keepalived has `ownPeers`. */
@@ -168,7 +159,9 @@ function share(
     actions: [{ summary: `record this node's part in ${name}`, apply: ({ api }) => api.patchVirtualAddress(data) }],
     notes:
       isGroupNew && others.length > 0
-        ? [`The virtual address has changed. Run kubemoor adopt node on ${others.join(", ")} too.`]
+        ? [
+            `After this, run kubemoor adopt node on ${others.join(", ")} too.${record?.address && group.address ? " Until then, two nodes may hold the virtual address." : ""}`,
+          ]
         : [],
   };
 }

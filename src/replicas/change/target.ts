@@ -1,4 +1,5 @@
 // Finds the replica that `drain`, `undrain` or `forget` names, and writes its APIServerReplica. No controller is needed.
+import { CONTROL_PLANE_LABEL } from "../../api/labels.js";
 import { isIP } from "node:net";
 import { readReport } from "../../api/annotations/balancer-report.js";
 import { hasStatusCode } from "../../api/errors.js";
@@ -61,7 +62,7 @@ export async function replicasOfNodes(
 ): Promise<NamedReplica[]> {
   const example = members[0]?.client.endpoint;
   const { value: nodes = [] } = await listIfAllowed<NodeObject>(api, "/api/v1/nodes", {
-    labelSelector: "node-role.kubernetes.io/control-plane",
+    labelSelector: CONTROL_PLANE_LABEL,
   });
   return nodes.flatMap(({ metadata: { name = "" }, status }) => {
     const own = status?.addresses?.find(
