@@ -130,6 +130,9 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       await runAll(node, [adopt!]);
       console.log(`adopting ${node.name} took ${((performance.now() - startedAt) / 1000).toFixed(1)} s`);
     }
+    await cluster
+      .node("cp-3")
+      .run("test -L .kube/config; cp --remove-destination /etc/kubernetes/admin.conf .kube/config");
     const { control } = cluster;
     const servers = ["kubelet", "scheduler", "admin"].map(
       (name) => clusterIn(control, `/etc/kubernetes/${name}.conf`).server,
