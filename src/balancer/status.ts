@@ -91,5 +91,6 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
 export const BALANCER_STATUS: StatusSource<BalancerStatus> = {
   daemon: "balancer",
   field: "replicas",
-  remedy: "start it with systemctl start kubemoor-balancer, or give its address with --admin-listen or --config",
+  remedy:
+    "on a node, start it with systemctl start kubemoor-balancer, or give its address with --admin-listen or --config",
 };

@@ -5,6 +5,8 @@ import { answerAsPlugin } from "../workstation/plugin/plugin.js";
 const say = (message: string): void => console.error(`kubemoor: ${message}`);
 
 try {
+  if (process.stdout.isTTY)
+    throw new Error("clients of a converted kubeconfig run this for themselves, and it would print a secret");
   const run = { args: process.argv.slice(2), loadSlowPaths: () => import("./credential-slow-paths.js"), warn: say };
   process.stdout.write(await answerAsPlugin(run));
 } catch (error) {

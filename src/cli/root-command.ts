@@ -5,6 +5,9 @@ import { VERSION } from "../base/version.js";
 const EXIT_FAILURE = 1;
 const EXIT_WRONG_CALL = 2;
 
+/** A client has run us as its plugin, with arguments that are not ours. */
+const EDITED_PLUGIN = "(if you have edited a converted kubeconfig, run: kubemoor kubeconfig FILE --on-demand --write)";
+
 const EXAMPLES = `
 Examples:
   kubemoor check
@@ -19,7 +22,7 @@ export function createRootCommand(): Command {
     )
     .version(VERSION)
     .addHelpText("after", EXAMPLES)
-    .showHelpAfterError("(--help shows the usage)")
+    .showHelpAfterError(process.env.KUBERNETES_EXEC_INFO ? EDITED_PLUGIN : "(--help shows the usage)")
     .exitOverride();
 }
 

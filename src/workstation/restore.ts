@@ -27,7 +27,10 @@ export function planRestore({ contextName, isAll, server }: RestoreRequest): Kub
     if (conversion && server) throw new ConfigError("--server has no effect here, since the file has its old address");
     const others = isAll ? await findSameCluster(files, context.name, chooseSeeds([], contextFrom({ cluster }))) : [];
     const namedBefore = privateFilesNamedIn(files);
-    const restored = undoConversion(files, privateFiles, [context.name, ...others.map(({ name }) => name)]);
+    const restored = undoConversion(files, privateFiles, [
+      context.name,
+      ...others.filter(({ balancerId }) => balancerId).map(({ name }) => name),
+    ]);
     if (files.changed.length === 0) undoRewrite(files, cluster, server);
     if (files.changed.length === 0) return { summary: "does not use a balancer." };
 
@@ -40,18 +43,21 @@ export function planRestore({ contextName, isAll, server }: RestoreRequest): Kub
   };
 }
 
-/** Gives one context as a file that needs neither kubemoor nor any other file. */
-export async function exportKubeconfig(paths: readonly string[], contextName: string | undefined): Promise<string> {
+/** Gives one context as a file that needs neither kubemoor nor any other file. `given` is --server. */
+export async function exportKubeconfig(
+  paths: readonly string[],
+  contextName: string | undefined,
+  given: Endpoint | undefined,
+): Promise<string> {
   const files = new KubeconfigFiles(await readKubeconfigs(paths));
   makePlain(files, contextName);
   const { cluster } = files.select(contextName);
   const { server, servers } = contextFrom({ cluster });
-  const previous = previousOf(cluster);
-  const [seed] = servers;
   // On another machine nothing listens on loopback. A file that joined through its balancer has no older address than its seeds.
-  if (previous && isLoopback(server.host)) files.replace(pointBack(cluster, previous));
-  else if (seed && isLoopback(server.host))
-    files.set(cluster.file, [...cluster.at, "server"], `https://${formatEndpoint(seed)}`);
+  const previous = isLoopback(server.host) ? previousOf(cluster) : undefined;
+  const wanted = given ?? (isLoopback(server.host) && !previous ? servers[0] : undefined);
+  if (previous) files.replace(pointBack(cluster, previous));
+  if (wanted) files.set(cluster.file, [...cluster.at, "server"], `https://${formatEndpoint(wanted)}`);
   return toYaml(await flatKubeconfig(files, contextName), { indentSeq: false });
 }
 

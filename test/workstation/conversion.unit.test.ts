@@ -140,7 +140,7 @@ test("a conversion is stored as version 2, and its private file as version 1", a
   ]);
   expect(JSON.parse(readFileSync(privateFile, "utf8"))).toEqual({
     version: 1,
-    folder: dirname(privateFile),
+    kubeconfig: path,
     user: { token: "embedded-x" },
   });
 });
@@ -164,6 +164,31 @@ test("a server, a CA and a token that were set after the conversion survive a re
   document.setIn(["users", 0, "user", "token"], "new");
   const { clusters, users } = parse(restore(file(String(document))));
   expect([clusters[0].cluster, users[0].user]).toEqual([cluster, { token: "new", as: "someone" }]);
+});
+
+test("a token that was set replaces a stored certificate, and a login's new arguments keep its command", async () => {
+  const pem = btoa("-----BEGIN X");
+  const { file } = folder(
+    stringify(CONFIG).replace("token: embedded-x", `client-certificate-data: ${pem}\n      client-key-data: ${pem}`),
+  );
+  const document = parseDocument(await convert(file(), "b/l", CONVERSIONS.b));
+  document.setIn(["users", 0, "user", "token"], "viewer");
+  document.setIn(["users", 2, "user", "exec", "args"], ["new"]);
+  const { users } = parse(restore(file(String(document)), "b/l"));
+  expect([users[0].user, users[2].user]).toEqual([
+    { token: "viewer", as: "someone" },
+    { exec: { ...LOGIN, args: ["new"], provideClusterInfo: true } },
+  ]);
+});
+
+test("a copy beside other credentials is refused by the plugin, and gets those when it is converted again", async () => {
+  const text = await convert(folder().file());
+  const copy = folder(text);
+  writeFileSync(`${dirname(copy.path)}/token`, "a viewer's");
+  vi.stubEnv("KUBECONFIG", copy.path);
+  const user = async (converted: string) => (await taskOf(argsOf(converted, "w")!, readCaller())).readUser();
+  await expect(user(text)).rejects.toThrow("token differs between");
+  expect((await user(await convert(copy.file()))).credential.token).toBe("a viewer's");
 });
 
 test("a context that shares the cluster entry and cannot be converted stops the conversion", async () => {

@@ -193,7 +193,7 @@ describe("a converted kubeconfig", () => {
     onTestFinished(() => void taker.close());
     const { code, stderr } = await attempt(desk, WHOAMI);
     expect([code, connections]).toEqual([1, 0]);
-    await desk.run(/another program has port .* run: (.*)/.exec(stderr)![1]!);
+    await desk.run(/another program has port .* run: (.*)/.exec(stderr)![1]!.replace("FILE", ".kube/config"));
     expect(await desk.run(WHOAMI)).toBe("admin");
   });
 
@@ -331,6 +331,26 @@ describe("kubemoor run", () => {
       'the cluster "copy" is not kept',
     );
     expect([configOf(desk).clusters, leftovers(desk)]).toEqual([before.clusters, []]);
+  });
+
+  test("keeps no edit that would undo another, or empty a second file, and converts nothing", async () => {
+    const desk = workstation();
+    await desk.run("kubectl config set-context other --cluster=lab --user=lab");
+    const run = (script: string, flags = "") => attempt(desk, `kubemoor run ${flags} -- sh -ec '${script}'`);
+    const both =
+      "kubectl config set-context lab --namespace=inner; kubectl config set-context lab --namespace=outer --kubeconfig .kube/config";
+    expect((await run(both)).stderr).toContain("has changed that entry meanwhile");
+    expect((await run("kubectl config delete-context lab; kubectl config delete-context other")).stderr).toContain(
+      "several deletions",
+    );
+    expect((await run(CONVERT!)).code).toBe(2);
+    await run("kubectl config rename-context other renamed", "--context other");
+    expect(configOf(desk)).toMatchObject({
+      "current-context": "lab",
+      contexts: [{ context: { namespace: "outer" } }, { name: "renamed" }],
+    });
+    await desk.run("kubemoor run --context renamed -- kubectl config use-context renamed");
+    expect(configOf(desk)["current-context"]).toBe("renamed");
   });
 
   test("passes on the exit status, signals and the terminal", async () => {

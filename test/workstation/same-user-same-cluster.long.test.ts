@@ -32,8 +32,8 @@ type Client = keyof typeof CLIENTS;
 interface Operation {
   /** The file in use is `a`, or the files that the script writes to `in-use`. */
   script: string;
-  /** A client may now skip the plugin, and then fail or act as this user, until the file is converted again. */
-  gives?: string;
+  /** A client may now skip the plugin, and fail until the file is converted again. */
+  skipsPlugin?: boolean;
 }
 const USER = "$(kubectl config view --minify -o jsonpath={.users[0].name})";
 const OPERATIONS: Record<string, Operation> = {
@@ -52,16 +52,20 @@ const OPERATIONS: Record<string, Operation> = {
   "a copy with a viewer's certificate": {
     script: `cp $FIRST edited-$STEP; echo edited-$STEP > in-use; export KUBECONFIG=edited-$STEP
       kubectl config set-credentials ${USER} --client-certificate=viewer.crt --client-key=viewer.key --embed-certs`,
-    gives: "viewer",
+    skipsPlugin: true,
   },
   "a renewed certificate in a file": {
     script: `kubectl config set-credentials ${USER} --client-certificate=$PWD/renewed.crt --client-key=$PWD/renewed.key`,
-    gives: "renewed",
+    skipsPlugin: true,
   },
-  "a new token": { script: `kubectl config set-credentials ${USER} --token=${TOKENS.nobody}`, gives: "nobody" },
+  "a token in place of the certificate": {
+    script: `for half in certificate key; do for form in "" -data; do kubectl config unset users.${USER}.client-$half$form; done; done
+      kubectl config set-credentials ${USER} --token=${TOKENS.nobody}`,
+    skipsPlugin: true,
+  },
   "a new user in the context": {
     script: `kubectl config set-credentials new-$STEP --token=${TOKENS.nobody}; kubectl config set-context --current --user=new-$STEP`,
-    gives: "nobody",
+    skipsPlugin: true,
   },
   "the other cluster's server": { script: "kubectl config set-cluster kubernetes --server=https://$SERVER_B" },
 };
@@ -175,14 +179,12 @@ async function compare(kind: Kind, style: string, names: string[], clients: Clie
       "for file in a b; do kubemoor kubeconfig $file --on-demand --write; kubectl --kubeconfig $file get --raw /api; done",
     );
     for (const [index, name] of names.entries()) {
-      const { script, gives } = OPERATIONS[name]!;
+      const { script, skipsPlugin } = OPERATIONS[name]!;
       await Promise.all([original, converted].map((home) => home.run(script)));
-      if (!gives) continue;
+      if (!skipsPlugin) continue;
       const wanted = await original.seen("kubectl");
       for (const client of index === names.length - 1 ? clients : (["kubectl"] as const))
-        expect(["nothing", wanted, wanted.replace(/^\S+/, gives)], `${client} after ${name}`).toContain(
-          await converted.seen(client),
-        );
+        expect(["nothing", wanted], `${client} after ${name}`).toContain(await converted.seen(client));
       await converted.convertAgain();
     }
     // Clients disagree on how to merge files, and `run` merges them as kubectl does.
@@ -214,7 +216,9 @@ const KINDS = ["certificate", "token", "login"] as const;
 const ALL_CLIENTS = Object.keys(CLIENTS) as Client[];
 
 test.each(
-  Object.keys(OPERATIONS).map((name, index) => [name, OPERATIONS[name]!.gives ? KINDS[0] : KINDS[index % 3]!] as const),
+  Object.keys(OPERATIONS).map(
+    (name, index) => [name, OPERATIONS[name]!.skipsPlugin ? KINDS[0] : KINDS[index % 3]!] as const,
+  ),
 )("every client, after %s, with a %s", (name, kind) => compare(kind, "plain", [name], ALL_CLIENTS));
 
 test("random sequences of those, on files as people save them", { timeout: 1_800_000 }, async () => {

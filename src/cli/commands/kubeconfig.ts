@@ -1,6 +1,7 @@
 import { type Command, Option } from "commander";
 import { chooseListener } from "../../balancer/destination.js";
 import { BALANCER_CONFIG_KIND, BALANCER_SETTINGS } from "../../balancer/settings.js";
+import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { HOUR, SECOND } from "../../base/time/clock.js";
 import * as kinds from "../../config/kinds.js";
@@ -8,6 +9,7 @@ import { readSettings, resolveSettings } from "../../config/settings.js";
 import { defaultKubeconfigs } from "../../kubeconfig/default-paths.js";
 import { LOOPBACK } from "../../workstation/balancer/control.js";
 import type { KubeconfigEdit } from "../../workstation/files/apply-edit.js";
+import { isFileOfRun } from "../../workstation/run/folder.js";
 import { warn } from "../output.js";
 import { addFlags } from "../settings/flags.js";
 
@@ -58,7 +60,7 @@ export function addKubeconfigCommand(program: Command): void {
     .option("--idle <duration>", "with --on-demand, how long an unused balancer stays (default: 5m)")
     .addOption(new Option("--restore", "undo either change").conflicts(["onDemand", "listen", ...NODE_ONLY]))
     .option("--all", "with --on-demand or --restore, every context that leads to this context's cluster")
-    .addOption(plain.conflicts(["onDemand", "restore", "write", "server", "listen", ...NODE_ONLY]))
+    .addOption(plain.conflicts(["onDemand", "restore", "write", "listen", ...NODE_ONLY]))
     .option("--write", "edit the file once a test request has succeeded")
     .addHelpText("after", EXAMPLES);
 
@@ -70,8 +72,10 @@ export function addKubeconfigCommand(program: Command): void {
     if (flags.export) {
       if (process.stdout.isTTY) throw new ConfigError("--export prints credentials; redirect it to a file");
       const { exportKubeconfig } = await import("../../workstation/restore.js");
-      return void process.stdout.write(await exportKubeconfig(paths, flags.context));
+      return void process.stdout.write(await exportKubeconfig(paths, flags.context, oneServerIn(flags)));
     }
+    if (paths.some(isFileOfRun))
+      throw new ConfigError("inside kubemoor run, this would change a temporary file; run it outside");
     const { applyEdit } = await import("../../workstation/files/apply-edit.js");
     const unwritten = process.stdout.isTTY ? "preview" : "print";
     const { output, notes, warnings } = await applyEdit(
@@ -101,8 +105,11 @@ async function planEdit(paths: readonly string[], flags: KubeconfigFlags): Promi
   }
   const { server: servers, listen, idle } = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values;
   if (flags.restore) {
-    if (servers.length > 1) throw new ConfigError("--restore takes one address in --server");
-    return (await import("../../workstation/restore.js")).planRestore({ contextName, isAll, server: servers[0] });
+    return (await import("../../workstation/restore.js")).planRestore({
+      contextName,
+      isAll,
+      server: oneServerIn(flags),
+    });
   }
   if (flags.listen && (listen.length > 1 || listen[0]?.host !== LOOPBACK))
     throw new ConfigError(`with --on-demand, --listen takes one port on ${LOOPBACK}`);
@@ -115,4 +122,10 @@ async function planEdit(paths: readonly string[], flags: KubeconfigFlags): Promi
     isWritten,
   };
   return (await import("../../workstation/conversion/convert.js")).planConversion(paths, request);
+}
+
+function oneServerIn(flags: KubeconfigFlags): Endpoint | undefined {
+  const [server, second] = resolveSettings(ON_DEMAND_SETTINGS, "", { flags, env: {} }).values.server;
+  if (second) throw new ConfigError("--restore and --export take one address in --server");
+  return server;
 }

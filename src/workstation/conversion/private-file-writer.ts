@@ -2,12 +2,13 @@
 import { randomBytes } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { chmod, chown, mkdir, stat, writeFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { type Ownership, writeAtomically } from "../../base/files.js";
 import { type EmbeddedFields, PRIVATE_FILE_VERSION, privateFolderOf } from "../plugin/private-file.js";
 
 const OWNER_ONLY = 0o600;
 const GROUP_BITS = 0o070;
+const OTHERS_BITS = 0o004;
 
 interface PendingFile {
   readonly text: string;
@@ -24,8 +25,12 @@ export class PrivateFileWriter {
   /** Gives the path of a file with these fields. An equal one is used again, so that converting twice leaves no litter. */
   pathFor(kubeconfig: string, user: EmbeddedFields): string {
     const folder = privateFolderOf(this.beside ?? kubeconfig);
-    // With the folder in its text, a copy of a folder that is converted again gets a name of its own.
-    const text = JSON.stringify({ version: PRIVATE_FILE_VERSION, folder, user });
+    // With the kubeconfig's path in its text, each file that is converted gets one of its own, with its own owner and mode.
+    const text = JSON.stringify({
+      version: PRIVATE_FILE_VERSION,
+      kubeconfig: this.beside ? undefined : resolve(kubeconfig),
+      user,
+    });
     const path =
       [...this.pending].find(([, each]) => each.text === text)?.[0] ??
       findEqual(folder, text) ??
@@ -34,15 +39,18 @@ export class PrivateFileWriter {
     return path;
   }
 
-  /** Resolves to the paths of those that hold a secret. Whoever can read the kubeconfig can read its private file. */
+  /** Resolves to a note for each that is new and holds a secret. Whoever can read the kubeconfig can read its private file. */
   async save(): Promise<string[]> {
-    for (const [path, { text, kubeconfig }] of this.pending) {
+    const notes: string[] = [];
+    for (const [path, { text, kubeconfig, hasSecret }] of this.pending) {
       const owner = this.beside ? { mode: OWNER_ONLY } : await stat(kubeconfig);
+      const warning = owner.mode & OTHERS_BITS ? " Every user can read that file, as they could the kubeconfig." : "";
+      if (hasSecret && !existsSync(path)) notes.push(`The credentials that were embedded are in ${path}.${warning}`);
       await makeFolder(dirname(path), owner);
       await writeAtomically(path, text, { mode: OWNER_ONLY });
       await chmod(path, (await giveTo(path, owner)) ? owner.mode : owner.mode & ~GROUP_BITS);
     }
-    return [...this.pending].filter(([, { hasSecret }]) => hasSecret).map(([path]) => path);
+    return notes;
   }
 }
 

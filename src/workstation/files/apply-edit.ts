@@ -54,7 +54,7 @@ export async function applyEdit(paths: readonly string[], mode: EditMode, edit: 
         changed.length > 0 ? "Nothing was changed. Give --write to save this." : "There is nothing to change.";
       return { output: previewOf(changed), notes: [next], warnings };
     }
-    const moved = (await privateFiles.save()).map((path) => `The credentials that were embedded are in ${path}.`);
+    const moved = await privateFiles.save();
     if (mode === "print") return { output: printed(files), notes: moved, warnings };
 
     const backups: string[] = [];

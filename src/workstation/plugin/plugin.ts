@@ -60,7 +60,7 @@ export async function answerAsPlugin(run: PluginRun): Promise<string> {
     if (problem) run.warn(problem);
     if (isPortTaken)
       throw new Error(
-        `another program has port ${port}. To choose another, run: kubemoor kubeconfig --on-demand --write`,
+        `another program has port ${port}. To choose another, run: kubemoor kubeconfig FILE --on-demand --write`,
       );
   };
   await Promise.all(balancers.map(serve));
@@ -117,6 +117,7 @@ function isStillGood({ returnsAt, credential }: Loan): boolean {
 async function refuseIfReplaced({ args, loadSlowPaths }: PluginRun): Promise<void> {
   for (const path of defaultKubeconfigs()) {
     const text = await readText(path).catch(() => "");
-    if (/client-certificate(-data)?["']?\s*:/.test(text)) (await loadSlowPaths()).refuseIfReplaced(path, text, args);
+    if (/(client-certificate(-data)?|token(File)?)["']?\s*:/.test(text))
+      (await loadSlowPaths()).refuseIfReplaced(path, text, args);
   }
 }

@@ -31,7 +31,8 @@ export function findPrivateFiles(recorded: string, kubeconfigs: readonly string[
   if (!first)
     throw new MissingFileError(
       `this user's credentials are in ${recorded}, which is missing or closed to you. ` +
-        "For a file that works anywhere, run this where it was converted: kubemoor kubeconfig --export > FILE",
+        "If you moved its folder, run kubemoor kubeconfig FILE --on-demand --write. If the file is somebody else's, " +
+        "ask for the output of kubemoor kubeconfig --export. Otherwise, set this user's credentials again",
     );
   return [read(first), ...others.map(read)];
 }
@@ -43,7 +44,9 @@ function read(path: string): PrivateFile {
   } catch (error) {
     // A parser's message would quote the secret.
     const cause = error instanceof SyntaxError ? "it is damaged" : describeSystemError(error);
-    throw new ConfigError(`cannot read this user's credentials in ${path}: ${cause}`);
+    throw new ConfigError(
+      `cannot read this user's credentials in ${path}: ${cause}. It needs the owner and mode of its kubeconfig`,
+    );
   }
   if (content?.version !== PRIVATE_FILE_VERSION || !content.user)
     throw new ConfigError(`${path} is damaged, or from a newer kubemoor`);

@@ -33,14 +33,14 @@ export async function versionOneTask(args: readonly string[]): Promise<PluginTas
   return { apiVersion: DEFAULT_API_VERSION, balancers: [balancer], readUser: async () => user };
 }
 
-/** Python and Node.js prefer a plugin's certificate to one in its entry, and would go on as the user that was replaced. */
+/** Python and Node.js prefer a plugin's certificate to the credentials in its entry, and would go on as the user that was replaced. */
 export function refuseIfReplaced(path: string, text: string, args: readonly string[]): void {
   for (const { name, fields } of new KubeconfigFiles([YamlFile.lenient(path, text)]).all("user").values())
     if (
-      (fields["client-certificate"] || fields["client-certificate-data"]) &&
+      ["client-certificate", "client-certificate-data", "token", "tokenFile"].some((field) => fields[field]) &&
       isDeepStrictEqual(fieldAt(fields, ["exec", "args"]), args)
     )
       throw new ConfigError(
-        `the user "${name}" was given a new certificate; run: kubemoor kubeconfig ${path} --on-demand --write`,
+        `the user "${name}" was given new credentials; run: kubemoor kubeconfig ${path} --on-demand --write`,
       );
 }

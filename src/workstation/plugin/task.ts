@@ -1,6 +1,5 @@
 // Works out what one run of the plugin has to do, from its arguments and from what its client says.
-import { readFileSync } from "node:fs";
-import { isAbsolute, resolve } from "node:path";
+import { basename, dirname, resolve } from "node:path";
 import { ConfigError } from "../../base/errors.js";
 import { readText } from "../../base/files.js";
 import { defaultKubeconfigs } from "../../kubeconfig/default-paths.js";
@@ -10,6 +9,7 @@ import { urlOf, type UserCredential } from "../balancer/control.js";
 import type { BalancerArguments, PluginArguments } from "./arguments.js";
 import type { Caller } from "./caller.js";
 import { findPrivateFiles, type PrivateFile } from "./private-file.js";
+import { findDifferingPath, relativePathsOf } from "./relative-paths.js";
 
 export type WantedBalancer = Omit<BalancerArguments, "caPath" | "caData"> & { readonly ca: string | undefined };
 
@@ -48,7 +48,7 @@ async function readUser(
   balancer: BalancerArguments | undefined,
 ): Promise<PluginUser> {
   const { paths, login } = args;
-  const { folder = "", user = {} } = choosePrivateFile(args) ?? {};
+  const { folder = "", user = {} } = (await choosePrivateFile(args)) ?? {};
   const read = async (path: string | undefined): Promise<string | undefined> => path && readText(resolve(folder, path));
   const cert = decode(user["client-certificate-data"]) ?? (await read(paths["client-certificate"]));
   const key = cert && (decode(user["client-key-data"]) ?? (await read(paths["client-key"])));
@@ -73,18 +73,22 @@ async function readUser(
   };
 }
 
-/** A copied folder has the private file too. The plugin cannot tell which copy called it, so their relative paths must agree. */
-function choosePrivateFile({ privateFile, paths, login }: PluginArguments): PrivateFile | undefined {
+/** The file may have been copied, and the plugin cannot tell which copy called it. So those that it can see must agree. */
+async function choosePrivateFile(args: PluginArguments): Promise<PrivateFile | undefined> {
+  const { privateFile } = args;
   if (privateFile === undefined) return undefined;
-  const [first, ...copies] = findPrivateFiles(privateFile, defaultKubeconfigs());
-  const named = [...Object.values(paths), ...(login?.command.includes("/") ? [login.command] : [])];
-  for (const copy of copies)
-    for (const path of named.filter((each) => !isAbsolute(each)))
-      if (!readFileSync(resolve(first.folder, path)).equals(readFileSync(resolve(copy.folder, path))))
-        throw new ConfigError(
-          `${path} differs between ${first.folder} and ${copy.folder}; run kubemoor kubeconfig FILE --on-demand --write on the copy`,
-        );
-  return first;
+  const found = findPrivateFiles(privateFile, defaultKubeconfigs());
+  const paths = relativePathsOf(args);
+  const folders = new Set(found.map(({ folder }) => folder));
+  for (const kubeconfig of paths.length > 0 ? defaultKubeconfigs() : [])
+    if ((await readText(kubeconfig).catch(() => "")).includes(basename(privateFile)))
+      folders.add(dirname(resolve(kubeconfig)));
+  const path = findDifferingPath(paths, [...folders]);
+  if (path)
+    throw new ConfigError(
+      `this kubeconfig was copied, and ${path} differs between ${[...folders].join(" and ")}. Run kubemoor kubeconfig FILE --on-demand --write on each copy`,
+    );
+  return found[0];
 }
 
 function decode(base64: string | undefined): string | undefined {

@@ -17,35 +17,66 @@ interface EntryChange {
   readonly after: WrittenFields | undefined;
 }
 
-/** Resolves to a warning for each edit that is lost. `listener` is the balancer, which is about to close. */
-export async function carryBack(
-  given: YamlFile,
-  paths: readonly string[],
-  listener: Endpoint | undefined,
-): Promise<string[]> {
+export interface FinishedRun {
+  /** This is the file as the command got it. */
+  readonly given: YamlFile;
+  /** These are the user's own files, and what they held at the start. */
+  readonly paths: readonly string[];
+  readonly found: readonly YamlFile[];
+  /** This is the balancer, which is about to close. */
+  readonly listener: Endpoint | undefined;
+  /** The command was `use-context`, which writes nothing if --context has already chosen that one. */
+  readonly isSwitch: boolean;
+}
+
+/** Resolves to a warning for each edit that is lost. */
+export async function carryBack(run: FinishedRun): Promise<string[]> {
+  const { given, isSwitch } = run;
+  const warnings: string[] = [];
   try {
     const text = await readTextIfExists(given.path);
-    if (text === undefined || text === given.text) return [];
+    if (text === undefined || (text === given.text && !isSwitch)) return [];
     const before = new KubeconfigFiles([given]);
     const after = new KubeconfigFiles([YamlFile.lenient(given.path, text)]);
     const changes = ENTRY_KINDS.flatMap((kind) => findChanges(kind, before, after));
-    const lost = changes.filter((change) => listener && newlyNames(change, formatEndpoint(listener)));
     const { currentContext } = after;
-    const hasNewContext = currentContext !== before.currentContext;
-    if (changes.length > 0 || hasNewContext)
-      await applyEdit(paths, "write", (files) => {
-        for (const change of changes) if (!lost.includes(change)) repeat(files, change);
-        const file = files.current.find((each) => readNames(each)["current-context"]) ?? files.current[0];
-        if (hasNewContext && file) files.set(file, ["current-context"], currentContext ?? "");
-        return { summary: "has the command's edits." };
-      });
-    return lost.map(
-      ({ kind, name }) =>
-        `the command's edit of the ${kind} "${name}" is not kept, since it names a port that closes now`,
-    );
+    const hasNewContext = isSwitch || currentContext !== before.currentContext;
+    if (changes.length === 0 && !hasNewContext) return [];
+    await applyEdit(run.paths, "write", (files) => {
+      for (const change of changes) {
+        const cause = whyNotKept(change, changes, files, run);
+        if (cause)
+          warnings.push(`the command's edit of the ${change.kind} "${change.name}" is not kept, since ${cause}`);
+        else repeat(files, change);
+      }
+      // Renaming the context that --context chose is no switch to it.
+      const isRename =
+        !after.all("context").has(before.currentContext ?? "") && files.currentContext !== before.currentContext;
+      const file = files.current.find((each) => readNames(each)["current-context"]) ?? files.current[0];
+      if (hasNewContext && !isRename && file) files.set(file, ["current-context"], currentContext ?? "");
+      return { summary: "has the command's edits." };
+    });
+    return warnings;
   } catch (error) {
     return [`the command's edits of its kubeconfig are not kept: ${messageOf(error)}`];
   }
+}
+
+function whyNotKept(
+  change: EntryChange,
+  all: readonly EntryChange[],
+  files: KubeconfigFiles,
+  { found, listener }: FinishedRun,
+): string | undefined {
+  const { kind, name, after } = change;
+  if (listener && newlyNames(change, formatEndpoint(listener))) return "it names a port that closes now";
+  // The command may have written over the whole file, and did not know that it stands for several.
+  if (!after && all.filter((each) => each.kind === kind && !each.after).length > 1)
+    return `it is one of several deletions; make those outside kubemoor run`;
+  const [atStart, now] = [found, files.original].map((each) =>
+    comparable(new KubeconfigFiles(each).all(kind).get(name)?.fields),
+  );
+  return isDeepStrictEqual(atStart, now) ? undefined : "something else has changed that entry meanwhile";
 }
 
 function findChanges(kind: EntryKind, before: KubeconfigFiles, after: KubeconfigFiles): EntryChange[] {

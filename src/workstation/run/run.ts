@@ -1,8 +1,7 @@
 // Runs `kubemoor run`, which gives one command a balancer and a kubeconfig of its own.
 import { randomUUID } from "node:crypto";
 import { mkdir, rm, writeFile } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { basename, join, parse, resolve } from "node:path";
+import { join, parse, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { chooseSeeds } from "../../apiservers/discovery/membership.js";
@@ -30,6 +29,7 @@ import { KubeconfigFiles } from "../files/kubeconfig-files.js";
 import { mergedKubeconfig } from "../files/whole.js";
 import { pointAtBalancer } from "../node-balancer/rewrite.js";
 import { carryBack } from "./carry-back.js";
+import { folderOfRun } from "./folder.js";
 
 /** A command whose `run` was killed gets this long between SIGTERM and SIGKILL. */
 const ORPHAN_GRACE_MS = 2 * SECOND;
@@ -72,7 +72,14 @@ export async function runWithBalancer(command: readonly string[], options: RunOp
     await writeFile(path, given.text, { mode: 0o600 });
     const env = { ...process.env, KUBECONFIG: path };
     const ending = await runInForeground(command, env, (pid) => guard.stdin?.write(String(pid)));
-    for (const warning of await carryBack(given, paths, listener)) options.warn(warning);
+    for (const warning of await carryBack({
+      given,
+      paths,
+      found: files.original,
+      listener,
+      isSwitch: command.includes("use-context"),
+    }))
+      options.warn(warning);
     return ending;
   } finally {
     await rm(folderOfRun(id), { recursive: true, force: true });
@@ -90,12 +97,8 @@ async function startBalancer(found: Context, { log, warn }: RunOptions): Promise
     return balancer.use(withoutUser(context));
   });
   const problem = await balancer.whyNotServing();
-  if (problem) warn(problem);
+  if (problem) warn(`${problem}; --server names other apiservers to start from`);
   return balancer;
-}
-
-function folderOfRun(id: string): string {
-  return join(tmpdir(), `kubemoor-run-${basename(id)}`);
 }
 
 /** Runs in a process of its own, whose input ends only if `run` is killed. That input is the command's process id. */
