@@ -2,7 +2,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { seededRandom, VirtualClock } from "../../lab/sim/clock.js";
-import type { ReportContent } from "../../src/balancer/report/report.js";
+import { type ReportContent, summariseStatus } from "../../src/balancer/report/report.js";
 import { Reporter } from "../../src/balancer/report/reporter.js";
 import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { silentLog } from "../../src/daemon/log.js";
@@ -79,4 +79,20 @@ test("a refused report is a problem until one succeeds, and is tried again only 
   fleet.isRefused = false;
   await fleet.pass(13);
   expect(fleet.problems.list()).toEqual([]);
+});
+
+test("a cluster's first apiserver counts, and is the node's own, while the other seeds have yet to start", () => {
+  const seed = (host: string) => ({ name: host, address: `${host}:6443`, state: "down", learnedFrom: ["seed"] });
+  const first = {
+    ...seed("10.0.0.11"),
+    state: "healthy",
+    learnedFrom: ["seed", "endpoints"],
+    fallback: true,
+    local: true,
+  };
+  const status = { listen: ["127.0.0.1:7445"], problems: [], replicas: [first, seed("10.0.0.12"), seed("10.0.0.13")] };
+  expect(summariseStatus(status as never, { host: "10.0.0.11", port: 6443 }, [])).toMatchObject({
+    kubelet: "own apiserver",
+    healthy: 1,
+  });
 });

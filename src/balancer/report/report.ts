@@ -14,7 +14,11 @@ export type ReportContent = Omit<BalancerReport, "reportedAt" | "nextBy">;
 /** `server` is the one in the kubelet's kubeconfig, and resolves to `ips`. */
 export function summariseStatus(status: BalancerStatus, server: Endpoint, ips: readonly string[]): ReportContent {
   const { serviceIp, problems } = status;
-  const replicas = status.replicas.filter(({ fallback }) => !fallback);
+  // A cluster's first apiserver is taken for a load balancer while it is listed alone, and the other seeds have yet to start.
+  const isAlone = !status.replicas.some(({ fallback, state }) => !fallback && state === "healthy");
+  const replicas = status.replicas.filter(
+    ({ fallback, learnedFrom }) => !fallback || (isAlone && learnedFrom.includes("endpoints")),
+  );
   const isServed = serviceIp?.state === "active" && !problems.some(({ topic }) => topic === ROUTE_TOPIC);
   // A suspect is cleared or ejected within seconds, and a report lasts an hour.
   const unhealthy = replicas.filter(({ state }) => state !== "healthy" && state !== "suspect");
