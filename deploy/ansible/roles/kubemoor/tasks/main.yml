@@ -12,8 +12,9 @@
 # In check mode the package may be missing still. A node with no kubemoor has nothing to revert.
 - name: Adopt or revert the node
   ansible.builtin.command:
-    argv: "{{ [kubemoor_found | first | default('kubemoor')] + kubemoor_commands[kubemoor_state] + ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
+    argv: "{{ [kubemoor_found | first | default('kubemoor')] + kubemoor_commands[kubemoor_state] + kubemoor_mode }}"
   vars:
+    kubemoor_mode: "{{ ['--output=json'] + (['--dry-run'] if ansible_check_mode else []) }}"
     kubemoor_found: "{{ kubemoor_places.results | selectattr('stat.exists') | map(attribute='item') | list }}"
     kubemoor_flags:
       - "{{ '--kubespray' if kubemoor_kubespray | bool else '' }}"
