@@ -132,7 +132,9 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     }
     await cluster
       .node("cp-3")
-      .run("test -L .kube/config; cp --remove-destination /etc/kubernetes/admin.conf .kube/config");
+      .run(
+        "test -L .kube/config; cp --remove-destination /etc/kubernetes/admin.conf .kube/config; rmdir /etc/kubernetes/folder.conf",
+      );
     const { control } = cluster;
     const servers = ["kubelet", "scheduler", "admin"].map(
       (name) => clusterIn(control, `/etc/kubernetes/${name}.conf`).server,
@@ -346,6 +348,14 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       await runAll(node, [node === cluster.control ? `${apply} --yes` : upgradeNode!]);
       await node.run("systemctl restart kubelet");
       await expect.poll(() => node.attempt(check!), SLOWLY).toMatchObject({ code: 0 });
+      // kubeadm ties a control-plane node's kubelet to the apiserver that it restarts, so no balancer is on that path.
+      const { notReady, ...rest } = await observer.report();
+      const isOnOwnApiserver = clusterIn(node).server === `https://${node.host.ipv4}:6443`;
+      console.log(`upgrading ${node.name}: ${JSON.stringify({ notReady, ...rest })}`);
+      expectUndisturbed({
+        ...rest,
+        notReady: notReady.filter((each) => !(isOnOwnApiserver && each.startsWith(`${node.name}:`))),
+      });
     }
     expect(
       await cluster.kubectl("get pods -n kube-system -l component=kube-apiserver -o jsonpath={.items[*].spec..image}"),
