@@ -6,6 +6,17 @@ import { build } from "esbuild";
 
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
 
+/** An ES import of one of Node's modules reads all of its lazy exports, and so loads code that nothing here uses. */
+const lazyBuiltins = {
+  name: "lazy-builtins",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: "builtin" }));
+    onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule("${path}");`,
+    }));
+  },
+};
+
 const { metafile } = await build({
   entryPoints: ["dispatch", "balancer", "credential", "credential-slow-paths", "on-demand-balancer"].map(
     (name) => `src/cli/${name}.ts`,
@@ -13,6 +24,7 @@ const { metafile } = await build({
   external: ["./credential-slow-paths.js"],
   outdir: "dist/cli",
   bundle: true,
+  plugins: [lazyBuiltins],
   platform: "node",
   target: "node20",
   format: "esm",

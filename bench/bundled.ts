@@ -42,7 +42,11 @@ export async function bundled(report: Report): Promise<void> {
     report.atMost(`On ${name}: kubectl's worst seconds more, while the balancer runs`, running ?? NaN, 0.1);
     report.atMost(`On ${name}: kubectl's worst seconds more, when it must start`, starting ?? NaN, 0.5);
     const allowed = 2 * median(python.plain) + median(kubectl.cold) - median(kubectl.plain);
-    report.atMost(`On ${name}: Python's worst seconds for ${READS} reads`, Math.max(...python.cold), allowed);
+    report.atMost(
+      `On ${name}: Python's worst seconds for ${READS} reads`,
+      Math.max(...python.cold),
+      Number(allowed.toFixed(3)),
+    );
     report.atMost(`On ${name}: resident MB with --service-ip`, balancer.process.memoryMb(), 80);
     await balancer.process.stop("SIGTERM");
   }

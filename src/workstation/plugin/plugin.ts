@@ -103,8 +103,12 @@ async function obtainCredential(
   if (!login) throw new ConfigError("this user has no certificate, token or plugin");
   const loan = await recall();
   if (loan && isStillGood(loan)) return { credential: loan.credential, mayProbe };
-  const { runPlugin } = await run.loadSlowPaths();
-  return { credential: await runPlugin(login.plugin, login.cluster, new AbortController().signal), mayProbe };
+  // The balancers start during the login. If one cannot, the request that follows says why.
+  const starting = Promise.allSettled(task.balancers.map((each) => askOrStart(each, {})));
+  const loggingIn = run
+    .loadSlowPaths()
+    .then(({ runPlugin }) => runPlugin(login.plugin, login.cluster, new AbortController().signal));
+  return { credential: await loggingIn.finally(() => starting), mayProbe };
 }
 
 /** Our short expiry must not make a person log in every minute. So a client that returns on time gets the same credential again. */
