@@ -329,7 +329,7 @@ test.each([
   [["balancer", "--server", "http://cp"], 2, 'error: --server: "http://cp" must use https://'],
   [["balancer", "--config", "/absent.yaml"], 2, "error: /absent.yaml does not exist"],
   [["balancer", "--sever", "cp"], 2, "Did you mean --server?"],
-  [["kubeconfig", "/absent.conf"], 2, "error: /absent.conf does not exist"],
+  [["kubeconfig", "/absent.conf"], 2, "error: there is no kubeconfig at /absent.conf"],
   [["status"], 1, "no balancer answers at 127.0.0.1:7446 (nothing listens there)"],
 ])("%j exits with %i and a message", async (args, code, message) => {
   const result = await kubemoor(network.hub, args);

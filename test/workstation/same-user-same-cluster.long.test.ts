@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
 import fc from "fast-check";
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { stringify } from "yaml";
 import type { Apiserver } from "../../lab/cluster/apiserver.js";
 import { TOKENS } from "../../lab/cluster/cluster.js";
@@ -157,9 +157,9 @@ class Home {
   }
 
   /** Gives "USER at CLUSTER", or "nothing" if no request arrived. */
-  async seen(client: Client, prefix = "") {
+  async seen(client: Client, prefix = "", command = CLIENTS[client]) {
     const MARK = `mark-${++marks}-`.padEnd(12, "0");
-    await this.run(`${prefix} sh -c "$CLIENT" || true`, { MARK, CLIENT: CLIENTS[client] });
+    await this.run(`${prefix} sh -c "$CLIENT" || true`, { MARK, CLIENT: command });
     const seen = Object.entries(clusters).flatMap(([name, replica]) =>
       replica
         .auditLog()
@@ -220,6 +220,18 @@ test.each(
     (name, index) => [name, OPERATIONS[name]!.skipsPlugin ? KINDS[0] : KINDS[index % 3]!] as const,
   ),
 )("every client, after %s, with a %s", (name, kind) => compare(kind, "plain", [name], ALL_CLIENTS));
+
+test("Python, given a copy by its path, is never the user whose certificate that has replaced", async () => {
+  const home = new Home("certificate", "plain");
+  onTestFinished(() => home.desk.killBalancers());
+  await home.run(`kubemoor kubeconfig --on-demand --write; cp a copy
+    kubectl --kubeconfig copy config set-credentials kubernetes-admin --client-certificate=viewer.crt --client-key=viewer.key`);
+  const client = (path: string) => CLIENTS.python.replace("load_kube_config()", `load_kube_config('${path}')`);
+  expect([await home.seen("python", "", client("a")), await home.seen("python", "", client("copy"))]).toEqual([
+    "admin-a at a",
+    "viewer at a",
+  ]);
+});
 
 test("random sequences of those, on files as people save them", { timeout: 1_800_000 }, async () => {
   const property = fc.asyncProperty(

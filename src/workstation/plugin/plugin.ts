@@ -1,13 +1,13 @@
 // Runs `kubemoor credential`, the exec plugin of a converted kubeconfig. It sees that the balancer runs, and hands on the
 // credentials that its arguments name.
 import { ConfigError } from "../../base/errors.js";
-import { MissingFileError, readText } from "../../base/files.js";
+import { MissingFileError } from "../../base/files.js";
 import { MINUTE, SECOND } from "../../base/time/clock.js";
-import { defaultKubeconfigs } from "../../kubeconfig/default-paths.js";
 import { ask, IS_SOCKET_PRIVATE, type Loan, type UserCredential } from "../balancer/control.js";
 import { askOrStart } from "../balancer/start.js";
 import { parseArguments } from "./arguments.js";
 import { type Caller, readCaller } from "./caller.js";
+import { findCopies } from "./copies.js";
 import type * as slowPaths from "./slow-paths.js";
 import { type PluginTask, type PluginUser, taskOf } from "./task.js";
 
@@ -94,7 +94,7 @@ async function obtainCredential(
   }
   const { credential, login, mayProbe } = user;
   if (credential.cert && !caller.isClientGo) {
-    await refuseIfReplaced(run);
+    await refuseIfReplaced(run, caller);
     // An apiserver goes by the certificate, and Python would take only the token.
     return { credential: { ...credential, token: undefined }, mayProbe };
   }
@@ -117,11 +117,8 @@ function isStillGood({ returnsAt, credential }: Loan): boolean {
   return soon >= returnsAt && soon < (credential.expiresAt ?? Infinity);
 }
 
-/** These files can only make the plugin refuse. It takes nothing from them, since the client may have read another. */
-async function refuseIfReplaced({ args, loadSlowPaths }: PluginRun): Promise<void> {
-  for (const path of defaultKubeconfigs()) {
-    const text = await readText(path).catch(() => "");
+async function refuseIfReplaced({ args, loadSlowPaths }: PluginRun, caller: Caller): Promise<void> {
+  for (const { path, text } of await findCopies(args[1] ?? "", caller))
     if (/(client-certificate(-data)?|token(File)?)["']?\s*:/.test(text))
-      (await loadSlowPaths()).refuseIfReplaced(path, text, args);
-  }
+      (await loadSlowPaths()).refuseIfReplaced(path, text, args, caller);
 }

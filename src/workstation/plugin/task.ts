@@ -8,6 +8,7 @@ import { contentOf } from "../../kubeconfig/material.js";
 import { urlOf, type UserCredential } from "../balancer/control.js";
 import type { BalancerArguments, PluginArguments } from "./arguments.js";
 import type { Caller } from "./caller.js";
+import { findCopies } from "./copies.js";
 import { findPrivateFiles, type PrivateFile } from "./private-file.js";
 import { findDifferingPath, relativePathsOf } from "./relative-paths.js";
 
@@ -48,7 +49,7 @@ async function readUser(
   balancer: BalancerArguments | undefined,
 ): Promise<PluginUser> {
   const { paths, login } = args;
-  const { folder = "", user = {} } = (await choosePrivateFile(args)) ?? {};
+  const { folder = "", user = {} } = (await choosePrivateFile(args, caller)) ?? {};
   const read = async (path: string | undefined): Promise<string | undefined> => path && readText(resolve(folder, path));
   const cert = decode(user["client-certificate-data"]) ?? (await read(paths["client-certificate"]));
   const key = cert && (decode(user["client-key-data"]) ?? (await read(paths["client-key"])));
@@ -74,15 +75,14 @@ async function readUser(
 }
 
 /** The file may have been copied, and the plugin cannot tell which copy called it. So those that it can see must agree. */
-async function choosePrivateFile(args: PluginArguments): Promise<PrivateFile | undefined> {
+async function choosePrivateFile(args: PluginArguments, caller: Caller): Promise<PrivateFile | undefined> {
   const { privateFile } = args;
   if (privateFile === undefined) return undefined;
   const found = findPrivateFiles(privateFile, defaultKubeconfigs());
   const paths = relativePathsOf(args);
   const folders = new Set(found.map(({ folder }) => folder));
-  for (const kubeconfig of paths.length > 0 ? defaultKubeconfigs() : [])
-    if ((await readText(kubeconfig).catch(() => "")).includes(basename(privateFile)))
-      folders.add(dirname(resolve(kubeconfig)));
+  const copies = paths.length > 0 ? await findCopies(basename(privateFile), caller) : [];
+  for (const copy of copies) folders.add(dirname(copy.path));
   const path = findDifferingPath(paths, [...folders]);
   if (path)
     throw new ConfigError(
