@@ -6,6 +6,7 @@ import { bundled } from "./bundled.js";
 import { CASE_NAMES, failover } from "./failover/failover.js";
 import { leaders } from "./failover/leaders.js";
 import { library } from "./library.js";
+import { maintenance } from "./maintenance.js";
 import { nodes } from "./nodes.js";
 import { outside } from "./outside.js";
 import { affinity } from "./proxy/affinity.js";
@@ -33,6 +34,7 @@ const trials = values.trials === undefined ? undefined : Number(values.trials);
 const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = {
   failover: (report) => failover(report, { cases: values.case, trials }),
   leaders,
+  maintenance: (report) => maintenance(report, trials),
   outside,
   bundled,
   library,

@@ -147,6 +147,7 @@ const tasks = {
   async bench() {
     await ensureLabPrograms("bench");
     await ensureOutsideClients();
+    await ensureNodeRoot();
     await ensureReleaseInputs("amd64");
     runOrExit(inSandbox(script("bench/main.ts")));
   },

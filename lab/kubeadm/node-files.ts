@@ -75,7 +75,7 @@ export function nodeFiles(name: string, number: number): NodeFiles {
     "/usr/local/sbin/prepare": PREPARE,
     // A container fails some of kubeadm's checks of the machine.
     "/usr/local/bin/kubeadm": `#!/bin/sh
-case "$1 $2" in "init -"* | "join "* | "upgrade "*) set -- "$@" --ignore-preflight-errors=all ;; esac
+case "$*" in "upgrade node phase "*) ;; "init -"* | "join "* | "upgrade "*) set -- "$@" --ignore-preflight-errors=all ;; esac
 exec ${PROGRAMS}/kubeadm "$@"
 `,
     "/etc/systemd/system/containerd.service.d/lab.conf": unit(`[Service]

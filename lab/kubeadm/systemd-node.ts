@@ -4,11 +4,15 @@ import { dirname, join } from "node:path";
 import type { Host } from "../network/host.js";
 import type { Network } from "../network/network.js";
 import type { LabProcess, SpawnOptions } from "../process.js";
-import { waitFor } from "../wait.js";
+import { sleep, waitFor } from "../wait.js";
 import { createCgroup, isEmpty, removeCgroup } from "./cgroups.js";
 import { folderOf, nodeFiles, PROGRAMS } from "./node-files.js";
 
 const ENVIRONMENT = { PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", HOME: "/root" };
+/** systemd-nspawn exits with this when its guest reboots. */
+const ASKED_TO_REBOOT = 133;
+/** A machine is silent, even to a SYN, while its firmware runs. */
+const FIRMWARE_MS = 5000;
 
 /** $0 is the node's disk, $1 the root under it, and $2 its cgroup's folders. The overlay's mount ends with the node. */
 const BOOT = `set -e
@@ -42,6 +46,7 @@ export interface CommandResult {
 export class SystemdNode {
   private nspawn: LabProcess | undefined;
   private initPid = 0;
+  private rebooting: Promise<void> | undefined;
   private cgroup: readonly string[] = [];
   private readonly disk: string;
 
@@ -80,6 +85,9 @@ export class SystemdNode {
     ];
     const script = ["sh", "-c", BOOT, this.disk, process.env.NODE_ROOT ?? "", this.cgroup.join(" "), ...flags];
     const nspawn = (this.nspawn = this.host.spawn(["unshare", "--mount", ...script], { input: "" }));
+    void nspawn.exited.then((code) => {
+      if (code === ASKED_TO_REBOOT) this.rebooting = this.powerCycle();
+    });
     await nspawn.until(`systemd on ${this.name}`, () => {
       this.initPid = Number(readFileSync(`/proc/${nspawn.pid}/task/${nspawn.pid}/children`, "utf8"));
       return readFileSync(`/proc/${this.initPid}/comm`, "utf8") === "systemd\n";
@@ -99,12 +107,14 @@ export class SystemdNode {
     await this.host.run(["conntrack", "-F"]);
   }
 
-  /** systemd stops every unit in order first. */
-  async reboot(): Promise<void> {
-    await this.attempt("systemctl poweroff");
-    await this.nspawn?.exited;
-    await this.cutPower();
-    await this.boot();
+  /** systemd stops every unit in order first. Resolves to the time that that took, once the node has booted again. */
+  async reboot(command: string = "systemctl reboot"): Promise<number> {
+    const [startedAt, { nspawn }] = [performance.now(), this];
+    await this.attempt(command);
+    await nspawn?.exited;
+    const shutdownMs = performance.now() - startedAt;
+    await this.rebooting;
+    return shutdownMs;
   }
 
   /** Starts a shell command as root. It ends when its LabProcess does. */
@@ -139,5 +149,12 @@ export class SystemdNode {
 
   async importImage(archive: string): Promise<void> {
     await this.run(`ctr --namespace=k8s.io images import --snapshotter=native ${archive}`);
+  }
+
+  private async powerCycle(): Promise<void> {
+    await this.network.unplug(this.host);
+    await Promise.all([this.cutPower(), sleep(FIRMWARE_MS)]);
+    await this.network.plug(this.host);
+    await this.boot();
   }
 }

@@ -1,5 +1,5 @@
 // kubemoor's own API objects. Their schemas are in src/deploy/crds.ts, and only ever gain fields.
-import { APISERVER_PORT, type Endpoint } from "../base/address.js";
+import { APISERVER_PORT, type Endpoint, parseServer } from "../base/address.js";
 import type { Condition, Labels, ObjectMeta } from "./objects.js";
 
 export const GROUP = "kubemoor.io";
@@ -29,6 +29,12 @@ export function isForgotten({ annotations }: ObjectMeta): boolean {
   return annotations?.[FORGOTTEN_ANNOTATION] !== undefined;
 }
 
+/**
+ * A command asks the balancers for their reports in an APIServerReplica of this name, which stands for no replica. Every balancer
+ * watches the drained ones already, so this costs a fleet no second watch, and an answer shows that the node has seen each drain before it.
+ */
+export const REPORT_REQUEST_NAME = "report-request";
+
 export interface ApiServerReplica {
   metadata: ObjectMeta;
   spec: { address: string; drained?: boolean };
@@ -47,6 +53,17 @@ export interface ApiServerReplica {
     serviceRange?: string;
     certificate?: { issuer: string; notAfter: string; names: string[] };
   };
+}
+
+export function endpointsOf(published: readonly ApiServerReplica[]): Endpoint[] {
+  return published.flatMap(({ spec }) => {
+    try {
+      return [parseServer(spec.address)];
+    } catch {
+      // The controller reports an object whose address is none.
+      return [];
+    }
+  });
 }
 
 export interface PublishedFinding {

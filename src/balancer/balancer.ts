@@ -59,6 +59,7 @@ export class Balancer {
       stateDir: settings.stateDir,
       isOurs: (endpoint) => this.isOurs(endpoint),
       learnServiceIp: true,
+      expectsDrains: true,
       clients: { kubeconfigName: () => this.kubeconfigName(), otherNames: () => this.otherClientNames() },
       log,
       problems,
@@ -121,7 +122,7 @@ export class Balancer {
     if (this.settings.rebalance) this.startRebalancing();
     if (this.settings.report)
       this.stopReporting = publishReports(
-        { pool, kubeconfig, status: () => this.status() },
+        { pool, kubeconfig, status: () => this.status(), countConnections: (to) => this.countConnections(to) },
         this.settings.reportInterval,
         this.problems,
       );
@@ -132,7 +133,8 @@ export class Balancer {
   }
 
   async stop(): Promise<void> {
-    for (const port of [...this.listeners, ...this.adminPorts]) port.close();
+    // The admin ports stay to the end, since keepalived takes the virtual address away once they close.
+    for (const port of this.listeners) port.close();
     this.rebalancer?.close();
     this.stopReporting?.();
     this.kubeconfig.close();
@@ -229,6 +231,11 @@ export class Balancer {
       );
   }
 
+  private async countConnections(replica: Replica): Promise<number> {
+    const relayed = [this.relay, this.virtualAddress?.relay].flatMap((relay) => relay?.connectionsTo(replica) ?? []);
+    return relayed.length + ((await this.clusterIp?.countConnections(replica)) ?? 0);
+  }
+
   private startRebalancing(): void {
     this.rebalancer = new Rebalancer(this.pool.picker, {
       clock: systemClock,
@@ -275,6 +282,7 @@ export class Balancer {
       replicas: describeReplicas(this.pool, this.relay),
       serviceIp: this.clusterIp?.status ?? null,
       virtualAddress: this.virtualAddress?.status ?? null,
+      drains: this.pool.drains.status,
       problems: this.problems.list(),
     };
   }

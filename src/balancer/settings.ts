@@ -121,3 +121,6 @@ export const BALANCER_SETTINGS: SettingsTable<BalancerSettings> = {
 export function needsNetAdmin({ serviceIp, virtualAddress }: BalancerSettings): boolean {
   return serviceIp !== undefined || virtualAddress !== undefined;
 }
+
+/** It tells a balancer that the virtual address is about to leave. Any user can reach the admin port, and only root can send this. */
+export const HAND_OVER_SIGNAL = "SIGUSR2";

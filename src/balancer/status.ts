@@ -4,6 +4,7 @@ import type { HealthState } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import type { StatusSource } from "../daemon/admin-client.js";
 import type { Problem } from "../daemon/problems.js";
+import type { DrainsStatus } from "../kube/drains.js";
 import type { Relay } from "./relay/relay.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
@@ -20,6 +21,7 @@ export interface BalancerStatus {
   readonly serviceIp: ServiceIpStatus | null;
   /** It is null without --virtual-address. */
   readonly virtualAddress: VirtualAddressStatus | null;
+  readonly drains: DrainsStatus;
   readonly problems: readonly Problem[];
 }
 
@@ -27,6 +29,8 @@ export interface VirtualAddressStatus {
   readonly address: string;
   /** keepalived has given the address to this node. */
   readonly isHeld: boolean;
+  /** The address is about to move, so its connections are being closed, and new ones must wait. */
+  readonly isLeaving: boolean;
   readonly connections: number;
   readonly limit: number;
 }

@@ -5,28 +5,32 @@ import { canonicalIp, type Endpoint, formatEndpoint, isOnThisMachine } from "../
 import { messageOf } from "../base/errors.js";
 import { familyOf } from "../base/subnet.js";
 import { SECOND, systemClock } from "../base/time/clock.js";
+import { pollUntilClear } from "../base/time/poll.js";
 import type { AdminPage, AdminRoutes } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
 import { Port } from "../daemon/port.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../daemon/problems.js";
 import * as field from "../kernel/nftables/ruleset/fields.js";
 import { chain, type NftObject } from "../kernel/nftables/ruleset/objects.js";
-import { dnat, is } from "../kernel/nftables/ruleset/statements.js";
+import { dnat, DROP, is } from "../kernel/nftables/ruleset/statements.js";
 import { TABLES } from "../kernel/nftables/tables.js";
 import { Candidacy } from "./candidacy.js";
 import { KeptTable } from "./kept-table.js";
 import { GreediestFirst } from "./relay/admission.js";
 import { Relay, type RelayOptions } from "./relay/relay.js";
-import { KEEPALIVED_CHECKS, VIRTUAL_LISTENER_PORT } from "./settings.js";
+import { HAND_OVER_SIGNAL, KEEPALIVED_CHECKS, VIRTUAL_LISTENER_PORT } from "./settings.js";
 import type { VirtualAddressStatus } from "./status.js";
 
 /** A service proxy's destination NAT is at -100, and an externalIP must not capture this address. */
 const RULE_PRIORITY = -120;
 /** A failed write is tried again this often. */
 const RETRY_MS = 2 * SECOND;
+/** keepalived gives the address up within moments of asking for a hand-over. If it is still here after this long, it is served again. */
+const HAND_OVER_LIMIT_MS = 3 * SECOND;
+const HAND_OVER_POLL_MS = 100;
 
-/** The rule applies only while this machine holds the address. */
-export function virtualAddressRules({ host, port }: Endpoint): NftObject[] {
+/** The rule applies only while this machine holds the address. A SYN that is dropped is sent again, and then finds the next holder. */
+export function virtualAddressRules({ host, port }: Endpoint, isLeaving: boolean = false): NftObject[] {
   const family = familyOf(host);
   const rule = [
     is(field.IP_VERSION, `ipv${family}`),
@@ -34,7 +38,7 @@ export function virtualAddressRules({ host, port }: Endpoint): NftObject[] {
     is(field.PROTOCOL, "tcp"),
     is(field.DESTINATION_PORT, port),
     is(field.DESTINATION_TYPE, "local"),
-    dnat({ host, port: VIRTUAL_LISTENER_PORT }),
+    isLeaving ? DROP : dnat({ host, port: VIRTUAL_LISTENER_PORT }),
   ];
   return (["prerouting", "output"] as const).map((hook) =>
     chain(hook, [rule], { name: hook, priority: RULE_PRIORITY }),
@@ -61,6 +65,8 @@ export class VirtualAddress {
   readonly relay: Relay;
   readonly candidacy = new Candidacy(systemClock);
   private isRuleInPlace = false;
+  private isLeaving = false;
+  private isStopping = false;
   private readonly port: Port;
   private readonly table: KeptTable;
 
@@ -69,7 +75,7 @@ export class VirtualAddress {
     picker: Picker,
     limits: RelayOptions,
     private readonly problems: Problems,
-    log: Log,
+    private readonly log: Log,
   ) {
     // What outside clients run into is not this node's own trouble.
     const outsideProblems: Pick<Problems, "set"> = {
@@ -102,23 +108,48 @@ export class VirtualAddress {
     return {
       address: formatEndpoint(this.address),
       isHeld: this.isHeld,
+      isLeaving: this.isLeaving,
       connections: this.relay.connections.size,
       limit: this.relay.limit,
     };
   }
 
   async start(): Promise<void> {
+    process.on(HAND_OVER_SIGNAL, () => void this.handOver());
     await this.port.open();
     await this.table.start();
   }
 
   async close(): Promise<void> {
+    this.isStopping = true;
+    await this.sendClientsAway();
     this.port.close();
-    await Promise.all([this.relay.closeWhenQuiet(), this.table.close()]);
+    await this.table.close();
+  }
+
+  private async handOver(): Promise<void> {
+    if (this.isLeaving) return;
+    await this.sendClientsAway();
+    const deadline = systemClock.now() + HAND_OVER_LIMIT_MS;
+    await pollUntilClear(async () => this.isHeld || undefined, { intervalMs: HAND_OVER_POLL_MS, deadline });
+    this.isLeaving = this.isStopping;
+    await this.table.sync();
+  }
+
+  /** Once the address has left, no packet of ours reaches a client, and one that only watches would wait for ever. */
+  private async sendClientsAway(): Promise<void> {
+    const connections = this.relay.connections.size;
+    if (connections > 0)
+      this.log.info({ connections }, `closing the connections to ${formatEndpoint(this.address)}, which may now move`);
+    this.isLeaving = true;
+    await this.table.sync();
+    await this.relay.closeWhenQuiet();
   }
 
   private async sync(): Promise<number> {
-    const why = await this.table.write(virtualAddressRules(this.address)).then(() => undefined, messageOf);
+    const why = await this.table
+      .write(virtualAddressRules(this.address, this.isLeaving))
+      .then(() => undefined, messageOf);
     this.isRuleInPlace = why === undefined;
     this.problems.set(
       "virtual address",

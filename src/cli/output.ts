@@ -39,3 +39,9 @@ export class Waiting {
     this.said = reason;
   }
 }
+
+/** Warnings go to stderr, and on a terminal so does what the command is waiting for. */
+export function showProgress(): { warn(warning: string): void; waiting(reason: string): void } {
+  const waiting = new Waiting();
+  return { warn, waiting: (reason) => void (process.stderr.isTTY && waiting.because(reason)) };
+}

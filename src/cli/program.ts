@@ -7,7 +7,9 @@ import { addControllerCommand } from "./commands/controller.js";
 import { addDrainCommands } from "./commands/drain.js";
 import { addExplainCommand } from "./commands/explain.js";
 import { addForgetCommand } from "./commands/forget.js";
+import { addHookCommands } from "./commands/hook.js";
 import { addKubeconfigCommand } from "./commands/kubeconfig.js";
+import { addMaintainCommand } from "./commands/maintain.js";
 import { addManifestsCommand } from "./commands/manifests.js";
 import { addNodeIpCommand } from "./commands/node-ip.js";
 import { addNodesCommand } from "./commands/nodes.js";
@@ -36,11 +38,13 @@ export function createProgram(): Command {
   addWaitCommand(program);
   addDrainCommands(program);
   addForgetCommand(program);
+  addMaintainCommand(program);
   addKubeconfigCommand(program);
   addRunCommand(program);
   addStopCommand(program);
   addManifestsCommand(program);
   addCleanupCommand(program);
+  addHookCommands(program);
   return program;
 }
 

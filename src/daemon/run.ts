@@ -4,8 +4,8 @@ import { HOUR, MINUTE, systemClock, Timer } from "../base/time/clock.js";
 import type { Log } from "./log.js";
 import { AFFECTS_TRAFFIC, type Problems } from "./problems.js";
 
-/** A daemon exits within 2 s of SIGTERM, even if a disk hangs. */
-const STOP_LIMIT_MS = 1900;
+/** A daemon exits within 3 s of SIGTERM, even if a disk hangs. */
+const STOP_LIMIT_MS = 2900;
 /** A periodic task that fails is tried every second, so after this long without a failure it has recovered. */
 const RECOVERED_AFTER_MS = MINUTE;
 

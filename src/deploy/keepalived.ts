@@ -98,6 +98,8 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart=keepalived --dont-fork --vrrp --use-file=${KEEPALIVED_CONFIG_PATH} --pid=%t/kubemoor-keepalived/main.pid --vrrp_pid=%t/kubemoor-keepalived/vrrp.pid
+# Clients whose connections are open when the address leaves would not be told.
+ExecStop=-kubemoor hook hand-over
 RuntimeDirectory=kubemoor-keepalived
 KillMode=mixed
 Restart=always

@@ -1,4 +1,4 @@
-// Writes the balancer's systemd units.
+// Writes the balancer's systemd units, and the one that takes a control-plane node through a shutdown.
 import { BALANCER_SETTINGS, type BalancerSettings } from "../balancer/settings.js";
 import { formatEndpoint, isLoopback, isWildcard } from "../base/address.js";
 
@@ -6,6 +6,8 @@ export const SOCKET_UNIT = "kubemoor-balancer.socket";
 export const SERVICE_UNIT = "kubemoor-balancer.service";
 export const BALANCER_UNITS = [SOCKET_UNIT, SERVICE_UNIT];
 export const KUBELET_UNIT = "kubelet.service";
+export const SHUTDOWN_UNIT = "kubemoor-shutdown.service";
+export const KUBERNETES_DIR = "/etc/kubernetes";
 export const UNITS_DIR = "/etc/systemd/system";
 /** A package's upgrade writes this when the new release cannot start. It has the service run the release before. */
 export const PREVIOUS_RELEASE_DROP_IN = `${UNITS_DIR}/${SERVICE_UNIT}.d/90-kubemoor-previous-release.conf`;
@@ -106,6 +108,32 @@ SystemCallArchitectures=native
 SystemCallFilter=@system-service
 SystemCallErrorNumber=EPERM
 UMask=0077
+
+[Install]
+WantedBy=multi-user.target
+`;
+}
+
+/** `after` are the units that must still run while the node leaves. */
+export function shutdownService(kubernetesDir: string, after: readonly string[]): string {
+  const flag = kubernetesDir === KUBERNETES_DIR ? "" : ` --kubernetes-dir=${kubernetesDir.replaceAll("%", "%%")}`;
+  return `[Unit]
+Description=kubemoor moves this apiserver's clients away at a shutdown
+# Units stop in the reverse order. The container runtime stays, since a container whose log is not read would block.
+After=network-online.target containerd.service crio.service ${after.join(" ")}
+# The kubelet goes first, or it would start the apiserver again.
+Before=${KUBELET_UNIT}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=kubemoor hook boot${flag}
+ExecStop=kubemoor hook shutdown${flag}
+SyslogIdentifier=kubemoor
+RemainAfterExit=yes
+Restart=on-failure
+RestartSec=5s
+# With the 3 s that the virtual address and the balancer may each take, a shutdown is at most 30 s longer.
+TimeoutStopSec=23s
 
 [Install]
 WantedBy=multi-user.target

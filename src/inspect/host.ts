@@ -35,6 +35,7 @@ export interface Host {
   copy(from: string, to: string): Promise<void>;
 
   unit(name: string): Promise<UnitState>;
+  isShuttingDown(): Promise<boolean>;
   systemctl(...args: readonly string[]): Promise<unknown>;
   endOfJournal(unit: string): Promise<string>;
   startOncePortIsFree(port: number, units: readonly string[]): Promise<void>;

@@ -60,6 +60,7 @@ export const THIS_HOST: Host = {
   },
 
   unit: systemd.readUnit,
+  isShuttingDown: systemd.isShuttingDown,
   systemctl: systemd.systemctl,
   endOfJournal: (unit) => systemd.readJournal(unit, JOURNAL_LINES, "cat"),
   startOncePortIsFree: systemd.startOncePortIsFree,

@@ -49,8 +49,9 @@ export async function runInForeground(
   [program = "", ...args]: readonly string[],
   env: NodeJS.ProcessEnv,
   onStart: (pid: number) => void,
+  stdout: "inherit" | NodeJS.WriteStream = "inherit",
 ): Promise<Ending> {
-  const child = spawn(program, args, { env, stdio: "inherit" });
+  const child = spawn(program, args, { env, stdio: ["inherit", stdout, "inherit"] });
   const hasTerminal = [0, 1, 2].some(isatty);
   const forward = (signal: NodeJS.Signals): unknown =>
     (hasTerminal && FROM_TERMINAL.includes(signal)) || child.kill(signal);

@@ -1,8 +1,8 @@
 import { StateFile } from "../apiservers/discovery/state-file.js";
 import { DEFAULT_RETURN_WINDOW_MS } from "../apiservers/picker/picker.js";
 import { ApiserverPool, type ApiserverPoolOptions } from "../apiservers/pool.js";
-import { type Cancel, systemClock } from "../base/time/clock.js";
-import { followDrains } from "./drains.js";
+import { systemClock } from "../base/time/clock.js";
+import { Drains } from "./drains.js";
 
 export interface ClusterPoolOptions extends Omit<
   ApiserverPoolOptions,
@@ -11,20 +11,28 @@ export interface ClusterPoolOptions extends Omit<
   readonly returnWindowMs?: number;
   /** The replicas are remembered there across restarts. */
   readonly stateDir?: string | undefined;
+  /** The cluster is meant to let this process follow drains, so a refusal is worth a log line and frequent tries. */
+  readonly expectsDrains?: boolean;
 }
 
 /** The pool as every balancer and session has it: in real time, and told of the cluster's drains. */
 export class ClusterPool extends ApiserverPool {
-  private readonly stopFollowingDrains: Cancel | undefined;
+  readonly drains: Drains;
 
-  constructor({ stateDir, returnWindowMs = DEFAULT_RETURN_WINDOW_MS, ...options }: ClusterPoolOptions) {
+  constructor({
+    stateDir,
+    expectsDrains = false,
+    returnWindowMs = DEFAULT_RETURN_WINDOW_MS,
+    ...options
+  }: ClusterPoolOptions) {
     const stateFile = stateDir === undefined ? undefined : new StateFile(stateDir, options.problems, options.log);
     super({ ...options, returnWindowMs, stateFile, clock: systemClock, random: Math.random });
-    this.stopFollowingDrains = options.discover === false ? undefined : followDrains(this, options.problems);
+    this.drains = new Drains(this, { ...options, expectsDrains });
+    if (options.discover !== false) this.drains.follow();
   }
 
   override close(): Promise<void> {
-    this.stopFollowingDrains?.();
+    this.drains.close();
     return super.close();
   }
 }

@@ -1,102 +1,166 @@
+import { EventEmitter } from "node:events";
+import { readReportRequest, type ReportRequest } from "../api/annotations/report-request.js";
 import type { KubernetesObject } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
-import { isForgotten, REPLICAS } from "../api/kubemoor.js";
+import { isForgotten, REPLICAS, REPORT_REQUEST_NAME } from "../api/kubemoor.js";
 import { withQuery } from "../api/request-path.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
+import { messageOf } from "../base/errors.js";
 import type { Backoff } from "../base/time/backoff.js";
-import { type Cancel, jitter, MINUTE, SECOND, Timer } from "../base/time/clock.js";
+import { type Cancel, MINUTE, SECOND } from "../base/time/clock.js";
+import type { Log } from "../daemon/log.js";
 import type { Problems } from "../daemon/problems.js";
 import type { FailoverClient } from "../failover/client.js";
 import { openBackgroundClient } from "./background.js";
 import { Informer } from "./informer.js";
 
 const DRAINED_REPLICAS = withQuery(REPLICAS, { fieldSelector: "spec.drained=true" });
-/**
- * A list is read through etcd, so a replica that is drained for its stale cache cannot hide that for longer than this. A
- * cluster without the CRD or the permission is asked again as often.
- */
+const WHAT = "drained APIServerReplicas";
+/** A list is read through etcd, so a replica that is drained for its stale cache cannot hide that for longer than this. */
 const RELIST_MS = 5 * MINUTE;
-const RELIST_SPREAD = 0.2;
-/** It is spread widely, since every node loses its watch at the same moment. */
-const BACKOFF: Backoff = { firstMs: SECOND, maxMs: 64 * SECOND, spread: 0.9 };
-/** This outlasts the longest pause, so that the pause alone is never reported. */
-const STALE_AFTER_MS = 3 * MINUTE;
-/** A replica that is starting refuses everyone for a moment, and that must not end a drain. This many tries take about a minute. */
-const REFUSALS_TO_IGNORE = 6;
+/** The backoff is spread widely, since every node loses its watch at once. No pause is over 30 s. */
+const WATCH_BACKOFF: Backoff = { firstMs: SECOND, maxMs: 15 * SECOND, spread: 0.9 };
+/** A balancer that is refused asks again within 30 s. A refusal costs an apiserver less than the probe that it replaces. */
+export const EAGER_RETRY: Backoff = { firstMs: SECOND, maxMs: 25 * SECOND, spread: 0.15 };
+/** Most other clients will never be given the permission. Their first pauses are as short, since a replica that is starting refuses everyone. */
+export const RARE_RETRY: Backoff = { ...EAGER_RETRY, maxMs: 5 * MINUTE };
+/** The refusals of a replica that is starting must not end a drain. */
+const REFUSED_FOR_GOOD_MS = MINUTE;
+/** This outlasts the longest pause of the watch, so that the pause alone is never reported. */
+const STALE_AFTER_MS = 45 * SECOND;
+
+export interface KnownDrains {
+  /** These are names of APIServerReplicas. A forgotten replica has `spec.drained` too, so that one watch finds both. */
+  readonly drained: ReadonlySet<string>;
+  readonly forgotten: ReadonlySet<string>;
+  readonly reportRequest: ReportRequest | undefined;
+  /** This is the 401, 403 or 404 that the last try got. */
+  readonly refusal: unknown;
+}
 
 /** Follows which APIServerReplicas have `spec.drained` set. */
 export class DrainWatcher {
-  private informer: Informer<KubernetesObject> | undefined;
-  private refusals = 0;
-  private readonly restartTimer: Timer;
+  private readonly informer: Informer<KubernetesObject>;
+  private deniedSince = Infinity;
 
-  /** `onChange` is given the names of those objects. A forgotten replica is drained too, so that one watch finds both. */
   constructor(
     private readonly client: FailoverClient,
-    private readonly problems: Problems,
-    private readonly onChange: (drained: ReadonlySet<string>, forgotten: ReadonlySet<string>) => void,
+    problems: Problems,
+    refusalBackoff: Backoff,
+    private readonly onChange: (drains: KnownDrains) => void,
   ) {
-    this.restartTimer = new Timer(client.clock);
-    this.start();
-  }
-
-  close(): void {
-    this.restartTimer.clear();
-    this.informer?.close();
-  }
-
-  private start(): void {
-    this.informer = new Informer(this.client, DRAINED_REPLICAS, {
-      what: "drained APIServerReplicas",
-      problems: this.problems,
+    this.informer = new Informer(client, DRAINED_REPLICAS, {
+      what: WHAT,
+      problems,
       metadataOnly: true,
       // Discovery already reports credentials that are rejected.
       optional: [401, 403, 404],
-      refusalBackoff: BACKOFF,
+      refusalBackoff,
       staleAfterMs: STALE_AFTER_MS,
       // The collection may be quiet for longer than a watch lasts, so silence is no sign of a stall.
-      watch: { backoff: BACKOFF, relistMs: RELIST_MS, stallTimeoutMs: 2 * RELIST_MS },
+      watch: { backoff: WATCH_BACKOFF, relistMs: RELIST_MS, stallTimeoutMs: 2 * RELIST_MS },
       onChange: () => this.publish(),
       onSettled: () => this.settled(),
     });
   }
 
+  close(): void {
+    this.informer.close();
+  }
+
   private settled(): void {
-    const { failure, hasSynced } = this.informer ?? {};
-    if (failure === undefined) {
-      this.refusals = 0;
-      return this.publish();
-    }
     // Other failures, and rejected credentials, say nothing about which replicas are drained.
-    if (!hasStatusCode(failure, 403, 404) || (hasSynced && this.refusals++ < REFUSALS_TO_IGNORE)) return;
-    this.informer?.close();
-    this.informer = undefined;
+    const isDenied = hasStatusCode(this.informer.failure, 403, 404);
+    this.deniedSince = isDenied ? Math.min(this.deniedSince, this.client.clock.now()) : Infinity;
     this.publish();
-    this.restartTimer.set(jitter(RELIST_MS, RELIST_SPREAD, this.client.random), () => this.start());
   }
 
   private publish(): void {
-    const all = this.informer?.list().map(({ metadata = {} }) => metadata) ?? [];
+    const { failure } = this.informer;
+    const isGivenUp = this.client.clock.now() - this.deniedSince >= REFUSED_FOR_GOOD_MS;
+    const all = isGivenUp ? [] : this.informer.list().map(({ metadata = {} }) => metadata);
+    const request = all.find(({ name }) => name === REPORT_REQUEST_NAME);
     const namesOf = (forgotten: boolean): Set<string> =>
-      new Set(all.filter((each) => isForgotten(each) === forgotten).map(({ name = "" }) => name));
-    this.onChange(namesOf(false), namesOf(true));
+      new Set(all.filter((each) => each !== request && isForgotten(each) === forgotten).map(({ name = "" }) => name));
+    this.onChange({
+      drained: namesOf(false),
+      forgotten: namesOf(true),
+      reportRequest: request && readReportRequest(request),
+      refusal: hasStatusCode(failure, 401, 403, 404) ? failure : undefined,
+    });
   }
 }
 
-/** Keeps the pool told of drains, from when it has credentials and a healthy replica until the returned function is called. */
-export function followDrains(pool: ApiserverPool, problems: Problems): Cancel {
-  const { client, close } = openBackgroundClient(pool);
-  let watcher: DrainWatcher | undefined;
-  const startIfAble = (): void => {
-    if (client.closed.aborted || !pool.isServing || !pool.identity?.anonymous) return;
-    watcher ??= new DrainWatcher(client, problems, (drained, forgotten) => {
-      pool.roster.setDrained(drained);
-      pool.roster.setForgotten(forgotten);
+export interface DrainsStatus {
+  readonly isFollowed: boolean;
+  /** It says why not, and is empty while drains are followed. */
+  readonly reason: string;
+}
+
+interface DrainsOptions {
+  readonly expectsDrains: boolean;
+  readonly log: Log;
+  readonly problems: Problems;
+}
+
+/** Keeps a pool told of drains, from when it has credentials and a healthy replica. */
+export class Drains extends EventEmitter<{ "report request": [ReportRequest] }> {
+  private reason = "they are read once there are credentials and a healthy replica";
+  private wasRefused = false;
+  private lastAskedAt: string | undefined;
+  private watcher: DrainWatcher | undefined;
+  private closeClient: Cancel | undefined;
+
+  constructor(
+    private readonly pool: ApiserverPool,
+    private readonly options: DrainsOptions,
+  ) {
+    super();
+  }
+
+  get status(): DrainsStatus {
+    const reason = this.reason || (this.options.problems.list().find(({ topic }) => topic === WHAT)?.message ?? "");
+    return { isFollowed: reason === "", reason };
+  }
+
+  follow(): void {
+    const { pool, options } = this;
+    const { client, close } = openBackgroundClient(pool);
+    const retry = options.expectsDrains ? EAGER_RETRY : RARE_RETRY;
+    this.closeClient = close;
+    pool.picker.on("order", () => {
+      if (client.closed.aborted || !pool.isServing || !pool.identity?.anonymous) return;
+      this.watcher ??= new DrainWatcher(client, options.problems, retry, (drains) => this.take(drains));
     });
-  };
-  pool.picker.on("order", startIfAble);
-  return () => {
-    watcher?.close();
-    close();
-  };
+  }
+
+  close(): void {
+    this.watcher?.close();
+    this.closeClient?.();
+  }
+
+  private take({ drained, forgotten, reportRequest, refusal }: KnownDrains): void {
+    this.pool.roster.setDrained(drained);
+    this.pool.roster.setForgotten(forgotten);
+    this.reason = refusal === undefined ? "" : describeRefusal(refusal);
+    if (this.options.expectsDrains) this.noteRefusal(refusal !== undefined);
+    if (!reportRequest || reportRequest.askedAt === this.lastAskedAt) return;
+    this.lastAskedAt = reportRequest.askedAt;
+    this.emit("report request", reportRequest);
+  }
+
+  private noteRefusal(isRefused: boolean): void {
+    if (isRefused === this.wasRefused) return;
+    this.wasRefused = isRefused;
+    this.pool.picker.otherRequestIntervalMs = isRefused ? EAGER_RETRY.maxMs : Infinity;
+    this.options.log.info({}, isRefused ? `drains are not followed: ${this.reason}` : "drains are followed now");
+  }
+}
+
+function describeRefusal(refusal: unknown): string {
+  if (hasStatusCode(refusal, 401)) return messageOf(refusal);
+  const cause = hasStatusCode(refusal, 404)
+    ? "kubemoor's CRDs are not installed"
+    : "this node may not list and watch apiserverreplicas";
+  return `${cause}; run kubemoor adopt cluster, or apply kubemoor manifests crds rbac`;
 }

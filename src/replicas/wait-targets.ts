@@ -1,33 +1,67 @@
 // Defines what `kubemoor wait` can wait for.
 import { hasStatusCode } from "../api/errors.js";
+import { type ApiServerReplica, REPLICAS } from "../api/kubemoor.js";
+import { parseServer } from "../base/address.js";
 import { ConfigError } from "../base/errors.js";
 import { listSome } from "../base/text.js";
 import type { ApiClient } from "../kube/api-client.js";
+import type { Session } from "../kube/session.js";
+import { lookUpReplica, maintenanceOf, type NamedReplica, UnknownReplicaError } from "./change/target.js";
 import { compare } from "./compare/compare.js";
 import { STORAGE_VERSIONS } from "./compare/comparisons.js";
+import { whyDisagreeing, whyNotServing } from "./fitness.js";
 import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
 import { observeApis } from "./observe/observe.js";
+import { listIfAllowed } from "./observe/shared-objects.js";
 import { describeFinding } from "./report.js";
 
 const MAX_NAMED = 3;
 
-/** A target resolves to what is still missing, in a line for each replica that is behind. */
-export type WaitTarget = (api: ApiClient, ready: readonly ProbedReplica[]) => Promise<string[]>;
+/** What is missing takes a line for each replica that is behind. */
+export interface WaitTarget {
+  /** It is about one replica, so the others need not be ready. */
+  readonly isOneReplica?: boolean;
+  findMissing(session: Session, ready: readonly ProbedReplica[], members: readonly ProbedReplica[]): Promise<string[]>;
+}
 
 interface CrdObject {
   spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean; storage: boolean }[] };
 }
 
 export function parseWaitTarget(text: string): WaitTarget {
-  if (text === "storage-versions") return storageVersionsAgree;
+  if (text === "storage-versions") return { findMissing: (_, ready) => storageVersionsAgree(ready) };
+  const [, replica] = /^(?:apiserver)?replicas?\/(.+)$/i.exec(text) ?? [];
+  if (replica) return oneReplica(replica);
   const [, kind = "", name = ""] = /^([a-z.\d]+)\/([a-z\d][a-z\d.-]*)$/i.exec(text) ?? [];
   if (/^(crd|customresourcedefinition)s?(\.|$)/i.test(kind) && name.includes("."))
-    return (api, ready) => crdIsServed(name, api, ready);
-  if (/^apiservices?(\.|$)/i.test(kind) && name.includes(".")) return (_, ready) => apiServiceIsServed(name, ready);
+    return { findMissing: ({ api }, ready) => crdIsServed(name, api, ready) };
+  if (/^apiservices?(\.|$)/i.test(kind) && name.includes("."))
+    return { findMissing: (_, ready) => apiServiceIsServed(name, ready) };
   throw new ConfigError(
-    `cannot wait for ${JSON.stringify(text)}: give crd/PLURAL.GROUP, apiservice/VERSION.GROUP or storage-versions`,
+    `cannot wait for ${JSON.stringify(text)}: give replica/NAME, crd/PLURAL.GROUP, apiservice/VERSION.GROUP or storage-versions`,
   );
+}
+
+/** A name that nobody knows is waited for too, since its node may be about to join. */
+function oneReplica(wanted: string): WaitTarget {
+  let target: NamedReplica | undefined;
+  const findMissing: WaitTarget["findMissing"] = async (session, _, members) => {
+    const { value: objects = [] } = await listIfAllowed<ApiServerReplica>(session.api, REPLICAS);
+    try {
+      target ??= await lookUpReplica(session, wanted, { objects, members });
+    } catch (error) {
+      if (error instanceof UnknownReplicaError) return [error.message];
+      throw error;
+    }
+    const { name, address } = target;
+    const member = members.find((each) => each.address === address);
+    if (maintenanceOf(objects, target)?.stage === "shutdown") return [`${name} has not come back from its shutdown`];
+    const why =
+      whyNotServing(name, member) ?? (await whyDisagreeing(session, { name, endpoint: parseServer(address) }));
+    return why ? [why] : [];
+  };
+  return { isOneReplica: true, findMissing };
 }
 
 async function onEach(
@@ -85,7 +119,7 @@ function apiServiceIsServed(name: string, ready: readonly ProbedReplica[]): Prom
   });
 }
 
-async function storageVersionsAgree(_: ApiClient, ready: readonly ProbedReplica[]): Promise<string[]> {
+async function storageVersionsAgree(ready: readonly ProbedReplica[]): Promise<string[]> {
   const seen = await Promise.all(ready.map(async (member) => ({ name: member.name, ...(await observeApis(member)) })));
   const { findings, unknown } = compare(STORAGE_VERSIONS, seen);
   return [

@@ -2,7 +2,6 @@
 import { UnavailableError } from "../api/errors.js";
 import { messageOf } from "../base/errors.js";
 import { pollUntilClear } from "../base/time/poll.js";
-import type { ApiClient } from "../kube/api-client.js";
 import type { Session } from "../kube/session.js";
 import { ReplicaLister } from "./observe/replica-list.js";
 import type { WaitTarget } from "./wait-targets.js";
@@ -23,7 +22,7 @@ interface WaitOptions {
 export async function waitForReplicas(session: Session, options: WaitOptions): Promise<string[]> {
   const lister = new ReplicaLister(session);
   const look = async (): Promise<string[] | undefined> => {
-    const missing = await findMissing(session.api, lister, options).catch((error: unknown) =>
+    const missing = await findMissing(session, lister, options).catch((error: unknown) =>
       error instanceof UnavailableError ? [messageOf(error)] : Promise.reject(error),
     );
     return missing.length > 0 ? missing : undefined;
@@ -32,7 +31,7 @@ export async function waitForReplicas(session: Session, options: WaitOptions): P
 }
 
 async function findMissing(
-  api: ApiClient,
+  session: Session,
   lister: ReplicaLister,
   { targets, areServersGiven }: WaitOptions,
 ): Promise<string[]> {
@@ -42,9 +41,11 @@ async function findMissing(
   const ready = members.filter(({ state }) => state === "ready");
   // A dead replica soon leaves the `kubernetes` endpoints. Until then, it may only be out of this machine's reach.
   const notReady = members.filter(({ state, isListed }) => state !== "ready" && (isListed || !listed.value));
-  const missing = await Promise.all(targets.map((target) => target(api, ready)));
+  const missing = await Promise.all(targets.map((target) => target.findMissing(session, ready, members)));
   return [
     ...(ready.length > 0 ? missing.flat() : ["no replica is ready"]),
-    ...notReady.map(({ name, state, reason }) => `${name} is ${state} (${reason})`),
+    ...(targets.every(({ isOneReplica }) => isOneReplica) ? [] : notReady).map(
+      ({ name, state, reason }) => `${name} is ${state} (${reason})`,
+    ),
   ];
 }

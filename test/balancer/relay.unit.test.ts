@@ -1,10 +1,12 @@
 // The relay's pure decisions, and those of the virtual address.
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { VirtualClock } from "../../lab/sim/clock.js";
 import type { HealthState } from "../../src/apiservers/picker/order.js";
 import { Candidacy, HOLDER_GRACE_MS } from "../../src/balancer/candidacy.js";
 import { GreediestFirst } from "../../src/balancer/relay/admission.js";
 import { judgeClosing, mayBeKubelet } from "../../src/balancer/relay/clients.js";
+import { closeEachWhenQuiet } from "../../src/balancer/relay/closing.js";
 import { Handshake } from "../../src/balancer/relay/handshake.js";
 import { Silence } from "../../src/balancer/relay/silence.js";
 import type { SocketOwner } from "../../src/kernel/tcp/owner.js";
@@ -144,4 +146,29 @@ test("a holder keeps the address when most certificates are bad, but not when it
   expect([candidacy.shouldKeep, candidacy.shouldTake]).toEqual([true, false]);
   candidacy.update([{ state: "untrusted" }, { state: "suspect" }, { state: "suspect" }]);
   expect(candidacy.shouldKeep).toBe(false);
+});
+
+test("at a stop, a client with any rhythm is closed within 3 s, and between two of its requests", async () => {
+  const rhythm = fc.record({
+    everyMs: fc.integer({ min: 30, max: 3000 }),
+    answerMs: fc.integer({ min: 1, max: 12 }),
+    phase: fc.nat(3000),
+  });
+  await fc.assert(
+    fc.asyncProperty(rhythm, async ({ everyMs, answerMs, phase }) => {
+      const clock = new VirtualClock();
+      const sinceRequest = () => (clock.now() + phase) % everyMs;
+      const closings: number[] = [];
+      // A watch's events hide whether a request has been answered, so only the pause can be relied on.
+      const connection = {
+        isQuiet: (_: number, forMs: number) => sinceRequest() >= forMs,
+        close: () => void (closings.push(sinceRequest()), open.delete(connection)),
+      };
+      const open = new Set([connection]);
+      void closeEachWhenQuiet(open, clock);
+      await clock.run(2900);
+      expect(closings).toEqual([expect.toSatisfy((ms: number) => ms >= Math.min(answerMs, 10))]);
+    }),
+    { ...SEEDED, numRuns: 30 },
+  );
 });

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { seededRandom, VirtualClock } from "../../lab/sim/clock.js";
 import { type ReportContent, summariseStatus } from "../../src/balancer/report/report.js";
 import { Reporter } from "../../src/balancer/report/reporter.js";
+import { Responder } from "../../src/balancer/report/responder.js";
 import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
@@ -95,4 +96,50 @@ test("a cluster's first apiserver counts, and is the node's own, while the other
     kubelet: "own apiserver",
     healthy: 1,
   });
+});
+
+function startResponders(nodes: number) {
+  const [clock, random] = [new VirtualClock(), seededRandom(1)];
+  const fleet = { clock, reportedAt: [] as number[], isRefused: false, hasEmptied: false };
+  const report = async () => (fleet.reportedAt.push(clock.now()), (fleet.hasEmptied = false), !fleet.isRefused);
+  const options = { clock, random, probe: async () => {}, report, hasEmptied: async () => fleet.hasEmptied };
+  const responders = Array.from({ length: nodes }, () => new Responder(options));
+  const ask = (spreadMs: number, followMs = 0, ageMs = 0) => {
+    const askedAt = new Date(clock.wallTime() - ageMs).toISOString();
+    for (const each of responders) each.take({ askedAt, spreadMs, followMs });
+  };
+  return Object.assign(fleet, { ask });
+}
+
+test("a fleet that is asked reports once, spread over the time that it was given", async () => {
+  const fleet = startResponders(500);
+  fleet.ask(5 * SECOND);
+  await fleet.clock.run(MINUTE);
+  const inEachSecond = [0, 1, 2, 3, 4].map(
+    (second) => fleet.reportedAt.filter((at) => Math.floor((at - 1) / SECOND) === second).length,
+  );
+  expect([fleet.reportedAt.length, sum(inEachSecond)]).toEqual([500, 500]);
+  expect(Math.max(...inEachSecond)).toBeLessThan(130);
+});
+
+test("a node reports again when a drained replica empties, but only while the command waits", async () => {
+  const fleet = startResponders(1);
+  fleet.ask(0, MINUTE);
+  for (const reports of [2, 2]) {
+    await fleet.clock.run(40 * SECOND);
+    fleet.hasEmptied = true;
+    await fleet.clock.run(3 * SECOND);
+    expect(fleet.reportedAt).toHaveLength(reports);
+  }
+});
+
+test("a request that a killed command left gets no answer, and a refused report is soon given up", async () => {
+  const fleet = startResponders(1);
+  fleet.ask(0, 0, HOUR);
+  await fleet.clock.run(MINUTE);
+  expect(fleet.reportedAt).toEqual([]);
+  fleet.isRefused = true;
+  fleet.ask(0);
+  await fleet.clock.run(HOUR);
+  expect(fleet.reportedAt).toHaveLength(6);
 });

@@ -7,7 +7,7 @@ import { Problems } from "../../src/daemon/problems.js";
 import { BackgroundClient } from "../../src/failover/background-client.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../src/failover/watch/stall.js";
 import { STALE_AFTER_MS } from "../../src/failover/watch/staleness.js";
-import { DrainWatcher } from "../../src/kube/drains.js";
+import { DrainWatcher, EAGER_RETRY, RARE_RETRY } from "../../src/kube/drains.js";
 import { Informer } from "../../src/kube/informer.js";
 import { ControlPlaneModel, FAULTS } from "../support/apiserver-model.js";
 import type { StoredObject } from "../support/etcd-model.js";
@@ -256,14 +256,17 @@ describe("an informer", () => {
 });
 
 describe("the drain watcher", () => {
-  async function startDrainWatcher(seed = 1) {
+  async function startDrainWatcher(seed = 1, retry = EAGER_RETRY) {
     const plane = new ControlPlaneModel(seed);
     const problems = new Problems(silentLog);
     const client = plane.connect(BackgroundClient);
-    const seen = { drained: [] as string[] };
+    const seen = { drained: [] as string[], refusals: 0 };
     plane.etcd.put("cp1");
     await plane.clock.run(SECOND);
-    new DrainWatcher(client, problems, (names) => (seen.drained = [...names].sort()));
+    new DrainWatcher(client, problems, retry, ({ drained, refusal }) => {
+      seen.drained = [...drained].sort();
+      if (refusal) seen.refusals++;
+    });
     await plane.clock.run(SECOND);
     const refuse = (fault: "answers 401" | "answers 403" | "answers 404") => {
       plane.setAll(fault);
@@ -295,8 +298,28 @@ describe("the drain watcher", () => {
       await plane.clock.run(3 * MINUTE);
       expect([seen.drained, problems.list()]).toEqual([[], []]);
       plane.setAll("none");
-      await plane.clock.run(7 * MINUTE);
+      await plane.clock.run(30 * SECOND);
       expect(seen.drained).toEqual(["cp1"]);
+    },
+  );
+
+  test.each([
+    ["a balancer", EAGER_RETRY, 160],
+    ["another client", RARE_RETRY, 25],
+  ])(
+    "%s that is refused while a cluster starts is soon back, and an hour of refusals costs few requests",
+    async (_, retry, most) => {
+      const { plane, seen, refuse } = await startDrainWatcher(1, retry);
+      refuse("answers 403");
+      await plane.clock.run(10 * SECOND);
+      plane.setAll("none");
+      plane.etcd.put("cp2");
+      await plane.clock.run(30 * SECOND);
+      expect(seen.drained).toEqual(["cp1", "cp2"]);
+      seen.refusals = 0;
+      refuse("answers 403");
+      await plane.clock.run(60 * MINUTE);
+      expect(seen.refusals).toSatisfy((count: number) => count > 10 && count <= most);
     },
   );
 

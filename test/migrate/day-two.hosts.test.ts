@@ -24,8 +24,6 @@ import { runAll } from "../support/release.js";
 const OUTSIDE = new ManualPage("outside.md");
 const [MIGRATE, DAY_TWO] = [new ManualPage("migrate.md"), new ManualPage("day-two.md")];
 const SERVICE = "kubemoor-balancer.service";
-/** A balancer that found no CRD asks again within 6 minutes. */
-const UNTIL_CRDS_ARE_NOTICED = { ...SLOWLY, timeout: 400_000 };
 const containing = (text: string) => expect.stringContaining(text);
 
 const CONTROL_PLANE = ["cp-1", "cp-2", "cp-3"] as const;
@@ -287,11 +285,10 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       code: 1,
       text: containing("still answers"),
     });
-    const [drain, reset, remove, ...rest] = DAY_TWO.commands("Removing a control-plane node").map((each) =>
+    const [maintain, reset, remove, ...rest] = DAY_TWO.commands("Removing a control-plane node").map((each) =>
       each.replace("cp-1", leaving.name),
     );
-    await runAll(remaining, [drain!]);
-    await runAll(leaving, [reset!]);
+    await runAll(leaving, [maintain!, reset!]);
     await expect.poll(async () => (await holders()).map((node) => node === leaving), SLOWLY).toEqual([false]);
     await runAll(leaving, [remove!, "rm -r .kube"]);
     expect(await tracesOn(leaving)).toBe("");
@@ -299,7 +296,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await runAll(remaining, rest);
     for (const node of everyNode()) await expect.poll(() => findings(node), SLOWLY).toEqual({});
     for (const node of everyNode())
-      await expect.poll(() => node.run("kubemoor status"), UNTIL_CRDS_ARE_NOTICED).toContain("3 of 3 replicas healthy");
+      await expect.poll(() => node.run("kubemoor status"), SLOWLY).toContain("3 of 3 replicas healthy");
     await remaining.run("kubemoor replicas");
     await untilOneHolds();
     goneIp = leaving.host.ipv4;
@@ -343,19 +340,14 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
   });
 
   test("kubeadm upgrades the cluster", { timeout: 900_000 }, async () => {
-    const [apply, upgradeNode, check] = DAY_TWO.commands("Upgrading Kubernetes", { VERSION: VERSIONS.upgraded });
+    const [apply, upgradeNode] = new ManualPage("runbooks.md").commands("An upgrade", { VERSION: VERSIONS.upgraded });
     for (const node of new Set([cluster.control, ...everyNode()])) {
-      await runAll(node, [node === cluster.control ? `${apply} --yes` : upgradeNode!]);
-      await node.run("systemctl restart kubelet");
-      await expect.poll(() => node.attempt(check!), SLOWLY).toMatchObject({ code: 0 });
-      // kubeadm ties a control-plane node's kubelet to the apiserver that it restarts, so no balancer is on that path.
-      const { notReady, ...rest } = await observer.report();
-      const isOnOwnApiserver = clusterIn(node).server === `https://${node.host.ipv4}:6443`;
-      console.log(`upgrading ${node.name}: ${JSON.stringify({ notReady, ...rest })}`);
-      expectUndisturbed({
-        ...rest,
-        notReady: notReady.filter((each) => !(isOnOwnApiserver && each.startsWith(`${node.name}:`))),
-      });
+      const usual = node.name.startsWith("cp") ? upgradeNode! : "kubeadm upgrade node";
+      await runAll(node, [node === cluster.control ? apply! : usual, "systemctl restart kubelet"]);
+      await expect.poll(() => node.attempt("kubemoor check"), SLOWLY).toMatchObject({ code: 0 });
+      const disruption = await observer.report();
+      console.log(`upgrading ${node.name}: ${JSON.stringify(disruption)}`);
+      expectUndisturbed(disruption);
     }
     expect(
       await cluster.kubectl("get pods -n kube-system -l component=kube-apiserver -o jsonpath={.items[*].spec..image}"),

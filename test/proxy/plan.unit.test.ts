@@ -135,3 +135,33 @@ COMMIT
 COMMIT
 `);
 });
+
+test("the kubernetes Service leaves out a drained replica, unless all are drained, and no other Service does", () => {
+  const plan = new Plan(node, [4]);
+  const hosts = ["10.0.0.11", "10.0.0.12"];
+  for (const [name, clusterIP] of [
+    ["kubernetes", "10.96.0.1"],
+    ["other", "10.96.0.2"],
+  ]) {
+    const metadata = { name, namespace: "default", labels: { "kubernetes.io/service-name": name! } };
+    plan.changeService(undefined, readService({ metadata, spec: { clusterIP, ports: [{ port: 443 }] } }));
+    plan.changeSlice(
+      undefined,
+      slice(
+        name!,
+        hosts.map((host) => ({ addresses: [host] })),
+        { metadata, ports: [{ port: 6443 }] },
+      ),
+    );
+  }
+  const backendsWithout = (...drained: string[]) => {
+    plan.reserveApiserverAddresses(hosts.map((host) => ({ host, port: 6443, isDrained: drained.includes(host) })));
+    plan.recompute();
+    return ["kubernetes", "other"].map((name) =>
+      plan.frontendsOf(`default/${name}`)[0]!.route.choice.backends.map(({ host }) => host),
+    );
+  };
+  expect(backendsWithout()).toEqual([hosts, hosts]);
+  expect(backendsWithout("10.0.0.11")).toEqual([["10.0.0.12"], hosts]);
+  expect(backendsWithout(...hosts)).toEqual([hosts, hosts]);
+});

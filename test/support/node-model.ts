@@ -7,7 +7,7 @@ import { VERSION } from "../../src/base/version.js";
 import { YamlFile } from "../../src/base/yaml/file.js";
 import { resolveSettings } from "../../src/config/settings.js";
 import { KEEPALIVED_UNIT } from "../../src/deploy/keepalived.js";
-import { KUBELET_UNIT, SERVICE_UNIT, SOCKET_UNIT } from "../../src/deploy/units.js";
+import { KUBELET_UNIT, SERVICE_UNIT, SHUTDOWN_UNIT, SOCKET_UNIT } from "../../src/deploy/units.js";
 import { parseVirtualAddress } from "../../src/inspect/cluster/virtual-address.js";
 import type { Host } from "../../src/inspect/host.js";
 import type { Inspection } from "../../src/inspect/inspection.js";
@@ -208,6 +208,7 @@ export class NodeModel {
       [KUBELET_UNIT]: () => serverIn(KUBELET_CONF),
       "kube-scheduler": () => serverIn("/etc/kubernetes/scheduler.conf"),
       [KEEPALIVED_UNIT]: () => this.text("/etc/kubemoor/keepalived.conf")!,
+      [SHUTDOWN_UNIT]: () => this.loaded(name)!.text,
       [SOCKET_UNIT]: () =>
         this.loaded(name)!
           .text.split("ListenStream=\n")
@@ -291,6 +292,7 @@ export class NodeModel {
         needsReload: name !== KUBELET_UNIT && this.loadedUnits !== this.unitTexts(),
       };
     },
+    isShuttingDown: async () => false,
     systemctl: async (verb, ...units) => this.change(() => this.systemctl(verb!, units)),
     endOfJournal: async () => "",
     startOncePortIsFree: async () => void this.change(() => (this.waitingForPort = true)),

@@ -21,6 +21,8 @@ const fields = z.object({
   replica: text.nullable(),
   healthy: z.int(),
   unhealthy: z.array(z.object({ name: text, address: text })),
+  /** `connections` counts those on the listener, the ClusterIP and the virtual address. It is null if conntrack cannot be read. */
+  drained: z.array(z.object({ name: text, address: text, connections: z.int().nullable() })).default([]),
 });
 const FORMAT = new StoredFormat(1, fields);
 

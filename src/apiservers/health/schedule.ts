@@ -38,9 +38,15 @@ export function discoveryInterval(replicas: number): number {
   return replicas === 1 ? SOLE_REPLICA_DISCOVERY_INTERVAL_MS : DISCOVERY_INTERVAL_MS;
 }
 
-export function restInterval(isInUse: boolean, { inUse, standby }: ReplicaCounts): number {
+/** `otherIntervalMs` is that of one more request, for which the budget must also pay. */
+export function restInterval(
+  isInUse: boolean,
+  { inUse, standby }: ReplicaCounts,
+  otherIntervalMs: number = Infinity,
+): number {
   if (!isInUse) return STANDBY_INTERVAL_MS;
-  const left = BUDGET_PER_SECOND / SECOND - standby / STANDBY_INTERVAL_MS - 1 / discoveryInterval(inUse + standby);
+  const spent = standby / STANDBY_INTERVAL_MS + 1 / discoveryInterval(inUse + standby) + 1 / otherIntervalMs;
+  const left = BUDGET_PER_SECOND / SECOND - spent;
   return left > 0 ? Math.min(MAX_IN_USE_INTERVAL_MS, inUse / left) : MAX_IN_USE_INTERVAL_MS;
 }
 

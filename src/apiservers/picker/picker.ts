@@ -50,6 +50,8 @@ export class Picker extends EventEmitter<PickerEvents> {
   order: readonly Replica[] = [];
   /** This is `order` without the replicas that may belong to another cluster. Clients' traffic goes only to these. */
   usable: readonly Replica[] = [];
+  /** The node makes another request this often, and probes less to pay for it. */
+  otherRequestIntervalMs = Infinity;
   private readonly byAddress = new Map<string, Replica>();
   /** These replicas were out, or joined late, and have not been healthy since. */
   private readonly away = new WeakSet<Replica>();
@@ -181,7 +183,8 @@ export class Picker extends EventEmitter<PickerEvents> {
   private restIntervalOf(replica: Replica): number {
     const { lacksEtcd, detection } = replica.health;
     if (lacksEtcd && !this.isServing) return ETCD_OUTAGE_INTERVAL_MS;
-    return restInterval(this.isInUse(replica) || detection?.suspicion !== undefined, this.counts);
+    const isInUse = this.isInUse(replica) || detection?.suspicion !== undefined;
+    return restInterval(isInUse, this.counts, this.otherRequestIntervalMs);
   }
 
   private isInUse(replica: Replica): boolean {

@@ -97,6 +97,10 @@ export class ClusterIp {
     this.trafficReader.close();
   }
 
+  countConnections(replica: Replica): Promise<number> {
+    return this.connections.countTo(replica);
+  }
+
   private get ip(): string | undefined {
     return this.options.setting === "auto" ? this.pool.serviceIp : this.options.setting;
   }

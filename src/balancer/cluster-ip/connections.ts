@@ -73,6 +73,10 @@ export class ClusterIpConnections {
     return result;
   }
 
+  async countTo(replica: Replica): Promise<number> {
+    return this.frontend ? (await listFlows(this.frontend)).filter((flow) => leadsTo(flow, replica)).length : 0;
+  }
+
   /** Another rule may have sent a pod there, as a service proxy's does while ours has no lease. The next count releases the replica. */
   noteRequest(replica: Replica): void {
     replica.noteRequest();

@@ -8,6 +8,7 @@ import * as field from "../../kernel/nftables/ruleset/fields.js";
 import { chain, element, type NftChain, type NftObject, set } from "../../kernel/nftables/ruleset/objects.js";
 import {
   dnat,
+  DROP,
   goto,
   hasBit,
   inSet,
@@ -25,6 +26,8 @@ const BEFORE_SERVICE_PROXIES = -120;
 const AFTER_SERVICE_PROXIES = -80;
 /** Ours comes after their source NAT at 100, so that they clear their own packet marks. */
 const AFTER_OTHER_MASQUERADING = 120;
+/** Conntrack, at -200, has judged the packet by then. */
+const AFTER_CONNTRACK = -150;
 
 /** This set holds the ClusterIP, as an element that times out unless the balancer renews it. */
 export const LEASE_SET = "lease";
@@ -84,6 +87,18 @@ export function ruleObjects({ ip, target, isLeased, fallbacks }: ClusterIpRule, 
     isNot(field.OUTPUT_LINK, "lo"),
     MASQUERADE,
   ];
+  // A stopping apiserver closes its port and sends its clients away in one instant, before the rule can have moved. If its refusal
+  // is lost, a client repeats its SYN, and that finds the next replica. Only a refusal has ACK set and ends its conntrack entry at once.
+  const refusal = [
+    isTcp,
+    hasBit(field.TCP_FLAGS, "rst"),
+    hasBit(field.TCP_FLAGS, "ack"),
+    hasBit(field.CONNTRACK_STATUS, "dying"),
+    is(field.CONNTRACK_DIRECTION, "reply"),
+    inSet({ ...lease, key: [field.ORIGINAL_DESTINATION[family]] }),
+    is(field.ORIGINAL_PORT, SERVICE_PORT),
+    DROP,
+  ];
   return [
     lease,
     ...(isLeased ? [element(lease, destination.type.pack(ip))] : []),
@@ -94,6 +109,9 @@ export function ruleObjects({ ip, target, isLeased, fallbacks }: ClusterIpRule, 
     ),
     ...entryChains("leased", BEFORE_SERVICE_PROXIES, inSet(lease)),
     ...entryChains("fallback", AFTER_SERVICE_PROXIES, is(destination, ip)),
+    ...(["prerouting", "output"] as const).map((name) =>
+      chain(`refusal_${name}`, [refusal], { type: "filter", name, priority: AFTER_CONNTRACK }),
+    ),
     chain("postrouting", [masquerading], { name: "postrouting", priority: AFTER_OTHER_MASQUERADING }),
     ...trafficObjects(ip),
   ];

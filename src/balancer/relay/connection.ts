@@ -16,7 +16,7 @@ const MAX_OPENING_BYTES = 17 * 1024;
 /** A request whose headers have been answered may still be getting its body. */
 const QUIET_AFTER_REQUEST_MS = 1000;
 /** A busy watch never pauses for long, and loses nothing by being closed between events. */
-const QUIET_AFTER_ANSWER_MS = 200;
+const ANSWER_SHARE_OF_QUIET = 1 / 5;
 /** An apiserver never reads on after it has closed, so a client that is silent for this long after that has leaked its socket. */
 const ABANDONED_AFTER_MS = 10_000;
 const NO_BYTES = Buffer.alloc(0);
@@ -77,11 +77,12 @@ export class Connection implements Movable, KeptAlive {
     this.connect();
   }
 
-  isQuiet(now: number): boolean {
+  /** The client has asked nothing for `forMs`, and seems to have had its answers. */
+  isQuiet(now: number, forMs: number = QUIET_AFTER_REQUEST_MS): boolean {
     return (
       this.waitingSince === undefined &&
-      now - this.requestAt >= QUIET_AFTER_REQUEST_MS &&
-      now - this.answerAt >= QUIET_AFTER_ANSWER_MS &&
+      now - this.requestAt >= forMs &&
+      now - this.answerAt >= forMs * ANSWER_SHARE_OF_QUIET &&
       !this.answers.isBlocked
     );
   }

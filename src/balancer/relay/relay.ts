@@ -1,20 +1,17 @@
 import { existsSync, readFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
 import { messageOf } from "../../base/errors.js";
-import { type Cancel, SECOND, systemClock, Timer } from "../../base/time/clock.js";
+import { type Cancel, foregroundClock, SECOND, systemClock, Timer } from "../../base/time/clock.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import type { Admission } from "./admission.js";
+import { closeEachWhenQuiet } from "./closing.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
 import { Keepalive } from "./keepalive.js";
 
 /** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
 const RESERVED_DESCRIPTORS = 96;
-/** Requests in flight get this long at a stop, which leaves time to exit within 2 s of SIGTERM. */
-const SHUTDOWN_GRACE_MS = 1.7 * SECOND;
-const SHUTDOWN_POLL_MS = 25;
 /** Refusals count as over once there has been none for this long. */
 const REFUSALS_OVER_MS = 10 * SECOND;
 
@@ -98,12 +95,8 @@ export class Relay {
     return affected.length;
   }
 
-  /** A watch never ends, so this waits only for requests in flight: until every connection is quiet. */
-  async closeWhenQuiet(): Promise<void> {
-    const deadline = performance.now() + SHUTDOWN_GRACE_MS;
-    const allQuiet = (): boolean => [...this.connections].every((connection) => connection.isQuiet(performance.now()));
-    while (performance.now() < deadline && !allQuiet()) await sleep(SHUTDOWN_POLL_MS);
-    for (const connection of this.connections) connection.close();
+  closeWhenQuiet(): Promise<void> {
+    return closeEachWhenQuiet(this.connections, foregroundClock);
   }
 
   private accept(client: Socket): void {

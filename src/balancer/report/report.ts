@@ -9,6 +9,7 @@ const INTERVALS_UNTIL_OVERDUE = 3;
 /** The next report is sent at random around its time, and by this many intervals. */
 const INTERVALS_UNTIL_LATE = 1.25;
 
+/** Counts of connections are left out, since they change all the time, and a change here is worth a report. */
 export type ReportContent = Omit<BalancerReport, "reportedAt" | "nextBy">;
 
 /** `server` is the one in the kubelet's kubeconfig, and resolves to `ips`. */
@@ -32,6 +33,9 @@ export function summariseStatus(status: BalancerStatus, server: Endpoint, ips: r
     replica: status.replicas.find(({ inUse }) => inUse)?.name ?? null,
     healthy: replicas.length - unhealthy.length,
     unhealthy: unhealthy.map(({ name, address }) => ({ name, address })),
+    drained: replicas
+      .filter(({ drained }) => drained)
+      .map(({ name, address }) => ({ name, address, connections: null })),
   };
 }
 

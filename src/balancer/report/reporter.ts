@@ -30,6 +30,7 @@ export class Reporter {
   private calmAt = Infinity;
   private heartbeatAt: number;
   private isJoining: boolean;
+  private isAsked = false;
   private readonly task: PeriodicTask;
 
   constructor(private readonly options: ReporterOptions) {
@@ -43,18 +44,29 @@ export class Reporter {
     void this.task.stop();
   }
 
+  /** Resolves to whether a report was written. */
+  async reportNow(): Promise<boolean> {
+    this.isAsked = true;
+    await this.task.run();
+    const isDone = !this.isAsked;
+    this.isAsked = false;
+    return isDone;
+  }
+
   private async look(): Promise<void> {
     const { clock, observe } = this.options;
+    const { isAsked } = this;
     const content = await observe();
     if (!isDeepStrictEqual(content, this.seen)) this.calmAt = this.isJoining ? clock.now() + 1 : this.afterCalm();
     // A heartbeat that an outage has held up is spread out like a change.
     if (content && !this.seen) this.heartbeatAt = Math.max(this.heartbeatAt, this.calmAt);
     this.seen = content;
     const isNews = !isDeepStrictEqual(content, this.published) && clock.now() >= this.calmAt;
-    if (content && (isNews || clock.now() >= this.heartbeatAt)) await this.publish(content);
+    if (!content || !(isAsked || isNews || clock.now() >= this.heartbeatAt)) return;
+    if ((await this.publish(content)) && isAsked) this.isAsked = false;
   }
 
-  private async publish(content: ReportContent): Promise<void> {
+  private async publish(content: ReportContent): Promise<boolean> {
     const { clock, intervalMs, problems, publish } = this.options;
     this.isJoining = false;
     try {
@@ -62,9 +74,11 @@ export class Reporter {
       this.published = content;
       this.heartbeatAt = this.nextHeartbeat();
       problems.set("report", undefined);
+      return true;
     } catch (error) {
       this.calmAt = this.heartbeatAt = this.afterCalm();
       problems.set("report", `cannot annotate this Node, so kubemoor nodes is out of date: ${messageOf(error)}`);
+      return false;
     }
   }
 

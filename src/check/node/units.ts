@@ -1,5 +1,5 @@
 import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
-import { BALANCER_UNITS, PREVIOUS_RELEASE_DROP_IN, SERVICE_UNIT } from "../../deploy/units.js";
+import { BALANCER_UNITS, PREVIOUS_RELEASE_DROP_IN, SERVICE_UNIT, SHUTDOWN_UNIT } from "../../deploy/units.js";
 import type { ObservedNode } from "../../inspect/node/node.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
@@ -18,7 +18,8 @@ export const unitsCheck: Check = {
     const installed = BALANCER_UNITS.filter((name) => node.unit(name).path);
     if (installed.length === 0) return ok("the balancer has no systemd unit here that needs to be enabled");
     const disabled = installed.filter((name) => !node.unit(name).isEnabled);
-    if (disabled.length === 0) return whyItCannotStart(node) ?? ok(`${installed.join(" and ")} will start at boot`);
+    if (disabled.length === 0)
+      return whyItCannotStart(node) ?? whyShutdownIsAbrupt(node) ?? ok(`${installed.join(" and ")} will start at boot`);
     const detail = `${disabled.join(" and ")} will not start at boot`;
     return node.balancer.status
       ? failed(detail, `Run systemctl enable ${disabled.join(" ")}.`)
@@ -38,4 +39,13 @@ function whyItCannotStart(node: ObservedNode): CheckResult | undefined {
   return command.includes(NODE_CONFIG_PATH) && !node.files.has(NODE_CONFIG_PATH)
     ? failed(`${SERVICE_UNIT} cannot start again, since ${NODE_CONFIG_PATH} is missing`, "Run kubemoor adopt node.")
     : undefined;
+}
+
+function whyShutdownIsAbrupt(node: ObservedNode): CheckResult | undefined {
+  const { isEnabled, isStopped } = node.unit(SHUTDOWN_UNIT);
+  if (!node.apiserver || (isEnabled && !isStopped)) return undefined;
+  return todo(
+    `without ${SHUTDOWN_UNIT}, a reboot of this node fails its apiserver's requests`,
+    "Run kubemoor adopt node.",
+  );
 }

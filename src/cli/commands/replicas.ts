@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { addAccessFlags, givenServers, withSession } from "../settings/access.js";
 import { type Format, outputOption, renderData } from "../output.js";
-import { renderReport } from "../render/replicas.js";
+import { renderDrains, renderReport } from "../render/replicas.js";
 
 const EXAMPLES = `
 Examples:
@@ -32,7 +32,9 @@ export function addReplicasCommand(program: Command): void {
     const report = await withSession(flags, (session) =>
       compareOnce(session, { known: givenServers(flags), probe, components }, ignore),
     );
-    process.stdout.write(flags.output ? renderData(report, flags.output) : renderReport(report));
+    process.stdout.write(
+      flags.output ? renderData(report, flags.output) : renderReport(report) + renderDrains(report.drains),
+    );
     process.exitCode = report.ok ? 0 : 1;
   });
 }

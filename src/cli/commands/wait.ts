@@ -5,6 +5,7 @@ import { Waiting } from "../output.js";
 
 const EXAMPLES = `
 Examples:
+  kubemoor wait replica/cp-2 --timeout 10m
   kubectl apply -f crd.yaml && kubemoor wait crd/widgets.example.com && kubectl apply -f widget.yaml
   kubemoor wait apiservice/v1beta1.metrics.k8s.io
   kubemoor wait storage-versions --timeout 10m`;
@@ -12,8 +13,8 @@ Examples:
 export function addWaitCommand(program: Command): void {
   const command = program
     .command("wait")
-    .description("wait until every live replica serves an API, or all agree on storage versions")
-    .argument("<what...>", "crd/NAME, apiservice/NAME or storage-versions")
+    .description("wait until a replica is back, all serve an API, or all agree on storage versions")
+    .argument("<what...>", "replica/NAME, crd/NAME, apiservice/NAME or storage-versions")
     .option("--timeout <duration>", "when to give up and name the replicas that are behind", "1m");
   addAccessFlags(command);
 
@@ -34,6 +35,7 @@ export function addWaitCommand(program: Command): void {
       }),
     );
     if (missing.length > 0) throw new Error(`timed out after ${flags.timeout}: ${missing.join("; ")}`);
-    console.log(`${texts.join(", ")}: ready on every live replica`);
+    const where = targets.every(({ isOneReplica }) => isOneReplica) ? "" : " on every live replica";
+    console.log(`${texts.join(", ")}: ready${where}`);
   });
 }

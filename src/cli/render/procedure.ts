@@ -4,7 +4,7 @@ import { type Format, indent, renderData, Waiting, warn } from "../output.js";
 
 export type ProcedureFlags = { dryRun?: boolean; force?: boolean; output?: Format };
 
-/** Runs `adopt` or `revert`, and prints each action before it is taken. `goal` says what is true once all is done. */
+/** Runs `adopt`, `revert` or `maintain`, and prints each action before it is taken. `goal` says what is true once all is done. */
 export async function narrate(
   { dryRun = false, force = false, output }: ProcedureFlags,
   goal: string,

@@ -1,5 +1,6 @@
 import { groupBy } from "../../base/collections.js";
 import { paint } from "../../base/colour.js";
+import { describeDrain, type DrainInForce } from "../../replicas/drains-in-force.js";
 import { describeFinding, type Finding, type Report } from "../../replicas/report.js";
 import { indent, renderTable } from "../output.js";
 
@@ -34,6 +35,10 @@ export function renderReport({ replicas, findings, topics }: Report): string {
           ? `The ${replicas.length} replicas agree.\n`
           : "There is one replica, and nothing is wrong with it.\n";
   return [...differences, sideBySide, unknown.join(""), conclusion].filter(Boolean).join("\n");
+}
+
+export function renderDrains(drains: readonly DrainInForce[]): string {
+  return drains.map((drain, index) => `${index === 0 ? "\n" : ""}${describeDrain(drain)}.\n`).join("");
 }
 
 function renderFindings(same: readonly [Finding, ...Finding[]], names: readonly string[]): string {

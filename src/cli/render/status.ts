@@ -39,7 +39,9 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
     status.problems.filter(({ topic }) => topic !== "ClusterIP"),
     age,
   );
-  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, problems]
+  // A balancer of an earlier release does not say.
+  const drains = status.drains?.isFollowed === false && `Drains are not followed: ${status.drains.reason}\n`;
+  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, drains, problems]
     .filter(Boolean)
     .join("\n");
 }

@@ -17,8 +17,10 @@ export function addPlainFlags<S>(command: Command, table: SettingsTable<S>): voi
   for (const key of keysOf(table)) addFlag(command, key, table[key], "");
 }
 
+export const CNI_CONF_DIR = "/etc/cni/net.d";
+
 export function addCniFlag(command: Command): void {
-  command.option("--cni-conf-dir <dir>", "where this node's CNI configuration is", "/etc/cni/net.d");
+  command.option("--cni-conf-dir <dir>", "where this node's CNI configuration is", CNI_CONF_DIR);
 }
 
 function addFlag<T>(command: Command, key: string, setting: Setting<T>, listSuffix: "..." | ""): void {

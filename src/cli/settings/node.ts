@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { resolveSettings, type SettingSources } from "../../config/settings.js";
+import { KUBERNETES_DIR } from "../../deploy/units.js";
 import type { InspectionSettings } from "../../inspect/inspection.js";
 import type { Access } from "../../kube/settings.js";
 import { homeKubeconfig } from "../../kubeconfig/default-paths.js";
@@ -10,16 +11,15 @@ import { whyProxyIsUnused } from "../../kubeconfig/proxy.js";
 import { PROXY_SETTINGS } from "../../proxy/settings/table.js";
 import { givenServers, openSession, readAccess } from "./access.js";
 import { findDaemonsLeniently } from "./daemon-ports.js";
-import { addCniFlag } from "./flags.js";
+import { addCniFlag, CNI_CONF_DIR } from "./flags.js";
 import { outputOption, warn } from "../output.js";
 
-const KUBERNETES_DIR = "/etc/kubernetes";
 const ADMIN_CONF = `${KUBERNETES_DIR}/admin.conf`;
 
-export type NodeFlags = { kubernetesDir?: string; cniConfDir: string; kubeconfig?: string[] };
+export type NodeFlags = { kubernetesDir?: string; cniConfDir?: string; kubeconfig?: string[] };
 
-export function addNodeFolderFlags(command: Command): void {
-  addCniFlag(command);
+export function addNodeFolderFlags(command: Command, withCni: boolean = true): void {
+  if (withCni) addCniFlag(command);
   command.option("--kubernetes-dir <dir>", "where this node's kubeconfigs are", KUBERNETES_DIR);
 }
 
@@ -33,7 +33,7 @@ export async function readNodeSettings(flags: NodeFlags): Promise<InspectionSett
     isKubeconfigGiven: Boolean(flags.kubeconfig || process.env.KUBECONFIG),
     givenReplicas: givenServers(flags),
     kubernetesDir: resolve(flags.kubernetesDir ?? KUBERNETES_DIR),
-    cniConfDir: resolve(flags.cniConfDir),
+    cniConfDir: resolve(flags.cniConfDir ?? CNI_CONF_DIR),
     openSession: (access, context) => openSession(access, true, context),
   };
 }
@@ -46,7 +46,10 @@ export function addProcedureFlags(command: Command): void {
 }
 
 /** Root's shell often has KUBECONFIG set, but the question is what the kubelet can do. */
-export async function readKubeletsSettings(command: "adopt" | "revert", flags: NodeFlags): Promise<InspectionSettings> {
+export async function readKubeletsSettings(
+  command: "adopt" | "revert" | "maintain",
+  flags: NodeFlags,
+): Promise<InspectionSettings> {
   for (const warning of whyProxyIsUnused(process.env, command)) warn(warning);
   const settings = await readNodeSettings(flags);
   const access = {

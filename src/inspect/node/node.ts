@@ -9,7 +9,7 @@ import { BALANCER_STATUS, type BalancerStatus } from "../../balancer/status.js";
 import { type Endpoint, parseServer } from "../../base/address.js";
 import type { DaemonState } from "../../daemon/admin-client.js";
 import { KEEPALIVED_UNIT } from "../../deploy/keepalived.js";
-import { BALANCER_UNITS, KUBELET_UNIT, SERVICE_UNIT, UNITS_DIR } from "../../deploy/units.js";
+import { BALANCER_UNITS, KUBELET_UNIT, SERVICE_UNIT, SHUTDOWN_UNIT, UNITS_DIR } from "../../deploy/units.js";
 import type { Link } from "../../kernel/links.js";
 import type { TableName } from "../../kernel/nftables/tables.js";
 import type { RunningProgram } from "../../kernel/processes.js";
@@ -23,6 +23,8 @@ import { type NodeKubeconfig, type NodeKubeconfigs, observeKubeconfigs } from ".
 
 const PACKAGED_SERVICES = ["/usr/lib", "/lib"].map((dir) => `${dir}/systemd/system/${SERVICE_UNIT}`);
 const ADVERTISED = /kubeadm\.kubernetes\.io\/kube-apiserver\.advertise-address\.endpoint: ['"]?([^\s'"]+)/;
+
+export const [APISERVER, ETCD] = ["kube-apiserver", "etcd"];
 
 /** These static pods read their kubeconfig only at start. */
 const STATIC_PODS = {
@@ -47,6 +49,15 @@ export interface OwnApiserver {
   readonly keyPath: string;
   /** The CA is there. */
   readonly pkiDir: string;
+  readonly etcd: EtcdAccess;
+}
+
+export interface EtcdAccess {
+  /** These are URLs. */
+  readonly servers: readonly string[];
+  readonly caPath: string | undefined;
+  readonly certPath: string | undefined;
+  readonly keyPath: string | undefined;
 }
 
 export interface ObservedNode {
@@ -89,9 +100,11 @@ export async function observeNode(host: Host, settings: NodeSettings): Promise<O
   if (apiserver)
     await Promise.all([files.add(host, apiserver.certPath), files.addFolder(host, apiserver.pkiDir, /^$/)]);
 
-  const unitNames = [...BALANCER_UNITS, KUBELET_UNIT, KEEPALIVED_UNIT, WAITING_UNIT];
+  const unitNames = [...BALANCER_UNITS, KUBELET_UNIT, KEEPALIVED_UNIT, SHUTDOWN_UNIT, WAITING_UNIT];
   const units = await Promise.all(unitNames.map((name) => host.unit(name)));
-  const programs = new Map([...Object.values(STATIC_PODS), "kube-proxy"].map((name) => [name, host.programs(name)]));
+  const programs = new Map(
+    [...Object.values(STATIC_PODS), "kube-proxy", APISERVER].map((name) => [name, host.programs(name)]),
+  );
   // The daemons come after their units. One that answers although its unit was stopped then runs outside systemd.
   const [balancer, proxy, kubeconfigs, tables, links, sockets] = await Promise.all([
     host.daemon(BALANCER_STATUS, settings.balancer.adminListen),
@@ -117,14 +130,24 @@ export async function observeNode(host: Host, settings: NodeSettings): Promise<O
 function readApiserver(files: ObservedFiles, kubernetesDir: string): OwnApiserver | undefined {
   const manifest = files.textsUnder(join(kubernetesDir, "manifests"))[0]?.[1] ?? "";
   const address = ADVERTISED.exec(manifest)?.[1];
-  const pathIn = (flag: string, usual: string): string =>
-    new RegExp(`${flag}=([^\\s'"]+)`).exec(manifest)?.[1] ?? join(kubernetesDir, "pki", usual);
+  const valueOf = (flag: string): string | undefined =>
+    new RegExp(`^[^#\\n]*${flag}=([^\\s'"]+)`, "m").exec(manifest)?.[1];
+  const pathIn = (flag: string, usual: string): string => valueOf(flag) ?? join(kubernetesDir, "pki", usual);
   if (address === undefined) return undefined;
   return {
     advertised: parseServer(address),
     certPath: pathIn("--tls-cert-file", "apiserver.crt"),
     keyPath: pathIn("--tls-private-key-file", "apiserver.key"),
     pkiDir: dirname(pathIn("--service-account-key-file", "sa.pub")),
+    etcd: {
+      servers:
+        valueOf("--etcd-servers")
+          ?.split(",")
+          .filter((url) => URL.canParse(url)) ?? [],
+      caPath: valueOf("--etcd-cafile"),
+      certPath: valueOf("--etcd-certfile"),
+      keyPath: valueOf("--etcd-keyfile"),
+    },
   };
 }
 
@@ -137,7 +160,7 @@ export function ownApiserversOf(node: ObservedNode, listed: readonly Endpoint[] 
   if (node.apiserver) return [node.apiserver.advertised];
   const ips = node.links.value?.flatMap(({ addresses }) => addresses.map(({ ip }) => ip)) ?? [];
   const hosts = ["127.0.0.1", ...ips.filter((ip) => listed?.some(({ host }) => host === ip) ?? true)];
-  const sockets = node.sockets.value?.filter(({ programs }) => programs.includes("kube-apiserver")) ?? [];
+  const sockets = node.sockets.value?.filter(({ programs }) => programs.includes(APISERVER)) ?? [];
   return sockets.flatMap(({ port }) => hosts.map((host) => ({ host, port })));
 }
 

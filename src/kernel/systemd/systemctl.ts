@@ -51,6 +51,10 @@ export async function readUnit(unit: string): Promise<UnitState> {
   };
 }
 
+export async function isShuttingDown(): Promise<boolean> {
+  return hasSystemd() && (await systemctl("show", "--property=SystemState", "--value")).trim() === "stopping";
+}
+
 export function systemctl(...args: readonly string[]): Promise<string> {
   return run("systemctl", ["--no-ask-password", ...args]);
 }

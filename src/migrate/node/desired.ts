@@ -1,7 +1,7 @@
 // Says what an adopted node holds, and who owns each file. From that come the three states that a node is ever brought to:
 // adopted, reverted, and after a failure, as it was found.
 import { stateFileIn } from "../../apiservers/discovery/state-file.js";
-import { BALANCER_SETTINGS, type BalancerSettings, needsNetAdmin, NODE_CONFIG_PATH } from "../../balancer/settings.js";
+import { BALANCER_SETTINGS, needsNetAdmin, NODE_CONFIG_PATH } from "../../balancer/settings.js";
 import type { Endpoint } from "../../base/address.js";
 import { VERSION } from "../../base/version.js";
 import * as kinds from "../../config/kinds.js";
@@ -13,6 +13,8 @@ import {
   listenLines,
   PREVIOUS_RELEASE_DROP_IN,
   SERVICE_UNIT,
+  SHUTDOWN_UNIT,
+  shutdownService,
   socketAddresses,
   SOCKET_UNIT,
   stateLines,
@@ -27,7 +29,7 @@ import { isOurKeepalivedConfig } from "./virtual-address.js";
 
 export const SOCKET_PATH = `${UNITS_DIR}/${SOCKET_UNIT}`;
 export const SERVICE_PATH = `${UNITS_DIR}/${SERVICE_UNIT}`;
-const UNITS = [...BALANCER_UNITS, KEEPALIVED_UNIT];
+const UNITS = [...BALANCER_UNITS, KEEPALIVED_UNIT, SHUTDOWN_UNIT];
 export const HELD_TABLES = [TABLES.balancer, TABLES.virtualAddress] as const;
 
 export interface NodeAdoption {
@@ -68,7 +70,7 @@ export const HELD_FILES: readonly HeldFile[] = [
         ? undefined
         : balancerService([`--config=${NODE_CONFIG_PATH}`], {
             servesClusterIp: needsNetAdmin(settings),
-            stateDir: stateDirOf(settings),
+            stateDir: asWordOfUnit(settings.stateDir),
           }),
   },
   {
@@ -85,7 +87,7 @@ export const HELD_FILES: readonly HeldFile[] = [
     readBy: SERVICE_UNIT,
     wanted: ({ config: { settings } }, { isPackaged }) =>
       isPackaged && settings.stateDir !== BALANCER_SETTINGS.stateDir.default
-        ? `[Service]\n${stateLines(stateDirOf(settings))}\n`
+        ? `[Service]\n${stateLines(asWordOfUnit(settings.stateDir))}\n`
         : undefined,
   },
   // An adoption gives the installed release another try.
@@ -100,6 +102,14 @@ export const HELD_FILES: readonly HeldFile[] = [
     path: `${UNITS_DIR}/${KEEPALIVED_UNIT}`,
     readBy: KEEPALIVED_UNIT,
     wanted: ({ keepalivedConfig }) => keepalivedConfig && keepalivedService(),
+  },
+  {
+    path: `${UNITS_DIR}/${SHUTDOWN_UNIT}`,
+    readBy: SHUTDOWN_UNIT,
+    wanted: (_, node) =>
+      mayHaveApiserver(node)
+        ? shutdownService(asWordOfUnit(node.settings.kubernetesDir), [SERVICE_UNIT, KEEPALIVED_UNIT])
+        : undefined,
   },
 ];
 
@@ -138,7 +148,9 @@ type ApiUsers = Pick<DesiredNode, "kubeconfigs" | "localProxy">;
 
 export function adoptedNode(node: ObservedNode, adoption: NodeAdoption, clients: ApiUsers): DesiredNode {
   const { settings } = adoption.config;
-  const units = adoption.keepalivedConfig ? UNITS : BALANCER_UNITS;
+  const units = [...BALANCER_UNITS];
+  if (adoption.keepalivedConfig) units.push(KEEPALIVED_UNIT);
+  if (mayHaveApiserver(node)) units.push(SHUTDOWN_UNIT);
   return {
     ...clients,
     files: new Map(HELD_FILES.map((file) => [file.path, file.wanted(adoption, node) ?? operatorsPart(file, node)])),
@@ -185,12 +197,16 @@ export function runsOutsideSystemd(node: ObservedNode): boolean {
   return node.balancer.state === "running" && node.unit(SERVICE_UNIT).isStopped;
 }
 
+/** A node that has yet to join may do so as a control-plane node. The unit does nothing on a worker. */
+function mayHaveApiserver({ apiserver, hasJoined }: ObservedNode): boolean {
+  return apiserver !== undefined || !hasJoined;
+}
+
 function operatorsPart({ path, operatorsPart }: HeldFile, node: ObservedNode): string | undefined {
   const text = node.files.text(path);
   return text === undefined ? undefined : operatorsPart?.(text, node);
 }
 
-/** The path becomes a word of a unit. */
-function stateDirOf({ stateDir }: BalancerSettings): string {
-  return kinds.plainPath.parse([stateDir], ".");
+function asWordOfUnit(path: string): string {
+  return kinds.plainPath.parse([path], ".");
 }

@@ -5,7 +5,7 @@ import { BALANCER_STATUS } from "../../balancer/status.js";
 import { messageOf } from "../../base/errors.js";
 import { SECOND } from "../../base/time/clock.js";
 import { KEEPALIVED_UNIT } from "../../deploy/keepalived.js";
-import { BALANCER_UNITS, SERVICE_UNIT, SOCKET_UNIT, UNITS_DIR } from "../../deploy/units.js";
+import { BALANCER_UNITS, SERVICE_UNIT, SHUTDOWN_UNIT, SOCKET_UNIT, UNITS_DIR } from "../../deploy/units.js";
 import type { ObservedNode } from "../../inspect/node/node.js";
 import { type TableName, TABLES } from "../../kernel/nftables/tables.js";
 import { waitUntil } from "../plan.js";
@@ -29,13 +29,16 @@ export function planDifference(
 ): { critical: NodeAction[]; actions: NodeAction[] } {
   const willRun = desired.running.includes(SERVICE_UNIT);
   const clients = [...planHandBack(node, desired), ...planKubeconfigs(node, desired, leaseRenewedAt)];
-  const keepalived = planKeepalived(node, desired);
+  const helpers = [
+    ...planHelper(node, desired, KEEPALIVED_UNIT, [awaitKeepalived()]),
+    ...planHelper(node, desired, SHUTDOWN_UNIT, []),
+  ];
   return willRun
     ? {
         critical: [...planStart(node, desired), ...clients],
-        actions: [...keepalived, ...planTables(node, desired, [])],
+        actions: [...helpers, ...planTables(node, desired, [])],
       }
-    : { critical: clients, actions: [...keepalived, ...planStop(node, desired)] };
+    : { critical: clients, actions: [...helpers, ...planStop(node, desired)] };
 }
 
 function planStart(node: ObservedNode, desired: DesiredNode): NodeAction[] {
@@ -82,17 +85,23 @@ function planStop(node: ObservedNode, desired: DesiredNode): NodeAction[] {
   ];
 }
 
-function planKeepalived(node: ObservedNode, desired: DesiredNode): NodeAction[] {
-  const units = [KEEPALIVED_UNIT];
+/** A helper is a unit on which the node's own way to the API does not depend. */
+function planHelper(
+  node: ObservedNode,
+  desired: DesiredNode,
+  unit: string,
+  afterStart: readonly NodeAction[],
+): NodeAction[] {
+  const units = [unit];
   const files = planFiles(node, desired, units);
   const reload = planReload(node, desired, units);
-  if (!desired.running.includes(KEEPALIVED_UNIT)) return [...planStopping(node, desired, units), ...files, ...reload];
-  const mustStart = files.length > 0 || !node.unit(KEEPALIVED_UNIT).isActive || isStale(node, KEEPALIVED_UNIT);
+  if (!desired.running.includes(unit)) return [...planStopping(node, desired, units), ...files, ...reload];
+  const mustStart = files.length > 0 || !node.unit(unit).isActive || isStale(node, unit);
   return [
     ...files,
     ...reload,
     ...planEnabling(node, desired, units),
-    ...(mustStart ? [systemctl("restart", ...units), awaitKeepalived()] : []),
+    ...(mustStart ? [systemctl("restart", ...units), ...afterStart] : []),
   ];
 }
 

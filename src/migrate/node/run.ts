@@ -1,8 +1,5 @@
 // Runs `kubemoor adopt node` and `kubemoor revert node`: it observes once, plans, and applies.
-import { once } from "node:events";
-import { createServer, type Server } from "node:net";
 import type { Endpoint } from "../../base/address.js";
-import { codeOf } from "../../base/errors.js";
 import { foregroundClock } from "../../base/time/clock.js";
 import { KUBELET_UNIT } from "../../deploy/units.js";
 import { readLeaseRenewal } from "../../inspect/cluster/own-objects.js";
@@ -16,6 +13,7 @@ import { nodeOfCredentials } from "../../kube/own-objects.js";
 import { DirectClient } from "../../replicas/observe/direct-client.js";
 import { testOldServer, testThroughBalancer } from "../../workstation/node-balancer/test-request.js";
 import { patchConfigMap } from "../cluster/actions.js";
+import { takeLock } from "../lock.js";
 import { carryOut, type ChangePlan, type PlanOptions, type PlanOutcome } from "../plan.js";
 import type { NodeApi, NodePorts } from "./actions.js";
 import { type AdoptionFlags, planAdoption, planReturn, planReversion } from "./plans.js";
@@ -43,7 +41,7 @@ async function changeNode(
 ): Promise<PlanOutcome> {
   const host = THIS_HOST;
   const inspector = new Inspector(host, settings);
-  const lock = options.dryRun ? undefined : await takeLock();
+  const lock = options.dryRun ? undefined : await takeLock("adopt-node", "adopt node or revert node");
   try {
     const inspection = await inspector.inspect();
     if (!options.dryRun) requireControl(host, inspection.node);
@@ -60,16 +58,6 @@ async function changeNode(
     lock?.close();
     await inspector.close();
   }
-}
-
-/** Of two runs at once, each would undo the other's work. The kernel frees an abstract socket however its process ends. */
-async function takeLock(): Promise<Server> {
-  const lock = createServer().listen("\0kubemoor-adopt-node").unref();
-  await once(lock, "listening").catch((error: unknown) => {
-    if (codeOf(error) !== "EADDRINUSE") throw error;
-    throw new Error("another adopt node or revert node is running here; ss -xlp | grep kubemoor-adopt shows it");
-  });
-  return lock;
 }
 
 function requireControl({ isRoot, hasSystemd }: Host, node: ObservedNode): void {

@@ -106,7 +106,7 @@ export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluatio
 }
 
 function planOf(
-  { otherServices, apiSlices }: Snapshot,
+  { otherServices, apiSlices, drainedReplicas = [] }: Snapshot,
   service: Service,
   slices: readonly Slice[],
   context: RoutingContext,
@@ -119,7 +119,7 @@ function planOf(
     plan.changeService(undefined, each);
   const others = apiSlices.map(readSlice).filter((slice) => slice.service !== service.key);
   for (const slice of [...slices, ...others]) plan.changeSlice(undefined, slice);
-  plan.reserveApiserverAddresses([]);
+  plan.reserveApiserverAddresses(drainedReplicas.map((endpoint) => ({ ...endpoint, isDrained: true })));
   plan.recompute();
   return plan;
 }

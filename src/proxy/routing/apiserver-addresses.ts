@@ -9,11 +9,14 @@ import { type Frontend, frontendId, frontendsOf, idOf } from "./frontends.js";
 export interface ApiAddress extends Endpoint {
   /** No replica has advertised it, so it may be a load balancer's. */
   readonly isShared?: boolean;
+  /** It is drained, and another replica that is not serves this node. */
+  readonly isDrained?: boolean;
 }
 
 export interface ApiserverAddresses {
   readonly replicas: readonly Endpoint[];
   readonly shared: readonly Endpoint[];
+  readonly drained: readonly Endpoint[];
 }
 
 /** `service` and `slices` are those of default/kubernetes. */
@@ -32,7 +35,17 @@ export function classifyAddresses(
       .sort(([a], [b]) => a.localeCompare(b))
       .map(([, endpoint]) => endpoint);
   const replicas = sorted([...known.filter(({ isShared }) => !isShared), ...listed]);
-  return { replicas, shared: sorted(known.filter((each) => !includes(replicas, each))) };
+  const shared = sorted(known.filter((each) => !includes(replicas, each)));
+  return { replicas, shared, drained: sorted(known.filter(({ isDrained }) => isDrained)) };
+}
+
+/** `slices` are those of default/kubernetes. A drained replica stays if no other is ready. */
+export function withoutDrainedReplicas(slices: readonly Slice[], { drained }: ApiserverAddresses): readonly Slice[] {
+  const narrowed = slices.map((slice) => ({
+    ...slice,
+    endpoints: slice.endpoints.filter(({ host }) => !slice.ports.some(({ port }) => includes(drained, { host, port }))),
+  }));
+  return narrowed.some(({ endpoints }) => endpoints.some(({ ready }) => ready)) ? narrowed : slices;
 }
 
 export function idsOf(endpoints: readonly Endpoint[]): Set<string> {

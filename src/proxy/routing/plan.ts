@@ -10,6 +10,7 @@ import {
   classifyAddresses,
   idsOf,
   routeToApiservers,
+  withoutDrainedReplicas,
 } from "./apiserver-addresses.js";
 import { keysNeedingLabels, type RoutingContext } from "./backends.js";
 import { type Frontend, frontendId, frontendsOf } from "./frontends.js";
@@ -33,7 +34,7 @@ export class Plan {
   /** This lists the topology keys that each Service matches against other Nodes' labels, if it has any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
   private labels: RoutingContext["labelsOf"] | "loading" = "loading";
-  private apiservers: ApiserverAddresses = { replicas: [], shared: [] };
+  private apiservers: ApiserverAddresses = { replicas: [], shared: [], drained: [] };
 
   constructor(
     private node: OwnNode,
@@ -86,6 +87,7 @@ export class Plan {
     const [before, after] = [this.apiservers, classifyAddresses(known, service, slices)];
     if (isDeepStrictEqual(before, after)) return;
     this.apiservers = after;
+    if (!isDeepStrictEqual(before.drained, after.drained)) this.dirty.add(API_SERVICE);
     this.ownership.reserve(idsOf([...after.replicas, ...after.shared]));
     for (const id of idsOf([...before.shared, ...after.shared]))
       for (const claimant of this.ownership.claimantsOf(id)) this.dirty.add(claimant.service.key);
@@ -126,7 +128,8 @@ export class Plan {
   private decide(key: string): void {
     const entry = this.touch(key);
     const context = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
-    const all = entry.service ? frontendsOf(entry.service, entry.slices, context) : [];
+    const slices = key === API_SERVICE ? withoutDrainedReplicas(entry.slices, this.apiservers) : entry.slices;
+    const all = entry.service ? frontendsOf(entry.service, slices, context) : [];
     const frontends = all
       .filter(({ family, kind }) => this.families.includes(family) && (kind !== "ExternalIP" || this.servesExternalIps))
       .map((frontend) => routeToApiservers(frontend, entry.slices, this.apiservers, context));

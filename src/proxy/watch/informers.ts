@@ -1,6 +1,7 @@
 import { isIP } from "node:net";
 import { isDeepStrictEqual } from "node:util";
 import { referenceTo, type ServiceCidrObject } from "../../api/objects.js";
+import { isOut } from "../../apiservers/picker/order.js";
 import { withQuery } from "../../api/request-path.js";
 import { isLoopback } from "../../base/address.js";
 import { canonicalSubnet } from "../../base/subnet.js";
@@ -104,7 +105,12 @@ export class ProxyInformers {
     const { picker, roster } = this.session.pool;
     const wasAdvertised = (address: string): boolean =>
       roster.memberAt(address)?.sources.some((source) => source === "endpoints" || source === "memory") ?? false;
-    const all = picker.order.map(({ endpoint, address }) => ({ ...endpoint, isShared: !wasAdvertised(address) }));
+    const isAnotherServing = picker.order.some(({ state, drained }) => !drained && !isOut(state));
+    const all = picker.order.map(({ endpoint, address, drained }) => ({
+      ...endpoint,
+      isShared: !wasAdvertised(address),
+      isDrained: drained && isAnotherServing,
+    }));
     return all.filter(({ host }) => isIP(host) && !isLoopback(host) && !host.includes("%"));
   }
 

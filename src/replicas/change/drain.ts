@@ -1,60 +1,131 @@
 // Runs `kubemoor drain` and `undrain`, which set an APIServerReplica's `spec.drained`.
-import { type ApiServerReplica, FORGOTTEN_ANNOTATION, REPLICAS } from "../../api/kubemoor.js";
+import { maintenancePatch } from "../../api/annotations/maintenance.js";
+import { hasStatusCode } from "../../api/errors.js";
+import { type ApiServerReplica, endpointsOf, REPLICAS } from "../../api/kubemoor.js";
+import { messageOf } from "../../base/errors.js";
+import { foregroundClock, SECOND } from "../../base/time/clock.js";
+import { formatDuration } from "../../base/time/duration.js";
+import { pollUntilClear } from "../../base/time/poll.js";
 import type { Session } from "../../kube/session.js";
+import { LiveReports, type Progress } from "../fleet/live-reports.js";
+import { describeCarriers, describeSilent, describeStranded, describeUnbalanced } from "../fleet/verdicts.js";
 import { type ProbedReplica, ReplicaLister } from "../observe/replica-list.js";
-import { endpointsOf } from "../observe/shared-objects.js";
-import { findReplica, knownReplicas, listReplicaObjects, patchReplica } from "./target.js";
+import {
+  listReplicaObjects,
+  lookUpReplica,
+  maintenanceOf,
+  type NamedReplica,
+  overrule,
+  patchReplica,
+} from "./target.js";
 
-/** `wanted` is the object's name, the replica's name or its address. Resolves to the replica's name. */
-export async function setDrained(
-  session: Session,
-  wanted: string,
-  drained: boolean,
-  onWarning: (warning: string) => void,
-): Promise<string> {
+/** A look costs no request, but each change that it finds is a line for the operator. */
+const PROGRESS_INTERVAL_MS = SECOND;
+
+interface FoundReplica {
+  readonly target: NamedReplica;
+  readonly objects: readonly ApiServerReplica[];
+  readonly serving: readonly ProbedReplica[];
+}
+
+/** `wanted` is the object's name, the replica's name or its address. Resolves to the replica. */
+export function drainReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
   const { api } = session;
-  const all = await listReplicaObjects(api);
-
-  // An APIServerReplica's status may be out of date, so the replicas are probed now.
-  const lister = new ReplicaLister(session);
-  try {
-    const { members } = await lister.list([], endpointsOf(all));
-    const target = findReplica(knownReplicas(all, members), wanted);
-    const serving = members.filter(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
-    const isAnotherServing = (objects: readonly ApiServerReplica[]): boolean =>
+  return withReplica(session, wanted, async ({ target, objects, serving }) => {
+    const maintenance = maintenanceOf(objects, target);
+    // Maintenance that finds a replica drained leaves it so.
+    if (maintenance) return patchReplica(api, target, maintenancePatch({ ...maintenance, wasDrained: true }));
+    const isAnotherServing = (all: readonly ApiServerReplica[]): boolean =>
       serving.some(
         ({ address, isListed }) =>
-          isListed &&
-          address !== target.address &&
-          !objects.some(({ spec }) => spec.address === address && spec.drained),
+          isListed && address !== target.address && !all.some(({ spec }) => spec.address === address && spec.drained),
       );
     const refusal = new Error(
       `${target.name} is the last replica that is ready and not drained; undrain or repair another replica first`,
     );
-    if (drained && !isAnotherServing(all)) throw refusal;
-    await patchReplica(api, target, { metadata: { annotations: { [FORGOTTEN_ANNOTATION]: null } }, spec: { drained } });
-    if (drained && !isAnotherServing(await listReplicaObjects(api))) {
+    if (!isAnotherServing(objects)) throw refusal;
+    const isInService = !objects.some(({ spec }) => spec.address === target.address && spec.drained);
+    if (isInService) await refuseIfStranding(session, target, progress);
+    await overrule(api, target, objects, { drained: true, forgottenAt: null });
+    if (!isAnotherServing(await listReplicaObjects(api))) {
       // Somebody drained the only other replica at the same moment.
       await patchReplica(api, target, { spec: { drained: false } });
       throw refusal;
     }
-    const path = `${REPLICAS}/${target.objectName}`;
-    await Promise.all(serving.map((member) => repeatThrough(member, path, drained, onWarning)));
-    return target.name;
+    await Promise.all(serving.map((member) => repeatThrough(member, target, true, progress)));
+  });
+}
+
+export function undrainReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
+  return withReplica(session, wanted, async ({ target, objects, serving }) => {
+    if (maintenanceOf(objects, target))
+      progress.warn(`this ends the maintenance of ${target.name}, with no check that it is healthy`);
+    await overrule(session.api, target, objects, { drained: false, forgottenAt: null });
+    await Promise.all(serving.map((member) => repeatThrough(member, target, false, progress)));
+  });
+}
+
+/** Rejects unless every balancer has left the drained replica in time. */
+export function untilEmpty(
+  session: Session,
+  target: NamedReplica,
+  timeoutMs: number,
+  progress: Progress,
+): Promise<void> {
+  return LiveReports.during(session, progress, async (live) => {
+    await live.ask(timeoutMs);
+    const left = await pollUntilClear(async () => describeCarriers(live.nodes, target), {
+      intervalMs: PROGRESS_INTERVAL_MS,
+      deadline: foregroundClock.now() + timeoutMs,
+      onWaiting: (nodes) => progress.waiting(`${target.name} has clients on ${nodes}`),
+    });
+    if (left)
+      throw new Error(
+        `after ${formatDuration(timeoutMs)}, ${target.name} is drained but still has clients on ${left}. Only its apiserver can move a busy client without loss, so run kubemoor maintain on ${target.name}`,
+      );
+  });
+}
+
+async function withReplica(
+  session: Session,
+  wanted: string,
+  change: (found: FoundReplica) => Promise<void>,
+): Promise<NamedReplica> {
+  const objects = await listReplicaObjects(session.api);
+  // An APIServerReplica's status may be out of date, so the replicas are probed now.
+  const lister = new ReplicaLister(session);
+  try {
+    const { members } = await lister.list([], endpointsOf(objects));
+    const target = await lookUpReplica(session, wanted, { objects, members });
+    const serving = members.filter(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
+    await change({ target, objects, serving });
+    return target;
   } finally {
     lister.close();
   }
 }
 
+async function refuseIfStranding(session: Session, target: NamedReplica, progress: Progress): Promise<void> {
+  const nodes = await LiveReports.during(session, progress, (live) => live.askAndWait()).catch((error: unknown) => {
+    if (!hasStatusCode(error, 403)) throw error;
+    progress.warn(`the nodes were not asked whether they reach another replica: ${messageOf(error)}`);
+    return [];
+  });
+  const stranded = describeStranded(nodes, target);
+  if (stranded) throw new Error(stranded);
+  for (const warning of [describeSilent(nodes), describeUnbalanced(nodes)]) if (warning) progress.warn(warning);
+}
+
 /** Clients read drains through the replica that they use, so one that has an etcd of its own must be told as well. */
 async function repeatThrough(
   { client, name }: ProbedReplica,
-  path: string,
+  { objectName }: NamedReplica,
   drained: boolean,
-  onWarning: (warning: string) => void,
+  { warn }: Progress,
 ): Promise<void> {
+  const path = `${REPLICAS}/${objectName}`;
   const { value: seen } = await client.readJson<ApiServerReplica>(path, "get apiserverreplicas");
   if (seen && (seen.spec.drained ?? false) === drained) return;
   const { unknown } = await client.readJson(path, "patch apiserverreplicas", { patch: { spec: { drained } } });
-  if (unknown) onWarning(`clients of ${name} may not see this change, so stop ${name} if it has diverged: ${unknown}`);
+  if (unknown) warn(`clients of ${name} may not see this change, so stop ${name} if it has diverged: ${unknown}`);
 }

@@ -1,5 +1,4 @@
 // Runs `kubemoor forget`, which retires a replica for every balancer and library client.
-import { FORGOTTEN_ANNOTATION } from "../../api/kubemoor.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { formatEndpoint, parseServer } from "../../base/address.js";
 import { foregroundClock, SECOND } from "../../base/time/clock.js";
@@ -10,16 +9,7 @@ import { DirectClient } from "../observe/direct-client.js";
 import { ReplicaLister, readEndpoints } from "../observe/replica-list.js";
 import { probeReplica } from "../observe/probe.js";
 import { IDENTITY_LEASES, readLeases } from "../observe/shared-objects.js";
-import {
-  findReplica,
-  knownReplicas,
-  listReplicaObjects,
-  type NamedReplica,
-  namedReplica,
-  patchReplica,
-  replicasOfNodes,
-  reportedReplicas,
-} from "./target.js";
+import { listReplicaObjects, lookUpReplica, type NamedReplica, namedReplica, overrule } from "./target.js";
 
 /** The address of an apiserver that was killed expires after 15 s, and the others remove it within 10 s more. */
 const UNLISTING_TIMEOUT_MS = 40 * SECOND;
@@ -33,9 +23,7 @@ export async function forgetReplica(
   const lister = new ReplicaLister(session);
   const objects = await listReplicaObjects(session.api);
   const { members } = await lister.list([]).finally(() => lister.close());
-  const known = [...knownReplicas(objects, members), ...(await reportedReplicas(session))];
-  if (!known.some(({ name }) => name === wanted)) known.push(...(await replicasOfNodes(session.api, members, known)));
-  const target = findReplica(known, wanted, (endpoint) =>
+  const target = await lookUpReplica(session, wanted, { objects, members }, (endpoint) =>
     namedReplica({ name: endpoint.host, address: formatEndpoint(endpoint) }),
   );
 
@@ -45,8 +33,7 @@ export async function forgetReplica(
   await untilUnlisted(session, target, onWaiting);
 
   // Clients watch only the drained APIServerReplicas.
-  const annotations = { [FORGOTTEN_ANNOTATION]: new Date().toISOString() };
-  await patchReplica(session.api, target, { metadata: { annotations }, spec: { drained: true } });
+  await overrule(session.api, target, objects, { drained: true, forgottenAt: new Date().toISOString() });
   if (!members.some(({ name, state }) => name === target.name && state === "ready"))
     await deleteLease(session.api, target.name);
   return target;

@@ -2,14 +2,23 @@
 import { CONTROL_PLANE_LABEL } from "../../api/labels.js";
 import { isIP } from "node:net";
 import { readReport } from "../../api/annotations/balancer-report.js";
+import { type Maintenance, MAINTENANCE_ANNOTATION, readMaintenance } from "../../api/annotations/maintenance.js";
 import { hasStatusCode } from "../../api/errors.js";
-import { API_VERSION, type ApiServerReplica, replicaObjectName, REPLICAS } from "../../api/kubemoor.js";
+import {
+  API_VERSION,
+  type ApiServerReplica,
+  FORGOTTEN_ANNOTATION,
+  replicaObjectName,
+  REPLICAS,
+  REPORT_REQUEST_NAME,
+} from "../../api/kubemoor.js";
 import type { NodeObject } from "../../api/objects.js";
 import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
 import type { ProbedReplica } from "../observe/replica-list.js";
 import { listIfAllowed } from "../observe/shared-objects.js";
+import { releaseLeaseIfAllowed } from "./maintenance-lease.js";
 
 export interface NamedReplica {
   readonly name: string;
@@ -18,14 +27,20 @@ export interface NamedReplica {
   readonly objectName: string;
 }
 
+export class UnknownReplicaError extends Error {}
+
+export class MissingCrdsError extends Error {
+  constructor() {
+    super("kubemoor's CRDs are not installed: run kubemoor adopt cluster, or apply kubemoor manifests crds rbac");
+  }
+}
+
 export async function listReplicaObjects(api: ApiClient): Promise<ApiServerReplica[]> {
   try {
-    return (await api.list<ApiServerReplica>(REPLICAS)).items;
+    const { items } = await api.list<ApiServerReplica>(REPLICAS);
+    return items.filter(({ metadata }) => metadata.name !== REPORT_REQUEST_NAME);
   } catch (error) {
-    if (!hasStatusCode(error, 404)) throw error;
-    throw new Error(
-      "kubemoor's CRDs are not installed: run kubemoor adopt cluster, or apply kubemoor manifests crds rbac",
-    );
+    throw hasStatusCode(error, 404) ? new MissingCrdsError() : error;
   }
 }
 
@@ -33,29 +48,44 @@ export function namedReplica({ name, address }: Pick<ProbedReplica, "name" | "ad
   return { name, address, objectName: replicaObjectName(parseServer(address)) };
 }
 
-export function knownReplicas(objects: readonly ApiServerReplica[], members: readonly ProbedReplica[]): NamedReplica[] {
-  const published = objects.map(({ metadata: { name: objectName = "" }, spec: { address }, status }) => ({
-    name: status?.name ?? members.find((member) => member.address === address)?.name ?? objectName,
-    address,
-    objectName,
-  }));
+function knownReplicas(objects: readonly ApiServerReplica[], members: readonly ProbedReplica[]): NamedReplica[] {
+  const published = objects.map(({ metadata, spec: { address }, status }) => {
+    const name = status?.name ?? members.find((member) => member.address === address)?.name;
+    const objectName = metadata.name ?? "";
+    return { name: name ?? readMaintenance(metadata)?.node ?? objectName, address, objectName };
+  });
   const isPublished = ({ address }: ProbedReplica): boolean => published.some((each) => each.address === address);
   return [...published, ...members.filter((member) => !isPublished(member)).map(namedReplica)];
 }
 
+/** Finds a replica by any name that `kubemoor status` may show, although it may be dead and in no list any more. */
+export async function lookUpReplica(
+  session: Session,
+  wanted: string,
+  { objects, members }: { objects: readonly ApiServerReplica[]; members: readonly ProbedReplica[] },
+  orElse?: (endpoint: Endpoint) => NamedReplica,
+): Promise<NamedReplica> {
+  const known = knownReplicas(objects, members);
+  const isKnown = (): boolean => known.some(({ name }) => name === wanted);
+  if (!isKnown()) known.push(...(await reportedReplicas(session)));
+  if (!isKnown()) known.push(...(await replicasOfNodes(session.api, members, known)));
+  return findReplica(known, wanted, orElse);
+}
+
 /** Without the controller, only the balancers remember the name of a replica that is gone. */
-export async function reportedReplicas(session: Session): Promise<NamedReplica[]> {
+async function reportedReplicas(session: Session): Promise<NamedReplica[]> {
   const nodes = await session.listMetadata("/api/v1/nodes").catch((error: unknown) => {
     // The replica can still be named by its address.
     if (hasStatusCode(error, 403)) return [];
     throw error;
   });
   const isAddress = ({ address }: { address: string }): boolean => /^([\d.]+|\[[\da-f:]+\]):\d+$/.test(address);
-  return nodes.flatMap((node) => readReport(node).report?.unhealthy.filter(isAddress).map(namedReplica) ?? []);
+  const reports = nodes.flatMap((node) => readReport(node).report ?? []);
+  return reports.flatMap(({ unhealthy, drained }) => [...unhealthy, ...drained].filter(isAddress).map(namedReplica));
 }
 
 /** A replica that has only just stopped is in no report yet, but its Node has its address. Replicas share one port as a rule. */
-export async function replicasOfNodes(
+async function replicasOfNodes(
   api: ApiClient,
   members: readonly ProbedReplica[],
   known: readonly NamedReplica[],
@@ -74,7 +104,7 @@ export async function replicasOfNodes(
 }
 
 /** `wanted` is the object's name, the replica's name or its address. `orElse` takes an IP address that is not known. */
-export function findReplica(
+function findReplica(
   known: readonly NamedReplica[],
   wanted: string,
   orElse?: (endpoint: Endpoint) => NamedReplica,
@@ -91,7 +121,7 @@ export function findReplica(
   if (found) return found;
   if (orElse && isIP(endpoint.host)) return orElse(endpoint);
   const names = [...new Set(known.map(({ name }) => name))].join(", ");
-  throw new Error(
+  throw new UnknownReplicaError(
     `there is no replica ${JSON.stringify(wanted)}; the replicas are ${names}${orElse ? ". For one that is gone, give its address" : ""}`,
   );
 }
@@ -113,9 +143,29 @@ export async function patchReplica(
       metadata: { name: objectName },
       spec: { address },
     };
-    await api
-      .create(REPLICAS, object)
-      .catch((failure: unknown) => hasStatusCode(failure, 409) || Promise.reject(failure));
+    await api.create(REPLICAS, object).catch((failure: unknown) => {
+      if (!hasStatusCode(failure, 409)) throw hasStatusCode(failure, 404) ? new MissingCrdsError() : failure;
+    });
     await api.patch(path, patch);
   }
+}
+
+/** An operator's own word on a replica ends whatever maintenance it was in. `forgottenAt` is null for one that is not forgotten. */
+export async function overrule(
+  api: ApiClient,
+  target: NamedReplica,
+  objects: readonly ApiServerReplica[],
+  { drained, forgottenAt }: { drained: boolean; forgottenAt: string | null },
+): Promise<void> {
+  const annotations = { [FORGOTTEN_ANNOTATION]: forgottenAt, [MAINTENANCE_ANNOTATION]: null };
+  await patchReplica(api, target, { metadata: { annotations }, spec: { drained } });
+  await releaseLeaseIfAllowed(api, target.name, maintenanceOf(objects, target)?.node);
+}
+
+export function maintenanceOf(
+  objects: readonly ApiServerReplica[],
+  { address }: NamedReplica,
+): Maintenance | undefined {
+  const object = objects.find(({ spec }) => spec.address === address);
+  return object?.spec.drained ? readMaintenance(object.metadata) : undefined;
 }

@@ -1,9 +1,7 @@
 // Reads, through any replica, the API objects that say something about the replicas.
 import type { ListOptions } from "../../api/calls.js";
 import { hasStatusCode } from "../../api/errors.js";
-import type { ApiServerReplica } from "../../api/kubemoor.js";
 import type { ObjectMeta, ServiceCidrObject, ServiceObject } from "../../api/objects.js";
-import { type Endpoint, parseServer } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { needsPermission, type Reading } from "../../api/reading.js";
 
@@ -41,17 +39,6 @@ export async function listIfAllowed<T>(api: ApiClient, path: string, options?: L
     if (!hasStatusCode(error, 403)) throw error;
     return { unknown: needsPermission(`list ${resource}${namespace ? ` in ${namespace}` : ""}`) };
   }
-}
-
-export function endpointsOf(published: readonly ApiServerReplica[]): Endpoint[] {
-  return published.flatMap(({ spec }) => {
-    try {
-      return [parseServer(spec.address)];
-    } catch {
-      // The controller reports an object whose address is none.
-      return [];
-    }
-  });
 }
 
 export function kubernetesServiceIn(services: Reading<readonly ServiceObject[]>): ServiceObject | undefined {

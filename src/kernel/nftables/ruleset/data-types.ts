@@ -103,7 +103,7 @@ export const IP_VERSION = enumeration("nf_proto", 2, 1, { ipv4: 2, ipv6: 10 });
 export const ADDRESS_TYPE = enumeration("fib_addrtype", 38, 4, { local: 2 });
 export const CONNTRACK_DIRECTION = enumeration("ct_dir", 27, 1, { original: 0, reply: 1 });
 export const CONNTRACK_STATE = enumeration("ct_state", 26, 4, { invalid: 0x1 });
-export const CONNTRACK_STATUS = enumeration("ct_status", 28, 4, { dnat: 0x20 });
+export const CONNTRACK_STATUS = enumeration("ct_status", 28, 4, { dnat: 0x20, dying: 0x200 });
 export const TCP_FLAG = enumeration("tcp_flag", 15, 1, { syn: 0x2, rst: 0x4, ack: 0x10 });
 
 /** Prints a concatenation, in which each type has its own words. */

@@ -1,12 +1,15 @@
 import type { ListOptions } from "../../../api/calls.js";
 import { hasStatusCode } from "../../../api/errors.js";
-import type { EndpointSliceObject, NodeObject, ServiceObject } from "../../../api/objects.js";
+import { type ApiServerReplica, endpointsOf, isForgotten, REPLICAS } from "../../../api/kubemoor.js";
+import type { ConfigMapObject, EndpointSliceObject, NodeObject, ServiceObject } from "../../../api/objects.js";
+import { readingOf } from "../../../api/reading.js";
+import type { Endpoint } from "../../../base/address.js";
 import type { ApiClient } from "../../../kube/api-client.js";
 import { listOwnWorkloads } from "../../../kube/own-objects.js";
+import { API_SERVICE } from "../../routing/plan.js";
 import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
 import { configMapNames, isServiceProxy } from "../installed-proxy.js";
 import { findByAddress, type ServiceQuery } from "./service-query.js";
-import type { ConfigMapObject } from "../../../api/objects.js";
 import type { DaemonSetObject, ForbiddenRead, PodLike, Snapshot } from "./snapshot.js";
 
 const SYSTEM = "kube-system";
@@ -96,6 +99,7 @@ export async function snapshotOfCluster(
     pods,
     otherServices,
     apiSlices,
+    drainedReplicas: `${namespace}/${name}` === API_SERVICE ? await listDrained(api) : [],
     forbidden,
     daemonSets: proxies,
     configMaps: configMaps.filter((each) => each !== undefined),
@@ -112,4 +116,10 @@ async function findByName(api: ApiClient, namespace: string, name: string): Prom
   throw new Error(
     `there is no Service ${namespace}/${name}${others.length > 0 ? `; there is ${others.join(", ")}` : ""}`,
   );
+}
+
+/** A cluster need not have the CRDs, nor these credentials the permission to read them. */
+async function listDrained(api: ApiClient): Promise<Endpoint[]> {
+  const { value } = await readingOf(api.list<ApiServerReplica>(REPLICAS, { fieldSelector: "spec.drained=true" }));
+  return endpointsOf(value?.items.filter(({ metadata }) => !isForgotten(metadata)) ?? []);
 }

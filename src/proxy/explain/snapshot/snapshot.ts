@@ -7,6 +7,7 @@ import type {
   ObjectMeta,
   ServiceObject,
 } from "../../../api/objects.js";
+import type { Endpoint } from "../../../base/address.js";
 
 export interface PodSpec {
   containers?: { command?: string[]; args?: string[]; ports?: { name?: string; protocol?: string }[] }[];
@@ -51,6 +52,8 @@ export interface Snapshot {
   readonly otherServices: readonly ServiceObject[];
   /** These are the `kubernetes` Service's slices, whose addresses no other Service may own. */
   readonly apiSlices: readonly EndpointSliceObject[];
+  /** They are read only for the `kubernetes` Service of a live cluster. */
+  readonly drainedReplicas?: readonly Endpoint[];
   readonly daemonSets: readonly DaemonSetObject[];
   readonly configMaps: readonly ConfigMapObject[];
   readonly forbidden: readonly ForbiddenRead[];

@@ -1,0 +1,57 @@
+// What the planners of a maintenance are given, and what their actions can reach.
+import type { Maintenance } from "../../api/annotations/maintenance.js";
+import type { Reading } from "../../api/reading.js";
+import type { EtcdMember } from "../../inspect/cluster/etcd.js";
+import type { Host } from "../../inspect/host.js";
+import type { ObservedNode } from "../../inspect/node/node.js";
+import type { ReportingNode } from "../../replicas/fleet/verdicts.js";
+import type { Action, Patience } from "../plan.js";
+
+export interface ReplicaUnderMaintenance {
+  readonly name: string;
+  readonly address: string;
+  /** It is undefined for a replica that is ready, and in the `kubernetes` endpoints. */
+  readonly whyNotServing: string | undefined;
+  readonly isDrained: boolean;
+  readonly maintenance: Maintenance | undefined;
+}
+
+export interface ObservedControlPlane {
+  readonly node: ObservedNode;
+  readonly own: ReplicaUnderMaintenance;
+  /** Those that were forgotten are left out. */
+  readonly others: readonly ReplicaUnderMaintenance[];
+  /** Without the CRDs, nothing can be drained. */
+  readonly hasCrds: boolean;
+  readonly leaseHolder: string | undefined;
+  /** It is empty unless a member is on this node. */
+  readonly etcd: Reading<readonly EtcdMember[]>;
+  /** It is empty unless the balancers were asked. */
+  readonly fleet: readonly ReportingNode[];
+  /** An earlier `maintain` was killed, and the command that it started still runs as this process. */
+  readonly commandPid: number | undefined;
+}
+
+export interface ControlPlaneApi {
+  takeLease(): Promise<void>;
+  releaseLease(): Promise<void>;
+  /** It drains this node's replica, and records why. */
+  record(maintenance: Maintenance): Promise<void>;
+  /** It resolves to false, and does nothing, if the maintenance has gone on to another stage. */
+  undrain(stage: Maintenance["stage"]): Promise<boolean>;
+  /** This is the state of the own apiserver's port. One that is `stopping` still takes requests. */
+  apiserverPort(): Promise<"open" | "stopping" | "closed">;
+  whyNotServing(): Promise<string | undefined>;
+  whyDisagreeing(): Promise<string | undefined>;
+  etcdMembers(): Promise<Reading<readonly EtcdMember[]>>;
+  moveLeader(from: EtcdMember, to: EtcdMember): Promise<void>;
+}
+
+export interface MaintenancePorts extends Patience {
+  readonly host: Pick<Host, "programs" | "stopProgram" | "read" | "isShuttingDown">;
+  readonly api: ControlPlaneApi;
+  /** It rejects unless the command succeeds. */
+  runCommand(command: readonly string[]): Promise<void>;
+}
+
+export type MaintenanceAction = Action<MaintenancePorts>;
