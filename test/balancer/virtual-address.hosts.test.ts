@@ -41,6 +41,18 @@ const takeovers = (nodes: readonly VirtualAddressNode[]) =>
 const untilWilling = ({ keepalived }: VirtualAddressNode) =>
   keepalived.until("it to be willing", () => keepalived.stderr.includes("(kubemoor_take) succeeded"), 60_000);
 
+test.each(["SIGTERM", "SIGUSR2"] as const)(
+  "at %s, the holder ends an idle watch while it still has the address",
+  async (signal) => {
+    const { holder, other, client, reaches } = await start();
+    const watch = await client.watch();
+    holder.balancer.process.signal(signal);
+    await expect.poll(() => watch.endedAt, EVENTUALLY).toBeDefined();
+    // Nothing has stopped this keepalived, so after SIGUSR2 the balancer goes back to serving.
+    await reaches(signal === "SIGTERM" ? other : holder);
+  },
+);
+
 test("a holder whose own apiserver is frozen keeps the address, and serves from the other", async () => {
   const { nodes, holder, other, reaches } = await start();
   await reaches(holder);

@@ -1,10 +1,13 @@
 // Runs the manual's playbooks with real ansible-core over SSH. worker-1 is laid out as Kubespray does it, and the others as kubeadm does.
 import { mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { adoptWhole, CONTROL_PLANE, WORKER } from "../../lab/kubeadm/adopted.js";
 import { KubeadmCluster } from "../../lab/kubeadm/cluster.js";
 import { layOutAsKubespray, LOOPBACK_NAMES, NGINX_MANIFEST } from "../../lab/kubeadm/kubespray.js";
+import { VERSIONS } from "../../lab/kubeadm/node-files.js";
 import { Observer } from "../../lab/kubeadm/observer.js";
 import type { SystemdNode } from "../../lab/kubeadm/systemd-node.js";
+import { Writers } from "../../lab/kubeadm/writers.js";
 import {
   canBootNodes,
   clusterIn,
@@ -32,32 +35,47 @@ cp-1
 worker-1
 `;
 
+let cluster: KubeadmCluster;
+let cwd: string;
+
+/** Gives the recap's count of changes for each node that was reached. */
+async function play(command: string) {
+  const env = {
+    LC_ALL: "C.UTF-8",
+    HOME: cwd,
+    ANSIBLE_PIPELINING: "1",
+    ANSIBLE_SSH_COMMON_ARGS: "-i key -o UserKnownHostsFile=known_hosts",
+  };
+  const running = cluster.network.hub.spawn(["sh", "-ec", command], { cwd, env, input: "" });
+  const code = await running.exited;
+  const text = running.stdout + running.stderr;
+  if (process.env.SHOW_OUTPUT) console.log(`$ ${command}\n${text}`);
+  const recap = text.matchAll(/^(\S+) +: ok=\d+ +changed=(\d+)/gm);
+  return { code, text, changed: Object.fromEntries(Array.from(recap, ([, name, count]) => [name, count !== "0"])) };
+}
+
+async function succeeds(command: string) {
+  const { code, text, changed } = await play(command);
+  expect(code, text).toBe(0);
+  return changed;
+}
+
+async function prepareOperator(inventory: string) {
+  mkdirSync((cwd = `${cluster.network.dir}/operator`));
+  for (const name of readdirSync("artifacts")) symlinkSync(artifact(name), `${cwd}/${name}`);
+  writeFileSync(`${cwd}/inventory.ini`, inventory);
+  await succeeds(`ssh-keygen -q -t ed25519 -N '' -f key; ${UNPACK}`);
+  const nodes = [...cluster.nodes.values()];
+  for (const node of nodes) await node.write("/root/.ssh/authorized_keys", readFileSync(`${cwd}/key.pub`, "utf8"));
+  writeFileSync(
+    `${cwd}/known_hosts`,
+    nodes.map((node) => `${node.host.ipv4} ${node.read("/etc/ssh/ssh_host_ed25519_key.pub")}`).join(""),
+  );
+}
+
 describe.runIf(canBootNodes)("the Ansible role", () => {
-  let cluster: KubeadmCluster;
   let observer: Observer;
   let sprayed: SystemdNode;
-  let cwd: string;
-
-  /** Gives the recap's count of changes for each node that was reached. */
-  async function play(command: string) {
-    const env = {
-      LC_ALL: "C.UTF-8",
-      HOME: cwd,
-      ANSIBLE_PIPELINING: "1",
-      ANSIBLE_SSH_COMMON_ARGS: "-i key -o UserKnownHostsFile=known_hosts",
-    };
-    const running = cluster.network.hub.spawn(["sh", "-ec", command], { cwd, env, input: "" });
-    const code = await running.exited;
-    const text = running.stdout + running.stderr;
-    if (process.env.SHOW_OUTPUT) console.log(`$ ${command}\n${text}`);
-    const recap = text.matchAll(/^(\S+) +: ok=\d+ +changed=(\d+)/gm);
-    return { code, text, changed: Object.fromEntries(Array.from(recap, ([, name, count]) => [name, count !== "0"])) };
-  }
-  const succeeds = async (command: string) => {
-    const { code, text, changed } = await play(command);
-    expect(code, text).toBe(0);
-    return changed;
-  };
   const all = (value: boolean) => ({ "cp-1": value, "worker-1": value, "worker-2": value });
   const holder = () => sprayed.run("ss -Hltnp src 127.0.0.1:6443");
   const filesOf = (node: SystemdNode) => node.run("find /etc/kubernetes -type f -exec sha256sum {} + | sort -k 2");
@@ -70,17 +88,7 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     sprayed = cluster.node("worker-1");
     await layOutAsKubespray(sprayed, ["10.77.0.11:6443"]);
     observer = await Observer.start(cluster, sprayed);
-
-    mkdirSync((cwd = `${cluster.network.dir}/operator`));
-    for (const name of readdirSync("artifacts")) symlinkSync(artifact(name), `${cwd}/${name}`);
-    writeFileSync(`${cwd}/inventory.ini`, INVENTORY);
-    await succeeds(`ssh-keygen -q -t ed25519 -N '' -f key; ${UNPACK}`);
-    const nodes = [...cluster.nodes.values()];
-    for (const node of nodes) await node.write("/root/.ssh/authorized_keys", readFileSync(`${cwd}/key.pub`, "utf8"));
-    writeFileSync(
-      `${cwd}/known_hosts`,
-      nodes.map((node) => `${node.host.ipv4} ${node.read("/etc/ssh/ssh_host_ed25519_key.pub")}`).join(""),
-    );
+    await prepareOperator(INVENTORY);
   });
   afterEach(async () => expectUndisturbed(await observer.report()));
   afterAll(async () => {
@@ -164,5 +172,46 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     expect(await holder()).toContain("kubemoor");
     expect(await runWithKills(sprayed, "kubemoor revert node")).toBeGreaterThan(2);
     expect([await holder(), await filesOf(sprayed)]).toEqual([expect.stringContaining("nginx"), before]);
+  });
+});
+
+describe.runIf(canBootNodes)("the rolling playbooks, with an external etcd", () => {
+  const [UPGRADE, REBOOT] = PAGE.commands("Upgrades and reboots", { VERSION: VERSIONS.upgraded });
+  const everyNode = Object.fromEntries(CONTROL_PLANE.map((name) => [name, true]));
+  const onEach = (command: string) => Promise.all(CONTROL_PLANE.map((name) => cluster.node(name).run(command)));
+  let writers: Writers;
+
+  beforeAll(async () => {
+    cluster = await KubeadmCluster.create();
+    await cluster.startBehindLoadBalancer(...CONTROL_PLANE, WORKER);
+    await adoptWhole(cluster);
+    const hosts = CONTROL_PLANE.map((name) => `${name} ansible_host=${cluster.node(name).host.ipv4} ansible_user=root`);
+    await prepareOperator(["[kube_control_plane]", ...hosts].join("\n"));
+    writers = await Writers.start(cluster, cluster.node(WORKER), await cluster.network.addHost("outside", 40));
+  }, 600_000);
+  afterEach(async () => {
+    const { worker, pod } = await writers.report();
+    for (const each of [worker, pod]) expect(each).toMatchObject({ failedWrites: [], failedReads: [] });
+  });
+  afterAll(() => cluster?.close());
+
+  test(
+    "an upgrade needs its version, changes nothing in check mode, and takes every node",
+    { timeout: 900_000 },
+    async () => {
+      expect(await play(UPGRADE!.replace(/ -e .*/, ""))).toMatchObject(failure("Set kubemoor_kubernetes_version"));
+      const pids = await onEach("pgrep -x kube-apiserver");
+      await succeeds(`${UPGRADE} --check`);
+      expect(await onEach("pgrep -x kube-apiserver")).toEqual(pids);
+      expect(await succeeds(`${UPGRADE} -e '{"kubemoor_install_kubeadm": "touch /installed"}'`)).toEqual(everyNode);
+      await onEach(`test -e /installed; grep ${VERSIONS.upgraded} /etc/kubernetes/manifests/kube-apiserver.yaml`);
+    },
+  );
+
+  test("a reboot takes every node, and leaves none drained", { timeout: 900_000 }, async () => {
+    const before = await onEach("cat /proc/sys/kernel/random/boot_id");
+    expect(await succeeds(REBOOT!)).toEqual(everyNode);
+    expect((await onEach("cat /proc/sys/kernel/random/boot_id")).filter((id) => before.includes(id))).toEqual([]);
+    expect(await cluster.control.run("kubemoor nodes --live")).not.toContain("drained");
   });
 });

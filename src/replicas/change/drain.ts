@@ -74,10 +74,12 @@ export function untilEmpty(
 ): Promise<void> {
   return LiveReports.during(session, progress, async (live) => {
     await live.ask(timeoutMs);
-    const left = await pollUntilClear(async () => describeCarriers(live.nodes, target), {
+    const look = async (): Promise<string | undefined> =>
+      describeCarriers(live.nodes, target) ?? (live.mayYetAnswer ? "nodes that have yet to answer" : undefined);
+    const left = await pollUntilClear(look, {
       intervalMs: PROGRESS_INTERVAL_MS,
       deadline: foregroundClock.now() + timeoutMs,
-      onWaiting: (nodes) => progress.waiting(`${target.name} has clients on ${nodes}`),
+      onWaiting: (nodes) => progress.waiting(`${target.name} may have clients on ${nodes}`),
     });
     if (left)
       throw new Error(

@@ -13,7 +13,7 @@ import { Problems } from "../../daemon/problems.js";
 import type { Informer } from "../../kube/informer.js";
 import type { Session } from "../../kube/session.js";
 import { patchReplica } from "../change/target.js";
-import { isAwaited, type ReportingNode } from "./verdicts.js";
+import type { ReportingNode } from "./verdicts.js";
 
 /** Each report is a write of a Node, which every watcher of Nodes receives. 5,000 kubelets renew 500 Leases a second. */
 const REPORTS_PER_SECOND = 100;
@@ -71,10 +71,16 @@ export class LiveReports {
     return all.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
+  /** A node with no report is waited for too, since its balancer may only just have started. */
+  get mayYetAnswer(): boolean {
+    const isOutstanding = this.nodes.some(({ isReady, hasAnswered }) => isReady && !hasAnswered);
+    return isOutstanding && foregroundClock.now() < this.answersDueAt;
+  }
+
   /** For `followMs`, each balancer also reports when it has left a drained replica. */
   async ask(followMs: number = 0): Promise<void> {
     const { nodes } = this;
-    const spreadMs = (nodes.filter(({ report }) => report).length / REPORTS_PER_SECOND) * SECOND;
+    const spreadMs = (nodes.length / REPORTS_PER_SECOND) * SECOND;
     const askedAt = new Date().toISOString();
     const request = reportRequestAnnotation({ askedAt, spreadMs, followMs: Math.min(followMs, MAX_FOLLOW_MS) });
     this.before = new Map(nodes.map(({ name, metadata }) => [name, metadata.annotations?.[REPORT_ANNOTATION]]));
@@ -93,8 +99,7 @@ export class LiveReports {
       this.progress.waiting(
         `${countOf(this.nodes.length, "node")} will report within ${Math.ceil(spreadMs / SECOND)} s`,
       );
-    const look = async (): Promise<true | undefined> => this.nodes.some(isAwaited) || undefined;
-    await pollUntilClear(look, { intervalMs: POLL_MS, deadline: this.answersDueAt });
+    await pollUntilClear(async () => this.mayYetAnswer || undefined, { intervalMs: POLL_MS, deadline: Infinity });
     return this.nodes;
   }
 

@@ -21,7 +21,7 @@ interface DrainTarget {
 }
 
 /** A Node that is not Ready may be switched off, so nobody waits for it. */
-export function isAwaited({ report, isReady, hasAnswered }: ReportingNode): boolean {
+function isAwaited({ report, isReady, hasAnswered }: ReportingNode): boolean {
   return report !== undefined && isReady && !hasAnswered;
 }
 
