@@ -8,7 +8,8 @@ import type { Experience } from "../lab/peers/go-client-events.js";
 import { sleep, waitFor } from "../lab/wait.js";
 import { progress, type Report, spread } from "./report.js";
 
-const ROUNDS = 3;
+/** A round takes ten minutes. The targets need three, and one shows what the peer loses. */
+const ROUNDS = { ours: 3, peer: 1 };
 /** kubeadm's manual has the apiserver stopped this long before an upgrade, so that its requests can finish. */
 const MANUAL_PAUSE_MS = 20_000;
 const BACK_TIMEOUT_MS = 300_000;
@@ -63,12 +64,13 @@ const KUBEMOOR: Contender = {
   },
 };
 
-export async function maintenance(report: Report, rounds: number = ROUNDS): Promise<void> {
+export async function maintenance(report: Report, trials: number | undefined): Promise<void> {
   const cluster = await startDefaultCluster();
   const outside = await cluster.network.addHost("outside", 40);
   const rows = [];
   for (const contender of [HAPROXY, KUBEMOOR]) {
     if (contender === KUBEMOOR) await adoptWhole(cluster);
+    const rounds = trials ?? (contender === KUBEMOOR ? ROUNDS.ours : ROUNDS.peer);
     const writers = await Writers.start(cluster, cluster.node(WORKER), outside);
     const results = { upgrade: [] as Round[], reboot: [] as Round[] };
     for (let round = 1; round <= rounds; round++)
@@ -81,17 +83,15 @@ export async function maintenance(report: Report, rounds: number = ROUNDS): Prom
     for (const [event, all] of Object.entries(results)) {
       rows.push([
         `${event}, ${contender.name}`,
+        String(rounds),
         ...PLACES.map((place) => renderPlace(all, place)),
         spread(addedSeconds(all), 0),
       ]);
       if (contender === KUBEMOOR) judge(report, event, all);
     }
   }
-  const heading = ["", "WORKER", "POD", "OUTSIDE", "SECONDS ADDED, OR OF SHUTDOWN"];
-  report.table(`Failed requests in ${rounds} rounds of three nodes, and the longest gap in seconds`, [
-    heading,
-    ...rows,
-  ]);
+  const heading = ["", "ROUNDS", "WORKER", "POD", "OUTSIDE", "SECONDS ADDED, OR OF SHUTDOWN"];
+  report.table("Failed requests in all rounds of three nodes, and the longest gap in seconds", [heading, ...rows]);
   await cluster.close();
 }
 

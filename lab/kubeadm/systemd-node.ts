@@ -137,9 +137,13 @@ export class SystemdNode {
     return { code: await running.exited, text: running.stdout + running.stderr };
   }
 
-  /** It works only while the node runs. */
+  /** The hub can read the node's file there, while the node runs. */
+  pathOf(path: string): string {
+    return `/proc/${this.initPid}/root${path}`;
+  }
+
   read(path: string): string {
-    return readFileSync(`/proc/${this.initPid}/root${path}`, "utf8");
+    return readFileSync(this.pathOf(path), "utf8");
   }
 
   /** The node's own shell writes it, since a symlink that was followed from outside would lead to the real machine. */

@@ -1,13 +1,16 @@
 // Runs `kubemoor wait`: it polls every replica directly until all of them have reached the targets.
-import { UnavailableError } from "../api/errors.js";
+import { hasStatusCode } from "../api/errors.js";
 import { messageOf } from "../base/errors.js";
 import { pollUntilClear } from "../base/time/poll.js";
+import { isTransient } from "../failover/watch/resumable-watch.js";
 import type { Session } from "../kube/session.js";
-import { ReplicaLister } from "./observe/replica-list.js";
+import { type ProbedReplica, type ReplicaList, ReplicaLister } from "./observe/replica-list.js";
 import type { WaitTarget } from "./wait-targets.js";
 
 /** A new CRD reaches the replicas within about a second, and a script is waiting. */
 const POLL_MS = 250;
+
+class UndiscoverableError extends Error {}
 
 interface WaitOptions {
   readonly targets: readonly WaitTarget[];
@@ -21,23 +24,36 @@ interface WaitOptions {
 /** Resolves to what is still missing at the deadline, which is nothing if the wait succeeded. */
 export async function waitForReplicas(session: Session, options: WaitOptions): Promise<string[]> {
   const lister = new ReplicaLister(session);
+  let wasRefused = false;
   const look = async (): Promise<string[] | undefined> => {
-    const missing = await findMissing(session, lister, options).catch((error: unknown) =>
-      error instanceof UnavailableError ? [messageOf(error)] : Promise.reject(error),
-    );
-    return missing.length > 0 ? missing : undefined;
+    let members: readonly ProbedReplica[] = [];
+    try {
+      const list = await lister.list([]);
+      members = list.members;
+      const missing = await findMissing(session, list, options);
+      wasRefused = false;
+      return missing.length > 0 ? missing : undefined;
+    } catch (error) {
+      if (isTransient(error)) return [messageOf(error)];
+      if (!(error instanceof UndiscoverableError) && !hasStatusCode(error, 403)) throw error;
+      // A replica that is starting refuses everyone, so a refusal is final only if it comes again after all have started.
+      const answering = members.filter(({ state }) => state !== "unreachable");
+      const haveStarted = answering.length > 0 && answering.every(({ hasPassed }) => hasPassed);
+      if (wasRefused && haveStarted) throw error;
+      wasRefused = haveStarted;
+      return [messageOf(error)];
+    }
   };
   return (await pollUntilClear(look, { ...options, intervalMs: POLL_MS }).finally(() => lister.close())) ?? [];
 }
 
 async function findMissing(
   session: Session,
-  lister: ReplicaLister,
+  { members, listed }: ReplicaList,
   { targets, areServersGiven }: WaitOptions,
 ): Promise<string[]> {
-  const { members, listed } = await lister.list([]);
   if (listed.unknown && !areServersGiven)
-    throw new Error(`${listed.unknown}; grant it, or name every replica with --server`);
+    throw new UndiscoverableError(`${listed.unknown}; grant it, or name every replica with --server`);
   const ready = members.filter(({ state }) => state === "ready");
   // A dead replica soon leaves the `kubernetes` endpoints. Until then, it may only be out of this machine's reach.
   const notReady = members.filter(({ state, isListed }) => state !== "ready" && (isListed || !listed.value));

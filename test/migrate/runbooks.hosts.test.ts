@@ -133,8 +133,7 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     await control.run("kubectl create configmap before");
     await withEtcdTools(control, commandsOf(control).slice(0, 1));
     await control.run("kubectl create configmap after");
-    const snapshot = await control.run("base64 snapshot.db");
-    for (const node of controlPlane().slice(1)) await node.run("base64 -d > snapshot.db", { input: snapshot });
+    await deliver(cluster, controlPlane().slice(1), control.pathOf("/root/snapshot.db"));
     await Promise.all(controlPlane().map((node) => runAll(node, commandsOf(node).slice(1, 3))));
     for (const node of controlPlane()) await runAll(node, commandsOf(node).slice(3, 6));
     expect(await runAll(control, commandsOf(control).slice(6))).toContain("worker-1");

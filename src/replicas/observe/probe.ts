@@ -17,13 +17,15 @@ export interface ProbeFindings {
   readonly reason: string;
   /** The replica answers 401 to our credentials. */
   readonly rejectsCredentials: boolean;
+  /** /readyz has answered 200. A replica that answers 403 counts as ready too, although it may only be starting. */
+  readonly hasPassed: boolean;
   readonly certificate: Certificate | undefined;
   /** The replica gives this as its own address, in `serverAddressByClientCIDRs` of /api. */
   readonly advertised: string | undefined;
 }
 
 export async function probeReplica(client: DirectClient): Promise<ProbeFindings> {
-  const unanswered = { rejectsCredentials: false, certificate: undefined, advertised: undefined };
+  const unanswered = { rejectsCredentials: false, hasPassed: false, certificate: undefined, advertised: undefined };
   let certificate: Certificate;
   try {
     certificate = await client.certificate();
@@ -57,6 +59,7 @@ async function readReadiness(client: DirectClient): Promise<Omit<ProbeFindings, 
     state: isReady ? "ready" : "unready",
     reason: isReady ? "" : describeUnready(status, failingChecks(body)),
     rejectsCredentials,
+    hasPassed: status === 200,
     advertised: root.value?.serverAddressByClientCIDRs?.[0]?.serverAddress,
   };
 }

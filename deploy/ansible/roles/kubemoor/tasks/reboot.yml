@@ -9,6 +9,8 @@
 
 - name: Reboot
   ansible.builtin.reboot:
+    # The default, shutdown, needs D-Bus.
+    reboot_command: systemctl reboot
     reboot_timeout: 1800
 
 - name: End the maintenance, once the node is healthy
