@@ -62,7 +62,10 @@ export interface PlanOptions {
   readonly narrator: Narrator;
 }
 
-export type PlanOutcome = Required<Pick<ChangePlan<never>, "instructions" | "notes">>;
+export interface PlanOutcome extends Required<Pick<ChangePlan<never>, "instructions" | "notes">> {
+  /** It says what is true now, if that is not the command's usual goal. */
+  readonly reached?: string;
+}
 
 /** `planReturn` gives the actions that put the node back. */
 export async function carryOut<Ports>(

@@ -9,6 +9,7 @@ import type { Session } from "../kube/session.js";
 import { lookUpReplica, maintenanceOf, type NamedReplica, UnknownReplicaError } from "./change/target.js";
 import { compare } from "./compare/compare.js";
 import { STORAGE_VERSIONS } from "./compare/comparisons.js";
+import { describeDrain } from "./drains-in-force.js";
 import { whyDisagreeing, whyNotServing } from "./fitness.js";
 import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
@@ -56,7 +57,9 @@ function oneReplica(wanted: string): WaitTarget {
     }
     const { name, address } = target;
     const member = members.find((each) => each.address === address);
-    if (maintenanceOf(objects, target)?.stage === "shutdown") return [`${name} has not come back from its shutdown`];
+    const maintenance = maintenanceOf(objects, target);
+    // Its node may be about to restart the apiserver, or itself.
+    if (maintenance) return [describeDrain({ name, address, maintenance })];
     const why =
       whyNotServing(name, member) ?? (await whyDisagreeing(session, { name, endpoint: parseServer(address) }));
     return why ? [why] : [];

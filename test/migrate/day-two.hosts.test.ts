@@ -207,6 +207,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await expect
       .poll(() => property(node, "MainPID"), { timeout: 25_000, interval: 500 })
       .not.toMatch(new RegExp(`^(${pid}|0)$`));
+    await expect.poll(() => property(node, "ActiveState"), SLOWLY).toBe("active");
 
     for (const [damage, repair] of [
       ["echo 'maxConections: 5' >> /etc/kubemoor/balancer.yaml", "sed -i /maxConections/d /etc/kubemoor/balancer.yaml"],

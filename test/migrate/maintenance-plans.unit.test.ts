@@ -78,6 +78,27 @@ test("a replica that disagrees stays drained", async () => {
   expect(node.isDrained).toBe(true);
 });
 
+test("a command that leaves the kubelet stopped leaves the replica drained", async () => {
+  const node = new MaintenanceModel();
+  node.command = () => (node.isKubeletActive = false);
+  await expect(node.maintain("upgrade")).rejects.toThrow("kubelet.service is not running");
+  expect(node.isDrained).toBe(true);
+});
+
+test("an undrain from elsewhere is not undone, and the command is not run", async () => {
+  const node = new MaintenanceModel();
+  node.onRestart = () => Object.assign(node, { isDrained: false, maintenance: undefined, leaseHolder: undefined });
+  await expect(node.maintain("true")).rejects.toThrow("has ended this maintenance");
+  expect([node.state, node.commandsRun]).toEqual([IN_SERVICE, 0]);
+});
+
+test("a node that was forgotten, and boots again, takes that mark away", async () => {
+  const node = new MaintenanceModel();
+  node.facts = { isForgotten: true, others: [] };
+  await node.reboot();
+  expect(node.facts.isForgotten).toBe(false);
+});
+
 test("a manifest that the command has changed is waited for", async () => {
   const node = new MaintenanceModel();
   node.command = () => (node.manifestChangedAt = node.now);

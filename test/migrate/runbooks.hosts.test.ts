@@ -64,10 +64,14 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     expect(await runWithKills(first!, "kubemoor maintain")).toBeGreaterThan(3);
     expect(await first!.attempt("kubemoor maintain -- false")).toMatchObject(failure("cp-1 stays drained"));
     expect(await second!.attempt("kubemoor maintain -- true")).toMatchObject(failure("cp-1 is in maintenance"));
+    expect(await second!.attempt("kubemoor wait replica/cp-1 --timeout 1s")).toMatchObject(failure("for maintenance"));
     expect(await second!.run("kubemoor drain cp-1 --wait")).toContain("cp-1 is empty");
     await runWithKills(first!, "kubemoor maintain --end");
     expect(await drains()).toMatchObject([{ name: "cp-1", maintenance: null }]);
     await second!.run("kubemoor undrain cp-1");
+    // The reader leaves at the first line.
+    await second!.run("kubemoor maintain -- touch ran | head -1; test -e ran");
+    expect(await drains()).toEqual([]);
     await expectNoFailure();
   });
 
@@ -124,6 +128,13 @@ describe.runIf(canBootNodes)("the runbooks", () => {
       await expect.poll(restarted, SLOWLY).toHaveLength(4);
     }
     await expectNoFailure();
+  });
+
+  test("certificates that have expired", LONG, async () => {
+    const [renew, restart, wait] = RUNBOOKS.commands("If they have expired already");
+    for (const command of [renew!, restart!]) await Promise.all(controlPlane().map((node) => node.run(command)));
+    await cluster.control.run(wait!);
+    await writers.report();
   });
 
   test("restoring etcd", LONG, async () => {

@@ -1,7 +1,7 @@
 // A control-plane node in memory, behind the ports of `maintain`: its apiserver, the kubelet that restarts that, etcd, and the API's objects.
 import type { Maintenance } from "../../src/api/annotations/maintenance.js";
 import type { EtcdMember } from "../../src/inspect/cluster/etcd.js";
-import { planEnd, planMaintenance, planShutdown } from "../../src/migrate/maintenance/plans.js";
+import { planBoot, planEnd, planMaintenance, planShutdown } from "../../src/migrate/maintenance/plans.js";
 import type { MaintenancePorts, ObservedControlPlane } from "../../src/migrate/maintenance/state.js";
 import { carryOut, type ChangePlan } from "../../src/migrate/plan.js";
 
@@ -35,6 +35,8 @@ export class MaintenanceModel {
   /** Busy clients are on an apiserver that has served while it was not drained. */
   apiserver = { pid: 1, startedAt: this.now - 60_000, signalledAt: Infinity, hasClients: true };
   isBroken = false;
+  isKubeletActive = true;
+  onRestart = () => {};
   manifestChangedAt = 0;
   disagreement: string | undefined;
   /** It replaces facts that `observe` would give. */
@@ -64,10 +66,11 @@ export class MaintenanceModel {
     await this.run(planShutdown(this.observe()));
     this.stopEtcd();
     this.restartApiserver();
-    if (this.maintenance?.stage === "shutdown") await this.run(planEnd(this.observe(), "shutdown"));
+    await this.run(planBoot(this.observe()));
   }
 
   restartApiserver() {
+    this.onRestart();
     this.apiserver = {
       pid: this.apiserver.pid + 1,
       startedAt: ++this.now,
@@ -80,7 +83,8 @@ export class MaintenanceModel {
     const node = {
       observedAt: ++this.now,
       settings: { kubernetesDir: "/etc/kubernetes" },
-      unit: () => ({ isActive: true }),
+      balancer: {},
+      unit: () => ({ isActive: this.isKubeletActive }),
       programs: this.ports.host.programs,
     };
     const { isDrained, maintenance, leaseHolder } = this;
@@ -139,6 +143,7 @@ export class MaintenanceModel {
         this.command();
       }),
     host: {
+      unit: async () => ({ isActive: this.isKubeletActive }) as never,
       isShuttingDown: async () => false,
       read: async () => ({ value: { text: "", realPath: "", changedAt: this.manifestChangedAt } }),
       programs: (name) => (name === "kube-apiserver" ? [this.apiserver] : []),
@@ -155,12 +160,12 @@ export class MaintenanceModel {
       takeLease: async () => void this.change(() => (this.leaseHolder = "cp-1")),
       releaseLease: async () => this.change(() => (this.leaseHolder = undefined)),
       record: async (maintenance) => void this.change(() => Object.assign(this, { maintenance, isDrained: true })),
-      undrain: async () =>
+      readMaintenance: async () => this.maintenance,
+      putInService: async (isDrained) =>
         this.change(() => {
           if (this.whyNotServing()) this.harms.push("a replica that does not serve was undrained");
-          Object.assign(this, { isDrained: this.maintenance!.wasDrained, maintenance: undefined });
-          this.apiserver.hasClients = !this.isDrained;
-          return true;
+          Object.assign(this, { isDrained, maintenance: undefined, facts: { ...this.facts, isForgotten: false } });
+          this.apiserver.hasClients = !isDrained;
         }),
       apiserverPort: async () => (this.apiserver.signalledAt < Infinity ? "closed" : "open"),
       whyNotServing: async () => this.whyNotServing(),

@@ -45,7 +45,9 @@ export function addDrainCommands(program: Command): void {
   addAccessFlags(undrain);
   undrain.addHelpText("after", "\nExample:\n  kubemoor undrain cp-2").action(async (wanted: string, flags) => {
     const { undrainReplica } = await import("../../replicas/change/drain.js");
-    const { name } = await withSession(flags, (session) => undrainReplica(session, wanted, showProgress()));
-    console.log(`${name} is no longer drained: clients will return over some minutes`);
+    const { name, wasDrained } = await withSession(flags, (session) => undrainReplica(session, wanted, showProgress()));
+    console.log(
+      `${name} ${wasDrained ? "is no longer drained: clients will return over some minutes" : "was not drained"}`,
+    );
   });
 }

@@ -9,7 +9,10 @@ export async function narrate(
   { dryRun = false, force = false, output }: ProcedureFlags,
   goal: string,
   procedure: (options: PlanOptions) => Promise<PlanOutcome>,
+  showsWaits: boolean = process.stderr.isTTY,
 ): Promise<void> {
+  // A reader that has gone, such as a lost SSH session, must not end a change halfway, and least of all with an exit code of 0.
+  process.stdout.removeAllListeners("error").on("error", () => {});
   const waiting = new Waiting();
   const actions: { summary: string; diff: string | null }[] = [];
   const warnings: string[] = [];
@@ -18,7 +21,7 @@ export async function narrate(
       actions.push({ summary, diff: diff ?? null });
       if (!output) process.stdout.write(`${summary}\n${dryRun && diff ? indent(indent(diff)) : ""}`);
     },
-    waiting: (reason) => process.stderr.isTTY && waiting.because(reason),
+    waiting: (reason) => showsWaits && waiting.because(reason),
     warn(warning) {
       warnings.push(warning);
       warn(warning);
@@ -35,7 +38,9 @@ export async function narrate(
     throw error;
   });
   process.stdout.write(
-    output ? renderData(report(outcome, null), output) : renderEnding(outcome, actions.length, dryRun, goal),
+    output
+      ? renderData(report(outcome, null), output)
+      : renderEnding(outcome, actions.length, dryRun, outcome.reached ?? goal),
   );
   process.exitCode = outcome.instructions.length === 0 || dryRun ? 0 : 1;
 }

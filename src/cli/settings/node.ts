@@ -38,10 +38,13 @@ export async function readNodeSettings(flags: NodeFlags): Promise<InspectionSett
   };
 }
 
-export function addProcedureFlags(command: Command): void {
+export function addProcedureFlags(
+  command: Command,
+  forceHelp: string = "go on although a check says that something may be cut off",
+): void {
   command
     .option("--dry-run", "print the plan with diffs, and change nothing")
-    .option("--force", "go on although a check says that something may be cut off")
+    .option("--force", forceHelp)
     .addOption(outputOption());
 }
 

@@ -4,6 +4,7 @@ import type { Maintenance } from "../../api/annotations/maintenance.js";
 import { valueOf } from "../../api/reading.js";
 import { MINUTE, SECOND, sleep } from "../../base/time/clock.js";
 import { pollUntilClear } from "../../base/time/poll.js";
+import { KUBELET_UNIT } from "../../deploy/units.js";
 import { APISERVER, ETCD } from "../../inspect/node/node.js";
 import { waitUntil } from "../plan.js";
 import { chooseSuccessor } from "./refusals.js";
@@ -27,6 +28,18 @@ const PROCESS_POLL_MS = 100;
 
 export function recordStage(summary: string, maintenance: Maintenance): MaintenanceAction {
   return { summary, apply: ({ api }) => api.record(maintenance) };
+}
+
+/** An operator's `undrain` or `forget` is not undone. A drain that they have added meanwhile is kept. */
+export function advanceTo(summary: string, stage: Maintenance["stage"]): MaintenanceAction {
+  return {
+    summary,
+    async apply({ api }) {
+      const maintenance = await api.readMaintenance();
+      if (!maintenance) throw new Error("kubemoor undrain or forget has ended this maintenance");
+      await api.record({ ...maintenance, stage });
+    },
+  };
 }
 
 /** The kubelet starts it again, so no kill of this command leaves it stopped. */
@@ -87,9 +100,16 @@ export function awaitFitness(kubernetesDir: string, timeoutMs: number = READY_TI
       let healthySince = Infinity;
       const look = async (): Promise<string | undefined> => {
         if (await host.isShuttingDown()) return "this node is shutting down";
+        // The apiserver may run on with a manifest that will fail at the kubelet's next start.
+        if (!(await host.unit(KUBELET_UNIT)).isActive) return `${KUBELET_UNIT} is not running`;
         const why = (await findPendingRestart(ports, kubernetesDir)) ?? (await whyUnhealthy(ports));
         healthySince = why ? Infinity : Math.min(healthySince, clock.now());
-        return why ?? (clock.now() - healthySince < STEADY_MS ? "it must stay healthy" : api.whyDisagreeing());
+        return (
+          why ??
+          (clock.now() - healthySince < STEADY_MS
+            ? "this node is healthy, and must stay so for a moment"
+            : api.whyDisagreeing())
+        );
       };
       return waitUntil(look, timeoutMs, ports, HEALTH_POLL_MS);
     },

@@ -1,6 +1,6 @@
 // The control plane as one of its nodes sees it, with an administrator's credentials. All of a maintenance's calls are made here.
 import { MAINTENANCE_ANNOTATION, type Maintenance, maintenancePatch } from "../../api/annotations/maintenance.js";
-import { endpointsOf, isForgotten } from "../../api/kubemoor.js";
+import { endpointsOf, FORGOTTEN_ANNOTATION, isForgotten } from "../../api/kubemoor.js";
 import type { Reading } from "../../api/reading.js";
 import { failingChecks } from "../../api/readyz.js";
 import { formatEndpoint } from "../../base/address.js";
@@ -11,6 +11,7 @@ import { type ObservedNode, type OwnApiserver, rememberedReplicas } from "../../
 import type { Session } from "../../kube/session.js";
 import { readLeaseHolder, releaseLease, takeLease } from "../../replicas/change/maintenance-lease.js";
 import {
+  isDrainedIn,
   listReplicaObjects,
   maintenanceOf,
   MissingCrdsError,
@@ -62,7 +63,7 @@ export class ControlPlaneClient implements ControlPlaneApi {
       const maintenance = maintenanceOf(objects, replica);
       const name = replica === this.own ? replica.name : (maintenance?.node ?? replica.name);
       const { address } = replica;
-      const isDrained = objects.some(({ spec }) => spec.address === address && spec.drained);
+      const isDrained = isDrainedIn(objects, replica);
       const member = members.find((each) => each.address === address);
       return { name, address, isDrained, maintenance, whyNotServing: whyNotServing(name, member) };
     };
@@ -70,6 +71,7 @@ export class ControlPlaneClient implements ControlPlaneApi {
     return {
       node,
       own: stateOf(this.own),
+      isForgotten: forgotten?.includes(this.own.address) ?? false,
       others: others.map(stateOf),
       hasCrds: listed !== undefined,
       leaseHolder,
@@ -89,13 +91,13 @@ export class ControlPlaneClient implements ControlPlaneApi {
     return patchReplica(this.session.api, this.own, maintenancePatch(maintenance));
   }
 
-  async undrain(stage: Maintenance["stage"]): Promise<boolean> {
-    const { api } = this.session;
-    const maintenance = maintenanceOf(await listReplicaObjects(api), this.own);
-    if (maintenance?.stage !== stage) return maintenance === undefined;
-    const annotations = { [MAINTENANCE_ANNOTATION]: null };
-    await patchReplica(api, this.own, { metadata: { annotations }, spec: { drained: maintenance.wasDrained } });
-    return true;
+  async readMaintenance(): Promise<Maintenance | undefined> {
+    return maintenanceOf(await listReplicaObjects(this.session.api), this.own);
+  }
+
+  putInService(staysDrained: boolean): Promise<void> {
+    const annotations = { [MAINTENANCE_ANNOTATION]: null, [FORGOTTEN_ANNOTATION]: null };
+    return patchReplica(this.session.api, this.own, { metadata: { annotations }, spec: { drained: staysDrained } });
   }
 
   async apiserverPort(): Promise<"open" | "stopping" | "closed"> {

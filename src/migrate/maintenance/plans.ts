@@ -2,11 +2,21 @@
 // the apiserver's process.
 import type { Maintenance } from "../../api/annotations/maintenance.js";
 import { messageOf } from "../../base/errors.js";
+import { quoteCommand } from "../../base/text.js";
+import { KEEPALIVED_UNIT } from "../../deploy/keepalived.js";
 import { APISERVER } from "../../inspect/node/node.js";
 import { MAINTENANCE_LEASE } from "../../replicas/change/maintenance-lease.js";
 import { describeSilent, describeUnbalanced } from "../../replicas/fleet/verdicts.js";
 import type { ChangePlan } from "../plan.js";
-import { AWAIT_APISERVER, awaitFitness, endApiserver, MOVE_LEADER, recordStage, sendClientsAway } from "./actions.js";
+import {
+  advanceTo,
+  AWAIT_APISERVER,
+  awaitFitness,
+  endApiserver,
+  MOVE_LEADER,
+  recordStage,
+  sendClientsAway,
+} from "./actions.js";
 import { findRefusals } from "./refusals.js";
 import type { MaintenanceAction, MaintenancePorts, ObservedControlPlane } from "./state.js";
 
@@ -30,10 +40,12 @@ export function planMaintenance(observed: ObservedControlPlane, command: readonl
   if (isLeaving) actions.push(...old.flatMap(({ pid }) => [sendClientsAway(pid), endApiserver(pid)]), AWAIT_APISERVER);
   if (mayLead(observed, isLeaving)) actions.push(MOVE_LEADER);
   if (isLeaving || (resumed && resumed.stage !== stage))
-    actions.push(recordStage(`record that ${own.name} has no clients left`, { ...record, stage }));
-  if (command.length > 0) actions.push(runCommand(command, record));
+    actions.push(advanceTo(`record that ${own.name} has no clients left`, stage));
+  if (command.length > 0) actions.push(runCommand(command, own.name));
 
-  const warnings = [describeSilent(fleet), describeUnbalanced(fleet)].filter((each) => each !== undefined);
+  const warnings = [describeSilent(fleet), describeUnbalanced(fleet), describeHolding(observed)].filter(
+    (each) => each !== undefined,
+  );
   const notes = command.length > 0 ? [] : ["When the work is done, run kubemoor maintain --end."];
   return { obstacles: [...whyBusy(observed), ...findRefusals(observed)], warnings, actions, notes };
 }
@@ -51,8 +63,10 @@ export function planEnd(
     actions.push(stayingDrained(awaitFitness(node.settings.kubernetesDir, timeoutMs), own.name), {
       summary: wasDrained ? `end the maintenance of ${own.name}` : `undrain ${own.name}`,
       async apply({ api }) {
-        if (!(await api.undrain(stage)))
-          throw new Error(`something else has taken over the maintenance of ${own.name}`);
+        const maintenance = await api.readMaintenance();
+        if (maintenance && maintenance.stage !== stage)
+          throw new Error(`a shutdown or another kubemoor maintain has taken over the maintenance of ${own.name}`);
+        if (maintenance) await api.putInService(maintenance.wasDrained);
       },
     });
   // With a command, the Lease is taken after the observation.
@@ -86,6 +100,25 @@ export function planShutdown(observed: ObservedControlPlane): MaintenancePlan {
   };
 }
 
+/** A boot waits for as long as it takes. */
+export function planBoot(observed: ObservedControlPlane): MaintenancePlan {
+  const { node, own, isForgotten } = observed;
+  if (own.maintenance?.stage === "shutdown") return planEnd(observed, "shutdown", Infinity);
+  if (own.maintenance) return { actions: [], warnings: [`${own.name} stays drained, until kubemoor maintain --end`] };
+  if (!isForgotten) return { actions: [] };
+  // Clients use such a replica again, and its object would go on saying that it is drained.
+  const summary = `record that ${own.name}, which was forgotten, is back`;
+  const fitness = awaitFitness(node.settings.kubernetesDir, Infinity);
+  return { actions: [fitness, { summary, apply: ({ api }) => api.putInService(false) }] };
+}
+
+/** A move ends every outside client's connection, and most commands leave the balancer alone. */
+function describeHolding({ node }: ObservedControlPlane): string | undefined {
+  const { isHeld, address } = node.balancer.status?.virtualAddress ?? {};
+  if (!isHeld) return undefined;
+  return `this node goes on serving the virtual address ${address} from the other replicas. A shutdown hands it on; before you cut the network or the power, run systemctl restart ${KEEPALIVED_UNIT}`;
+}
+
 function newMaintenance({ node, own }: ObservedControlPlane, stage: Maintenance["stage"]): Maintenance {
   const wasDrained = own.maintenance?.wasDrained ?? own.isDrained;
   return { node: own.name, since: new Date(node.observedAt).toISOString(), stage, wasDrained };
@@ -102,21 +135,21 @@ function whyBusy({ commandPid }: ObservedControlPlane): string[] {
     : [`the command of an earlier kubemoor maintain still runs, as process ${commandPid}. Wait for it to end.`];
 }
 
-function runCommand(command: readonly string[], record: Maintenance): MaintenanceAction {
-  const apply: MaintenanceAction["apply"] = async ({ api, host, runCommand }) => {
+function runCommand(command: readonly string[], name: string): MaintenanceAction {
+  const apply: MaintenanceAction["apply"] = async (ports) => {
     try {
-      await runCommand(command);
+      await ports.runCommand(command);
     } catch (error) {
       // A command that reboots the node may be ended by that very shutdown.
-      if (await host.isShuttingDown()) return;
+      if (await ports.host.isShuttingDown()) return;
       // A reboot must not end a maintenance whose command has failed.
-      const unrecorded = await api.record({ ...record, stage: "held" }).then(() => undefined, messageOf);
-      throw new Error(
-        unrecorded ? `${messageOf(error)}, and that could not be recorded: ${unrecorded}` : messageOf(error),
-      );
+      const unrecorded = await advanceTo("", "held")
+        .apply(ports)
+        .then(() => undefined, messageOf);
+      throw new Error(messageOf(error) + (unrecorded ? `, and that could not be recorded: ${unrecorded}` : ""));
     }
   };
-  return stayingDrained({ summary: `run ${command.join(" ")}`, apply }, record.node);
+  return stayingDrained({ summary: `run ${quoteCommand(command)}`, apply }, name);
 }
 
 function stayingDrained({ summary, apply }: MaintenanceAction, name: string): MaintenanceAction {

@@ -38,7 +38,7 @@ function findMissingReplicas({ own, others }: ObservedControlPlane): string[] {
     if (maintenance?.stage === "shutdown")
       return `${name} has not come back from a shutdown. Wait for it with kubemoor wait replica/${name}. If it is gone for good, run kubemoor forget ${name}.`;
     return whyNotServing && !maintenance
-      ? `${whyNotServing}. Repair it first. If it is gone for good, run kubemoor forget ${name}.`
+      ? `${whyNotServing}. Wait for it, or repair it. If it is gone for good, run kubemoor forget ${name}.`
       : [];
   });
   if (others.length === 0) return [`${own.name} is the only replica, so its clients have nowhere to go. Add another.`];

@@ -1,9 +1,10 @@
 // Runs `kubemoor maintain`, and the same routine at a shutdown and a boot: it observes once, plans, and applies.
 import { join } from "node:path";
+import { type Reading, readingOf } from "../../api/reading.js";
 import { distinctEndpoints } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import { unlessAborted, withTimeout } from "../../base/signals.js";
-import { foregroundClock, SECOND } from "../../base/time/clock.js";
+import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
 import type { InspectionSettings } from "../../inspect/inspection.js";
 import { observeNode, type ObservedNode, rememberedReplicas } from "../../inspect/node/node.js";
 import { THIS_HOST } from "../../inspect/this-host.js";
@@ -15,13 +16,16 @@ import { carryOut, type Narrator, type PlanOptions, type PlanOutcome } from "../
 import { LAST_REQUESTS_MS } from "./actions.js";
 import { findRunningCommand, requireProgram, runCommand } from "./command.js";
 import { ControlPlaneClient } from "./control-plane.js";
-import { planEnd, planMaintenance, planShutdown } from "./plans.js";
+import { planBoot, planEnd, planMaintenance, planShutdown } from "./plans.js";
 import type { MaintenancePorts, ObservedControlPlane } from "./state.js";
 
 /** This allows for one replica and one member of etcd that are silent. A control plane that takes longer is going down as a whole. */
 const SHUTDOWN_OBSERVING_MS = 6 * SECOND;
 /** Each step of a shutdown but the last takes a moment, unless it hangs. It must then leave time for the others. */
 const SHUTDOWN_STEP_MS = 4 * SECOND;
+
+/** Nobody waits for the end of a drain, so a control plane that is starting need not be hurried. */
+const BOOT_RETRY_MS = 3 * SECOND;
 
 export interface MaintenanceRequest {
   readonly command: readonly string[];
@@ -62,7 +66,7 @@ export async function maintain(
       if (await THIS_HOST.isShuttingDown())
         return {
           ...leaving,
-          notes: ["This node is shutting down. Its maintenance ends once it is healthy after the next boot."],
+          reached: "this node is shutting down, and its maintenance ends once it is healthy after the next boot",
         };
       return carryOut(planEnd({ ...observed, commandPid: undefined }, "command"), ports, options);
     },
@@ -90,12 +94,15 @@ export async function leaveForShutdown(settings: InspectionSettings, narrator: N
   });
 }
 
-/** It waits for as long as it takes. If it fails, systemd runs it again. */
 export async function returnAfterBoot(settings: InspectionSettings, narrator: Narrator): Promise<void> {
   await withControlPlane(settings, narrator, false, async ({ ports, observe }) => {
-    const observed = await observe();
-    if (observed.own.maintenance?.stage !== "shutdown") return;
-    await carryOut(planEnd(observed, "shutdown", Infinity), ports, { dryRun: false, force: false, narrator });
+    // The whole cluster may be starting, and a replica then refuses even an administrator.
+    let observed: Reading<ObservedControlPlane>;
+    while (!(observed = await readingOf(observe())).value) {
+      narrator.waiting(`the API cannot be read yet: ${observed.unknown}`);
+      await sleep(foregroundClock, BOOT_RETRY_MS);
+    }
+    await carryOut(planBoot(observed.value), ports, { dryRun: false, force: false, narrator });
   });
 }
 

@@ -19,6 +19,8 @@ export interface ReplicaUnderMaintenance {
 export interface ObservedControlPlane {
   readonly node: ObservedNode;
   readonly own: ReplicaUnderMaintenance;
+  /** An operator has retired this node's replica, or an earlier one at its address. */
+  readonly isForgotten: boolean;
   /** Those that were forgotten are left out. */
   readonly others: readonly ReplicaUnderMaintenance[];
   /** Without the CRDs, nothing can be drained. */
@@ -37,8 +39,10 @@ export interface ControlPlaneApi {
   releaseLease(): Promise<void>;
   /** It drains this node's replica, and records why. */
   record(maintenance: Maintenance): Promise<void>;
-  /** It resolves to false, and does nothing, if the maintenance has gone on to another stage. */
-  undrain(stage: Maintenance["stage"]): Promise<boolean>;
+  /** An operator may end a maintenance from another machine at any moment. */
+  readMaintenance(): Promise<Maintenance | undefined>;
+  /** It takes away the record of a maintenance, and the mark of `forget`. */
+  putInService(staysDrained: boolean): Promise<void>;
   /** This is the state of the own apiserver's port. One that is `stopping` still takes requests. */
   apiserverPort(): Promise<"open" | "stopping" | "closed">;
   whyNotServing(): Promise<string | undefined>;
@@ -48,7 +52,7 @@ export interface ControlPlaneApi {
 }
 
 export interface MaintenancePorts extends Patience {
-  readonly host: Pick<Host, "programs" | "stopProgram" | "read" | "isShuttingDown">;
+  readonly host: Pick<Host, "programs" | "stopProgram" | "read" | "unit" | "isShuttingDown">;
   readonly api: ControlPlaneApi;
   /** It rejects unless the command succeeds. */
   runCommand(command: readonly string[]): Promise<void>;

@@ -11,6 +11,7 @@ import { LiveReports, type Progress } from "../fleet/live-reports.js";
 import { describeCarriers, describeSilent, describeStranded, describeUnbalanced } from "../fleet/verdicts.js";
 import { type ProbedReplica, ReplicaLister } from "../observe/replica-list.js";
 import {
+  isDrainedIn,
   listReplicaObjects,
   lookUpReplica,
   maintenanceOf,
@@ -36,16 +37,12 @@ export function drainReplica(session: Session, wanted: string, progress: Progres
     // Maintenance that finds a replica drained leaves it so.
     if (maintenance) return patchReplica(api, target, maintenancePatch({ ...maintenance, wasDrained: true }));
     const isAnotherServing = (all: readonly ApiServerReplica[]): boolean =>
-      serving.some(
-        ({ address, isListed }) =>
-          isListed && address !== target.address && !all.some(({ spec }) => spec.address === address && spec.drained),
-      );
+      serving.some(({ address, isListed }) => isListed && address !== target.address && !isDrainedIn(all, { address }));
     const refusal = new Error(
       `${target.name} is the last replica that is ready and not drained; undrain or repair another replica first`,
     );
     if (!isAnotherServing(objects)) throw refusal;
-    const isInService = !objects.some(({ spec }) => spec.address === target.address && spec.drained);
-    if (isInService) await refuseIfStranding(session, target, progress);
+    if (!isDrainedIn(objects, target)) await refuseIfStranding(session, target, progress);
     await overrule(api, target, objects, { drained: true, forgottenAt: null });
     if (!isAnotherServing(await listReplicaObjects(api))) {
       // Somebody drained the only other replica at the same moment.
@@ -56,13 +53,23 @@ export function drainReplica(session: Session, wanted: string, progress: Progres
   });
 }
 
-export function undrainReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
-  return withReplica(session, wanted, async ({ target, objects, serving }) => {
+/** Resolves to the replica's name, and to whether it was drained. */
+export async function undrainReplica(
+  session: Session,
+  wanted: string,
+  progress: Progress,
+): Promise<{ name: string; wasDrained: boolean }> {
+  let wasDrained = false;
+  const { name } = await withReplica(session, wanted, async ({ target, objects, serving }) => {
+    wasDrained = isDrainedIn(objects, target);
     if (maintenanceOf(objects, target))
-      progress.warn(`this ends the maintenance of ${target.name}, with no check that it is healthy`);
+      progress.warn(
+        `this ends the maintenance of ${target.name}, with no check that it is healthy. A command that runs there goes on`,
+      );
     await overrule(session.api, target, objects, { drained: false, forgottenAt: null });
     await Promise.all(serving.map((member) => repeatThrough(member, target, false, progress)));
   });
+  return { name, wasDrained };
 }
 
 /** Rejects unless every balancer has left the drained replica in time. */

@@ -169,3 +169,7 @@ export function maintenanceOf(
   const object = objects.find(({ spec }) => spec.address === address);
   return object?.spec.drained ? readMaintenance(object.metadata) : undefined;
 }
+
+export function isDrainedIn(objects: readonly ApiServerReplica[], { address }: Pick<NamedReplica, "address">): boolean {
+  return objects.some(({ spec }) => spec.address === address && spec.drained);
+}
