@@ -192,6 +192,19 @@ export function resetTests(lab: ResetLab, patience: { timeout: number }, startFi
       expect(await lab.node.run(["nft", "list table inet kubemoor_balancer"])).not.toMatch(/set reset_[^}]*elements/);
     });
 
+    test("a client that its replica refuses is not told, and reaches the next once the rule has moved", async () => {
+      const { victim, survivor, open, serveFrom, endings } = await setUp(family);
+      await withRules(lab.network.hub, "input", `tcp dport ${victim.port} counter reject with tcp reset`);
+      const opening = Promise.all(PLACES.map((place) => open(place, "refused", 1)));
+      const refusals = async () =>
+        Number(/packets (\d+)/.exec(await lab.network.hub.run(["nft", "list table inet fault"]))![1]);
+      await expect.poll(refusals, patience).toBeGreaterThanOrEqual(PLACES.length);
+      await serveFrom(survivor);
+      await opening;
+      await expect.poll(() => survivor.sockets.size, patience).toBe(PLACES.length);
+      expect(endings()).toEqual({});
+    });
+
     test("both ends are reset, even where the ClusterIP is an address of the node, as in kube-proxy's IPVS mode", async () => {
       await lab.node.ip(`address add ${CLUSTER_IP[family]} dev routed`);
       onTestFinished(() => lab.node.ip(`address delete ${CLUSTER_IP[family]}/${family === 4 ? 32 : 128} dev routed`));
