@@ -346,9 +346,14 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       const usual = node.name.startsWith("cp") ? upgradeNode! : "kubeadm upgrade node";
       await runAll(node, [node === cluster.control ? apply! : usual, "systemctl restart kubelet"]);
       await expect.poll(() => node.attempt("kubemoor check"), SLOWLY).toMatchObject({ code: 0 });
-      const disruption = await observer.report();
-      console.log(`upgrading ${node.name}: ${JSON.stringify(disruption)}`);
-      expectUndisturbed(disruption);
+      // kubeadm ties a control-plane node's kubelet to the apiserver that it restarts, so no balancer is on that path.
+      const { notReady, ...rest } = await observer.report();
+      const isOnOwnApiserver = clusterIn(node).server === `https://${node.host.ipv4}:6443`;
+      console.log(`upgrading ${node.name}: ${JSON.stringify({ notReady, ...rest })}`);
+      expectUndisturbed({
+        ...rest,
+        notReady: notReady.filter((each) => !(isOnOwnApiserver && each.startsWith(`${node.name}:`))),
+      });
     }
     expect(
       await cluster.kubectl("get pods -n kube-system -l component=kube-apiserver -o jsonpath={.items[*].spec..image}"),
