@@ -32,17 +32,17 @@ const HAND_OVER_POLL_MS = 100;
 /** The rule applies only while this machine holds the address. A SYN that is dropped is sent again, and then finds the next holder. */
 export function virtualAddressRules({ host, port }: Endpoint, isLeaving: boolean = false): NftObject[] {
   const family = familyOf(host);
-  const rule = [
+  const isForAddress = [
     is(field.IP_VERSION, `ipv${family}`),
     is(field.DESTINATION[family], host),
     is(field.PROTOCOL, "tcp"),
     is(field.DESTINATION_PORT, port),
     is(field.DESTINATION_TYPE, "local"),
-    isLeaving ? DROP : dnat({ host, port: VIRTUAL_LISTENER_PORT }),
   ];
-  return (["prerouting", "output"] as const).map((hook) =>
-    chain(hook, [rule], { name: hook, priority: RULE_PRIORITY }),
-  );
+  const toListener = [...isForAddress, dnat({ host, port: VIRTUAL_LISTENER_PORT })];
+  // The translation stays, since the kernel stops tracking connections with the last such rule, and our FINs would be lost.
+  const rules = isLeaving ? [[...isForAddress, DROP], toListener] : [toListener];
+  return (["prerouting", "output"] as const).map((hook) => chain(hook, rules, { name: hook, priority: RULE_PRIORITY }));
 }
 
 /** A node that is in no cluster, since it was reset or has yet to join, leaves the address to any that is. */
