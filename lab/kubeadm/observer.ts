@@ -5,7 +5,7 @@ import type { NodeObject } from "../../src/api/objects.js";
 import { type Cluster as Api, connect } from "../../src/client/index.js";
 import { Agent } from "../network/agent.js";
 import { BUSYBOX } from "../nodes/images.js";
-import { summarise } from "../peers/go-client-events.js";
+import { monotonicMs, summarise } from "../peers/go-client-events.js";
 import type { LabProcess } from "../process.js";
 import { waitFor } from "../wait.js";
 import type { KubeadmCluster } from "./cluster.js";
@@ -95,8 +95,7 @@ export class Observer {
 
   private async writes(): Promise<Pick<Disruption, "writeGap" | "failedWrites">> {
     const from = this.writesSince;
-    // The program prints CLOCK_MONOTONIC.
-    const until = Number(process.hrtime.bigint()) / 1e6;
+    const until = monotonicMs();
     const events = await waitFor("a write by client-go", () => {
       const lines = this.node.read(`${GO_CLIENT_DIR}/events`).match(/^\{.*"write".*\}$/gm) ?? [];
       const all = lines.map((line) => JSON.parse(line));

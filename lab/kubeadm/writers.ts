@@ -3,7 +3,7 @@ import { copyFileSync } from "node:fs";
 import { parse, stringify } from "yaml";
 import type { Host } from "../network/host.js";
 import { BUSYBOX } from "../nodes/images.js";
-import { type ClientEvent, type Experience, summarise } from "../peers/go-client-events.js";
+import { type ClientEvent, type Experience, monotonicMs, summarise } from "../peers/go-client-events.js";
 import { waitFor } from "../wait.js";
 import type { KubeadmCluster } from "./cluster.js";
 import { LOAD_BALANCER } from "./node-files.js";
@@ -25,9 +25,6 @@ const flagsOf = (place: Place): string[] =>
     writers: WRITERS_IN_A_PLACE,
     read: `/api/v1/namespaces/default/configmaps/kube-root-ca.crt`,
   }).map(([flag, value]) => `--${flag}=${value}`);
-
-/** The program prints its times on this clock. */
-const monotonicMs = (): number => Number(process.hrtime.bigint()) / 1e6;
 
 export class Writers {
   private readonly outputs = new Map<Place, () => string>();

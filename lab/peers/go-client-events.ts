@@ -56,3 +56,8 @@ export function summarise(all: readonly ClientEvent[], from: number, to: number)
 export function successesOf(events: readonly ClientEvent[], kind: ClientEvent["kind"], from: number): ClientEvent[] {
   return events.filter((event) => event.kind === kind && !event.error && (event.startedAt ?? event.at) > from);
 }
+
+/** The program prints its times on this clock, which is CLOCK_MONOTONIC. */
+export function monotonicMs(): number {
+  return Number(process.hrtime.bigint()) / 1e6;
+}

@@ -5,7 +5,7 @@ import type { Cluster } from "../cluster/cluster.js";
 import type { Host } from "../network/host.js";
 import type { LabProcess } from "../process.js";
 import { waitFor } from "../wait.js";
-import { type ClientEvent, type Experience, successesOf, summarise } from "./go-client-events.js";
+import { type ClientEvent, type Experience, monotonicMs, successesOf, summarise } from "./go-client-events.js";
 
 /** A controller has a few workers, and each waits for its write. */
 const CONTROLLER_WRITERS = 4;
@@ -16,7 +16,7 @@ const READ_PATH = "/api/v1/namespaces/default";
 /** This many successes take half a second, which shows that the first was no fluke. */
 const RECOVERY_SUCCESSES = 5;
 /** The program prints CLOCK_MONOTONIC, which is ahead of `performance.now()` by this much. */
-const CLOCK_OFFSET_MS = Number(process.hrtime.bigint()) / 1e6 - performance.now();
+const CLOCK_OFFSET_MS = monotonicMs() - performance.now();
 
 export interface GoClientOptions {
   /** A write is due every 100 ms, and starts once one of this many writers is idle. */

@@ -1,6 +1,7 @@
 // Follows one cluster from its load balancer through the manual's day two and back, under real systemd and kubeadm. The tests are
 // the chapters of that one story, so each needs those before it.
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { CONTROL_PLANE } from "../../lab/kubeadm/adopted.js";
 import { copyAdminConf, KubeadmCluster, OLD_ENDPOINT } from "../../lab/kubeadm/cluster.js";
 import { LOAD_BALANCER, VERSIONS } from "../../lab/kubeadm/node-files.js";
 import { Observer } from "../../lab/kubeadm/observer.js";
@@ -25,8 +26,6 @@ const OUTSIDE = new ManualPage("outside.md");
 const [MIGRATE, DAY_TWO] = [new ManualPage("migrate.md"), new ManualPage("day-two.md")];
 const SERVICE = "kubemoor-balancer.service";
 const containing = (text: string) => expect.stringContaining(text);
-
-const CONTROL_PLANE = ["cp-1", "cp-2", "cp-3"] as const;
 
 describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () => {
   let cluster: KubeadmCluster;

@@ -5,7 +5,7 @@ import { HOUR } from "../../base/time/clock.js";
 import type { ObjectMeta } from "../objects.js";
 
 const REQUEST_ANNOTATION = "kubemoor.io/report-request";
-/** A balancer counts its connections every second for at most this long. */
+/** A balancer goes on counting its connections for at most this long. */
 export const MAX_FOLLOW_MS = 24 * HOUR;
 
 const fields = z.object({

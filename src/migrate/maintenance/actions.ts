@@ -31,15 +31,10 @@ export function recordStage(summary: string, maintenance: Maintenance): Maintena
 }
 
 /** An operator's `undrain` or `forget` is not undone. A drain that they have added meanwhile is kept. */
-export function advanceTo(summary: string, stage: Maintenance["stage"]): MaintenanceAction {
-  return {
-    summary,
-    async apply({ api }) {
-      const maintenance = await api.readMaintenance();
-      if (!maintenance) throw new Error("kubemoor undrain or forget has ended this maintenance");
-      await api.record({ ...maintenance, stage });
-    },
-  };
+export async function advanceTo(stage: Maintenance["stage"], { api }: MaintenancePorts): Promise<void> {
+  const maintenance = await api.readMaintenance();
+  if (!maintenance) throw new Error("kubemoor undrain or forget has ended this maintenance");
+  await api.record({ ...maintenance, stage });
 }
 
 /** The kubelet starts it again, so no kill of this command leaves it stopped. */
@@ -104,12 +99,9 @@ export function awaitFitness(kubernetesDir: string, timeoutMs: number = READY_TI
         if (!(await host.unit(KUBELET_UNIT)).isActive) return `${KUBELET_UNIT} is not running`;
         const why = (await findPendingRestart(ports, kubernetesDir)) ?? (await whyUnhealthy(ports));
         healthySince = why ? Infinity : Math.min(healthySince, clock.now());
-        return (
-          why ??
-          (clock.now() - healthySince < STEADY_MS
-            ? "this node is healthy, and must stay so for a moment"
-            : api.whyDisagreeing())
-        );
+        if (why) return why;
+        if (clock.now() - healthySince < STEADY_MS) return "this node is healthy, and must stay so for a moment";
+        return api.whyDisagreeing();
       };
       return waitUntil(look, timeoutMs, ports, HEALTH_POLL_MS);
     },

@@ -40,7 +40,7 @@ export function planMaintenance(observed: ObservedControlPlane, command: readonl
   if (isLeaving) actions.push(...old.flatMap(({ pid }) => [sendClientsAway(pid), endApiserver(pid)]), AWAIT_APISERVER);
   if (mayLead(observed, isLeaving)) actions.push(MOVE_LEADER);
   if (isLeaving || (resumed && resumed.stage !== stage))
-    actions.push(advanceTo(`record that ${own.name} has no clients left`, stage));
+    actions.push({ summary: `record that ${own.name} has no clients left`, apply: (ports) => advanceTo(stage, ports) });
   if (command.length > 0) actions.push(runCommand(command, own.name));
 
   const warnings = [describeSilent(fleet), describeUnbalanced(fleet), describeHolding(observed)].filter(
@@ -143,9 +143,7 @@ function runCommand(command: readonly string[], name: string): MaintenanceAction
       // A command that reboots the node may be ended by that very shutdown.
       if (await ports.host.isShuttingDown()) return;
       // A reboot must not end a maintenance whose command has failed.
-      const unrecorded = await advanceTo("", "held")
-        .apply(ports)
-        .then(() => undefined, messageOf);
+      const unrecorded = await advanceTo("held", ports).then(() => undefined, messageOf);
       throw new Error(messageOf(error) + (unrecorded ? `, and that could not be recorded: ${unrecorded}` : ""));
     }
   };

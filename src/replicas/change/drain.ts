@@ -35,7 +35,10 @@ export function drainReplica(session: Session, wanted: string, progress: Progres
   return withReplica(session, wanted, async ({ target, objects, serving }) => {
     const maintenance = maintenanceOf(objects, target);
     // Maintenance that finds a replica drained leaves it so.
-    if (maintenance) return patchReplica(api, target, maintenancePatch({ ...maintenance, wasDrained: true }));
+    if (maintenance) {
+      await patchReplica(api, target, maintenancePatch({ ...maintenance, wasDrained: true }));
+      return target;
+    }
     const isAnotherServing = (all: readonly ApiServerReplica[]): boolean =>
       serving.some(({ address, isListed }) => isListed && address !== target.address && !isDrainedIn(all, { address }));
     const refusal = new Error(
@@ -50,26 +53,25 @@ export function drainReplica(session: Session, wanted: string, progress: Progres
       throw refusal;
     }
     await Promise.all(serving.map((member) => repeatThrough(member, target, true, progress)));
+    return target;
   });
 }
 
 /** Resolves to the replica's name, and to whether it was drained. */
-export async function undrainReplica(
+export function undrainReplica(
   session: Session,
   wanted: string,
   progress: Progress,
 ): Promise<{ name: string; wasDrained: boolean }> {
-  let wasDrained = false;
-  const { name } = await withReplica(session, wanted, async ({ target, objects, serving }) => {
-    wasDrained = isDrainedIn(objects, target);
+  return withReplica(session, wanted, async ({ target, objects, serving }) => {
     if (maintenanceOf(objects, target))
       progress.warn(
         `this ends the maintenance of ${target.name}, with no check that it is healthy. A command that runs there goes on`,
       );
     await overrule(session.api, target, objects, { drained: false, forgottenAt: null });
     await Promise.all(serving.map((member) => repeatThrough(member, target, false, progress)));
+    return { name: target.name, wasDrained: isDrainedIn(objects, target) };
   });
-  return { name, wasDrained };
 }
 
 /** Rejects unless every balancer has left the drained replica in time. */
@@ -95,11 +97,11 @@ export function untilEmpty(
   });
 }
 
-async function withReplica(
+async function withReplica<T>(
   session: Session,
   wanted: string,
-  change: (found: FoundReplica) => Promise<void>,
-): Promise<NamedReplica> {
+  change: (found: FoundReplica) => Promise<T>,
+): Promise<T> {
   const objects = await listReplicaObjects(session.api);
   // An APIServerReplica's status may be out of date, so the replicas are probed now.
   const lister = new ReplicaLister(session);
@@ -107,8 +109,7 @@ async function withReplica(
     const { members } = await lister.list([], endpointsOf(objects));
     const target = await lookUpReplica(session, wanted, { objects, members });
     const serving = members.filter(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
-    await change({ target, objects, serving });
-    return target;
+    return await change({ target, objects, serving });
   } finally {
     lister.close();
   }

@@ -3,10 +3,11 @@
 import { hasStatusCode } from "../../api/errors.js";
 import type { ObjectMeta } from "../../api/objects.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
+import { microTime } from "../../kube/events.js";
 
 export const MAINTENANCE_LEASE = { namespace: "kube-system", name: "kubemoor-maintenance" } as const;
 const LEASES = `/apis/coordination.k8s.io/v1/namespaces/${MAINTENANCE_LEASE.namespace}/leases`;
-export const MAINTENANCE_LEASE_PATH = `${LEASES}/${MAINTENANCE_LEASE.name}`;
+const MAINTENANCE_LEASE_PATH = `${LEASES}/${MAINTENANCE_LEASE.name}`;
 
 interface HeldLease {
   readonly metadata: ObjectMeta;
@@ -19,7 +20,7 @@ export async function readLeaseHolder(api: ApiClient): Promise<string | undefine
 }
 
 export async function takeLease(api: ApiClient, node: string): Promise<void> {
-  const spec = { holderIdentity: node, acquireTime: new Date().toISOString().replace("Z", "000Z") };
+  const spec = { holderIdentity: node, acquireTime: microTime(new Date()) };
   await api.create(LEASES, { metadata: MAINTENANCE_LEASE, spec }).catch(async (error: unknown) => {
     if (!hasStatusCode(error, 409)) throw error;
     const holder = await readLeaseHolder(api);

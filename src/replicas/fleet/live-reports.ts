@@ -39,7 +39,7 @@ interface WatchedNode {
 
 export class LiveReports {
   /** These are the reports that the Nodes had when they were last asked. */
-  private before: ReadonlyMap<string, string | undefined> | undefined;
+  private before: ReadonlyMap<string | undefined, string | undefined> | undefined;
   private answersDueAt = 0;
   private readonly informer: Informer<WatchedNode>;
 
@@ -63,27 +63,30 @@ export class LiveReports {
   }
 
   get nodes(): ReportingNode[] {
-    const all = this.informer.list().map(({ metadata, isReady }) => {
-      const { name = "", annotations } = metadata;
-      const hasAnswered = this.before !== undefined && annotations?.[REPORT_ANNOTATION] !== this.before.get(name);
-      return { name, metadata, isReady, hasAnswered, report: readReport(metadata).report };
-    });
+    const all = this.informer.list().map(({ metadata, isReady }) => ({
+      name: metadata.name ?? "",
+      metadata,
+      isReady,
+      hasAnswered: this.hasAnswered(metadata),
+      report: readReport(metadata).report,
+    }));
     return all.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
   /** A node with no report is waited for too, since its balancer may only just have started. */
   get mayYetAnswer(): boolean {
-    const isOutstanding = this.nodes.some(({ isReady, hasAnswered }) => isReady && !hasAnswered);
+    const isOutstanding = this.informer.list().some(({ metadata, isReady }) => isReady && !this.hasAnswered(metadata));
     return isOutstanding && foregroundClock.now() < this.answersDueAt;
   }
 
   /** For `followMs`, each balancer also reports when it has left a drained replica. */
   async ask(followMs: number = 0): Promise<void> {
-    const { nodes } = this;
-    const spreadMs = (nodes.length / REPORTS_PER_SECOND) * SECOND;
+    const { spreadMs } = this;
     const askedAt = new Date().toISOString();
     const request = reportRequestAnnotation({ askedAt, spreadMs, followMs: Math.min(followMs, MAX_FOLLOW_MS) });
-    this.before = new Map(nodes.map(({ name, metadata }) => [name, metadata.annotations?.[REPORT_ANNOTATION]]));
+    this.before = new Map(
+      this.informer.list().map(({ metadata }) => [metadata.name, metadata.annotations?.[REPORT_ANNOTATION]]),
+    );
     await patchReplica(this.session.api, REQUEST_OBJECT, {
       metadata: { annotations: { ...request, [FORGOTTEN_ANNOTATION]: askedAt } },
       spec: { drained: true },
@@ -94,13 +97,21 @@ export class LiveReports {
   /** Resolves once every node has answered, or has had the time to. */
   async askAndWait(): Promise<ReportingNode[]> {
     await this.ask();
-    const spreadMs = this.answersDueAt - foregroundClock.now() - ANSWER_TIMEOUT_MS;
+    const { spreadMs } = this;
     if (spreadMs > SECOND)
       this.progress.waiting(
-        `${countOf(this.nodes.length, "node")} will report within ${Math.ceil(spreadMs / SECOND)} s`,
+        `${countOf(this.informer.list().length, "node")} will report within ${Math.ceil(spreadMs / SECOND)} s`,
       );
     await pollUntilClear(async () => this.mayYetAnswer || undefined, { intervalMs: POLL_MS, deadline: Infinity });
     return this.nodes;
+  }
+
+  private get spreadMs(): number {
+    return (this.informer.list().length / REPORTS_PER_SECOND) * SECOND;
+  }
+
+  private hasAnswered({ name, annotations }: ObjectMeta): boolean {
+    return this.before !== undefined && annotations?.[REPORT_ANNOTATION] !== this.before.get(name);
   }
 
   private async untilListed(): Promise<void> {
