@@ -96,6 +96,7 @@ const tasks = {
     }
   },
   async "test-long"() {
+    if (args.length > 0) return tasks.test();
     await prepareLab({ isLong: true });
     await runLabFiles(labFiles().filter(isLongFile), [vitest("outside")]);
   },

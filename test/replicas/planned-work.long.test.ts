@@ -150,6 +150,8 @@ test("drain refuses to strand a node that has only just lost its standby replica
 test("a dead replica is drained by its name, and waited for until it is back", async () => {
   const { cluster } = lab;
   await reportingBalancers();
+  // These reports replace those of other tests, which may name the replica.
+  expect((await asAdmin("nodes", "--live")).stdout).toMatch(/worker-1 .* 3 of 3 .*\nworker-2 .* 3 of 3 /);
   const dead = cluster.replicas[1]!;
   await cluster.withdraw(dead);
   expect(await asAdmin("drain", dead.name)).toMatchObject({ code: 0 });

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { addAccessFlags, withSession } from "../settings/access.js";
-import { Waiting } from "../output.js";
+import { Waiting, warn } from "../output.js";
 
 const EXAMPLES = `
 Examples:
@@ -20,7 +20,7 @@ export function addForgetCommand(program: Command): void {
     const { forgetReplica } = await import("../../replicas/change/forget.js");
     const waiting = new Waiting();
     const { address } = await withSession(flags, (session) =>
-      forgetReplica(session, wanted, (reason) => waiting.because(reason)),
+      forgetReplica(session, wanted, { warn, waiting: (reason) => waiting.because(reason) }),
     );
     console.log(`the replica at ${address} is forgotten: kubemoor's clients no longer probe or count it`);
   });

@@ -10,15 +10,8 @@ import type { Session } from "../../kube/session.js";
 import { LiveReports, type Progress } from "../fleet/live-reports.js";
 import { describeCarriers, describeSilent, describeStranded, describeUnbalanced } from "../fleet/verdicts.js";
 import { type ProbedReplica, ReplicaLister } from "../observe/replica-list.js";
-import {
-  isDrainedIn,
-  listReplicaObjects,
-  lookUpReplica,
-  maintenanceOf,
-  type NamedReplica,
-  overrule,
-  patchReplica,
-} from "./target.js";
+import { lookUpReplica } from "./look-up.js";
+import { isDrainedIn, listReplicaObjects, maintenanceOf, type NamedReplica, overrule, patchReplica } from "./target.js";
 
 /** A look costs no request, but each change that it finds is a line for the operator. */
 const PROGRESS_INTERVAL_MS = SECOND;
@@ -32,7 +25,7 @@ interface FoundReplica {
 /** `wanted` is the object's name, the replica's name or its address. Resolves to the replica. */
 export function drainReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
   const { api } = session;
-  return withReplica(session, wanted, async ({ target, objects, serving }) => {
+  return withReplica(session, wanted, progress, async ({ target, objects, serving }) => {
     const maintenance = maintenanceOf(objects, target);
     // Maintenance that finds a replica drained leaves it so.
     if (maintenance) {
@@ -63,7 +56,7 @@ export function undrainReplica(
   wanted: string,
   progress: Progress,
 ): Promise<{ name: string; wasDrained: boolean }> {
-  return withReplica(session, wanted, async ({ target, objects, serving }) => {
+  return withReplica(session, wanted, progress, async ({ target, objects, serving }) => {
     if (maintenanceOf(objects, target))
       progress.warn(
         `this ends the maintenance of ${target.name}, with no check that it is healthy. A command that runs there goes on`,
@@ -100,6 +93,7 @@ export function untilEmpty(
 async function withReplica<T>(
   session: Session,
   wanted: string,
+  progress: Progress,
   change: (found: FoundReplica) => Promise<T>,
 ): Promise<T> {
   const objects = await listReplicaObjects(session.api);
@@ -107,7 +101,7 @@ async function withReplica<T>(
   const lister = new ReplicaLister(session);
   try {
     const { members } = await lister.list([], endpointsOf(objects));
-    const target = await lookUpReplica(session, wanted, { objects, members });
+    const target = await lookUpReplica(session, wanted, { objects, members, progress });
     const serving = members.filter(({ state, rejectsCredentials }) => state === "ready" && !rejectsCredentials);
     return await change({ target, objects, serving });
   } finally {

@@ -1,36 +1,34 @@
 // Runs `kubemoor forget`, which retires a replica for every balancer and library client.
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
-import { formatEndpoint, parseServer } from "../../base/address.js";
+import { type Endpoint, formatEndpoint, parseServer } from "../../base/address.js";
 import { foregroundClock, SECOND } from "../../base/time/clock.js";
 import { pollUntilClear } from "../../base/time/poll.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
+import type { Progress } from "../fleet/live-reports.js";
 import { DirectClient } from "../observe/direct-client.js";
 import { ReplicaLister, readEndpoints } from "../observe/replica-list.js";
 import { probeReplica } from "../observe/probe.js";
 import { IDENTITY_LEASES, readLeases } from "../observe/shared-objects.js";
-import { listReplicaObjects, lookUpReplica, type NamedReplica, namedReplica, overrule } from "./target.js";
+import { lookUpReplica } from "./look-up.js";
+import { listReplicaObjects, type NamedReplica, namedReplica, overrule } from "./target.js";
 
 /** The address of an apiserver that was killed expires after 15 s, and the others remove it within 10 s more. */
 const UNLISTING_TIMEOUT_MS = 40 * SECOND;
 
 /** `wanted` is the replica's name or its address. */
-export async function forgetReplica(
-  session: Session,
-  wanted: string,
-  onWaiting: (reason: string) => void,
-): Promise<NamedReplica> {
+export async function forgetReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
   const lister = new ReplicaLister(session);
   const objects = await listReplicaObjects(session.api);
   const { members } = await lister.list([]).finally(() => lister.close());
-  const target = await lookUpReplica(session, wanted, { objects, members }, (endpoint) =>
-    namedReplica({ name: endpoint.host, address: formatEndpoint(endpoint) }),
-  );
+  const orElse = (endpoint: Endpoint): NamedReplica =>
+    namedReplica({ name: endpoint.host, address: formatEndpoint(endpoint) });
+  const target = await lookUpReplica(session, wanted, { objects, members, progress, orElse });
 
   const client = new DirectClient(session, parseServer(target.address));
   if (await stillServesUs(session, client).finally(() => client.close()))
     throw new Error(`${target.name} still answers at ${target.address}; stop it first, or use kubemoor drain`);
-  await untilUnlisted(session, target, onWaiting);
+  await untilUnlisted(session, target, progress.waiting);
 
   // Clients watch only the drained APIServerReplicas.
   await overrule(session.api, target, objects, { drained: true, forgottenAt: new Date().toISOString() });
