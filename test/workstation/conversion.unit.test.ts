@@ -77,7 +77,8 @@ test("contexts are converted and restored in any order and style; each user has 
     for (const name of ["a/x", "b/x"]) text = restore(file(text), name);
     expect(parse(text)).toEqual(CONFIG);
     expect([text.match(/#.*/g), /(?<!\r)\n/.test(text)]).toEqual([original.match(/#.*/g), /(?<!\r)\n/.test(original)]);
-    if (names.length > 0) expect(readdirSync(`${dirname(path)}/.kubemoor`).length).toBeLessThanOrEqual(3);
+    const privateFiles = names.length > 0 ? readdirSync(`${dirname(path)}/.kubemoor`) : [];
+    expect(privateFiles.filter((name) => name.endsWith(".json")).length).toBeLessThanOrEqual(CONFIG.users.length);
   });
   await fc.assert(property, { ...SEEDED, numRuns: 20 });
 });
@@ -181,14 +182,41 @@ test("a token that was set replaces a stored certificate, and a login's new argu
   ]);
 });
 
-test("a copy beside other credentials is refused by the plugin, and gets those when it is converted again", async () => {
-  const text = await convert(folder().file());
+test("a copy in another folder names the first one's files, and gets its own when it is converted again", async () => {
+  const first = folder();
+  const text = await convert(first.file());
+  expect(argsOf(text, "w")!.paths).toEqual({ tokenFile: `${dirname(first.path)}/token` });
   const copy = folder(text);
   writeFileSync(`${dirname(copy.path)}/token`, "a viewer's");
-  vi.stubEnv("KUBECONFIG", copy.path);
-  const user = async (converted: string) => (await taskOf(argsOf(converted, "w")!, readCaller())).readUser();
-  await expect(user(text)).rejects.toThrow("token differs between");
-  expect((await user(await convert(copy.file()))).credential.token).toBe("a viewer's");
+  const user = await (await taskOf(argsOf(await convert(copy.file()), "w")!, readCaller())).readUser();
+  expect(user.credential.token).toBe("a viewer's");
+});
+
+describe("a certificate's key stays in the entry", () => {
+  const [one, two] = [btoa("-----BEGIN 1"), btoa("-----BEGIN 2")];
+  const embedded = { "client-certificate-data": one, "client-key-data": one };
+  const paths = { "client-certificate": "ca.crt", "client-key": "token" };
+  test.each([
+    ["nothing", embedded, {}, embedded],
+    ["nothing", paths, {}, paths],
+    ["a new pair", paths, { "client-key": undefined, ...embedded }, embedded],
+    [
+      "a new certificate",
+      embedded,
+      { "client-certificate-data": two },
+      { ...embedded, "client-certificate-data": two },
+    ],
+    ["a new key", embedded, { "client-key-data": two }, { ...embedded, "client-key-data": two }],
+    ["a new key", paths, { "client-key": "/new" }, { ...paths, "client-key": "/new" }],
+    ["--flatten", paths, { "client-key": undefined, "client-key-data": two }, paths],
+    ["a token", embedded, { token: "new" }, { token: "new" }],
+  ])("and a restore after %s of %j is right", async (_, user, edits, wanted) => {
+    const { file } = folder(stringify({ ...CONFIG, users: [{ name: "x", user }, ...CONFIG.users.slice(1)] }));
+    const converted = parse(await convert(file()));
+    expect(Object.keys(converted.users[0].user).sort()).toEqual([Object.keys(user)[1], "exec"]);
+    Object.assign(converted.users[0].user, edits);
+    expect(parse(restore(file(stringify(converted)))).users[0].user).toEqual(wanted);
+  });
 });
 
 test("a context that shares the cluster entry and cannot be converted stops the conversion", async () => {
@@ -233,16 +261,16 @@ describe("the plugin", () => {
     ]);
   });
 
-  test("follows a relative path with its folder, and never into the folder that took its place", async () => {
+  test("refuses a folder that was copied or moved, and never reads the one that took its place", async () => {
     const { path, file } = folder();
     const [old, moved, copy] = [dirname(path), scratch()("moved"), scratch()("copy")];
-    const args = argsOf(await convert(file()), "w")!;
-    const token = async () => (await (await taskOf(args, readCaller())).readUser()).credential.token;
+    const text = await convert(file());
+    const token = async (converted = text) =>
+      (await (await taskOf(argsOf(converted, "w")!, readCaller())).readUser()).credential.token;
+    expect(await token()).toBe("from-file");
     cpSync(old, copy, { recursive: true });
     vi.stubEnv("KUBECONFIG", `${copy}/config`);
-    expect(await token()).toBe("from-file");
-    writeFileSync(`${copy}/token`, "a viewer's");
-    await expect(token()).rejects.toThrow("token differs between");
+    await expect(token()).rejects.toThrow(`was moved or copied to ${copy}`);
 
     renameSync(old, moved);
     mkdirSync(old);
@@ -250,7 +278,8 @@ describe("the plugin", () => {
     vi.stubEnv("KUBECONFIG", path);
     await expect(token()).rejects.toThrow("which is missing");
     vi.stubEnv("KUBECONFIG", `${moved}/config`);
-    expect(await token()).toBe("from-file");
+    await expect(token()).rejects.toThrow(`was moved or copied to ${moved}`);
+    expect(await token(await convert(new YamlFile(`${moved}/config`, text)))).toBe("from-file");
   });
 });
 

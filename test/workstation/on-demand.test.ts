@@ -86,22 +86,28 @@ describe("a converted kubeconfig", () => {
     ["a certificate", undefined, "admin"],
     ["a token", { token: TOKENS.admin }, "token-admin"],
     ["impersonation", { token: TOKENS.admin, as: "someone", "as-groups": ["system:masters"] }, "someone"],
-  ])("hands on %s, which is in one private file alone, and is restored to what it was", async (_, user, name) => {
-    const desk = workstation(user);
-    const before = readFileSync(desk.kubeconfig, "utf8");
-    await desk.run(`${CONVERT}; ${CONVERT}`);
-    expect(await desk.run(WHOAMI)).toBe(name);
-    const secrets = [
-      TOKENS.admin,
-      lab.cluster.admin.key.split("\n")[1],
-      btoa(lab.cluster.admin.key).slice(60, 120),
-    ].join("\n");
-    expect(await desk.run("grep -rlFf - . | xargs stat -c '%a %n'", { input: secrets })).toMatch(
-      /^600 .\/.kube\/.kubemoor\/\w+.json\n$/,
-    );
-    await desk.run(PAGE.commands("Undoing it")[0]!);
-    expect(parse(readFileSync(desk.kubeconfig, "utf8"))).toEqual(parse(before));
-  });
+  ])(
+    "hands on %s, which only the owner can read and kubectl does not show, and is restored to what it was",
+    async (_, user, name) => {
+      const desk = workstation(user);
+      const before = readFileSync(desk.kubeconfig, "utf8");
+      await desk.run(`${CONVERT}; ${CONVERT}`);
+      expect(await desk.run(WHOAMI)).toBe(name);
+      const secrets = [
+        TOKENS.admin,
+        lab.cluster.admin.key.split("\n")[1],
+        btoa(lab.cluster.admin.key).slice(60, 120),
+      ].join("\n");
+      // A certificate's key stays in its entry too.
+      expect(await desk.run("grep -rlFf - . | sort | xargs stat -c '%a %n'", { input: secrets })).toMatch(
+        new RegExp(`^600 ./.kube/.kubemoor/\\w+.json\n${user ? "" : "600 ./.kube/config\n"}$`),
+      );
+      const shown = await desk.run("kubectl config view");
+      expect(secrets.split("\n").filter((secret) => shown.includes(secret))).toEqual([]);
+      await desk.run(PAGE.commands("Undoing it")[0]!);
+      expect(parse(readFileSync(desk.kubeconfig, "utf8"))).toEqual(parse(before));
+    },
+  );
 
   test("runs the user's own plugin with the real server and the terminal, and only once for a long-lived client", async () => {
     const desk = workstation();

@@ -221,17 +221,29 @@ test.each(
   ),
 )("every client, after %s, with a %s", (name, kind) => compare(kind, "plain", [name], ALL_CLIENTS));
 
-test("Python, given a copy by its path, is never the user whose certificate that has replaced", async () => {
-  const home = new Home("certificate", "plain");
-  onTestFinished(() => home.desk.killBalancers());
-  await home.run(`kubemoor kubeconfig --on-demand --write; cp a copy
-    kubectl --kubeconfig copy config set-credentials kubernetes-admin --client-certificate=viewer.crt --client-key=viewer.key`);
-  const client = (path: string) => CLIENTS.python.replace("load_kube_config()", `load_kube_config('${path}')`);
-  expect([await home.seen("python", "", client("a")), await home.seen("python", "", client("copy"))]).toEqual([
-    "admin-a at a",
-    "viewer at a",
-  ]);
-});
+const BY_PATH = {
+  python: (path: string) => CLIENTS.python.replace("load_kube_config()", `load_kube_config('${path}')`),
+  "client-node": (path: string) => CLIENTS["client-node"].replace("loadFromDefault()", `loadFromFile('${path}')`),
+};
+
+test.each(["python", "client-node"] as const)(
+  "%s, given a copy by its path, is never the user whose certificate that has replaced",
+  async (client) => {
+    const home = new Home("certificate", "plain");
+    onTestFinished(() => home.desk.killBalancers());
+    await home.run(`kubemoor kubeconfig --on-demand --write; mkdir other; cp a copy; cp a other/copy
+      for copy in copy other/copy; do
+        kubectl --kubeconfig $copy config set-credentials kubernetes-admin --client-certificate=viewer.crt --client-key=viewer.key
+      done`);
+    const seen = (path: string) => home.seen(client, "", BY_PATH[client](path));
+    expect(await seen("a")).toBe("admin-a at a");
+    for (const copy of ["copy", "other/copy"]) {
+      expect(["nothing", "viewer at a"]).toContain(await seen(copy));
+      await home.run(`kubemoor kubeconfig ${copy} --on-demand --write --server ${clusters.a.address}`);
+      expect(await seen(copy)).toBe("viewer at a");
+    }
+  },
+);
 
 test("random sequences of those, on files as people save them", { timeout: 1_800_000 }, async () => {
   const property = fc.asyncProperty(

@@ -4,7 +4,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { chmod, chown, mkdir, stat, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { type Ownership, writeAtomically } from "../../base/files.js";
-import { type EmbeddedFields, PRIVATE_FILE_VERSION, privateFolderOf } from "../plugin/private-file.js";
+import { PRIVATE_FILE_VERSION, type PrivateContent, privateFolderOf } from "../plugin/private-file.js";
 
 const OWNER_ONLY = 0o600;
 const GROUP_BITS = 0o070;
@@ -14,6 +14,7 @@ interface PendingFile {
   readonly text: string;
   readonly kubeconfig: string;
   readonly hasSecret: boolean;
+  readonly relativePaths: readonly string[];
 }
 
 export class PrivateFileWriter {
@@ -23,29 +24,39 @@ export class PrivateFileWriter {
   constructor(readonly beside?: string) {}
 
   /** Gives the path of a file with these fields. An equal one is used again, so that converting twice leaves no litter. */
-  pathFor(kubeconfig: string, user: EmbeddedFields): string {
+  pathFor(kubeconfig: string, { user, relativePaths }: PrivateContent): string {
     const folder = privateFolderOf(this.beside ?? kubeconfig);
     // With the kubeconfig's path in its text, each file that is converted gets one of its own, with its own owner and mode.
     const text = JSON.stringify({
       version: PRIVATE_FILE_VERSION,
       kubeconfig: this.beside ? undefined : resolve(kubeconfig),
       user,
+      relativePaths,
     });
     const path =
       [...this.pending].find(([, each]) => each.text === text)?.[0] ??
       findEqual(folder, text) ??
       join(folder, `${randomBytes(8).toString("hex")}.json`);
-    this.pending.set(path, { text, kubeconfig, hasSecret: Object.keys(user).length > 0 });
+    this.pending.set(path, {
+      text,
+      kubeconfig,
+      hasSecret: Object.keys(user).length > 0,
+      relativePaths: Object.values(relativePaths ?? {}),
+    });
     return path;
   }
 
-  /** Resolves to a note for each that is new and holds a secret. Whoever can read the kubeconfig can read its private file. */
+  /** Resolves to notes on those that are new. Whoever can read the kubeconfig can read its private file. */
   async save(): Promise<string[]> {
     const notes: string[] = [];
-    for (const [path, { text, kubeconfig, hasSecret }] of this.pending) {
+    for (const [path, { text, kubeconfig, hasSecret, relativePaths }] of this.pending) {
       const owner = this.beside ? { mode: OWNER_ONLY } : await stat(kubeconfig);
       const warning = owner.mode & OTHERS_BITS ? " Every user can read that file, as they could the kubeconfig." : "";
       if (hasSecret && !existsSync(path)) notes.push(`The credentials that were embedded are in ${path}.${warning}`);
+      if (relativePaths.length > 0 && !existsSync(path))
+        notes.push(
+          `The file now names ${relativePaths.join(" and ")} by full path, so a copy in any folder uses those in ${dirname(dirname(path))} until you convert it again.`,
+        );
       await makeFolder(dirname(path), owner);
       await writeAtomically(path, text, { mode: OWNER_ONLY });
       await chmod(path, (await giveTo(path, owner)) ? owner.mode : owner.mode & ~GROUP_BITS);

@@ -1,9 +1,7 @@
 // Converts a user entry in place: its credentials give way to our plugin, whose arguments say where they are. So a copy of the file
 // names its own user, and no second entry is left to be edited in vain.
-import { existsSync, realpathSync } from "node:fs";
-import { dirname, resolve } from "node:path";
+import { dirname } from "node:path";
 import * as z from "zod";
-import { ConfigError } from "../../base/errors.js";
 import { MissingFileError } from "../../base/files.js";
 import { StoredFormat } from "../../base/stored-format.js";
 import { extensionOf, type UserEntry } from "../../kubeconfig/load.js";
@@ -18,13 +16,14 @@ import {
   PATH_FIELDS,
   type PluginArguments,
 } from "../plugin/arguments.js";
-import { EMBEDDED_FIELDS, findPrivateFiles, type PrivateFile } from "../plugin/private-file.js";
-import { findDifferingPath, relativePathsOf } from "../plugin/relative-paths.js";
+import { EMBEDDED_FIELDS, findPrivateFile, type PrivateFile } from "../plugin/private-file.js";
 import type { PrivateFileWriter } from "./private-file-writer.js";
+import { relativePathsOf, relativePathsThatHold } from "./relative-paths.js";
 import { ON_DEMAND_EXTENSION } from "./version-1.js";
 
 const CREDENTIAL_FIELDS: readonly string[] = [...PATH_FIELDS, ...EMBEDDED_FIELDS];
-const PAIR = ["client-certificate", "client-key"];
+/** The key also stays in the entry, where `set-credentials` replaces it. client-go ignores a key with no certificate. */
+const KEY_FIELDS: readonly string[] = ["client-key", "client-key-data"];
 /** `set-credentials --exec-arg` replaces all of the plugin's arguments, so the login's command is kept here too. */
 const LOGIN_FORMAT = new StoredFormat(2, z.object({ command: z.string() }));
 const INSTALL_HINT =
@@ -40,40 +39,42 @@ export function restoredUser(user: UserEntry): WrittenFields {
   const parsed = pluginArgumentsOf({ exec });
   if (!isMap(exec) || (!parsed && exec.installHint !== INSTALL_HINT)) return writtenFields(user);
   const others = [extensions ?? []].flat().filter((each) => !isMap(each) || each.name !== ON_DEMAND_EXTENSION);
-  const own = Object.entries(edited).filter(([name, value]) => value || !CREDENTIAL_FIELDS.includes(name));
+  const own = Object.fromEntries(
+    Object.entries(edited).filter(([name, value]) => value || !CREDENTIAL_FIELDS.includes(name)),
+  );
   return {
-    ...(parsed ? storedFields(user, exec, parsed) : { exec: editedLogin(user, exec) }),
-    ...Object.fromEntries(own),
+    ...(parsed ? withStoredFields(own, user, exec, parsed) : { exec: editedLogin(user, exec), ...own }),
     extensions: others.length > 0 ? others : undefined,
   };
 }
 
-function storedFields(user: UserEntry, exec: WrittenFields, parsed: PluginArguments): WrittenFields {
+function withStoredFields(
+  own: WrittenFields,
+  user: UserEntry,
+  exec: WrittenFields,
+  parsed: PluginArguments,
+): WrittenFields {
   const { paths, login } = parsed;
   const privateFile = privateFileOf(user, parsed);
-  const kept = Object.entries({ ...paths, ...privateFile?.user }).filter(([name]) => !isReplaced(name, user.fields));
-  const own = login && {
+  const { command, ...relativePaths } = relativePathsThatHold(user.file.path, privateFile);
+  const ownLogin = login && {
     ...exec,
-    command: login.command,
+    command: command ?? login.command,
     args: login.args.length > 0 ? login.args : undefined,
     provideClusterInfo: login.provideClusterInfo || undefined,
     installHint: login.installHint,
   };
-  const stored = { ...Object.fromEntries(kept), exec: own };
-  // A relative path means what a client would make of it here, unless that leads nowhere.
-  const isHere = relativePathsOf(parsed).every((path) => existsSync(resolve(dirname(user.file.path), path)));
-  return privateFile && !isHere ? resolvePaths(stored, privateFile.folder) : stored;
-}
-
-/**
- * Credentials that were set in the entry replace the stored ones, since `kubectl config unset` cannot reach those. Only a new
- * certificate may go on with the old key.
- */
-function isReplaced(stored: string, fields: WrittenFields): boolean {
-  const has = (name: string): boolean => Boolean(fields[name] || fields[`${name}-data`]);
-  const half = PAIR.find((name) => stored.startsWith(name));
-  if (PAIR.some(has)) return half === undefined || has(half);
-  return ["token", "tokenFile", "username"].some(has);
+  const stored: WrittenFields = { ...paths, ...relativePaths, ...privateFile?.user };
+  // `--flatten` embeds the entry's key and not the certificate, and the two must be renewed together.
+  const isOwnKeyOurs = paths["client-key"] && (!own["client-key"] || own["client-key"] === paths["client-key"]);
+  const hasNewKey = KEY_FIELDS.some((name) => own[name]) && !isOwnKeyOurs;
+  // Credentials that were set in the entry replace the stored ones, since `kubectl config unset` cannot reach those.
+  if (own["client-certificate"] || own["client-certificate-data"])
+    return { ...(KEY_FIELDS.some((name) => own[name]) ? {} : pick(stored, KEY_FIELDS)), exec: ownLogin, ...own };
+  if (own.token || own.tokenFile || own.username) return { exec: ownLogin, ...omit(own, KEY_FIELDS) };
+  return hasNewKey
+    ? { ...omit(stored, KEY_FIELDS), exec: ownLogin, ...own }
+    : { ...stored, exec: ownLogin, ...omit(own, KEY_FIELDS) };
 }
 
 /** Our arguments are gone, because `set-credentials` was given another command or other arguments. */
@@ -81,7 +82,7 @@ function editedLogin(user: UserEntry, exec: WrittenFields): WrittenFields | unde
   const recorded = LOGIN_FORMAT.read(extensionOf(user.fields, ON_DEMAND_EXTENSION)).value?.command;
   const command = exec.command === "kubemoor" ? recorded : exec.command;
   if (command) return { ...exec, command, installHint: undefined };
-  return CREDENTIAL_FIELDS.some((name) => user.fields[name])
+  return hasOwnCredentials(user)
     ? undefined
     : user.file.refuse(user.at, "the arguments of its plugin are gone; set its credentials again");
 }
@@ -93,46 +94,36 @@ export function convertedUser(
   balancers: readonly BalancerArguments[],
   privateFiles: PrivateFileWriter,
 ): WrittenFields {
-  const fields = privateFiles.beside ? resolvePaths(plain, dirname(kubeconfig)) : plain;
-  const pick = (names: readonly string[]): Record<string, string> =>
-    Object.fromEntries(names.filter((name) => fields[name]).map((name) => [name, String(fields[name])]));
-  const paths = pick(PATH_FIELDS);
-  const embedded = pick(EMBEDDED_FIELDS);
+  const fields = resolvePaths(plain, dirname(kubeconfig));
+  const paths = pick(fields, PATH_FIELDS);
+  const user = pick(fields, EMBEDDED_FIELDS);
   const exec = fields.exec ? EXEC_FIELDS.parse(fields.exec) : undefined;
-  // A plugin is not told where its kubeconfig is, so the private file also marks where relative paths start.
-  const relative = relativePathsOf({ paths, login: exec });
-  refuseIfAmbiguous(kubeconfig, relative);
-  const needsFile = relative.length > 0 || Object.keys(embedded).length > 0;
+  // A printed file is saved anywhere, so its paths stay in full even after a restore.
+  const relativePaths = privateFiles.beside ? undefined : relativePathsOf(kubeconfig, plain);
+  const needsFile = relativePaths !== undefined || Object.keys(user).length > 0;
   const apiVersion = exec?.apiVersion ?? DEFAULT_API_VERSION;
   const args = formatArguments({
     apiVersion,
     paths,
-    privateFile: needsFile ? privateFiles.pathFor(kubeconfig, embedded) : undefined,
+    privateFile: needsFile ? privateFiles.pathFor(kubeconfig, { user, relativePaths }) : undefined,
     balancers,
     login: exec && { ...exec, provideClusterInfo: exec.provideClusterInfo ?? false },
   });
   const base = isMap(fields.exec) ? fields.exec : { apiVersion, interactiveMode: "Never" };
   return {
-    ...Object.fromEntries(Object.entries(fields).filter(([name]) => !CREDENTIAL_FIELDS.includes(name))),
+    ...omit(fields, CREDENTIAL_FIELDS),
+    ...pick(fields, KEY_FIELDS),
     exec: { ...base, command: "kubemoor", args, provideClusterInfo: true, installHint: INSTALL_HINT },
     extensions: exec
       ? [
           ...[fields.extensions ?? []].flat(),
-          { name: ON_DEMAND_EXTENSION, extension: LOGIN_FORMAT.withVersion({ command: exec.command }) },
+          {
+            name: ON_DEMAND_EXTENSION,
+            extension: LOGIN_FORMAT.withVersion({ command: relativePaths?.command ?? exec.command }),
+          },
         ]
       : fields.extensions,
   };
-}
-
-/** A client starts a relative path at the name that it was given, and the plugin could follow only one of the two. */
-function refuseIfAmbiguous(kubeconfig: string, relativePaths: readonly string[]): void {
-  if (relativePaths.length === 0) return;
-  const real = realpathSync(kubeconfig);
-  const path = findDifferingPath(relativePaths, [dirname(resolve(kubeconfig)), dirname(real)]);
-  if (path)
-    throw new ConfigError(
-      `${kubeconfig} is a link to ${real}, and ${path} differs between their folders; make that path absolute`,
-    );
 }
 
 /** Gives the reason why no plugin can stand in for this user, if there is one. */
@@ -146,10 +137,22 @@ export function whyNoPlugin(user: WrittenFields | undefined): string | undefined
 
 function privateFileOf(user: UserEntry, { privateFile }: PluginArguments): PrivateFile | undefined {
   try {
-    return privateFile === undefined ? undefined : findPrivateFiles(privateFile, [user.file.path])[0];
+    return privateFile === undefined ? undefined : findPrivateFile(privateFile, [user.file.path]);
   } catch (error) {
     // A copy on another machine may have been given credentials of its own.
-    if (error instanceof MissingFileError && CREDENTIAL_FIELDS.some((name) => user.fields[name])) return undefined;
+    if (error instanceof MissingFileError && hasOwnCredentials(user)) return undefined;
     throw error;
   }
+}
+
+function hasOwnCredentials({ fields }: UserEntry): boolean {
+  return CREDENTIAL_FIELDS.some((name) => fields[name] && !KEY_FIELDS.includes(name));
+}
+
+function pick(fields: WrittenFields, names: readonly string[]): Record<string, string> {
+  return Object.fromEntries(names.filter((name) => fields[name]).map((name) => [name, String(fields[name])]));
+}
+
+function omit(fields: WrittenFields, names: readonly string[]): WrittenFields {
+  return Object.fromEntries(Object.entries(fields).filter(([name]) => !names.includes(name)));
 }

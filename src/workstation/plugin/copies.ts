@@ -1,4 +1,5 @@
 // Finds the kubeconfigs that a client may have read. They can only make the plugin refuse, and it takes nothing from them.
+// Nothing else can do that for Python. It prefers a plugin's certificate to its entry's, and says the same to the plugin with either.
 import { readdir, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { readText } from "../../base/files.js";

@@ -37,7 +37,7 @@ export async function answerAsPlugin(run: PluginRun): Promise<string> {
 
   // Two users of one login may differ in nothing but its environment.
   const client = JSON.stringify([process.ppid, args, process.env]);
-  const { credential, mayProbe } = await obtainCredential(run, task, caller, client);
+  const { credential, mayProbe, isKeyInEntry } = await obtainCredential(run, task, caller, client);
   const periodMs = Math.min(MAX_PERIOD_MS, ...balancers.map(({ idleSeconds }) => (idleSeconds * SECOND) / 2));
   const validForMs = periodMs + (caller.isClientGo ? 0 : EARLY_RENEWAL_MS);
   const now = Date.now();
@@ -68,7 +68,8 @@ export async function answerAsPlugin(run: PluginRun): Promise<string> {
   const status = {
     token: credential.token,
     clientCertificateData: credential.cert,
-    clientKeyData: credential.key,
+    // With the key of its own entry, a client cannot use this certificate once that entry has other credentials.
+    clientKeyData: isKeyInEntry && caller.isClientNode ? undefined : credential.key,
     expirationTimestamp: Number.isFinite(expiresAt) ? new Date(expiresAt).toISOString() : undefined,
   };
   return JSON.stringify({ apiVersion, kind: "ExecCredential", status });
@@ -79,7 +80,7 @@ async function obtainCredential(
   task: PluginTask,
   caller: Caller,
   client: string,
-): Promise<{ credential: UserCredential; mayProbe: boolean }> {
+): Promise<{ credential: UserCredential; mayProbe: boolean; isKeyInEntry?: boolean }> {
   const [balancer] = task.balancers;
   const recall = async (): Promise<Loan | undefined> =>
     balancer && IS_SOCKET_PRIVATE ? (await ask(balancer, { recall: client }))?.loan : undefined;
@@ -96,7 +97,7 @@ async function obtainCredential(
   if (credential.cert && !caller.isClientGo) {
     await refuseIfReplaced(run, caller);
     // An apiserver goes by the certificate, and Python would take only the token.
-    return { credential: { ...credential, token: undefined }, mayProbe };
+    return { credential: { ...credential, token: undefined }, mayProbe, isKeyInEntry: user.isKeyInEntry };
   }
   // As in client-go, the user's own plugin runs only when the entry gives nothing else.
   if (credential.cert ?? credential.token) return { credential, mayProbe };

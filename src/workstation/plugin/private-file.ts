@@ -1,6 +1,6 @@
 // Finds the file that holds what a user entry had embedded. `kubectl config view` would show it among a plugin's arguments.
 // The file's name is random and its content never changes, so wherever that name is found, it means the same user.
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { ConfigError, describeSystemError } from "../../base/errors.js";
 import { MissingFileError } from "../../base/files.js";
@@ -11,11 +11,14 @@ export const EMBEDDED_FIELDS = ["client-certificate-data", "client-key-data", "t
 
 export type EmbeddedFields = Partial<Record<(typeof EMBEDDED_FIELDS)[number], string>>;
 
-export interface PrivateFile {
-  readonly path: string;
-  /** The entry's relative paths start here. */
-  readonly folder: string;
+export interface PrivateContent {
   readonly user: EmbeddedFields;
+  /** These paths were relative, and are as they were written. The key is the user's field, or `command` for its login. */
+  readonly relativePaths?: Readonly<Record<string, string>> | undefined;
+}
+
+export interface PrivateFile extends PrivateContent {
+  readonly path: string;
 }
 
 export function privateFolderOf(kubeconfig: string): string {
@@ -23,22 +26,20 @@ export function privateFolderOf(kubeconfig: string): string {
 }
 
 /** A folder may have been moved, copied or mounted in a container. So the places beside `kubeconfigs` come before the recorded one. */
-export function findPrivateFiles(recorded: string, kubeconfigs: readonly string[]): [PrivateFile, ...PrivateFile[]] {
+export function findPrivateFile(recorded: string, kubeconfigs: readonly string[]): PrivateFile {
   const places = [...kubeconfigs.map((each) => join(privateFolderOf(each), basename(recorded))), recorded];
-  const found = places.filter((path) => existsSync(path));
-  const real = found.map((path) => realpathSync(path));
-  const [first, ...others] = found.filter((_, index) => real.indexOf(real[index] ?? "") === index);
+  const first = places.find((path) => existsSync(path));
   if (!first)
     throw new MissingFileError(
       `this user's credentials are in ${recorded}, which is missing or closed to you. ` +
         "If you moved its folder, run kubemoor kubeconfig FILE --on-demand --write. If the file is somebody else's, " +
         "ask for the output of kubemoor kubeconfig --export. Otherwise, set this user's credentials again",
     );
-  return [read(first), ...others.map(read)];
+  return read(first);
 }
 
 function read(path: string): PrivateFile {
-  let content: { version?: unknown; user?: EmbeddedFields } | null;
+  let content: (Partial<PrivateContent> & { version?: unknown }) | null;
   try {
     content = JSON.parse(readFileSync(path, "utf8")) as typeof content;
   } catch (error) {
@@ -50,5 +51,5 @@ function read(path: string): PrivateFile {
   }
   if (content?.version !== PRIVATE_FILE_VERSION || !content.user)
     throw new ConfigError(`${path} is damaged, or from a newer kubemoor`);
-  return { path, folder: dirname(dirname(path)), user: content.user };
+  return { path, user: content.user, relativePaths: content.relativePaths };
 }

@@ -31,7 +31,7 @@ export async function versionOneTask(args: readonly string[]): Promise<PluginTas
     ca,
   };
   const login = original.exec && { plugin: original.exec, cluster: execClusterOf(original, ca) };
-  const user = { credential: { cert, key, token: token?.trim() }, login, mayProbe: true };
+  const user = { credential: { cert, key, token: token?.trim() }, login, mayProbe: true, isKeyInEntry: false };
   return { apiVersion: DEFAULT_API_VERSION, balancers: [balancer], readUser: async () => user };
 }
 

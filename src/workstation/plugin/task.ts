@@ -1,5 +1,6 @@
 // Works out what one run of the plugin has to do, from its arguments and from what its client says.
-import { basename, dirname, resolve } from "node:path";
+import { existsSync, realpathSync } from "node:fs";
+import { dirname } from "node:path";
 import { ConfigError } from "../../base/errors.js";
 import { readText } from "../../base/files.js";
 import { defaultKubeconfigs } from "../../kubeconfig/default-paths.js";
@@ -8,9 +9,7 @@ import { contentOf } from "../../kubeconfig/material.js";
 import { urlOf, type UserCredential } from "../balancer/control.js";
 import type { BalancerArguments, PluginArguments } from "./arguments.js";
 import type { Caller } from "./caller.js";
-import { findCopies } from "./copies.js";
-import { findPrivateFiles, type PrivateFile } from "./private-file.js";
-import { findDifferingPath, relativePathsOf } from "./relative-paths.js";
+import { type EmbeddedFields, findPrivateFile } from "./private-file.js";
 
 export type WantedBalancer = Omit<BalancerArguments, "caPath" | "caData"> & { readonly ca: string | undefined };
 
@@ -20,6 +19,8 @@ export interface PluginUser {
   readonly login: { readonly plugin: ExecPlugin; readonly cluster: ExecCluster | undefined } | undefined;
   /** The credential is known to be for these balancers' clusters, so their probes may use it. */
   readonly mayProbe: boolean;
+  /** The calling entry has the certificate's key, unless it was given other credentials. */
+  readonly isKeyInEntry: boolean;
 }
 
 export interface PluginTask {
@@ -49,19 +50,16 @@ async function readUser(
   balancer: BalancerArguments | undefined,
 ): Promise<PluginUser> {
   const { paths, login } = args;
-  const { folder = "", user = {} } = (await choosePrivateFile(args, caller)) ?? {};
-  const read = async (path: string | undefined): Promise<string | undefined> => path && readText(resolve(folder, path));
+  const user = args.privateFile === undefined ? {} : embeddedFields(args.privateFile);
+  const read = async (path: string | undefined): Promise<string | undefined> => path && readText(path);
   const cert = decode(user["client-certificate-data"]) ?? (await read(paths["client-certificate"]));
   const key = cert && (decode(user["client-key-data"]) ?? (await read(paths["client-key"])));
   // As in client-go, the file wins, since it is the one that rotates.
-  const token = paths.tokenFile
-    ? await contentOf({ file: resolve(folder, paths.tokenFile), ifUnreadable: user.token })
-    : user.token;
+  const token = paths.tokenFile ? await contentOf({ file: paths.tokenFile, ifUnreadable: user.token }) : user.token;
   const plugin = login && {
     ...login,
     args: [...login.args],
     apiVersion: (caller.apiVersion ?? args.apiVersion) as ExecPlugin["apiVersion"],
-    command: login.command.includes("/") ? resolve(folder, login.command) : login.command,
   };
   const cluster = balancer
     ? { ...caller.cluster, server: balancer.server, "tls-server-name": balancer.tlsServerName }
@@ -71,24 +69,18 @@ async function readUser(
     login: plugin && { plugin, cluster: caller.cluster && cluster },
     // A file or a login may by now yield another cluster's credential, for a context that was pointed there.
     mayProbe: caller.cluster !== undefined || (!login && Object.keys(paths).length === 0),
+    isKeyInEntry: true,
   };
 }
 
-/** The file may have been copied, and the plugin cannot tell which copy called it. So those that it can see must agree. */
-async function choosePrivateFile(args: PluginArguments, caller: Caller): Promise<PrivateFile | undefined> {
-  const { privateFile } = args;
-  if (privateFile === undefined) return undefined;
-  const found = findPrivateFiles(privateFile, defaultKubeconfigs());
-  const paths = relativePathsOf(args);
-  const folders = new Set(found.map(({ folder }) => folder));
-  const copies = paths.length > 0 ? await findCopies(basename(privateFile), caller) : [];
-  for (const copy of copies) folders.add(dirname(copy.path));
-  const path = findDifferingPath(paths, [...folders]);
-  if (path)
+/** Paths that were relative lead into the first folder, which by now may be another user's or another cluster's. */
+function embeddedFields(recorded: string): EmbeddedFields {
+  const { path, user, relativePaths } = findPrivateFile(recorded, defaultKubeconfigs());
+  if (relativePaths && !(existsSync(recorded) && realpathSync(path) === realpathSync(recorded)))
     throw new ConfigError(
-      `this kubeconfig was copied, and ${path} differs between ${[...folders].join(" and ")}. Run kubemoor kubeconfig FILE --on-demand --write on each copy`,
+      `this kubeconfig's folder was moved or copied to ${dirname(dirname(path))}, and its user still names files in ${dirname(dirname(recorded))}; run: kubemoor kubeconfig FILE --on-demand --write`,
     );
-  return found[0];
+  return user;
 }
 
 function decode(base64: string | undefined): string | undefined {
