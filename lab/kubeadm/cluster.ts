@@ -119,13 +119,7 @@ export class KubeadmCluster {
     command: string = "kubeadm init --config kubeadm.yaml --upload-certs",
   ): Promise<void> {
     await node.write("/root/kubeadm.yaml", this.configuration(fields));
-    const printed = await node.run(command);
-    const valueOf = (flag: string): string => new RegExp(`${flag} (\\S+)`).exec(printed)?.[1] ?? "";
-    this.secrets = {
-      TOKEN: valueOf("--token"),
-      HASH: valueOf("--discovery-token-ca-cert-hash"),
-      KEY: valueOf("--certificate-key"),
-    };
+    this.secrets = joinSecretsIn(await node.run(command));
     await copyAdminConf(node);
   }
 
@@ -202,4 +196,10 @@ function startExternalEtcd({ hub, dir }: Network): string {
 /** kubeadm tells its user to do this. */
 export function copyAdminConf(node: SystemdNode): Promise<string> {
   return node.run("mkdir -p .kube && cp /etc/kubernetes/admin.conf .kube/config");
+}
+
+/** Reads what `kubeadm init`, `token create` and `upload-certs` print. */
+export function joinSecretsIn(printed: string): JoinSecrets {
+  const find = (pattern: RegExp): string => pattern.exec(printed)?.[1] ?? "";
+  return { TOKEN: find(/--token (\S+)/), HASH: find(/-hash (\S+)/), KEY: find(/^([\da-f]{64})$/m) };
 }

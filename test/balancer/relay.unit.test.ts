@@ -149,11 +149,14 @@ test("a holder keeps the address when most certificates are bad, but not when it
 });
 
 test("at a stop, a client with any rhythm is closed within 3 s, and between two of its requests", async () => {
-  const rhythm = fc.record({
-    everyMs: fc.integer({ min: 30, max: 3000 }),
-    answerMs: fc.integer({ min: 1, max: 12 }),
-    phase: fc.nat(3000),
-  });
+  const rhythmOf = (minEveryMs: number, maxAnswerMs: number) =>
+    fc.record({
+      everyMs: fc.integer({ min: minEveryMs, max: 3000 }),
+      answerMs: fc.integer({ min: 1, max: maxAnswerMs }),
+      phase: fc.nat(3000),
+    });
+  // The second kind of client has writes that wait for a webhook.
+  const rhythm = fc.oneof(rhythmOf(30, 10), rhythmOf(1010, 1000));
   await fc.assert(
     fc.asyncProperty(rhythm, async ({ everyMs, answerMs, phase }) => {
       const clock = new VirtualClock();
@@ -167,8 +170,8 @@ test("at a stop, a client with any rhythm is closed within 3 s, and between two 
       const open = new Set([connection]);
       void closeEachWhenQuiet(open, clock);
       await clock.run(2900);
-      expect(closings).toEqual([expect.toSatisfy((ms: number) => ms >= Math.min(answerMs, 10))]);
+      expect(closings).toEqual([expect.toSatisfy((ms: number) => ms >= answerMs)]);
     }),
-    { ...SEEDED, numRuns: 30 },
+    { ...SEEDED, numRuns: 60 },
   );
 });

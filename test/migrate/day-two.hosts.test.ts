@@ -2,7 +2,7 @@
 // the chapters of that one story, so each needs those before it.
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { CONTROL_PLANE } from "../../lab/kubeadm/adopted.js";
-import { copyAdminConf, KubeadmCluster, OLD_ENDPOINT } from "../../lab/kubeadm/cluster.js";
+import { joinSecretsIn, copyAdminConf, KubeadmCluster, OLD_ENDPOINT } from "../../lab/kubeadm/cluster.js";
 import { LOAD_BALANCER, VERSIONS } from "../../lab/kubeadm/node-files.js";
 import { Observer } from "../../lab/kubeadm/observer.js";
 import { rotateCa } from "../../lab/kubeadm/rotate-ca.js";
@@ -253,11 +253,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
 
   test("a worker joins", async () => {
     const node = await cluster.addNode("worker-3");
-    const printed = await runAll(cluster.control, DAY_TWO.commands("Getting a token"));
-    const [TOKEN, HASH, KEY] = [/--token (\S+)/, /hash (\S+)/, /^([\da-f]{64})$/m].map(
-      (pattern) => pattern.exec(printed)![1]!,
-    );
-    cluster.secrets = { TOKEN: TOKEN!, HASH: HASH!, KEY: KEY! };
+    cluster.secrets = joinSecretsIn(await runAll(cluster.control, DAY_TWO.commands("Getting a token")));
     await runAll(node, DAY_TWO.commands("Adding a worker", cluster.secrets));
     expect(clusterIn(node).server).toBe(LISTENER_URL);
     await expect.poll(() => cluster.control.run("kubemoor nodes"), SLOWLY).toMatch(/worker-3 .* yes /);

@@ -112,6 +112,15 @@ test("a reboot moves the clients and the leader, and its drain ends by itself", 
   expect([node.harms, node.state]).toEqual([[], IN_SERVICE]);
 });
 
+test("a shutdown that cannot read the API still sends the apiserver SIGTERM, and says so", async () => {
+  const node = new MaintenanceModel();
+  const signalled: boolean[] = [];
+  node.onRestart = () => signalled.push(node.apiserver.signalledAt < Infinity);
+  await node.reboot({ isApiSilent: true });
+  expect(node.warnings).toEqual([expect.stringContaining("is not drained")]);
+  expect([signalled[0], node.state]).toEqual([true, IN_SERVICE]);
+});
+
 test("the last replica is not drained at its shutdown", async () => {
   const node = new MaintenanceModel();
   node.facts = { others: [replica("cp-2", { whyNotServing: "cp-2 is unreachable" })] };

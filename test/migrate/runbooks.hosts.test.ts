@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
 import { adoptWhole, CONTROL_PLANE, holderIn, startDefaultCluster, WORKER } from "../../lab/kubeadm/adopted.js";
-import { copyAdminConf, type KubeadmCluster } from "../../lab/kubeadm/cluster.js";
+import { copyAdminConf, joinSecretsIn, type KubeadmCluster } from "../../lab/kubeadm/cluster.js";
 import { folderOf, VERSIONS } from "../../lab/kubeadm/node-files.js";
 import type { SystemdNode } from "../../lab/kubeadm/systemd-node.js";
 import { PLACES, Writers, WRITERS_IN_A_PLACE } from "../../lab/kubeadm/writers.js";
@@ -132,7 +132,20 @@ describe.runIf(canBootNodes)("the runbooks", () => {
 
   test("certificates that have expired", LONG, async () => {
     const [renew, restart, wait] = RUNBOOKS.commands("If they have expired already");
-    for (const command of [renew!, restart!]) await Promise.all(controlPlane().map((node) => node.run(command)));
+    const onEach = (command: string) => Promise.all(controlPlane().map((node) => node.run(command)));
+    const config = {
+      apiVersion: "kubeadm.k8s.io/v1beta4",
+      kind: "ClusterConfiguration",
+      certificateValidityPeriod: "30s",
+    };
+    for (const node of controlPlane()) await node.write("/root/short-lived.yaml", stringify(config));
+    await onEach(`${renew} --config short-lived.yaml`);
+    await expect
+      .poll(async () => (await cluster.node(WORKER).attempt("kubemoor status")).text, SLOWLY)
+      .toMatch(/expired/);
+    await expect.poll(() => cluster.control.attempt("kubectl get nodes"), SLOWLY).toMatchObject(failure("expired"));
+
+    for (const command of [renew!, restart!]) await onEach(command);
     await cluster.control.run(wait!);
     await writers.report();
   });
@@ -159,12 +172,9 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     await cluster.removeNode("cp-3");
     expect(await control.attempt("kubemoor maintain")).toMatchObject(failure("etcd needs 2 of its 3 members"));
     await withEtcdTools(control, RUNBOOKS.commands("Replacing a dead control-plane node"));
-    const printed = await runAll(control, DAY_TWO.commands("Getting a token"));
-    const [TOKEN, HASH, KEY] = [/--token (\S+)/, /hash (\S+)/, /^([\da-f]{64})$/m].map(
-      (each) => each.exec(printed)![1],
-    );
+    const secrets = joinSecretsIn(await runAll(control, DAY_TWO.commands("Getting a token")));
     const added = await cluster.addNode("cp-4");
-    await runAll(added, DAY_TWO.commands("Adding a control-plane node", { TOKEN, HASH, KEY }));
+    await runAll(added, DAY_TWO.commands("Adding a control-plane node", secrets));
     await copyAdminConf(added);
     expect((await withEtcdTools(control, ["etcdctl member list"])).match(/cp-\d/g)!.sort()).toEqual([
       "cp-1",

@@ -1,7 +1,13 @@
 // A control-plane node in memory, behind the ports of `maintain`: its apiserver, the kubelet that restarts that, etcd, and the API's objects.
 import type { Maintenance } from "../../src/api/annotations/maintenance.js";
 import type { EtcdMember } from "../../src/inspect/cluster/etcd.js";
-import { planBoot, planEnd, planMaintenance, planShutdown } from "../../src/migrate/maintenance/plans.js";
+import {
+  planBlindShutdown,
+  planBoot,
+  planEnd,
+  planMaintenance,
+  planShutdown,
+} from "../../src/migrate/maintenance/plans.js";
 import type { MaintenancePorts, ObservedControlPlane } from "../../src/migrate/maintenance/state.js";
 import { carryOut, type ChangePlan } from "../../src/migrate/plan.js";
 
@@ -62,8 +68,9 @@ export class MaintenanceModel {
     return this.run(planEnd(this.observe(), this.maintenance?.stage));
   }
 
-  async reboot() {
-    await this.run(planShutdown(this.observe()));
+  async reboot({ isApiSilent = false } = {}) {
+    const observed = this.observe();
+    await this.run(isApiSilent ? planBlindShutdown(observed.node, "timed out") : planShutdown(observed));
     this.stopEtcd();
     this.restartApiserver();
     await this.run(planBoot(this.observe()));

@@ -3,12 +3,13 @@ import { type Clock, SECOND, sleep } from "../../base/time/clock.js";
 
 /**
  * A longer pause is better proof, but a busy client never makes one. These steps are far apart on purpose: a demand that shrank
- * smoothly would first be met at the very end of a client's usual pause, just as its next request leaves.
+ * smoothly would first be met at the very end of a client's usual pause, just as its next request leaves. The first lasts
+ * longest, since only it outwaits a slow webhook on a connection whose watch events look like answers.
  */
 const DEMANDS = [
-  { pauseMs: 1000, untilMs: 0.5 * SECOND },
-  { pauseMs: 250, untilMs: 1.1 * SECOND },
-  { pauseMs: 50, untilMs: 2 * SECOND },
+  { pauseMs: 1000, untilMs: 1.7 * SECOND },
+  { pauseMs: 250, untilMs: 2 * SECOND },
+  { pauseMs: 50, untilMs: 2.4 * SECOND },
   { pauseMs: 10, untilMs: 2.8 * SECOND },
 ];
 /** This is well under the shortest of those pauses. */

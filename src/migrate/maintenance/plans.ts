@@ -4,7 +4,7 @@ import type { Maintenance } from "../../api/annotations/maintenance.js";
 import { messageOf } from "../../base/errors.js";
 import { quoteCommand } from "../../base/text.js";
 import { KEEPALIVED_UNIT } from "../../deploy/keepalived.js";
-import { APISERVER } from "../../inspect/node/node.js";
+import { APISERVER, type ObservedNode } from "../../inspect/node/node.js";
 import { MAINTENANCE_LEASE } from "../../replicas/change/maintenance-lease.js";
 import { describeSilent, describeUnbalanced } from "../../replicas/fleet/verdicts.js";
 import type { ChangePlan } from "../plan.js";
@@ -97,6 +97,15 @@ export function planShutdown(observed: ObservedControlPlane): MaintenancePlan {
       ...(mayLead(observed, false) ? [MOVE_LEADER] : []),
       ...pids.map(endApiserver),
     ],
+  };
+}
+
+/** The API did not answer in time. systemd would stop the apiserver together with its etcd, which is worse in every case. */
+export function planBlindShutdown(node: ObservedNode, why: string): MaintenancePlan {
+  const pids = node.programs(APISERVER).map(({ pid }) => pid);
+  return {
+    warnings: [`this node's replica is not drained, since the control plane cannot be read: ${why}`],
+    actions: [...pids.map(sendClientsAway), ...pids.map(endApiserver)],
   };
 }
 

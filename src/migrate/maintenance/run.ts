@@ -16,10 +16,10 @@ import { carryOut, type Narrator, type PlanOptions, type PlanOutcome } from "../
 import { LAST_REQUESTS_MS } from "./actions.js";
 import { findRunningCommand, requireProgram, runCommand } from "./command.js";
 import { ControlPlaneClient } from "./control-plane.js";
-import { planBoot, planEnd, planMaintenance, planShutdown } from "./plans.js";
+import { planBlindShutdown, planBoot, planEnd, planMaintenance, planShutdown } from "./plans.js";
 import type { MaintenancePorts, ObservedControlPlane } from "./state.js";
 
-/** This allows for one replica and one member of etcd that are silent. A control plane that takes longer is going down as a whole. */
+/** This allows for one replica and one member of etcd that are silent. */
 const SHUTDOWN_OBSERVING_MS = 6 * SECOND;
 /** Each step of a shutdown but the last takes a moment, unless it hangs. It must then leave time for the others. */
 const SHUTDOWN_STEP_MS = 4 * SECOND;
@@ -35,6 +35,7 @@ export interface MaintenanceRequest {
 }
 
 interface OpenControlPlane {
+  readonly node: ObservedNode;
   readonly session: Session;
   readonly ports: MaintenancePorts;
   observe(): Promise<ObservedControlPlane>;
@@ -82,8 +83,11 @@ export async function leaveForShutdown(settings: InspectionSettings, narrator: N
   if (!(await THIS_HOST.isShuttingDown())) return;
   const inTime = <T>(ms: number, work: Promise<T>): Promise<T> =>
     withTimeout(ms, (signal) => unlessAborted(work, signal));
-  await withControlPlane(settings, narrator, false, async ({ ports, observe }) => {
-    const { warnings = [], actions } = planShutdown(await inTime(SHUTDOWN_OBSERVING_MS, observe()));
+  await withControlPlane(settings, narrator, false, async ({ node, ports, observe }) => {
+    const { warnings = [], actions } = await inTime(SHUTDOWN_OBSERVING_MS, observe()).then(
+      planShutdown,
+      (error: unknown) => planBlindShutdown(node, messageOf(error)),
+    );
     for (const warning of warnings) narrator.warn(warning);
     for (const action of actions) {
       narrator.action(action);
@@ -134,7 +138,7 @@ async function withControlPlane<T>(
     commandPid: await findRunningCommand(),
   });
   try {
-    return await work({ session, ports, observe });
+    return await work({ node, session, ports, observe });
   } finally {
     api.close();
     await session.close();
