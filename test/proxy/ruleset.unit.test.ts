@@ -5,6 +5,7 @@ import { INTEGER, IPV4_ADDRESS } from "../../src/kernel/nftables/ruleset/data-ty
 import { DesiredRuleset } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
 import { packVerdict, unpackVerdict } from "../../src/kernel/nftables/ruleset/objects.js";
 import { ACCEPT, DROP, goto, jump } from "../../src/kernel/nftables/ruleset/statements.js";
+import { TrackedMap } from "../../src/kernel/nftables/ruleset/tracked-map.js";
 import { baseObjects } from "../../src/proxy/nftables/base-chains.js";
 import { BASE_SETS, packEndpoint, unpackEndpoint } from "../../src/proxy/nftables/base-sets.js";
 import { frontendObjects } from "../../src/proxy/nftables/frontend-objects.js";
@@ -110,4 +111,15 @@ test("between the transactions of a very large change, no packet can reach a mis
     setPods(1, MAX_ELEMENTS_AT_ONCE + extra, first);
     expect(write(expectEverySlotFilled).length).toBeGreaterThan(1);
   }
+});
+
+test("another program's change is named, even in a write that gives the object its old value again", () => {
+  const chains = new TrackedMap<string>(Object.is);
+  for (const name of ["same", "changed"]) chains.add(name, "rules");
+  chains.takeChanges();
+  for (const name of ["same", "changed"]) chains.remove(name);
+  chains.add("same", "rules");
+  chains.add("changed", "other rules");
+  const held = new Map(Object.entries({ same: "flushed", changed: "rules" }));
+  expect(chains.compareWith(held, Object.is)).toEqual(["same"]);
 });

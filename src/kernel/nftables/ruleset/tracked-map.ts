@@ -48,7 +48,13 @@ export class TrackedMap<Value> {
       else if (!matches(actual, value)) found.set(key, DIFFERENT);
     }
     for (const key of held.keys()) if (!this.values.has(key)) found.set(key, DIFFERENT);
-    return [...found.keys()].filter((key) => (expected ? !expected.has(key) : held.has(key)));
+    // A key that was removed and added again with the same value is no change of ours.
+    const isOurChange = (key: string): boolean => {
+      const [before, after] = [expected?.get(key), this.values.get(key)];
+      if (before === undefined) return false;
+      return before === ABSENT || before === DIFFERENT || after === undefined || !this.isSame(before, after);
+    };
+    return [...found.keys()].filter((key) => (expected ? !isOurChange(key) : held.has(key)));
   }
 
   /** Assumes that the caller writes the result. `added` may be the live map, so read it before the next change. */
