@@ -46,6 +46,7 @@ export interface ApiServerReplica {
     version?: string;
     emulatedVersion?: string;
     featureGates?: Readonly<Record<string, boolean>>;
+    flags?: Labels;
     apis?: Readonly<Record<string, string[]>>;
     storageVersions?: Labels;
     serviceAccountKeys?: string[];
@@ -74,12 +75,21 @@ export interface PublishedFinding {
   remedy: string;
 }
 
+export interface PastDifference {
+  condition: string;
+  message: string;
+  since: string;
+  until?: string;
+}
+
 export interface ControlPlane {
   metadata: ObjectMeta;
   spec?: {
     version?: string;
     featureGates?: Readonly<Record<string, boolean>>;
+    flags?: Labels;
     certificateNames?: string[];
+    containment?: boolean;
     ignore?: string[];
     gracePeriod?: string;
     forgetAfter?: string;
@@ -93,5 +103,6 @@ export interface ControlPlane {
     findingCount: number;
     findings: PublishedFinding[];
     conditions: Condition[];
+    history?: PastDifference[];
   };
 }

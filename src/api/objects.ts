@@ -101,9 +101,9 @@ export interface PodObject {
     nodeName?: string;
     hostNetwork?: boolean;
     serviceAccountName?: string;
-    containers: { name: string; image: string; args?: string[]; readinessProbe?: object }[];
+    containers: { name: string; image: string; command?: string[]; args?: string[]; readinessProbe?: object }[];
   };
-  status?: { phase?: string; conditions?: Condition[] };
+  status?: { phase?: string; podIP?: string; conditions?: Condition[] };
 }
 
 export interface LeaseObject {

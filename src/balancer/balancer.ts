@@ -14,6 +14,7 @@ import { Problems } from "../daemon/problems.js";
 import { ClusterPool } from "../kube/cluster-pool.js";
 import { KubeconfigFollower } from "../kubeconfig/follow.js";
 import { ClusterIp } from "./cluster-ip/cluster-ip.js";
+import { Evictor } from "./evictor.js";
 import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
 import { isOwnAddress } from "./own-address.js";
 import { keepingRoomForKubelet } from "./relay/admission.js";
@@ -21,6 +22,7 @@ import { Clients, judgeClosing, mayBeKubelet } from "./relay/clients.js";
 import type { Connection } from "./relay/connection.js";
 import { Rebalancer } from "./relay/rebalancer.js";
 import { Relay } from "./relay/relay.js";
+import { EpisodeLog } from "./report/episodes.js";
 import { publishReports } from "./report/publish.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
@@ -34,6 +36,8 @@ export class Balancer {
   readonly problems: Problems;
   private readonly kubeconfig: KubeconfigFollower;
   private readonly pool: ClusterPool;
+  private readonly episodes: EpisodeLog;
+  private readonly evictor: Evictor;
   private readonly clients = new Clients();
   private readonly relay: Relay;
   private readonly clusterIp: ClusterIp | undefined;
@@ -64,13 +68,17 @@ export class Balancer {
       log,
       problems,
     });
+    const { picker, drains } = this.pool;
+    this.episodes = new EpisodeLog(picker, drains, systemClock);
+    this.evictor = new Evictor(picker, drains, systemClock, Math.random);
+    const onReset = (replica: Replica, connections: number): void => this.episodes.countResets(replica, connections);
     const limits = { maxConnections: settings.maxConnections, relays: settings.virtualAddress ? 2 : 1 };
     const admission = keepingRoomForKubelet((client) => mayBeKubelet(this.clients.ownerOf(client)));
-    this.relay = new Relay(this.pool.picker, problems, { ...limits, admission });
+    this.relay = new Relay(picker, problems, { ...limits, admission });
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
-    this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems }) : undefined;
+    this.clusterIp = setting ? new ClusterIp(this.pool, { setting, leaseMs, log, problems, onReset }) : undefined;
     this.virtualAddress =
-      settings.virtualAddress && new VirtualAddress(settings.virtualAddress, this.pool.picker, limits, problems, log);
+      settings.virtualAddress && new VirtualAddress(settings.virtualAddress, picker, limits, problems, log);
     this.metrics = new BalancerMetrics(
       this.pool,
       { listener: this.relay, virtualAddress: this.virtualAddress?.relay },
@@ -136,6 +144,7 @@ export class Balancer {
     // The admin ports stay to the end, since keepalived takes the virtual address away once they close.
     for (const port of this.listeners) port.close();
     this.rebalancer?.close();
+    this.evictor.close();
     this.stopReporting?.();
     this.kubeconfig.close();
     await Promise.all([
@@ -224,6 +233,7 @@ export class Balancer {
       this.relay.resetConnectionsTo(replica) + (this.virtualAddress?.relay.resetConnectionsTo(replica) ?? 0);
     this.counters.resets++;
     this.counters.connectionsReset += connections;
+    this.episodes.countResets(replica, connections);
     if (connections > 0)
       this.log.warn(
         { ...logFields(replica), connections },
@@ -279,10 +289,11 @@ export class Balancer {
       listen: this.listening,
       seeds: this.seeds.map(formatEndpoint),
       connections: { open: this.relay.connections.size, limit: this.relay.limit },
-      replicas: describeReplicas(this.pool, this.relay),
+      replicas: describeReplicas(this.pool, this.relay, this.episodes),
       serviceIp: this.clusterIp?.status ?? null,
       virtualAddress: this.virtualAddress?.status ?? null,
       drains: this.pool.drains.status,
+      history: this.episodes.episodes,
       problems: this.problems.list(),
     };
   }

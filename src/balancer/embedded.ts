@@ -6,12 +6,13 @@ import { chooseSeeds } from "../apiservers/discovery/membership.js";
 import { assessmentOf } from "../apiservers/health/state.js";
 import { describeReplica } from "../apiservers/replica-log.js";
 import type { Endpoint } from "../base/address.js";
-import { SECOND } from "../base/time/clock.js";
+import { SECOND, systemClock } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
 import { Problems } from "../daemon/problems.js";
 import { ClusterPool } from "../kube/cluster-pool.js";
 import { Credentials, type Identity } from "../kubeconfig/credentials.js";
 import type { Context } from "../kubeconfig/load.js";
+import { Evictor } from "./evictor.js";
 import { isOwnAddress } from "./own-address.js";
 import { Relay } from "./relay/relay.js";
 import type { ReplicaStatus } from "./status.js";
@@ -42,6 +43,7 @@ export class EmbeddedBalancer {
   };
   private readonly pool: ClusterPool;
   private readonly relay: Relay;
+  private readonly evictor: Evictor;
   private readonly server: Server;
   private context: Context | undefined;
 
@@ -56,6 +58,7 @@ export class EmbeddedBalancer {
       problems,
     });
     this.relay = new Relay(this.pool.picker, problems, { maxConnections: MAX_CONNECTIONS });
+    this.evictor = new Evictor(this.pool.picker, this.pool.drains, systemClock, Math.random);
     this.server = this.relay.createServer().on("connection", onConnection);
     // A failed accept is the loss of one connection, and must not end the process.
     this.server.on("error", () => {});
@@ -129,6 +132,7 @@ export class EmbeddedBalancer {
 
   async close(): Promise<void> {
     this.server.close();
+    this.evictor.close();
     for (const connection of this.relay.connections) connection.close();
     await this.pool.close();
   }

@@ -1,11 +1,14 @@
+import type { Episode } from "../api/annotations/history.js";
 import type { DiscoverySource } from "../apiservers/discovery/membership.js";
+import type { Replica } from "../apiservers/health/replica.js";
 import { assessmentOf } from "../apiservers/health/state.js";
-import type { HealthState } from "../apiservers/picker/order.js";
+import { type HealthState, isOut } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import type { StatusSource } from "../daemon/admin-client.js";
 import type { Problem } from "../daemon/problems.js";
 import type { DrainsStatus } from "../kube/drains.js";
 import type { Relay } from "./relay/relay.js";
+import type { EpisodeLog } from "./report/episodes.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
 export interface BalancerStatus {
@@ -22,6 +25,8 @@ export interface BalancerStatus {
   /** It is null without --virtual-address. */
   readonly virtualAddress: VirtualAddressStatus | null;
   readonly drains: DrainsStatus;
+  /** These are the outages and drains that this process has seen, oldest first. */
+  readonly history: readonly Episode[];
   readonly problems: readonly Problem[];
 }
 
@@ -67,7 +72,7 @@ export interface ServiceIpStatus {
 /** This is the problem of a host that has no route to the ClusterIP. */
 export const ROUTE_TOPIC = "ClusterIP route";
 
-export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStatus[] {
+export function describeReplicas(pool: ApiserverPool, relay: Relay, log: EpisodeLog): ReplicaStatus[] {
   const dateOf = (time: number): string => new Date(Date.now() - (performance.now() - time)).toISOString();
   return pool.picker.order
     .map((replica, index) => {
@@ -78,7 +83,7 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
         address,
         state,
         since: dateOf(health.since),
-        reason: assessmentOf(health).reason,
+        reason: explainState(replica, log.causeOf(replica)),
         learnedFrom: pool.roster.memberAt(address)?.sources ?? [],
         inUse: index === 0,
         local: attributes.local,
@@ -90,6 +95,16 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay): ReplicaStat
       };
     })
     .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
+}
+
+/** A replica that has lost etcd is soon restarted, and then only refuses connections. One that is out may since have fallen silent. */
+export function explainState({ health }: Replica, cause: string | undefined): string {
+  const { state, reason } = assessmentOf(health);
+  if (health.isSilent && isOut(state) && state !== "down")
+    return `it no longer answers at all; at first, ${cause ?? reason}`;
+  return cause === undefined || reason.startsWith(cause) || state === "suspect"
+    ? reason
+    : `${reason}; at first, ${cause}`;
 }
 
 export const BALANCER_STATUS: StatusSource<BalancerStatus> = {

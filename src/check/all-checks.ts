@@ -1,6 +1,8 @@
 import type { Check } from "./check.js";
 import { certificatesCheck } from "./cluster/certificates.js";
+import { controllerCheck } from "./cluster/controller.js";
 import { clusterInfoCheck, controlPlaneEndpointCheck } from "./cluster/endpoints.js";
+import { etcdCheck } from "./cluster/etcd.js";
 import { kubeProxyCheck } from "./cluster/kube-proxy.js";
 import { permissionsCheck } from "./cluster/permissions.js";
 import { replicasCheck } from "./cluster/replicas.js";
@@ -26,11 +28,13 @@ import { virtualAddressCheck } from "./node/virtual-address.js";
  */
 export const ALL_CHECKS: readonly Check[] = [
   replicasCheck,
+  etcdCheck,
   certificatesCheck,
   permissionsCheck,
   clusterInfoCheck,
   controlPlaneEndpointCheck,
   kubeProxyCheck,
+  controllerCheck,
   nftablesCheck,
   portsCheck,
   routeCheck,

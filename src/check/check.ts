@@ -1,10 +1,14 @@
 // Defines what a check is. all-checks.ts says how to add one.
+import type { Reading } from "../api/reading.js";
 import { messageOf } from "../base/errors.js";
+import type { EtcdMember } from "../inspect/cluster/etcd.js";
 import type { Inspection, NodeCluster } from "../inspect/inspection.js";
 import type { ObservedNeighbours } from "../inspect/node/neighbours.js";
 
 export interface CheckInputs extends Inspection {
   readonly neighbours: ObservedNeighbours;
+  /** Only root on a control-plane node can ask etcd. */
+  readonly etcd: Reading<readonly EtcdMember[]> | undefined;
 }
 
 /**

@@ -1,6 +1,8 @@
 // Runs `kubemoor check`: it observes the node and its cluster once, and then runs every check on that.
+import { EtcdClient } from "../inspect/cluster/etcd.js";
 import { type InspectionSettings, Inspector } from "../inspect/inspection.js";
 import { observeNeighbours } from "../inspect/node/neighbours.js";
+import { rememberedReplicas } from "../inspect/node/node.js";
 import { THIS_HOST } from "../inspect/this-host.js";
 import { ALL_CHECKS } from "./all-checks.js";
 import { type CheckResult, runCheck } from "./check.js";
@@ -17,6 +19,10 @@ export async function checkNode(settings: InspectionSettings): Promise<CheckRepo
     inspector.inspect().finally(() => inspector.close()),
     observeNeighbours(THIS_HOST),
   ]);
-  const checks = ALL_CHECKS.map((check) => ({ id: check.id, ...runCheck(check, { ...inspection, neighbours }) }));
+  const { node } = inspection;
+  const otherHosts = rememberedReplicas(node).map(({ endpoint }) => endpoint.host);
+  const etcd =
+    node.apiserver && THIS_HOST.isRoot ? await new EtcdClient(node.apiserver.etcd).allMembers(otherHosts) : undefined;
+  const checks = ALL_CHECKS.map((check) => ({ id: check.id, ...runCheck(check, { ...inspection, neighbours, etcd }) }));
   return { ok: checks.every(({ state }) => state !== "failed"), checks };
 }

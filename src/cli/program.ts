@@ -7,6 +7,7 @@ import { addControllerCommand } from "./commands/controller.js";
 import { addDrainCommands } from "./commands/drain.js";
 import { addExplainCommand } from "./commands/explain.js";
 import { addForgetCommand } from "./commands/forget.js";
+import { addHistoryCommand } from "./commands/history.js";
 import { addHookCommands } from "./commands/hook.js";
 import { addKubeconfigCommand } from "./commands/kubeconfig.js";
 import { addMaintainCommand } from "./commands/maintain.js";
@@ -32,6 +33,7 @@ export function createProgram(): Command {
   addCheckCommand(program);
   addStatusCommand(program);
   addNodesCommand(program);
+  addHistoryCommand(program);
   addExplainCommand(program);
   addNodeIpCommand(program);
   addReplicasCommand(program);

@@ -10,6 +10,7 @@ import { Problems } from "../daemon/problems.js";
 import { LeaderElection } from "../kube/leader-election.js";
 import { Session } from "../kube/session.js";
 import { NodeInitialiser } from "../node-init/initialiser.js";
+import { drainsIn } from "../replicas/drains-in-force.js";
 import { ReplicaPublisher } from "../replicas/publish/publisher.js";
 import { CONTROLLER_LEASE, type ControllerSettings } from "./settings.js";
 
@@ -56,6 +57,15 @@ export class Controller {
           { name: status?.name ?? "", state: status?.state ?? "", drained: String(spec.drained ?? false) },
           1,
         ]),
+    );
+    this.metrics.gauge(
+      "kubemoor_control_plane_replica_contained",
+      "1 for each replica that the controller has drained, with the topic of the finding.",
+      ["name", "topic"],
+      () =>
+        drainsIn(this.replicas?.replicas ?? [], []).flatMap(({ name, containment }) =>
+          containment ? [[{ name, topic: containment.topic }, 1] as const] : [],
+        ),
     );
   }
 

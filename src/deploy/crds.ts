@@ -111,11 +111,12 @@ const REPLICA: CrdDefinition = {
       version: text("The version of the kube-apiserver binary, when the replica was last ready."),
       emulatedVersion: text("The version that the replica behaves as, which --emulated-version sets."),
       featureGates: map("Every feature gate that the replica knows, and whether it is on.", BOOLEAN),
+      flags: map("The replica's flags, from /flagz or its static pod, with any password or token hidden.", STRING),
       apis: map("The resources that the replica serves, by group version.", { type: "array", items: STRING }),
       storageVersions: map("The version in which the replica stores each resource, or that version's hash.", STRING),
       serviceAccountKeys: list("The ids of the service account keys whose tokens the replica accepts.", STRING),
       configurations: map(
-        "The start of the SHA-256 of the replica's encryption, authentication and authorization configuration files.",
+        "The start of the SHA-256 of the replica's encryption, authentication, authorization and admission files.",
         STRING,
       ),
       serviceRange: text("The replica's --service-cluster-ip-range, where that is known."),
@@ -145,6 +146,12 @@ const CONTROL_PLANE: CrdDefinition = {
       pattern: "^v?[0-9]+\\.[0-9]+(\\.[0-9]+)?$",
     }),
     featureGates: map("Feature gates, and the value that each must have.", BOOLEAN),
+    flags: map("Flags of kube-apiserver, and the value that each must have. An empty one must not be set.", STRING),
+    containment: {
+      ...BOOLEAN,
+      description:
+        "Whether the controller drains a replica that alone cannot reach a webhook, or whose etcd has diverged. The default is true.",
+    },
     certificateNames: list("Names that every serving certificate must have.", STRING),
     ignore: list("Findings to ignore: a topic, or topic/subject in which * stands for anything.", {
       ...STRING,
@@ -171,6 +178,15 @@ const CONTROL_PLANE: CrdDefinition = {
         replicas: list("The replicas that differ from the majority, or all of them if there is no majority.", STRING),
         message: STRING,
         remedy: STRING,
+      }),
+    ),
+    history: list(
+      "The last thirty times that a condition had the reason Differs, oldest first.",
+      record("One difference.", {
+        condition: STRING,
+        message: STRING,
+        since: { ...STRING, ...TIME },
+        until: { ...STRING, ...TIME },
       }),
     ),
     conditions: list(

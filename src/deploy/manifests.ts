@@ -39,19 +39,7 @@ const BUILDERS: Readonly<
     const file = flags.proxyConfig ? await YamlFile.read(flags.proxyConfig) : undefined;
     return yaml(buildProxy(flags, file, onWarning));
   },
-  controller(flags) {
-    const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags, env: {} });
-    const { host = "", port = 0 } = values.controllerListen ?? {};
-    if (host !== "127.0.0.1" && !isWildcard(host))
-      throw new ConfigError("--controller-listen must be on 127.0.0.1 or 0.0.0.0, for the pod's probes");
-    return yaml(
-      controllerDeployment({
-        image: imageOf(flags),
-        args: renderFlags(CONTROLLER_SETTINGS, values),
-        admin: { host: "127.0.0.1", port },
-      }),
-    );
-  },
+  controller: (flags) => yaml(buildController(flags)),
   "balancer-socket": (flags) => balancerSocket(balancerOf(flags).listen),
   "balancer-service"(flags) {
     const { args, servesClusterIp, folders } = balancerOf(requireServers(flags));
@@ -109,6 +97,18 @@ export function buildProxy(
     { image: imageOf(flags), args, admin: values.proxyAdminListen ?? { host: "127.0.0.1", port: 0 } },
     nodeSelector,
   );
+}
+
+export function buildController(flags: ManifestFlags): object {
+  const { values } = resolveSettings(CONTROLLER_SETTINGS, "", { flags, env: {} });
+  const { host = "", port = 0 } = values.controllerListen ?? {};
+  if (host !== "127.0.0.1" && !isWildcard(host))
+    throw new ConfigError("--controller-listen must be on 127.0.0.1 or 0.0.0.0, for the pod's probes");
+  return controllerDeployment({
+    image: imageOf(flags),
+    args: renderFlags(CONTROLLER_SETTINGS, values),
+    admin: { host: "127.0.0.1", port },
+  });
 }
 
 function hasServers(flags: ManifestFlags): boolean {

@@ -45,7 +45,13 @@ function grant(name: string, subjects: readonly object[], rules: readonly object
 }
 
 export function allPermissions(): object[] {
-  return [...proxyPermissions(), ...controllerPermissions(), ...drainPermissions(), ...discoveryPermissions()];
+  return [
+    ...proxyPermissions(),
+    ...controllerPermissions(),
+    ...drainPermissions(),
+    ...discoveryPermissions(),
+    ...nodePermissions(),
+  ];
 }
 
 export function proxyPermissions(): object[] {
@@ -64,6 +70,19 @@ export function discoveryPermissions(): object[] {
   return grant("kubemoor-discovery", [NODES, account(CONTROLLER_NAME)], rules, "default");
 }
 
+/** A balancer counts the Nodes' Leases, to know how widely to spread its reports. `check` asks whether a controller leads. */
+export function nodePermissions(): object[] {
+  return [
+    ...grant("kubemoor-fleet-size", [NODES], [allow("coordination.k8s.io", "leases", "list")], "kube-node-lease"),
+    ...grant(
+      "kubemoor-leader-reader",
+      [NODES],
+      [allow("coordination.k8s.io", "leases", "get", CONTROLLER_LEASE.name)],
+      NAMESPACE,
+    ),
+  ];
+}
+
 export function controllerPermissions(): object[] {
   const subjects = [account(CONTROLLER_NAME)];
   const clusterWide = [
@@ -72,15 +91,14 @@ export function controllerPermissions(): object[] {
     allow("", "nodes/status", "patch"),
     allow("", "pods", "list"),
     allow(GROUP, "nodeinventories", "list watch"),
-    // The controller cannot change an APIServerReplica's spec, so it can never drain or undrain one.
-    allow(GROUP, "apiserverreplicas", "list create delete"),
+    allow(GROUP, "apiserverreplicas", "list create patch delete"),
     allow(GROUP, "controlplanes", "get create"),
     allow(GROUP, "apiserverreplicas/status controlplanes/status", "update"),
     allow("", "services", "list"),
     allow("", "namespaces", "get", "kube-system"),
     allow("networking.k8s.io", "ipaddresses servicecidrs", "list"),
     allow("apiextensions.k8s.io", "customresourcedefinitions", "list"),
-    { nonResourceURLs: ["/metrics", "/openid/v1/jwks"], verbs: ["get"] },
+    { nonResourceURLs: ["/metrics", "/flagz", "/openid/v1/jwks"], verbs: ["get"] },
   ];
   const inDefault = [
     allow("events.k8s.io", "events", "create"),

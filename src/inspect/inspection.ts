@@ -9,6 +9,7 @@ import type { Context } from "../kubeconfig/load.js";
 import type { ExpectedReplica } from "../replicas/observe/replica-list.js";
 import { anonymousContext } from "./cluster/before-join.js";
 import { observeCluster, type ObservedCluster } from "./cluster/cluster.js";
+import { observeController, type ObservedController } from "./cluster/controller.js";
 import { observeOwnObjects, type OwnObjects } from "./cluster/own-objects.js";
 import { readVirtualAddress, type VirtualAddressRecord } from "./cluster/virtual-address.js";
 import type { Host } from "./host.js";
@@ -25,6 +26,7 @@ export interface InspectionSettings extends NodeSettings {
 }
 
 export interface NodeCluster extends ObservedCluster, OwnObjects {
+  readonly controller: Reading<ObservedController>;
   /** Only a control-plane node reads it. */
   readonly virtualAddress: Reading<VirtualAddressRecord | undefined>;
 }
@@ -97,15 +99,13 @@ export class Inspector {
 
   private async readCluster(node: ObservedNode): Promise<NodeCluster> {
     const session = await this.openSession();
-    const cluster = await observeCluster(
-      session,
-      this.settings.givenReplicas,
-      node.hasJoined ? rememberedReplicas(node) : [],
-    );
-    const [own, virtualAddress] = await Promise.all([
+    const remembered = node.hasJoined ? rememberedReplicas(node) : [];
+    const cluster = await session.diagnosing(observeCluster(session, this.settings.givenReplicas, remembered));
+    const [own, controller, virtualAddress] = await Promise.all([
       observeOwnObjects(session.api, this.settings.proxy.nodeName),
+      observeController(session.api),
       isControlPlane(node) ? readingOf(this.asAdministrator(readVirtualAddress)) : { value: undefined },
     ]);
-    return { ...cluster, ...own, virtualAddress };
+    return { ...cluster, ...own, controller, virtualAddress };
   }
 }

@@ -1,10 +1,14 @@
 import { EventEmitter } from "node:events";
+import { containmentInForce } from "../api/annotations/containment.js";
+import { readMaintenance } from "../api/annotations/maintenance.js";
 import { readReportRequest, type ReportRequest } from "../api/annotations/report-request.js";
 import type { KubernetesObject } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
-import { isForgotten, REPLICAS, REPORT_REQUEST_NAME } from "../api/kubemoor.js";
+import { isForgotten, replicaObjectName, REPLICAS, REPORT_REQUEST_NAME } from "../api/kubemoor.js";
+import type { ObjectMeta } from "../api/objects.js";
 import { withQuery } from "../api/request-path.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
+import type { Endpoint } from "../base/address.js";
 import { messageOf } from "../base/errors.js";
 import type { Backoff } from "../base/time/backoff.js";
 import { type Cancel, MINUTE, SECOND } from "../base/time/clock.js";
@@ -29,10 +33,18 @@ const REFUSED_FOR_GOOD_MS = MINUTE;
 /** This outlasts the longest pause of the watch, so that the pause alone is never reported. */
 const STALE_AFTER_MS = 45 * SECOND;
 
+export interface DrainCause {
+  /** It follows the words "was drained". */
+  readonly words: string;
+  /** The replica is wrong, so even its busy clients must leave. */
+  readonly isContained: boolean;
+}
+
 export interface KnownDrains {
   /** These are names of APIServerReplicas. A forgotten replica has `spec.drained` too, so that one watch finds both. */
   readonly drained: ReadonlySet<string>;
   readonly forgotten: ReadonlySet<string>;
+  readonly causes: ReadonlyMap<string, DrainCause>;
   readonly reportRequest: ReportRequest | undefined;
   /** This is the 401, 403 or 404 that the last try got. */
   readonly refusal: unknown;
@@ -82,13 +94,22 @@ export class DrainWatcher {
     const request = all.find(({ name }) => name === REPORT_REQUEST_NAME);
     const namesOf = (forgotten: boolean): Set<string> =>
       new Set(all.filter((each) => each !== request && isForgotten(each) === forgotten).map(({ name = "" }) => name));
+    const drained = namesOf(false);
     this.onChange({
-      drained: namesOf(false),
+      drained,
+      causes: new Map(all.flatMap((each) => (drained.has(each.name ?? "") ? [[each.name ?? "", causeOf(each)]] : []))),
       forgotten: namesOf(true),
       reportRequest: request && readReportRequest(request),
       refusal: hasStatusCode(failure, 401, 403, 404) ? failure : undefined,
     });
   }
+}
+
+function causeOf(metadata: ObjectMeta): DrainCause {
+  const [containment, maintenance] = [containmentInForce(metadata), readMaintenance(metadata)];
+  if (containment) return { words: `by the controller, because ${containment.reason}`, isContained: true };
+  const work = maintenance?.stage === "shutdown" ? "for a shutdown" : "for maintenance";
+  return { words: maintenance ? work : "by an operator", isContained: false };
 }
 
 export interface DrainsStatus {
@@ -104,7 +125,8 @@ interface DrainsOptions {
 }
 
 /** Keeps a pool told of drains, from when it has credentials and a healthy replica. */
-export class Drains extends EventEmitter<{ "report request": [ReportRequest] }> {
+export class Drains extends EventEmitter<{ "report request": [ReportRequest]; change: [] }> {
+  private causes: KnownDrains["causes"] = new Map();
   private reason = "they are read once there are credentials and a healthy replica";
   private wasRefused = false;
   private lastAskedAt: string | undefined;
@@ -123,6 +145,11 @@ export class Drains extends EventEmitter<{ "report request": [ReportRequest] }> 
     return { isFollowed: reason === "", reason };
   }
 
+  /** It is undefined for a replica that is not drained. */
+  causeAt(endpoint: Endpoint): DrainCause | undefined {
+    return this.causes.get(replicaObjectName(endpoint));
+  }
+
   follow(): void {
     const { pool, options } = this;
     const { client, close } = openBackgroundClient(pool);
@@ -139,9 +166,11 @@ export class Drains extends EventEmitter<{ "report request": [ReportRequest] }> 
     this.closeClient?.();
   }
 
-  private take({ drained, forgotten, reportRequest, refusal }: KnownDrains): void {
+  private take({ drained, forgotten, causes, reportRequest, refusal }: KnownDrains): void {
+    this.causes = causes;
     this.pool.roster.setDrained(drained);
     this.pool.roster.setForgotten(forgotten);
+    this.emit("change");
     this.reason = refusal === undefined ? "" : describeRefusal(refusal);
     if (this.options.expectsDrains) this.noteRefusal(refusal !== undefined);
     if (!reportRequest || reportRequest.askedAt === this.lastAskedAt) return;

@@ -18,8 +18,10 @@ const BALANCER = { daemon: "balancer", field: "replicas", remedy: "" } as const;
 export function followHints(pool: ApiserverPool, balancerAdmin: Endpoint | undefined): Cancel {
   const task = new PeriodicTask(systemClock, async () => {
     if (pool.isServing) return INTERVAL_MS;
-    const fromBalancer = await healthyReplicasOf(balancerAdmin);
-    if (fromBalancer.length > 0) pool.roster.setHints(fromBalancer, "this node's balancer");
+    const { healthy, unready } = await replicasOf(balancerAdmin);
+    if (healthy.length > 0) pool.roster.setHints(healthy, "this node's balancer");
+    // Those that answer can at least say what is wrong.
+    else if (unready.length > 0) pool.roster.setHints([...unready, ...inClusterAddress()], "this node's balancer");
     else pool.roster.setHints(inClusterAddress(), "the pod's environment");
     return INTERVAL_MS;
   });
@@ -30,13 +32,15 @@ export function followHints(pool: ApiserverPool, balancerAdmin: Endpoint | undef
   };
 }
 
-async function healthyReplicasOf(admin: Endpoint | undefined): Promise<Endpoint[]> {
+async function replicasOf(admin: Endpoint | undefined): Promise<Record<"healthy" | "unready", Endpoint[]>> {
   try {
     const { replicas } = balancerStatus.parse(await statusIfRunning<z.input<typeof balancerStatus>>(BALANCER, admin));
-    return replicas.filter(({ state }) => state === "healthy").map(({ address }) => parseServer(address));
+    const inState = (wanted: string): Endpoint[] =>
+      replicas.filter(({ state }) => state === wanted).map(({ address }) => parseServer(address));
+    return { healthy: inState("healthy"), unready: inState("unready") };
   } catch {
     // A node need not run a balancer. The calls that fail meanwhile say that no apiserver answers.
-    return [];
+    return { healthy: [], unready: [] };
   }
 }
 

@@ -18,6 +18,7 @@ import { ApiClient, DEFAULT_TIMEOUT_MS } from "./api-client.js";
 import { ClusterPool } from "./cluster-pool.js";
 import { followHints } from "./hints.js";
 import { Informer, type InformerOptions } from "./informer.js";
+import { unlessQuorumIsLost } from "./lost-quorum.js";
 import type { Access } from "./settings.js";
 
 /** This many are enough for a busy controller's workers to find warm connections. */
@@ -153,6 +154,11 @@ export class Session {
       annotations,
     });
     return (await listAll(this.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
+  }
+
+  /** It rejects early, with the evidence, if every replica shows that etcd has no quorum. */
+  diagnosing<T>(work: Promise<T>): Promise<T> {
+    return unlessQuorumIsLost(this.pool, work);
   }
 
   /** Opens a channel to one apiserver, with no failover. The caller closes it. */

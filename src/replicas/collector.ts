@@ -1,23 +1,29 @@
 // Drives one comparison: it lists the replicas, reads each one (observe/), and compares them topic by topic (compare/).
 import type { Endpoint } from "../base/address.js";
+import { groupBy } from "../base/collections.js";
 import { HOUR, MINUTE, SECOND } from "../base/time/clock.js";
 import type { Session } from "../kube/session.js";
+import { checkAggregatedApis, isExplainedBy } from "./compare/aggregated-apis.js";
 import { checkAllocation } from "./compare/allocation.js";
 import { checkCaches } from "./compare/caches.js";
 import { checkCertificates } from "./compare/certificates.js";
 import { compare } from "./compare/compare.js";
 import { CLUSTERS, COMPARISONS, STORAGE_VERSIONS } from "./compare/comparisons.js";
 import { checkComponents } from "./compare/components.js";
-import { compareEtcds, newestLeases } from "./compare/etcd.js";
+import { checkDecryption } from "./compare/decryption.js";
+import { compareEtcds, type EtcdComparison, newestLeases } from "./compare/etcd.js";
+import { compareFlags } from "./compare/flags.js";
 import { checkReachability } from "./compare/reachability.js";
 import { checkRanges, rangeOf } from "./compare/service-range.js";
 import { checkTokens } from "./compare/tokens.js";
+import { WebhookEvidence } from "./compare/webhooks.js";
 import { compareApis } from "./lasting-api-differences.js";
 import { readCaches } from "./observe/caches.js";
 import { readComponentGates } from "./observe/components.js";
+import { listApiserverPods } from "./observe/flags.js";
 import { readLeaseViews } from "./observe/lease-views.js";
 import { type ExpectedReplica, type ProbedReplica, ReplicaLister } from "./observe/replica-list.js";
-import { type ObservedReplica, observe } from "./observe/observe.js";
+import { type ObservedReplica, observe, readMetrics } from "./observe/observe.js";
 import {
   type Allocations,
   IDENTITY_LEASES,
@@ -29,6 +35,7 @@ import {
 } from "./observe/shared-objects.js";
 import { tryTokens } from "./observe/tokens.js";
 import { describeFinding, type TopicResult, TOPICS } from "./report.js";
+import { checkWebhooks, type ReachOptions } from "./webhook-reach.js";
 
 /** This is the default of the ControlPlane's `spec.forgetAfter`. */
 export const DEFAULT_FORGET_AFTER_MS = HOUR;
@@ -37,12 +44,11 @@ const ALLOCATIONS_KEPT_MS = 5 * MINUTE;
 /** The list of CRDs only saves work, so a slow one is given up, and the storage versions are read in full. */
 const CRD_LIST_TIMEOUT_MS = 15 * SECOND;
 
-export interface CollectOptions {
+export interface CollectOptions extends ReachOptions {
   readonly known: readonly ExpectedReplica[];
   /** These are looked at too, and count only if they are ready. */
   readonly candidates?: readonly Endpoint[];
   readonly forgetAfterMs?: number;
-  readonly probe?: boolean;
   readonly components?: boolean;
 }
 
@@ -58,10 +64,13 @@ export interface Collected {
   readonly members: readonly ProbedReplica[];
   readonly observations: readonly ObservedReplica[];
   readonly results: readonly TopicResult[];
+  /** It is undefined unless the replicas' etcds could be compared. */
+  readonly etcds: EtcdComparison | undefined;
 }
 
 /** Reads every replica and compares them. When it is used again, it skips the costly reads whose results cannot have changed. */
 export class Collector {
+  readonly webhooks = new WebhookEvidence();
   private readonly lister: ReplicaLister;
   /** The keys are the replicas' addresses. An entry is reused for as long as its `key` stays the same. */
   private storage = new Map<string, { readonly key: string; readonly versions: ObservedReplica["storage"] }>();
@@ -71,18 +80,14 @@ export class Collector {
     this.lister = new ReplicaLister(session);
   }
 
-  async collect({
-    known,
-    candidates,
-    forgetAfterMs = DEFAULT_FORGET_AFTER_MS,
-    probe,
-    components,
-  }: CollectOptions): Promise<Collected> {
+  async collect(options: CollectOptions): Promise<Collected> {
+    const { known, candidates, forgetAfterMs = DEFAULT_FORGET_AFTER_MS, probe, components } = options;
     const { api, serverName } = this.session;
     const replicaList = await this.lister.list(known, candidates);
     const ready = replicaList.members.filter(({ state }) => state === "ready");
-    const [observed, leaseViews, sharedLeases, events, allocations] = await Promise.all([
+    const [observed, unready, leaseViews, sharedLeases, events, allocations] = await Promise.all([
       this.observeAll(ready),
+      readUnready(replicaList.members),
       readLeaseViews(ready.length > 1 ? ready : []),
       readLeases(api),
       readRangeEvents(api),
@@ -114,8 +119,10 @@ export class Collector {
     });
     const usedNames = [serverName, ...(kubernetesServiceIn(allocations.value.services)?.spec?.clusterIPs ?? [])];
 
+    const aggregated = checkAggregatedApis(observed);
     const [apiResults, ...others] = await Promise.all([
-      compareApis(observed),
+      compareApis(observed, (finding) => isExplainedBy(aggregated, finding)),
+      checkWebhooks(api, this.webhooks, observed, options),
       split.length === 0
         ? readCaches(observed, { [IDENTITY_LEASES]: leases, [SERVICES]: allocations.value.services }).then(checkCaches)
         : { topic: "watch-caches" as const, findings: [], unknown: split },
@@ -127,6 +134,9 @@ export class Collector {
       reachability,
       { ...clusters, findings: splitFindings, unknown: [...clusters.unknown, ...etcds.unknown] },
       ...COMPARISONS.map((each) => compare(each, observed)),
+      compareFlags(observed),
+      aggregated,
+      checkDecryption([...observed, ...unready]),
       checkCertificates(replicaList.members, usedNames, now),
       checkRanges(observations.map(({ name, range }) => ({ name, ...range }))),
       {
@@ -144,9 +154,14 @@ export class Collector {
     return {
       members: replicaList.members,
       observations,
-      results: results
-        .map((result) => ({ ...result, unknown: [...new Set([...result.unknown, ...alone])] }))
+      results: groupBy(results, ({ topic }) => topic)
+        .map((same) => ({
+          topic: same[0].topic,
+          findings: same.flatMap(({ findings }) => findings),
+          unknown: [...new Set([...same.flatMap(({ unknown }) => unknown), ...alone])],
+        }))
         .sort((a, b) => TOPICS.indexOf(a.topic) - TOPICS.indexOf(b.topic)),
+      etcds: clusters.findings.length === 0 ? etcds : undefined,
     };
   }
 
@@ -159,9 +174,10 @@ export class Collector {
     const crds = this.storage.size > 0 ? await this.crdVersions() : undefined;
     const keyOf = (etag: string | undefined, startedAt: number | undefined): string =>
       JSON.stringify([crds, etag, startedAt]);
+    const pods = listApiserverPods(this.session.api);
     const observed = await Promise.all(
       ready.map((member) =>
-        observe(member, ({ etag }, startedAt) => {
+        observe(member, pods, ({ etag }, startedAt) => {
           const kept = this.storage.get(member.address);
           return crds !== undefined && kept?.key === keyOf(etag, startedAt) && kept.versions.value
             ? kept.versions
@@ -199,4 +215,13 @@ export class Collector {
     const { value } = first.findings.size > 0 ? await read() : first;
     return (this.allocations = { at, value, firstFindings: first.findings });
   }
+}
+
+/** A replica that starts without a key is never ready, and only its metrics say why. */
+async function readUnready(members: readonly ProbedReplica[]): Promise<Pick<ObservedReplica, "name" | "metrics">[]> {
+  const unready = members.filter(({ state }) => state === "unready");
+  const read = await Promise.all(
+    unready.map(async (member) => ({ name: member.name, metrics: await readMetrics(member) })),
+  );
+  return read.filter(({ metrics }) => metrics.value);
 }

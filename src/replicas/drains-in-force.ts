@@ -1,4 +1,5 @@
 // Says which replicas are drained, and what for. It does no I/O.
+import { type Containment, containmentInForce } from "../api/annotations/containment.js";
 import { type Maintenance, readMaintenance } from "../api/annotations/maintenance.js";
 import { type ApiServerReplica, isForgotten } from "../api/kubemoor.js";
 
@@ -6,8 +7,9 @@ import { type ApiServerReplica, isForgotten } from "../api/kubemoor.js";
 export interface DrainInForce {
   readonly name: string;
   readonly address: string;
-  /** It is null for a drain that an operator must end. */
+  /** Both are null for a drain that an operator must end. */
   readonly maintenance: Maintenance | null;
+  readonly containment: Containment | null;
 }
 
 /** Without the controller, only `named` has the replicas' names. */
@@ -20,14 +22,22 @@ export function drainsIn(
     .map(({ metadata, spec: { address }, status }) => {
       const maintenance = readMaintenance(metadata) ?? null;
       const name = status?.name ?? maintenance?.node ?? named.find((each) => each.address === address)?.name;
-      return { name: name ?? address, address, maintenance };
+      return { name: name ?? address, address, maintenance, containment: containmentInForce(metadata) ?? null };
     });
 }
 
-export function describeDrain({ name, maintenance }: DrainInForce): string {
+export function describeDrain({ name, maintenance, containment }: DrainInForce): string {
+  if (containment && !maintenance) return `${name} is drained by the controller, because ${containment.reason}`;
   if (!maintenance) return `${name} is drained, until kubemoor undrain ${name}`;
   const { node, stage, since } = maintenance;
   return stage === "shutdown"
     ? `${name} is drained for a shutdown, until it is ready after its next boot`
     : `${name} is drained for maintenance since ${since.replace(/\.\d+/, "")}, until kubemoor maintain ends on ${node}`;
+}
+
+/** Gives the replicas that are drained for a webhook, as the collector takes them. */
+export function containedForWebhooks(objects: readonly ApiServerReplica[]): { address: string; subject: string }[] {
+  return drainsIn(objects, []).flatMap(({ address, containment }) =>
+    containment?.topic === "webhooks" ? { address, subject: containment.subject } : [],
+  );
 }

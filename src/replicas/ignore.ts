@@ -12,6 +12,9 @@ export function parseIgnorePatterns(texts: readonly string[]): string[] {
   return patterns;
 }
 
-export function isIgnored({ topic, subject }: Finding, patterns: readonly string[]): boolean {
+export function isIgnored(
+  { topic, subject }: Pick<Finding, "topic" | "subject">,
+  patterns: readonly string[],
+): boolean {
   return patterns.some((pattern) => pattern === topic || fitsPattern(`${topic}/${subject}`, pattern));
 }

@@ -11,9 +11,14 @@ const BUILT_IN =
   /^[a-z]+(\.(apps|autoscaling|batch|policy|(admissionregistration|apiextensions|apiregistration|authentication|authorization|certificates|coordination|discovery|events|flowcontrol\.apiserver|internal\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage|storagemigration)\.k8s\.io))?(\/|$)/;
 
 /** Compares what the replicas serve and how they store it, and leaves out the differences that are transient. */
-export async function compareApis(observed: readonly ObservedReplica[]): Promise<TopicResult[]> {
+export async function compareApis(
+  observed: readonly ObservedReplica[],
+  isExplained: (finding: Finding) => boolean,
+): Promise<TopicResult[]> {
   const compareBoth = (replicas: readonly ObservedReplica[]): TopicResult[] =>
-    [APIS, STORAGE_VERSIONS].map((each) => compare(each, replicas));
+    [APIS, STORAGE_VERSIONS]
+      .map((each) => compare(each, replicas))
+      .map((result) => ({ ...result, findings: result.findings.filter((each) => !isExplained(each)) }));
   const mayBeTransient = ({ subject }: Finding): boolean => !BUILT_IN.test(subject);
   let results = compareBoth(observed);
   for (const pauseMs of CONFIRMATIONS_MS) {

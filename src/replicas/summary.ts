@@ -5,7 +5,10 @@ import { isIgnored } from "./ignore.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
 import type { ReplicaSummary, Report, TopicSummary } from "./report.js";
 
-export function summarise({ members, observations, results }: Collected, ignore: readonly string[]): Report {
+export function summarise(
+  { members, observations, results }: Omit<Collected, "etcds">,
+  ignore: readonly string[],
+): Report {
   const kept = results.map((result) => ({
     ...result,
     findings: result.findings.filter((finding) => !isIgnored(finding, ignore)),
@@ -32,12 +35,18 @@ function summariseReplica(
   const count = (amount: number | undefined, what: string): string | undefined =>
     amount === undefined ? undefined : `${amount} ${what}`;
   const files = Object.entries(metrics?.configurations ?? {}).filter(([, hash]) => hash !== "none");
+  const flags = observed?.flags.value;
+  const unavailable = metrics && Object.values(metrics.apiServices).filter((each) => each === "unavailable");
   const facts = {
     reachability: state,
     cluster: observed?.clusterId.value?.slice(0, 8),
     version: version && version.binary + (version.emulated === `1.${version.minor}` ? "" : ` as ${version.emulated}`),
     "feature-gates": count(metrics && Object.values(metrics.gates).filter((value) => value === "on").length, "on"),
     apis: count(observed?.served.value && [...observed.served.value.resources.values()].flat().length, "served"),
+    flags: count(flags && Object.keys(flags.all ?? flags.given ?? {}).length, flags?.all ? "known" : "given"),
+    "aggregated-apis": count(unavailable?.length || undefined, "unavailable"),
+    webhooks: count(metrics?.webhooks.size, "called"),
+    "client-cas": count(observed?.clientCas.value?.length, "accepted"),
     "storage-versions": count(observed?.storage.value && Object.keys(observed.storage.value).length, "stored"),
     certificates: certificate && `until ${certificate.notAfter.slice(0, 10)}`,
     "service-account-keys": observed?.keyIds.value?.map((id) => id.slice(0, 8)).join(),

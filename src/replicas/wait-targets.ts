@@ -12,11 +12,13 @@ import { compare } from "./compare/compare.js";
 import { STORAGE_VERSIONS } from "./compare/comparisons.js";
 import { describeDrain } from "./drains-in-force.js";
 import { whyDisagreeing, whyNotServing } from "./fitness.js";
+import { findSchemaLag, type SchemaNode } from "./observe/crd-schema.js";
 import { pathOf, readServed, readStorageVersions } from "./observe/discovery.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
 import { observeApis } from "./observe/observe.js";
 import { listIfAllowed } from "./observe/shared-objects.js";
 import { describeFinding } from "./report.js";
+import { parseSettingTarget } from "./wait-settings.js";
 
 const MAX_NAMED = 3;
 
@@ -24,15 +26,24 @@ const MAX_NAMED = 3;
 export interface WaitTarget {
   /** It is about one replica, so the others need not be ready. */
   readonly isOneReplica?: boolean;
+  /** A replica that is away would come back without it, so that one is waited for too. */
+  readonly isPerReplica?: boolean;
   findMissing(session: Session, ready: readonly ProbedReplica[], members: readonly ProbedReplica[]): Promise<string[]>;
 }
 
 interface CrdObject {
-  spec: { group: string; names: { plural: string }; versions: { name: string; served: boolean; storage: boolean }[] };
+  spec: {
+    group: string;
+    names: { plural: string; kind: string };
+    versions: { name: string; served: boolean; storage: boolean; schema?: { openAPIV3Schema?: SchemaNode } }[];
+  };
 }
 
 export function parseWaitTarget(text: string): WaitTarget {
-  if (text === "storage-versions") return { findMissing: (_, ready) => storageVersionsAgree(ready) };
+  if (text === "storage-versions")
+    return { isPerReplica: true, findMissing: (_, ready) => storageVersionsAgree(ready) };
+  const setting = parseSettingTarget(text);
+  if (setting) return { isPerReplica: true, findMissing: ({ api }, ready) => onEach(ready, setting(api)) };
   const [, replica] = /^(?:apiserver)?replicas?\/(.+)$/i.exec(text) ?? [];
   if (replica) return oneReplica(replica);
   const [, kind = "", name = ""] = /^([a-z.\d]+)\/([a-z\d][a-z\d.-]*)$/i.exec(text) ?? [];
@@ -41,7 +52,7 @@ export function parseWaitTarget(text: string): WaitTarget {
   if (/^apiservices?(\.|$)/i.test(kind) && name.includes("."))
     return { findMissing: (_, ready) => apiServiceIsServed(name, ready) };
   throw new ConfigError(
-    `cannot wait for ${JSON.stringify(text)}: give replica/NAME, crd/PLURAL.GROUP, apiservice/VERSION.GROUP or storage-versions`,
+    `cannot wait for ${JSON.stringify(text)}: give replica/NAME, crd/PLURAL.GROUP, apiservice/VERSION.GROUP, gate/NAME=true, flag/NAME=VALUE, configuration/KIND=HASH or storage-versions`,
   );
 }
 
@@ -60,7 +71,7 @@ function oneReplica(wanted: string): WaitTarget {
     const member = members.find((each) => each.address === address);
     const maintenance = maintenanceOf(objects, target);
     // Its node may be about to restart the apiserver, or itself.
-    if (maintenance) return [describeDrain({ name, address, maintenance })];
+    if (maintenance) return [describeDrain({ name, address, maintenance, containment: null })];
     const why =
       whyNotServing(name, member) ?? (await whyDisagreeing(session, { name, endpoint: parseServer(address) }));
     return why ? [why] : [];
@@ -96,6 +107,10 @@ async function crdIsServed(name: string, api: ApiClient, ready: readonly ProbedR
         .catch(() => ({ status: 503 }));
       if (!served.value.resources.get(groupVersion)?.includes(names.plural) || (status !== 200 && status !== 403))
         return `does not serve ${groupVersion} ${names.plural}`;
+    }
+    for (const { name: version, schema } of versions.filter((each) => each.served)) {
+      const lag = await findSchemaLag(client, { group, version, kind: names.kind }, schema?.openAPIV3Schema ?? {});
+      if (lag) return lag;
     }
     const storage = await readStorageVersions(client, {
       resources: new Map(wanted.map((each) => [each, [names.plural]])),

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { StoredFormat } from "../../base/stored-format.js";
 import type { ObjectMeta } from "../objects.js";
+import { type Episode, historyAnnotation } from "./history.js";
 
 export const REPORT_ANNOTATION = "kubemoor.io/balancer";
 
@@ -17,6 +18,8 @@ const fields = z.object({
   listener: text.nullable(),
   /** It is null unless the balancer serves the `kubernetes` ClusterIP to programs on the host. */
   serviceIp: text.nullable(),
+  /** It is null unless this node holds the virtual address. */
+  virtualAddress: text.nullable().default(null),
   /** New connections go to this replica. */
   replica: text.nullable(),
   healthy: z.int(),
@@ -28,10 +31,10 @@ const FORMAT = new StoredFormat(1, fields);
 
 export type BalancerReport = z.output<typeof fields>;
 
-/** Gives the merge patch that puts the report on a Node, or with null removes it. */
-export function reportPatch(report: BalancerReport | null): object {
+/** Gives the merge patch that puts the report on a Node, or with null removes it. Without `history`, the Node keeps its own. */
+export function reportPatch(report: BalancerReport | null, history?: readonly Episode[]): object {
   const value = report && JSON.stringify(FORMAT.withVersion(report));
-  return { metadata: { annotations: { [REPORT_ANNOTATION]: value } } };
+  return { metadata: { annotations: { [REPORT_ANNOTATION]: value, ...(history && historyAnnotation(history)) } } };
 }
 
 /** `error` completes a sentence that starts with the annotation's name. A Node without one gives neither field. */

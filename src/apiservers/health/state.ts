@@ -42,6 +42,8 @@ export interface ReplicaHealth {
   readonly latency: Latency | undefined;
   /** The latest /readyz passed, and the next is not overdue. */
   readonly isReady: boolean;
+  /** The latest probe is overdue, or was never answered. */
+  readonly isSilent: boolean;
   /** /readyz has failed its etcd check, and the replica has not served since. */
   readonly lacksEtcd: boolean;
   /** No check of that /readyz failed but etcd's. */
@@ -93,6 +95,7 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     schedule: { from: -Infinity, stretch: 1, isRecheckWanted: false, probes: 0, slowReads: 0 },
     latency: undefined,
     isReady: false,
+    isSilent: false,
     lacksEtcd: false,
     isOtherwiseReady: false,
     wasReset: false,

@@ -61,8 +61,8 @@ export type HealthEffect =
   | { readonly type: "record slow read" | "record etcd failure" | "record etcd return" }
   | { readonly type: "reset connections"; readonly cause: ResetCause };
 
-/** A replica that rejects our credentials may still serve clients that have another kind. */
-export type ResetCause = "failure" | "credentials";
+/** A replica that rejects our credentials may still serve clients that have another kind. The controller asks for a `containment`. */
+export type ResetCause = "failure" | "credentials" | "containment";
 
 /** What a transition must know of the replica's place in the pool. */
 export interface PoolView {
@@ -160,6 +160,7 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeA
     ...scheduled(before, { probes: before.schedule.probes + 1 }),
     ...(probe.kind === "readiness" && { isReady: isServed, wasProbeLate: isLate }),
     probe: undefined,
+    isSilent: result.kind === "silent",
     // Latency is noted even during failure detection, or a distant replica's every probe would start that.
     latency: isServed ? withSample(before.latency, tookMs - handshakeMs, view.now) : before.latency,
   };
@@ -211,7 +212,7 @@ function withoutEtcd(
 
 /** An overdue probe starts failure detection even when the probe budget is spent. */
 function probeOverdue(before: ReplicaHealth, probe: RoutineProbe, view: PoolView): Transition {
-  const health = { ...before, probe: { ...probe, isOverdue: true }, isReady: false };
+  const health = { ...before, probe: { ...probe, isOverdue: true }, isReady: false, isSilent: true };
   return health.detection ? { health, effects: [{ type: "ping again" }] } : startDetection(health, probe.sentAt, view);
 }
 

@@ -31,15 +31,25 @@ export function describeSharedFault(
       : undefined;
   }
 
-  const withoutEtcd = assessed.flatMap(({ name, health }) => (health.lacksEtcd ? name : [])).toSorted();
-  const evidence =
-    withoutEtcd.length > 0
-      ? `/readyz fails its etcd check on ${withoutEtcd.join(", ")}`
-      : "the last to answer had failed its etcd check";
-  if (wasEtcdLost)
-    return `no replica serves, and ${evidence}; etcd may have lost its quorum, so look at its members. Open connections are kept`;
+  if (wasEtcdLost) return `${describeLostEtcd(replicas)}. Open connections are kept`;
   const untrusted = assessed.filter(({ state }) => state === "untrusted");
   if (untrusted.length > 0)
     return `no working replica has a certificate that a new client accepts (${untrusted.map(({ name, reason }) => `${name}: ${reason}`).join("; ")}); check this node's clock and CA, or run kubeadm certs renew apiserver on each control-plane node, which is noticed within 30 s. Open connections are kept`;
   return undefined;
+}
+
+/** Call it only while no replica serves, and one has failed its etcd check. */
+export function describeLostEtcd(replicas: readonly Pick<Examined, "name" | "health">[]): string {
+  const namesOf = (lacksEtcd: boolean): string[] =>
+    replicas.flatMap(({ name, health }) => (health.lacksEtcd === lacksEtcd ? name : [])).toSorted();
+  const [failing, silent] = [namesOf(true), namesOf(false)];
+  const evidence = [
+    failing.length > 0
+      ? `/readyz fails its etcd check on ${failing.join(", ")}`
+      : "the last replica to answer had failed its etcd check",
+    silent.length > 0 && `${silent.join(", ")} ${silent.length > 1 ? "do" : "does"} not serve either`,
+  ];
+  // This machine may be cut off together with one member, or know of only one replica.
+  const doubt = failing.length > 1 && 2 * failing.length > replicas.length ? "" : ", as far as this machine can see";
+  return `etcd has lost its quorum${doubt}: ${evidence.filter(Boolean).join(", and ")}. kubemoor check on a control-plane node shows its members`;
 }

@@ -35,6 +35,7 @@ export interface ClusterIpOptions {
   readonly leaseMs: number;
   readonly log: Log;
   readonly problems: Problems;
+  onReset?(replica: Replica, connections: number): void;
 }
 
 /** Serves the `kubernetes` ClusterIP from the kernel, following the pool. Its rule outlives the process. */
@@ -197,6 +198,7 @@ export class ClusterIp {
     await this.table.sync();
     const { connections, woken } = await this.connections.resetTo(replica);
     this.connectionsReset += connections;
+    this.options.onReset?.(replica, connections);
     if (connections === 0) return;
     const late =
       woken < connections

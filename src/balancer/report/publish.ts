@@ -1,4 +1,6 @@
 import { type BalancerReport, reportPatch } from "../../api/annotations/balancer-report.js";
+import { type Episode, readHistory } from "../../api/annotations/history.js";
+import type { NodeObject } from "../../api/objects.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { addressesOf } from "../../base/dns.js";
 import { type Cancel, systemClock } from "../../base/time/clock.js";
@@ -9,6 +11,8 @@ import type { ClusterPool } from "../../kube/cluster-pool.js";
 import { nodeOfCredentials } from "../../kube/own-objects.js";
 import type { KubeconfigFollower } from "../../kubeconfig/follow.js";
 import type { BalancerStatus } from "../status.js";
+import { withEarlierEpisodes } from "./episodes.js";
+import { FleetSize } from "./fleet-size.js";
 import { probeAgain, Responder } from "./responder.js";
 import { summariseStatus } from "./report.js";
 import { Reporter } from "./reporter.js";
@@ -34,6 +38,8 @@ export function publishReports(
     return replica ? countConnections(replica).catch(() => null) : 0;
   };
   let published: BalancerReport["drained"] = [];
+  let earlier: readonly Episode[] | undefined;
+  const fleetSize = new FleetSize(api, systemClock, problems);
   const reporter = new Reporter({
     intervalMs,
     problems,
@@ -42,18 +48,26 @@ export function publishReports(
     isJoining: kubeconfig.context === undefined,
     async observe() {
       const { context } = kubeconfig;
-      return context && pool.isServing && pool.identity?.anonymous
-        ? summariseStatus(status(), context.server, await addressesOf(context.server.host))
-        : undefined;
+      if (!context || !pool.isServing || !pool.identity?.anonymous) return undefined;
+      const now = status();
+      const content = summariseStatus(now, context.server, await addressesOf(context.server.host));
+      // The permission comes with the one to follow drains. A count must not add to an outage.
+      if (now.drains.isFollowed && content.unhealthy.length === 0) await fleetSize.countIfDue();
+      return { ...content, history: now.history };
     },
-    async publish(report) {
+    fleetSize: () => fleetSize.value,
+    async publish(report, own) {
       // A balancer with other credentials than a kubelet's, as on a laptop, has no Node.
       const node = await nodeOfCredentials(api);
       if (!node) return;
       const drained = await Promise.all(
         report.drained.map(async (each) => ({ ...each, connections: await count(each.address) })),
       );
-      await api.patch(`/api/v1/nodes/${node}`, reportPatch({ ...report, drained }));
+      const path = `/api/v1/nodes/${node}`;
+      // A history that cannot be read is replaced, since no later one could be recorded otherwise.
+      earlier ??= readHistory((await api.get<NodeObject>(path)).metadata) ?? [];
+      const history = withEarlierEpisodes(earlier, own, status().startedAt, systemClock.wallTime());
+      await api.patch(path, reportPatch({ ...report, drained }, history));
       published = drained;
     },
   });

@@ -30,6 +30,7 @@ export function summariseStatus(status: BalancerStatus, server: Endpoint, ips: r
     kubelet: destinationOf(server, { listeners, ownApiservers }, ips),
     listener: listeners.length > 0 ? formatEndpoint(chooseListener(listeners)) : null,
     serviceIp: isServed ? serviceIp.address : null,
+    virtualAddress: status.virtualAddress?.isHeld ? status.virtualAddress.address : null,
     replica: status.replicas.find(({ inUse }) => inUse)?.name ?? null,
     healthy: replicas.length - unhealthy.length,
     unhealthy: unhealthy.map(({ name, address }) => ({ name, address })),

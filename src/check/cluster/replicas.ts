@@ -4,6 +4,7 @@ import { SHARED_FAULT_TOPIC } from "../../apiservers/vetting/fault-reporter.js";
 import type { BalancerStatus } from "../../balancer/status.js";
 import { ConfigError, messageOf } from "../../base/errors.js";
 import type { Inspection } from "../../inspect/inspection.js";
+import { LostQuorumError } from "../../kube/lost-quorum.js";
 import type { ProbedReplica } from "../../replicas/observe/replica-list.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
@@ -15,6 +16,7 @@ export const replicasCheck: Check<Inspection> = {
   run({ cluster, clusterError, node }) {
     const balancer = node.balancer.status;
     if (cluster) return judgeReplicas(cluster.members, balancer);
+    if (clusterError instanceof LostQuorumError) return failed(clusterError.message, "Bring a majority of them back.");
     const shared = balancer?.problems.find(({ topic }) => topic === SHARED_FAULT_TOPIC);
     return shared
       ? failed(shared.message, "kubemoor status shows each replica.")
@@ -70,5 +72,5 @@ function remedyFor(error: unknown): string {
   if (error instanceof ConfigError)
     return "Give a working kubeconfig with --kubeconfig, or its folder with --kubernetes-dir.";
   if (hasStatusCode(error, 401)) return "Renew the kubeconfig's credentials, or give others with --kubeconfig.";
-  return "Name the apiservers with --server, open their port to this node, and check that the kubeconfig has their CA.";
+  return "Look at the apiservers and at etcd, with kubemoor check on a control-plane node. If they run, name them with --server, open their port to this node, and check that the kubeconfig has their CA.";
 }

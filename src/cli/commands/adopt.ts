@@ -27,12 +27,18 @@ const CLUSTER_EXAMPLES = `
 Examples, once every node is adopted:
   kubemoor adopt cluster --dry-run
   kubemoor adopt cluster
+  kubemoor adopt cluster --controller --image registry.example.com/kubemoor:1
   kubemoor adopt cluster --proxy --image registry.example.com/kubemoor:1 --node-selector canary=yes
 
 It exits with 1 while a command remains to be run on another machine. It is safe to run again.`;
 
 type AdoptNodeFlags = NodeFlags & ProcedureFlags & { kubespray?: boolean };
-type AdoptClusterFlags = ProcedureFlags & { proxy?: boolean; image?: string; nodeSelector?: string };
+type AdoptClusterFlags = ProcedureFlags & {
+  proxy?: boolean;
+  controller?: boolean;
+  image?: string;
+  nodeSelector?: string;
+};
 
 export function addAdoptCommand(program: Command): void {
   const adopt = program.command("adopt").description("move a node, or then the cluster, off the load balancer");
@@ -59,23 +65,29 @@ export function addAdoptCommand(program: Command): void {
   addPlainFlags(cluster, ACCESS_SETTINGS);
   cluster
     .option("--proxy", "also replace kube-proxy with kubemoor's proxy")
-    .option("--image <ref>", "kubemoor's container image, for --proxy")
+    .option("--controller", "also run the controller, which keeps clients off a replica that is ready and wrong")
+    .option("--image <ref>", "kubemoor's container image, for --proxy and --controller")
     .option("--node-selector <key=value>", "replace kube-proxy only on the nodes with this label");
   addProcedureFlags(cluster);
   cluster.addHelpText("after", CLUSTER_EXAMPLES).action(async (flags: AdoptClusterFlags) => {
-    const { proxy, image, nodeSelector } = flags;
-    if (proxy ? !image : image || nodeSelector)
-      throw new ConfigError("give --proxy and --image together, and --node-selector only with them");
+    const { proxy, controller, image, nodeSelector } = flags;
+    if (Boolean(proxy || controller) !== Boolean(image) || (nodeSelector && !proxy))
+      throw new ConfigError(
+        "give --image together with --proxy or --controller, and --node-selector only with --proxy",
+      );
     const [{ adoptCluster }, { parseNodeLabel }] = await Promise.all([
       import("../../migrate/cluster/run.js"),
       import("../../migrate/cluster/service-proxy.js"),
     ]);
-    const choice = image
-      ? { image, label: nodeSelector === undefined ? undefined : parseNodeLabel(nodeSelector) }
-      : undefined;
+    const choice =
+      proxy && image
+        ? { image, label: nodeSelector === undefined ? undefined : parseNodeLabel(nodeSelector) }
+        : undefined;
     await narrate(flags, "the cluster's own components need no load balancer", async (options) => {
       const session = await openSession(readAdminAccess("adopt", flags), true);
-      return adoptCluster(session, choice, options).finally(() => session.close());
+      return adoptCluster(session, { proxy: choice, controllerImage: controller ? image : undefined }, options).finally(
+        () => session.close(),
+      );
     });
   });
 }

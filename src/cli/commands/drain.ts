@@ -30,7 +30,7 @@ export function addDrainCommands(program: Command): void {
     const { drainReplica, untilEmpty } = await import("../../replicas/change/drain.js");
     const progress = showProgress();
     await withSession(flags, async (session) => {
-      const target = await drainReplica(session, wanted, progress);
+      const target = await session.diagnosing(drainReplica(session, wanted, progress));
       console.log(`${target.name} is drained: new connections go to the other replicas`);
       if (!flags.wait) return;
       await untilEmpty(session, target, timeoutMs, progress);
@@ -45,7 +45,9 @@ export function addDrainCommands(program: Command): void {
   addAccessFlags(undrain);
   undrain.addHelpText("after", "\nExample:\n  kubemoor undrain cp-2").action(async (wanted: string, flags) => {
     const { undrainReplica } = await import("../../replicas/change/drain.js");
-    const { name, wasDrained } = await withSession(flags, (session) => undrainReplica(session, wanted, showProgress()));
+    const { name, wasDrained } = await withSession(flags, (session) =>
+      session.diagnosing(undrainReplica(session, wanted, showProgress())),
+    );
     console.log(
       `${name} ${wasDrained ? "is no longer drained: clients will return over some minutes" : "was not drained"}`,
     );

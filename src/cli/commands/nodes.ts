@@ -9,16 +9,18 @@ Examples:
   kubemoor nodes --live
   kubemoor nodes -o json | jq -r '.nodes[] | select(.adopted | not) | .name'
 
-A balancer reports about once an hour, and some minutes after a change. --live asks for this moment.`;
+Up to 100 nodes are asked for this moment. A larger fleet is shown by its last reports, unless you give --live.`;
 
 export function addNodesCommand(program: Command): void {
-  const command = program.command("nodes").description("show what every node's balancer last reported");
-  command.option("--live", "have every balancer probe the replicas and report now");
+  const command = program.command("nodes").description("show what every node's balancer sees");
+  command.option("--live", "have every balancer probe the replicas and report now, however many there are");
   addAccessFlags(command.addOption(outputOption()));
 
   command.addHelpText("after", EXAMPLES).action(async (flags: { live?: boolean; output?: Format }) => {
     const { readFleet } = await import("../../inspect/cluster/fleet.js");
-    const fleet = await withSession(flags, (session) => readFleet(session, flags.live ? showProgress() : undefined));
+    const fleet = await withSession(flags, (session) =>
+      session.diagnosing(readFleet(session, flags.live ?? false, showProgress())),
+    );
     process.stdout.write(flags.output ? renderData(fleet, flags.output) : renderNodes(fleet, Date.now()));
     for (const { error } of fleet.nodes) if (error) warn(error);
   });

@@ -8,13 +8,18 @@ Examples:
   kubemoor wait replica/cp-2 --timeout 10m
   kubectl apply -f crd.yaml && kubemoor wait crd/widgets.example.com && kubectl apply -f widget.yaml
   kubemoor wait apiservice/v1beta1.metrics.k8s.io
+  kubemoor wait gate/ImageVolume=true flag/event-ttl=2h --timeout 10m
+  kubemoor wait "configuration/encryption=$(sha256sum < encryption.yaml)"
   kubemoor wait storage-versions --timeout 10m`;
 
 export function addWaitCommand(program: Command): void {
   const command = program
     .command("wait")
-    .description("wait until a replica is back, all serve an API, or all agree on storage versions")
-    .argument("<what...>", "replica/NAME, crd/NAME, apiservice/NAME or storage-versions")
+    .description("wait until a replica is back, or a change has reached every replica")
+    .argument(
+      "<what...>",
+      "replica/NAME, crd/NAME, apiservice/NAME, gate/NAME=true, flag/NAME=VALUE, configuration/KIND=HASH or storage-versions",
+    )
     .option("--timeout <duration>", "when to give up and name the replicas that are behind", "1m");
   addAccessFlags(command);
 

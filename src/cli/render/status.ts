@@ -6,7 +6,10 @@ import { formatAge } from "../../base/time/duration.js";
 import { isTrafficAtRisk, type Problem } from "../../daemon/problems.js";
 import type { ProxyStatus } from "../../proxy/status.js";
 import type { OnDemandStatus } from "../../workstation/balancer/control.js";
-import { renderTable } from "../output.js";
+import { indent, renderTable } from "../output.js";
+import { describeEpisode, describeResets } from "./history.js";
+
+const SHOWN_EPISODES = 5;
 
 export function renderBalancer(status: BalancerStatus, now: number): string {
   const age = (time: string): string => formatAge(now - Date.parse(time));
@@ -41,9 +44,28 @@ export function renderBalancer(status: BalancerStatus, now: number): string {
   );
   // A balancer of an earlier release does not say.
   const drains = status.drains?.isFollowed === false && `Drains are not followed: ${status.drains.reason}\n`;
-  return [heading, rows.length > 0 && `${table}\n* gets new connections\n`, rule, holding, drains, problems]
+  return [
+    heading,
+    rows.length > 0 && `${table}\n* gets new connections\n`,
+    rule,
+    holding,
+    drains,
+    renderLately(status, age),
+    problems,
+  ]
     .filter(Boolean)
     .join("\n");
+}
+
+/** The table has what still lasts. A balancer of an earlier release keeps no history. */
+function renderLately({ history = [] }: BalancerStatus, age: (time: string) => string): string {
+  const ended = history.filter(({ until }) => until !== null).slice(-SHOWN_EPISODES);
+  const rows = ended.map((episode) => [
+    `${age(episode.since)} ago`,
+    describeEpisode(episode) +
+      (episode.left ? `. This node left it, and ${describeResets(episode.connectionsReset)}` : ""),
+  ]);
+  return rows.length > 0 ? `Lately:\n${indent(renderTable(rows))}` : "";
 }
 
 export function renderOnDemand({

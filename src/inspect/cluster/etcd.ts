@@ -5,7 +5,6 @@ import { request as requestSecurely } from "node:https";
 import { type Reading, readingOf } from "../../api/reading.js";
 import { isOnThisMachine } from "../../base/address.js";
 import { addressesOf } from "../../base/dns.js";
-import { messageOf } from "../../base/errors.js";
 import { readText } from "../../base/files.js";
 import { readBody } from "../../base/read-body.js";
 import { withTimeout } from "../../base/signals.js";
@@ -25,6 +24,7 @@ export interface EtcdMember {
   readonly isVoter: boolean;
   readonly isLeader: boolean;
   readonly raftIndex: number;
+  readonly isAnswering: boolean;
   /** It is undefined for a member that serves a read through the quorum. */
   readonly trouble: string | undefined;
 }
@@ -40,15 +40,17 @@ interface ListedMember {
 export class EtcdClient {
   constructor(private readonly access: EtcdAccess) {}
 
-  /** It has none unless a member is on this node. `otherHosts` are asked if that member is down, as they have stacked ones. */
+  /** It has none unless a member is on this node. */
   async members(otherHosts: readonly string[]): Promise<Reading<readonly EtcdMember[]>> {
-    const { servers } = this.access;
-    const isLocal = await Promise.all(servers.map((url) => leadsHere([url])));
-    const local = servers.find((_, index) => isLocal[index]);
-    if (local === undefined) return { value: [] };
-    const beside = otherHosts.map((host) => Object.assign(new URL(local), { hostname: inUrl(host) }).href);
+    return (await this.localServer()) === undefined ? { value: [] } : this.allMembers(otherHosts);
+  }
+
+  /** `otherHosts` are asked if this node's member is down, as they have stacked ones. */
+  async allMembers(otherHosts: readonly string[]): Promise<Reading<readonly EtcdMember[]>> {
+    const local = await this.localServer();
+    const beside = local ? otherHosts.map((host) => Object.assign(new URL(local), { hostname: inUrl(host) }).href) : [];
     const failures: string[] = [];
-    for (const url of new Set([local, ...servers, ...beside])) {
+    for (const url of new Set([local ?? [], this.access.servers, beside].flat())) {
       const list = await readingOf(this.call<{ members: ListedMember[] }>(url, "/v3/cluster/member/list", {}));
       if (list.value) return { value: await Promise.all(list.value.members.map((each) => this.observe(each, local))) };
       failures.push(`${url}: ${list.unknown}`);
@@ -61,21 +63,26 @@ export class EtcdClient {
     await this.call(from.url ?? "", "/v3/maintenance/transfer-leadership", { targetID: to.id });
   }
 
-  private async observe(listed: ListedMember, local: string): Promise<EtcdMember> {
+  private async localServer(): Promise<string | undefined> {
+    const { servers } = this.access;
+    const isLocal = await Promise.all(servers.map((url) => leadsHere([url])));
+    return servers.find((_, index) => isLocal[index]);
+  }
+
+  private async observe(listed: ListedMember, local: string | undefined): Promise<EtcdMember> {
     const { ID: id, peerURLs = [], clientURLs = [], isLearner = false } = listed;
     const isOnThisNode = await leadsHere(peerURLs);
-    const url = isOnThisNode ? local : clientURLs[0];
+    const url = (isOnThisNode ? local : undefined) ?? clientURLs[0];
     const known = { id, name: listed.name ?? BigInt(id).toString(16), url, isOnThisNode, isVoter: !isLearner };
-    try {
-      if (url === undefined) throw new Error("it has never started");
-      const [status] = await Promise.all([
-        this.call<{ leader?: string; raftIndex?: string }>(url, "/v3/maintenance/status", {}),
-        this.call(url, "/health"),
-      ]);
-      return { ...known, isLeader: status.leader === id, raftIndex: Number(status.raftIndex), trouble: undefined };
-    } catch (error) {
-      return { ...known, isLeader: false, raftIndex: 0, trouble: messageOf(error) };
-    }
+    if (url === undefined)
+      return { ...known, isLeader: false, raftIndex: 0, isAnswering: false, trouble: "it has never started" };
+    const [status, health] = await Promise.all([
+      readingOf(this.call<{ leader?: string; raftIndex?: string }>(url, "/v3/maintenance/status", {})),
+      readingOf(this.call(url, "/health")),
+    ]);
+    const trouble = status.unknown ?? health.unknown;
+    const { leader, raftIndex = 0 } = (trouble === undefined && status.value) || {};
+    return { ...known, isLeader: leader === id, raftIndex: Number(raftIndex), isAnswering: !status.unknown, trouble };
   }
 
   /** The files are read for each call, since the command under maintenance may have renewed them. */

@@ -1,11 +1,20 @@
 // Reads what each node's balancer last reported.
 import { type BalancerReport, readReport, REPORT_ANNOTATION } from "../../api/annotations/balancer-report.js";
+import { hasStatusCode } from "../../api/errors.js";
 import { type ApiServerReplica, REPLICAS } from "../../api/kubemoor.js";
-import type { ObjectMeta } from "../../api/objects.js";
+import { isReady, type ObjectMeta, type PodObject } from "../../api/objects.js";
+import { SECOND } from "../../base/time/clock.js";
+import { PROXY_NAME } from "../../deploy/rbac.js";
+import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
 import { type DrainInForce, drainsIn } from "../../replicas/drains-in-force.js";
 import { LiveReports, type Progress } from "../../replicas/fleet/live-reports.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
+
+/** This many nodes answer within a second. */
+const ASKED_UNBIDDEN = 100;
+/** A report that nobody asked for is taken for the present for this long. */
+const CURRENT_MS = 15 * SECOND;
 
 /** `kubemoor nodes -o json` prints these. They only ever gain fields. */
 export interface FleetNode {
@@ -19,24 +28,61 @@ export interface FleetNode {
   readonly error: string | null;
 }
 
+export interface FleetView extends FleetNode {
+  readonly ready: boolean;
+  /** It is null unless the balancers were asked. */
+  readonly answered: boolean | null;
+  /** The node has only just written its report, and is Ready. */
+  readonly current: boolean;
+  /** This is by the pods on the node. It is null if none is a service proxy, or they cannot be listed. */
+  readonly proxy: "ready" | "not ready" | "kube-proxy" | null;
+}
+
 export interface Fleet {
-  /** `answered` is null unless the balancers were asked. */
-  readonly nodes: readonly (FleetNode & { readonly answered: boolean | null })[];
+  readonly nodes: readonly FleetView[];
   readonly drains: readonly DrainInForce[];
 }
 
-/** With `asking`, every balancer reports first. */
-export async function readFleet(session: Session, asking: Progress | undefined): Promise<Fleet> {
-  const { value: objects = [] } = await listIfAllowed<ApiServerReplica>(session.api, REPLICAS);
-  const listed = asking
-    ? await LiveReports.during(session, asking, (live) => live.askAndWait())
-    : (await session.listMetadata("/api/v1/nodes")).map((metadata) => ({ metadata, hasAnswered: null }));
-  const nodes = listed.map(({ metadata, hasAnswered }) => ({
-    ...fleetNodeOf(metadata, Date.now()),
-    answered: hasAnswered,
+/** A small fleet is asked to report first, and with `isLive` any is. */
+export async function readFleet(session: Session, isLive: boolean, progress: Progress): Promise<Fleet> {
+  const [{ value: objects }, proxies] = await Promise.all([
+    listIfAllowed<ApiServerReplica>(session.api, REPLICAS),
+    readProxies(session.api, progress),
+  ]);
+  const { listed, wasAsked } = await LiveReports.during(session, progress, async (live) => {
+    if (isLive) return { listed: await live.askAndWait(), wasAsked: true };
+    const isWorthAsking = objects && live.nodes.length <= ASKED_UNBIDDEN && live.nodes.some(({ report }) => report);
+    const answers = isWorthAsking && (await live.askAndWait({ awaitsNewcomers: false }).catch(unlessForbidden));
+    return { listed: answers || live.nodes, wasAsked: Boolean(answers) };
+  });
+  const now = Date.now();
+  const nodes = listed.map(({ name, metadata, isReady: ready, hasAnswered, report }) => ({
+    ...fleetNodeOf(metadata, now),
+    ready,
+    answered: wasAsked ? hasAnswered : null,
+    current: wasAsked ? hasAnswered : ready && Math.abs(now - Date.parse(report?.reportedAt ?? "")) < CURRENT_MS,
+    proxy: proxies.get(name) ?? null,
   }));
   const named = nodes.flatMap(({ report }) => report?.drained ?? []);
-  return { nodes, drains: drainsIn(objects, named) };
+  return { nodes, drains: drainsIn(objects ?? [], named) };
+}
+
+/** The reports are then shown as the past, which says enough. */
+function unlessForbidden(error: unknown): undefined {
+  if (!hasStatusCode(error, 403)) throw error;
+}
+
+async function readProxies(api: ApiClient, { warn }: Progress): Promise<Map<string | undefined, FleetView["proxy"]>> {
+  const [stock, ours] = await Promise.all(
+    ["k8s-app=kube-proxy", `app.kubernetes.io/name=${PROXY_NAME}`].map((labelSelector) =>
+      listIfAllowed<PodObject>(api, "/api/v1/pods", { labelSelector }),
+    ),
+  );
+  if (ours?.unknown) warn(`the service proxies are not shown: ${ours.unknown}`);
+  return new Map([
+    ...(stock?.value ?? []).map((pod) => [pod.spec.nodeName, "kube-proxy"] as const),
+    ...(ours?.value ?? []).map((pod) => [pod.spec.nodeName, isReady(pod) ? "ready" : "not ready"] as const),
+  ]);
 }
 
 export function fleetNodeOf(metadata: ObjectMeta, now: number): FleetNode {

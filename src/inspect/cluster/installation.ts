@@ -15,7 +15,7 @@ import { StoredFormat } from "../../base/stored-format.js";
 import { SECOND } from "../../base/time/clock.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { listOwnWorkloads } from "../../kube/own-objects.js";
+import { listOwnWorkloads, NODE_LEASES } from "../../kube/own-objects.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 import {
   configMapPath,
@@ -25,7 +25,6 @@ import {
   readEmbedded,
 } from "./config-maps.js";
 import { type FleetNode, fleetNodeOf } from "./fleet.js";
-import { NODE_LEASES } from "./own-objects.js";
 import { readVirtualAddress, type VirtualAddressRecord } from "./virtual-address.js";
 
 export const KUBE_PROXY = "kube-proxy";

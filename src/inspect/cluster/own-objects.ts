@@ -5,10 +5,9 @@ import { needsPermission, type Reading, readingOf } from "../../api/reading.js";
 import { messageOf } from "../../base/errors.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { nodeOfCredentials } from "../../kube/own-objects.js";
+import { NODE_LEASES, nodeOfCredentials } from "../../kube/own-objects.js";
 import { configMapPath } from "./config-maps.js";
 
-export const NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const FELIX_CONFIGURATION = "/apis/crd.projectcalico.org/v1/felixconfigurations/default";
 
 export interface NodePod extends PodObject {

@@ -24,6 +24,7 @@ import {
 import { VIRTUAL_ADDRESS_RECORD } from "../../inspect/cluster/virtual-address.js";
 import type { ChangePlan } from "../plan.js";
 import { type ClusterAction, type ClusterPorts, deletion, EmbeddedEditor, patchConfigMap } from "./actions.js";
+import { DELETE_CONTROLLER, isAdopted, planController } from "./controller.js";
 import { type ObjectPreview, planApply, planDeletion } from "./objects.js";
 import { awaitRollout } from "./rollout.js";
 import { deadNodesOf, hasReplacedKubeProxy, planKubeProxy, planOurProxy, type ProxyChoice } from "./service-proxy.js";
@@ -44,6 +45,8 @@ export interface DesiredCluster {
   readonly certSANs: readonly string[];
   /** With undefined, whichever proxy serves goes on. */
   readonly proxy: (ProxyChoice & { readonly preview: ObjectPreview }) | typeof KUBE_PROXY | undefined;
+  /** With undefined, a controller that runs goes on, unless all of kubemoor's objects are to go. */
+  readonly controller?: ObjectPreview | undefined;
 }
 
 export function planDifference(cluster: ClusterState, desired: DesiredCluster): ChangePlan<ClusterPorts> {
@@ -53,10 +56,12 @@ export function planDifference(cluster: ClusterState, desired: DesiredCluster): 
   const proxy = planProxy(cluster, desired, kubeadm);
   const present = configurationIn(cluster.kubeadm.value).apiServer?.certSANs ?? [];
   const added = desired.certSANs.filter((name) => !present.includes(name));
-  const removal = desired.record || proxy.instructions?.length ? { actions: [] } : planRemoval(cluster);
+  const removal: ChangePlan<ClusterPorts> =
+    desired.record || proxy.instructions?.length ? { actions: [] } : planRemoval(cluster);
+  const controller = planController(installation, desired.controller);
   return {
     ...proxy,
-    warnings: removal.warnings,
+    warnings: [...(removal.warnings ?? []), ...(controller.warnings ?? [])],
     actions: [
       ...(desired.record
         ? [...cluster.objects.flatMap(planApply), ...planRecord(installation.record, desired.record)]
@@ -83,6 +88,7 @@ export function planDifference(cluster: ClusterState, desired: DesiredCluster): 
             `set the server to ${clusterInfo}`,
           )
         : []),
+      ...controller.actions,
       ...removal.actions,
     ],
   };
@@ -155,7 +161,14 @@ function planRemoval({ installation, objects }: ClusterState): ChangePlan<Cluste
   const { controller, hasInventories, record, virtualAddress } = installation;
   const records = [...(virtualAddress.value ? [VIRTUAL_ADDRESS_RECORD] : []), ...(record ? [ADOPTION_RECORD] : [])];
   const deletions = records.map((each) => deletion(describeConfigMap(each), configMapPath(each)));
-  if (!controller && !hasInventories) return { actions: [...objects.toReversed().flatMap(planDeletion), ...deletions] };
+  if ((!controller || isAdopted(controller)) && !hasInventories)
+    return {
+      actions: [
+        ...(controller ? [DELETE_CONTROLLER] : []),
+        ...objects.toReversed().flatMap(planDeletion),
+        ...deletions,
+      ],
+    };
   const user = controller
     ? `Deployment ${controller.metadata.namespace}/${controller.metadata.name} needs them`
     : "NodeInventory objects would go with them";

@@ -28,6 +28,7 @@ export function planClusterAdoption(
   cluster: ClusterState,
   proxy: Exclude<DesiredCluster["proxy"], string>,
   isPreview: boolean,
+  controller?: DesiredCluster["controller"],
 ): ChangePlan<ClusterPorts> {
   const listener = listenerOf(cluster);
   const { elsewhere } = sortAddresses(cluster);
@@ -45,6 +46,7 @@ export function planClusterAdoption(
     record: { ...cluster.installation.record, ...elsewhere },
     certSANs: isJoinMoving || lacking.length > 0 ? [...new Set([...old, listener.host])] : [],
     proxy,
+    controller,
   });
   const obstacles = [
     ...describeResults([judgeReplicas(cluster.members), judgeCertificates(cluster, listener.host)], "failed"),
@@ -56,9 +58,12 @@ export function planClusterAdoption(
   const where = proxy?.label ? `each node with ${proxy.label.join("=")}` : "each node";
   return {
     ...plan,
-    warnings: isCanaryEmpty
-      ? [`no Node has the label ${key}=${value}, so the proxy will run nowhere until one gets it`]
-      : [],
+    warnings: [
+      ...(plan.warnings ?? []),
+      ...(isCanaryEmpty
+        ? [`no Node has the label ${key}=${value}, so the proxy will run nowhere until one gets it`]
+        : []),
+    ],
     obstacles: proxy || placesIn(elsewhere).length > 0 ? obstacles : [],
     instructions: lacking.map(({ name }) => ({
       where: name,

@@ -13,6 +13,7 @@ import type { Context } from "../../kubeconfig/load.js";
 import { testOldServer } from "../../workstation/node-balancer/test-request.js";
 import { carryOut, type ChangePlan, type PlanOptions, type PlanOutcome } from "../plan.js";
 import type { ClusterPorts } from "./actions.js";
+import { adoptedController } from "./controller.js";
 import type { ClusterState } from "./difference.js";
 import { previewObject } from "./objects.js";
 import {
@@ -27,7 +28,10 @@ import type { ProxyChoice } from "./service-proxy.js";
 
 export async function adoptCluster(
   session: Session,
-  choice: ProxyChoice | undefined,
+  {
+    proxy: choice,
+    controllerImage,
+  }: { readonly proxy: ProxyChoice | undefined; readonly controllerImage: string | undefined },
   options: PlanOptions,
 ): Promise<PlanOutcome> {
   const cluster = await observeState(session);
@@ -36,7 +40,12 @@ export async function adoptCluster(
   const daemonSet =
     choice && buildProxy({ image: choice.image }, kubeProxyConfig?.file, options.narrator.warn, nodeSelector);
   const proxy = daemonSet && { ...choice, preview: await previewObject(session.api, daemonSet) };
-  const { instructions, notes } = await apply(planClusterAdoption(cluster, proxy, options.dryRun), session, options);
+  const controller = controllerImage ? await previewObject(session.api, adoptedController(controllerImage)) : undefined;
+  const { instructions, notes } = await apply(
+    planClusterAdoption(cluster, proxy, options.dryRun, controller),
+    session,
+    options,
+  );
   const users =
     instructions.length === 0 ? await describeRemainingUsers(session.api, nodes, loadBalancerHosts(cluster)) : [];
   return { instructions, notes: [...notes, ...users] };

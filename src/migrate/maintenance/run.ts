@@ -11,6 +11,7 @@ import { THIS_HOST } from "../../inspect/this-host.js";
 import type { Session } from "../../kube/session.js";
 import { MissingCrdsError } from "../../replicas/change/target.js";
 import { LiveReports } from "../../replicas/fleet/live-reports.js";
+import { readEndpoints } from "../../replicas/observe/replica-list.js";
 import { takeLock } from "../lock.js";
 import { carryOut, type Narrator, type PlanOptions, type PlanOutcome } from "../plan.js";
 import { LAST_REQUESTS_MS } from "./actions.js";
@@ -55,6 +56,7 @@ export async function maintain(
     options.narrator,
     keepsStdout,
     async ({ session, ports, observe }) => {
+      await session.diagnosing(readEndpoints(session.api));
       // Asking is a write, which a dry run must not make.
       const isAsking = !end && !options.dryRun;
       const fleet = isAsking ? await LiveReports.during(session, options.narrator, (live) => live.askAndWait()) : [];

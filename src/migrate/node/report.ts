@@ -40,7 +40,7 @@ export function planReportRemoval({ cluster }: Inspection): NodeAction[] {
   return [
     {
       summary: `remove this Node's annotation ${REPORT_ANNOTATION}`,
-      apply: ({ api }) => api.patchNode(reportPatch(null)),
+      apply: ({ api }) => api.patchNode(reportPatch(null, [])),
     },
   ];
 }

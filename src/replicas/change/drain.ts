@@ -1,4 +1,5 @@
 // Runs `kubemoor drain` and `undrain`, which set an APIServerReplica's `spec.drained`.
+import { containmentAnnotation } from "../../api/annotations/containment.js";
 import { maintenancePatch } from "../../api/annotations/maintenance.js";
 import { hasStatusCode } from "../../api/errors.js";
 import { type ApiServerReplica, endpointsOf, REPLICAS } from "../../api/kubemoor.js";
@@ -7,6 +8,7 @@ import { foregroundClock, SECOND } from "../../base/time/clock.js";
 import { formatDuration } from "../../base/time/duration.js";
 import { pollUntilClear } from "../../base/time/poll.js";
 import type { Session } from "../../kube/session.js";
+import { drainsIn } from "../drains-in-force.js";
 import { LiveReports, type Progress } from "../fleet/live-reports.js";
 import { describeCarriers, describeSilent, describeStranded, describeUnbalanced } from "../fleet/verdicts.js";
 import { type ProbedReplica, ReplicaLister } from "../observe/replica-list.js";
@@ -30,6 +32,7 @@ export function drainReplica(session: Session, wanted: string, progress: Progres
     // Maintenance that finds a replica drained leaves it so.
     if (maintenance) {
       await patchReplica(api, target, maintenancePatch({ ...maintenance, wasDrained: true }));
+      await patchReplica(api, target, { metadata: { annotations: containmentAnnotation(null) } });
       return target;
     }
     const isAnotherServing = (all: readonly ApiServerReplica[]): boolean =>
@@ -61,6 +64,11 @@ export function undrainReplica(
       progress.warn(
         `this ends the maintenance of ${target.name}, with no check that it is healthy. A command that runs there goes on`,
       );
+    const { containment } = drainsIn(objects, []).find(({ address }) => address === target.address) ?? {};
+    if (containment)
+      progress.warn(
+        `the controller drained ${target.name} because ${containment.reason}, and will again if that still holds`,
+      );
     await overrule(session.api, target, objects, { drained: false, forgottenAt: null });
     await Promise.all(serving.map((member) => repeatThrough(member, target, false, progress)));
     return { name: target.name, wasDrained: isDrainedIn(objects, target) };
@@ -77,7 +85,7 @@ export function untilEmpty(
   return LiveReports.during(session, progress, async (live) => {
     await live.ask(timeoutMs);
     const look = async (): Promise<string | undefined> =>
-      describeCarriers(live.nodes, target) ?? (live.mayYetAnswer ? "nodes that have yet to answer" : undefined);
+      describeCarriers(live.nodes, target) ?? (live.mayYetAnswer() ? "nodes that have yet to answer" : undefined);
     const left = await pollUntilClear(look, {
       intervalMs: PROGRESS_INTERVAL_MS,
       deadline: foregroundClock.now() + timeoutMs,

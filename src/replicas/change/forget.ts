@@ -19,7 +19,7 @@ const UNLISTING_TIMEOUT_MS = 40 * SECOND;
 /** `wanted` is the replica's name or its address. */
 export async function forgetReplica(session: Session, wanted: string, progress: Progress): Promise<NamedReplica> {
   const lister = new ReplicaLister(session);
-  const objects = await listReplicaObjects(session.api);
+  const objects = await session.diagnosing(listReplicaObjects(session.api));
   const { members } = await lister.list([]).finally(() => lister.close());
   const orElse = (endpoint: Endpoint): NamedReplica =>
     namedReplica({ name: endpoint.host, address: formatEndpoint(endpoint) });

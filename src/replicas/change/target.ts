@@ -1,4 +1,5 @@
 // Reads and writes the APIServerReplica of the replica that a command names. No controller is needed.
+import { containmentAnnotation } from "../../api/annotations/containment.js";
 import { type Maintenance, MAINTENANCE_ANNOTATION, readMaintenance } from "../../api/annotations/maintenance.js";
 import { hasStatusCode } from "../../api/errors.js";
 import {
@@ -64,14 +65,18 @@ export async function patchReplica(
   }
 }
 
-/** An operator's own word on a replica ends whatever maintenance it was in. `forgottenAt` is null for one that is not forgotten. */
+/** An operator's own word on a replica ends whatever maintenance it was in, and the controller's claim to its drain. `forgottenAt` is null for one that is not forgotten. */
 export async function overrule(
   api: ApiClient,
   target: NamedReplica,
   objects: readonly ApiServerReplica[],
   { drained, forgottenAt }: { drained: boolean; forgottenAt: string | null },
 ): Promise<void> {
-  const annotations = { [FORGOTTEN_ANNOTATION]: forgottenAt, [MAINTENANCE_ANNOTATION]: null };
+  const annotations = {
+    [FORGOTTEN_ANNOTATION]: forgottenAt,
+    [MAINTENANCE_ANNOTATION]: null,
+    ...containmentAnnotation(null),
+  };
   await patchReplica(api, target, { metadata: { annotations }, spec: { drained } });
   await releaseLeaseIfAllowed(api, target.name, maintenanceOf(objects, target)?.node);
 }

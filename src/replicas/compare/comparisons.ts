@@ -1,7 +1,9 @@
 // Lists the topics on which replicas must simply be equal. A new such topic goes here, and into TOPICS in report.ts.
 import { qualified } from "../observe/discovery.js";
 import type { ObservedReplica, ObservedApis } from "../observe/observe.js";
-import { mapReading } from "../../api/reading.js";
+import type { Labels } from "../../api/objects.js";
+import { mapReading, type Reading } from "../../api/reading.js";
+import { groupBy } from "../../base/collections.js";
 import type { Comparison } from "./compare.js";
 
 /** Configuration hashes are published from this minor version on. */
@@ -39,7 +41,23 @@ export const CLUSTERS: Comparison<ObservedReplica> = {
   remedy: "Correct --etcd-servers and --etcd-prefix, or the list of servers.",
 };
 
-/** The collector treats the three above in ways of their own, and these all alike. */
+const CLIENT_CAS: Comparison<ObservedReplica> = {
+  topic: "client-cas",
+  read: ({ clientCas }) =>
+    mapReading(clientCas, (names) =>
+      Object.fromEntries(
+        groupBy(names, (name) => name).map(({ 0: name, length }) => [
+          name,
+          length > 1 ? `${length} accepted` : "accepted",
+        ]),
+      ),
+    ),
+  absent: "not accepted",
+  consequence: "A client or a front proxy whose certificate is from such a CA gets 401 from the replicas that lack it.",
+  remedy: "Give every replica the same certificates in --client-ca-file and --requestheader-client-ca-file.",
+};
+
+/** The collector treats the first three in ways of their own, and these all alike. */
 export const COMPARISONS: readonly Comparison<ObservedReplica>[] = [
   {
     topic: "version",
@@ -53,6 +71,7 @@ export const COMPARISONS: readonly Comparison<ObservedReplica>[] = [
     consequence: "A field that one replica accepts, another may drop or refuse.",
     remedy: "Give every replica the same --feature-gates.",
   },
+  CLIENT_CAS,
   {
     topic: "service-account-keys",
     read: ({ keyIds }) =>
@@ -64,12 +83,22 @@ export const COMPARISONS: readonly Comparison<ObservedReplica>[] = [
   },
   {
     topic: "configuration",
-    read: ({ metrics, version }) =>
-      (version.value?.minor ?? HASHES_SINCE) < HASHES_SINCE
-        ? { unknown: `kube-apiserver publishes no configuration hashes before 1.${HASHES_SINCE}` }
-        : mapReading(metrics, ({ configurations }) => configurations),
-    consequence:
-      "Replicas may admit different users. With another encryption key, one cannot read or even list the Secrets that another wrote.",
-    remedy: "Copy the same file to every replica. These are hashes of the files, so even a comment makes them differ.",
+    read: (replica) => mapReading(hashesOf(replica), ({ encryption: _, ...others }) => others),
+    absent: "none",
+    consequence: "Replicas may admit different users, or different objects.",
+    remedy: "Give every replica the same file. These are hashes of the files, so even a comment makes them differ.",
+  },
+  {
+    topic: "configuration",
+    read: (replica) => mapReading(hashesOf(replica), ({ encryption = "none" }) => ({ encryption })),
+    consequence: "A replica that lacks a key cannot read, or even list, the Secrets that another wrote with it.",
+    remedy:
+      "Never copy one file over another: what a lost key wrote is lost too. Make one file with every key of every replica, and give that to all. Drop a key only after every object has been written again.",
   },
 ];
+
+export function hashesOf({ metrics, version }: Pick<ObservedReplica, "metrics" | "version">): Reading<Labels> {
+  return (version.value?.minor ?? HASHES_SINCE) < HASHES_SINCE
+    ? { unknown: `kube-apiserver publishes no configuration hashes before 1.${HASHES_SINCE}` }
+    : mapReading(metrics, ({ configurations }) => configurations);
+}

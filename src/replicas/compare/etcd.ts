@@ -8,6 +8,8 @@ import { unknownsOf } from "./compare.js";
 export interface EtcdComparison extends TopicResult {
   /** These replicas are outside the largest group that shares an etcd. There are none if no group is the largest. */
   readonly diverged: readonly string[];
+  /** This is that largest group. */
+  readonly agreeing: readonly string[];
 }
 
 export function compareEtcds(views: readonly LeaseView[]): EtcdComparison {
@@ -22,7 +24,7 @@ export function compareEtcds(views: readonly LeaseView[]): EtcdComparison {
   );
   const names = groups.map((group) => group.map(({ name }) => name)).sort((a, b) => b.length - a.length);
   const [largest = [], ...others] = names;
-  if (others.length === 0) return { topic: "cluster", findings: [], unknown, diverged: [] };
+  if (others.length === 0) return { topic: "cluster", findings: [], unknown, diverged: [], agreeing: largest };
 
   const isTie = others[0]?.length === largest.length;
   const describe = (name: string, group: readonly string[]): string => {
@@ -41,7 +43,13 @@ export function compareEtcds(views: readonly LeaseView[]): EtcdComparison {
       ? "Decide which etcd to keep. Run kubemoor drain on the other replicas, and give them its --etcd-servers."
       : "Run kubemoor drain on each replica that has diverged. Then correct its --etcd-servers, or rejoin its etcd member.",
   };
-  return { topic: "cluster", findings: [finding], unknown, diverged: isTie ? [] : finding.replicas };
+  return {
+    topic: "cluster",
+    findings: [finding],
+    unknown,
+    diverged: isTie ? [] : finding.replicas,
+    agreeing: isTie ? [] : largest,
+  };
 }
 
 /** Reads from one etcd never go back in time. So a later read that has an older version of a Lease is from another etcd. */

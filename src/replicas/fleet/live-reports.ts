@@ -73,10 +73,11 @@ export class LiveReports {
     return all.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
-  /** A node with no report is waited for too, since its balancer may only just have started. */
-  get mayYetAnswer(): boolean {
-    const isOutstanding = this.informer.list().some(({ metadata, isReady }) => isReady && !this.hasAnswered(metadata));
-    return isOutstanding && foregroundClock.now() < this.answersDueAt;
+  /** With `awaitsNewcomers`, a node with no report is waited for too, since its balancer may only just have started. */
+  mayYetAnswer(awaitsNewcomers: boolean = true): boolean {
+    const isOutstanding = ({ metadata, isReady }: WatchedNode): boolean =>
+      isReady && !this.hasAnswered(metadata) && (awaitsNewcomers || metadata.annotations !== undefined);
+    return this.informer.list().some(isOutstanding) && foregroundClock.now() < this.answersDueAt;
   }
 
   /** For `followMs`, each balancer also reports when it has left a drained replica. */
@@ -95,14 +96,17 @@ export class LiveReports {
   }
 
   /** Resolves once every node has answered, or has had the time to. */
-  async askAndWait(): Promise<ReportingNode[]> {
+  async askAndWait({ awaitsNewcomers = true } = {}): Promise<ReportingNode[]> {
     await this.ask();
     const { spreadMs } = this;
     if (spreadMs > SECOND)
       this.progress.waiting(
         `${countOf(this.informer.list().length, "node")} will report within ${Math.ceil(spreadMs / SECOND)} s`,
       );
-    await pollUntilClear(async () => this.mayYetAnswer || undefined, { intervalMs: POLL_MS, deadline: Infinity });
+    await pollUntilClear(async () => this.mayYetAnswer(awaitsNewcomers) || undefined, {
+      intervalMs: POLL_MS,
+      deadline: Infinity,
+    });
     return this.nodes;
   }
 

@@ -9,6 +9,7 @@ import { withTimeout } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { Session } from "../../kube/session.js";
 import { needsPermission, type Reading } from "../../api/reading.js";
+import { readClientCas } from "./client-cas.js";
 
 /** This allows for one lost SYN, which the kernel sends again after a second. */
 export const HANDSHAKE_TIMEOUT_MS = 1.5 * SECOND;
@@ -126,6 +127,13 @@ export class DirectClient {
     } finally {
       socket.destroy();
     }
+  }
+
+  async clientCas(): Promise<Reading<string[]>> {
+    const { proxy } = await this.session.readIdentity();
+    return proxy
+      ? { unknown: "client CAs are not read through a proxy" }
+      : readClientCas(this.endpoint, HANDSHAKE_TIMEOUT_MS);
   }
 
   close(): void {

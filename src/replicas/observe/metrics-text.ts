@@ -1,37 +1,113 @@
 // Parses the few facts about a Kubernetes component that only its /metrics has.
+import type { Labels } from "../../api/objects.js";
+
+/** These count since the process started. A refusal is an answer too. */
+export interface WebhookCalls {
+  readonly answered: number;
+  readonly failed: number;
+}
 
 export interface ComponentMetrics {
   readonly startedAt: number | undefined;
   readonly gates: Readonly<Record<string, "on" | "off">>;
   /** Each configuration file has the start of its SHA-256 here, or "none". Before 1.34 these hashes are not published. */
-  readonly configurations: Readonly<Record<string, string>>;
+  readonly configurations: Labels;
   readonly leakedNodePorts: number;
+  /** The keys are such as "validating policy.example.com" and "conversion widgets.example.com". */
+  readonly webhooks: ReadonlyMap<string, WebhookCalls>;
+  /** This is the replica's own verdict on each APIService, whatever the shared condition says. */
+  readonly apiServices: Readonly<Record<string, "available" | "unavailable">>;
+  /** It counts by resource the reads that failed to decrypt. */
+  readonly undecrypted: ReadonlyMap<string, number>;
 }
 
-const CONFIGURATIONS = ["encryption", "authentication", "authorization"];
-const HASH_CHARS = 12;
+interface MetricSample {
+  readonly labels: Partial<Labels>;
+  readonly value: number;
+}
+
+type SamplesOf = (metric: string) => MetricSample[];
+
+export const CONFIGURATIONS = ["encryption", "authentication", "authorization"];
+export const HASH_CHARS = 12;
+/** An apiserver counts a call that got no answer under the first of these. A webhook's own 500 shows that it was reached. */
+const FAILED_CALL_CODES = ["503", "400"];
 
 export function readComponentMetrics(text: string): ComponentMetrics {
-  const samples = (name: string): { labels: string; value: number }[] =>
-    Array.from(text.matchAll(new RegExp(`^${name}(\\{.*\\})? (\\S+)$`, "gm")), ([, labels = "", value]) => ({
-      labels,
-      value: Number(value),
-    }));
-  const label = (labels: string = "", name: string): string | undefined =>
-    new RegExp(`[{,]${name}="([^"]*)"`).exec(labels)?.[1];
-  const hashOf = (kind: string): string | undefined =>
-    label(samples(`apiserver_${kind}_config_controller_last_config_info`)[0]?.labels, "hash")
-      ?.replace("sha256:", "")
-      .slice(0, HASH_CHARS);
+  const samples: SamplesOf = (metric) => samplesIn(text, metric);
   const [started] = samples("process_start_time_seconds");
   return {
     startedAt: started && Math.round(started.value) * 1000,
     gates: Object.fromEntries(
-      samples("kubernetes_feature_enabled").map(({ labels, value }) => [label(labels, "name"), value ? "on" : "off"]),
+      samples("kubernetes_feature_enabled").map(({ labels, value }) => [labels.name, value ? "on" : "off"]),
     ),
-    configurations: Object.fromEntries(CONFIGURATIONS.map((kind) => [kind, hashOf(kind) ?? "none"])),
+    configurations: readHashes(samples),
     leakedNodePorts:
-      samples("apiserver_nodeport_repair_port_errors_total").find(({ labels }) => label(labels, "type") === "leak")
-        ?.value ?? 0,
+      samples("apiserver_nodeport_repair_port_errors_total").find(({ labels }) => labels.type === "leak")?.value ?? 0,
+    webhooks: readWebhookCalls(samples),
+    apiServices: Object.fromEntries(
+      samples("aggregator_unavailable_apiservice").map(({ labels, value }) => [
+        labels.name,
+        value ? "unavailable" : "available",
+      ]),
+    ),
+    undecrypted: readUndecrypted(samples),
   };
+}
+
+/** A page is tens of megabytes, in which the samples of one metric stand together. */
+function samplesIn(text: string, metric: string): MetricSample[] {
+  const heading = text.indexOf(`# TYPE ${metric.replace(/(?<=_seconds)_count$/, "")} `);
+  if (heading < 0) return [];
+  const end = text.indexOf("\n# ", heading);
+  const block = text.slice(heading, end < 0 ? undefined : end);
+  return Array.from(block.matchAll(new RegExp(`^${metric}(\\{.*\\})? (\\S+)$`, "gm")), ([, labels = "", value]) => ({
+    labels: Object.fromEntries(Array.from(labels.matchAll(/(\w+)="([^"]*)"/g), ([, name, text]) => [name, text])),
+    value: Number(value),
+  }));
+}
+
+function readHashes(samples: SamplesOf): Labels {
+  const of = (kind: string): MetricSample[] => samples(`apiserver_${kind}_config_controller_last_config_info`);
+  const hashOf = (sample: MetricSample | undefined): string =>
+    sample?.labels.hash?.replace("sha256:", "").slice(0, HASH_CHARS) ?? "none";
+  return Object.fromEntries([
+    ...CONFIGURATIONS.map((kind) => [kind, hashOf(of(kind)[0])]),
+    ...of("manifest_admission").map((sample) => [`admission-${sample.labels.plugin}`, hashOf(sample)]),
+  ]);
+}
+
+/** The counters of rejections and of failing open leave out a call that its client gave up, as one does whose packets are dropped. */
+function readWebhookCalls(samples: SamplesOf): Map<string, WebhookCalls> {
+  const calls = new Map<string, WebhookCalls>();
+  const add = (webhook: string, outcome: keyof WebhookCalls, count: number): void => {
+    const before = calls.get(webhook) ?? { answered: 0, failed: 0 };
+    calls.set(webhook, { ...before, [outcome]: before[outcome] + count });
+  };
+  const nameOf = ({ type, name }: MetricSample["labels"]): string => `${type === "admit" ? "mutating" : type} ${name}`;
+  for (const { labels, value } of samples("apiserver_admission_webhook_request_total"))
+    add(nameOf(labels), FAILED_CALL_CODES.includes(labels.code ?? "") ? "failed" : "answered", value);
+  // A webhook may refuse on purpose with one of those very codes.
+  for (const { labels, value } of samples("apiserver_admission_webhook_rejection_count"))
+    if (labels.error_type === "no_error" && FAILED_CALL_CODES.includes(labels.rejection_code ?? "")) {
+      add(nameOf(labels), "failed", -value);
+      add(nameOf(labels), "answered", value);
+    }
+  for (const { labels, value } of samples("apiserver_crd_conversion_webhook_duration_seconds_count"))
+    add(`conversion ${labels.crd_name}`, labels.succeeded === "true" ? "answered" : "failed", value);
+  return calls;
+}
+
+/** With two providers of one kind, the first fails on all that the second wrote. So a failure counts only if a request failed too. */
+function readUndecrypted(samples: SamplesOf): Map<string, number> {
+  const failures = samples("apiserver_storage_transformation_operations_total").filter(
+    ({ labels }) => labels.transformation_type === "from_storage" && labels.status !== "OK",
+  );
+  const counts = new Map<string, number>();
+  for (const { labels, value } of failures.length > 0 ? samples("apiserver_request_total") : []) {
+    const resource = [labels.resource, labels.group].filter(Boolean).join(".");
+    if (labels.code === "500" && failures.some((each) => each.labels.resource === resource))
+      counts.set(resource, (counts.get(resource) ?? 0) + value);
+  }
+  return counts;
 }

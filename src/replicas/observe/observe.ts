@@ -1,6 +1,7 @@
 // Reads everything that is compared from one ready replica.
-import type { ObjectMeta } from "../../api/objects.js";
+import type { ObjectMeta, PodObject } from "../../api/objects.js";
 import { readServed, readStorageVersions, type ServedApis } from "./discovery.js";
+import { readFlags, type ReplicaFlags } from "./flags.js";
 import type { ProbedReplica } from "./replica-list.js";
 import { type ComponentMetrics, readComponentMetrics } from "./metrics-text.js";
 import { mapReading, type Reading } from "../../api/reading.js";
@@ -20,6 +21,8 @@ export interface ObservedApis {
 export interface ObservedReplica extends ProbedReplica, ObservedApis {
   readonly version: Reading<ApiserverVersion>;
   readonly metrics: Reading<ComponentMetrics>;
+  readonly flags: Reading<ReplicaFlags>;
+  readonly clientCas: Reading<readonly string[]>;
   readonly keyIds: Reading<readonly string[]>;
   readonly clusterId: Reading<string>;
   /** No replica says its Service range, so compare/service-range.ts works it out. */
@@ -31,17 +34,18 @@ export interface ObservedReplica extends ProbedReplica, ObservedApis {
 /** `reuse` may supply the storage versions, which are costly with many CRDs. */
 export async function observe(
   member: ProbedReplica,
+  pods: Promise<Reading<readonly PodObject[]>>,
   reuse: (served: ServedApis, startedAt: number | undefined) => ObservedApis["storage"] | undefined,
 ): Promise<ObservedReplica> {
   const { client, rejectsCredentials } = member;
-  const readingMetrics = client.read("/metrics", "get /metrics (the system:monitoring role)", ({ body }) =>
-    readComponentMetrics(body),
-  );
-  const [version, metrics, keys, system, apis] = await Promise.all([
+  const readingMetrics = readMetrics(member);
+  const [version, metrics, flags, clientCas, keys, system, apis] = await Promise.all([
     client.read("/version", "get /version", ({ body, at }) => ({ ...readVersion(body), at }), {
       anonymously: rejectsCredentials,
     }),
     readingMetrics,
+    readFlags(client, pods),
+    client.clientCas(),
     client.readJson<{ keys?: { kid?: string }[] }>(
       "/openid/v1/jwks",
       "get /openid/v1/jwks (the system:service-account-issuer-discovery role)",
@@ -54,11 +58,17 @@ export async function observe(
     ...apis,
     version,
     metrics,
+    flags,
+    clientCas,
     keyIds: mapReading(keys, (set) => set.keys?.map(({ kid = "" }) => kid).sort() ?? []),
     clusterId: mapReading(system, ({ metadata }) => metadata.uid ?? ""),
     range: { unknown: "it has not been worked out" },
     now: version.value?.at || Date.now(),
   };
+}
+
+export function readMetrics({ client }: ProbedReplica): Promise<Reading<ComponentMetrics>> {
+  return client.read("/metrics", "get /metrics (the system:monitoring role)", ({ body }) => readComponentMetrics(body));
 }
 
 export async function observeApis(

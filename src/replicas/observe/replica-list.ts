@@ -2,7 +2,7 @@
 import { hasStatusCode } from "../../api/errors.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
-import { distinctEndpoints, type Endpoint, formatEndpoint } from "../../base/address.js";
+import { distinctEndpoints, type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { inClusterAddress } from "../../kube/hints.js";
 import type { Session } from "../../kube/session.js";
@@ -61,8 +61,17 @@ export class ReplicaLister {
       (member.state === "unreachable"
         ? expected.has(member.address) || inList.size === 0
         : !isLoadBalancer(member, all) && (expected.has(member.address) || !leadsToUnlisted(member, inList)));
-    const replicas = all.filter(isReplica).sort((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
+    const replicas = all.filter(isReplica).sort(byAddress);
     return { listed, members: withNames(replicas, known) };
+  }
+
+  /** Probes every address that the session knows, for when the endpoints cannot be read. */
+  async listKnown(known: readonly ExpectedReplica[]): Promise<ProbedReplica[]> {
+    const { order } = this.session.pool.picker;
+    const probed = await this.probe([...known, ...order].map(({ endpoint }) => endpoint));
+    // The node's balancer shows the certificate of the replica behind it.
+    const own = probed.filter(({ client }) => !isLoopback(client.endpoint.host));
+    return withNames((own.length > 0 ? own : probed).sort(byAddress), known);
   }
 
   close(): void {
@@ -112,6 +121,10 @@ export async function readEndpoints(api: ApiClient): Promise<ReplicaList["listed
   return {
     unknown: `replicas other than the given servers cannot be discovered: ${needsPermission("get endpoints/kubernetes in default")}`,
   };
+}
+
+function byAddress(a: ProbedReplica, b: ProbedReplica): number {
+  return a.address.localeCompare(b.address, "en", { numeric: true });
 }
 
 function addressesOf(endpoints: readonly Endpoint[]): Set<string> {

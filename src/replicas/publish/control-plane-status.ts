@@ -1,5 +1,5 @@
 // Turns a report into the ControlPlane's status. It does no I/O, and the same report gives the same status.
-import type { ControlPlane, PublishedFinding } from "../../api/kubemoor.js";
+import type { ControlPlane, PastDifference, PublishedFinding } from "../../api/kubemoor.js";
 import type { Condition } from "../../api/objects.js";
 import { listSome } from "../../base/text.js";
 import { MINUTE } from "../../base/time/clock.js";
@@ -13,6 +13,8 @@ const DEFAULT_GRACE_MS = 15 * MINUTE;
 /** This keeps the object small when two versions differ in dozens of gates. */
 const MAX_FINDINGS = 100;
 const MAX_NAMED = 3;
+const MAX_HISTORY = 30;
+const MAX_HISTORY_CHARS = 300;
 
 /** Each condition of the ControlPlane sums up these topics. */
 const CONDITIONS: Readonly<Record<string, readonly (Topic | "spec")[]>> = {
@@ -20,15 +22,24 @@ const CONDITIONS: Readonly<Record<string, readonly (Topic | "spec")[]>> = {
   OneCluster: ["cluster"],
   VersionsAgree: ["version"],
   FeatureGatesAgree: ["feature-gates"],
+  FlagsAgree: ["flags"],
   APIsAgree: ["apis"],
+  AggregatedAPIsReachable: ["aggregated-apis"],
+  WebhooksReachable: ["webhooks"],
   StorageVersionsAgree: ["storage-versions"],
   CertificatesValid: ["certificates"],
+  ClientCAsAgree: ["client-cas"],
   ServiceAccountKeysAgree: ["service-account-keys"],
-  ConfigurationsAgree: ["configuration"],
+  ConfigurationsAgree: ["configuration", "decryption"],
   WatchCachesFresh: ["watch-caches"],
   AllocationsValid: ["allocation", "service-range"],
   SpecSatisfied: ["spec"],
 };
+/** A replica keeps what it has of these topics while it is away. */
+const LASTING_TOPICS: readonly string[] = [
+  ...["version", "feature-gates", "flags", "apis", "storage-versions"],
+  ...["client-cas", "service-account-keys", "configuration"],
+];
 /** A rolling upgrade makes the replicas differ on these topics for a while. */
 const UPGRADE_TOPICS: readonly string[] = ["version", "feature-gates", "apis", "storage-versions", "spec"];
 
@@ -39,7 +50,8 @@ export function controlPlaneStatus(
   now: number,
 ): NonNullable<ControlPlane["status"]> {
   const ready = replicas.filter(({ state }) => state === "ready");
-  const againstSpec = checkSpec(spec, ready);
+  const away = replicas.filter(({ state }) => state !== "ready").map(({ name }) => `${name} is away`);
+  const againstSpec = checkSpec(spec, replicas);
   const allFindings = [...report.findings.map(toPublished), ...againstSpec.findings];
   const unknownIn = (topic: string): readonly string[] =>
     topic === "spec" ? againstSpec.unknown : (report.topics.find((each) => each.topic === topic)?.unknown ?? []);
@@ -60,16 +72,20 @@ export function controlPlaneStatus(
     const own = allFindings.filter(({ topic }) => topics.includes(topic));
     // A Service range that is no longer known has not become wrong, and would otherwise be unknown on every long-running cluster.
     const unknown = topics.filter((topic) => topic !== "service-range").flatMap(unknownIn);
-    const [status, reason, lines] =
-      own.length > 0
-        ? [
-            "False",
-            own.every(graceReason) ? graceReason(own[0] as PublishedFinding) : "Differs",
-            own.map(({ message }) => `(${message})`),
-          ]
-        : unknown.length > 0
-          ? ["Unknown", "NotReadable", unknown]
-          : ["True", "Agrees", []];
+    // A difference has not ended because the replica that has it has stopped.
+    const isUnsettled = previous(type)?.status !== "True" && topics.some((topic) => LASTING_TOPICS.includes(topic));
+    const judge = (): [status: string, reason: string | undefined, lines: readonly string[]] => {
+      const [first] = own;
+      if (first)
+        return [
+          "False",
+          own.every(graceReason) ? graceReason(first) : "Differs",
+          own.map(({ message }) => `(${message})`),
+        ];
+      if (unknown.length > 0) return ["Unknown", "NotReadable", unknown];
+      return isUnsettled && away.length > 0 ? ["Unknown", "ReplicaAway", away] : ["True", "Agrees", []];
+    };
+    const [status, reason, lines] = judge();
     const lastTransitionTime = previous(type)?.status === status ? previous(type)?.lastTransitionTime : timestamp(now);
     return {
       type,
@@ -88,6 +104,7 @@ export function controlPlaneStatus(
       .map((list) => new Set(list));
     return first && [...first].filter((item) => others.every((set) => set.has(item))).sort();
   };
+  const conditions = Object.entries(CONDITIONS).map(([type, topics]) => condition(type, topics));
   return {
     replicas: replicas.length,
     readyReplicas: ready.length,
@@ -99,8 +116,30 @@ export function controlPlaneStatus(
     ),
     findingCount: findings.length,
     findings: findings.slice(0, MAX_FINDINGS),
-    conditions: Object.entries(CONDITIONS).map(([type, topics]) => condition(type, topics)),
+    conditions,
+    history: recordDifferences(before?.history ?? [], conditions, now),
   };
+}
+
+/** Events last an hour, and the night is longer. */
+function recordDifferences(
+  before: readonly PastDifference[],
+  conditions: readonly Condition[],
+  now: number,
+): PastDifference[] {
+  const differing = conditions.filter(({ reason }) => reason === "Differs");
+  const hasEnded = ({ condition, until }: PastDifference): boolean =>
+    !until && conditions.find(({ type }) => type === condition)?.status === "True";
+  const begun = differing
+    .filter(({ type }) => !before.some(({ condition, until }) => condition === type && !until))
+    .map(({ type, message = "" }) => ({
+      condition: type,
+      message: message.slice(0, MAX_HISTORY_CHARS),
+      since: timestamp(now),
+    }));
+  return [...before.map((each) => (hasEnded(each) ? { ...each, until: timestamp(now) } : each)), ...begun].slice(
+    -MAX_HISTORY,
+  );
 }
 
 function toPublished(finding: Finding): PublishedFinding {

@@ -13,7 +13,7 @@ import {
 import type { Condition } from "../../api/objects.js";
 import { parseServer } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
-import { systemClock } from "../../base/time/clock.js";
+import { SECOND, systemClock } from "../../base/time/clock.js";
 import { parseDuration } from "../../base/time/duration.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
@@ -21,10 +21,15 @@ import type { Problems } from "../../daemon/problems.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Session } from "../../kube/session.js";
 import { Collector, DEFAULT_FORGET_AFTER_MS } from "../collector.js";
+import { ReplicaContainer } from "../contain/container.js";
+import { containedForWebhooks } from "../drains-in-force.js";
 import type { ExpectedReplica } from "../observe/replica-list.js";
 import { summarise } from "../summary.js";
 import { controlPlaneStatus } from "./control-plane-status.js";
 import { replicaStatus } from "./replica-status.js";
+
+/** Proof of a fault takes three rounds, which must fit into the 45 s in which its clients are to be elsewhere. */
+const CLOSE_INTERVAL_MS = 3 * SECOND;
 
 interface PublisherOptions {
   readonly intervalMs: number;
@@ -32,13 +37,14 @@ interface PublisherOptions {
   readonly problems: Problems;
 }
 
-/** Keeps an APIServerReplica for each replica, and the ControlPlane. It writes only what has changed, and never `spec.drained`. */
+/** Keeps an APIServerReplica for each replica, and the ControlPlane. It writes only what has changed. */
 export class ReplicaPublisher {
   /** The controller's metrics show these two, as they were last published. */
   status: ControlPlane["status"];
   replicas: readonly ApiServerReplica[] = [];
   private isClosed = false;
   private readonly collector: Collector;
+  private readonly container: ReplicaContainer;
   private readonly task = new PeriodicTask(systemClock, () => this.publishOnce());
 
   constructor(
@@ -46,6 +52,7 @@ export class ReplicaPublisher {
     private readonly options: PublisherOptions,
   ) {
     this.collector = new Collector(session);
+    this.container = new ReplicaContainer(session, this.collector.webhooks, options);
     void this.task.run();
   }
 
@@ -73,7 +80,7 @@ export class ReplicaPublisher {
           `cannot publish the replicas, so the ControlPlane and APIServerReplicas may be out of date: ${messageOf(error)}`,
         );
     }
-    return intervalMs;
+    return this.container.wantsEvidence ? Math.min(intervalMs, CLOSE_INTERVAL_MS) : intervalMs;
   }
 
   private async getOrCreateControlPlane(): Promise<ControlPlane | undefined> {
@@ -95,7 +102,12 @@ export class ReplicaPublisher {
       : DEFAULT_FORGET_AFTER_MS;
     const all = (await api.list<ApiServerReplica>(REPLICAS)).items;
     const existing = all.filter(({ metadata }) => !isForgotten(metadata));
-    const collected = await this.collector.collect({ known: this.readKnown(existing), forgetAfterMs });
+    const collected = await this.collector.collect({
+      known: this.readKnown(existing),
+      forgetAfterMs,
+      isContinuous: true,
+      contained: containedForWebhooks(existing),
+    });
     if (this.isClosed) return;
     const now = Date.now();
 
@@ -138,6 +150,7 @@ export class ReplicaPublisher {
       kept.push(await this.writeStatus(REPLICAS, object, status));
     }
 
+    await this.container.review(kept, collected, controlPlane.spec);
     const status = controlPlaneStatus(
       controlPlane,
       summarise(collected, controlPlane.spec?.ignore ?? []),

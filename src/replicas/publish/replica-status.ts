@@ -1,5 +1,6 @@
 // Turns what was read from one replica into its APIServerReplica's status. It does no I/O.
 import type { ApiServerReplica } from "../../api/kubemoor.js";
+import { publishableFlags } from "../compare/flags.js";
 import type { ObservedReplica } from "../observe/observe.js";
 import type { ProbedReplica } from "../observe/replica-list.js";
 
@@ -31,6 +32,7 @@ export function replicaStatus(
     emulatedVersion: observed.version.value?.emulated,
     featureGates:
       metrics && Object.fromEntries(Object.entries(metrics.gates).map(([gate, value]) => [gate, value === "on"])),
+    flags: observed.flags.value && publishableFlags(observed.flags.value),
     apis:
       observed.served.value &&
       Object.fromEntries(

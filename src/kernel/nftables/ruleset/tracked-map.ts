@@ -52,7 +52,7 @@ export class TrackedMap<Value> {
     const isOurChange = (key: string): boolean => {
       const [before, after] = [expected?.get(key), this.values.get(key)];
       if (before === undefined) return false;
-      return before === ABSENT || before === DIFFERENT || after === undefined || !this.isSame(before, after);
+      return before === ABSENT || before === DIFFERENT || after === undefined || !this.isSame(before as Value, after);
     };
     return [...found.keys()].filter((key) => (expected ? !isOurChange(key) : held.has(key)));
   }

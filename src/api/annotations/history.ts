@@ -1,0 +1,49 @@
+// A balancer keeps what it has seen of the replicas' outages and drains in this annotation of its Node.
+import * as z from "zod";
+import { StoredFormat } from "../../base/stored-format.js";
+import type { ObjectMeta } from "../objects.js";
+
+export const HISTORY_ANNOTATION = "kubemoor.io/history";
+/** These keep the annotation to some 5 kB, since every watcher of Nodes receives it. */
+export const MAX_EPISODES = 16;
+const MAX_TEXT_CHARS = 200;
+
+/** Any kubelet can write this text, and it ends up on a terminal. */
+const text = z
+  .string()
+  .regex(/^[ -~]*$/)
+  .max(MAX_TEXT_CHARS);
+const episode = z.object({
+  replica: text,
+  address: text,
+  /** It is a state of `kubemoor status`, or "drained". */
+  state: text,
+  reason: text,
+  /** These are by the node's own clock. `until` is null while it lasts. */
+  since: z.iso.datetime(),
+  until: z.iso.datetime().nullable(),
+  /** The node was using the replica, and moved to another. */
+  left: z.boolean(),
+  connectionsReset: z.int().min(0),
+  /** A replica that fails again within a minute adds to the same episode. */
+  times: z.int().min(1),
+});
+const FORMAT = new StoredFormat(1, z.object({ episodes: z.array(episode).max(MAX_EPISODES) }));
+
+export type Episode = z.output<typeof episode>;
+
+export function storableText(any: string): string {
+  return any.replace(/[^ -~]/g, "?").slice(0, MAX_TEXT_CHARS);
+}
+
+export function historyAnnotation(episodes: readonly Episode[]): Record<string, string | null> {
+  return {
+    [HISTORY_ANNOTATION]: episodes.length > 0 ? JSON.stringify(FORMAT.withVersion({ episodes: [...episodes] })) : null,
+  };
+}
+
+/** It is undefined if the annotation is damaged, or from a newer kubemoor. */
+export function readHistory({ annotations }: ObjectMeta): Episode[] | undefined {
+  const stored = annotations?.[HISTORY_ANNOTATION];
+  return stored === undefined ? [] : FORMAT.readJson(stored).value?.episodes;
+}

@@ -1,0 +1,159 @@
+// Records each time that a replica was out or drained, as this node saw it. `status` shows these, and they go into the Node's history.
+import { type Episode, MAX_EPISODES, storableText } from "../../api/annotations/history.js";
+import type { Replica } from "../../apiservers/health/replica.js";
+import { assessmentOf } from "../../apiservers/health/state.js";
+import type { Picker } from "../../apiservers/picker/picker.js";
+import { type Clock, HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
+import type { Drains } from "../../kube/drains.js";
+
+const DRAINED = "drained";
+/** A replica that fails again this soon is flapping, and must not push the rest of the night out of the record. */
+const FLAP_MS = MINUTE;
+/** A suspicion that ends sooner was a false alarm. One that lasts is an outage with no sound replica to compare with. */
+const FALSE_ALARM_MS = 10 * SECOND;
+const KEPT_MS = 14 * 24 * HOUR;
+
+interface OpenEpisode extends Episode {
+  /** The node was using the replica when this began. */
+  wasInUse: boolean;
+  /** No later cause replaces this one. */
+  isCauseFinal: boolean;
+}
+
+export class EpisodeLog {
+  private ended: Episode[] = [];
+  private readonly outages = new Map<Replica, OpenEpisode>();
+  private readonly drained = new Map<Replica, OpenEpisode>();
+  private inUse: Replica | undefined;
+
+  constructor(
+    private readonly picker: Picker,
+    private readonly drains: Pick<Drains, "causeAt" | "on">,
+    private readonly clock: Clock,
+  ) {
+    picker.on("order", () => this.review());
+    drains.on("change", () => this.review());
+  }
+
+  /** The oldest comes first. */
+  get episodes(): Episode[] {
+    const open = [...this.outages.values(), ...this.drained.values()].filter((each) => this.isWorthKeeping(each));
+    return latestOf([...this.ended, ...open.map(stored)], this.clock.wallTime());
+  }
+
+  /** Gives why the replica's present outage began, which later symptoms may hide. */
+  causeOf(replica: Replica): string | undefined {
+    return this.outages.get(replica)?.reason;
+  }
+
+  /** A reset through the ClusterIP may be counted only after the replica is back. */
+  countResets(replica: Replica, connections: number): void {
+    const episode =
+      this.outages.get(replica) ??
+      this.drained.get(replica) ??
+      this.ended.findLast(({ address }) => address === replica.address);
+    if (episode) episode.connectionsReset += connections;
+  }
+
+  private review(): void {
+    const { order } = this.picker;
+    for (const replica of new Set([...order, ...this.outages.keys(), ...this.drained.keys()])) {
+      const isKnown = order.includes(replica);
+      const drain = isKnown ? this.drains.causeAt(replica.endpoint) : undefined;
+      if (drain) this.begin(this.drained, replica, DRAINED, drain.words);
+      else this.end(this.drained, replica);
+      if (!isKnown || replica.mayServe) this.end(this.outages, replica);
+      else this.noteFailure(replica);
+    }
+    const [best] = order;
+    for (const episodes of [this.outages, this.drained])
+      for (const [replica, episode] of episodes)
+        episode.left ||= episode.wasInUse && best !== replica && best?.mayServe === true;
+    if (best?.mayServe) this.inUse = best;
+  }
+
+  private noteFailure(replica: Replica): void {
+    const { state, reason } = assessmentOf(replica.health);
+    const { lacksEtcd, isOtherwiseReady } = replica.health;
+    // Every replica is unproven for a moment, and an old load balancer among the seeds may be gone for good.
+    const isNoOutage = state === "unproven" || (replica.attributes.fallback && replica !== this.inUse);
+    if (isNoOutage && !this.outages.has(replica)) return;
+    const episode = this.begin(this.outages, replica, state, reason);
+    // What follows a stop is the next start, and not a cause.
+    const isMoreTelling = episode.state === "suspect" || (lacksEtcd && isOtherwiseReady);
+    if (isMoreTelling && !episode.isCauseFinal && state !== "unproven")
+      Object.assign(episode, { state, reason: storableText(reason) });
+    episode.isCauseFinal ||= state === "stopped" || state === "draining" || (lacksEtcd && isOtherwiseReady);
+  }
+
+  private begin(episodes: Map<Replica, OpenEpisode>, replica: Replica, state: string, reason: string): OpenEpisode {
+    const episode = episodes.get(replica) ?? {
+      ...{ replica: "", address: replica.address, state, reason: storableText(reason) },
+      ...{
+        since: new Date(this.clock.wallTime()).toISOString(),
+        until: null,
+        left: false,
+        connectionsReset: 0,
+        times: 1,
+      },
+      ...{ wasInUse: replica === this.inUse || replica.connections > 0, isCauseFinal: false },
+    };
+    episode.replica = storableText(replica.name);
+    episodes.set(replica, episode);
+    return episode;
+  }
+
+  private end(episodes: Map<Replica, OpenEpisode>, replica: Replica): void {
+    const open = episodes.get(replica);
+    episodes.delete(replica);
+    if (!open || !this.isWorthKeeping(open)) return;
+    const episode = { ...stored(open), until: new Date(this.clock.wallTime()).toISOString() };
+    const earlier = this.ended.find((each) => isFlapOf(each, episode));
+    this.ended = latestOf(
+      [...this.ended.filter((each) => each !== earlier), earlier ? joined(earlier, episode) : episode],
+      this.clock.wallTime(),
+    );
+  }
+
+  private isWorthKeeping({ state, since }: Episode): boolean {
+    return state !== "suspect" || this.clock.wallTime() - Date.parse(since) >= FALSE_ALARM_MS;
+  }
+}
+
+/** `earlier` are what the Node has from an earlier process, which saw none of them end after `startedAt`. */
+export function withEarlierEpisodes(
+  earlier: readonly Episode[],
+  own: readonly Episode[],
+  startedAt: string,
+  now: number,
+): Episode[] {
+  const before = earlier
+    .filter(({ since }) => since < startedAt)
+    .map((each) => ({ ...each, until: each.until ?? startedAt }));
+  return latestOf([...before, ...own], now);
+}
+
+function stored({ wasInUse: _, isCauseFinal: __, ...episode }: OpenEpisode): Episode {
+  return episode;
+}
+
+function latestOf(episodes: readonly Episode[], now: number): Episode[] {
+  const recent = episodes.filter(({ until }) => until === null || now - Date.parse(until) < KEPT_MS);
+  return recent.toSorted((a, b) => a.since.localeCompare(b.since)).slice(-MAX_EPISODES);
+}
+
+function isFlapOf(earlier: Episode, later: Episode): boolean {
+  const isSame = earlier.address === later.address && earlier.state === later.state && earlier.state !== DRAINED;
+  return isSame && Date.parse(later.since) - Date.parse(earlier.until ?? "") < FLAP_MS;
+}
+
+function joined(earlier: Episode, later: Episode): Episode {
+  const connectionsReset = earlier.connectionsReset + later.connectionsReset;
+  return {
+    ...earlier,
+    until: later.until,
+    left: earlier.left || later.left,
+    connectionsReset,
+    times: earlier.times + 1,
+  };
+}

@@ -1,0 +1,31 @@
+// Reads whether kubemoor's controller runs, and what it has drained, as far as a kubelet may.
+import { hasStatusCode } from "../../api/errors.js";
+import { type ApiServerReplica, REPLICAS } from "../../api/kubemoor.js";
+import type { LeaseObject } from "../../api/objects.js";
+import { type Reading, readingOf } from "../../api/reading.js";
+import { CONTROLLER_LEASE } from "../../controller/settings.js";
+import type { ApiClient } from "../../kube/api-client.js";
+import { type DrainInForce, drainsIn } from "../../replicas/drains-in-force.js";
+import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
+
+const LEASE = `/apis/coordination.k8s.io/v1/namespaces/${CONTROLLER_LEASE.namespace}/leases/${CONTROLLER_LEASE.name}`;
+
+export interface ObservedController {
+  /** It is undefined if no controller has ever led. The permission to read that comes with the controller's own. */
+  readonly leaseRenewedAt: number | undefined;
+  readonly drains: readonly DrainInForce[];
+}
+
+export function observeController(api: ApiClient): Promise<Reading<ObservedController>> {
+  const read = async (): Promise<ObservedController> => {
+    const [lease, { value: drained = [] }] = await Promise.all([
+      api
+        .get<LeaseObject>(LEASE)
+        .catch((error: unknown) => (hasStatusCode(error, 403, 404) ? undefined : Promise.reject(error))),
+      listIfAllowed<ApiServerReplica>(api, REPLICAS, { fieldSelector: "spec.drained=true" }),
+    ]);
+    const renewTime = lease?.spec?.renewTime;
+    return { leaseRenewedAt: renewTime ? Date.parse(renewTime) : undefined, drains: drainsIn(drained, []) };
+  };
+  return readingOf(read());
+}

@@ -1,0 +1,119 @@
+// Makes every replica call each webhook, so that their metrics show which of them reach it. Every write is a dry run.
+import type { Labels, ObjectMeta } from "../../api/objects.js";
+import { withQuery } from "../../api/request-path.js";
+import { mapConcurrently } from "../../base/collections.js";
+import { SECOND } from "../../base/time/clock.js";
+import type { ApiClient } from "../../kube/api-client.js";
+import { pathOf, qualified } from "./discovery.js";
+import type { ObservedReplica } from "./observe.js";
+import { listIfAllowed } from "./shared-objects.js";
+
+/** The apiserver gives a call up after this long, and counts it as failed. A webhook that works answers in milliseconds. */
+const CALL_TIMEOUT_MS = 3 * SECOND;
+const WEBHOOKS_AT_ONCE = 4;
+const CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1";
+/** A rule for every resource is tried on this one, which is valid with a name alone. */
+const ANY_RESOURCE = { groupVersion: "v1", resource: "configmaps" };
+
+interface LabelSelector {
+  readonly matchLabels?: Labels;
+  readonly matchExpressions?: readonly { key: string; operator: string; values?: readonly string[] }[];
+}
+
+interface AdmissionWebhook {
+  readonly name: string;
+  readonly rules?: readonly Record<"apiGroups" | "apiVersions" | "resources" | "operations", readonly string[]>[];
+  readonly namespaceSelector?: LabelSelector;
+  readonly objectSelector?: LabelSelector;
+}
+
+interface TrialRequest {
+  readonly path: string;
+  readonly post?: object;
+  readonly patch?: object;
+}
+
+/** Resolves to the reasons why some webhooks could not be listed. A request that misses its webhook only leaves no evidence. */
+export async function callWebhooks(api: ApiClient, replicas: readonly ObservedReplica[]): Promise<string[]> {
+  const served = replicas[0]?.served.value?.resources ?? new Map<string, string[]>();
+  const lists = await Promise.all(
+    ["mutating", "validating"].map((kind) =>
+      listIfAllowed<{ webhooks?: AdmissionWebhook[] }>(api, `${CONFIGURATIONS}/${kind}webhookconfigurations`),
+    ),
+  );
+  const webhooks = lists.flatMap(({ value = [] }) => value.flatMap((each) => each.webhooks ?? []));
+  const writes = await mapConcurrently(webhooks, WEBHOOKS_AT_ONCE, (webhook) => guardedWrite(api, webhook, served));
+  const converted = [...served].flatMap(([groupVersion, resources]) =>
+    resources
+      .filter((resource) =>
+        replicas.some(({ metrics }) => metrics.value?.webhooks.has(`conversion ${qualified(resource, groupVersion)}`)),
+      )
+      .map((resource): TrialRequest => ({ path: `${pathOf(groupVersion)}/${resource}?limit=1` })),
+  );
+  await mapConcurrently([...writes.flat(), ...converted], WEBHOOKS_AT_ONCE, ({ path, ...body }) =>
+    Promise.all(
+      replicas.map(({ client }) =>
+        client.read(withQuery(path, { timeout: `${CALL_TIMEOUT_MS}ms` }), "", () => {}, body),
+      ),
+    ),
+  );
+  return lists.flatMap(({ unknown }) => unknown ?? []);
+}
+
+/** It changes nothing in an object that exists, or creates a copy of one. */
+async function guardedWrite(
+  api: ApiClient,
+  webhook: AdmissionWebhook,
+  served: ReadonlyMap<string, readonly string[]>,
+): Promise<TrialRequest[]> {
+  const target = findTarget(webhook, served);
+  if (!target) return [];
+  const { groupVersion, resource, mayUpdate, mayCreate } = target;
+  const firstOf = async (
+    path: string,
+    selector: LabelSelector | undefined,
+  ): Promise<{ metadata: ObjectMeta } | undefined> => {
+    const query = { limit: 1, labelSelector: formatSelector(selector) };
+    // What may not be listed, or has no namespace, is not tried in this way.
+    return (await api.get<{ items?: { metadata: ObjectMeta }[] }>(path, { query }).catch(() => undefined))?.items?.[0];
+  };
+  const pathIn = (namespace: string | undefined): string =>
+    `${pathOf(groupVersion)}${namespace ? `/namespaces/${namespace}` : ""}/${resource}`;
+  const namespace = (await firstOf("/api/v1/namespaces", webhook.namespaceSelector))?.metadata.name;
+  const existing =
+    (await firstOf(pathIn(namespace), webhook.objectSelector)) ??
+    (await firstOf(pathIn(undefined), webhook.objectSelector));
+  const { name, labels = webhook.objectSelector?.matchLabels } = existing?.metadata ?? {};
+  if (existing && mayUpdate)
+    return [{ path: `${pathIn(existing.metadata.namespace)}/${encodeURIComponent(name ?? "")}?dryRun=All`, patch: {} }];
+  if (!mayCreate) return [];
+  const post = { ...existing, metadata: { generateName: "kubemoor-probe-", labels } };
+  return [{ path: `${pathIn(existing && !existing.metadata.namespace ? undefined : namespace)}?dryRun=All`, post }];
+}
+
+function findTarget(
+  { rules = [] }: AdmissionWebhook,
+  served: ReadonlyMap<string, readonly string[]>,
+): (typeof ANY_RESOURCE & { mayUpdate: boolean; mayCreate: boolean }) | undefined {
+  const has = (list: readonly string[], item: string): boolean =>
+    list.some((each) => each === item || /^\*(\/\*)?$/.test(each));
+  const all = [...served].flatMap(([groupVersion, resources]) =>
+    resources.map((resource) => ({ groupVersion, resource })),
+  );
+  for (const { apiGroups, apiVersions, resources, operations } of rules) {
+    const [mayUpdate, mayCreate] = [has(operations, "UPDATE"), has(operations, "CREATE")];
+    const target = [ANY_RESOURCE, ...all].find(({ groupVersion, resource }) => {
+      const [version = "", group = ""] = groupVersion.split("/").reverse();
+      return has(apiGroups, group) && has(apiVersions, version) && has(resources, resource);
+    });
+    if (target && (mayUpdate || mayCreate)) return { ...target, mayUpdate, mayCreate };
+  }
+  return undefined;
+}
+
+function formatSelector({ matchLabels = {}, matchExpressions = [] }: LabelSelector = {}): string {
+  const expressions = matchExpressions.map(({ key, operator, values }) =>
+    values ? `${key} ${operator.toLowerCase()} (${values.join()})` : `${operator === "Exists" ? "" : "!"}${key}`,
+  );
+  return [...Object.entries(matchLabels).map((pair) => pair.join("=")), ...expressions].join();
+}

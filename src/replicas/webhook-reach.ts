@@ -1,0 +1,50 @@
+// Gathers the evidence on webhooks for one comparison. The controller has the sample of its last round, and a command must take two.
+import { foregroundClock, SECOND, sleep } from "../base/time/clock.js";
+import { groupBy } from "../base/collections.js";
+import type { ApiClient } from "../kube/api-client.js";
+import { unknownsOf } from "./compare/compare.js";
+import type { WebhookEvidence } from "./compare/webhooks.js";
+import { type ObservedReplica, readMetrics } from "./observe/observe.js";
+import { callWebhooks } from "./observe/webhook-calls.js";
+import type { TopicResult } from "./report.js";
+
+/** A command waits this long for calls to be counted, and only where some have failed before. */
+const SAMPLE_GAP_MS = SECOND;
+
+export interface ReachOptions {
+  /** The evidence is kept from round to round. */
+  readonly isContinuous?: boolean | undefined;
+  readonly probe?: boolean | undefined;
+  /** The controller has drained these replicas for these webhooks, so they get no calls that would show the fault. */
+  readonly contained?: readonly { readonly address: string; readonly subject: string }[] | undefined;
+}
+
+export async function checkWebhooks(
+  api: ApiClient,
+  evidence: WebhookEvidence,
+  observed: readonly ObservedReplica[],
+  { isContinuous, probe, contained = [] }: ReachOptions,
+): Promise<TopicResult> {
+  evidence.take(observed, foregroundClock.now());
+  const unknown = unknownsOf(observed.map(({ name, metrics }) => ({ name, ...metrics })));
+  const hasFailures = observed.some(({ metrics }) =>
+    [...(metrics.value?.webhooks.values() ?? [])].some(({ failed }) => failed > 0),
+  );
+  if (!isContinuous && (probe || hasFailures)) {
+    if (probe) unknown.push(...(await callWebhooks(api, observed)));
+    else await sleep(foregroundClock, SAMPLE_GAP_MS);
+    const again = await Promise.all(observed.map(async (each) => ({ ...each, metrics: await readMetrics(each) })));
+    evidence.take(again, foregroundClock.now());
+  }
+  const stillContained = contained.flatMap(({ address, subject: webhook }) => {
+    const replica = observed.find((each) => each.address === address);
+    const { answeredAt, failedAt } = evidence.outcomeOf(webhook, address);
+    return replica && answeredAt <= failedAt ? { webhook, replica } : [];
+  });
+  const failing = [...(isContinuous ? evidence.proven : evidence.failingNow), ...stillContained];
+  const findings = groupBy(failing, ({ webhook }) => webhook).map((same) =>
+    evidence.findingOf(same[0].webhook, [...new Set(same.map(({ replica }) => replica.name))]),
+  );
+  const doubts = isContinuous || findings.length > 0 ? [] : evidence.describeDoubts();
+  return { topic: "webhooks", findings, unknown: [...unknown, ...doubts] };
+}

@@ -1,0 +1,234 @@
+// A replica that is ready and cannot reach what the others can: how it is named, and how the controller keeps clients off it.
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { AGGREGATED_API, CONVERTED, GUARDED, podTemplate, Webhooks, writeThrough } from "../../lab/cluster/webhooks.js";
+import { installController } from "../../lab/nodes/controller.js";
+import { GoClient } from "../../lab/peers/go-client.js";
+import { sleep, waitFor } from "../../lab/wait.js";
+import { readContainment } from "../../src/api/annotations/containment.js";
+import { EVENTUALLY, kubemoor } from "../support/lab.js";
+import { named, PLANE, REPLICAS, useReplicas } from "../support/replicas.js";
+
+const { lab, run, report, reasons, events, objects, untilEqual, startController } = useReplicas();
+const GUARD = "validating guard.example.com";
+const SLOWLY = { ...EVENTUALLY, timeout: 60_000, interval: 250 };
+let webhooks: Webhooks;
+let controllerConf = "";
+
+const all = () => lab.cluster.replicas;
+const third = () => all()[2]!;
+const drained = async () => (await objects()).filter(({ spec }) => spec.drained).map(({ status }) => status?.name);
+const drainEvents = () => events("involvedObject.kind=APIServerReplica");
+/** What a test sets up is undone when it ends, or sooner by the function returned. */
+async function during(setUp: Promise<() => Promise<unknown>> | (() => Promise<unknown>)) {
+  const undo = await setUp;
+  onTestFinished(async () => void (await undo()), 120_000);
+  return undo;
+}
+
+beforeAll(async () => {
+  webhooks = await Webhooks.start(lab.cluster);
+  await webhooks.guard("Validating", "guard.example.com");
+  controllerConf = await installController(lab.cluster);
+});
+afterAll(() => webhooks?.close());
+
+describe("kubemoor replicas", () => {
+  test("names the replica and the webhook, with traffic or with --probe, and only while the fault lasts", async () => {
+    await during(webhooks.guard("Mutating", "open.example.com", { failurePolicy: "Ignore" }));
+    await third().request(GUARDED, "POST", podTemplate());
+    const repair = await during(webhooks.cutOff([third()]));
+    const wanted = ["webhooks/mutating open.example.com cp-3", `webhooks/${GUARD} cp-3`];
+    await expect.poll(async () => named(await report("--probe")).sort(), EVENTUALLY).toEqual(wanted);
+    const quiet = await report();
+    expect([quiet.code, quiet.topics.find(({ topic }) => topic === "webhooks")!.unknown[0]]).toEqual([
+      0,
+      expect.stringMatching(/^cp-3 alone has failed .* --probe/),
+    ]);
+
+    const stop = await during(writeThrough(all()));
+    expect(named(await report()).sort()).toEqual(wanted);
+    expect((await run("replicas")).stdout).toMatch(
+      /validating guard.example.com +reaches it +reaches it +fails\n.*\n +Remedy: Run kubemoor drain/,
+    );
+    await stop();
+    await repair();
+    expect(await report("--probe")).toMatchObject({ code: 0 });
+    expect((await lab.api.list(GUARDED)).items).toHaveLength(1);
+  });
+
+  test("names a conversion webhook", async () => {
+    await during(webhooks.convert());
+    for (const replica of all())
+      await waitFor("a conversion", async () => (await replica.request(CONVERTED.path)).status === 200);
+    await during(webhooks.cutOff([third()], "drop"));
+    expect(named(await report("--probe"))).toContain(`webhooks/conversion ${CONVERTED.crd} cp-3`);
+  });
+
+  test("names nobody when the webhook is down for all, or refuses on purpose", async () => {
+    await during(writeThrough(all()));
+    const repair = await during(webhooks.cutOff(all()));
+    expect(named(await report("--probe"))).toEqual([]);
+    await repair();
+    webhooks.refusesWith = 503;
+    onTestFinished(() => void (webhooks.refusesWith = undefined));
+    expect(named(await report("--probe"))).toEqual([]);
+  });
+});
+
+describe("the controller", () => {
+  test(
+    "moves busy clients off a replica that alone fails a webhook, tries it again, and records all of that",
+    { timeout: 300_000 },
+    async () => {
+      const { cluster } = lab;
+      await startController(controllerConf);
+      await lab.api.create("/api/v1/nodes", { metadata: { name: "node" } });
+      // A balancer prefers the replica on its own host.
+      const flags = ["--kubeconfig", lab.kubeletConf, "--service-ip", cluster.serviceIp];
+      const balancer = await lab.balancer(flags, { host: third().host });
+      await balancer.untilHealthy(3);
+      await balancer.until("the rule", ({ serviceIp }) => serviceIp?.target === third().address);
+      const clients = await Promise.all([
+        GoClient.start(cluster, third().host, cluster.kubeconfigThrough(balancer.address)),
+        GoClient.start(
+          cluster,
+          await cluster.network.addPod(third().host),
+          cluster.kubeconfig({ server: cluster.serviceAddress }),
+        ),
+      ]);
+      onTestFinished(async () => void (await Promise.all(clients.map((each) => each.stop()))));
+      expect(clients.map(({ replica }) => replica?.name)).toEqual(["cp-3", "cp-3"]);
+
+      await during(writeThrough(all().slice(0, 2)));
+      const stop = await during(writeThrough([third()]));
+      const repair = await during(webhooks.cutOff([third()]));
+      const from = performance.now();
+      await expect.poll(() => clients.map(({ replica }) => replica?.name), SLOWLY).not.toContain("cp-3");
+      console.log(`the clients had left after ${Math.round(performance.now() - from)} ms`);
+      await stop();
+      const reason = `it alone cannot reach the webhook ${GUARD}`;
+      expect(await drainEvents()).toEqual([`cp-3 is drained because ${reason}, and gets a trial in 1m`]);
+      await expect.poll(reasons, EVENTUALLY).toMatchObject({ WebhooksReachable: "Differs" });
+      expect(await run("replicas")).toMatchObject({
+        code: 1,
+        stdout: expect.stringContaining(`cp-3 is drained by the controller, because ${reason}`),
+      });
+      expect((await kubemoor(lab.hub, ["check", "--kubeconfig", lab.kubeletConf])).stdout).toMatch(
+        /failed +controller +cp-3 is drained/,
+      );
+
+      await expect.poll(drained, { ...SLOWLY, timeout: 120_000 }).toEqual([]);
+      await during(writeThrough([third()]));
+      await expect.poll(drainEvents, SLOWLY).toContainEqual(expect.stringContaining("gets a trial in 2m"));
+      await repair();
+      await expect.poll(drained, SLOWLY).toEqual([]);
+      expect((await objects()).map(({ metadata }) => readContainment(metadata))).toEqual([
+        undefined,
+        undefined,
+        undefined,
+      ]);
+      await expect
+        .poll(async () => (await run("history")).stdout, SLOWLY)
+        .toMatch(
+          new RegExp(
+            `cp-3 was drained for \\w+ by the controller, because ${reason}\n +Only node recorded it. node left it, and \\d+ connections were reset`,
+          ),
+        );
+      expect((await run("history")).stdout).toMatch(/WebhooksReachable (was|has been) false/);
+    },
+  );
+
+  test("drains nobody when all fail, when writes are refused on purpose, when only one gets writes, or for an aggregated API", async () => {
+    await startController(controllerConf, "--replica-interval=1s");
+    const ROUNDS_MS = 7000;
+    const stopThird = await during(writeThrough([third()]));
+    let repair = await during(webhooks.cutOff([third()]));
+    await sleep(ROUNDS_MS);
+    await repair();
+    await sleep(2500);
+    const stopOthers = await during(writeThrough(all().slice(0, 2)));
+    for (let flap = 0; flap < 2; flap++) {
+      repair = await during(webhooks.cutOff(all()));
+      await sleep(ROUNDS_MS / 2);
+      await repair();
+      await sleep(1500);
+    }
+    webhooks.refusesWith = 503;
+    await sleep(ROUNDS_MS);
+    webhooks.refusesWith = undefined;
+    await Promise.all([stopThird(), stopOthers()]);
+
+    await during(webhooks.aggregate());
+    expect(await run("wait", `apiservice/${AGGREGATED_API}`)).toMatchObject({ code: 0 });
+    await during(webhooks.cutOff([third()]));
+    await expect.poll(reasons, SLOWLY).toMatchObject({ AggregatedAPIsReachable: "Differs" });
+    expect((await report()).findings).toContainEqual(
+      expect.objectContaining({
+        subject: AGGREGATED_API,
+        replicas: ["cp-3"],
+        remedy: expect.stringContaining("A drain does not help"),
+      }),
+    );
+    await sleep(3000);
+    expect([await drained(), await drainEvents()]).toEqual([[], []]);
+  });
+
+  test("counts an operator's drain, leaves it alone, and ends its own when it is turned off", async () => {
+    const controller = await startController(controllerConf, "--replica-interval=1s");
+    await lab.api.patch(`${REPLICAS}/${all()[0]!.ip}`, { spec: { drained: true } });
+    await during(writeThrough(all()));
+    await during(webhooks.cutOff([third()]));
+    await expect
+      .poll(() => controller.stderr, EVENTUALLY)
+      .toMatch(/cp-3 is not drained, although .* only a minority of the 3 replicas/);
+    await run("undrain", "cp-1");
+    await expect.poll(drained, EVENTUALLY).toEqual(["cp-3"]);
+    await lab.api.patch(PLANE, { spec: { containment: false } });
+    await expect.poll(drained, EVENTUALLY).toEqual([]);
+    await lab.api.patch(PLANE, { spec: { containment: true } });
+    await expect.poll(drained, EVENTUALLY).toEqual(["cp-3"]);
+    expect(await run("drain", "cp-3")).toMatchObject({ code: 0 });
+    await lab.api.patch(PLANE, { spec: { containment: false } });
+    await sleep(3000);
+    expect(await drained()).toEqual(["cp-3"]);
+  });
+
+  test(
+    "moves busy clients off a replica whose etcd has diverged, until that has rejoined",
+    { timeout: 300_000 },
+    async () => {
+      const { cluster } = lab;
+      const controller = await startController(controllerConf);
+      // The clients must be on the copy before the controller has seen it.
+      controller.signal("SIGSTOP");
+      const rejoin = await cluster.diverge(third());
+      const balancer = await lab.balancer(["--kubeconfig", lab.kubeletConf, "--server", cluster.servers], {
+        host: third().host,
+      });
+      await balancer.until("the copy to be in use", ({ replicas }) =>
+        replicas.some(({ inUse, name }) => inUse && name === "cp-3"),
+      );
+      const client = await GoClient.start(cluster, third().host, cluster.kubeconfigThrough(balancer.address));
+      onTestFinished(() => client.stop());
+      expect(client.replica?.name).toBe("cp-3");
+      controller.signal("SIGCONT");
+
+      await expect.poll(() => client.replica?.name, SLOWLY).not.toBe("cp-3");
+      expect(await drainEvents()).toEqual([expect.stringContaining("cp-3 is drained because its etcd has diverged")]);
+      await rejoin();
+      await expect.poll(drained, SLOWLY).toEqual([]);
+      await untilEqual();
+    },
+  );
+
+  test("drains nobody through a rolling upgrade under guarded writes", { timeout: 300_000 }, async () => {
+    await startController(controllerConf, "--replica-interval=1s");
+    await during(writeThrough(all()));
+    for (const version of ["1.33", undefined])
+      for (const replica of all().slice(1)) {
+        await replica.restart({ version });
+        await sleep(3000);
+      }
+    expect(await drainEvents()).toEqual([]);
+  });
+});
