@@ -78,6 +78,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.type }} is false. See kubemoor replicas."
+      - alert: KubemoorReplicaContained
+        expr: kubemoor_control_plane_replica_contained == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The controller has drained {{ $labels.name }} for a finding on {{ $labels.topic }}. See kubemoor replicas."
       - alert: KubemoorReplicaLeftDrained
         expr: kubemoor_control_plane_replica{drained="true"} == 1
         for: 1d

@@ -4,7 +4,7 @@ import { type Apiserver, type Fault, FAULTS } from "../cluster/apiserver.js";
 import { TOKENS } from "../cluster/cluster.js";
 import { FALSE_ALARMS } from "../cluster/false-alarms.js";
 import { killReplica } from "../cluster/kill-replica.js";
-import { KUBEMOOR } from "../nodes/kubemoor.js";
+import { writeThrough } from "../cluster/webhooks.js";
 import { sleep, waitFor } from "../wait.js";
 import type { Bystanders } from "./bystanders.js";
 import type { Churn } from "./churn.js";
@@ -28,6 +28,8 @@ const PROXY_BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/sy
 const PROXY_USER = { kind: "User", apiGroup: "rbac.authorization.k8s.io", name: "system:kube-proxy" };
 /** Every replica has taken up a change of RBAC or flow control by then. */
 const POLICY_DELAY_MS = 1000;
+/** The controller has 45 s, and a busy machine as much again. */
+const CONTAINED_TIMEOUT_MS = 90_000;
 const nothing: Repair = async () => {};
 
 /** At most one of these is under way at a time. */
@@ -144,23 +146,50 @@ export const CONTROL_PLANE_FAULTS: Readonly<Record<string, SoakFault>> = {
     return cluster.snapshotEtcd();
   },
 
-  async "a replica on a copy of etcd, which is drained"({ cluster, replica, observer, bystanders }) {
-    const kubeconfig = cluster.kubeconfig({ server: replica.address });
-    const run = (command: string): Promise<string> =>
-      waitFor(`kubemoor ${command}`, () =>
-        cluster.network.hub.run([...KUBEMOOR, command, replica.address, "--kubeconfig", kubeconfig]),
-      );
+  async "a replica on a copy of etcd, which the controller drains"(stage) {
+    const { cluster, replica, observer, bystanders } = stage;
     observer.distrusted.add(replica);
     // No other replica can resume a watch from the copy's history.
     bystanders.excuseAll();
     const rejoin = await cluster.diverge(replica);
-    await run("drain");
+    await untilDrained(stage, [replica]);
     return async () => {
       await rejoin();
       observer.distrusted.delete(replica);
-      await run("undrain");
     };
   },
+
+  async "a webhook that one replica cannot reach"(stage) {
+    const { cluster, replica, webhooks, bystanders } = stage;
+    bystanders.excuse([replica]);
+    const stopWriting = writeThrough(cluster.replicas);
+    const repair = await webhooks.cutOff([replica]);
+    await untilDrained(stage, [replica]);
+    return async () => {
+      await repair();
+      await untilDrained(stage, []);
+      await stopWriting();
+    };
+  },
+
+  "a webhook that is down for every replica": ({ cluster, webhooks }) =>
+    withNoDrain(cluster.replicas, cluster, () => webhooks.cutOff(cluster.replicas)),
+
+  "a webhook that fails on the only replica that gets writes": ({ cluster, replica, webhooks }) =>
+    withNoDrain([replica], cluster, () => webhooks.cutOff([replica])),
+
+  "a webhook that refuses on purpose": ({ cluster, webhooks }) =>
+    withNoDrain(cluster.replicas, cluster, async () => {
+      webhooks.refusesWith = 503;
+      return async () => (webhooks.refusesWith = undefined);
+    }),
+
+  "a rolling restart under a webhook": ({ cluster, bystanders }) =>
+    withNoDrain(cluster.replicas, cluster, async () => {
+      bystanders.excuseAll();
+      for (const replica of cluster.replicas) await replica.restart();
+      return nothing;
+    }),
 
   async "a quiet cluster"({ churn }) {
     churn.isPaused = true;
@@ -210,6 +239,41 @@ async function strike({ bystanders }: Stage, replicas: readonly Apiserver[], fau
   if (fault !== "untrusted certificate") bystanders.excuse(replicas);
   const repairs = await Promise.all(replicas.map((replica) => replica.inflict(fault)));
   return () => Promise.all(repairs.map((repair) => repair()));
+}
+
+/** It is read through a replica that the round has not struck. */
+function untilDrained(stage: Stage, wanted: readonly Apiserver[]): Promise<unknown> {
+  const look = async (): Promise<boolean> => {
+    const { body } = await another(stage).request(
+      "/apis/kubemoor.io/v1/apiserverreplicas?fieldSelector=spec.drained=true",
+    );
+    const { items } = JSON.parse(body) as { items: { spec: { address: string } }[] };
+    return String(items.map(({ spec }) => spec.address)) === String(wanted.map(({ address }) => address));
+  };
+  return waitFor(
+    `the controller to have drained ${wanted.map(({ name }) => name).join() || "nobody"}`,
+    look,
+    CONTAINED_TIMEOUT_MS,
+  );
+}
+
+/** Guarded writes go through `writers` meanwhile. The repair rejects if the controller has drained anybody. */
+async function withNoDrain(
+  writers: readonly Apiserver[],
+  cluster: Stage["cluster"],
+  inflict: () => Promise<Repair>,
+): Promise<Repair> {
+  const drains = async (): Promise<string[]> =>
+    (await cluster.kubectl(["get", "events", "--field-selector=reason=Drained", "-o", "name"])).split("\n");
+  const before = await drains();
+  const stopWriting = writeThrough(writers);
+  const repair = await inflict();
+  return async () => {
+    await repair();
+    await stopWriting();
+    const added = (await drains()).filter((name) => !before.includes(name));
+    if (added.length > 0) throw new Error(`the controller has drained a replica for this: ${added.join()}`);
+  };
 }
 
 function another({ cluster, replica }: Stage): Apiserver {

@@ -2,6 +2,7 @@
 import type { Cluster as Api } from "../../src/client/index.js";
 import { Cluster } from "../cluster/cluster.js";
 import { createSiteNode } from "../cluster/services.js";
+import { Webhooks } from "../cluster/webhooks.js";
 import { installController } from "../nodes/controller.js";
 import { KUBEMOOR, LabBalancer } from "../nodes/kubemoor.js";
 import { LabProxy, siteFlags } from "../nodes/proxy.js";
@@ -56,6 +57,7 @@ export interface Scene {
   readonly cluster: Cluster;
   readonly api: Api;
   readonly controller: LabProcess;
+  readonly webhooks: Webhooks;
   /** Its daemons run from start to end, so that a leak would show. */
   readonly steady: SoakNode;
   /** Faults may restart its daemons. */
@@ -72,5 +74,7 @@ export async function startScene(): Promise<Scene> {
   );
   const controller = cluster.network.hub.spawn([...KUBEMOOR, "controller", "--kubeconfig", kubeconfig]);
   const [steady, restarted] = await Promise.all([SoakNode.start(cluster, 101), SoakNode.start(cluster, 102)]);
-  return { cluster, api, controller, steady, restarted };
+  const webhooks = await Webhooks.start(cluster);
+  await webhooks.guard("Validating", "guard.example.com");
+  return { cluster, api, controller, webhooks, steady, restarted };
 }

@@ -84,6 +84,7 @@ export async function soak({ seed, durationMs, only = "", print }: SoakOptions):
       note(`${node.name} says:\n${(await node.status()).text}\n${node.proxy.process.stderr.slice(-3000)}`);
   } finally {
     await Promise.all([churn.stop(), observer.stop()]);
+    scene.webhooks.close();
     await scene.cluster.close();
   }
   const silent = (observer.longestSilentMs / 1000).toFixed(1);

@@ -30,9 +30,9 @@ export async function checkWebhooks(
   const hasFailures = observed.some(({ metrics }) =>
     [...(metrics.value?.webhooks.values() ?? [])].some(({ failed }) => failed > 0),
   );
-  if (!isContinuous && (probe || hasFailures)) {
-    if (probe) unknown.push(...(await callWebhooks(api, observed)));
-    else await sleep(foregroundClock, SAMPLE_GAP_MS);
+  const trial = probe ? await callWebhooks(api, observed) : undefined;
+  if (!isContinuous && (trial || hasFailures)) {
+    if (!trial) await sleep(foregroundClock, SAMPLE_GAP_MS);
     const again = await Promise.all(observed.map(async (each) => ({ ...each, metrics: await readMetrics(each) })));
     evidence.take(again, foregroundClock.now());
   }
@@ -41,10 +41,15 @@ export async function checkWebhooks(
     const { answeredAt, failedAt } = evidence.outcomeOf(webhook, address);
     return replica && answeredAt <= failedAt ? { webhook, replica } : [];
   });
-  const failing = [...(isContinuous ? evidence.proven : evidence.failingNow), ...stillContained];
+  const failing = [
+    ...(isContinuous ? evidence.proven : evidence.failingNow),
+    ...stillContained,
+    ...(trial?.hanging ?? []),
+  ];
+  failing.sort((a, b) => a.webhook.localeCompare(b.webhook));
   const findings = groupBy(failing, ({ webhook }) => webhook).map((same) =>
     evidence.findingOf(same[0].webhook, [...new Set(same.map(({ replica }) => replica.name))]),
   );
   const doubts = isContinuous || findings.length > 0 ? [] : evidence.describeDoubts();
-  return { topic: "webhooks", findings, unknown: [...unknown, ...doubts] };
+  return { topic: "webhooks", findings, unknown: [...unknown, ...(trial?.unknown ?? []), ...doubts] };
 }

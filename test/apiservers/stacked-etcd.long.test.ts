@@ -111,5 +111,5 @@ test("a lost quorum is still named when no apiserver is left to say so", async (
   await expect.poll(() => balancer.printStatus(), EVENTUALLY).toContain("fails its etcd check on");
   await Promise.all(cluster.replicas.map(({ process }) => process.stop()));
   await balancer.until("all to stop", ({ replicas }) => replicas.every(({ state }) => state === "stopped"));
-  expect(await balancer.printStatus()).toContain("etcd may have lost its quorum");
+  expect(await balancer.printStatus()).toContain("etcd has lost its quorum");
 });

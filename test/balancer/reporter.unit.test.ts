@@ -2,20 +2,21 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { seededRandom, VirtualClock } from "../../lab/sim/clock.js";
-import { type ReportContent, summariseStatus } from "../../src/balancer/report/report.js";
-import { Reporter } from "../../src/balancer/report/reporter.js";
+import { summariseStatus } from "../../src/balancer/report/report.js";
+import { type NodeView, Reporter } from "../../src/balancer/report/reporter.js";
 import { Responder } from "../../src/balancer/report/responder.js";
 import { HOUR, MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
 
-const seeing = (healthy: number) => ({ healthy }) as ReportContent;
+const seeing = (healthy: number, ...history: string[]) =>
+  ({ healthy, unhealthy: Array.from({ length: 3 - healthy }), history }) as unknown as NodeView;
 
-function startFleet(nodes: number) {
+function startFleet(nodes: number, isCounted = false) {
   const [clock, random, problems] = [new VirtualClock(), seededRandom(1), new Problems(silentLog)];
   const fleet = {
     problems,
-    content: seeing(3) as ReportContent | undefined,
+    content: seeing(3) as NodeView | undefined,
     isRefused: false,
     /** Resolves to the writes that were tried in each minute. */
     async pass(minutes: number) {
@@ -39,6 +40,7 @@ function startFleet(nodes: number) {
       random,
       problems,
       isJoining: false,
+      fleetSize: () => (isCounted ? nodes : undefined),
       observe: async () => fleet.content,
       publish,
     });
@@ -47,15 +49,28 @@ function startFleet(nodes: number) {
 const sum = (counts: number[]) => counts.reduce((a, b) => a + b);
 
 test("5,000 nodes write nothing while an outage unfolds, and then under 10 reports a second, once each", async () => {
-  const fleet = startFleet(5000);
-  for (const content of [seeing(2), undefined, seeing(1)]) {
+  const fleet = startFleet(5000, true);
+  for (const [content, minutes] of [
+    [seeing(2, "one"), 12],
+    [undefined, 1],
+    [seeing(1, "one", "two"), 1],
+  ] as const) {
     fleet.content = content;
-    expect(await fleet.pass(1)).toEqual([0]);
+    expect(sum(await fleet.pass(minutes))).toBe(0);
   }
-  fleet.content = seeing(2);
+  fleet.content = seeing(3, "one", "two");
   const afterwards = await fleet.pass(13);
   expect([afterwards[0], sum(afterwards)]).toEqual([0, 5000]);
   expect(Math.max(...afterwards)).toBeLessThan((10 * MINUTE) / SECOND);
+});
+
+test("100 nodes have all recorded an outage within a minute of its end, and one that lasts is recorded too", async () => {
+  const fleet = startFleet(100, true);
+  await fleet.pass(2);
+  for (const content of [seeing(3, "a blip"), seeing(2, "a blip", "a dead host")]) {
+    fleet.content = content;
+    expect(await fleet.pass(2)).toEqual([100, 0]);
+  }
 });
 
 test("an unchanged report is renewed about once an hour, and an outage of hours ends in no burst", async () => {

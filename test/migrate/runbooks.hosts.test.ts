@@ -101,7 +101,7 @@ describe.runIf(canBootNodes)("the runbooks", () => {
   });
 
   test("a flag on every apiserver", LONG, async () => {
-    const [download, upload, apply] = RUNBOOKS.commands("A flag on every apiserver");
+    const [download, upload, apply, wait] = RUNBOOKS.commands("A flag on every apiserver");
     const { control } = cluster;
     await runAll(control, [download!]);
     const config = parse(control.read("/root/cluster.yaml"));
@@ -111,7 +111,12 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     for (const node of controlPlane()) {
       await runAll(node, [apply!]);
       expect(await node.run("pgrep -a kube-apiserver")).toContain("--event-ttl=2h");
+      if (node === control)
+        await expect
+          .poll(async () => (await control.attempt("kubemoor replicas")).text, SLOWLY)
+          .toMatch(/Differs: flags\n.*\n +event-ttl +2h +not set +not set\n +What/);
     }
+    await runAll(control, [wait!]);
     await expectNoFailure();
   });
 
@@ -171,6 +176,7 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     const { control } = cluster;
     await cluster.removeNode("cp-3");
     expect(await control.attempt("kubemoor maintain")).toMatchObject(failure("etcd needs 2 of its 3 members"));
+    expect((await control.attempt("kubemoor check")).text).toMatch(/failed +etcd .*cp-3 \(no answer.*no more may fail/);
     await withEtcdTools(control, RUNBOOKS.commands("Replacing a dead control-plane node"));
     const secrets = joinSecretsIn(await runAll(control, DAY_TWO.commands("Getting a token")));
     const added = await cluster.addNode("cp-4");
@@ -189,6 +195,9 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     const { control } = cluster;
     await control.run("kubectl create configmap kept");
     await Promise.all(["cp-2", "cp-4"].map((name) => cluster.removeNode(name)));
+    expect((await control.attempt("kubemoor check")).text).toMatch(
+      /failed +etcd +etcd has lost its quorum: it needs 2 of its 3/,
+    );
     await runAll(
       control,
       RUNBOOKS.commands("A lost quorum").map((command) => command.replace("cp-3", "cp-4")),

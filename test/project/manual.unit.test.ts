@@ -48,6 +48,12 @@ test("each message in the troubleshooting page is one that the program has", () 
   expect(messages.filter((message) => !program.includes(message))).toEqual([]);
 });
 
+test("every alert has a row in the troubleshooting page", () => {
+  expect(all(read("docs/troubleshooting.md"), /^\| (Kubemoor\w+) /gm)).toEqual(
+    all(read("deploy/alerts.yaml"), /alert: (\w+)/g),
+  );
+});
+
 test("every link leads to a file and a heading that exist", () => {
   const broken = ["README.md", "CONTRIBUTING.md", ...readdirSync("docs").map((name) => `docs/${name}`)].flatMap(
     (page) =>

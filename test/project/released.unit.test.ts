@@ -66,7 +66,7 @@ test.each([
 test("the annotations open", () => {
   expect(readAddressList(stored("4d8c12b/node-addresses.json"))).toEqual({ addresses: ["10.77.0.22", "fd77::22"] });
   const { version: _, ...report } = JSON.parse(OBJECTS.node.metadata.annotations["kubemoor.io/balancer"]);
-  expect(readReport(OBJECTS.node.metadata)).toEqual({ report: { ...report, drained: [] } });
+  expect(readReport(OBJECTS.node.metadata)).toEqual({ report: { ...report, drained: [], virtualAddress: null } });
   expect(isForgotten(OBJECTS.replica.metadata)).toBe(true);
   expect(restartPendingSince(embeddedIn(OBJECTS.kubeProxyConfigMap, KUBE_PROXY_KUBECONFIG).value)).toBe(
     "2026-12-31T08:00:00.000Z",

@@ -102,9 +102,7 @@ describe("the controller", () => {
       await during(writeThrough(all().slice(0, 2)));
       const stop = await during(writeThrough([third()]));
       const repair = await during(webhooks.cutOff([third()]));
-      const from = performance.now();
       await expect.poll(() => clients.map(({ replica }) => replica?.name), SLOWLY).not.toContain("cp-3");
-      console.log(`the clients had left after ${Math.round(performance.now() - from)} ms`);
       await stop();
       const reason = `it alone cannot reach the webhook ${GUARD}`;
       expect(await drainEvents()).toEqual([`cp-3 is drained because ${reason}, and gets a trial in 1m`]);

@@ -133,8 +133,18 @@ export function withEarlierEpisodes(
   return latestOf([...before, ...own], now);
 }
 
-function stored({ wasInUse: _, isCauseFinal: __, ...episode }: OpenEpisode): Episode {
-  return episode;
+function stored({
+  replica,
+  address,
+  state,
+  reason,
+  since,
+  until,
+  left,
+  connectionsReset,
+  times,
+}: OpenEpisode): Episode {
+  return { replica, address, state, reason, since, until, left, connectionsReset, times };
 }
 
 function latestOf(episodes: readonly Episode[], now: number): Episode[] {

@@ -23,7 +23,7 @@ const STEADY_MS = 3 * SECOND;
 /** A kubelet that misses the notification reads its manifests again within 20 s. */
 const MANIFEST_NOTICED_MS = 25 * SECOND;
 /** Each look is a TLS handshake with the apiserver and with each member of etcd. */
-const HEALTH_POLL_MS = SECOND;
+const HEALTH_POLL_MS = SECOND / 2;
 const PROCESS_POLL_MS = 100;
 
 export function recordStage(summary: string, maintenance: Maintenance): MaintenanceAction {

@@ -83,7 +83,10 @@ export const COMPARISONS: readonly Comparison<ObservedReplica>[] = [
   },
   {
     topic: "configuration",
-    read: (replica) => mapReading(hashesOf(replica), ({ encryption: _, ...others }) => others),
+    read: (replica) =>
+      mapReading(hashesOf(replica), (hashes) =>
+        Object.fromEntries(Object.entries(hashes).filter(([kind]) => kind !== "encryption")),
+      ),
     absent: "none",
     consequence: "Replicas may admit different users, or different objects.",
     remedy: "Give every replica the same file. These are hashes of the files, so even a comment makes them differ.",

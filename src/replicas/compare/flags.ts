@@ -57,13 +57,15 @@ export function compareFlags(replicas: readonly FlaggedReplica[]): TopicResult {
 export function canonicalValue(name: string, value: string): string {
   if (DURATION.test(value)) return formatDuration(parseDuration(value));
   if (/^(true|false)$/i.test(value)) return value.toLowerCase();
+  // A password or a query may hold a comma.
+  if (/:\/\/.*[@?#]/s.test(value)) return value;
   const items = value.split(",").map((item) => item.trim());
   return (ORDERED.includes(name) ? items : [...new Set(items)].sort()).join();
 }
 
 export function withoutSecrets(name: string, value: string): string {
   if (/passw|secret|token|credential|(^|-)key$/.test(name) && !HARMLESS_VALUE.test(value)) return HIDDEN;
-  return value.replace(/(?<=:\/\/)[^/]*@/g, `${HIDDEN}@`).replace(/(:\/\/[^?#,]*[?#]).*/s, `$1${HIDDEN}`);
+  return value.replace(/(?<=:\/\/)[^/]*@/g, `${HIDDEN}@`).replace(/(:\/\/[^?#]*[?#]).*/s, `$1${HIDDEN}`);
 }
 
 /** These are what the API objects hold, and what `wait` and a ControlPlane's spec are held against. */
@@ -86,7 +88,7 @@ function comparable(flags: Labels, ownHost: string): Labels {
   const ownAddress = new RegExp(`(?<![\\w.])${ownHost.replaceAll(".", "\\.")}(?![\\w.])`, "g");
   const common = (value: string): string =>
     value.replace(/(?<=^|,|unix:\/\/)\/[^,]*/g, "a file").replace(ownAddress, "its own address");
-  return Object.fromEntries(shared.map(([name, value]) => [name, canonicalValue(name, common(value))]));
+  return Object.fromEntries(shared.map(([name, value]) => [name, common(canonicalValue(name, value))]));
 }
 
 /** Kubernetes and kubeadm both change their defaults, and such a difference splits the replicas exactly by their versions. */

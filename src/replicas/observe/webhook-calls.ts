@@ -1,5 +1,6 @@
 // Makes every replica call each webhook, so that their metrics show which of them reach it. Every write is a dry run.
 import type { Labels, ObjectMeta } from "../../api/objects.js";
+import { readingOf } from "../../api/reading.js";
 import { withQuery } from "../../api/request-path.js";
 import { mapConcurrently } from "../../base/collections.js";
 import { SECOND } from "../../base/time/clock.js";
@@ -33,8 +34,15 @@ interface TrialRequest {
   readonly patch?: object;
 }
 
-/** Resolves to the reasons why some webhooks could not be listed. A request that misses its webhook only leaves no evidence. */
-export async function callWebhooks(api: ApiClient, replicas: readonly ObservedReplica[]): Promise<string[]> {
+export interface WebhookTrial {
+  /** These say why some webhooks could not be listed. */
+  readonly unknown: readonly string[];
+  /** An apiserver waits 30 s for a conversion whatever its client does, and counts the failure only then. */
+  readonly hanging: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
+}
+
+/** A request that misses its webhook only leaves no evidence. */
+export async function callWebhooks(api: ApiClient, replicas: readonly ObservedReplica[]): Promise<WebhookTrial> {
   const served = replicas[0]?.served.value?.resources ?? new Map<string, string[]>();
   const lists = await Promise.all(
     ["mutating", "validating"].map((kind) =>
@@ -43,21 +51,30 @@ export async function callWebhooks(api: ApiClient, replicas: readonly ObservedRe
   );
   const webhooks = lists.flatMap(({ value = [] }) => value.flatMap((each) => each.webhooks ?? []));
   const writes = await mapConcurrently(webhooks, WEBHOOKS_AT_ONCE, (webhook) => guardedWrite(api, webhook, served));
-  const converted = [...served].flatMap(([groupVersion, resources]) =>
+  const conversions = [...served].flatMap(([groupVersion, resources]) =>
     resources
-      .filter((resource) =>
-        replicas.some(({ metrics }) => metrics.value?.webhooks.has(`conversion ${qualified(resource, groupVersion)}`)),
-      )
-      .map((resource): TrialRequest => ({ path: `${pathOf(groupVersion)}/${resource}?limit=1` })),
+      .map((resource) => ({
+        webhook: `conversion ${qualified(resource, groupVersion)}`,
+        path: `${pathOf(groupVersion)}/${resource}?limit=1`,
+      }))
+      .filter(({ webhook }) => replicas.some(({ metrics }) => metrics.value?.webhooks.has(webhook))),
   );
-  await mapConcurrently([...writes.flat(), ...converted], WEBHOOKS_AT_ONCE, ({ path, ...body }) =>
+  const sendToAll = ({ path, ...body }: TrialRequest): Promise<{ replica: ObservedReplica; status?: number }[]> =>
     Promise.all(
-      replicas.map(({ client }) =>
-        client.read(withQuery(path, { timeout: `${CALL_TIMEOUT_MS}ms` }), "", () => {}, body),
-      ),
-    ),
-  );
-  return lists.flatMap(({ unknown }) => unknown ?? []);
+      replicas.map(async (replica) => {
+        const sending = replica.client.request(withQuery(path, { timeout: `${CALL_TIMEOUT_MS}ms` }), body);
+        return { replica, status: (await readingOf(sending)).value?.status };
+      }),
+    );
+  const [hanging] = await Promise.all([
+    mapConcurrently(conversions, WEBHOOKS_AT_ONCE, async ({ webhook, path }) => {
+      const answers = await sendToAll({ path });
+      const late = answers.some(({ status }) => status === 200) ? answers.filter(({ status }) => status === 504) : [];
+      return late.map(({ replica }) => ({ webhook, replica }));
+    }),
+    mapConcurrently(writes.flat(), WEBHOOKS_AT_ONCE, sendToAll),
+  ]);
+  return { unknown: lists.flatMap(({ unknown }) => unknown ?? []), hanging: hanging.flat() };
 }
 
 /** It changes nothing in an object that exists, or creates a copy of one. */

@@ -1,0 +1,157 @@
+// What a node records of outages and drains, how a fleet leaves a replica that is wrong, and how the records are joined.
+import { EventEmitter } from "node:events";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Fleet } from "../../lab/sim/fleet.js";
+import { type Episode, historyAnnotation, MAX_EPISODES, readHistory } from "../../src/api/annotations/history.js";
+import { Evictor } from "../../src/balancer/evictor.js";
+import { EpisodeLog, withEarlierEpisodes } from "../../src/balancer/report/episodes.js";
+import { explainState } from "../../src/balancer/status.js";
+import { MINUTE, SECOND } from "../../src/base/time/clock.js";
+import { renderHistory } from "../../src/cli/render/history.js";
+import { incidentsOf } from "../../src/inspect/cluster/incidents.js";
+import { SEEDED } from "../support/scratch.js";
+
+function startFleet(nodes: number, seed = 1) {
+  const fleet = new Fleet({ nodes, seed });
+  let contained: object | undefined;
+  const causeAt = (endpoint: object) =>
+    endpoint === contained ? { words: "by the controller", isContained: true } : undefined;
+  const drains = Object.assign(new EventEmitter().setMaxListeners(0), { causeAt }) as never;
+  const logs = fleet.nodes.map(({ picker, connections }) => {
+    const log = new EpisodeLog(picker, drains, fleet.clock);
+    picker.prependListener("reset", (replica) =>
+      log.countResets(replica, connections.filter((each) => each.replica === replica).length),
+    );
+    new Evictor(picker, drains, fleet.clock, fleet.random);
+    return log;
+  });
+  fleet.clock.advance(30 * SECOND);
+  const contain = (server = fleet.servers[0]!) => {
+    contained = server.endpoint;
+    const members = fleet.servers.map(({ endpoint }) => ({
+      endpoint,
+      name: endpoint.host,
+      fallback: false,
+      local: false,
+      drained: endpoint === contained,
+    }));
+    for (const { picker } of fleet.nodes) picker.setMembers(members);
+    (drains as EventEmitter).emit("change");
+  };
+  const incidents = () =>
+    incidentsOf(
+      logs.flatMap(({ episodes }, index) => episodes.map((each) => ({ ...each, node: `node-${index}` }))),
+      [],
+    );
+  return { fleet, logs, contain, incidents, clock: fleet.clock, first: fleet.servers[0]! };
+}
+
+test("a fleet's views of two outages become two incidents, each with its cause, its length and who left", () => {
+  const { fleet, clock, first, incidents } = startFleet(60);
+  const users = fleet.nodes.filter(({ connections }) =>
+    connections.some(({ replica }) => replica?.endpoint === first.endpoint),
+  );
+  for (const condition of ["unplugged", "crashed"] as const) {
+    first.become(condition);
+    clock.advance(4 * MINUTE);
+    first.become("serving");
+    clock.advance(20 * MINUTE);
+  }
+  const [one, two, ...more] = incidents();
+  expect([one!.events.length, two!.events.length, more]).toEqual([1, 1, []]);
+  expect(one!.events[0]).toMatchObject({
+    state: "down",
+    reason: expect.stringContaining("its host had answered nothing"),
+    leftBy: { length: users.length },
+    seenBy: { length: 60 },
+    connectionsReset: 2 * users.length,
+  });
+  expect(renderHistory({ reportingNodes: 60, incidents: [two!] })).toMatch(
+    /UTC, for 4m\n.* was stopped for 4m: .*\n +60 nodes recorded it/,
+  );
+});
+
+test("whatever happens, a node's record stays within its bounds, can be read back, and ends when all is well", () => {
+  const step = fc.tuple(
+    fc.nat(2),
+    fc.constantFrom("serving", "crashed", "unplugged", "frozen" as const),
+    fc.integer({ min: 1, max: 200 }),
+  );
+  const property = fc.property(fc.array(step, { maxLength: 60, size: "max" }), (steps) => {
+    const { fleet, clock, logs } = startFleet(1);
+    for (const [index, condition, seconds] of steps) {
+      fleet.servers[index]!.become(condition);
+      clock.advance(seconds * SECOND);
+    }
+    for (const server of fleet.servers) server.become("serving");
+    clock.advance(5 * MINUTE);
+    const { episodes } = logs[0]!;
+    const annotations = historyAnnotation(episodes) as Record<string, string>;
+    expect(readHistory({ annotations: episodes.length > 0 ? annotations : {} })).toEqual(episodes);
+    expect(episodes.filter(({ until }) => until === null)).toEqual([]);
+    expect(JSON.stringify(annotations).length).toBeLessThan(MAX_EPISODES * 450);
+  });
+  fc.assert(property, { ...SEEDED, numRuns: 20 });
+});
+
+test("status does not say that a replica refuses connections once its host has gone too", () => {
+  const { fleet, clock, first, logs } = startFleet(1);
+  const replica = fleet.nodes[0]!.picker.order.find(({ endpoint }) => endpoint === first.endpoint)!;
+  for (const condition of ["crashed", "unplugged"] as const) {
+    first.become(condition);
+    clock.advance(3 * MINUTE);
+  }
+  expect(explainState(replica, logs[0]!.causeOf(replica))).toMatch(/^it no longer answers at all; at first, .*refus/);
+});
+
+test("a fleet leaves a replica that the controller has drained within 10 s, spread out, and not while it is the last", () => {
+  const { fleet, clock, first, contain, incidents } = startFleet(600);
+  const from = clock.now();
+  contain();
+  clock.advance(12 * SECOND);
+  expect(first.connections.size).toBe(0);
+  const inEachSecond = Array.from(
+    { length: 10 },
+    (_, second) => fleet.resets.filter((at) => Math.floor((at - from) / SECOND) === second).length,
+  );
+  expect(Math.max(...inEachSecond)).toBeLessThan(fleet.resets.length / 5);
+  expect(incidents()[0]!.events).toMatchObject([
+    { kind: "drain", until: null, leftBy: { length: expect.closeTo(200, -2) } },
+  ]);
+
+  for (const server of fleet.servers.slice(1)) server.become("crashed");
+  clock.advance(MINUTE);
+  expect(first.connections.size).toBe(1200);
+  for (const server of fleet.servers.slice(1)) server.become("serving");
+  clock.advance(MINUTE);
+  expect(first.connections.size).toBe(0);
+});
+
+test("what an earlier process recorded is kept, and ends with that process", () => {
+  const at = (minute: number) => new Date(minute * MINUTE).toISOString();
+  const [earlier, own] = [1, 6].map((minute) => ({ since: at(minute), until: null }) as Episode);
+  expect(withEarlierEpisodes([earlier!], [own!], at(5), 7 * MINUTE)).toEqual([{ since: at(1), until: at(5) }, own]);
+});
+
+test("a record that could drive a terminal, or is from a newer release, is not read", () => {
+  const [episode] = [
+    {
+      replica: "cp-1",
+      address: "a",
+      state: "down",
+      reason: "why",
+      since: new Date(0).toISOString(),
+      until: null,
+      left: true,
+      connectionsReset: 1,
+      times: 1,
+    },
+  ];
+  const read = (stored: object) => readHistory({ annotations: { "kubemoor.io/history": JSON.stringify(stored) } });
+  expect([
+    read({ version: 1, episodes: [episode] }),
+    read({ version: 2, episodes: [episode] }),
+    read({ version: 1, episodes: [{ ...episode, reason: "\u001b[2J" }] }),
+  ]).toEqual([[episode], undefined, undefined]);
+});
