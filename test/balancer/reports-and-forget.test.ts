@@ -38,7 +38,7 @@ test("nodes shows each balancer's report, follows a change, and is not fooled by
   await lab.hub.run([...KUBEMOOR, "kubeconfig", path, "--listen", balancer.address, "--write"]);
   await expect
     .poll(async () => (await asAdmin("nodes")).stdout, EVENTUALLY)
-    .toMatch(/^node +\d\S+ +yes +cp-\d +2 of 2 +\d+s ago$/m);
+    .toMatch(/^node +\w+ +\d\S+ +yes +cp-\d +2 of 2 +- +\d+s ago$/m);
 });
 
 test("with no controller, a seed is drained, is forgotten once it has stopped, and is used again if it returns", async () => {

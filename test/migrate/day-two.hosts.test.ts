@@ -325,11 +325,15 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await expect.poll(() => nodesOf("k8s-app=kube-proxy"), SLOWLY).toBe("");
     for (const node of everyNode()) await runAll(node, [cleanup!]);
 
-    await control.run(`kubemoor manifests controller --image ${IMAGE} | kubectl apply -f -`);
+    expect(await control.run("kubemoor check")).toMatch(/ok +etcd .*1 voter may fail.*todo +controller/s);
+    await control.run(`kubemoor adopt cluster --controller --image ${IMAGE}`);
     await rolledOut("deployment/kubemoor-controller");
     await cluster.kubectl("delete pods -n kube-system -l app.kubernetes.io/part-of=kubemoor");
     for (const workload of ["daemonset/kubemoor-proxy", "deployment/kubemoor-controller"]) await rolledOut(workload);
     await cluster.kubectl("wait controlplane/cluster --for=condition=ReplicasReachable --timeout=90s");
+    await cluster.kubectl("wait controlplane/cluster --for=condition=FlagsAgree --timeout=90s");
+    expect(await cluster.node("worker-1").run("kubemoor check")).toMatch(/ok +controller/);
+    expect(await control.run("kubemoor nodes")).toMatch(/worker-1 +Ready .* 3 of 3 +ready /);
 
     for (const node of everyNode()) await runAll(node, DAY_TWO.commands("Moving the whole control plane"));
     expect(cluster.node("worker-1").read("/etc/kubemoor/balancer.yaml")).not.toContain(goneIp);
@@ -356,6 +360,12 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     expect(await cluster.kubectl("get pods -n kube-system -l k8s-app=kube-proxy -o name")).toBe("");
   });
 
+  test("the controller has drained nobody through all that, and history has the upgrade", async () => {
+    const history = await cluster.control.run("kubemoor history");
+    expect(history).toMatch(/was drained for \w+ for maintenance/);
+    expect(history).not.toContain("by the controller");
+  });
+
   test("the CA is rotated, and no balancer restarts", async () => {
     const pids = () => Promise.all(everyNode().map((node) => property(node, "MainPID")));
     const before = await pids();
@@ -374,7 +384,6 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     await cluster.startLoadBalancer();
     expect((await cluster.node("worker-1").attempt(revertNode!)).code).toBe(1);
 
-    await cluster.kubectl("delete -n kube-system deployment/kubemoor-controller");
     await runAll(control, [revertCluster!]);
     for (const node of everyNode()) {
       await runAll(node, [revertNode!]);
@@ -387,7 +396,7 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
       });
     for (const node of everyNode().filter(({ name }) => name.startsWith("cp")))
       await node.run("kubectl get nodes; kubectl --kubeconfig=/etc/kubernetes/admin.conf get nodes");
-    expect(await control.run("kubectl get crds,configmaps,clusterroles,daemonsets -A -o yaml")).not.toMatch(
+    expect(await control.run("kubectl get crds,configmaps,clusterroles,daemonsets,deployments -A -o yaml")).not.toMatch(
       /(?<!lab\.)kubemoor|:7445/,
     );
   });
