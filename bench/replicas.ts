@@ -1,13 +1,17 @@
 import { Cluster } from "../lab/cluster/cluster.js";
+import { Webhooks, writeThrough } from "../lab/cluster/webhooks.js";
 import { installController, widgetCrd } from "../lab/nodes/controller.js";
-import { KUBEMOOR } from "../lab/nodes/kubemoor.js";
-import { waitFor } from "../lab/wait.js";
+import { KUBEMOOR, LabBalancer } from "../lab/nodes/kubemoor.js";
+import { GoClient } from "../lab/peers/go-client.js";
+import { sleep, waitFor } from "../lab/wait.js";
 import type { ControlPlane } from "../src/api/kubemoor.js";
 import { mapConcurrently } from "../src/base/collections.js";
 import { median, progress, type Report, spread } from "./report.js";
 
 const RUNS = 5;
 const CRDS = 500;
+/** A fault begins at any moment between two of the controller's rounds. */
+const ROUND_MS = 15_000;
 
 export async function replicas(report: Report): Promise<void> {
   const cluster = await Cluster.start();
@@ -43,6 +47,7 @@ export async function replicas(report: Report): Promise<void> {
     await gatesAre(isOn ? "Differs" : "Agrees");
     drifts.push((performance.now() - startedAt) / 1000);
   }
+  const contained = await timeContainments(cluster);
   await controller.stop();
 
   progress(`creating ${CRDS} CRDs, each in a group of its own`);
@@ -55,10 +60,40 @@ export async function replicas(report: Report): Promise<void> {
   await cluster.close();
 
   report.table("Three replicas, in seconds", [
-    ["A REPORT", `WITH ${CRDS} CRDS`, "DRIFT ON THE OBJECT"],
-    [spread(plain, 2), spread(crowded, 2), spread(drifts, 1)],
+    ["A REPORT", `WITH ${CRDS} CRDS`, "DRIFT ON THE OBJECT", "CLIENTS OFF A WRONG REPLICA"],
+    [spread(plain, 2), spread(crowded, 2), spread(drifts, 1), spread(contained, 0)],
   ]);
   report.atMost("replicas: seconds for a report", median(plain), 2);
   report.atMost("replicas: seconds for a report with 500 CRDs", median(crowded), 5);
   report.atMost("replicas: seconds until drift shows, at worst", Math.max(...drifts), 30);
+  report.atMost("replicas: seconds until a busy client has left a wrong replica, at worst", Math.max(...contained), 45);
+}
+
+/** Each replica in turn is cut off from a webhook, under a client-go whose balancer prefers it. */
+async function timeContainments(cluster: Cluster): Promise<number[]> {
+  const webhooks = await Webhooks.start(cluster);
+  const unguard = await webhooks.guard("Validating", "guard.example.com");
+  const stopWriting = writeThrough(cluster.replicas);
+  const seconds: number[] = [];
+  for (const [index, replica] of cluster.replicas.entries()) {
+    progress(`containment of ${replica.name}`);
+    const balancer = await LabBalancer.start(replica.host, [
+      "--kubeconfig",
+      cluster.kubeconfig({ server: replica.address }),
+    ]);
+    await balancer.untilHealthy(3);
+    const client = await GoClient.start(cluster, replica.host, cluster.kubeconfigThrough(balancer.address));
+    await sleep(Math.random() * ROUND_MS);
+    const repair = await webhooks.cutOff([replica], index === 0 ? "reject with tcp reset" : "drop");
+    const startedAt = performance.now();
+    await waitFor("the client to leave", async () => client.replica !== replica, 120_000);
+    seconds.push((performance.now() - startedAt) / 1000);
+    await repair();
+    await balancer.until("the drain to end", ({ replicas }) => replicas.every(({ drained }) => !drained), 120_000);
+    await Promise.all([client.stop(), balancer.stop()]);
+  }
+  await stopWriting();
+  await unguard();
+  webhooks.close();
+  return seconds;
 }

@@ -102,9 +102,8 @@ export function explainState({ health }: Replica, cause: string | undefined): st
   const { state, reason } = assessmentOf(health);
   if (health.isSilent && isOut(state) && state !== "down")
     return `it no longer answers at all; at first, ${cause ?? reason}`;
-  return cause === undefined || reason.startsWith(cause) || state === "suspect"
-    ? reason
-    : `${reason}; at first, ${cause}`;
+  if (state === "suspect") return health.lacksEtcd ? health.established.reason : reason;
+  return cause === undefined || reason.startsWith(cause) ? reason : `${reason}; at first, ${cause}`;
 }
 
 export const BALANCER_STATUS: StatusSource<BalancerStatus> = {

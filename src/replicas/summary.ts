@@ -1,5 +1,6 @@
 // Turns what the collector found into the report, without the findings that are ignored.
 import type { Collected } from "./collector.js";
+import { CONVERSION_OF_LISTS } from "./observe/metrics-text.js";
 import type { ObservedReplica } from "./observe/observe.js";
 import { isIgnored } from "./ignore.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
@@ -45,7 +46,10 @@ function summariseReplica(
     apis: count(observed?.served.value && [...observed.served.value.resources.values()].flat().length, "served"),
     flags: count(flags && Object.keys(flags.all ?? flags.given ?? {}).length, flags?.all ? "known" : "given"),
     "aggregated-apis": count(unavailable?.length || undefined, "unavailable"),
-    webhooks: count(metrics?.webhooks.size, "called"),
+    webhooks: count(
+      metrics && [...metrics.webhooks.keys()].filter((each) => each !== CONVERSION_OF_LISTS).length,
+      "called",
+    ),
     "client-cas": count(observed?.clientCas.value?.length, "accepted"),
     "storage-versions": count(observed?.storage.value && Object.keys(observed.storage.value).length, "stored"),
     certificates: certificate && `until ${certificate.notAfter.slice(0, 10)}`,

@@ -44,12 +44,12 @@ export async function checkWebhooks(
   const failing = [
     ...(isContinuous ? evidence.proven : evidence.failingNow),
     ...stillContained,
-    ...(trial?.hanging ?? []),
+    ...(trial?.unconverted ?? []),
   ];
   failing.sort((a, b) => a.webhook.localeCompare(b.webhook));
   const findings = groupBy(failing, ({ webhook }) => webhook).map((same) =>
     evidence.findingOf(same[0].webhook, [...new Set(same.map(({ replica }) => replica.name))]),
   );
-  const doubts = isContinuous || findings.length > 0 ? [] : evidence.describeDoubts();
+  const doubts = isContinuous || trial || findings.length > 0 ? [] : evidence.describeDoubts();
   return { topic: "webhooks", findings, unknown: [...unknown, ...(trial?.unknown ?? []), ...doubts] };
 }

@@ -207,7 +207,7 @@ test("a replica with another gate, key, encryption, API, certificate and range i
     .toEqual([
       "feature-gates/ImageVolume cp-3",
       "apis/horizontalpodautoscalers.autoscaling/v2 cp-3",
-      "certificates/name lab.api.example.com cp-3",
+      "certificates/name api.example.com cp-3",
       expect.stringMatching(/^service-account-keys\/key .* cp-3$/),
       expect.stringMatching(/^service-account-keys\/key .* cp-3$/),
       "configuration/encryption cp-3",

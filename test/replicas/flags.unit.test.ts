@@ -66,10 +66,15 @@ test("a password or a token is neither shown nor published, and one that differs
 });
 
 test.each([":", ": ", "=", " "])("/flagz is read with the separator %j", (separator) => {
-  const flags = { "admission-control": "[]", "api-audiences": "[https://a,b]", "cors-origin": "a b=c", v: "0" };
+  const flags = {
+    "admission-control": "[]",
+    "api-audiences": "[https://a,b]",
+    "cors-origin": "a b=c",
+    "secure-port": "6443",
+  };
   const lines = Object.entries(flags).map((pair) => pair.join(separator));
   expect(
-    parseFlagz(`\nkube-apiserver flagz\nWarning: This endpoint is not meant to be parsed.\n${lines.join("\n")}\n`),
+    parseFlagz(`\nkube-apiserver flags\nWarning: This endpoint is not meant to be parsed.\n${lines.join("\n")}\n`),
   ).toEqual({
     ...flags,
     "admission-control": "",

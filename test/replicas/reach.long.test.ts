@@ -60,8 +60,13 @@ describe("kubemoor replicas", () => {
     await during(webhooks.convert());
     for (const replica of all())
       await waitFor("a conversion", async () => (await replica.request(CONVERTED.path)).status === 200);
+    const finding = `webhooks/conversion ${CONVERTED.crd} cp-3`;
+    const repair = await during(webhooks.cutOff([third()]));
+    const reading = setInterval(() => all().forEach((replica) => void replica.request(`${CONVERTED.path}/one`)), 200);
+    expect(named(await report().finally(() => clearInterval(reading)))).toEqual([finding]);
+    await repair();
     await during(webhooks.cutOff([third()], "drop"));
-    expect(named(await report("--probe"))).toContain(`webhooks/conversion ${CONVERTED.crd} cp-3`);
+    expect(named(await report("--probe"))).toContain(finding);
   });
 
   test("names nobody when the webhook is down for all, or refuses on purpose", async () => {

@@ -73,8 +73,8 @@ export class EpisodeLog {
   }
 
   private noteFailure(replica: Replica): void {
-    const { state, reason } = assessmentOf(replica.health);
-    const { lacksEtcd, isOtherwiseReady } = replica.health;
+    const { lacksEtcd, isOtherwiseReady, established } = replica.health;
+    const { state, reason } = lacksEtcd ? established : assessmentOf(replica.health);
     // Every replica is unproven for a moment, and an old load balancer among the seeds may be gone for good.
     const isNoOutage = state === "unproven" || (replica.attributes.fallback && replica !== this.inUse);
     if (isNoOutage && !this.outages.has(replica)) return;

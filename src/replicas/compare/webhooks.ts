@@ -2,7 +2,7 @@
 import type { Reading } from "../../api/reading.js";
 import { countOf } from "../../base/text.js";
 import { MINUTE } from "../../base/time/clock.js";
-import type { ComponentMetrics, WebhookCalls } from "../observe/metrics-text.js";
+import { type ComponentMetrics, CONVERSION_OF_LISTS, type WebhookCalls } from "../observe/metrics-text.js";
 import type { Finding } from "../report.js";
 
 /** One or two failures may be a webhook's pod that is being replaced. */
@@ -145,11 +145,13 @@ export class WebhookEvidence {
   private where(
     holds: (standing: WebhookStanding, all: readonly WebhookStanding[]) => boolean,
   ): { webhook: string; replica: SampledReplica }[] {
-    return [...this.standings].flatMap(([webhook, standings]) =>
-      this.replicas
-        .filter(({ address }) => holds(standings.get(address) ?? UNKNOWN, [...standings.values()]))
-        .map((replica) => ({ webhook, replica })),
-    );
+    return [...this.standings]
+      .filter(([webhook]) => webhook !== CONVERSION_OF_LISTS)
+      .flatMap(([webhook, standings]) =>
+        this.replicas
+          .filter(({ address }) => holds(standings.get(address) ?? UNKNOWN, [...standings.values()]))
+          .map((replica) => ({ webhook, replica })),
+      );
   }
 
   /** It is undefined unless both samples are of one process. */

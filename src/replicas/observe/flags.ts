@@ -40,10 +40,10 @@ export async function readFlags(
 
 /** The separator is one of four, drawn at random. Lists are in brackets. */
 export function parseFlagz(text: string): Labels {
-  const separator = /^[a-z][a-z\d]*-[a-z\d-]+(: |[:= ])/m.exec(text.replace(/^.* flagz$/m, ""))?.[1] ?? "=";
-  const lines = text
-    .slice(text.indexOf("\n", text.indexOf("Warning:")))
-    .matchAll(new RegExp(`^([a-z\\d-]+)${separator}(.*)`, "gm"));
+  const body = text.replace(/^.*?Warning:[^\n]*/s, "");
+  const separator = /^secure-port(: |[:= ])/m.exec(body)?.[1];
+  if (!separator) throw new Error("its format is not known");
+  const lines = body.matchAll(new RegExp(`^([a-z\\d-]+)${separator}(.*)`, "gm"));
   return Object.fromEntries(Array.from(lines, ([, name, value = ""]) => [name, value.replace(/^\[(.*)\]$/, "$1")]));
 }
 

@@ -30,6 +30,8 @@ type SamplesOf = (metric: string) => MetricSample[];
 
 export const CONFIGURATIONS = ["encryption", "authentication", "authorization"];
 export const HASH_CHARS = 12;
+/** The conversions of lists are counted for all CRDs together, so they cannot show that two replicas called the same webhook. */
+export const CONVERSION_OF_LISTS = "conversion of some CRD's lists";
 /** An apiserver counts a call that got no answer under the first of these. A webhook's own 500 shows that it was reached. */
 const FAILED_CALL_CODES = ["503", "400"];
 
@@ -93,8 +95,13 @@ function readWebhookCalls(samples: SamplesOf): Map<string, WebhookCalls> {
       add(nameOf(labels), "failed", -value);
       add(nameOf(labels), "answered", value);
     }
-  for (const { labels, value } of samples("apiserver_crd_conversion_webhook_duration_seconds_count"))
-    add(`conversion ${labels.crd_name}`, labels.succeeded === "true" ? "answered" : "failed", value);
+  for (const { labels, value } of samples("apiserver_conversion_webhook_request_total"))
+    add(CONVERSION_OF_LISTS, labels.result === "success" ? "answered" : "failed", value);
+  for (const { labels, value } of samples("apiserver_crd_conversion_webhook_duration_seconds_count")) {
+    const outcome = labels.succeeded === "true" ? "answered" : "failed";
+    add(`conversion ${labels.crd_name}`, outcome, value);
+    add(CONVERSION_OF_LISTS, outcome, -value);
+  }
   return calls;
 }
 

@@ -5,7 +5,7 @@ import { withQuery } from "../../api/request-path.js";
 import { mapConcurrently } from "../../base/collections.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { ApiClient } from "../../kube/api-client.js";
-import { pathOf, qualified } from "./discovery.js";
+import { pathOf } from "./discovery.js";
 import type { ObservedReplica } from "./observe.js";
 import { listIfAllowed } from "./shared-objects.js";
 
@@ -28,6 +28,16 @@ interface AdmissionWebhook {
   readonly objectSelector?: LabelSelector;
 }
 
+interface ConvertedCrd {
+  readonly metadata: ObjectMeta;
+  readonly spec: {
+    readonly group: string;
+    readonly names: { readonly plural: string };
+    readonly versions: readonly { readonly name: string; readonly served: boolean }[];
+    readonly conversion?: { readonly strategy: string };
+  };
+}
+
 interface TrialRequest {
   readonly path: string;
   readonly post?: object;
@@ -37,28 +47,31 @@ interface TrialRequest {
 export interface WebhookTrial {
   /** These say why some webhooks could not be listed. */
   readonly unknown: readonly string[];
-  /** An apiserver waits 30 s for a conversion whatever its client does, and counts the failure only then. */
-  readonly hanging: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
+  /** These failed a list that another replica served. The metrics do not say which CRD a list's conversion was for. */
+  readonly unconverted: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
 }
 
 /** A request that misses its webhook only leaves no evidence. */
 export async function callWebhooks(api: ApiClient, replicas: readonly ObservedReplica[]): Promise<WebhookTrial> {
   const served = replicas[0]?.served.value?.resources ?? new Map<string, string[]>();
-  const lists = await Promise.all(
-    ["mutating", "validating"].map((kind) =>
+  const [crds, ...lists] = await Promise.all([
+    listIfAllowed<ConvertedCrd>(api, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
+    ...["mutating", "validating"].map((kind) =>
       listIfAllowed<{ webhooks?: AdmissionWebhook[] }>(api, `${CONFIGURATIONS}/${kind}webhookconfigurations`),
     ),
-  );
+  ]);
   const webhooks = lists.flatMap(({ value = [] }) => value.flatMap((each) => each.webhooks ?? []));
   const writes = await mapConcurrently(webhooks, WEBHOOKS_AT_ONCE, (webhook) => guardedWrite(api, webhook, served));
-  const conversions = [...served].flatMap(([groupVersion, resources]) =>
-    resources
-      .map((resource) => ({
-        webhook: `conversion ${qualified(resource, groupVersion)}`,
-        path: `${pathOf(groupVersion)}/${resource}?limit=1`,
-      }))
-      .filter(({ webhook }) => replicas.some(({ metrics }) => metrics.value?.webhooks.has(webhook))),
-  );
+  const conversions = (crds.value ?? [])
+    .filter(({ spec }) => spec.conversion?.strategy === "Webhook")
+    .flatMap(({ metadata, spec: { group, names, versions } }) =>
+      versions
+        .filter((version) => version.served)
+        .map(({ name }) => ({
+          webhook: `conversion ${metadata.name}`,
+          path: `/apis/${group}/${name}/${names.plural}?limit=1`,
+        })),
+    );
   const sendToAll = ({ path, ...body }: TrialRequest): Promise<{ replica: ObservedReplica; status?: number }[]> =>
     Promise.all(
       replicas.map(async (replica) => {
@@ -66,15 +79,17 @@ export async function callWebhooks(api: ApiClient, replicas: readonly ObservedRe
         return { replica, status: (await readingOf(sending)).value?.status };
       }),
     );
-  const [hanging] = await Promise.all([
+  const [unconverted] = await Promise.all([
     mapConcurrently(conversions, WEBHOOKS_AT_ONCE, async ({ webhook, path }) => {
       const answers = await sendToAll({ path });
-      const late = answers.some(({ status }) => status === 200) ? answers.filter(({ status }) => status === 504) : [];
-      return late.map(({ replica }) => ({ webhook, replica }));
+      const failing = answers.some(({ status }) => status === 200)
+        ? answers.filter(({ status }) => status === 500 || status === 504)
+        : [];
+      return failing.map(({ replica }) => ({ webhook, replica }));
     }),
     mapConcurrently(writes.flat(), WEBHOOKS_AT_ONCE, sendToAll),
   ]);
-  return { unknown: lists.flatMap(({ unknown }) => unknown ?? []), hanging: hanging.flat() };
+  return { unknown: [crds, ...lists].flatMap(({ unknown }) => unknown ?? []), unconverted: unconverted.flat() };
 }
 
 /** It changes nothing in an object that exists, or creates a copy of one. */
