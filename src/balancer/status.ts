@@ -83,7 +83,7 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay, log: Episode
         address,
         state,
         since: dateOf(health.since),
-        reason: explainState(replica, log.causeOf(replica)),
+        reason: explainState(replica, log.outageOf(replica)),
         learnedFrom: pool.roster.memberAt(address)?.sources ?? [],
         inUse: index === 0,
         local: attributes.local,
@@ -98,12 +98,13 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay, log: Episode
 }
 
 /** A replica that has lost etcd is soon restarted, and then only refuses connections. One that is out may since have fallen silent. */
-export function explainState({ health }: Replica, cause: string | undefined): string {
+export function explainState({ health }: Replica, outage: Episode | undefined): string {
   const { state, reason } = assessmentOf(health);
+  if (health.etcdFailure && state !== "healthy")
+    return state === "down" ? `${health.etcdFailure}; ${reason}` : health.etcdFailure;
   if (health.isSilent && isOut(state) && state !== "down")
-    return `it no longer answers at all; at first, ${cause ?? reason}`;
-  if (state === "suspect") return health.lacksEtcd ? health.established.reason : reason;
-  return cause === undefined || reason.startsWith(cause) ? reason : `${reason}; at first, ${cause}`;
+    return `it no longer answers at all; at first, ${outage?.reason ?? reason}`;
+  return outage && outage.state !== state ? `${reason}; at first, ${outage.reason}` : reason;
 }
 
 export const BALANCER_STATUS: StatusSource<BalancerStatus> = {

@@ -35,9 +35,9 @@ export function followHints(pool: ApiserverPool, balancerAdmin: Endpoint | undef
 async function replicasOf(admin: Endpoint | undefined): Promise<Record<"healthy" | "unready", Endpoint[]>> {
   try {
     const { replicas } = balancerStatus.parse(await statusIfRunning<z.input<typeof balancerStatus>>(BALANCER, admin));
-    const inState = (wanted: string): Endpoint[] =>
-      replicas.filter(({ state }) => state === wanted).map(({ address }) => parseServer(address));
-    return { healthy: inState("healthy"), unready: inState("unready") };
+    const inState = (...wanted: string[]): Endpoint[] =>
+      replicas.filter(({ state }) => wanted.includes(state)).map(({ address }) => parseServer(address));
+    return { healthy: inState("healthy"), unready: inState("unready", "suspect") };
   } catch {
     // A node need not run a balancer. The calls that fail meanwhile say that no apiserver answers.
     return { healthy: [], unready: [] };

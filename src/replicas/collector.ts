@@ -46,7 +46,7 @@ const CRD_LIST_TIMEOUT_MS = 15 * SECOND;
 
 export interface CollectOptions extends ReachOptions {
   readonly known: readonly ExpectedReplica[];
-  /** These are looked at too, and count only if they are ready. */
+  /** These are looked at too, and count only if they answer. */
   readonly candidates?: readonly Endpoint[];
   readonly forgetAfterMs?: number;
   readonly components?: boolean;

@@ -1,5 +1,5 @@
 // Says which replicas are drained, and what for. It does no I/O.
-import { type Containment, containmentInForce } from "../api/annotations/containment.js";
+import { type Containment, containmentInForce, readContainment } from "../api/annotations/containment.js";
 import { type Maintenance, readMaintenance } from "../api/annotations/maintenance.js";
 import { type ApiServerReplica, isForgotten } from "../api/kubemoor.js";
 
@@ -35,9 +35,10 @@ export function describeDrain({ name, maintenance, containment }: DrainInForce):
     : `${name} is drained for maintenance since ${since.replace(/\.\d+/, "")}, until kubemoor maintain ends on ${node}`;
 }
 
-/** Gives the replicas that are drained for a webhook, as the collector takes them. */
-export function containedForWebhooks(objects: readonly ApiServerReplica[]): { address: string; subject: string }[] {
-  return drainsIn(objects, []).flatMap(({ address, containment }) =>
-    containment?.topic === "webhooks" ? { address, subject: containment.subject } : [],
-  );
+/** Gives the replicas that are drained for a webhook, or on trial after that, as the collector takes them. */
+export function containedForWebhooks(objects: readonly ApiServerReplica[]): (Containment & { address: string })[] {
+  return objects.flatMap(({ metadata, spec: { address, drained } }) => {
+    const record = readContainment(metadata);
+    return record?.topic === "webhooks" ? { ...record, address, isOnTrial: record.isOnTrial || !drained } : [];
+  });
 }

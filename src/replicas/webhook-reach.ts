@@ -16,7 +16,8 @@ export interface ReachOptions {
   readonly isContinuous?: boolean | undefined;
   readonly probe?: boolean | undefined;
   /** The controller has drained these replicas for these webhooks, so they get no calls that would show the fault. */
-  readonly contained?: readonly { readonly address: string; readonly subject: string }[] | undefined;
+  readonly contained?:
+    readonly { readonly address: string; readonly subject: string; readonly isOnTrial: boolean }[] | undefined;
 }
 
 export async function checkWebhooks(
@@ -36,19 +37,28 @@ export async function checkWebhooks(
     const again = await Promise.all(observed.map(async (each) => ({ ...each, metrics: await readMetrics(each) })));
     evidence.take(again, foregroundClock.now());
   }
-  const stillContained = contained.flatMap(({ address, subject: webhook }) => {
+  const suspects = contained.flatMap(({ address, subject: webhook, isOnTrial }) => {
     const replica = observed.find((each) => each.address === address);
     const { answeredAt, failedAt } = evidence.outcomeOf(webhook, address);
-    return replica && answeredAt <= failedAt ? { webhook, replica } : [];
+    return replica && answeredAt <= failedAt ? { webhook, replica, isOnTrial } : [];
   });
+  const stillContained = suspects.filter(({ isOnTrial }) => !isOnTrial);
+  for (const { replica, webhook } of suspects.filter(({ isOnTrial }) => isOnTrial))
+    unknown.push(
+      `${replica.name} is on trial, and has not been seen to reach the webhook ${webhook} again; --probe tries it now`,
+    );
   const failing = [
-    ...(isContinuous ? evidence.proven : evidence.failingNow),
+    ...(isContinuous ? [...evidence.proven, ...evidence.failingLately] : evidence.failingNow),
     ...stillContained,
     ...(trial?.unconverted ?? []),
   ];
   failing.sort((a, b) => a.webhook.localeCompare(b.webhook));
   const findings = groupBy(failing, ({ webhook }) => webhook).map((same) =>
-    evidence.findingOf(same[0].webhook, [...new Set(same.map(({ replica }) => replica.name))]),
+    evidence.findingOf(
+      same[0].webhook,
+      [...new Set(same.map(({ replica }) => replica.name))],
+      same.some((each) => stillContained.some((other) => other === each)),
+    ),
   );
   const doubts = isContinuous || trial || findings.length > 0 ? [] : evidence.describeDoubts();
   return { topic: "webhooks", findings, unknown: [...unknown, ...(trial?.unknown ?? []), ...doubts] };

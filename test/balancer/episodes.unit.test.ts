@@ -102,7 +102,7 @@ test("status does not say that a replica refuses connections once its host has g
     first.become(condition);
     clock.advance(3 * MINUTE);
   }
-  expect(explainState(replica, logs[0]!.causeOf(replica))).toMatch(/^it no longer answers at all; at first, .*refus/);
+  expect(explainState(replica, logs[0]!.outageOf(replica))).toMatch(/^it no longer answers at all; at first, .*refus/);
 });
 
 test("a fleet leaves a replica that the controller has drained within 10 s, spread out, and not while it is the last", () => {

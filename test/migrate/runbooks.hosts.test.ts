@@ -196,7 +196,7 @@ describe.runIf(canBootNodes)("the runbooks", () => {
     await control.run("kubectl create configmap kept");
     await Promise.all(["cp-2", "cp-4"].map((name) => cluster.removeNode(name)));
     expect((await control.attempt("kubemoor check")).text).toMatch(
-      /failed +etcd +etcd has lost its quorum: it needs 2 of its 3/,
+      /failed +etcd +etcd has lost its quorum.*: it needs 2 of its 3/,
     );
     await runAll(
       control,

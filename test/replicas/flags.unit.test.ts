@@ -53,6 +53,7 @@ test("a password or a token is neither shown nor published, and one that differs
     (secret: string) => `--etcd-prefix=https://root:${secret}@etcd:2379`,
     (secret: string) => `--oidc-issuer-url=https://id.example.com/?access=${secret}`,
     (secret: string) => `--oidc-client-secret=${secret}`,
+    (secret: string) => `--oidc-required-claim=password=${secret}`,
     (secret: string) => `--vendor-token=${secret}`,
   );
   const property = fc.property(places, fc.stringMatching(/^[a-z,@:%]{0,6}$/), (place, noise) => {
@@ -91,7 +92,7 @@ test("the hash of 1.37's admission manifests is read for each plugin", () => {
 test.each([
   [[], "ok", "a (leader), b, c, and 1 voter may fail"],
   [["c"], "failed", "c (no answer: refused), and no more may fail"],
-  [["b", "c"], "failed", "etcd has lost its quorum: it needs 2 of its 3 voters, and this node reaches 1"],
+  [["b", "c"], "failed", "this node alone is cut off: it needs 2 of its 3 voters, and this node reaches 1"],
 ])("with the members %j dead, etcd is %s", (dead: string[], state, detail) => {
   const members = ["a", "b", "c"].map((name) => ({
     ...{ name, isVoter: true, isLeader: name === "a" },

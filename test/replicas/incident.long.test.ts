@@ -84,12 +84,13 @@ test(
         .map(({ replica, seenBy }: never) => `${replica} ${seenBy}`)
         .sort();
     };
-    const wanted = ["cp-1", "cp-2", "cp-3"].map((name) => `${name} worker-1,worker-2`);
+    const wanted = ["cp-1", "cp-2", "cp-3", "every replica"].map((name) => `${name} worker-1,worker-2`);
     await expect.poll(outages, SLOWLY).toEqual(wanted);
     await one!.stop();
     await balancerOn(workers[0]!);
     await run("nodes");
     expect(await outages()).toEqual(wanted);
+    expect((await run("history")).stdout).toMatch(/every replica was unusable for \w+: etcd had no quorum/);
     expect((await run("history")).stdout).toMatch(
       /cp-1 was unready for \w+: \/readyz fails: etcd.*\n +2 nodes recorded it/,
     );

@@ -17,6 +17,8 @@ let controllerConf = "";
 const all = () => lab.cluster.replicas;
 const third = () => all()[2]!;
 const drained = async () => (await objects()).filter(({ spec }) => spec.drained).map(({ status }) => status?.name);
+const withPolicy = (failurePolicy: string) =>
+  JSON.stringify({ webhooks: [{ name: "guard.example.com", failurePolicy }] });
 const drainEvents = () => events("involvedObject.kind=APIServerReplica");
 /** What a test sets up is undone when it ends, or sooner by the function returned. */
 async function during(setUp: Promise<() => Promise<unknown>> | (() => Promise<unknown>)) {
@@ -48,7 +50,7 @@ describe("kubemoor replicas", () => {
     const stop = await during(writeThrough(all()));
     expect(named(await report()).sort()).toEqual(wanted);
     expect((await run("replicas")).stdout).toMatch(
-      /validating guard.example.com +reaches it +reaches it +fails\n.*\n +Remedy: Run kubemoor drain/,
+      /validating guard.example.com +reaches it +reaches it +fails\n.*\n +Remedy: Repair that node/,
     );
     await stop();
     await repair();
@@ -69,10 +71,12 @@ describe("kubemoor replicas", () => {
     expect(named(await report("--probe"))).toContain(finding);
   });
 
-  test("names nobody when the webhook is down for all, or refuses on purpose", async () => {
+  test("blames the webhook when it is down for all, and nothing when it refuses on purpose", async () => {
     await during(writeThrough(all()));
     const repair = await during(webhooks.cutOff(all()));
-    expect(named(await report("--probe"))).toEqual([]);
+    expect((await report("--probe")).findings).toMatchObject([
+      { subject: GUARD, remedy: expect.stringContaining("no drain would help") },
+    ]);
     await repair();
     webhooks.refusesWith = 503;
     onTestFinished(() => void (webhooks.refusesWith = undefined));
@@ -174,6 +178,32 @@ describe("the controller", () => {
     );
     await sleep(3000);
     expect([await drained(), await drainEvents()]).toEqual([[], []]);
+  });
+
+  test("reports a replica that fails with nothing to compare, and drains it once --probe has shown the others", async () => {
+    await startController(controllerConf, "--replica-interval=1s");
+    await lab.cluster.kubectl([
+      "patch",
+      "validatingwebhookconfiguration",
+      "guard.example.com",
+      "--patch",
+      withPolicy("Ignore"),
+    ]);
+    await during(() =>
+      lab.cluster.kubectl([
+        "patch",
+        "validatingwebhookconfiguration",
+        "guard.example.com",
+        "--patch",
+        withPolicy("Fail"),
+      ]),
+    );
+    await during(writeThrough([third()]));
+    await during(webhooks.cutOff([third()], "drop"));
+    await expect.poll(reasons, SLOWLY).toMatchObject({ WebhooksReachable: "Differs" });
+    expect(await drained()).toEqual([]);
+    expect(named(await report("--probe"))).toEqual([`webhooks/${GUARD} cp-3`]);
+    await expect.poll(drained, EVENTUALLY).toEqual(["cp-3"]);
   });
 
   test("counts an operator's drain, leaves it alone, and ends its own when it is turned off", async () => {

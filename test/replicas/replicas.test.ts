@@ -96,7 +96,7 @@ test.runIf(canRunContainers)("a kubelet with another gate is found", async () =>
   machine.kubeletSettings = {
     authentication: { anonymous: { enabled: true } },
     authorization: { mode: "AlwaysAllow" },
-    featureGates: { ImageVolume: true },
+    featureGates: { ImageVolume: true, ComponentFlagz: true },
   };
   await machine.startKubelet("worker");
   await expect

@@ -16,7 +16,7 @@ const text = z
 const episode = z.object({
   replica: text,
   address: text,
-  /** It is a state of `kubemoor status`, or "drained". */
+  /** It is a state of `kubemoor status`, or "drained". It is "unusable" for the entry of all replicas together, whose address is "all". */
   state: text,
   reason: text,
   /** These are by the node's own clock. `until` is null while it lasts. */

@@ -214,7 +214,11 @@ export class Replica implements Pickable, ReferenceReplica {
     this.current = health;
     // The picker hears first, so that a client whose connection is reset does not come straight back here.
     if (this.state !== from) context.stateChanged(this, from);
-    else if (this.isBarred !== wasBarred || health.established.state !== before.established.state)
+    else if (
+      this.isBarred !== wasBarred ||
+      health.established.state !== before.established.state ||
+      health.etcdFailure !== before.etcdFailure
+    )
       context.standingChanged();
     for (const effect of effects) this.carryOut(effect);
   }

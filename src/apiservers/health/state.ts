@@ -42,6 +42,8 @@ export interface ReplicaHealth {
   readonly latency: Latency | undefined;
   /** The latest /readyz passed, and the next is not overdue. */
   readonly isReady: boolean;
+  /** The latest /readyz failed these checks, which are all etcd's. Unlike `lacksEtcd`, it is kept for a replica that is out too. */
+  readonly etcdFailure: string | undefined;
   /** The latest probe is overdue, or was never answered. */
   readonly isSilent: boolean;
   /** /readyz has failed its etcd check, and the replica has not served since. */
@@ -96,6 +98,7 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     latency: undefined,
     isReady: false,
     isSilent: false,
+    etcdFailure: undefined,
     lacksEtcd: false,
     isOtherwiseReady: false,
     wasReset: false,

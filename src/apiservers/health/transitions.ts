@@ -158,7 +158,11 @@ function probeAnswered(before: ReplicaHealth, probe: RoutineProbe, event: ProbeA
   const isLate = isServed && tookMs > slowAfterMs(before) && before.latency !== undefined;
   const health = {
     ...scheduled(before, { probes: before.schedule.probes + 1 }),
-    ...(probe.kind === "readiness" && { isReady: isServed, wasProbeLate: isLate }),
+    ...(probe.kind === "readiness" && {
+      isReady: isServed,
+      wasProbeLate: isLate,
+      etcdFailure: result.failingForMs && !result.failsOtherChecks ? result.detail : undefined,
+    }),
     probe: undefined,
     isSilent: result.kind === "silent",
     // Latency is noted even during failure detection, or a distant replica's every probe would start that.

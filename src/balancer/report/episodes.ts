@@ -7,11 +7,15 @@ import { type Clock, HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Drains } from "../../kube/drains.js";
 
 const DRAINED = "drained";
+const UNUSABLE = "unusable";
 /** A replica that fails again this soon is flapping, and must not push the rest of the night out of the record. */
 const FLAP_MS = MINUTE;
 /** A suspicion that ends sooner was a false alarm. One that lasts is an outage with no sound replica to compare with. */
 const FALSE_ALARM_MS = 10 * SECOND;
 const KEPT_MS = 14 * 24 * HOUR;
+
+type EpisodeSubject = Pick<Replica, "name" | "address" | "connections">;
+const ALL_REPLICAS: EpisodeSubject = { name: "every replica", address: "all", connections: 0 };
 
 interface OpenEpisode extends Episode {
   /** The node was using the replica when this began. */
@@ -24,6 +28,7 @@ export class EpisodeLog {
   private ended: Episode[] = [];
   private readonly outages = new Map<Replica, OpenEpisode>();
   private readonly drained = new Map<Replica, OpenEpisode>();
+  private readonly dark = new Map<EpisodeSubject, OpenEpisode>();
   private inUse: Replica | undefined;
 
   constructor(
@@ -37,13 +42,15 @@ export class EpisodeLog {
 
   /** The oldest comes first. */
   get episodes(): Episode[] {
-    const open = [...this.outages.values(), ...this.drained.values()].filter((each) => this.isWorthKeeping(each));
+    const open = [...this.outages.values(), ...this.drained.values(), ...this.dark.values()].filter((each) =>
+      this.isWorthKeeping(each),
+    );
     return latestOf([...this.ended, ...open.map(stored)], this.clock.wallTime());
   }
 
-  /** Gives why the replica's present outage began, which later symptoms may hide. */
-  causeOf(replica: Replica): string | undefined {
-    return this.outages.get(replica)?.reason;
+  /** Gives how the replica's present outage began, which later symptoms may hide. */
+  outageOf(replica: Replica): Episode | undefined {
+    return this.outages.get(replica);
   }
 
   /** A reset through the ClusterIP may be counted only after the replica is back. */
@@ -65,6 +72,7 @@ export class EpisodeLog {
       if (!isKnown || replica.mayServe) this.end(this.outages, replica);
       else this.noteFailure(replica);
     }
+    this.noteDarkness();
     const [best] = order;
     for (const episodes of [this.outages, this.drained])
       for (const [replica, episode] of episodes)
@@ -73,20 +81,35 @@ export class EpisodeLog {
   }
 
   private noteFailure(replica: Replica): void {
-    const { lacksEtcd, isOtherwiseReady, established } = replica.health;
-    const { state, reason } = lacksEtcd ? established : assessmentOf(replica.health);
+    const { etcdFailure } = replica.health;
+    const { state, reason } = etcdFailure ? { state: "unready", reason: etcdFailure } : assessmentOf(replica.health);
     // Every replica is unproven for a moment, and an old load balancer among the seeds may be gone for good.
     const isNoOutage = state === "unproven" || (replica.attributes.fallback && replica !== this.inUse);
     if (isNoOutage && !this.outages.has(replica)) return;
     const episode = this.begin(this.outages, replica, state, reason);
+    const isMoreTelling = etcdFailure !== undefined || (episode.state === "suspect" && state !== "unproven");
+    if (isMoreTelling && !episode.isCauseFinal) Object.assign(episode, { state, reason: storableText(reason) });
     // What follows a stop is the next start, and not a cause.
-    const isMoreTelling = episode.state === "suspect" || (lacksEtcd && isOtherwiseReady);
-    if (isMoreTelling && !episode.isCauseFinal && state !== "unproven")
-      Object.assign(episode, { state, reason: storableText(reason) });
-    episode.isCauseFinal ||= state === "stopped" || state === "draining" || (lacksEtcd && isOtherwiseReady);
+    episode.isCauseFinal ||= state === "stopped" || state === "draining" || etcdFailure !== undefined;
   }
 
-  private begin(episodes: Map<Replica, OpenEpisode>, replica: Replica, state: string, reason: string): OpenEpisode {
+  /** The replicas' own episodes do not show that a node had none at all. */
+  private noteDarkness(): void {
+    const { order } = this.picker;
+    if (order.some(({ mayServe }) => mayServe) || this.outages.size === 0) return this.end(this.dark, ALL_REPLICAS);
+    const episode = this.begin(this.dark, ALL_REPLICAS, UNUSABLE, "none served this node");
+    if (order.some(({ health }) => health.etcdFailure))
+      episode.reason = "etcd had no quorum that this node could reach";
+    // A node that has nowhere to go leaves nothing.
+    if (this.isWorthKeeping(episode)) for (const outage of this.outages.values()) outage.wasInUse = false;
+  }
+
+  private begin<T extends EpisodeSubject>(
+    episodes: Map<T, OpenEpisode>,
+    replica: T,
+    state: string,
+    reason: string,
+  ): OpenEpisode {
     const episode = episodes.get(replica) ?? {
       ...{ replica: "", address: replica.address, state, reason: storableText(reason) },
       ...{
@@ -96,14 +119,14 @@ export class EpisodeLog {
         connectionsReset: 0,
         times: 1,
       },
-      ...{ wasInUse: replica === this.inUse || replica.connections > 0, isCauseFinal: false },
+      ...{ wasInUse: replica.address === this.inUse?.address || replica.connections > 0, isCauseFinal: false },
     };
     episode.replica = storableText(replica.name);
     episodes.set(replica, episode);
     return episode;
   }
 
-  private end(episodes: Map<Replica, OpenEpisode>, replica: Replica): void {
+  private end<T extends EpisodeSubject>(episodes: Map<T, OpenEpisode>, replica: T): void {
     const open = episodes.get(replica);
     episodes.delete(replica);
     if (!open || !this.isWorthKeeping(open)) return;
@@ -116,7 +139,7 @@ export class EpisodeLog {
   }
 
   private isWorthKeeping({ state, since }: Episode): boolean {
-    return state !== "suspect" || this.clock.wallTime() - Date.parse(since) >= FALSE_ALARM_MS;
+    return (state !== "suspect" && state !== UNUSABLE) || this.clock.wallTime() - Date.parse(since) >= FALSE_ALARM_MS;
   }
 }
 

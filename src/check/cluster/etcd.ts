@@ -32,8 +32,8 @@ export function judgeMembers(members: readonly EtcdMember[]): CheckResult {
   if (spare < 0)
     return answering < needed
       ? failed(
-          `etcd has lost its quorum: it needs ${needed} of its ${voters.length} voters, and this node reaches ${answering}. Its members are ${list}`,
-          "Bring the others back. If they are gone for good, follow the runbook for a lost quorum.",
+          `etcd has lost its quorum, unless this node alone is cut off: it needs ${needed} of its ${voters.length} voters, and this node reaches ${answering}. Its members are ${list}`,
+          "Run kubemoor check on another control-plane node, and bring the missing members back. If they are gone for good, follow the runbook for a lost quorum.",
         )
       : failed(
           `too few of etcd's members are healthy: ${list}`,

@@ -43,6 +43,7 @@ function linesOf(event: IncidentEvent): string[] {
   }
   const { seenBy, leftBy, connectionsReset } = event;
   const seen = seenBy.length === 1 ? `Only ${seenBy[0]}` : countOf(seenBy.length, "node");
+  if (event.address === "all") return [describeEpisode(event), `${seen} recorded it.`];
   const left = leftBy.length > 0 ? listSome(leftBy, MAX_NAMED_NODES) : "No node";
   return [describeEpisode(event), `${seen} recorded it. ${left} left it, and ${describeResets(connectionsReset)}.`];
 }

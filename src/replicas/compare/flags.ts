@@ -21,6 +21,9 @@ const ORDERED = [
   "service-cluster-ip-range",
 ];
 const DURATION = /^(\d+(\.\d+)?(h|m|s|ms))+$/;
+const SECRET_NAME = /passw|secret|token|credential|(^|[-_]|api)key$/i;
+/** A gate or a resource may well have such a name. */
+const LISTS_OF_SWITCHES = ["feature-gates", "runtime-config"];
 /** A flag with a secret's name holds no secret if it is a path, a switch, a duration or a version. */
 const HARMLESS_VALUE = /^(|\/.*|true|false|(\d+(h|m|s|ms))+|v\d\w*)$/;
 
@@ -64,7 +67,12 @@ export function canonicalValue(name: string, value: string): string {
 }
 
 export function withoutSecrets(name: string, value: string): string {
-  if (/passw|secret|token|credential|(^|-)key$/.test(name) && !HARMLESS_VALUE.test(value)) return HIDDEN;
+  const keys = Array.from(value.matchAll(/(?:^|,)([^,=?]+)=/g), ([, key = ""]) => key);
+  if (
+    (SECRET_NAME.test(name) && !HARMLESS_VALUE.test(value)) ||
+    (!LISTS_OF_SWITCHES.includes(name) && keys.some((key) => SECRET_NAME.test(key)))
+  )
+    return HIDDEN;
   return value.replace(/(?<=:\/\/)[^/]*@/g, `${HIDDEN}@`).replace(/(:\/\/[^?#]*[?#]).*/s, `$1${HIDDEN}`);
 }
 

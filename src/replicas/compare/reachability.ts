@@ -72,7 +72,7 @@ export function checkReachability(
         "missing",
         value,
         "The control plane has a replica fewer than it had.",
-        `Start that replica, or check its --advertise-address. If it was removed, run kubemoor forget, or delete Lease kube-system/${lease}.`,
+        `Check that its host is on the network, that it runs, and its --advertise-address. If it was removed, run kubemoor forget, or delete Lease kube-system/${lease}.`,
       ),
     );
   }

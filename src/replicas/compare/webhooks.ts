@@ -39,6 +39,11 @@ export interface WebhookOutcome {
   readonly failedAt: number;
 }
 
+export interface FailingCaller {
+  readonly webhook: string;
+  readonly replica: SampledReplica;
+}
+
 const UNKNOWN: WebhookStanding = { answeredAt: -Infinity, failedAt: -Infinity };
 
 export class WebhookEvidence {
@@ -66,7 +71,7 @@ export class WebhookEvidence {
    * These fail a webhook alone, beyond doubt: they failed, another replica was then answered, and they failed again. A webhook that
    * stops or starts for all can show any two of those three.
    */
-  get proven(): { webhook: string; replica: SampledReplica }[] {
+  get proven(): FailingCaller[] {
     return this.where(({ streak, failedAt }, all) => {
       const isMinority = 2 * all.filter((each) => each.streak).length < all.length;
       return (
@@ -78,14 +83,20 @@ export class WebhookEvidence {
     });
   }
 
-  /** These failed every call since the sample before, while another replica was answered. One look can show no more. */
-  get failingNow(): { webhook: string; replica: SampledReplica }[] {
+  /** These have failed every call for more than a moment, whether the fault is theirs or the webhook's. */
+  get failingLately(): FailingCaller[] {
     return this.where(
-      ({ streak, failedAt }, all) =>
+      ({ streak, failedAt }) =>
         streak !== undefined &&
-        failedAt === this.sampledAt &&
-        all.some((other) => other.answeredAt === this.sampledAt && other.failedAt < this.sampledAt),
+        streak.failures >= MIN_FAILURES &&
+        failedAt > streak.since &&
+        this.sampledAt - failedAt < CLOSE_WATCH_MS,
     );
+  }
+
+  /** These failed every call since the sample before. One look can show no more. */
+  get failingNow(): FailingCaller[] {
+    return this.where(({ streak, failedAt }) => streak !== undefined && failedAt === this.sampledAt);
   }
 
   /** A few replicas have just begun to fail, and more samples would soon show whether they do so alone. */
@@ -109,22 +120,29 @@ export class WebhookEvidence {
     for (const standings of this.standings.values()) standings.set(address, UNKNOWN);
   }
 
-  findingOf(webhook: string, failing: readonly string[]): Finding {
-    const describe = ({ name, address }: SampledReplica): string => {
+  /** `isContained` means that the controller has proved the fault before. */
+  findingOf(webhook: string, failing: readonly string[], isContained: boolean): Finding {
+    const standings = this.replicas.map(({ name, address }) => ({
+      name,
+      ...(this.standings.get(webhook)?.get(address) ?? UNKNOWN),
+    }));
+    const failingSince = Math.min(this.sampledAt, ...standings.flatMap(({ streak }) => streak?.since ?? []));
+    const describe = ({ name, answeredAt, failedAt }: (typeof standings)[number]): string => {
       if (failing.includes(name)) return "fails";
-      const { answeredAt, failedAt } = this.outcomeOf(webhook, address);
-      return answeredAt > -Infinity ? "reaches it" : failedAt > -Infinity ? "has failed" : "no call";
+      if (failedAt >= Math.max(failingSince, answeredAt)) return "has failed";
+      return answeredAt >= failingSince ? "reaches it" : "no call";
     };
+    const values = Object.fromEntries(standings.map((each) => [each.name, describe(each)]));
+    const others = Object.values(values).filter((value) => value !== "fails");
     return {
       topic: "webhooks",
       subject: webhook,
-      values: Object.fromEntries(this.replicas.map((replica) => [replica.name, describe(replica)])),
+      values,
       replicas: failing,
       consequence: webhook.startsWith("conversion")
-        ? "Reads and writes of this CRD's objects fail on that replica, whenever they need another version."
-        : "The writes that this webhook guards fail on that replica, or go unchecked if it fails open.",
-      remedy:
-        "Run kubemoor drain on that replica. Then repair its node's way to the webhook: the firewall, the CNI and the service proxy. The apiserver's log has the error.",
+        ? "Reads and writes of this CRD's objects fail there, whenever they need another version."
+        : "The writes that this webhook guards fail there, or go unchecked if it fails open.",
+      remedy: remedyFor(others, isContained),
     };
   }
 
@@ -142,9 +160,7 @@ export class WebhookEvidence {
     });
   }
 
-  private where(
-    holds: (standing: WebhookStanding, all: readonly WebhookStanding[]) => boolean,
-  ): { webhook: string; replica: SampledReplica }[] {
+  private where(holds: (standing: WebhookStanding, all: readonly WebhookStanding[]) => boolean): FailingCaller[] {
     return [...this.standings]
       .filter(([webhook]) => webhook !== CONVERSION_OF_LISTS)
       .flatMap(([webhook, standings]) =>
@@ -163,7 +179,19 @@ export class WebhookEvidence {
   }
 }
 
-export function webhooksOf(replicas: readonly SampledReplica[]): string[] {
+/** `others` say how the replicas that do not fail have fared. */
+function remedyFor(others: readonly string[], isContained: boolean): string {
+  const repair =
+    "Repair that node's way to the webhook: its firewall, CNI and service proxy. The apiserver's log has the error.";
+  if (isContained) return `${repair} The controller ends its drain by itself.`;
+  if (others.includes("reaches it"))
+    return `${repair} Unless a controller does, keep clients off it with kubemoor drain.`;
+  return others.includes("no call")
+    ? "No other replica has had a call to compare with. Run kubemoor replicas --probe, which shows whether the replica or the webhook is at fault, and gives a controller its evidence."
+    : "No replica reaches it, so no drain would help. Repair the webhook: its pods, its Service and its certificate.";
+}
+
+function webhooksOf(replicas: readonly SampledReplica[]): string[] {
   return [...new Set(replicas.flatMap(({ metrics }) => [...(metrics.value?.webhooks.keys() ?? [])]))];
 }
 

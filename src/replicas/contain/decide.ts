@@ -99,10 +99,13 @@ function reviewRecord(replica: JudgedReplica, isOn: boolean, now: number): Conta
   });
   if (!isOn) return undrain("the ControlPlane's spec turns containment off");
   if (!replica.isReady || fault?.topic === "cluster") return undefined;
-  if (recordedFault === "cured") return undrain(`it no longer holds that ${record.reason}`);
+  if (recordedFault === "cured") return undrain(`the fault has ended (${record.reason})`);
   if (record.topic === "cluster" || recordedFault === "lasts" || ageMs < pauseAfter(record.trials)) return undefined;
   return {
     ...trial,
-    event: { reason: "OnTrial", note: `${name} gets clients again, to see whether ${record.reason}` },
+    event: {
+      reason: "OnTrial",
+      note: `${name} gets clients again for a trial; it was drained because ${record.reason}`,
+    },
   };
 }

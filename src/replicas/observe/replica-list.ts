@@ -40,7 +40,7 @@ export class ReplicaLister {
 
   /**
    * `known` are replicas to look for even if they are no longer listed, with the names that they had. `candidates` count only
-   * if they are ready, as one is that has left the endpoints because it runs on another etcd.
+   * if they answer, as one does that has left the endpoints because it has lost its etcd, or runs on another.
    */
   async list(known: readonly ExpectedReplica[], candidates: readonly Endpoint[] = []): Promise<ReplicaList> {
     const own = await readEndpoints(this.session.api);
@@ -53,7 +53,10 @@ export class ReplicaLister {
     const [inList, expected] = [addressesOf(listed.value ?? []), addressesOf(known.map(({ endpoint }) => endpoint))];
     const all = probed
       .map((member) => ({ ...member, isListed: inList.has(member.address) }))
-      .filter(({ address, isListed, state }) => isListed || state === "ready" || addressesOf(given).has(address));
+      .filter(
+        ({ address, isListed, state }) =>
+          isListed || state === "ready" || state === "unready" || addressesOf(given).has(address),
+      );
 
     // A seed that does not answer is reported only if it was expected, or if no endpoints say which replicas exist.
     const isReplica = (member: ProbedReplica): boolean =>

@@ -33,7 +33,7 @@ interface ConvertedCrd {
   readonly spec: {
     readonly group: string;
     readonly names: { readonly plural: string };
-    readonly versions: readonly { readonly name: string; readonly served: boolean }[];
+    readonly versions: readonly { readonly name: string; readonly served: boolean; readonly storage: boolean }[];
     readonly conversion?: { readonly strategy: string };
   };
 }
@@ -47,7 +47,7 @@ interface TrialRequest {
 export interface WebhookTrial {
   /** These say why some webhooks could not be listed. */
   readonly unknown: readonly string[];
-  /** These failed a list that another replica served. The metrics do not say which CRD a list's conversion was for. */
+  /** These failed a read that another replica served. A conversion that hangs is counted only after 30 s. */
   readonly unconverted: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
 }
 
@@ -62,16 +62,8 @@ export async function callWebhooks(api: ApiClient, replicas: readonly ObservedRe
   ]);
   const webhooks = lists.flatMap(({ value = [] }) => value.flatMap((each) => each.webhooks ?? []));
   const writes = await mapConcurrently(webhooks, WEBHOOKS_AT_ONCE, (webhook) => guardedWrite(api, webhook, served));
-  const conversions = (crds.value ?? [])
-    .filter(({ spec }) => spec.conversion?.strategy === "Webhook")
-    .flatMap(({ metadata, spec: { group, names, versions } }) =>
-      versions
-        .filter((version) => version.served)
-        .map(({ name }) => ({
-          webhook: `conversion ${metadata.name}`,
-          path: `/apis/${group}/${name}/${names.plural}?limit=1`,
-        })),
-    );
+  const converted = (crds.value ?? []).filter(({ spec }) => spec.conversion?.strategy === "Webhook");
+  const conversions = (await mapConcurrently(converted, WEBHOOKS_AT_ONCE, (crd) => convertedReads(api, crd))).flat();
   const sendToAll = ({ path, ...body }: TrialRequest): Promise<{ replica: ObservedReplica; status?: number }[]> =>
     Promise.all(
       replicas.map(async (replica) => {
@@ -101,26 +93,42 @@ async function guardedWrite(
   const target = findTarget(webhook, served);
   if (!target) return [];
   const { groupVersion, resource, mayUpdate, mayCreate } = target;
-  const firstOf = async (
-    path: string,
-    selector: LabelSelector | undefined,
-  ): Promise<{ metadata: ObjectMeta } | undefined> => {
-    const query = { limit: 1, labelSelector: formatSelector(selector) };
-    // What may not be listed, or has no namespace, is not tried in this way.
-    return (await api.get<{ items?: { metadata: ObjectMeta }[] }>(path, { query }).catch(() => undefined))?.items?.[0];
-  };
   const pathIn = (namespace: string | undefined): string =>
     `${pathOf(groupVersion)}${namespace ? `/namespaces/${namespace}` : ""}/${resource}`;
-  const namespace = (await firstOf("/api/v1/namespaces", webhook.namespaceSelector))?.metadata.name;
+  const namespace = (await firstOf(api, "/api/v1/namespaces", webhook.namespaceSelector))?.metadata.name;
   const existing =
-    (await firstOf(pathIn(namespace), webhook.objectSelector)) ??
-    (await firstOf(pathIn(undefined), webhook.objectSelector));
+    (await firstOf(api, pathIn(namespace), webhook.objectSelector)) ??
+    (await firstOf(api, pathIn(undefined), webhook.objectSelector));
   const { name, labels = webhook.objectSelector?.matchLabels } = existing?.metadata ?? {};
   if (existing && mayUpdate)
     return [{ path: `${pathIn(existing.metadata.namespace)}/${encodeURIComponent(name ?? "")}?dryRun=All`, patch: {} }];
   if (!mayCreate) return [];
   const post = { ...existing, metadata: { generateName: "kubemoor-probe-", labels } };
   return [{ path: `${pathIn(existing && !existing.metadata.namespace ? undefined : namespace)}?dryRun=All`, post }];
+}
+
+/** A list comes from a cache that holds converted objects, and only a read of one object calls the webhook. */
+async function convertedReads(
+  api: ApiClient,
+  { metadata, spec }: ConvertedCrd,
+): Promise<{ webhook: string; path: string }[]> {
+  const versions = spec.versions
+    .filter(({ served }) => served)
+    .toSorted((a, b) => Number(b.storage) - Number(a.storage));
+  const roots = versions.map(({ name }) => `/apis/${spec.group}/${name}`);
+  const { namespace, name } = (await firstOf(api, `${roots[0]}/${spec.names.plural}`))?.metadata ?? {};
+  const object = `${namespace ? `/namespaces/${namespace}` : ""}/${spec.names.plural}/${encodeURIComponent(name ?? "")}`;
+  return name ? roots.map((root) => ({ webhook: `conversion ${metadata.name}`, path: root + object })) : [];
+}
+
+/** What may not be listed, or has no namespace, is not tried in this way. */
+async function firstOf(
+  api: ApiClient,
+  path: string,
+  selector?: LabelSelector,
+): Promise<{ metadata: ObjectMeta } | undefined> {
+  const options = { query: { limit: 1, labelSelector: formatSelector(selector) }, timeoutMs: CALL_TIMEOUT_MS };
+  return (await readingOf(api.get<{ items?: { metadata: ObjectMeta }[] }>(path, options))).value?.items?.[0];
 }
 
 function findTarget(

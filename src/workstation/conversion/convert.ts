@@ -48,7 +48,7 @@ export async function planConversion(paths: readonly string[], request: Conversi
   const { replicas, warnings } = await learnReplicas(
     context,
     [...request.servers, ...own, ...earlierSeeds],
-    request.servers,
+    request.servers.length > 0 ? request.servers : earlierSeeds,
   );
   // The old server stays, as the fallback of a client that cannot reach the replicas' own addresses.
   const seeds = distinctEndpoints([...replicas, ...request.servers, ...own]);
