@@ -1,7 +1,7 @@
 import type { Episode } from "../api/annotations/history.js";
 import type { DiscoverySource } from "../apiservers/discovery/membership.js";
 import type { Replica } from "../apiservers/health/replica.js";
-import { assessmentOf } from "../apiservers/health/state.js";
+import { assessmentOf, etcdFailureOf } from "../apiservers/health/state.js";
 import { type HealthState, isOut } from "../apiservers/picker/order.js";
 import type { ApiserverPool } from "../apiservers/pool.js";
 import type { StatusSource } from "../daemon/admin-client.js";
@@ -100,8 +100,8 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay, log: Episode
 /** A replica that has lost etcd is soon restarted, and then only refuses connections. One that is out may since have fallen silent. */
 export function explainState({ health }: Replica, outage: Episode | undefined): string {
   const { state, reason } = assessmentOf(health);
-  if (health.etcdFailure && state !== "healthy")
-    return state === "down" ? `${health.etcdFailure}; ${reason}` : health.etcdFailure;
+  const etcdFailure = etcdFailureOf(health);
+  if (etcdFailure) return state === "down" ? `${etcdFailure}; ${reason}` : etcdFailure;
   if (health.isSilent && isOut(state) && state !== "down")
     return `it no longer answers at all; at first, ${outage?.reason ?? reason}`;
   return outage && outage.state !== state ? `${reason}; at first, ${outage.reason}` : reason;

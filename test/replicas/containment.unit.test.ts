@@ -56,6 +56,11 @@ test("only a replica that is cut off is ever named, and with writes on all it is
   ]).toEqual([["cp-2"], []]);
 });
 
+test("a webhook that was down for all, and comes back for all but one, proves that one wrong", () => {
+  const round = (isUp: boolean) => [0, 1, 2].map((replica) => [replica, isUp && replica !== 2] as const);
+  expect(provenIn([false, false, true, true].map(round))).toEqual(["cp-2"]);
+});
+
 test("it drains at most a minority, never the last fit replica, and ends no drain but its own", () => {
   const record = fc.record({
     since: fc.constant(new Date(0).toISOString()),

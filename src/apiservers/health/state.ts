@@ -119,6 +119,11 @@ export function assessmentOf({ established, detection, objections }: ReplicaHeal
   return (isTooEarly ? undefined : objections.cluster) ?? objections.certificate ?? probed;
 }
 
+/** /readyz goes on failing for a moment after etcd is back. */
+export function etcdFailureOf({ established, etcdFailure }: ReplicaHealth): string | undefined {
+  return established.state === "healthy" ? undefined : etcdFailure;
+}
+
 export function roundTripMs({ latency }: ReplicaHealth): number {
   return Math.min(MAX_ROUND_TRIP_MS, latency?.leastMs ?? 0);
 }

@@ -1,7 +1,7 @@
 // Records each time that a replica was out or drained, as this node saw it. `status` shows these, and they go into the Node's history.
 import { type Episode, MAX_EPISODES, storableText } from "../../api/annotations/history.js";
 import type { Replica } from "../../apiservers/health/replica.js";
-import { assessmentOf } from "../../apiservers/health/state.js";
+import { assessmentOf, etcdFailureOf } from "../../apiservers/health/state.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
 import { type Clock, HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
 import type { Drains } from "../../kube/drains.js";
@@ -81,7 +81,7 @@ export class EpisodeLog {
   }
 
   private noteFailure(replica: Replica): void {
-    const { etcdFailure } = replica.health;
+    const etcdFailure = etcdFailureOf(replica.health);
     const { state, reason } = etcdFailure ? { state: "unready", reason: etcdFailure } : assessmentOf(replica.health);
     // Every replica is unproven for a moment, and an old load balancer among the seeds may be gone for good.
     const isNoOutage = state === "unproven" || (replica.attributes.fallback && replica !== this.inUse);
@@ -98,7 +98,7 @@ export class EpisodeLog {
     const { order } = this.picker;
     if (order.some(({ mayServe }) => mayServe) || this.outages.size === 0) return this.end(this.dark, ALL_REPLICAS);
     const episode = this.begin(this.dark, ALL_REPLICAS, UNUSABLE, "none served this node");
-    if (order.some(({ health }) => health.etcdFailure))
+    if (order.some(({ health }) => etcdFailureOf(health)))
       episode.reason = "etcd had no quorum that this node could reach";
     // A node that has nowhere to go leaves nothing.
     if (this.isWorthKeeping(episode)) for (const outage of this.outages.values()) outage.wasInUse = false;
@@ -111,15 +111,17 @@ export class EpisodeLog {
     reason: string,
   ): OpenEpisode {
     const episode = episodes.get(replica) ?? {
-      ...{ replica: "", address: replica.address, state, reason: storableText(reason) },
-      ...{
-        since: new Date(this.clock.wallTime()).toISOString(),
-        until: null,
-        left: false,
-        connectionsReset: 0,
-        times: 1,
-      },
-      ...{ wasInUse: replica.address === this.inUse?.address || replica.connections > 0, isCauseFinal: false },
+      replica: "",
+      address: replica.address,
+      state,
+      reason: storableText(reason),
+      since: new Date(this.clock.wallTime()).toISOString(),
+      until: null,
+      left: false,
+      connectionsReset: 0,
+      times: 1,
+      wasInUse: replica.address === this.inUse?.address || replica.connections > 0,
+      isCauseFinal: false,
     };
     episode.replica = storableText(replica.name);
     episodes.set(replica, episode);
@@ -156,17 +158,8 @@ export function withEarlierEpisodes(
   return latestOf([...before, ...own], now);
 }
 
-function stored({
-  replica,
-  address,
-  state,
-  reason,
-  since,
-  until,
-  left,
-  connectionsReset,
-  times,
-}: OpenEpisode): Episode {
+function stored(open: OpenEpisode): Episode {
+  const { replica, address, state, reason, since, until, left, connectionsReset, times } = open;
   return { replica, address, state, reason, since, until, left, connectionsReset, times };
 }
 

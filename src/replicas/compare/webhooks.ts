@@ -23,7 +23,7 @@ export interface SampledReplica {
 interface FailureStreak {
   readonly since: number;
   readonly failures: number;
-  /** Another replica, with no failure of its own, got an answer after the first of them. */
+  /** Another replica got an answer after the first of them, and has not failed since. */
   readonly witnessedAt?: number | undefined;
 }
 
@@ -126,7 +126,8 @@ export class WebhookEvidence {
       name,
       ...(this.standings.get(webhook)?.get(address) ?? UNKNOWN),
     }));
-    const failingSince = Math.min(this.sampledAt, ...standings.flatMap(({ streak }) => streak?.since ?? []));
+    const starts = standings.flatMap(({ streak }) => streak?.since ?? []);
+    const failingSince = isContained ? 0 : Math.min(this.sampledAt, ...starts);
     const describe = ({ name, answeredAt, failedAt }: (typeof standings)[number]): string => {
       if (failing.includes(name)) return "fails";
       if (failedAt >= Math.max(failingSince, answeredAt)) return "has failed";
@@ -203,10 +204,10 @@ function advance(before: WebhookStanding, { answered, failed }: WebhookCalls, no
   return { answeredAt: before.answeredAt, failedAt, streak };
 }
 
-/** A witness counts only for as long as it has not failed too. */
+/** A witness counts only until it fails too. It may have failed before, as when a webhook's pod has moved out of one replica's reach. */
 function witness(standing: WebhookStanding, all: readonly WebhookStanding[], now: number): WebhookStanding {
   const { streak } = standing;
   if (!streak) return standing;
-  const hasWitness = all.some(({ answeredAt, failedAt }) => answeredAt > streak.since && failedAt < streak.since);
+  const hasWitness = all.some(({ answeredAt, failedAt }) => answeredAt > Math.max(streak.since, failedAt));
   return { ...standing, streak: { ...streak, witnessedAt: hasWitness ? (streak.witnessedAt ?? now) : undefined } };
 }

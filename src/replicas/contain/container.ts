@@ -41,9 +41,7 @@ export class ReplicaContainer {
   /** `objects` are those of all known replicas, each with its status. */
   async review(objects: readonly ApiServerReplica[], collected: Collected, spec: ControlPlane["spec"]): Promise<void> {
     const { ignore = [], containment: isOn = true } = spec ?? {};
-    for (const { spec } of objects)
-      if (!spec.drained && this.wereDrained.has(spec.address)) this.webhooks.forget(spec.address);
-    this.wereDrained = new Set(objects.filter(({ spec }) => spec.drained).map(({ spec }) => spec.address));
+    this.forgetUndrained(objects);
 
     const { diverged = [], agreeing = [] } = collected.etcds ?? {};
     const confirmed =
@@ -75,6 +73,13 @@ export class ReplicaContainer {
     }
     failures.push(...(await this.tellDiverged(objects, changes, collected)));
     this.reporting.problems.set("containment", [...refusals, ...failures].join("; ") || undefined);
+  }
+
+  /** An operator who undrains a replica has as a rule just repaired it. */
+  private forgetUndrained(objects: readonly ApiServerReplica[]): void {
+    const drained = new Set(objects.filter(({ spec }) => spec.drained).map(({ spec }) => spec.address));
+    for (const address of this.wereDrained) if (!drained.has(address)) this.webhooks.forget(address);
+    this.wereDrained = drained;
   }
 
   private webhookFaultsOf(address: string): ReplicaFault[] {
