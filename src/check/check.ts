@@ -23,6 +23,8 @@ export type CheckResult =
 export interface Check<Inputs = CheckInputs> {
   /** Scripts match on the id in `kubemoor check -o json`, so it never changes. */
   readonly id: string;
+  /** A node for which this is false has no such row. */
+  appliesTo?(inputs: Inputs): boolean;
   run(inputs: Inputs): CheckResult;
 }
 

@@ -23,6 +23,10 @@ export async function checkNode(settings: InspectionSettings): Promise<CheckRepo
   const otherHosts = rememberedReplicas(node).map(({ endpoint }) => endpoint.host);
   const etcd =
     node.apiserver && THIS_HOST.isRoot ? await new EtcdClient(node.apiserver.etcd).allMembers(otherHosts) : undefined;
-  const checks = ALL_CHECKS.map((check) => ({ id: check.id, ...runCheck(check, { ...inspection, neighbours, etcd }) }));
+  const inputs = { ...inspection, neighbours, etcd };
+  const checks = ALL_CHECKS.filter((check) => check.appliesTo?.(inputs) ?? true).map((check) => ({
+    id: check.id,
+    ...runCheck(check, inputs),
+  }));
   return { ok: checks.every(({ state }) => state !== "failed"), checks };
 }

@@ -18,12 +18,12 @@ export function expectUndisturbed({ notReady, failedConnections, nodeGap, podGap
 export const clusterIn = (node: SystemdNode, path = "/etc/kubernetes/kubelet.conf") =>
   parse(node.read(path)).clusters[0].cluster;
 
-/** Gives the rows of `kubemoor check` that are not ok. */
+/** Gives the rows of `kubemoor check` that are not ok, but for the offer of the controller, which is optional. */
 export async function findings(node: SystemdNode, flags = "") {
   const { checks } = JSON.parse(await node.run(`kubemoor check -o json ${flags} || true`));
   return Object.fromEntries(
     (checks as Record<string, string>[])
-      .filter(({ state }) => state !== "ok")
+      .filter(({ state, detail }) => state !== "ok" && !detail!.startsWith("no kubemoor controller is seen"))
       .map(({ id, state, detail }) => [id, `${state}: ${detail}`]),
   );
 }

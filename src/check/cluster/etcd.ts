@@ -5,8 +5,8 @@ import { type Check, type CheckResult, failed, notChecked, ok, todo } from "../c
 
 export const etcdCheck: Check = {
   id: "etcd",
-  run({ etcd, node }) {
-    if (!node.apiserver) return notChecked("only a control-plane node has the key to ask etcd");
+  appliesTo: ({ node }) => node.apiserver !== undefined,
+  run({ etcd }) {
     if (!etcd) return notChecked("asking etcd needs root, for the apiserver's key");
     return etcd.unknown
       ? failed(etcd.unknown, "Look at etcd's log on each control-plane node.")
