@@ -73,7 +73,7 @@ test("with no controller, a replica that has stopped is waited for by its Lease"
 });
 
 test("wait crd names a replica that would prune a new field, and accepts every kind of schema", async () => {
-  const crd = widgetCrd("fields") as any;
+  const crd = JSON.parse(JSON.stringify(widgetCrd("fields")));
   const name = crd.metadata.name;
   onTestFinished(() => deleteCrds(/fields\.example\.com$/), 120_000);
   const properties: Record<string, object> = {
