@@ -19,6 +19,8 @@ import type { ReportingNode } from "./verdicts.js";
 const REPORTS_PER_SECOND = 100;
 /** A balancer probes every replica before it answers, which takes up to 4 s where one is silent. */
 const ANSWER_TIMEOUT_MS = 6 * SECOND;
+/** A node that is not Ready is usually off, and should not hold a command up. But its balancer may work, and then answers at once. */
+const UNREADY_TIMEOUT_MS = 2 * SECOND;
 /** This allows for a list of 5,000 Nodes. */
 const LIST_TIMEOUT_MS = 2 * MINUTE;
 /** A look costs no request. */
@@ -40,7 +42,7 @@ interface WatchedNode {
 export class LiveReports {
   /** These are the reports that the Nodes had when they were last asked. */
   private before: ReadonlyMap<string | undefined, string | undefined> | undefined;
-  private answersDueAt = 0;
+  private lastReportStartsAt = -Infinity;
   private readonly informer: Informer<WatchedNode>;
 
   private constructor(
@@ -75,9 +77,12 @@ export class LiveReports {
 
   /** With `awaitsNewcomers`, a node with no report is waited for too, since its balancer may only just have started. */
   mayYetAnswer(awaitsNewcomers: boolean = true): boolean {
+    const waitedMs = foregroundClock.now() - this.lastReportStartsAt;
     const isOutstanding = ({ metadata, isReady }: WatchedNode): boolean =>
-      isReady && !this.hasAnswered(metadata) && (awaitsNewcomers || metadata.annotations !== undefined);
-    return this.informer.list().some(isOutstanding) && foregroundClock.now() < this.answersDueAt;
+      waitedMs < (isReady ? ANSWER_TIMEOUT_MS : UNREADY_TIMEOUT_MS) &&
+      !this.hasAnswered(metadata) &&
+      ((isReady && awaitsNewcomers) || metadata.annotations !== undefined);
+    return this.informer.list().some(isOutstanding);
   }
 
   /** For `followMs`, each balancer also reports when it has left a drained replica. */
@@ -92,7 +97,7 @@ export class LiveReports {
       metadata: { annotations: { ...request, [FORGOTTEN_ANNOTATION]: askedAt } },
       spec: { drained: true },
     });
-    this.answersDueAt = foregroundClock.now() + spreadMs + ANSWER_TIMEOUT_MS;
+    this.lastReportStartsAt = foregroundClock.now() + spreadMs;
   }
 
   /** Resolves once every node has answered, or has had the time to. */
