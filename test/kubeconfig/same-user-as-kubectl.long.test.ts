@@ -9,6 +9,8 @@ import { connect } from "../../src/client/index.js";
 import { kubemoor, useCluster } from "../support/lab.js";
 
 const NAME = "api.example.test";
+/** These apiservers have neither /flagz nor a static pod, so their flags are unknown. */
+const BOTH_AGREE = /^reachability +ready +ready +agrees$.*^The replicas agree on every topic/ms;
 const lab = useCluster({ replicas: 2, certificateNames: [NAME, "localhost"] });
 const WHO_AM_I = `
   const { connect } = await import(${JSON.stringify(resolve("dist/client/index.js"))});
@@ -218,7 +220,7 @@ describe("through a proxy", () => {
           : { KUBECONFIG: byName({ "proxy-url": url }) };
       expect(userIn(await library(walled, env).output())).toEqual(await seenByKubectl(env, walled));
       const { stdout } = await kubemoor(walled, ["replicas"], env);
-      expect(stdout).toContain("The 2 replicas agree");
+      expect(stdout).toMatch(BOTH_AGREE);
     },
   );
 
@@ -252,9 +254,7 @@ describe("through a proxy", () => {
   test("NO_PROXY for the kubeconfig's server covers the replicas too, and check never uses the proxy", async () => {
     const { address, targets } = await proxy();
     const env = { KUBECONFIG: configOf(), HTTPS_PROXY: `me:p%40ss@${address}` };
-    expect((await kubemoor(lab.hub, ["replicas"], { ...env, NO_PROXY: first().ip })).stdout).toContain(
-      "The 2 replicas agree",
-    );
+    expect((await kubemoor(lab.hub, ["replicas"], { ...env, NO_PROXY: first().ip })).stdout).toMatch(BOTH_AGREE);
     expect((await kubemoor(lab.hub, ["check"], env)).stderr).toContain("HTTPS_PROXY has no effect");
     expect(targets).toEqual([]);
   });

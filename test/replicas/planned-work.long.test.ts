@@ -114,7 +114,9 @@ test("drain --wait names the node of a busy pod, and returns when that has gone"
     ),
   });
   const shown = (await asAdmin("nodes", "--live")).stdout;
-  expect(shown).toMatch(new RegExp(`worker-1 .* ${name} \\(1 connection\\) +\\ds ago\n.*${name} \\(0 connections\\)`));
+  expect(shown).toMatch(
+    new RegExp(`worker-1 .* ${name} \\(1 connection\\) +- +\\ds ago\n.*${name} \\(0 connections\\)`),
+  );
   for (const text of [shown, (await asAdmin("replicas")).stdout]) expect(text).toContain(`${name} is drained, until`);
 
   const waiting = asAdmin("drain", name, "--wait");
