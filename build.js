@@ -18,7 +18,7 @@ const lazyBuiltins = {
 };
 
 const { metafile } = await build({
-  entryPoints: ["dispatch", "balancer", "credential", "credential-slow-paths", "on-demand-balancer"].map(
+  entryPoints: ["dispatch", "balancer", "proxy", "credential", "credential-slow-paths", "on-demand-balancer"].map(
     (name) => `src/cli/${name}.ts`,
   ),
   external: ["./credential-slow-paths.js"],

@@ -113,6 +113,8 @@ export async function ensurePrograms(task) {
   if (task !== "test") return;
   process.env.NEWER_NODE ??= await findNewerNode();
   await ensureOutsideClients();
+  const forDns = "It needs coredns, with its kubernetes plugin. Set COREDNS to its path";
+  process.env.COREDNS ??= join(await ensureFromConda("coredns", ["coredns"], ["coredns"], forDns), "coredns");
   await ensureNpmPackages("@kubernetes/client-node 2 from npm", CLIENT_NODE_2, process.env.NEWER_NODE);
   for (const version of OLDER_VERSIONS) {
     const variable = `KUBERNETES_${version.split(".").slice(0, 2).join("_")}`;

@@ -136,16 +136,17 @@ export class Cluster {
     return (this.unrelated ??= Pki.create(this.network.hub, this.path("unrelated-pki"), this.serviceCidr));
   }
 
-  /** Takes a snapshot of etcd. The function returned restores it as an operator does, with every apiserver stopped meanwhile. */
-  async snapshotEtcd(): Promise<() => Promise<void>> {
+  /** Takes a snapshot of etcd. The function returned restores it, with every apiserver stopped meanwhile unless it is told otherwise. */
+  async snapshotEtcd(): Promise<(options?: { leavesApiservers?: boolean }) => Promise<void>> {
     const snapshot = this.path("snapshot.db");
     await this.etcd.saveSnapshot(snapshot);
-    return async () => {
-      await Promise.all(this.replicas.map((replica) => replica.process.stop()));
+    return async ({ leavesApiservers = false } = {}) => {
+      const stopped = leavesApiservers ? [] : this.replicas;
+      await Promise.all(stopped.map((replica) => replica.process.stop()));
       await this.etcd.stop();
       await this.etcd.startFromSnapshot(snapshot);
       rmSync(snapshot);
-      await Promise.all(this.replicas.map((replica) => replica.start()));
+      await Promise.all(stopped.map((replica) => replica.start()));
     };
   }
 

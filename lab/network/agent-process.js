@@ -1,5 +1,6 @@
 // Runs on a lab host, and sends real packets when agent.ts asks it to. It is plain JavaScript, so that it starts quickly.
 import { createSocket } from "node:dgram";
+import { Resolver } from "node:dns/promises";
 import { once } from "node:events";
 import { get } from "node:http";
 import { connect, createServer, isIPv6 } from "node:net";
@@ -19,7 +20,7 @@ const loads = new Map();
 const udpSocket = (host) => createSocket(isIPv6(host) ? "udp6" : "udp4");
 
 /** Opens one connection, and resolves to "BACKEND from SOURCE", "reject" or "drop". */
-function attempt({ protocol = "tcp", host, port, source, sourcePort, silenceMs = SILENCE_MS }) {
+function attempt({ protocol = "tcp", host, port, source, sourcePort, bytes = 1, silenceMs = SILENCE_MS }) {
   return new Promise((resolve) => {
     const socket = protocol === "tcp" ? connect({ host, port, localAddress: source }) : udpSocket(host);
     let ended = false;
@@ -35,12 +36,16 @@ function attempt({ protocol = "tcp", host, port, source, sourcePort, silenceMs =
     const timer = setTimeout(end, silenceMs, "drop");
     // A datagram that this host's own rules stop gives EPERM. Whether it was rejected or dropped shows only afterwards.
     const onError = ({ code }) => code !== "EPERM" && end(code === "ECONNREFUSED" ? "reject" : code);
-    socket.on("error", onError).once(protocol === "tcp" ? "data" : "message", (reply) => end(String(reply)));
+    socket
+      .on("error", onError)
+      .once(protocol === "tcp" ? "data" : "message", (reply) =>
+        end(reply.length < bytes ? "cut short" : String(reply).trimEnd()),
+      );
     if (protocol === "tcp") return;
     // A port that was used before would follow its old flow.
     socket.bind(sourcePort ?? FIRST_UDP_PORT + (udpFlows++ % UDP_PORTS), source, () =>
       socket.connect(port, host, (error) =>
-        error ? onError(error) : socket.send("?", (failed) => failed && onError(failed)),
+        error ? onError(error) : socket.send("?".repeat(bytes), (failed) => failed && onError(failed)),
       ),
     );
   });
@@ -56,8 +61,8 @@ const commands = {
           socket.on("error", () => {}).on("data", answer);
           answer();
         });
-        const udp = udpSocket(host).on("message", (_, from) =>
-          udp.send(`${name} from ${from.address}`, from.port, from.address),
+        const udp = udpSocket(host).on("message", (question, from) =>
+          udp.send(`${name} from ${from.address}`.padEnd(question.length), from.port, from.address),
         );
         await Promise.all(
           [tcp.listen({ host, port, backlog: 4096 }), udp.bind(port, host)].map((each) => once(each, "listening")),
@@ -109,6 +114,20 @@ const commands = {
     const load = Object.assign(loads.get(id), { stopped: true });
     await load.done;
     return load.counts;
+  },
+
+  async resolve({ server, name, tries }) {
+    const seen = new Set();
+    for (let left = tries; left > 0; left--) {
+      const resolver = new Resolver({ timeout: SILENCE_MS, tries: 1 });
+      resolver.setServers([server]);
+      try {
+        for (const address of await resolver.resolve4(name)) seen.add(address);
+      } catch (error) {
+        return [error.code];
+      }
+    }
+    return [...seen].sort();
   },
 
   async get({ url }) {

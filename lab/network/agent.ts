@@ -14,6 +14,8 @@ export interface Target {
   readonly port: number;
   readonly source?: string;
   readonly sourcePort?: number;
+  /** The datagram has this size, and so has its answer. */
+  readonly bytes?: number;
   /** A connection that gets no answer for this long counts as dropped. */
   readonly silenceMs?: number;
 }
@@ -65,6 +67,11 @@ export class Agent {
     const id = this.calls;
     await this.call("startLoad", { id, target, workers, pauseMs });
     return () => this.call("stopLoad", { id });
+  }
+
+  /** Asks a DNS server again and again, each time from a new port, and returns the distinct addresses or error codes, sorted. */
+  resolve(server: string, name: string): Promise<string[]> {
+    return this.call("resolve", { server, name, tries: DEFAULT_TRIES });
   }
 
   get(url: string): Promise<Reply & { headers: Record<string, string> }> {

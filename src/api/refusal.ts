@@ -2,6 +2,7 @@
 import { type IncomingHttpHeaders, STATUS_CODES } from "node:http";
 import { SECOND } from "../base/time/clock.js";
 import type { Status } from "./errors.js";
+import { decodeStatus } from "./protobuf/envelope.js";
 
 /** A body that is not a Status may be a whole web page, and only its start belongs in a message. */
 const MAX_QUOTED_CHARS = 300;
@@ -15,6 +16,8 @@ export interface RetryAdvice {
 
 export function statusOf(code: number, body: Buffer): Status {
   try {
+    const decoded = decodeStatus(body);
+    if (decoded) return { ...decoded, code };
     const parsed = JSON.parse(body.toString()) as Status & { kind?: string };
     if (parsed.kind === "Status") return { ...parsed, code };
   } catch {

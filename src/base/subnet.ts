@@ -38,6 +38,10 @@ export function subnetOfAll(family: Family): string {
   return family === 4 ? "0.0.0.0/0" : "::/0";
 }
 
+export function isSubnetOfAll(subnet: string): boolean {
+  return subnet.endsWith("/0");
+}
+
 export function inAnySubnet(ip: string, subnets: readonly string[]): boolean {
   return subnets.some(
     (subnet) => familyOf(subnet) === familyOf(ip) && ipaddr.parse(ip).match(ipaddr.parseCIDR(subnet)),

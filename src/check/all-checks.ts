@@ -14,6 +14,7 @@ import { forwardingCheck, healthPortsCheck } from "./neighbours/firewall.js";
 import { kubeconfigsCheck } from "./node/kubeconfigs.js";
 import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
 import { nodeAddressCheck } from "./node/node-address.js";
+import { serviceDifferencesCheck } from "./node/service-differences.js";
 import { serviceProxyCheck } from "./node/service-proxy.js";
 import { unitsCheck } from "./node/units.js";
 import { virtualAddressCheck } from "./node/virtual-address.js";
@@ -47,6 +48,7 @@ export const ALL_CHECKS: readonly Check[] = [
   calicoCheck,
   ciliumCheck,
   localhostNodePortsCheck,
+  serviceDifferencesCheck,
   serviceProxyCheck,
   nodeAddressCheck,
 ];

@@ -21,6 +21,9 @@ import type { CheckReport } from "./run.js";
 const BUNDLE_VERSION = 1;
 const LOG_LINES = 2000;
 const POD_LOGS = "/var/log/pods";
+/** The kubelet names a container's folder NAMESPACE_POD_UID/CONTAINER. Anyone may call a pod kubemoor-something, so both names must be ours. */
+const OWN_LOG =
+  /^[^_/]+_kubemoor-(?:proxy-\w{5}_[^/]+\/(?:proxy|sysctls|cleanup)|controller-\w+-\w{5}_[^/]+\/controller|balancer-[^/]+\/balancer)\/[^/]+\.log$/;
 /** The kubelet rotates a container's log at 10 MiB, unless it is set otherwise. */
 const MAX_LOG_MIB = 128;
 
@@ -56,7 +59,7 @@ export async function writeBundle(path: string, { report, balancer, proxyAdmin }
     proxyStatus: await orCause(proxyAdmin && fetchStatus(PROXY_STATUS, proxyAdmin)),
     balancerSettings: renderSettings(BALANCER_SETTINGS, BALANCER_CONFIG_KIND, balancer),
     units: await orCause(systemctl("cat", SOCKET_UNIT, SERVICE_UNIT)),
-    rules: await orCause(listOwnTablesAsText()),
+    rules: await orCause(listOwnTablesAsText().then(withoutClients)),
     balancerLog: await orCause(readJournal(SERVICE_UNIT, LOG_LINES, "short-iso")),
     podLogs: await orCause(readPodLogs()),
   };
@@ -67,6 +70,11 @@ export async function writeBundle(path: string, { report, balancer, proxyAdmin }
   });
 }
 
+/** Only the sets that packets fill hold clients' addresses. */
+export function withoutClients(tables: string): string {
+  return tables.replace(/^(\t\tflags .*dynamic[^{}]*elements = )\{[^}]*\}/gm, "$1{ REDACTED }");
+}
+
 /** A node that needs a bug report is one on which parts fail. */
 async function orCause<T>(reading: Promise<T> | undefined): Promise<T | string> {
   return (
@@ -74,12 +82,11 @@ async function orCause<T>(reading: Promise<T> | undefined): Promise<T | string> 
   );
 }
 
-/** The kubelet names each pod's folder NAMESPACE_POD_UID. */
 async function readPodLogs(): Promise<Record<string, string>> {
   const logs: Record<string, string> = {};
   for (const pod of (await readdir(POD_LOGS)).filter((name) => name.includes("_kubemoor-"))) {
-    const files = (await readdir(join(POD_LOGS, pod), { recursive: true })).filter((name) => name.endsWith(".log"));
-    for (const path of files.map((name) => join(POD_LOGS, pod, name)))
+    const files = (await readdir(join(POD_LOGS, pod), { recursive: true })).map((name) => join(pod, name));
+    for (const path of files.filter((name) => OWN_LOG.test(name)).map((name) => join(POD_LOGS, name)))
       logs[path] = (await orCause(readText(path, MAX_LOG_MIB))).split("\n").slice(-LOG_LINES).join("\n");
   }
   return logs;

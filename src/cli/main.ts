@@ -1,5 +1,5 @@
 #!/usr/bin/env node
-// A kubectl waits for the plugin and its balancer, and a node's balancer is always in memory, so each has a smaller bundle of its own.
+// A kubectl waits for the plugin and its balancer, and a node's daemons are always in memory, so each has a smaller bundle of its own.
 const [name] = process.argv.slice(2);
 if (name === "credential") await import("./credential.js");
 else if (name === "on-demand-balancer") await import("./on-demand-balancer.js");
@@ -12,5 +12,6 @@ else {
   setFlagsFromString("--heap-growing-percent=50");
 
   if (name === "balancer") await import("./balancer.js");
+  else if (name === "proxy") await import("./proxy.js");
   else await import("./dispatch.js");
 }

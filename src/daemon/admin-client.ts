@@ -67,10 +67,15 @@ export async function statusIfRunning<Status extends object>(
   return daemon.status;
 }
 
-export function readLocalPage(address: Endpoint, path: string, timeoutMs: number): Promise<string> {
+export function readLocalPage(
+  address: Endpoint,
+  path: string,
+  timeoutMs: number,
+  maxBytes: number = MAX_PAGE_BYTES,
+): Promise<string> {
   return withTimeout(timeoutMs, async (signal) => {
     const [response] = (await once(get({ ...address, path, agent: false, signal }), "response")) as [IncomingMessage];
-    return readBody(response, MAX_PAGE_BYTES);
+    return readBody(response, maxBytes);
   });
 }
 

@@ -14,7 +14,7 @@ export interface AdminPage {
   readonly body: string;
 }
 
-export type AdminRoutes = Readonly<Record<string, () => AdminPage | Promise<AdminPage>>>;
+export type AdminRoutes = Readonly<Record<string, (request: IncomingMessage) => AdminPage | Promise<AdminPage>>>;
 
 /** A read-only HTTP server for probes, metrics and status. The route `*` takes any other path. */
 export function createAdminServer(
@@ -24,13 +24,17 @@ export function createAdminServer(
     takesAnyMethod = false,
   }: { maxConnections?: number; takesAnyMethod?: boolean } = {},
 ): Server {
-  const pageFor = async (method: string | undefined, path: string): Promise<AdminPage> => {
+  const pageFor = async (request: IncomingMessage): Promise<AdminPage> => {
+    const { method, url = "" } = request;
+    const [path = ""] = url.split("?");
     const route = Object.hasOwn(routes, path) ? routes[path] : routes["*"];
     if (!route) return { status: 404, body: `not found; this port serves ${Object.keys(routes).join(", ")}\n` };
-    return takesAnyMethod || method === "GET" || method === "HEAD" ? route() : { status: 405, body: "use GET\n" };
+    return takesAnyMethod || method === "GET" || method === "HEAD"
+      ? route(request)
+      : { status: 405, body: "use GET\n" };
   };
   const answer = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
-    const page = await pageFor(request.method, request.url?.split("?")[0] ?? "").catch((error: unknown): AdminPage => ({
+    const page = await pageFor(request).catch((error: unknown): AdminPage => ({
       status: 500,
       body: `${messageOf(error)}\n`,
     }));

@@ -31,6 +31,7 @@ export interface PortOptions {
   /** 0.0.0.0 stands for IPv6 too, as it does in Go programs. */
   readonly bothFamilies?: boolean;
   readonly retryMs?: number;
+  readonly onOpen?: (() => void) | undefined;
 }
 
 export type Listener = Pick<Port, "server" | "endpoint" | "close">;
@@ -84,7 +85,9 @@ export class Port {
       this.failure = absent ? undefined : `cannot listen on ${address}: ${CAUSES[code] ?? messageOf(error)}; ${remedy}`;
     }
     this.problems.set(TOPIC_PREFIX + address, this.failure);
-    if (this.failure === undefined) void this.opening.stop();
+    if (this.failure !== undefined) return retryMs;
+    void this.opening.stop();
+    this.options.onOpen?.();
     return retryMs;
   }
 }

@@ -37,6 +37,8 @@ export class FailoverClient {
   readonly hedgePolicy: HedgePolicy;
   private readonly closing = new AbortController();
   private readonly deprioritisedUntil = new WeakMap<Replica, number>();
+  /** These replicas have run on through a restore of etcd. */
+  private readonly withLostHistory = new WeakSet<Replica>();
 
   constructor({ picker, credentials, transport, clock, random, onCall }: FailoverClientOptions) {
     this.picker = picker;
@@ -47,6 +49,7 @@ export class FailoverClient {
     this.onCall = onCall;
     this.hedgePolicy = new HedgePolicy(clock);
     setMaxListeners(0, this.closing.signal);
+    picker.on("state", (replica) => hasEnded(replica) && this.withLostHistory.delete(replica));
   }
 
   get closed(): AbortSignal {
@@ -57,7 +60,8 @@ export class FailoverClient {
   replicas(): readonly Replica[] {
     const order = withoutDrained(this.picker.usable);
     const now = this.clock.now();
-    const isDeprioritised = (replica: Replica): boolean => (this.deprioritisedUntil.get(replica) ?? 0) > now;
+    const isDeprioritised = (replica: Replica): boolean =>
+      (this.deprioritisedUntil.get(replica) ?? 0) > now || this.hasLostHistory(replica);
     if (!order[0] || !isDeprioritised(order[0])) return order;
     const goesFirst = (replica: Replica): number => Number(replica.state === "healthy" && !isDeprioritised(replica));
     return order.toSorted((a, b) => goesFirst(b) - goesFirst(a));
@@ -65,6 +69,15 @@ export class FailoverClient {
 
   deprioritise(replica: Replica, forMs: number = DEPRIORITISED_MS): void {
     this.deprioritisedUntil.set(replica, Math.max(this.clock.now() + forMs, this.deprioritisedUntil.get(replica) ?? 0));
+  }
+
+  /** The replica goes last until it has restarted. */
+  noteLostHistory(replica: Replica): void {
+    this.withLostHistory.add(replica);
+  }
+
+  hasLostHistory(replica: Replica): boolean {
+    return this.withLostHistory.has(replica);
   }
 
   /** Undefined means that requests are never hedged. */
@@ -78,7 +91,10 @@ export class FailoverClient {
   }
 
   /** Resuming a watch loses nothing, so unlike the balancer we need not wait for an ejection. */
-  shouldMoveWatch({ state, drained }: Replica): boolean {
+  shouldMoveWatch(replica: Replica): boolean {
+    const { state, drained } = replica;
+    const isRight = (other: Replica): boolean => other.state === "healthy" && !this.hasLostHistory(other);
+    if (this.hasLostHistory(replica) && this.replicas().some(isRight)) return true;
     const [best] = this.picker.order;
     return best?.state === "healthy" && (!mayServe(state) || (drained && !best.drained));
   }
@@ -87,6 +103,11 @@ export class FailoverClient {
   close(): void {
     this.closing.abort(new DOMException("the cluster was closed", "AbortError"));
   }
+}
+
+/** An apiserver that has only lost etcd keeps running, and keeps its cache. */
+function hasEnded({ state, health }: Replica): boolean {
+  return state === "stopped" || state === "draining" || (state === "down" && !health.lacksEtcd);
 }
 
 /** A drained replica does not even get a hedge, since it may have been drained for giving wrong answers. */

@@ -12,7 +12,7 @@ import { type ApiResponse, type Call, describeCall, type NoResponse } from "./ca
 import type { FailoverClient } from "./client.js";
 
 /** This is half of the longest string that Node can hold. A larger collection needs pages. */
-const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
+export const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
 
 interface Attempt {
   readonly replica: Replica;

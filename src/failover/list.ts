@@ -1,8 +1,14 @@
+import type { OutgoingHttpHeaders } from "node:http";
+import { promisify } from "node:util";
+import { gunzip } from "node:zlib";
 import type { KubernetesObject, List } from "../api/calls.js";
 import { hasStatusCode } from "../api/errors.js";
+import { isProtobuf, preferringProtobuf, ProtobufListParser } from "../api/protobuf/envelope.js";
+import type { Message } from "../api/protobuf/fields.js";
 import { withQuery } from "../api/request-path.js";
 import type { Call, CallLimits } from "./call.js";
 import type { FailoverClient } from "./client.js";
+import { MAX_RESPONSE_BYTES } from "./hedged-request.js";
 import { succeed } from "./retry.js";
 
 /** kubectl uses the same page size. */
@@ -27,6 +33,8 @@ export interface ListSettings<T> {
   readonly pageSize?: number | undefined;
   /** It trims each object as it arrives, so that a large collection is never held whole. It must not throw. */
   readonly keep?: ((object: never) => T) | undefined;
+  /** With this, lists and watches ask for protobuf, and objects have only these fields. */
+  readonly protobuf?: Message | undefined;
 }
 
 type ListLimits<T> = CallLimits & ListSettings<T> & Pick<Call, "isCostly">;
@@ -56,12 +64,21 @@ function pagePath(path: string, limit: number, token: string | undefined): strin
   return withQuery(path, token ? { limit, continue: token, resourceVersion: "", resourceVersionMatch: "" } : { limit });
 }
 
+/** A list that a whole fleet makes is compressed. The apiserver does that only above 128 kB, and never for a watch. */
+export function listHeaders({ headers, protobuf, isCostly }: ListLimits<unknown>): OutgoingHttpHeaders {
+  return { ...(protobuf ? preferringProtobuf(headers) : headers), ...(isCostly && { "accept-encoding": "gzip" }) };
+}
+
 async function readPage<T>(client: FailoverClient, path: string, limits: ListLimits<T>): Promise<ListPage<T>> {
-  const { body, response } = await succeed(
-    client,
-    { method: "GET", path, headers: limits.headers, kind: "read", size: "collection", isCostly: limits.isCostly },
-    limits,
-  );
+  const { protobuf, isCostly } = limits;
+  const call: Call = { method: "GET", path, headers: listHeaders(limits), kind: "read", size: "collection", isCostly };
+  const { body: sent, response } = await succeed(client, call, limits);
+  const isCompressed = response.headers["content-encoding"] === "gzip";
+  const body = isCompressed ? await promisify(gunzip)(sent, { maxOutputLength: MAX_RESPONSE_BYTES }) : sent;
+  if (protobuf && isProtobuf(response.headers)) {
+    const parser = new ProtobufListParser(protobuf);
+    return { items: parser.push(body) as T[], ...parser.end() };
+  }
   const page = (response.headers["content-type"]?.includes("json") ? JSON.parse(body.toString()) : {}) as ListPage<T>;
   if ("items" in page) return page;
   throw new TypeError(

@@ -1,6 +1,6 @@
 // kubemoor writes no iptables rules of its own. It reads other programs' rules, and removes kube-proxy's.
-import { existsSync } from "node:fs";
 import { hasKernelReason } from "./errors.js";
+import { loadedLegacyTables } from "./legacy-iptables.js";
 import { run } from "./run.js";
 
 export type IptablesBackend = `${"iptables" | "ip6tables"}-${"nft" | "legacy"}`;
@@ -10,8 +10,8 @@ export function iptablesBackendsInUse(): IptablesBackend[] {
   return [
     "iptables-nft",
     "ip6tables-nft",
-    ...(existsSync("/proc/net/ip_tables_names") ? (["iptables-legacy"] as const) : []),
-    ...(existsSync("/proc/net/ip6_tables_names") ? (["ip6tables-legacy"] as const) : []),
+    ...(loadedLegacyTables(4).length > 0 ? (["iptables-legacy"] as const) : []),
+    ...(loadedLegacyTables(6).length > 0 ? (["ip6tables-legacy"] as const) : []),
   ];
 }
 

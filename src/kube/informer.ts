@@ -62,6 +62,11 @@ export class Informer<T extends KubernetesObject> {
     return this.store.get(name, namespace);
   }
 
+  /** The copy may be out of date, and a problem says why. */
+  get isStale(): boolean {
+    return this.staleness.current !== undefined;
+  }
+
   list(): T[] {
     return this.store.list();
   }
@@ -74,12 +79,12 @@ export class Informer<T extends KubernetesObject> {
   }
 
   private async run(): Promise<void> {
-    const { metadataOnly, keep, pageSize, watch, refusalBackoff = REFUSAL_BACKOFF } = this.options;
+    const { metadataOnly, keep, protobuf, pageSize, watch, refusalBackoff = REFUSAL_BACKOFF } = this.options;
     const { clock, random } = this.client;
     const { signal } = this.scope;
     const timeouts = { timeoutMs: PAGE_TIMEOUT_MS, stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS };
     const { staleness } = this;
-    const listing = { keep, pageSize, ...(metadataOnly && METADATA_ONLY) };
+    const listing = { keep, protobuf, pageSize, ...(metadataOnly && METADATA_ONLY) };
     const limits = { signal, staleness, endsOnDrain: true, ...listing, ...timeouts, ...watch };
 
     for (let failures = 0; !signal.aborted; failures++) {

@@ -12,7 +12,7 @@ import { THIS_HOST } from "../inspect/this-host.js";
 import { deleteTable, existingTables } from "../kernel/nftables/client.js";
 import { type TableName, TABLES } from "../kernel/nftables/tables.js";
 import type { ApiClient } from "../kube/api-client.js";
-import type { Leftover } from "../proxy/kube-proxy-leftovers.js";
+import type { Leftover } from "../proxy/neighbours/kube-proxy-leftovers.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
 import { waitUntil } from "./plan.js";
 import { findDangers } from "./take-over-guards.js";

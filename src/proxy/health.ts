@@ -15,9 +15,15 @@ const TAKE_OVER_RETRY_MS = 200;
 /** Cloud load balancers probe from dozens of addresses at once. */
 const MAX_PROBE_CONNECTIONS = 256;
 
-export function kubeProxyPort(endpoint: Endpoint, routes: AdminRoutes, flag: string, problems: Problems): Port {
+export function kubeProxyPort(
+  endpoint: Endpoint,
+  routes: AdminRoutes,
+  flag: string,
+  problems: Problems,
+  onOpen?: () => void,
+): Port {
   const ifInUse = `if that is kube-proxy, the port is taken over when it stops, and otherwise ${flag} sets the address`;
-  const options = { flag, ifInUse, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS };
+  const options = { flag, ifInUse, bothFamilies: true, retryMs: TAKE_OVER_RETRY_MS, onOpen };
   // HAProxy checks with OPTIONS unless told otherwise.
   const server = createAdminServer(routes, { maxConnections: MAX_PROBE_CONNECTIONS, takesAnyMethod: true });
   return new Port(server, endpoint, problems, options);

@@ -17,7 +17,7 @@ export interface ProxyStatus {
   readonly apiserver: string | null;
   /** In these IP families, the settings let the proxy tell a pod from an outside client. */
   readonly detectsPodsIn: readonly (4 | 6)[];
-  /** Some Service's topology keys need the other Nodes' labels. */
+  /** Some Service's topology keys need the other Nodes' labels, or its externalIPs their addresses. */
   readonly watchesNodes: boolean;
   readonly skipped: readonly { readonly service: string; readonly reason: string }[];
   /** In these IP families, TCP NodePorts are served on loopback. */

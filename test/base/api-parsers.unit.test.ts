@@ -30,12 +30,12 @@ test("a list parses in pieces as it does whole, and one that is cut short is an 
   fc.assert(
     fc.property(fc.array(item), fc.constantFrom(0, 2), fc.integer({ min: 1, max: 60 }), (items, indent, size) => {
       const metadata = { resourceVersion: "7", nested: { a: ["[{"] } };
-      const text = JSON.stringify({ kind: "List", items, metadata }, null, indent);
+      const text = Buffer.from(JSON.stringify({ kind: "List", items, metadata }, null, indent));
       const parser = new ListParser();
       const parsed: unknown[] = [];
       for (let at = 0; at < text.length; at += size) {
         if (at + size >= text.length) expect(() => parser.end()).toThrow();
-        parsed.push(...parser.push(text.slice(at, at + size)));
+        parsed.push(...parser.push(text.subarray(at, at + size)));
       }
       expect(JSON.stringify(parsed)).toBe(JSON.stringify(items));
       expect(parser.end()).toEqual({ kind: "List", items: [], metadata });

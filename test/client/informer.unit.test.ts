@@ -18,6 +18,10 @@ import { SEEDED } from "../support/scratch.js";
 const RECOVERY_MS = DEFAULT_STALL_TIMEOUT_MS + MINUTE;
 const byName = (objects: Iterable<StoredObject>) => new Map(Array.from(objects, (each) => [each.metadata.name, each]));
 
+const EDITS = fc.array(fc.tuple(fc.constantFrom("put", "put", "delete"), fc.constantFrom("a", "b", "c")), {
+  maxLength: 8,
+});
+
 function startInformer(seed = 1, watch = {}, plane = new ControlPlaneModel(seed)) {
   const warnings: string[] = [];
   const problems = new Problems({ ...silentLog, warn: (_, message) => warnings.push(message) });
@@ -83,11 +87,12 @@ describe("an informer", () => {
     expect(changes.filter(([before, after]) => before && after)).toEqual([]);
   });
 
-  test("lists once in an hour of healthy watching, reads nothing else, and reports nothing", async () => {
+  test("lists once in an hour of healthy watching, reads one key a minute, and reports nothing", async () => {
     const { plane, warnings } = startInformer();
     await plane.clock.run(HOUR);
-    expect(plane.requests.filter(({ url }) => !url.searchParams.has("watch"))).toHaveLength(1);
-    expect(warnings).toEqual([]);
+    const reads = plane.requests.filter(({ url }) => !url.searchParams.has("watch"));
+    expect([plane.lists.length, warnings]).toEqual([1, []]);
+    expect(reads.length).toBeLessThan(66);
   });
 
   test("stays on its replica through a quiet hour, and renews its stream only as planned", async () => {
@@ -205,14 +210,9 @@ describe("an informer", () => {
   });
 
   test("after a restore that undid a change, holds the server's state within 30 s, whatever the version is by then", async () => {
-    const edits = (minLength: number) =>
-      fc.array(fc.tuple(fc.constantFrom("put", "put", "delete"), fc.constantFrom("a", "b", "c")), {
-        minLength,
-        maxLength: 8,
-      });
     const versions = new Set<string>();
     await fc.assert(
-      fc.asyncProperty(fc.nat(), edits(0), edits(0), edits(0), async (seed, kept, lost, later) => {
+      fc.asyncProperty(fc.nat(), EDITS, EDITS, EDITS, async (seed, kept, lost, later) => {
         const { plane, informer, warnings } = startInformer(seed);
         const { etcd } = plane;
         for (const [verb, name] of kept) etcd[verb](name);
@@ -235,6 +235,38 @@ describe("an informer", () => {
       { ...SEEDED, numRuns: 60 },
     );
     expect(versions).toEqual(new Set(["lower", "passed"]));
+  });
+
+  test("after any restore, even one that the last change survives, holds the server's state within 2 minutes", async () => {
+    const property = fc.asyncProperty(
+      fc.nat(),
+      EDITS,
+      EDITS,
+      EDITS,
+      fc.boolean(),
+      async (seed, kept, lost, later, isCompacted) => {
+        const { plane, informer, problems } = startInformer(seed);
+        const { etcd } = plane;
+        for (const [verb, name] of kept) etcd[verb](name);
+        const snapshot = etcd.revision;
+        await plane.clock.run(SECOND);
+        for (const [verb, name] of lost) etcd[verb](name);
+        for (let count = 0; count < 10; count++) etcd.changeAnotherCollection();
+        await plane.clock.run(2 * MINUTE);
+        const seen = etcd.revision;
+
+        plane.setAll("crashed");
+        etcd.restore(snapshot);
+        for (const [verb, name] of later) etcd[verb](name);
+        while (etcd.revision < seen) etcd.changeAnotherCollection();
+        if (isCompacted) etcd.compact();
+        await plane.clock.run(5 * SECOND);
+        plane.setAll("none");
+        await plane.clock.run(2 * MINUTE);
+        expect([byName(informer.list()), problems.list()]).toEqual([etcd.objects(), []]);
+      },
+    );
+    await fc.assert(property, { ...SEEDED, numRuns: 40 });
   });
 
   test.each(["answers 403", "refuses watches"] as const)(

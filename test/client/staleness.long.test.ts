@@ -71,9 +71,7 @@ test.each([
   const proxy = await lab.proxy();
   const cache = lab.api.cache(SERVICES);
   onTestFinished(() => cache.close());
-  const bump = (count: number) =>
-    lab.api.patch("/api/v1/namespaces/default", { metadata: { labels: { count: `${count}` } } });
-  for (let count = 0; count < 50; count++) await bump(count);
+  for (let count = 0; count < 50; count++) await lab.bumpRevision();
   const lost = await LabService.apply(lab.api, "lost", { endpoints: [remote(1)] });
   await web.setEndpoints([remote(1)]);
   await reaches(pod, at(web), [R1]);
@@ -82,7 +80,7 @@ test.each([
   await proxy.process.freeze();
   const seen = await revision();
   await restore();
-  if (ahead) for (let count = 0; (await revision()) < seen + ahead; count++) await bump(count);
+  if (ahead) while ((await lab.bumpRevision()) < seen + ahead);
   expect((await revision()) > seen).toBe(ahead > 0);
   proxy.process.signal("SIGCONT");
 

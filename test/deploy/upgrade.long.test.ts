@@ -31,7 +31,7 @@ test.runIf(process.env.RELEASED_KUBEMOOR)("no connection is lost, and no flow or
 
   const explain = (name: string) => node.run([...KUBEMOOR, "explain", name, `--kubeconfig=${lab.kubeconfig}`]);
   const running = await start(releasedKubemoor());
-  for (const name of ["web", "sticky"]) expect(await explain(name)).toContain("agrees");
+  for (const name of ["web", "sticky", "spread"]) expect(await explain(name)).toContain("agrees");
   const held = await Promise.all([at(spread), clusterIp].map((target) => from.pod.hold(target)));
   const startLoads = () =>
     Promise.all([
@@ -49,7 +49,7 @@ test.runIf(process.env.RELEASED_KUBEMOOR)("no connection is lost, and no flow or
   await reaches(from.pod, at(moving), [R1]);
   expect(proxy.process.stderr + balancer.process.stderr).not.toMatch(/repaired|replaced all/);
   // The nodes are upgraded first, so today's command meets the rules of both releases.
-  for (const name of ["web", "sticky"]) expect(await explain(name)).toContain("agrees");
+  for (const name of ["web", "sticky", "spread"]) expect(await explain(name)).toContain("agrees");
   expect(await node.run(["nft", "list", "ruleset"])).not.toContain("witness");
 
   // Each client has reached one backend throughout, and nothing else.

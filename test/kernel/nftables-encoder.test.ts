@@ -4,6 +4,7 @@ import type { Host } from "../../lab/network/host.js";
 import { resetObjects } from "../../src/balancer/cluster-ip/reset-rules.js";
 import { ruleObjects } from "../../src/balancer/cluster-ip/rule.js";
 import { virtualAddressRules } from "../../src/balancer/virtual-address.js";
+import { WHOLE_TABLE } from "../../src/kernel/nftables/client.js";
 import { transactionsFor } from "../../src/kernel/nftables/ruleset/commands.js";
 import { DesiredRuleset } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
 import { chain, type NftObject } from "../../src/kernel/nftables/ruleset/objects.js";
@@ -62,7 +63,7 @@ describe.each(RULESETS)("%s", (_, table, objects, printed) => {
 
     const desired = desiredOf(objects);
     desired.takeChanges();
-    expect(desired.compareWith(await client.listTable(table, () => true))).toEqual([]);
+    expect(desired.compareWith(await client.listTable(table, WHOLE_TABLE))).toEqual([]);
 
     await ours.run([nft, "-f", "-"], { input: `flush ruleset\n${await ours.run([nft, "list ruleset"])}` });
     expect(await listing(ours, nft, table)).toBe(listed);
@@ -80,8 +81,8 @@ test.runIf(process.env.NEWER_NFT)("a set that the newer nft made in another tabl
   expect(await client.listTables()).toEqual(["ip other", TABLES.proxy4]);
   const desired = desiredOf(sampleObjects(4));
   desired.takeChanges();
-  expect(desired.compareWith(await client.listTable(TABLES.proxy4, () => true))).toEqual([]);
-  expect(await host.run([process.env.NEWER_NFT!, "list ruleset"])).toContain("goto internal_2");
+  expect(desired.compareWith(await client.listTable(TABLES.proxy4, WHOLE_TABLE))).toEqual([]);
+  expect(await host.run([process.env.NEWER_NFT!, "list ruleset"])).toContain("goto internal_2_of_backends_");
 });
 
 test("a refusal names the object and the errno, and nothing of its transaction is applied", async () => {

@@ -1,12 +1,14 @@
 // The proxy shares a node with kube-proxy or the balancer, and takes kube-proxy's configuration.
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { sumMetric } from "../../lab/network/http.js";
-import { spawnKubeProxy, untilKubeProxySynced } from "../../lab/peers/kube-proxy.js";
 import { local, remote } from "../../lab/cluster/services.js";
+import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { AT } from "../../lab/nodes/site.js";
+import { WITHOUT_PROGRAMS } from "../support/kernel.js";
+import { endLease, startStockProxy, untilKubeProxyIsDisarmed } from "../support/kube-proxy.js";
 import { kubemoor, EVENTUALLY } from "../support/lab.js";
-import { at, R0, reaches, useSites } from "../support/proxy.js";
+import { at, R0, R1, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 
@@ -14,12 +16,7 @@ test.each(["nftables", "iptables"])("it takes over from %s mode and hands back, 
   const { node, from } = lab.site;
   const spec = { type: "LoadBalancer", externalTrafficPolicy: "Local" };
   const web = await lab.service("web", { spec, endpoints: [local(0)] });
-  const startStock = async () => {
-    const stock = spawnKubeProxy(node, [...lab.flags, `--proxy-mode=${mode}`]);
-    onTestFinished(async () => void (await stock.stop()));
-    await untilKubeProxySynced(stock, [4, 6]);
-    return stock;
-  };
+  const startStock = () => startStockProxy(node, lab.flags, mode);
   const cleanup = (whose: string) => kubemoor(node, ["cleanup", whose]);
   const stock = await startStock();
   if (mode === "iptables") await node.run(["iptables", "-t", "mangle", "-N", "KUBE-KUBELET-CANARY"]);
@@ -58,6 +55,74 @@ test.each(["nftables", "iptables"])("it takes over from %s mode and hands back, 
   for (const stop of stops)
     expect(Object.keys(await stop())).toEqual([0, 1].map((index) => `${AT.local(index)[4]}:8080`));
   expect(await held.again()).toBe(held.first);
+});
+
+test.each(["nftables", "iptables"])("frozen rules serve on, until a kube-proxy in %s mode works", async (mode) => {
+  const { node, from } = lab.site;
+  const [moved, emptied] = [
+    await lab.service("moved", { endpoints: [remote(0)] }),
+    await lab.service("emptied", { spec: { type: "NodePort" }, endpoints: [remote(0)] }),
+  ];
+  const stopped = await startStockProxy(node, lab.flags, mode);
+  const proxy = await lab.proxy(["--proxy-mode", mode]);
+  await stopped.stop();
+  await untilKubeProxyIsDisarmed(proxy);
+  await moved.setEndpoints([remote(1)]);
+  await reaches(from.pod, at(moved), [R1]);
+
+  await proxy.process.stop();
+  await endLease(node);
+  for (const agent of Object.values(from)) expect(await agent.reach(at(moved))).toEqual([R1]);
+  expect(await from.pod.reach(at(emptied))).toEqual([R0]);
+
+  await Promise.all([moved.setEndpoints([local(0)]), emptied.setEndpoints([])]);
+  await startStockProxy(node, lab.flags, mode);
+  await reaches(from.pod, at(moved), [AT.local(0)[4]]);
+  await reaches(from.pod, at(emptied), ["reject"]);
+  expect(await from.outside.reach({ host: AT.node[4], port: emptied.nodePort() })).toEqual(["reject"]);
+});
+
+test("a kube-proxy that started second keeps its rules, and gets the port that shows when it stops", async () => {
+  const { node } = lab.site;
+  await lab.service("web", { endpoints: [remote(0)] });
+  const proxy = await lab.proxy();
+  const stock = await startStockProxy(node, lab.flags);
+  await proxy.until(
+    "the port to be kube-proxy's",
+    ({ problems }) => problems.some(({ topic }) => topic.endsWith("10249")),
+    30_000,
+  );
+  expect(await node.run(["nft", "list chain ip kube-proxy services"])).toContain("vmap");
+  await stock.stop();
+  await untilKubeProxyIsDisarmed(proxy);
+  expect(await node.run(["nft", "list chain ip kube-proxy services"])).not.toContain("vmap");
+});
+
+test("stale rules that only iptables-legacy can remove stay behind ours with no lease, until they are removed", async () => {
+  const { node, from } = lab.twin;
+  const web = await lab.service("web", { endpoints: [remote(0)] });
+  const input = `*nat\n:KUBE-SERVICES - [0:0]\n-A PREROUTING -j KUBE-SERVICES
+-A KUBE-SERVICES -d ${web.clusterIp()} -p tcp -j DNAT --to-destination ${R1}:8080\nCOMMIT\n`;
+  await node.run(["iptables-legacy-restore"], { input });
+  const proxy = await lab.proxy([], lab.twin);
+  await proxy.until("the warning", ({ problems }) =>
+    problems.some(({ message }) => message.includes("iptables-legacy")),
+  );
+  await expect
+    .poll(() => node.run(["nft", "list chain ip kubemoor_proxy translate_prerouting"]), EVENTUALLY)
+    .not.toContain("@lease");
+  await proxy.process.freeze();
+  await endLease(node);
+  expect(await from.pod.reach(at(web))).toEqual([R0]);
+  proxy.process.signal("SIGCONT");
+
+  const blind = node.spawn([...WITHOUT_PROGRAMS, ...KUBEMOOR, "cleanup", "kube-proxy"]);
+  expect([await blind.exited, blind.stderr]).toEqual([
+    1,
+    expect.stringContaining("iptables-legacy-save is not installed"),
+  ]);
+  expect(await kubemoor(node, ["cleanup", "kube-proxy"])).toMatchObject({ code: 0 });
+  await proxy.until("no problem", ({ problems }) => problems.length === 0);
 });
 
 test("kubeadm's config file works as generated, and the metrics that dashboards use are there", async () => {

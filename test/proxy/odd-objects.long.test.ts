@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from "vitest";
 import { HARMLESS_FLAGS } from "../../lab/peers/kube-proxy.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
-import { local, remote, SLICES } from "../../lab/cluster/services.js";
+import { local, remote, SLICES, UNREADY } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
 import { sleep } from "../../lab/wait.js";
 import { kubemoor } from "../support/lab.js";
@@ -86,7 +86,7 @@ test("SCTP gets the same rules as TCP", async () => {
       .map((line) => /\d.* : [\w. ]+/.exec(line)![0].trim());
   expect(about("sctp")).toHaveLength(3);
   expect(about("sctp")).toEqual(about("tcp").map((line) => line.replace("tcp", "sctp")));
-  expect(lines).toContainEqual(expect.stringMatching(/^\s*dnat ip to .* meta l4proto .* @internal_2$/));
+  expect(lines).toContainEqual(expect.stringMatching(/^\s*dnat ip to .* meta l4proto .* @backends_\d+$/));
 });
 
 test("an endpoint that is removed and added back at once still gets traffic", async () => {
@@ -98,4 +98,63 @@ test("an endpoint that is removed and added back at once still gets traffic", as
   }
   await lab.caughtUp();
   for (const protocol of ["tcp", "udp"]) expect(await lab.site.from.pod.reach(at(web, { protocol }))).toEqual([R0]);
+});
+
+test("an externalIP takes neither a NodePort, on this node or another, nor a load balancer's address", async () => {
+  const { pod, outside } = lab.site.from;
+  const [vip, otherNode, free] = ["203.0.113.9", "192.168.2.2", "198.51.100.9"];
+  await lab.api.create("/api/v1/nodes", {
+    metadata: { name: "other" },
+    status: { addresses: [{ type: "InternalIP", address: otherNode }] },
+  });
+  onTestFinished(async () => void (await lab.api.delete("/api/v1/nodes/other")));
+  const ports = [80, 30080].map((port) => ({ name: `p${port}`, protocol: "TCP", port }));
+  const externalIPs = [AT.node[4], AT.nodeFabric[4], otherNode, vip, free];
+  await lab.service("a-thief", { spec: { externalIPs, ports }, endpoints: [remote(1)] });
+  const proxy = await lab.proxy(["--nodeport-addresses=all"]);
+  const owner = await lab.service("owner", {
+    spec: {
+      type: "LoadBalancer",
+      ports: [{ ...ports[0]!, nodePort: 30080 }],
+      loadBalancerSourceRanges: ["192.168.1.0/24"],
+    },
+    ingress: [{ ip: vip }],
+    endpoints: [remote(0)],
+  });
+
+  // The Node does not list the address of its second link.
+  for (const host of [AT.node[4], AT.nodeFabric[4]]) await reaches(outside, { host, port: 30080 }, [R0]);
+  await reaches(pod, { host: otherNode, port: 30080 }, ["reject"]);
+  await reaches(outside, { host: vip, port: 80 }, [R0]);
+  expect(await pod.reach({ host: vip, port: 80 })).toEqual(["drop"]);
+  expect(await pod.reach({ host: free, port: 30080 })).toEqual([R1]);
+  expect((await proxy.status()).skipped.map(({ reason }) => reason)).toContain(
+    `its externalIP ${otherNode}:30080 is a node port of default/owner`,
+  );
+
+  await owner.delete();
+  await reaches(pod, { host: otherNode, port: 30080 }, [R1]);
+  expect((await proxy.status()).watchesNodes).toBe(false);
+});
+
+test("a large Service is spread over its endpoints, on each port, and explain agrees with the kernel", async () => {
+  const ports = Array.from({ length: 20 }, (_, at) => ({
+    name: `p${at}`,
+    protocol: at % 4 ? "TCP" : "UDP",
+    port: 80 + at,
+  }));
+  const spec = { type: "NodePort", externalTrafficPolicy: "Local", ports };
+  const others = [3, 4, 5].map((index) => remote(index, UNREADY));
+  const web = await lab.service("web", { spec, endpoints: [local(0), remote(0), remote(1), ...others] });
+  await lab.proxy();
+  const { pod, outside } = lab.site.from;
+  expect(String(await tablesOf(lab.site))).toContain("pool_");
+  expect(await pod.reach({ host: web.clusterIp(6), port: 82 })).toHaveLength(3);
+  expect(await outside.probe({ host: AT.node[4], port: web.nodePort() })).toEqual([
+    `${AT.local(0)[4]}:8081 from ${AT.outside[4]}`,
+  ]);
+  await web.setEndpoints([remote(1), remote(2), remote(6, UNREADY), ...others]);
+  await reaches(pod, at(web, { protocol: "udp" }), [R1, R2]);
+  const { stdout } = await kubemoor(lab.site.node, ["explain", "web", `--kubeconfig=${lab.kubeconfig}`]);
+  expect(stdout).toContain("The kernel agrees");
 });

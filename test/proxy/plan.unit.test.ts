@@ -3,12 +3,14 @@ import { expect, test } from "vitest";
 import { canonicalSubnet, storedIp } from "../../src/base/subnet.js";
 import { rulesFor } from "../../src/proxy/explain/rules.js";
 import { healthPage } from "../../src/proxy/health.js";
-import { iptablesRemoval } from "../../src/proxy/kube-proxy-leftovers.js";
-import { frontendsOf } from "../../src/proxy/routing/frontends.js";
+import { iptablesRemoval } from "../../src/proxy/neighbours/kube-proxy-leftovers.js";
+import { differencesFromKubeProxy } from "../../src/proxy/routing/differences.js";
+import { frontendsOf, idOf } from "../../src/proxy/routing/frontends.js";
 import { Plan } from "../../src/proxy/routing/plan.js";
 import { readNode } from "../../src/proxy/watch/node.js";
 import { readService } from "../../src/proxy/watch/service.js";
-import { backendsOf, readSlice } from "../../src/proxy/watch/slice.js";
+import { MergedSlices, readSlice } from "../../src/proxy/watch/slice.js";
+import { SEEDED } from "../support/scratch.js";
 
 const node = readNode({ metadata: { name: "node" } });
 const service = (name: string, spec = {}, status = {}) =>
@@ -59,7 +61,7 @@ test("a load balancer whose only source range is unreadable is closed, not opene
     { loadBalancerSourceRanges: ["nonsense"] },
     { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } },
   );
-  expect(frontendsOf(locked, [], { node, labelsOf: undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
+  expect(frontendsOf(locked, [], { node, labelsOf: () => undefined }).map(({ kind }) => kind)).toEqual(["ClusterIP"]);
   expect(locked.skipReasons).toEqual(['its loadBalancerSourceRanges entry "nonsense" is not a CIDR']);
 });
 
@@ -70,7 +72,9 @@ test("an address listed twice counts once, as the one that is not terminating, i
     [dying, fresh],
     [fresh, dying],
   ])
-    expect(backendsOf(slices, service("web").ports[0]!, 4)).toMatchObject([{ host: "10.0.0.1", ready: true }]);
+    expect(new MergedSlices(slices, 4).backendsOf(service("web").ports[0]!)).toMatchObject([
+      { host: "10.0.0.1", ready: true },
+    ]);
 });
 
 test("no text of an API object reaches nft", () => {
@@ -101,7 +105,7 @@ test("no text of an API object reaches nft", () => {
       const endpoints = [{ addresses: [backend], nodeName: name, zone: name }, { addresses: ["10.0.0.1"] }];
       const frontends = frontendsOf(web, [slice(name, endpoints, { ports: [{ name, port: 8080 }] })], {
         node,
-        labelsOf: undefined,
+        labelsOf: () => undefined,
       });
       const script = rulesFor(frontends, name).join("\n");
       expect(script).toContain("10.0.0.1");
@@ -164,4 +168,80 @@ test("the kubernetes Service leaves out a drained replica, unless all are draine
   expect(backendsWithout()).toEqual([hosts, hosts]);
   expect(backendsWithout("10.0.0.11")).toEqual([["10.0.0.12"], hosts]);
   expect(backendsWithout(...hosts)).toEqual([hosts, hosts]);
+});
+
+const DUAL_STACK_BALANCER = {
+  spec: { clusterIPs: ["10.96.0.9", "fd96::9"], ports: [{ port: 80 }] },
+  status: { loadBalancer: { ingress: [{ ip: "192.0.2.1" }, { ip: "2001:db8::1" }] } },
+};
+
+test.each([
+  [[], [undefined, undefined]],
+  [["10.0.0.0/8"], [["10.0.0.0/8"], []]],
+  [["fd00::/8"], [[], ["fd00::/8"]]],
+  [["0.0.0.0/0"], [["0.0.0.0/0"], undefined]],
+])("the source ranges %j allow %j in IPv4 and IPv6", (loadBalancerSourceRanges, expected) => {
+  const web = service("web", { ...DUAL_STACK_BALANCER.spec, loadBalancerSourceRanges }, DUAL_STACK_BALANCER.status);
+  const frontends = frontendsOf(web, [], { node, labelsOf: () => undefined });
+  expect(frontends.filter(({ kind }) => kind === "LoadBalancer").map(({ allowed }) => allowed)).toEqual(expected);
+});
+
+test("in any order of changes, an externalIP gets nothing that was allocated to another Service, and all else", () => {
+  const [NODE_IP, VIP, PROXIED, FREE] = ["10.0.0.5", "192.0.2.1", "192.0.2.2", "198.51.100.1"];
+  const owner = service(
+    "z-owner",
+    {
+      clusterIP: "10.96.0.2",
+      ports: [{ port: 80, nodePort: 30080 }],
+      externalTrafficPolicy: "Local",
+      healthCheckNodePort: 30081,
+    },
+    { loadBalancer: { ingress: [{ ip: VIP }, { ip: PROXIED, ipMode: "Proxy" }] } },
+  );
+  const [ips, ports] = [
+    [NODE_IP, VIP, PROXIED, FREE, "10.96.0.2"],
+    [80, 30080, 30081],
+  ];
+  const thief = service("a-thief", { externalIPs: ips, ports: ports.map((port) => ({ name: `p${port}`, port })) });
+  const all = ips.flatMap((ip) => ports.map((port) => `${ip}:${port}/TCP`));
+  const taken = (id: string) => /^(10\.96\.0\.2:|192\.0\.2\.\d:80\/|10\.0\.0\.5:3008)/.test(id);
+  const property = fc.property(fc.array(fc.tuple(fc.constantFrom(owner, thief), fc.boolean())), (steps) => {
+    const [plan, present] = [new Plan(node, [4]), new Set()];
+    plan.setNodeAddresses((ip) => ip === NODE_IP);
+    for (const [each, isRecomputed] of steps) {
+      if (present.delete(each)) plan.changeService(each, undefined);
+      else plan.changeService(undefined, present.add(each) && each);
+      if (isRecomputed) plan.recompute();
+    }
+    plan.recompute();
+    const won = all.filter((id) => plan.ownership.ownerOf(id)?.service === thief);
+    expect(won).toEqual(present.has(thief) ? all.filter((id) => !(present.has(owner) && taken(id))) : []);
+    expect(plan.needsNodeAddresses).toBe(present.size === 2);
+    expect(plan.skipped.get(thief.key)?.length).toBe(present.size === 2 ? all.filter(taken).length : undefined);
+    expect(plan.frontendsOf(owner.key).filter((each) => plan.ownership.ownerOf(idOf(each)) !== each)).toEqual([]);
+  });
+  fc.assert(property, SEEDED);
+});
+
+test("the Services that will differ from kube-proxy are named, each with its reason", () => {
+  const named = (name: string, more: object, annotations = {}) => ({
+    ...DUAL_STACK_BALANCER,
+    metadata: { name, namespace: "ns", annotations },
+    ...more,
+  });
+  const plain = (last: number, more = {}) => ({
+    spec: { clusterIP: `10.96.0.${last}`, ports: [{ port: 80 }], ...more },
+    status: {},
+  });
+  const services = [
+    named("ranges", { spec: { ...DUAL_STACK_BALANCER.spec, loadBalancerSourceRanges: ["10.0.0.0/8"] } }),
+    named("same", plain(1)),
+    named("keys", plain(2), { "kubemoor.io/topology-keys": "region" }),
+    named("thief", plain(3, { externalIPs: ["192.0.2.1"] })),
+  ];
+  expect(differencesFromKubeProxy(services, undefined)).toEqual([
+    "ns/ranges (its source ranges have no IPv6 entry, so 2001:db8::1 is closed)",
+    "ns/keys (it is routed by the keys region)",
+    "ns/thief (its externalIP 192.0.2.1:80 is the load balancer's address of ns/ranges)",
+  ]);
 });

@@ -1,26 +1,29 @@
 // Whatever another program does to the proxy's tables is undone. The benchmark measures how soon.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
 import { local, remote } from "../../lab/cluster/services.js";
 import { sumMetric } from "../../lab/network/http.js";
 import { sleep } from "../../lab/wait.js";
 import { IPV4_ADDRESS } from "../../src/kernel/nftables/ruleset/data-types.js";
 import { SOURCE } from "../../src/kernel/nftables/ruleset/fields.js";
 import { set } from "../../src/kernel/nftables/ruleset/objects.js";
+import { shardOf } from "../../src/proxy/nftables/targets.js";
 import { nftablesOn } from "../support/kernel.js";
 import { EVENTUALLY, kubemoor } from "../support/lab.js";
 import { at, R0, R1, reaches, tablesOf, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const TABLE = "ip kubemoor_proxy";
+const BACKENDS = `backends_${shardOf({ key: "default/web" })}`;
 const tables = () => tablesOf(lab.site);
 
 test.each([
   "flush ruleset",
   `flush table ${TABLE}`,
-  `flush chain ${TABLE} internal_2`,
+  `flush chain ${TABLE} internal_2_of_${BACKENDS}`,
   `flush map ${TABLE} fronts`,
   `flush set ${TABLE} hairpins`,
-  `delete element ${TABLE} internal_2 { WEB . tcp . 80 . 1 }`,
+  `flush set ${TABLE} lease`,
+  `delete element ${TABLE} ${BACKENDS} { WEB . tcp . 80 . 1 }`,
   `delete element ${TABLE} fronts { WEB . tcp . 80 }; add element ${TABLE} fronts { WEB . tcp . 80 : drop }`,
   `add element ${TABLE} rejected_fronts { 192.0.2.1 . tcp . 80 }`,
   `insert rule ${TABLE} translate_prerouting ip daddr { WEB, 192.0.2.1 } drop`,
@@ -82,29 +85,38 @@ test("a change whose notification was lost is found by comparing everything", as
   expect(proxy.process.stderr).toContain("a program whose notifications were lost changed set fronts");
 });
 
-test("two proxies that want different rules slow down and say so, and the one that stays recovers", async () => {
+test("a second proxy waits without writing, and takes over when the first stops", async () => {
   const web = await lab.service("web", { endpoints: [remote(0)] });
   const proxy = await lab.proxy();
-  const otherPorts = [
-    "--proxy-admin-listen=127.0.0.1:1",
-    "--healthz-bind-address=127.0.0.1:2",
-    "--metrics-bind-address=127.0.0.1:3",
-  ];
-  const rival = lab.spawnProxy(["--masquerade-bit=3", ...otherPorts]);
-  await expect
-    .poll(() => proxy.process.stderr.match(/keeps changing nftables table ip6? /g), EVENTUALLY)
-    .toHaveLength(2);
+  const second = lab.spawnProxy(["--masquerade-bit=3"]);
+  const mark = () => lab.site.node.run(["nft", `list chain ${TABLE} mark_always`]);
+  await expect.poll(() => second.process.stderr, EVENTUALLY).toContain("another kubemoor proxy runs on this node");
+  await lab.caughtUp();
+  expect(await mark()).toContain("0x00004000");
+  expect(proxy.process.stderr).not.toContain("repaired");
+
+  await proxy.process.stop();
+  await expect.poll(mark, EVENTUALLY).toContain("0x00000008");
+  await second.until("no problem", ({ problems, synced }) => synced && problems.length === 0);
+  expect(await lab.site.from.pod.reach(at(web))).toEqual([R0]);
+});
+
+test("a program that keeps undoing the repairs slows them down and is reported, until it stops", async () => {
+  const web = await lab.service("web", { endpoints: [remote(0)] });
+  const proxy = await lab.proxy();
+  const rival = lab.site.node.spawn(["sh", "-c", `while sleep 0.05; do nft flush chain ${TABLE} mark_always; done`]);
+  onTestFinished(async () => void (await rival.stop()));
+  await expect.poll(() => proxy.process.stderr, EVENTUALLY).toContain(`keeps changing nftables table ${TABLE}`);
   expect(await kubemoor(lab.site.node, ["status"])).toMatchObject({ code: 1 });
 
   const writes = async () =>
     sumMetric(await proxy.metrics(), "kubeproxy_sync_proxy_rules_duration_seconds_count", "IPv4");
   const [before, startedAt, logged] = [await writes(), performance.now(), proxy.process.stderr];
   await sleep(3000);
-  // Each family's table is repaired every 0.7 s at most, and the metric counts a sync of either.
-  expect((await writes()) - before).toBeLessThan(2 * (2 + (performance.now() - startedAt) / 700));
+  expect((await writes()) - before).toBeLessThan(4 + (performance.now() - startedAt) / 700);
   expect(proxy.process.stderr).toBe(logged);
 
-  await rival.process.stop();
+  await rival.stop();
   await proxy.until("the conflict to end", ({ problems }) => problems.length === 0);
   expect(await lab.site.node.run(["nft", `list chain ${TABLE} mark_always`])).toContain("0x00004000");
   expect(await lab.site.from.pod.reach(at(web))).toEqual([R0]);

@@ -9,9 +9,12 @@ import { TrackedMap } from "../../src/kernel/nftables/ruleset/tracked-map.js";
 import { baseObjects } from "../../src/proxy/nftables/base-chains.js";
 import { BASE_SETS, packEndpoint, unpackEndpoint } from "../../src/proxy/nftables/base-sets.js";
 import { frontendObjects } from "../../src/proxy/nftables/frontend-objects.js";
+import { assignSlots } from "../../src/proxy/nftables/slots.js";
 import type { Frontend } from "../../src/proxy/routing/frontends.js";
 import { Plan } from "../../src/proxy/routing/plan.js";
 import { readNode } from "../../src/proxy/watch/node.js";
+import { readService } from "../../src/proxy/watch/service.js";
+import { readSlice } from "../../src/proxy/watch/slice.js";
 import { NftablesModel } from "../support/nftables-model.js";
 import { BASE_INPUTS, clusterChange, ClusterModel, NODE } from "../support/proxy-model.js";
 import { SEEDED } from "../support/scratch.js";
@@ -90,10 +93,11 @@ test("between the transactions of a very large change, no packet can reach a mis
   const { cluster, plan, kernel, write } = newNode();
   const expectEverySlotFilled = () => {
     const table = kernel.tables[TABLE]!;
-    for (const [key, verdict] of Object.entries(table["set fronts"]!.entries)) {
-      const { chain = "" } = unpackVerdict(verdict);
-      const slots = Array.from({ length: Number(chain.split("_")[1]) }, (_, slot) => key + INTEGER.pack(slot));
-      expect(slots.filter((slot) => !table[`set ${chain}`]!.entries[slot])).toEqual([]);
+    for (const verdict of Object.values(table["set fronts"]!.entries)) {
+      const rules = Object.values(table[`chain ${unpackVerdict(verdict).chain}`]?.entries ?? {}).join();
+      const [, count = 0, map] = /mod (\d+) map @(\w+)/.exec(rules) ?? [];
+      const slots = Array.from({ length: Number(count) }, (_, slot) => INTEGER.pack(slot));
+      expect(slots.filter((slot) => !table[`set ${map}`]!.entries[slot])).toEqual([]);
     }
   };
   const setPods = (index: number, count: number, first = 0) =>
@@ -103,14 +107,47 @@ test("between the transactions of a very large change, no packet can reach a mis
     );
   for (const index of [1, 2]) cluster.apply({ type: "service", index, spec: {} as never }, plan);
   setPods(2, MAX_ELEMENTS_AT_ONCE + 1);
-  for (const [extra, first] of [
-    [1, 0],
-    [2, 0],
-    [1, 1],
+  for (const [count, first] of [
+    [MAX_ELEMENTS_AT_ONCE + 1, 0],
+    [2 * MAX_ELEMENTS_AT_ONCE + 2, 0],
+    [200, 1],
   ] as const) {
-    setPods(1, MAX_ELEMENTS_AT_ONCE + extra, first);
+    setPods(1, count, first);
     expect(write(expectEverySlotFilled).length).toBeGreaterThan(1);
   }
+});
+
+test("every backend gets one slot, and one backend more or less among thousands moves only a few", () => {
+  const counts = fc.oneof(fc.integer({ min: 1, max: 5000 }), fc.constantFrom(1, 2, 1024, 1025, 4096, 4097));
+  const property = fc.property(counts, fc.nat(), (count, pick) => {
+    const all = Array.from({ length: count }, (_, at) => IPV4_ADDRESS.pack(`10.244.${at >> 8}.${at & 255}`));
+    const [before, after] = [assignSlots(all), assignSlots(all.toSpliced(pick % count, 1))];
+    expect(before.toSorted()).toEqual(all.toSorted());
+    expect(before.filter((backend, slot) => backend !== after[slot]).length).toBeLessThan(50);
+  });
+  fc.assert(property, { ...SEEDED, numRuns: 40 });
+});
+
+test("a large load balancer has each address once, however many ports it has", () => {
+  const ports = Array.from({ length: 20 }, (_, at) => ({ name: `p${at}`, port: 80 + at, nodePort: 30080 + at }));
+  const metadata = { name: "web", namespace: "ns", labels: { "kubernetes.io/service-name": "web" } };
+  const { plan, write } = newNode();
+  const sliceOf = (length: number) => {
+    const endpoints = Array.from({ length }, (_, at) => ({
+      addresses: [`10.244.${at >> 8}.${at & 255}`],
+      nodeName: "far",
+    }));
+    return readSlice({ metadata, addressType: "IPv4", ports, endpoints });
+  };
+  const elementsIn = (transactions: ReturnType<typeof write>) =>
+    transactions.flat().reduce((sum, command) => sum + ("keys" in command ? command.keys.length : 0), 0);
+  const status = { loadBalancer: { ingress: [{ ip: "192.0.2.1" }] } };
+  const first = sliceOf(1000);
+  plan.changeService(undefined, readService({ metadata, spec: { clusterIP: "10.96.0.9", ports }, status }));
+  plan.changeSlice(undefined, first);
+  expect(elementsIn(write())).toBe(1000 + 3 * ports.length + 1);
+  plan.changeSlice(first, sliceOf(999));
+  expect(elementsIn(write())).toBeLessThan(100);
 });
 
 test("another program's change is named, even in a write that gives the object its old value again", () => {

@@ -146,15 +146,21 @@ async function survey(site: Site, wanted: RegExp) {
   return outcomes;
 }
 
-async function compare(wanted: RegExp) {
+async function compare(wanted: RegExp, closed: [cells: RegExp, outcome: string][] = []) {
   const [ours, theirs] = await Promise.all([survey(lab.site, wanted), survey(lab.twin, wanted)]);
+  // kube-proxy leaves an IP family open if a restriction names only the other.
+  for (const [cells, outcome] of closed) {
+    const names = Object.keys(theirs).filter((name) => cells.test(name));
+    expect(new Set(names.map((name) => theirs[name]![0]!.includes(" from ")))).toContain(true);
+    for (const name of names) theirs[name] = [outcome];
+  }
   expect(ours).toEqual(theirs);
   return ours;
 }
 
 test("every frontend, policy, client, family and protocol fares as under kube-proxy", async () => {
   await startBoth([]);
-  const outcomes = await compare(/./);
+  const outcomes = await compare(/./, [[/^ranges-one-family LoadBalancer IPv6/, "drop"]]);
   // Agreement alone would also hold if the lab carried no packet.
   expect(outcomes).toMatchObject({
     "cluster ClusterIP IPv4 tcp from pod": ["10.244.2.10:8080 from 10.244.1.2", "10.244.3.10:8080 from 10.244.1.2"],
@@ -203,6 +209,9 @@ test.each([
   ["--detect-local-mode=InterfaceNamePrefix", "--pod-interface-name-prefix=pod"],
 ])("and so with %s", async (...flags) => {
   await startBoth(flags);
-  const outcomes = await compare(/^(local-outside|hairpin|many-ports) (ClusterIP|LoadBalancer|NodePort).* tcp/);
+  const outcomes = await compare(
+    /^(local-outside|hairpin|many-ports) (ClusterIP|LoadBalancer|NodePort).* tcp/,
+    flags.includes("--nodeport-addresses=192.168.2.0/24") ? [[/NodePort.* IPv6/, "reject"]] : [],
+  );
   expect(outcomes["local-outside LoadBalancer IPv4 tcp from outside"]).toEqual(["10.244.2.10:8080 from 192.168.1.100"]);
 });

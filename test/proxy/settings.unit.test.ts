@@ -78,7 +78,8 @@ test.each([
   ["primary,localhost", ["10.0.0.5/32"], [4, 6]],
   ["localhost", [], [4, 6]],
   ["all", ["0.0.0.0/0", "::/0"], []],
-  ["10.1.0.0/16", ["10.1.0.0/16", "::/0"], []],
+  ["10.1.0.0/16", ["10.1.0.0/16"], []],
+  ["0.0.0.0/0", ["0.0.0.0/0", "::/0"], []],
   ["0.0.0.0/0,127.0.0.1/32", ["0.0.0.0/0", "127.0.0.1/32", "::/0"], [4]],
 ])("--nodeport-addresses %s serves %j, and loopback in %j", (text, subnets, families) => {
   const wanted = resolve(undefined, { nodeportAddresses: [text] }).values.nodeportAddresses;

@@ -8,6 +8,7 @@ import { silentLog } from "../../src/daemon/log.js";
 import { Problems } from "../../src/daemon/problems.js";
 import type { NftablesAccess } from "../../src/kernel/nftables/client.js";
 import type { Transaction } from "../../src/kernel/nftables/ruleset/commands.js";
+import type { ListingScope } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
 import type { TableName } from "../../src/kernel/nftables/tables.js";
 import { healthPage } from "../../src/proxy/health.js";
 import { Plan } from "../../src/proxy/routing/plan.js";
@@ -31,6 +32,8 @@ class SimulatedProxy {
   readonly writing = new Set<string>();
   readonly warnings: string[] = [];
   readonly syncedFamilies: number[] = [];
+  readonly listings: ListingScope[] = [];
+  readMs = 0;
   transactions = 0;
   ipv6Transactions = 0;
   overlaps = 0;
@@ -47,7 +50,11 @@ class SimulatedProxy {
     const { clock, plan, problems } = this;
     const nftables: NftablesAccess = {
       transact: (table, commands) => this.transact(table, commands),
-      listTable: async (table, wantsElements) => kernel.list(table, wantsElements),
+      listTable: async (table, scope) => {
+        this.listings.push(scope);
+        if (this.readMs > 0) await sleep(clock, this.readMs);
+        return kernel.list(table, scope);
+      },
     };
     const log = { ...silentLog, warn: (_: object, message: string) => void this.warnings.push(message) };
     const tables = FAMILIES.map((family) => new ProxyTable(family, { nftables, clock, log, problems }));
@@ -72,7 +79,7 @@ class SimulatedProxy {
 
   change(change: ClusterChange) {
     this.cluster.apply(change, this.plan);
-    this.loop.request();
+    this.loop.request(`web-${change.index}`);
   }
 
   async start() {
@@ -271,9 +278,44 @@ test("an idle proxy writes nothing until the hourly comparison, which finds a ch
 
 test("a restart keeps the clients in a session affinity set", async () => {
   const { cluster, kernel } = await proxyWithService({ sessionAffinity: "ClientIP" }).start();
-  const set = Object.keys(kernel.tables[IPV4]!).find((id) => id.startsWith("set clients_"))!;
+  const set = Object.keys(kernel.tables[IPV4]!).find((id) => id.startsWith("set affinity_"))!;
   kernel.tables[IPV4]![set]!.entries["192.0.2.7"] = "";
   const before = kernel.save();
   const restarted = await new SimulatedProxy(cluster, kernel).start();
   expect([restarted.loop.lastWrite?.kind, kernel.tables]).toEqual(["full", before]);
+});
+
+test("a quiet Service's change is written at once while another Service changes without pause", async () => {
+  const proxy = await proxyWithService().start();
+  proxy.change({ type: "service", index: 2, spec: {} } as ClusterChange);
+  for (let count = 1; count <= 600; count++) {
+    proxy.change(pods(count % 250));
+    const isQuietOnesTurn = count % 151 === 0;
+    if (isQuietOnesTurn) proxy.change({ type: "slice", index: 2, family: "IPv4", pods: [count] });
+    await proxy.clock.run(11);
+    if (isQuietOnesTurn) expect(proxy.kernel.tables).toEqual(await freshTables(proxy));
+  }
+});
+
+test("the hourly comparison reads the table in parts, and a change waits for one part at most", async () => {
+  const proxy = proxyWithService();
+  for (const index of [2, 3, 4]) {
+    const large = Array.from({ length: 2000 }, (_, at) => 10 + at);
+    proxy.cluster.apply({ type: "service", index, spec: {} } as ClusterChange, proxy.plan);
+    proxy.cluster.apply({ type: "slice", index, family: "IPv4", pods: large }, proxy.plan);
+  }
+  await proxy.start();
+  Object.assign(proxy, { readMs: 100, transactions: 0 }).listings.length = 0;
+  proxy.clock.pause(HOUR - SECOND);
+  while (proxy.listings.length < 2) await proxy.clock.run(50);
+  proxy.change(pods(7));
+  await proxy.clock.run(120);
+  expect(proxy.transactions).toBe(1);
+  await proxy.clock.run(10 * SECOND);
+  const read = proxy.listings.flatMap(({ sets, chains }) => [
+    ...Array.from(sets, (name) => `set ${name}`),
+    ...Array.from(chains, (name) => `chain ${name}`),
+  ]);
+  expect(read.toSorted()).toEqual(Object.keys(proxy.kernel.tables[IPV4]!).toSorted());
+  expect(proxy.warnings).toEqual([]);
 });

@@ -5,7 +5,7 @@ import { sumMetric } from "../../lab/network/http.js";
 import { LabService, local, remote, SERVICES, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { AT } from "../../lab/nodes/site.js";
 import type { Explanation } from "../../src/proxy/explain/types.js";
-import { kubemoor, EVENTUALLY } from "../support/lab.js";
+import { canRunContainers, kubemoor, EVENTUALLY } from "../support/lab.js";
 import { NODE_LABELS, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
@@ -238,6 +238,40 @@ describe("explain", () => {
     expect((await explainOn(lab.hub, "web", "--node", "node")).code).toBe(0);
     const limited = await kubemoor(lab.hub, ["explain", "web", "--kubeconfig", lab.kubeconfig]);
     expect(limited).toMatchObject({ code: 0, stdout: expect.stringContaining("may not read DaemonSets") });
+  });
+
+  test("on a worker with no credentials it asks the proxy, for root alone", async () => {
+    await lab.service("web", { endpoints: [remote(0)] });
+    await lab.proxy();
+    const env = { HOME: lab.cluster.path("home"), KUBECONFIG: "" };
+    for (const KUBECONFIG of ["", lab.kubeletConf])
+      expect(await kubemoor(lab.site.node, ["explain", "web"], { ...env, KUBECONFIG })).toMatchObject({
+        code: 0,
+        stderr: expect.stringContaining("proxy is asked"),
+        stdout: expect.stringMatching(/10\.244\.3\.10:8080.*The kernel agrees/s),
+      });
+    const hostPort = await kubemoor(lab.site.node, ["explain", `${AT.node[4]}:8088`], env);
+    expect(hostPort).toMatchObject({ code: 1, stderr: expect.stringContaining("no Service has port 8088") });
+    if (!canRunContainers) return;
+    const asNobody = [
+      "setpriv",
+      "--reuid=65534",
+      "curl",
+      "-s",
+      "--noproxy",
+      "*",
+      "http://127.0.0.1:7448/explain?service=web",
+    ];
+    expect(await lab.site.node.run(asNobody)).toContain("only for root");
+  });
+
+  test("it names a proxy that runs under another name than its Node's, and exits with 1", async () => {
+    await lab.service("web", { annotations: keys(`${HOST}, *`), endpoints: [local(0), remote(0)] });
+    await lab.proxy(["--hostname-override=node.example.com"]);
+    expect(await explainOn(lab.site.node, "web")).toMatchObject({
+      code: 1,
+      stdout: expect.stringContaining("runs as node.example.com, and this machine's Node is node"),
+    });
   });
 
   test("with stock kube-proxy it says that the annotation does nothing, and names the discarded flags", async () => {

@@ -1,11 +1,16 @@
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
+import fc from "fast-check";
 import { expect, test } from "vitest";
+import { formatEndpoint } from "../../src/base/address.js";
 import { parseServiceQuery } from "../../src/proxy/explain/snapshot/service-query.js";
+import { trafficSharesOf } from "../../src/proxy/explain/traffic-shares.js";
 import { chooseInCluster } from "../../src/proxy/routing/backends.js";
 import { readNode } from "../../src/proxy/watch/node.js";
+import { readService } from "../../src/proxy/watch/service.js";
 import type { Backend } from "../../src/proxy/watch/slice.js";
 import { readTopology } from "../../src/proxy/watch/topology.js";
+import { SEEDED } from "../support/scratch.js";
 
 const [KEYS, MIN] = ["kubemoor.io/topology-keys", "kubemoor.io/topology-min-endpoints"];
 const [HOST, ZONE] = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"];
@@ -55,13 +60,38 @@ test.each([
   expect(backends.map(({ host }) => host).join(" ")).toBe(expected);
 });
 
-test("if Nodes cannot be read, keys that need them are ignored and traffic flows", () => {
-  const choice = chooseInCluster(
-    [backend("rackmate")],
-    { keys: ["rack"], minEndpoints: 1 },
-    { ...context, labelsOf: undefined },
+test.each([
+  ["rack", "rackmate far", ""],
+  ["rack", "here far", "here"],
+  [`rack ${ZONE}`, "rackmate", "rackmate"],
+  ["rack *", "rackmate far", "rackmate far"],
+])("if Nodes cannot be read, the keys %s among %s give no more than they would: %s", (keys, all, expected) => {
+  const blind = { ...context, labelsOf: () => undefined };
+  const { backends } = chooseInCluster(all.split(" ").map(backend), { keys: keys.split(" "), minEndpoints: 1 }, blind);
+  expect(backends.map(({ host }) => host).join(" ")).toBe(expected);
+});
+
+test("--all-nodes gives each node the endpoints that its own proxy would choose", () => {
+  const names = Object.keys(LABELS);
+  const words = fc.subarray([...names, ...names.map((name) => `~${name}`), "gone"]);
+  const topology = fc.option(
+    fc.record({ keys: fc.shuffledSubarray([HOST, "rack", ZONE, "*"]), minEndpoints: fc.constantFrom(1, 2) }),
+    { nil: undefined },
   );
-  expect(choice).toMatchObject({ rule: "anywhere", backends: [{ host: "rackmate" }] });
+  const property = fc.property(words, topology, (all, topology) => {
+    const [backends, service] = [all.map(backend), { ...readService({ metadata: {} }), topology }];
+    const nodes = names.map((name) => readNode({ metadata: { name, labels: LABELS[name] } }));
+    const shares = trafficSharesOf(
+      backends,
+      context,
+      nodes.map((node) => ({ node, service })),
+    );
+    expect(shares.nodes.map(({ sendsTo }) => sendsTo)).toEqual(
+      nodes.map((node) => chooseInCluster(backends, topology, { ...context, node }).backends.map(formatEndpoint)),
+    );
+    expect(shares.endpoints.reduce((sum, { share }) => sum + share, shares.unservedShare)).toBeCloseTo(1);
+  });
+  fc.assert(property, SEEDED);
 });
 
 test.each(["a, b/c,*", " a b/c\n*\n", '["a", "b/c", "*"]', "[a,'b/c',*]", "a,b/c,*,"])(
@@ -74,16 +104,21 @@ test.each(["a, b/c,*", " a b/c\n*\n", '["a", "b/c", "*"]', "[a,'b/c',*]", "a,b/c
 );
 
 test.each([
-  [{ [KEYS]: "a;b" }, '"a;b", which is not a label'],
-  [{ [KEYS]: "a/b/c" }, "which is not a label"],
-  [{ [KEYS]: "a,a" }, "a twice"],
-  [{ [KEYS]: "k,".repeat(100_000) }, "over the limit of 16"],
-  [{ [KEYS]: "a", [MIN]: "0" }, "not a whole number"],
-  [{ [KEYS]: "a", [MIN]: "two" }, "not a whole number"],
-  [{ [MIN]: "2" }, `needs ${KEYS}`],
-  [{ "kubemoor.io/topologyKeys": "a" }, "there is no annotation"],
-])("an invalid annotation is named: %#", (annotations, error) => {
-  expect(readTopology(annotations)).toEqual({ error: expect.stringContaining(error) });
+  [{ [KEYS]: "a;b" }, '"a;b", which is not a label', []],
+  [{ [KEYS]: "a/b/c, d, *" }, "which is not a label", ["d", "*"]],
+  [{ [KEYS]: "a,a" }, "a twice", ["a"]],
+  [{ [KEYS]: "a,*,b" }, "must be last", ["a", "*"]],
+  [{ [KEYS]: "k,".repeat(100_000) }, "over the limit of 16", ["k"]],
+  [{ [KEYS]: "a", [MIN]: "0" }, "not a whole number", ["a"]],
+  [{ [KEYS]: "a", [MIN]: "two" }, "not a whole number", ["a"]],
+  [{ [KEYS]: "a", "kubemoor.io/topology-min-endpoint": "2" }, "there is no annotation", ["a"]],
+  [{ [MIN]: "2" }, `needs ${KEYS}`, undefined],
+  [{ "kubemoor.io/topologyKeys": "a" }, "there is no annotation", ["a"]],
+])("an invalid annotation is named, and lifts no restriction: %#", (annotations, error, keys) => {
+  expect(readTopology(annotations)).toEqual({
+    error: expect.stringContaining(error),
+    topology: keys && { keys, minEndpoints: 1 },
+  });
 });
 
 test.each([
@@ -125,6 +160,9 @@ test.each([
     MANIFESTS.replace(/  annotations:\n.*\nspec:/, "spec:\n  trafficDistribution: PreferClose"),
     "node-without-zone no-hints",
   ],
+  [MANIFESTS.replace(`${HOST}, example.com/rack`, `example.com/rack, ${HOST}`), "hostname-cannot-win"],
+  [MANIFESTS.replace("spec:", `    ${MIN}: "2"\nspec:`), "hostname-cannot-win"],
+  [MANIFESTS.replaceAll(/,? nodeName: [\w-]+/g, ""), "hostname-cannot-win"],
   [MANIFESTS.split("---")[0]!, "no-slices"],
   [MANIFESTS.split("---").slice(0, 2).join("---"), "no-nodes"],
   [`${MANIFESTS.split("---")[0]}---\n${OTHER_POD}`, "selector-matches-nothing no-slices"],

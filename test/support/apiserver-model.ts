@@ -256,7 +256,7 @@ export class ApiserverModel {
     if (this.fault !== "stale cache") this.cachedRevision = etcd.revision;
     for (const stream of this.streams) {
       for (const change of etcd.history.slice(stream.sent, this.cachedRevision)) {
-        if (this.write(stream, change)) stream.sent++;
+        if (!etcd.isOurs(change) || this.write(stream, change)) stream.sent++;
       }
     }
   }

@@ -16,9 +16,15 @@ export interface Reply {
 
 export const refusal = (code: number): Reply => ({ code, body: { kind: "Status", code, message: "refused" } });
 
+const FUTURE_REVISION: Reply = {
+  code: 504,
+  body: { kind: "Status", code: 504, details: { causes: [{ reason: "ResourceVersionTooLarge" }] } },
+};
+
 export class EtcdModel {
   /** The change at index N made revision N + 1. */
   readonly history: EtcdChange[] = [];
+  private readonly ofOtherCollections = new WeakSet<EtcdChange>();
   readonly listeners: (() => void)[] = [];
   /** A watch or a page that needs an earlier revision gets 410 Gone. */
   compactedAt = 0;
@@ -33,7 +39,7 @@ export class EtcdModel {
 
   objects(revision = this.revision) {
     const byName = new Map<string, StoredObject>();
-    for (const { type, object } of this.history.slice(0, revision)) {
+    for (const { type, object } of this.history.slice(0, revision).filter((change) => this.isOurs(change))) {
       if (type === "DELETED") byName.delete(object.metadata.name);
       else byName.set(object.metadata.name, object);
     }
@@ -51,6 +57,18 @@ export class EtcdModel {
   delete(name: string) {
     const object = this.objects().get(name);
     if (object) this.record("DELETED", object);
+  }
+
+  /** The revision moves, and only a bookmark shows that. */
+  changeAnotherCollection() {
+    const change: EtcdChange = { type: "ADDED", object: { metadata: { name: "other" } } };
+    this.ofOtherCollections.add(change);
+    this.history.push(change);
+    for (const listener of this.listeners) listener();
+  }
+
+  isOurs(change: EtcdChange) {
+    return !this.ofOtherCollections.has(change);
   }
 
   compact() {
@@ -76,8 +94,9 @@ export class EtcdModel {
 
   private page(query: URLSearchParams): Reply {
     const [limit, start] = [Number(query.get("limit")), query.get("continue") ?? query.get("resourceVersion")];
-    const [revision = this.revision, from = 0] = start?.split(":").map(Number) ?? [];
+    const [revision = this.revision, from = 0] = start && start !== "0" ? start.split(":").map(Number) : [];
     if (revision < this.compactedAt) return refusal(410);
+    if (revision > this.revision) return FUTURE_REVISION;
     const name = /metadata\.name=([^,]*)/.exec(query.get("fieldSelector") ?? "")?.[1];
     const all = [...this.objects(revision).values()].filter(
       ({ metadata }) => metadata.name === (name ?? metadata.name),

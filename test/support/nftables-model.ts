@@ -2,7 +2,7 @@
 import { KernelError } from "../../src/kernel/errors.js";
 import type { ForeignChange } from "../../src/kernel/nftables/monitor.js";
 import type { Command, Transaction } from "../../src/kernel/nftables/ruleset/commands.js";
-import type { TableListing } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
+import type { ListingScope, TableListing } from "../../src/kernel/nftables/ruleset/desired-ruleset.js";
 import { unpackVerdict } from "../../src/kernel/nftables/ruleset/objects.js";
 import { printCommand, printRule } from "../../src/kernel/nftables/ruleset/print.js";
 import type { TableName } from "../../src/kernel/nftables/tables.js";
@@ -52,9 +52,10 @@ export class NftablesModel {
     return JSON.parse(JSON.stringify(this.tables));
   }
 
-  list(table: TableName, wantsElements: (set: string) => boolean): TableListing | undefined {
+  list(table: TableName, scope: ListingScope): TableListing | undefined {
     const objects = this.save()[table];
     if (!objects) return undefined;
+    const isRead = (kind: keyof ListingScope, name: string) => scope[kind] === "all" || scope[kind].has(name);
     const each = <T>(kind: string, describe: (object: ModelObject, name: string) => T) =>
       new Map(
         Object.entries(objects).flatMap(([id, object]) => {
@@ -66,11 +67,13 @@ export class NftablesModel {
       isDormant: false,
       sets: each("set", ({ declaration, entries }, name) => ({
         isDeclaredAs: (set) => declaration === declarationOf({ verb: "add set", set }),
-        elements: wantsElements(name) ? new Map(Object.entries(entries)) : undefined,
+        elements:
+          isRead("sets", name) && !declaration.includes("dynamic") ? new Map(Object.entries(entries)) : undefined,
       })),
-      chains: each("chain", ({ declaration, entries }) => ({
+      chains: each("chain", ({ declaration, entries }, name) => ({
         isDeclaredAs: (chain) => declaration === declarationOf({ verb: "add chain", chain }),
-        hasRulesOf: ({ rules }) => rules.map(printRule).join() === Object.values(entries).join(),
+        hasRulesOf: ({ rules }) =>
+          isRead("chains", name) ? rules.map(printRule).join() === Object.values(entries).join() : undefined,
       })),
     };
   }

@@ -13,6 +13,7 @@ export const BASE_INPUTS = {
   nodePortSubnets: ["10.0.0.5/32"],
   serviceSubnets: ["10.96.0.0/12"],
   apiservers: [],
+  precedence: "leased" as const,
 };
 
 /** There are few names and addresses, so that Services often share chains and compete for a frontend. */
@@ -29,13 +30,18 @@ const serviceSpec = fc.record({
   externalTrafficPolicy: policy,
 });
 
+/** These sizes lie on both sides of the one at which a Service gets a pool. */
+const largePods = fc
+  .tuple(fc.integer({ min: 1, max: 3 }), fc.integer({ min: 99, max: 103 }))
+  .map(([first, length]) => Array.from({ length }, (_, at) => first + at));
+
 export const clusterChange = fc.oneof(
   fc.record({ type: fc.constant("service" as const), index, spec: orDeleted(serviceSpec) }),
   fc.record({
     type: fc.constant("slice" as const),
     index,
     family: fc.constantFrom("IPv4", "IPv6"),
-    pods: orDeleted(fc.subarray([1, 2, 3])),
+    pods: orDeleted(fc.oneof({ weight: 7, arbitrary: fc.subarray([1, 2, 3]) }, largePods)),
   }),
 );
 export type ClusterChange = typeof clusterChange extends fc.Arbitrary<infer Change> ? Change : never;

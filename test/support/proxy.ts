@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { beforeAll, expect, onTestFinished } from "vitest";
 import type { Agent, Target } from "../../lab/network/agent.js";
 import type { ClusterOptions } from "../../lab/cluster/cluster.js";
@@ -44,6 +45,16 @@ export function useSites(options?: ClusterOptions) {
       const service = await LabService.apply(lab.api, name, options);
       onTestFinished(() => service.delete());
       return service;
+    },
+
+    /** Writes an object that no proxy watches, and resolves to etcd's revision. */
+    async bumpRevision() {
+      const change = { metadata: { labels: { changed: randomUUID() } } };
+      const { metadata } = await lab.api.patch<{ metadata: { resourceVersion: string } }>(
+        "/api/v1/namespaces/default",
+        change,
+      );
+      return Number(metadata.resourceVersion);
     },
 
     /** Resolves once the proxy on `site` has written every change made so far. */

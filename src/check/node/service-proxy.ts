@@ -27,7 +27,7 @@ export const serviceProxyCheck: Check = {
       return proxy
         ? failed(`kube-proxy has stopped, and left ${leftovers}`, "Run kubemoor cleanup kube-proxy.")
         : failed(
-            `no service proxy runs, and only kube-proxy's stale rules serve this node (${leftovers})`,
+            `no service proxy runs, and only stale rules serve this node (kube-proxy has left ${leftovers})`,
             "Start kubemoor's proxy or kube-proxy.",
           );
     const link = valueOf(node.links).find(({ name }) => CNI_LINKS.some((prefix) => name.startsWith(prefix)))?.name;

@@ -3,7 +3,7 @@ import { ConfigError } from "../../base/errors.js";
 import type { ExplainOptions } from "../../proxy/explain/explain.js";
 import { parseServiceQuery } from "../../proxy/explain/snapshot/service-query.js";
 import type { Explanation } from "../../proxy/explain/types.js";
-import { addAccessFlags, withSession } from "../settings/access.js";
+import { addAccessFlags, readAccess, withSession } from "../settings/access.js";
 import { findProxyAdmin, PROXY_PORT } from "../settings/daemon-ports.js";
 import { addPlainFlags } from "../settings/flags.js";
 import { type Format, outputOption, renderData } from "../output.js";
@@ -47,9 +47,16 @@ export function addExplainCommand(program: Command): void {
 
 async function explain(service: string | undefined, flags: ExplainFlags): Promise<Explanation> {
   const { explainFromCluster, explainFromFiles } = await import("../../proxy/explain/explain.js");
-  const query = service === undefined ? undefined : parseServiceQuery(service.trim());
-  if (flags.filename) return explainFromFiles(flags.filename, query, flags);
-  if (!query) throw new ConfigError("name a Service, or give files with -f");
-  const proxyAdmin = findProxyAdmin(flags);
-  return withSession(flags, (session) => explainFromCluster(session, query, flags, proxyAdmin));
+  const name = service?.trim();
+  if (flags.filename)
+    return explainFromFiles(flags.filename, name === undefined ? undefined : parseServiceQuery(name), flags);
+  if (name === undefined) throw new ConfigError("name a Service, or give files with -f");
+  const { kubeconfig, context } = readAccess(flags);
+  return explainFromCluster(name, flags, {
+    withSession: (work) => withSession(flags, work),
+    proxyAdmin: findProxyAdmin(flags),
+    mayAskProxy: kubeconfig.length === 0 && context === undefined,
+    onAskingProxy: () =>
+      console.error("There are no credentials here that may list EndpointSlices, so this node's proxy is asked."),
+  });
 }

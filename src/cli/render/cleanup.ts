@@ -1,5 +1,5 @@
 import type { TableRemoval } from "../../migrate/cleanup.js";
-import type { Leftover } from "../../proxy/kube-proxy-leftovers.js";
+import type { Leftover } from "../../proxy/neighbours/kube-proxy-leftovers.js";
 
 export function renderTableRemoval({ wanted, removed }: TableRemoval): string {
   if (removed.length === 0) return `nothing to remove: there is no table ${wanted.join(" or ")}\n`;

@@ -38,7 +38,7 @@ function renderPort({ name, port, protocol, family, routes, allNodes }: PortExpl
 /** Renders routes that share one decision. */
 function renderRoutes(routes: readonly RouteExplanation[]): string {
   const frontendOf = ({ front, address, allowedSources }: RouteExplanation): string =>
-    `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (only from ${allowedSources.join(", ")})` : ""}`;
+    `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (only from ${allowedSources.join(", ") || "the other IP family"})` : ""}`;
   const byFrontend = groupBy(routes, frontendOf).map((same) => ({
     frontend: frontendOf(same[0]),
     clients: same.map(({ client }) => client).join(", "),
@@ -49,7 +49,7 @@ function renderRoutes(routes: readonly RouteExplanation[]): string {
   return lines.join("") + indent(decisionText(routes[0] as RoutingDecision));
 }
 
-function decisionText({ outcome, reason, keysTried, endpoints }: RoutingDecision): string {
+function decisionText({ outcome, reason, keysTried, endpoints, udpFlowsMayStay }: RoutingDecision): string {
   const result =
     outcome === "forward" ? paint("green", "Forwarded") : paint("red", outcome === "drop" ? "Dropped" : "Rejected");
   const keys = keysTried.map(({ key, value, matches, won }) => [
@@ -69,17 +69,28 @@ function decisionText({ outcome, reason, keysTried, endpoints }: RoutingDecision
     `${result}: ${reason}.\n`,
     keys.length > 0 ? renderTable([["KEY", "VALUE HERE", "MATCHES", ""], ...keys]) : "",
     rows.length > 0 ? renderTable([["ENDPOINT", "NODE", "ZONE", "USED", "WHY"], ...rows]) : "",
+    udpFlowsMayStay ? "A UDP flow that began on an unused endpoint stays there for as long as that serves.\n" : "",
   ].join("");
 }
 
 function renderShares({ nodes, endpoints, unservedShare }: TrafficShares): string {
   const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
-  const senders = groupBy(nodes, ({ zone, rule, outcome, sendsTo }) => [zone, rule, outcome, sendsTo].join()).map(
-    (same) => {
-      const { zone, rule, outcome, sendsTo } = same[0];
-      return [shorten(same.map(({ name }) => name)), zone ?? "-", rule, shorten(sendsTo) || paint("red", outcome)];
-    },
-  );
+  const senders = groupBy(nodes, ({ zone, rule, outcome, sendsTo, endpointCount }) =>
+    [zone, rule, outcome, sendsTo, endpointCount].join(),
+  ).map((same) => {
+    const { zone, rule, outcome, sendsTo, endpointCount } = same[0];
+    const more = endpointCount > MAX_LISTED ? ` and ${endpointCount - MAX_LISTED} more` : "";
+    const receivers = sendsTo.slice(0, MAX_LISTED).join(", ") + more;
+    return [
+      listSome(
+        same.map(({ name }) => name),
+        MAX_LISTED,
+      ),
+      zone ?? "-",
+      rule,
+      receivers || paint("red", outcome),
+    ];
+  });
   const shares = endpoints.map(({ address, node, zone, share }) => [address, node ?? "-", zone ?? "-", percent(share)]);
   if (unservedShare > 0) shares.push(["(none)", "-", "-", percent(unservedShare)]);
   return [
@@ -88,5 +99,3 @@ function renderShares({ nodes, endpoints, unservedShare }: TrafficShares): strin
     renderTable([["ENDPOINT", "NODE", "ZONE", "SHARE"], ...shares]),
   ].join("\n");
 }
-
-const shorten = (names: readonly string[]): string => listSome(names, MAX_LISTED);

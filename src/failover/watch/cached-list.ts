@@ -1,6 +1,9 @@
 // A daemon's first list comes from an apiserver's watch cache, as kube-proxy's does, so a fleet that restarts costs etcd nothing.
+import { pipeline, type Readable } from "node:stream";
+import { createGunzip } from "node:zlib";
 import type { KubernetesObject, List } from "../../api/calls.js";
 import { UnavailableError } from "../../api/errors.js";
+import { isProtobuf, ProtobufListParser } from "../../api/protobuf/envelope.js";
 import { withQuery } from "../../api/request-path.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { messageOf } from "../../base/errors.js";
@@ -8,7 +11,7 @@ import { SECOND, sleep, Timer } from "../../base/time/clock.js";
 import { formatDuration } from "../../base/time/duration.js";
 import { type ApiResponse, type Call, type CallLimits, describeCall } from "../call.js";
 import type { FailoverClient } from "../client.js";
-import type { ListSettings } from "../list.js";
+import { listHeaders, type ListSettings } from "../list.js";
 import { succeed } from "../retry.js";
 import { ListParser } from "./list-parser.js";
 
@@ -16,6 +19,8 @@ import { ListParser } from "./list-parser.js";
 const PROBE_WAIT_MS = 5 * SECOND;
 /** The first probe left with the list, so it is usually a few milliseconds behind at most. */
 const PROBE_POLL_MS = 10;
+/** Each piece that is inflated costs a turn of the thread pool, and the default of 16 kB would make thousands. */
+const INFLATED_BYTES = 256 * 1024;
 
 type CachedListLimits<T> = CallLimits & ListSettings<T>;
 
@@ -28,7 +33,7 @@ export async function listFromCache<T>(
   const call: Call = {
     method: "GET",
     path: withQuery(path, { resourceVersion: "0" }),
-    headers: limits.headers,
+    headers: listHeaders({ ...limits, isCostly: true }),
     kind: "stream",
     size: "collection",
     isCostly: true,
@@ -68,13 +73,19 @@ async function readItems<T>(
   { clock }: FailoverClient,
   call: Call,
   { replica, response }: ApiResponse,
-  { keep, signal, timeoutMs }: CachedListLimits<T>,
+  { keep, protobuf, signal, timeoutMs }: CachedListLimits<T>,
 ): Promise<List<T>> {
-  const [parser, silence, items] = [new ListParser(), new Timer(clock), [] as T[]];
+  const [silence, items] = [new Timer(clock), [] as T[]];
+  // The loop below meets any error of the pipeline.
+  const isCompressed = response.headers["content-encoding"] === "gzip";
+  const body: Readable = isCompressed
+    ? pipeline(response, createGunzip({ chunkSize: INFLATED_BYTES }), () => {})
+    : response;
+  const parser = protobuf && isProtobuf(response.headers) ? new ProtobufListParser(protobuf) : new ListParser();
   const giveUp = (): void => void response.destroy(new Error(`it was silent for ${formatDuration(timeoutMs)}`));
   try {
     silence.set(timeoutMs, giveUp);
-    for await (const chunk of response.setEncoding("utf8") as AsyncIterable<string>) {
+    for await (const chunk of body as AsyncIterable<Buffer>) {
       silence.set(timeoutMs, giveUp);
       replica.timesHeard++;
       for (const item of parser.push(chunk)) items.push(keep ? keep(item as never) : (item as T));

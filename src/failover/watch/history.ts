@@ -7,7 +7,7 @@ import type { CallLimits } from "../call.js";
 import type { FailoverClient } from "../client.js";
 import { succeed } from "../retry.js";
 
-type Metadata = NonNullable<KubernetesObject["metadata"]>;
+export type Metadata = NonNullable<KubernetesObject["metadata"]>;
 
 export interface WatchPosition {
   readonly version: string;
@@ -18,7 +18,12 @@ export interface WatchPosition {
 }
 
 /** It has the code 410 Gone, since every client answers that by listing again. */
-export class HistoryReplacedError extends ApiError {}
+export class HistoryReplacedError extends ApiError {
+  constructor(path: string, evidence: string, replica: string) {
+    const message = `the cluster's history has been replaced, as by a restore of etcd, so it is listed again: ${evidence}`;
+    super(`watch ${path.split("?")[0]}`, { code: 410, reason: "Expired", message }, replica);
+  }
+}
 
 /** The fields are copied, since the consumer is handed the object and may change it. */
 export function changeOf({ type, object }: WatchEvent<KubernetesObject>): WatchPosition["lastChange"] {
@@ -47,36 +52,34 @@ export async function verifyHistory(
   const narrowed = withQuery(path, { limit: 1, fieldSelector: lastChange && selectorFor(path, lastChange) });
   const now = await readOne(client, narrowed, limits);
   if (!now) return;
-  const replaced = (evidence: string): HistoryReplacedError => {
-    const message = `the cluster's history has been replaced, as by a restore of etcd, so it is listed again: ${evidence}`;
-    return new HistoryReplacedError(
-      `watch ${path.split("?")[0]}`,
-      { code: 410, reason: "Expired", message },
-      now.replica,
-    );
-  };
+  const replaced = (evidence: string): HistoryReplacedError => new HistoryReplacedError(path, evidence, now.replica);
   if (isOlder(now.version, version)) throw replaced(`its resourceVersion went back from ${version} to ${now.version}`);
   if (!lastChange || isResultOf(lastChange, now.object)) return;
-  // An aggregated API may ignore the selector.
-  if (now.object && (now.object.name !== lastChange.name || now.object.namespace !== lastChange.namespace)) return;
+  if (ignoresSelector(lastChange, now.object)) return;
 
   // The object may have changed in the ordinary way since `version`. Then only the state at `version` can tell.
   const mayHaveChanged = !now.object || !isOlder(now.object.resourceVersion ?? "", version);
   const exact = withQuery(narrowed, { resourceVersion: version, resourceVersionMatch: "Exact" });
   const then = mayHaveChanged ? await readOne(client, exact, limits) : now;
-  if (then && !isResultOf(lastChange, then.object))
-    throw replaced(
-      `the change to ${lastChange.name} at resourceVersion ${lastChange.resourceVersion} is no longer the last up to ${version}`,
-    );
+  if (then && !isResultOf(lastChange, then.object)) throw replaced(describeUndone(lastChange, version));
 }
 
-function isResultOf(change: NonNullable<WatchPosition["lastChange"]>, object: Metadata | undefined): boolean {
+export function describeUndone({ name, resourceVersion }: Metadata, version: string): string {
+  return `the change to ${name} at resourceVersion ${resourceVersion} is no longer the last up to ${version}`;
+}
+
+/** An aggregated API may answer with any object. */
+export function ignoresSelector(wanted: Metadata, answer: Metadata | undefined): boolean {
+  return answer !== undefined && (answer.name !== wanted.name || answer.namespace !== wanted.namespace);
+}
+
+export function isResultOf(change: NonNullable<WatchPosition["lastChange"]>, object: Metadata | undefined): boolean {
   if (change.isDeletion) return !object;
   return object !== undefined && object.uid === change.uid && object.resourceVersion === change.resourceVersion;
 }
 
 /** With both fields, the apiserver reads one key. */
-function selectorFor(path: string, { name = "", namespace }: Metadata): string {
+export function selectorFor(path: string, { name = "", namespace }: Metadata): string {
   const own = new URLSearchParams(path.split("?")[1]).get("fieldSelector");
   const terms = [
     own,

@@ -1,3 +1,5 @@
+import { StringDecoder } from "node:string_decoder";
+
 const [QUOTE, BACKSLASH, OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY] = Array.from('"\\{}[]', (character) =>
   character.charCodeAt(0),
 );
@@ -9,6 +11,7 @@ const ITEMS_DEPTH = 2;
  * times the memory of what a daemon keeps. This only finds where items end, and leaves the rest to JSON.parse.
  */
 export class ListParser {
+  private readonly decoder = new StringDecoder();
   private depth = 0;
   private isInString = false;
   private isEscaped = false;
@@ -19,7 +22,8 @@ export class ListParser {
   private pending = "";
 
   /** Returns the items that this piece of the text completes. */
-  push(text: string): unknown[] {
+  push(chunk: Buffer): unknown[] {
+    const text = this.decoder.write(chunk);
     let [taken, itemsEnd, items] = [0, 0, ""];
     const takeItems = (): void => {
       if (itemsEnd <= taken) return;

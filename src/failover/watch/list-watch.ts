@@ -1,5 +1,7 @@
 import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
 import { hasStatusCode } from "../../api/errors.js";
+import { referenceTo } from "../../api/objects.js";
+import { withQuery } from "../../api/request-path.js";
 import { jitter } from "../../base/time/clock.js";
 import type { FailoverClient } from "../client.js";
 import { listAll, type ListSettings } from "../list.js";
@@ -34,7 +36,9 @@ export async function* listAndWatch<T extends KubernetesObject>(
   given: ListWatchLimits<T>,
 ): AsyncGenerator<ListWatchUpdate<T>, never> {
   const { staleness } = given;
-  const limits = reportingRetries(given);
+  const findDifference = (version: string): Promise<string | undefined> =>
+    compareAt(client, path, version, store, given);
+  const limits = { ...reportingRetries(given), findDifference };
   let unverified: UnverifiableWatchError | undefined;
   for (let failures = 0; ; failures++) {
     try {
@@ -75,4 +79,20 @@ export async function* listAndWatch<T extends KubernetesObject>(
     }
     await pauseBeforeRetry(client, failures, limits);
   }
+}
+
+/** `store` must be at `version` when this is called. Only the objects' versions are kept of the list. */
+async function compareAt<T extends KubernetesObject>(
+  client: FailoverClient,
+  path: string,
+  version: string,
+  store: Store<T>,
+  limits: ListWatchLimits<T>,
+): Promise<string | undefined> {
+  const then = store.copy();
+  const keep = ({ metadata = {} }: KubernetesObject): KubernetesObject => ({ metadata: referenceTo(metadata) });
+  const exact = withQuery(path, { resourceVersion: version, resourceVersionMatch: "Exact" });
+  const { items, resourceVersion } = await listAll(client, exact, { ...limits, keep, isCostly: true });
+  // An aggregated API may ignore the version.
+  return resourceVersion === version ? then.difference(items)[0]?.object.metadata?.name : undefined;
 }

@@ -1,6 +1,8 @@
 // Watches a collection from a given version, through any number of replica failures.
 import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
 import { ApiError, type Status, UnavailableError } from "../../api/errors.js";
+import { preferringProtobuf } from "../../api/protobuf/envelope.js";
+import type { Message } from "../../api/protobuf/fields.js";
 import { withQuery } from "../../api/request-path.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { assessmentOf } from "../../apiservers/health/state.js";
@@ -11,6 +13,7 @@ import { PluginFailure } from "../../kubeconfig/exec-plugin.js";
 import type { CallLimits } from "../call.js";
 import type { FailoverClient } from "../client.js";
 import { succeed } from "../retry.js";
+import { type GuardLimits, HistoryGuard } from "./history-guard.js";
 import { changeOf, isOlder, verifyHistory, type WatchPosition } from "./history.js";
 import type { StalenessTracker } from "./staleness.js";
 import { StallDetector, StalledWatchError } from "./stall.js";
@@ -27,12 +30,13 @@ const HANDOVER_MS = 2 * SECOND;
 /** A list from a stuck cache would be as old as the cache, so a watch that follows a cached list in silence is checked early. */
 const CACHED_LIST_CHECK_MS = 5 * SECOND;
 
-export interface WatchLimits extends CallLimits {
+export interface WatchLimits extends CallLimits, Pick<GuardLimits, "findDifference"> {
   readonly signal: AbortSignal;
   readonly stallTimeoutMs: number;
   readonly backoff?: Backoff | undefined;
   /** The watch requests get these in place of `headers`. */
   readonly streamHeaders?: CallLimits["headers"];
+  readonly protobuf?: Message | undefined;
   readonly staleness?: StalenessTracker | undefined;
   /** The watch ends when it leaves a drained replica, which may have been drained for having another history. */
   readonly endsOnDrain?: boolean | undefined;
@@ -49,6 +53,7 @@ interface WatchProgress {
   handoverAt: number;
   /** This counts the streams in a row that have been of no use. */
   failures: number;
+  readonly guard: HistoryGuard | undefined;
 }
 
 /**
@@ -65,19 +70,26 @@ export async function* watchFrom<T extends KubernetesObject>(
   const { clock, random } = client;
   const limits = reportingRetries(given);
   const endAt = clock.now() + durationMs;
-  const progress: WatchProgress = { position: start, handoverAt: clock.now(), failures: 0 };
-  for (; clock.now() < endAt; progress.failures++) {
-    const lifetimeMs = Math.min(endAt - clock.now(), jitter(STREAM_LIFETIME_MS, 1 / 3, random));
-    try {
-      const replica = yield* followStream<T>(client, path, progress, limits, Math.ceil(lifetimeMs / SECOND));
-      limits.staleness?.interrupted();
-      if (limits.endsOnDrain && replica.drained && client.shouldMoveWatch(replica)) return;
-    } catch (error) {
-      if (!isTransient(error)) throw error;
-      if (error instanceof StalledWatchError) limits.staleness?.failed(error);
-      else limits.staleness?.interrupted(error);
+  // A watch that ends by itself is followed by a list, which finds any restore.
+  const guard = durationMs === Infinity ? new HistoryGuard(client, path, () => progress.position, limits) : undefined;
+  const progress: WatchProgress = { position: start, handoverAt: clock.now(), failures: 0, guard };
+  try {
+    for (; clock.now() < endAt; progress.failures++) {
+      const lifetimeMs = Math.min(endAt - clock.now(), jitter(STREAM_LIFETIME_MS, 1 / 3, random));
+      try {
+        const replica = yield* followStream<T>(client, path, progress, limits, Math.ceil(lifetimeMs / SECOND));
+        limits.staleness?.interrupted();
+        if (limits.endsOnDrain && replica.drained && client.shouldMoveWatch(replica)) return;
+      } catch (error) {
+        if (!isTransient(error)) throw error;
+        if (error instanceof StalledWatchError) limits.staleness?.failed(error);
+        else limits.staleness?.interrupted(error);
+      }
+      await pauseBeforeRetry(client, progress.failures, limits);
+      if (guard?.failure) throw guard.failure;
     }
-    await pauseBeforeRetry(client, progress.failures, limits);
+  } finally {
+    guard?.close();
   }
 }
 
@@ -90,20 +102,23 @@ async function* followStream<T extends KubernetesObject>(
   timeoutSeconds: number,
 ): AsyncGenerator<WatchUpdate<T>, Replica> {
   const { clock, picker } = client;
-  const { staleness, streamHeaders: headers = limits.headers } = limits;
+  const { staleness, protobuf, streamHeaders = limits.headers } = limits;
+  const headers = protobuf ? preferringProtobuf(streamHeaders) : streamHeaders;
   const openedAt = clock.now();
   const endsAt = openedAt + timeoutSeconds * SECOND;
   const query = { watch: true, resourceVersion: progress.position.version, allowWatchBookmarks: true, timeoutSeconds };
   const call = { method: "GET", path: withQuery(path, query), headers, kind: "stream" } as const;
-  const stream = new WatchStream<T>(client, await succeed(client, call, limits), limits.signal);
-  const stall = new StallDetector(client, stream, { path, headers, endsAt }, limits.stallTimeoutMs);
+  const stream = new WatchStream<T>(client, await succeed(client, call, limits), limits.signal, protobuf);
+  const stall = new StallDetector(client, stream, { path, headers, protobuf, endsAt }, limits.stallTimeoutMs);
   const awaitNextChange = (): void => stall.start(progress.position.version);
   const { replica } = stream;
   const onState = (changed: Replica): void => void (changed === replica && reportHealth(replica, staleness));
   try {
     // The check follows the opening, or a restore could fall between the two.
     if (clock.now() - progress.handoverAt > HANDOVER_MS) await verifyHistory(client, path, progress.position, limits);
+    if (progress.guard?.failure) throw progress.guard.failure;
     progress.handoverAt = -Infinity;
+    progress.guard?.opened(stream);
     picker.on("state", onState);
     reportHealth(replica, staleness);
     yield { type: "OPENED" };
@@ -131,6 +146,7 @@ async function* followStream<T extends KubernetesObject>(
     picker.off("state", onState);
     stall.stop();
     stream.close();
+    if (progress.guard) progress.guard.stream = undefined;
   }
   if (stall.failure) throw stall.failure;
   if (clock.now() >= endsAt) progress.handoverAt = endsAt;

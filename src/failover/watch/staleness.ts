@@ -20,6 +20,7 @@ export interface Staleness {
 export class StalenessTracker {
   current: Staleness | undefined;
   private interruption: Staleness | undefined;
+  private standingDoubt: Staleness | undefined;
   private hasUnconfirmedList = false;
   private readonly deadline: Timer;
   private readonly confirmation: Timer;
@@ -50,6 +51,13 @@ export class StalenessTracker {
     this.report();
   }
 
+  /** The watch works, but what it gives may be wrong. That is reported until this is called with undefined. */
+  doubt(cause: unknown): void {
+    const since = this.standingDoubt?.since ?? this.interruption?.since ?? new Date(this.clock.wallTime());
+    this.standingDoubt = cause === undefined ? undefined : { since, cause };
+    if (this.standingDoubt) this.onChange((this.current = this.standingDoubt));
+  }
+
   /** Where only the watch fails, each list in between must not make it look repaired. */
   listed(): void {
     if (!this.hasUnconfirmedList) this.resumed();
@@ -66,11 +74,11 @@ export class StalenessTracker {
     this.resumed();
   }
 
-  /** Ends any report. */
+  /** Ends the report of any interruption. */
   resumed(): void {
     this.close();
     this.interruption = undefined;
-    if (this.current) this.onChange((this.current = undefined));
+    if (this.current !== this.standingDoubt) this.onChange((this.current = this.standingDoubt));
   }
 
   close(): void {

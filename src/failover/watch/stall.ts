@@ -1,6 +1,7 @@
 // Tells a stalled watch from a quiet one. Bookmarks cannot: an apiserver sends none until its cache's version moves, which
 // may wait 10 minutes for etcd's progress notice, and a cache that is stuck repeats its last. So another replica is asked.
 import { ApiError, UnavailableError } from "../../api/errors.js";
+import type { Message } from "../../api/protobuf/fields.js";
 import { withQuery } from "../../api/request-path.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { MINUTE, SECOND, Timer } from "../../base/time/clock.js";
@@ -46,6 +47,7 @@ export function blameForStall(client: FailoverClient, replica: Replica): Stalled
 export interface WatchedCollection {
   readonly path: string;
   readonly headers: CallLimits["headers"];
+  readonly protobuf: Message | undefined;
   /** The apiserver has been asked to end the stream by this time. */
   readonly endsAt: number;
 }
@@ -118,7 +120,7 @@ export class StallDetector {
         headers: collection.headers,
         signal: request.signal,
       });
-      stream = new WatchStream(client, { replica, response }, request.signal);
+      stream = new WatchStream(client, { replica, response }, request.signal, collection.protobuf);
       if (response.statusCode !== 200) return response.statusCode === 410 ? "compacted" : "refused";
       for await (const event of stream.events()) {
         if (event.type === "ERROR") return event.object.code === 410 ? "compacted" : "refused";

@@ -12,7 +12,12 @@ export class Store<T extends KubernetesObject> {
   onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
   /** No list has been applied yet, so none can take the consumer back in time. */
   isNew = true;
-  private readonly objects = new Map<string, StoredObject<T>>();
+
+  constructor(private readonly objects: Map<string, StoredObject<T>> = new Map()) {}
+
+  copy(): Store<KubernetesObject> {
+    return new Store<KubernetesObject>(new Map(this.objects));
+  }
 
   get(name: string, namespace?: string): T | undefined {
     return this.objects.get(keyOf({ metadata: { name, namespace } }))?.object;

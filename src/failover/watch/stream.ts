@@ -1,13 +1,16 @@
 // Reads the events of one watch request.
+import { StringDecoder } from "node:string_decoder";
 import type { WatchEvent } from "../../api/calls.js";
 import type { Status } from "../../api/errors.js";
+import { isProtobuf, ProtobufEventParser } from "../../api/protobuf/envelope.js";
+import type { Message } from "../../api/protobuf/fields.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import type { Cancel } from "../../base/time/clock.js";
 import type { ApiResponse } from "../call.js";
 import type { FailoverClient } from "../client.js";
 
-/** etcd stores objects of at most a few megabytes, so a longer line is not an event. */
-const MAX_LINE_CHARS = 64 * 1024 * 1024;
+/** etcd stores objects of at most a few megabytes, so anything longer is not an event. */
+const MAX_EVENT_SIZE = 64 * 1024 * 1024;
 
 export type WireEvent<T> =
   | WatchEvent<T>
@@ -28,9 +31,10 @@ export class WatchStream<T> {
     private readonly client: FailoverClient,
     { replica, response }: Pick<ApiResponse, "replica" | "response">,
     private readonly signal: AbortSignal,
+    private readonly protobuf?: Message,
   ) {
     this.replica = replica;
-    this.response = response.setEncoding("utf8").on("error", () => {});
+    this.response = response.on("error", () => {});
     this.release = client.holdForWatch(replica);
     client.picker.on("order", this.leaveIfBetterElsewhere);
     signal.addEventListener("abort", this.leave);
@@ -38,25 +42,24 @@ export class WatchStream<T> {
 
   /** While the consumer is busy nothing is read, which holds the server back. `onPiece` hears that a long event is still arriving. */
   async *events(onPiece?: () => void): AsyncGenerator<WireEvent<T>, void> {
-    const chunks = this.response[Symbol.asyncIterator]() as AsyncIterator<string, undefined>;
-    for (let partial = ""; partial.length <= MAX_LINE_CHARS;) {
+    const { response, protobuf } = this;
+    const parser = protobuf && isProtobuf(response.headers) ? new ProtobufEventParser(protobuf) : new JsonEventParser();
+    const chunks = response[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>;
+    while (parser.pendingSize <= MAX_EVENT_SIZE) {
       this.signal.throwIfAborted();
       const { value: chunk } = await chunks.next().catch(() => ({ value: undefined }));
       if (chunk === undefined) return;
       this.replica.timesHeard++;
 
-      const lines = chunk.split("\n");
-      if (lines.length === 1 && partial !== "") onPiece?.();
-      lines[0] = partial + lines[0];
-      partial = lines.pop() ?? "";
-      for (const line of lines) {
+      let isMidEvent = parser.pendingSize > 0;
+      for (const event of parser.push(chunk)) {
         this.signal.throwIfAborted();
-        if (line !== "") yield JSON.parse(line) as WireEvent<T>;
+        isMidEvent = false;
+        yield event as WireEvent<T>;
       }
+      if (isMidEvent) onPiece?.();
     }
-    throw new RangeError(
-      `a watch event from ${this.replica.address} is over the limit of ${MAX_LINE_CHARS} characters`,
-    );
+    throw new RangeError(`a watch event from ${this.replica.address} is over the limit of ${MAX_EVENT_SIZE} bytes`);
   }
 
   close(): void {
@@ -64,5 +67,22 @@ export class WatchStream<T> {
     this.client.picker.off("order", this.leaveIfBetterElsewhere);
     this.release();
     this.leave();
+  }
+}
+
+/** Each event is one line. */
+class JsonEventParser {
+  private readonly decoder = new StringDecoder();
+  private partial = "";
+
+  get pendingSize(): number {
+    return this.partial.length;
+  }
+
+  *push(chunk: Buffer): Generator<unknown> {
+    const lines = this.decoder.write(chunk).split("\n");
+    lines[0] = this.partial + lines[0];
+    this.partial = lines.pop() ?? "";
+    for (const line of lines) if (line !== "") yield JSON.parse(line);
   }
 }

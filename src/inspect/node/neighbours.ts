@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type Reading, readingOf } from "../../api/reading.js";
 import { listDnatFlows } from "../../kernel/conntrack.js";
 import { type FilterTable, readFilterTables } from "../../kernel/firewall.js";
-import { findLeftovers, type Leftover } from "../../proxy/kube-proxy-leftovers.js";
+import { findLeftovers, type Leftover } from "../../proxy/neighbours/kube-proxy-leftovers.js";
 import type { Host } from "../host.js";
 import { ObservedFiles } from "./files.js";
 

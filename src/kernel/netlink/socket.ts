@@ -1,6 +1,6 @@
 // A netlink socket. The kernel does a request's work inside the write, and a dump's inside each read, so those run on
 // Node's thread pool: a large transaction, ours or one that we queue behind, never stops the event loop.
-import { close, read, readSync, write } from "node:fs";
+import { close, closeSync, read, readSync, write } from "node:fs";
 import { getSystemErrorName, promisify } from "node:util";
 import { codeOf } from "../../base/errors.js";
 import { KernelError, NetlinkError } from "../errors.js";
@@ -48,23 +48,15 @@ export interface NetlinkMessage {
 export type MessageHandler = (message: NetlinkMessage) => void;
 
 export class NetlinkSocket {
-  readonly portId: number;
-  private readonly fd: number;
+  /** The port stays the same for as long as this object lives, since a monitor knows our changes by it. */
+  portId = 0;
+  private fd: number | undefined;
   private readonly buffer = Buffer.allocUnsafeSlow(READ_BYTES);
   private sendBufferBytes = SMALL_SEND_BYTES;
   private queue: Promise<unknown> = Promise.resolve();
 
-  constructor(protocol: NetlinkProtocol) {
-    const { number, module } = PROTOCOLS[protocol];
-    try {
-      ({ fd: this.fd, portId: this.portId } = openNetlink(number));
-    } catch (error) {
-      if (error instanceof KernelError) throw error;
-      throw new NetlinkError(codeOf(error) ?? "EIO").about(`open a ${protocol} netlink socket`, { module });
-    }
-    // An error then gives the kernel's own words, and does not echo the whole request.
-    for (const option of [NETLINK_OPTIONS.CAP_ACK, NETLINK_OPTIONS.EXT_ACK])
-      setSocketOption(this.fd, SOL_NETLINK, option, 1);
+  constructor(private readonly protocol: NetlinkProtocol) {
+    this.open();
   }
 
   /** Sends all the messages at once, and resolves to the errors among the replies. */
@@ -102,7 +94,9 @@ export class NetlinkSocket {
         }
       };
       do {
-        const { bytesRead } = await readAsync(this.fd, this.buffer, 0, READ_BYTES, null).catch(rethrow);
+        const { bytesRead } = await readAsync(this.open(), this.buffer, 0, READ_BYTES, null).catch((error: unknown) =>
+          this.abandon(error),
+        );
         this.forEachMessage(bytesRead, take);
         await afterRead?.();
       } while (!isDone);
@@ -115,13 +109,13 @@ export class NetlinkSocket {
   subscribe(group: number, bufferBytes: number, ignoredPortId: number): void {
     try {
       // The kernel drops them, since our own large writes would otherwise overflow the buffer.
-      attachFilter(this.fd, [
+      attachFilter(this.open(), [
         { code: BPF.LOAD_WORD, k: PORT_ID_OFFSET },
         { code: BPF.JUMP_IF_EQUAL, k: hostU32(ignoredPortId).readUInt32BE(), skipIfFalse: 1 },
         { code: BPF.RETURN, k: 0 },
         { code: BPF.RETURN, k: WHOLE_MESSAGE },
       ]);
-      setSocketOption(this.fd, SOL_NETLINK, NETLINK_OPTIONS.ADD_MEMBERSHIP, group);
+      setSocketOption(this.open(), SOL_NETLINK, NETLINK_OPTIONS.ADD_MEMBERSHIP, group);
       this.enlargeBuffer("receive", bufferBytes);
     } catch (error) {
       rethrow(error);
@@ -133,7 +127,7 @@ export class NetlinkSocket {
     for (let isWhole = true; ;) {
       let size = 0;
       try {
-        size = readSync(this.fd, this.buffer);
+        size = readSync(this.open(), this.buffer);
       } catch (error) {
         if (codeOf(error) === "EAGAIN") return isWhole;
         if (codeOf(error) !== "ENOBUFS") rethrow(error);
@@ -145,21 +139,47 @@ export class NetlinkSocket {
 
   /** Closing a netfilter socket waits for any nftables transaction in progress, so nobody waits for it. */
   close(): void {
-    void this.inTurn(async () => close(this.fd, () => {}));
+    void this.inTurn(async () => this.fd !== undefined && close(this.fd, () => {}));
+  }
+
+  private open(): number {
+    if (this.fd !== undefined) return this.fd;
+    const { number, module } = PROTOCOLS[this.protocol];
+    try {
+      ({ fd: this.fd, portId: this.portId } = openNetlink(number, this.portId));
+    } catch (error) {
+      if (error instanceof KernelError) throw error;
+      throw new NetlinkError(codeOf(error) ?? "EIO").about(`open a ${this.protocol} netlink socket`, { module });
+    }
+    // An error then gives the kernel's own words, and does not echo the whole request.
+    for (const option of [NETLINK_OPTIONS.CAP_ACK, NETLINK_OPTIONS.EXT_ACK])
+      setSocketOption(this.fd, SOL_NETLINK, option, 1);
+    this.sendBufferBytes = SMALL_SEND_BYTES;
+    return this.fd;
+  }
+
+  /** The rest of a dump that has failed would answer the next request, so that one gets a new socket. */
+  private abandon(error: unknown): never {
+    if (this.fd !== undefined) closeSync(this.fd);
+    this.fd = undefined;
+    rethrow(error);
   }
 
   private async send({ bytes }: MessageWriter): Promise<void> {
-    if (bytes.length > this.sendBufferBytes) this.enlargeBuffer("send", (this.sendBufferBytes = bytes.length));
-    await writeAsync(this.fd, bytes).catch(rethrow);
+    const fd = this.open();
+    if (bytes.length > this.sendBufferBytes) this.enlargeBuffer("send", bytes.length);
+    await writeAsync(fd, bytes).catch(rethrow);
+    // Only a send that fits shows that the buffer has grown. After one that does not, the operator may raise the limit.
+    this.sendBufferBytes = Math.max(this.sendBufferBytes, bytes.length);
   }
 
   private enlargeBuffer(which: keyof typeof BUFFER_OPTIONS, bytes: number): void {
     const { usual, forced } = BUFFER_OPTIONS[which];
     try {
-      setSocketOption(this.fd, SOL_SOCKET, forced, bytes);
+      setSocketOption(this.open(), SOL_SOCKET, forced, bytes);
     } catch {
       // In a user namespace, only net.core.wmem_max or rmem_max can be had. A send that needs more fails with EMSGSIZE.
-      setSocketOption(this.fd, SOL_SOCKET, usual, bytes);
+      setSocketOption(this.open(), SOL_SOCKET, usual, bytes);
     }
   }
 

@@ -24,6 +24,7 @@ const PROTOTYPES = {
   connect: "int connect(int fd, const void *address, uint32_t length)",
   getsockname: "int getsockname(int fd, void *address, void *length)",
   setsockopt: "int setsockopt(int fd, int level, int name, const void *value, uint32_t length)",
+  getsockopt: "int getsockopt(int fd, int level, int name, void *value, void *length)",
   sendto: "long sendto(int fd, const void *data, size_t size, int flags, const void *address, uint32_t length)",
 };
 
@@ -77,13 +78,14 @@ function orThrow(syscall: string, result: number, errno: number): number {
   throw Object.assign(new Error(`${syscall} failed with ${code}`), { code, errno: -errno, syscall });
 }
 
-/** Opens a non-blocking netlink socket. The kernel marks what the socket causes with its `portId`. */
-export function openNetlink(protocol: number): { fd: number; portId: number } {
+/** Opens a non-blocking netlink socket. The kernel marks what the socket causes with its `portId`, and chooses one for 0. */
+export function openNetlink(protocol: number, portId: number = 0): { fd: number; portId: number } {
   libc ??= loadLibc();
   const fd = libc.socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
   try {
     const address = new Uint32Array(SOCKADDR_NL_BYTES / 4);
     new Uint16Array(address.buffer)[0] = AF_NETLINK;
+    address[1] = portId;
     libc.bind(fd, address, SOCKADDR_NL_BYTES);
     libc.getsockname(fd, address, Uint32Array.of(SOCKADDR_NL_BYTES));
     return { fd, portId: address[1] ?? 0 };
@@ -130,6 +132,11 @@ export function connectSocket(fd: number, address: Uint8Array): void {
 
 export function setSocketOption(fd: number, level: number, name: number, value: number): void {
   (libc ??= loadLibc()).setsockopt(fd, level, name, Int32Array.of(value), Int32Array.BYTES_PER_ELEMENT);
+}
+
+/** The kernel may read `value`, and then writes its answer there. */
+export function getSocketOption(fd: number, level: number, name: number, value: Uint8Array): void {
+  (libc ??= loadLibc()).getsockopt(fd, level, name, value, Uint32Array.of(value.length));
 }
 
 export function attachFilter(fd: number, instructions: readonly BpfInstruction[]): void {

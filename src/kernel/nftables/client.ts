@@ -5,22 +5,25 @@ import { NetlinkSocket } from "../netlink/socket.js";
 import { NftablesMonitor } from "./monitor.js";
 import { type Command, TABLE_REMOVAL, type Transaction } from "./ruleset/commands.js";
 import type { Packed } from "./ruleset/data-types.js";
-import type { TableListing } from "./ruleset/desired-ruleset.js";
+import type { ListingScope, TableListing } from "./ruleset/desired-ruleset.js";
 import { printCommand } from "./ruleset/print.js";
 import type { TableName } from "./tables.js";
-import { modulesFor } from "./wire/encode-rule.js";
+import { dnatTargetIn, modulesFor, type RandomDnat, randomDnatIn } from "./wire/encode-rule.js";
 import { encodeTransaction } from "./wire/encode-transaction.js";
 import * as listing from "./wire/listing.js";
 
 const NEEDS = { module: "nf_tables" };
 const ELEMENTS_IN_A_MESSAGE = 3;
 
+export const WHOLE_TABLE: ListingScope = { sets: "all", chains: "all" };
+export const DECLARATIONS_ONLY: ListingScope = { sets: new Set(), chains: new Set() };
+
 /** This is all that a ManagedTable asks of the kernel, so that a test can put a model in its place. */
 export interface NftablesAccess {
   /** Applies all of the commands, or rejects. */
   transact(table: TableName, commands: Transaction): Promise<void>;
-  /** Resolves to undefined if there is no such table. It reads the elements of only the sets that `wantsElements` picks. */
-  listTable(table: TableName, wantsElements: (set: string) => boolean): Promise<TableListing | undefined>;
+  /** Resolves to undefined if there is no such table. */
+  listTable(table: TableName, scope: ListingScope): Promise<TableListing | undefined>;
 }
 
 export class NftablesClient implements NftablesAccess {
@@ -35,8 +38,8 @@ export class NftablesClient implements NftablesAccess {
     return this.send(table, commands, true);
   }
 
-  listTable(table: TableName, wantsElements: (set: string) => boolean): Promise<TableListing | undefined> {
-    return this.read(`list nftables table ${table}`, (socket) => listing.readTable(socket, table, wantsElements));
+  listTable(table: TableName, scope: ListingScope): Promise<TableListing | undefined> {
+    return this.read(`list nftables table ${table}`, (socket) => listing.readTable(socket, table, scope));
   }
 
   /** Lists every table, ours or not. */
@@ -60,7 +63,15 @@ export class NftablesClient implements NftablesAccess {
 
   /** It has one entry for each rule, so it is empty if the chain has been flushed or does not exist. */
   listDnatTargets(table: TableName, chain: string): Promise<(Endpoint | undefined)[]> {
-    return this.read(`list chain ${chain} of ${table}`, (socket) => listing.readDnatTargets(socket, table, chain));
+    return this.read(`list chain ${chain} of ${table}`, (socket) =>
+      listing.readRules(socket, table, chain, dnatTargetIn),
+    );
+  }
+
+  /** Finds the rule of a chain that picks a backend from a map. */
+  async findRandomDnat(table: TableName, chain: string): Promise<RandomDnat | undefined> {
+    const action = `list chain ${chain} of ${table}`;
+    return (await this.read(action, (socket) => listing.readRules(socket, table, chain, randomDnatIn))).find(Boolean);
   }
 
   /** Starts to collect the changes that anyone but this client makes to `tables`. */

@@ -3,10 +3,10 @@ import { TokenBucket } from "../../base/time/token-bucket.js";
 import type { Log } from "../../daemon/log.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import { hasKernelReason } from "../errors.js";
-import type { NftablesAccess } from "./client.js";
+import { DECLARATIONS_ONLY, type NftablesAccess, WHOLE_TABLE } from "./client.js";
 import type { ForeignChange } from "./monitor.js";
-import { TABLE_REMOVAL, transactionsFor } from "./ruleset/commands.js";
-import { DesiredRuleset } from "./ruleset/desired-ruleset.js";
+import { isMoreThanRenewal, TABLE_REMOVAL, transactionsFor } from "./ruleset/commands.js";
+import { DesiredRuleset, type ListingScope, type TableListing } from "./ruleset/desired-ruleset.js";
 import type { TableName } from "./tables.js";
 
 /** A firewall reload is a few transactions, and each is answered at once. Only a program that goes on exhausts this. */
@@ -20,6 +20,8 @@ const CONFLICT_PAUSE_FACTOR = 3;
 const CONFLICT_ENDS_AFTER_MS = 5 * SECOND;
 /** If the kernel refuses the difference this often in a row, the table holds something that we cannot take apart. */
 const REFUSALS_BEFORE_REPLACING = 3;
+/** Reading this many elements takes a few milliseconds, which is the most that a change waits for an audit. */
+const ELEMENTS_PER_AUDIT_STEP = 2500;
 const OBJECTS_IN_A_MESSAGE = 3;
 
 export const NFTABLES_TOPIC = "nftables";
@@ -40,6 +42,7 @@ export type WriteKind = "full" | "repair" | "partial" | "none";
 /** This is why the kernel must be read before the next write, and how much of it. */
 interface Doubt {
   sets: Set<string> | "all";
+  chains: ListingScope["chains"];
   /** We do not know what we left in the kernel, so a difference need not be another program's doing. */
   isOwnStateUnknown: boolean;
   isNotified: boolean;
@@ -50,6 +53,8 @@ interface Doubt {
 export class ManagedTable {
   readonly desired = new DesiredRuleset();
   private doubt: Doubt | undefined;
+  private earlyListing: Promise<TableListing | undefined> | undefined;
+  private auditSteps: ListingScope[] = [];
   private isInKernel = false;
   private refusals = 0;
   private readonly repairBudget: TokenBucket;
@@ -70,7 +75,28 @@ export class ManagedTable {
 
   /** Makes the next write compare the whole table. */
   invalidate(): void {
-    Object.assign(this.raiseDoubt(), { sets: "all", isOwnStateUnknown: true });
+    Object.assign(this.raiseDoubt(), { ...WHOLE_TABLE, isOwnStateUnknown: true });
+    this.auditSteps = [];
+  }
+
+  /** Reads the table now for the first write, which then need not wait for that. Call it once the monitor listens. */
+  readAhead(): void {
+    this.earlyListing = this.options.nftables.listTable(this.name, WHOLE_TABLE);
+    // The write awaits the listing, and reports its failure.
+    this.earlyListing.catch(() => {});
+  }
+
+  /** An audit compares the whole table in small steps, between which changes are written. */
+  startAudit(): void {
+    if (this.isInKernel) this.auditSteps = this.desired.divide(ELEMENTS_PER_AUDIT_STEP);
+    else this.raiseDoubt();
+  }
+
+  /** Makes the next write take the audit's next step, and returns whether there is one. */
+  continueAudit(): boolean {
+    const step = this.doubt ? undefined : this.auditSteps.pop();
+    if (step) Object.assign(this.raiseDoubt(), step);
+    return this.doubt !== undefined;
   }
 
   /** Call it with each read of the monitor, even an empty one. It returns whether the table needs a write because of it. */
@@ -80,6 +106,8 @@ export class ManagedTable {
     for (const { program, sets } of own) {
       const doubt = this.raiseDoubt();
       doubt.isNotified = true;
+      doubt.chains = "all";
+      this.earlyListing = undefined;
       if (program) doubt.programs.add(program);
       if (sets === "all") doubt.sets = sets;
       else if (doubt.sets !== "all") for (const set of sets) doubt.sets.add(set);
@@ -126,36 +154,45 @@ export class ManagedTable {
   private async converge(doubt: Doubt | undefined): Promise<{ differences: string[]; hasWritten: boolean }> {
     const { desired, name } = this;
     const { nftables, log } = this.options;
-    const isInDoubt = (set: string): boolean => doubt?.sets === "all" || Boolean(doubt?.sets.has(set));
-    const differences = doubt
-      ? desired.compareWith(await nftables.listTable(name, (set) => isInDoubt(set) && desired.ownsElementsOf(set)))
-      : [];
+    const differences = doubt ? desired.compareWith(await this.list(doubt)) : [];
     if (this.refusals >= REFUSALS_BEFORE_REPLACING) {
       this.refusals = 0;
       desired.startOver();
     }
     const changes = desired.takeChanges();
-    const transactions = transactionsFor(changes);
-    for (const commands of transactions) await nftables.transact(name, commands);
+    const hasWritten = isMoreThanRenewal(changes);
+    for (const commands of transactionsFor(changes)) await nftables.transact(name, commands);
     if (changes.table === "unusable")
       log.warn(
         { table: name },
         `replaced all of nftables table ${name}, since it could not be changed in place; any session affinity in it starts again`,
       );
-    return { differences, hasWritten: transactions.length > 0 };
+    return { differences, hasWritten };
+  }
+
+  private list(scope: ListingScope): Promise<TableListing | undefined> {
+    const listing = this.earlyListing ?? this.options.nftables.listTable(this.name, scope);
+    this.earlyListing = undefined;
+    return listing;
   }
 
   private async remove(doubt: Doubt | undefined): Promise<{ differences: string[]; hasWritten: boolean }> {
     const { nftables } = this.options;
     // Nothing is written, but changes must not pile up.
     this.desired.takeChanges();
-    const hasWritten = doubt !== undefined && (await nftables.listTable(this.name, () => false)) !== undefined;
+    const hasWritten = doubt !== undefined && (await this.list(DECLARATIONS_ONLY)) !== undefined;
     if (hasWritten) await nftables.transact(this.name, TABLE_REMOVAL);
     return { differences: hasWritten ? ["the whole table"] : [], hasWritten };
   }
 
   private raiseDoubt(): Doubt {
-    return (this.doubt ??= { sets: new Set(), isOwnStateUnknown: false, isNotified: false, programs: new Set() });
+    return (this.doubt ??= {
+      sets: new Set(),
+      chains: new Set(),
+      isOwnStateUnknown: false,
+      isNotified: false,
+      programs: new Set(),
+    });
   }
 
   /** A conflict is reported once, since a line for each of its repairs would flood the log. */

@@ -25,6 +25,7 @@ export function locationOf(
 
 export function describeChoice(frontend: Frontend, choice: BackendChoice, context: RoutingContext): RoutingDecision {
   const chosen = new Set(choice.backends);
+  const isSomeUnused = frontend.backends.some((backend) => (backend.ready || backend.serving) && !chosen.has(backend));
   return {
     outcome: outcomeOf(choice),
     rule: choice.rule,
@@ -41,6 +42,7 @@ export function describeChoice(frontend: Frontend, choice: BackendChoice, contex
       used: chosen.has(backend),
       why: chosen.has(backend) ? whyUsed(backend, choice, context) : whyLeftOut(backend, choice, context),
     })),
+    ...(frontend.servicePort.protocol === "udp" && isSomeUnused && { udpFlowsMayStay: true }),
   };
 }
 

@@ -3,16 +3,17 @@ import { type NodeObject, type ServiceObject, ZONE_LABEL } from "../../api/objec
 import { formatEndpoint } from "../../base/address.js";
 import { FAMILIES } from "../../base/subnet.js";
 import type { RoutingContext } from "../routing/backends.js";
-import { type Frontend, frontendsOf } from "../routing/frontends.js";
+import type { Frontend } from "../routing/frontends.js";
 import { Plan } from "../routing/plan.js";
-import { type OwnNode, readNode } from "../watch/node.js";
+import { ipsOf, type OwnNode, readNode } from "../watch/node.js";
 import { readService, type Service } from "../watch/service.js";
-import { type Backend, readSlice, type Slice } from "../watch/slice.js";
-import { describeChoice, locationOf, outcomeOf, routeFor } from "./describe-choice.js";
+import { readSlice, type Slice } from "../watch/slice.js";
+import { describeChoice, routeFor } from "./describe-choice.js";
 import { findingsOf } from "./findings/findings.js";
 import { installedProxies, type InstalledProxy } from "./installed-proxy.js";
 import type { Snapshot } from "./snapshot/snapshot.js";
-import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation, type TrafficShares } from "./types.js";
+import { trafficSharesOf } from "./traffic-shares.js";
+import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation } from "./types.js";
 
 /** These stand in for the ClusterIPs and NodePorts that the apiserver has not yet allocated to a manifest. */
 const PLACEHOLDERS = { IPv4: "192.0.2.0", IPv6: "2001:db8::", nodePort: 65535 };
@@ -36,7 +37,8 @@ export function nodesOf({ nodes, slices }: Snapshot): NodeObject[] {
   const byName = new Map(
     (nodes.length > 0 ? nodes : implied).map((node: NodeObject) => [node.metadata.name ?? "", node]),
   );
-  return [...byName].sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true })).map(([, node]) => node);
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  return [...byName].sort(([a], [b]) => compare(a, b)).map(([, node]) => node);
 }
 
 export interface Evaluation {
@@ -49,7 +51,7 @@ export interface Evaluation {
 export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluation {
   const nodes = new Map(nodesOf(snapshot).map((object) => [object.metadata.name, readNode(object)]));
   const node = nodes.get(request.node.name) ?? readNode({ metadata: { name: request.node.name } });
-  const contextOf = (each: OwnNode): RoutingContext => ({ node: each, labelsOf: (name) => nodes.get(name)?.labels });
+  const context: RoutingContext = { node, labelsOf: (name) => nodes.get(name)?.labels };
   const installedOn = installedProxies(snapshot);
   const proxyOn = (each: OwnNode): InstalledProxy => {
     const isOverridden = each === node || request.proxy.detectsPodsIn === undefined;
@@ -67,12 +69,12 @@ export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluatio
     proxyOn(each).kind === "kubemoor" ? service : { ...service, topology: undefined };
   const slices = snapshot.slices.map(readSlice);
 
-  const [context, proxy] = [contextOf(node), proxyOn(node)];
+  const proxy = proxyOn(node);
   const plan = planOf(snapshot, asSeenOn(node), slices, context, proxy);
   const frontends = plan.frontendsOf(service.key).filter((frontend) => !plan.ownership.conflictOf(frontend));
   const skipped = plan.skipped.get(service.key) ?? [];
   const allNodes = request.allNodes
-    ? [...nodes.values()].map((each) => ({ context: contextOf(each), service: asSeenOn(each) }))
+    ? [...nodes.values()].map((each) => ({ node: each, service: asSeenOn(each) }))
     : undefined;
 
   const ports = plan
@@ -84,15 +86,13 @@ export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluatio
     .map(({ servicePort, family, backends }): PortExplanation => {
       const isSame = (frontend: Frontend): boolean =>
         frontend.servicePort === servicePort && frontend.family === family;
-      const choose = (each: { context: RoutingContext; service: Service }): Frontend | undefined =>
-        frontendsOf(each.service, slices, each.context).find(isSame);
       return {
         name: servicePort.name,
         protocol: servicePort.protocol.toUpperCase(),
         port: servicePort.port,
         family: `IPv${family}`,
         routes: frontends.filter(isSame).flatMap((frontend) => routesOf(frontend, context, proxy)),
-        allNodes: allNodes && trafficSharesOf(backends, context, allNodes, choose),
+        allNodes: allNodes && trafficSharesOf(backends, context, allNodes),
       };
     });
   const explanation = {
@@ -106,7 +106,7 @@ export function evaluate(snapshot: Snapshot, request: ExplainRequest): Evaluatio
 }
 
 function planOf(
-  { otherServices, apiSlices, drainedReplicas = [] }: Snapshot,
+  { otherServices, apiSlices, nodes, drainedReplicas = [] }: Snapshot,
   service: Service,
   slices: readonly Slice[],
   context: RoutingContext,
@@ -114,6 +114,8 @@ function planOf(
 ): Plan {
   const plan = new Plan(context.node, FAMILIES, servesExternalIps);
   plan.setLabels(context.labelsOf);
+  const nodeIps = new Set(nodes.flatMap(ipsOf));
+  plan.setNodeAddresses((ip) => nodeIps.has(ip));
   // An invalid topology annotation has a finding of its own, so the plan need not list it among what is skipped.
   for (const each of [...otherServices.map(readService), { ...service, topologyError: undefined }])
     plan.changeService(undefined, each);
@@ -157,30 +159,4 @@ function routesOf(frontend: Frontend, context: RoutingContext, { detectsPodsIn }
     allowedSources: frontend.allowed ?? null,
     ...describeChoice(frontend, routeFor(frontend, client, detectsPodsIn.includes(frontend.family)).choice, context),
   }));
-}
-
-function trafficSharesOf<NodeRouting extends { context: RoutingContext }>(
-  backends: readonly Backend[],
-  context: RoutingContext,
-  routings: readonly NodeRouting[],
-  clusterIpAt: (routing: NodeRouting) => Frontend | undefined,
-): TrafficShares {
-  const shares = new Map<string, number>();
-  const nodes = routings.flatMap((routing) => {
-    const choice = clusterIpAt(routing)?.route.choice;
-    if (!choice) return [];
-    const sendsTo = choice.backends.map(formatEndpoint);
-    for (const address of sendsTo)
-      shares.set(address, (shares.get(address) ?? 0) + 1 / sendsTo.length / routings.length);
-    const { name, labels } = routing.context.node;
-    return [{ name, zone: labels[ZONE_LABEL] ?? null, outcome: outcomeOf(choice), rule: choice.rule, sendsTo }];
-  });
-  return {
-    nodes,
-    endpoints: backends.map((backend) => ({
-      ...locationOf(backend, context),
-      share: shares.get(formatEndpoint(backend)) ?? 0,
-    })),
-    unservedShare: nodes.filter(({ sendsTo }) => sendsTo.length === 0).length / Math.max(1, nodes.length),
-  };
 }

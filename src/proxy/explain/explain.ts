@@ -1,7 +1,9 @@
 // The steps of `kubemoor explain`: take a snapshot, evaluate it for one node, and on that node compare with the kernel.
 import { hostname } from "node:os";
+import { hasStatusCode } from "../../api/errors.js";
 import { type Endpoint, isOnThisMachine } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
+import { MissingFileError } from "../../base/files.js";
 import { listSome } from "../../base/text.js";
 import { foregroundClock, SECOND, sleep } from "../../base/time/clock.js";
 import { YamlFile } from "../../base/yaml/file.js";
@@ -16,9 +18,10 @@ import { checkKernel } from "./kernel-check.js";
 import { rulesFor } from "./rules.js";
 import { snapshotOfCluster } from "./snapshot/from-cluster.js";
 import { snapshotOfFiles } from "./snapshot/from-files.js";
-import type { ServiceQuery } from "./snapshot/service-query.js";
+import { snapshotFromProxy } from "./snapshot/from-proxy.js";
+import { parseServiceQuery, type ServiceQuery } from "./snapshot/service-query.js";
 import type { Snapshot } from "./snapshot/snapshot.js";
-import type { Explanation, KernelCheck, ProxyKind } from "./types.js";
+import type { Explanation, KernelCheck, ProxyKind, ServiceFinding } from "./types.js";
 
 /** The kernel may be a moment behind the API, so a difference counts only if it is still there after this delay. */
 const RECHECK_DELAY_MS = SECOND;
@@ -52,27 +55,71 @@ export async function explainFromFiles(
   return explanationOf(evaluation, options, notChecked("the objects came from files, not from a cluster"));
 }
 
-/** `proxyAdmin` is where a proxy on this machine would serve /status. */
+/** These are the ways in which a command may reach the objects. */
+export interface ClusterAccess {
+  withSession<T>(work: (session: Session) => Promise<T>): Promise<T>;
+  /** A proxy on this machine would serve /status here. */
+  readonly proxyAdmin: Endpoint | undefined;
+  /** The user has named no kubeconfig, so the proxy's credentials may stand in for ones that are missing or too weak. */
+  readonly mayAskProxy: boolean;
+  onAskingProxy(): void;
+}
+
 export async function explainFromCluster(
-  session: Session,
-  query: ServiceQuery,
+  service: string,
   options: ExplainOptions,
-  proxyAdmin: Endpoint | undefined,
+  access: ClusterAccess,
 ): Promise<Explanation> {
+  const { proxyAdmin } = access;
+  const query = parseServiceQuery(service);
   const proxy = await statusIfRunning(PROXY_STATUS, proxyAdmin).catch((error: unknown) => {
     // A stuck proxy is a likely reason to run explain, and the kernel check shows what it has left unwritten.
     if (error instanceof StuckError) return undefined;
     throw error;
   });
-  const attempt = async (): Promise<Explanation> => {
-    const snapshot = await snapshotOfCluster(session.api, query, options.namespace ?? session.namespace);
-    const here = { nodeName: ownNodeName(snapshot, proxy), proxy };
-    const evaluation = evaluate(snapshot, requestOf(snapshot, query, options, here));
-    const why = await whyNoKernelCheck(evaluation, snapshot, here);
-    return explanationOf(evaluation, options, why ? notChecked(why) : await checkKernel(evaluation.frontends));
+  const explainWith = async (takeSnapshot: () => Promise<Snapshot>): Promise<Explanation> => {
+    const attempt = async (): Promise<Explanation> => {
+      const snapshot = await takeSnapshot();
+      const here = { nodeName: ownNodeName(snapshot, proxy), proxy };
+      const evaluation = evaluate(snapshot, requestOf(snapshot, query, options, here));
+      const why = await whyNoKernelCheck(evaluation, snapshot, here);
+      const explanation = explanationOf(
+        evaluation,
+        options,
+        why ? notChecked(why) : await checkKernel(evaluation.frontends),
+      );
+      return { ...explanation, findings: [...nameMismatch(here), ...explanation.findings] };
+    };
+    const first = await attempt();
+    return first.kernel.state === "differs" ? sleep(foregroundClock, RECHECK_DELAY_MS).then(attempt) : first;
   };
-  const first = await attempt();
-  return first.kernel.state === "differs" ? sleep(foregroundClock, RECHECK_DELAY_MS).then(attempt) : first;
+  try {
+    return await access.withSession(({ api, namespace }) =>
+      explainWith(() => snapshotOfCluster(api, query, options.namespace ?? namespace)),
+    );
+  } catch (error) {
+    if (!(proxy && proxyAdmin && access.mayAskProxy && lacksCredentials(error))) throw error;
+    access.onAskingProxy();
+    return explainWith(() => snapshotFromProxy(proxyAdmin, service, options.namespace ?? "default"));
+  }
+}
+
+function lacksCredentials(error: unknown): boolean {
+  return (
+    error instanceof MissingFileError || hasStatusCode(error, 401, 403) || hasStatusCode((error as Error).cause, 403)
+  );
+}
+
+function nameMismatch({ nodeName, proxy }: ThisMachine): ServiceFinding[] {
+  if (!proxy || proxy.node === nodeName) return [];
+  const cause = nodeName ? `this machine's Node is ${nodeName}` : "there is no Node of that name";
+  return [
+    {
+      id: "node-name-mismatch",
+      message: `This machine's proxy runs as ${proxy.node}, and ${cause}. So it has no labels and no endpoint of its own, and does not route as shown.`,
+      remedy: `Give the proxy --node-name ${nodeName ?? "with its Node's name"}.`,
+    },
+  ];
 }
 
 function explanationOf(
@@ -106,8 +153,9 @@ async function whyNoKernelCheck(
 function ownNodeName({ nodes }: Snapshot, proxy: ProxyStatus | undefined): string | undefined {
   const all = nodes.map(readNode);
   const named = (name: string): string | undefined => all.find((node) => node.name === name)?.name;
-  if (proxy) return all.length === 0 ? proxy.node : named(proxy.node);
-  return named(hostname().toLowerCase()) ?? all.find(({ ips }) => ips.some(isOnThisMachine))?.name;
+  if (proxy && all.length === 0) return proxy.node;
+  const byProxy = proxy && named(proxy.node);
+  return byProxy ?? named(hostname().toLowerCase()) ?? all.find(({ ips }) => ips.some(isOnThisMachine))?.name;
 }
 
 function requestOf(
@@ -122,7 +170,7 @@ function requestOf(
   const name = options.node ?? here.nodeName ?? names[0] ?? "any node";
   const byDefault = name === here.nodeName ? "this machine" : "the first node; --node chooses another";
   const running =
-    here.proxy?.node === name
+    here.proxy && here.nodeName === name
       ? {
           kind: "kubemoor" as const,
           because: "it runs on this machine",

@@ -2,14 +2,15 @@
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import type { Family } from "../../base/subnet.js";
-import { type NftablesClient, withNftables } from "../../kernel/nftables/client.js";
-import { INTEGER, type Packed } from "../../kernel/nftables/ruleset/data-types.js";
+import { DECLARATIONS_ONLY, type NftablesClient, withNftables } from "../../kernel/nftables/client.js";
+import { INTEGER, type Packed, PORT } from "../../kernel/nftables/ruleset/data-types.js";
 import { type NftSet, unpackVerdict } from "../../kernel/nftables/ruleset/objects.js";
 import type { Verdict } from "../../kernel/nftables/ruleset/statements.js";
 import { proxyTable } from "../../kernel/nftables/tables.js";
+import { AFFINITY_CHAIN_PREFIX } from "../nftables/affinity.js";
 import { DNAT_CHAINS } from "../nftables/base-chains.js";
 import { BASE_SETS, frontendKey, setsFor, unpackEndpoint } from "../nftables/base-sets.js";
-import { AFFINITY_CHAIN_PREFIX, sourceRangeTarget } from "../nftables/frontend-objects.js";
+import { sourceRangeTarget } from "../nftables/frontend-objects.js";
 import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
 import { outcomeOf } from "./describe-choice.js";
 import type { KernelCheck } from "./types.js";
@@ -58,8 +59,11 @@ class TableReader {
   constructor(private readonly client: NftablesClient) {}
 
   async translates(family: Family): Promise<boolean> {
-    const chains = await Promise.all(DNAT_CHAINS.map((name) => this.client.listDnatTargets(proxyTable(family), name)));
-    return chains.every((rules) => rules.length > 0);
+    const table = proxyTable(family);
+    const listed = (await this.client.listTable(table, DECLARATIONS_ONLY))?.chains;
+    const names = DNAT_CHAINS.filter((name) => listed?.has(name));
+    const chains = await Promise.all(names.map((name) => this.client.listDnatTargets(table, name)));
+    return names.length > 0 && chains.every((rules) => rules.length > 0);
   }
 
   async verdictOf(frontend: Frontend, map: NftSet): Promise<Verdict | undefined> {
@@ -70,20 +74,23 @@ class TableReader {
   async follow(frontend: Frontend, map: NftSet): Promise<string> {
     const { code = NO_RULE, chain } = (await this.verdictOf(frontend, map)) ?? {};
     if (chain === undefined) return code === "accept" ? "reject" : code;
-    const rules = await this.client.listDnatTargets(proxyTable(frontend.family), chain);
-    const backends =
-      chain.startsWith(AFFINITY_CHAIN_PREFIX) || rules.length === 0
-        ? rules.flatMap((to) => (to ? formatEndpoint(to) : []))
-        : await this.slotsOf(frontend, chain);
+    const backends = chain.startsWith(AFFINITY_CHAIN_PREFIX)
+      ? (await this.client.listDnatTargets(proxyTable(frontend.family), chain)).flatMap((to) =>
+          to ? formatEndpoint(to) : [],
+        )
+      : await this.slotsOf(frontend, chain);
     return [...new Set(backends)].sort().join(", ") || "an empty chain";
   }
 
-  /** A map of backends has its chain's name, which ends in the number of slots. */
-  private async slotsOf(frontend: Frontend, name: string): Promise<string[]> {
-    const slots = await this.read(frontend.family, name);
-    return Array.from({ length: Number(name.split("_").at(-1)) }, (_, slot) => {
-      const packed = slots.get(keyOf(frontend) + INTEGER.pack(slot));
-      const { host, port = 0 } = packed ? unpackEndpoint(frontend.family, packed) : {};
+  private async slotsOf(frontend: Frontend, chain: string): Promise<string[]> {
+    const pick = await this.client.findRandomDnat(proxyTable(frontend.family), chain);
+    if (!pick) return [];
+    const slots = await this.read(frontend.family, pick.set);
+    return Array.from({ length: pick.count }, (_, slot) => {
+      // A pool's map has neither a frontend in its keys nor a port in its values.
+      const packed = slots.get((pick.port ? "" : keyOf(frontend)) + INTEGER.pack(slot));
+      const withPort = packed && packed + (pick.port ? PORT.pack(pick.port) : "");
+      const { host, port = 0 } = withPort ? unpackEndpoint(frontend.family, withPort) : {};
       return host ? formatEndpoint({ host, port }) : "a missing map element";
     });
   }

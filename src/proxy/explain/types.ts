@@ -44,6 +44,8 @@ export interface RoutingDecision {
   readonly reason: string;
   readonly keysTried: readonly { key: string; value: string | null; matches: number; won: boolean }[];
   readonly endpoints: readonly EndpointExplanation[];
+  /** The routing is that of new flows, and some unused endpoint may still have older ones. */
+  readonly udpFlowsMayStay?: true;
 }
 
 export interface EndpointExplanation {
@@ -59,7 +61,9 @@ export interface TrafficShares {
   readonly nodes: readonly (Pick<RoutingDecision, "outcome" | "rule"> & {
     name: string;
     zone: string | null;
+    /** This lists the first 100 of the `endpointCount` endpoints that the node uses. */
     sendsTo: string[];
+    endpointCount: number;
   })[];
   readonly endpoints: readonly (Pick<EndpointExplanation, "address" | "node" | "zone"> & { share: number })[];
   readonly unservedShare: number;

@@ -14,6 +14,7 @@ import {
   inSubnet,
   is,
   isNot,
+  jump,
   MASQUERADE,
   notInSubnet,
   portUnreachable,
@@ -23,9 +24,8 @@ import {
   verdictFrom,
 } from "../../kernel/nftables/ruleset/statements.js";
 import { allBaseSets, BASE_SETS, frontendKey, type FrontendSets } from "./base-sets.js";
+import { type Precedence, precedenceObjects, standingAside } from "./precedence.js";
 
-/** DNAT comes after the balancer's rule at -120, and before kube-proxy's rules at -100, which go stale once it stops. */
-const DNAT_PRIORITY = -105;
 /**
  * Rejection comes after the balancer's fallback at -80 and any other proxy, so it meets only what none of them
  * translated.
@@ -40,8 +40,8 @@ const SNAT_PRIORITY = 100;
 const ENTRY_HOOKS = ["prerouting", "output"] as const;
 const LOOPBACK: Readonly<Record<Family, string>> = { 4: "127.0.0.0/8", 6: "::1/128" };
 
-/** With no rules in these chains, no connection is translated. */
-export const DNAT_CHAINS = ENTRY_HOOKS.map((hook) => `translate_${hook}`);
+/** Each of these chains has rules, unless another program has flushed it. */
+export const DNAT_CHAINS = ENTRY_HOOKS.flatMap((hook) => [`translate_${hook}`, `services_${hook}`]);
 
 /** A packet from a pod is recognised by its source subnet or by its input interface. */
 export type PodMatch = { readonly subnets: readonly string[] } | { readonly link: string };
@@ -54,6 +54,7 @@ export interface BaseChainInputs {
   readonly serviceSubnets: readonly string[];
   readonly dropUnallocated: boolean;
   readonly apiservers: readonly Endpoint[];
+  readonly precedence: Precedence;
 }
 
 export function baseObjects(family: Family, inputs: BaseChainInputs): NftObject[] {
@@ -61,6 +62,7 @@ export function baseObjects(family: Family, inputs: BaseChainInputs): NftObject[
   return [
     ...allBaseSets(family),
     ...masqueradeChains(family, inputs),
+    ...precedenceObjects(family, inputs.precedence, (hook) => goto(`services_${hook}`)),
     ...dnatChains(family, inputs),
     ...rejectChains(family, inputs),
     ...inputs.apiservers
@@ -81,13 +83,11 @@ function dnatChains(family: Family, inputs: BaseChainInputs): NftChain[] {
     const rules = [
       [inSet(apiservers), ACCEPT],
       [verdictFrom(sourceRanges)],
+      // A NodePort was allocated, so it comes before an address that a Service has merely named.
+      ...onNodePorts(family, inputs, [jump(`nodeports_${hook}`)]),
       ...lookUp(addresses),
-      ...onNodePorts(family, inputs, [goto(`nodeports_${hook}`)]),
     ];
-    return [
-      chain(`translate_${hook}`, rules, { name: hook, priority: DNAT_PRIORITY }),
-      chain(`nodeports_${hook}`, lookUp(nodePorts)),
-    ];
+    return [chain(`services_${hook}`, rules), chain(`nodeports_${hook}`, lookUp(nodePorts))];
   });
 }
 
@@ -97,6 +97,7 @@ function rejectChains(family: Family, inputs: BaseChainInputs): NftChain[] {
   const isNotOwnAddress = isNot(field.DESTINATION_TYPE, "local");
   const rules = [
     [inSet(apiservers), ACCEPT],
+    ...standingAside(family, inputs.precedence),
     [inSet(addresses.rejected), goto("refuse")],
     ...onNodePorts(family, inputs, [inSet(nodePorts.rejected), goto("refuse")]),
     [inSet(clusterIps), isNotOwnAddress, goto("refuse")],

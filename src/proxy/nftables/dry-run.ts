@@ -6,7 +6,7 @@ import type { NftObject } from "../../kernel/nftables/ruleset/objects.js";
 import { frontendsOf } from "../routing/frontends.js";
 import { readNode } from "../watch/node.js";
 import { readService } from "../watch/service.js";
-import { readSlice } from "../watch/slice.js";
+import { readSlice, type Slice } from "../watch/slice.js";
 import { baseObjects } from "./base-chains.js";
 import { frontendObjects } from "./frontend-objects.js";
 
@@ -28,9 +28,13 @@ export function sampleObjects(family: Family): NftObject[] {
   const ports = (nodePort?: number): { name: string; protocol: string; port: number; nodePort?: number }[] =>
     ["TCP", "UDP", "SCTP"].map((protocol) => ({ name: protocol, protocol, port: 80, nodePort }));
   const endpoints = [{ addresses: [ip(8)], nodeName: metadata.name }, { addresses: [ip(9)] }];
-  const slice = readSlice({ metadata, addressType: `IPv${family}`, ports: ports(), endpoints });
-  const context = { node: readNode({ metadata }), labelsOf: undefined };
-  const frontends = ["None", "ClientIP", "no endpoints"].flatMap((variant, index) => {
+  const many = Array.from({ length: 40 }, (_, index) => ({ addresses: [ip(20 + index)] }));
+  const slicesOf = (variant: string): Slice[] => {
+    const listed = { "no endpoints": [], large: many }[variant] ?? endpoints;
+    return [readSlice({ metadata, addressType: `IPv${family}`, ports: ports(), endpoints: listed })];
+  };
+  const context = { node: readNode({ metadata }), labelsOf: () => undefined };
+  const frontends = ["None", "ClientIP", "no endpoints", "large"].flatMap((variant, index) => {
     const spec = {
       type: "LoadBalancer",
       clusterIP: ip(1 + index),
@@ -39,8 +43,12 @@ export function sampleObjects(family: Family): NftObject[] {
       externalTrafficPolicy: "Local",
       loadBalancerSourceRanges: subnets,
     };
-    const service = readService({ metadata, spec, status: { loadBalancer: { ingress: [{ ip: ip(201 + index) }] } } });
-    return frontendsOf(service, variant === "no endpoints" ? [] : [slice], context);
+    const service = readService({
+      metadata: { name: variant },
+      spec,
+      status: { loadBalancer: { ingress: [{ ip: ip(201 + index) }] } },
+    });
+    return frontendsOf(service, slicesOf(variant), context);
   });
   const inputs = {
     pods: { subnets },
@@ -50,6 +58,7 @@ export function sampleObjects(family: Family): NftObject[] {
     serviceSubnets: subnets,
     dropUnallocated: true,
     apiservers: [{ host: ip(250), port: 6443 }],
+    precedence: "leased" as const,
   };
   return [...baseObjects(family, inputs), ...frontends.flatMap(frontendObjects)];
 }

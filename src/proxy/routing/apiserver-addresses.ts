@@ -70,7 +70,10 @@ export function routeToApiservers(
   const narrowed = frontendsOf(frontend.service, trusted, context).find((each) => idOf(each) === idOf(frontend));
   const leadsToApiservers =
     narrowed?.backends.length && narrowed.backends.every((backend) => includes(replicas, backend));
-  return leadsToApiservers ? { ...narrowed, leadsToApiservers: true } : frontend;
+  if (!leadsToApiservers) return frontend;
+  // The Service's pools have all of its endpoints.
+  const insideRoute = narrowed.insideRoute && { ...narrowed.insideRoute, pool: undefined };
+  return { ...narrowed, route: { ...narrowed.route, pool: undefined }, insideRoute, leadsToApiservers: true };
 }
 
 function includes(all: readonly Endpoint[], { host, port }: Endpoint): boolean {

@@ -9,9 +9,27 @@ export type RoutingRule = "anywhere" | "node-hints" | "zone-hints" | "topology-k
 /** Backends are chosen for one node, with what that node knows of the others. */
 export interface RoutingContext {
   readonly node: OwnNode;
-  /** This is undefined if other Nodes cannot be read. */
-  readonly labelsOf: ((node: string) => Labels | undefined) | undefined;
+  /** It gives undefined for a Node that is not known, which then matches no key that needs its labels. */
+  readonly labelsOf: (node: string) => Labels | undefined;
+  /** Choosing for thousands of nodes would search the same backends for each, so `explain` gives one that remembers. */
+  readonly search?: BackendSearch;
 }
+
+/** Finds the backends for which `read` gives `wanted`, alone or in a list. The same `property` always has the same `read`. */
+export type BackendSearch = (
+  backends: readonly Backend[],
+  property: string,
+  read: (backend: Backend) => BackendProperty,
+  wanted: string | boolean,
+) => readonly Backend[];
+
+export type BackendProperty = string | boolean | readonly string[] | undefined;
+
+const scan: BackendSearch = (backends, _, read, wanted) =>
+  backends.filter((backend) => {
+    const value = read(backend);
+    return typeof value === "object" ? value.includes(String(wanted)) : value === wanted;
+  });
 
 export interface KeyTried {
   readonly key: string;
@@ -41,27 +59,30 @@ export function chooseInCluster(
   topology: Topology | undefined,
   context: RoutingContext,
 ): BackendChoice {
-  const ready = all.filter(isReady);
-  // If Nodes' labels cannot be read the keys are ignored, since rejecting would turn a missing permission into an outage.
-  if (topology && (context.labelsOf || keysNeedingLabels(topology, context.node).length === 0)) {
+  const { node, search = scan } = context;
+  const ready = search(all, "is ready", isReady, true);
+  if (topology) {
     const first = chooseByKeys(ready, topology, context);
-    const second = first.winner ? undefined : chooseByKeys(all.filter(isServingTerminating), topology, context);
+    const second = first.winner ? undefined : chooseByKeys(servingTerminating(all, search), topology, context);
     return second?.winner ? { ...second, terminating: true } : first;
   }
 
-  const choice = { terminating: false, otherwise: "reject" } as const;
-  if (ready.length === 0)
-    return { ...choice, rule: "anywhere", backends: all.filter(isServingTerminating), terminating: true };
-  const forNode = hinted(ready, "forNodes", context.node.name);
-  if (forNode.length > 0) return { ...choice, rule: "node-hints", backends: forNode };
-  const forZone = hinted(ready, "forZones", labelOf(context.node.labels, ZONE_LABEL));
-  if (forZone.length > 0) return { ...choice, rule: "zone-hints", backends: forZone };
-  return { ...choice, rule: "anywhere", backends: ready };
+  const choice = (rule: RoutingRule, backends: readonly Backend[], terminating: boolean = false): BackendChoice => ({
+    rule,
+    backends,
+    terminating,
+    otherwise: "reject",
+  });
+  if (ready.length === 0) return choice("anywhere", servingTerminating(all, search), true);
+  const forNode = hinted(ready, "forNodes", node.name, search);
+  if (forNode.length > 0) return choice("node-hints", forNode);
+  const forZone = hinted(ready, "forZones", labelOf(node.labels, ZONE_LABEL), search);
+  return forZone.length > 0 ? choice("zone-hints", forZone) : choice("anywhere", ready);
 }
 
 /** Applies traffic policy Local. It drops if another node could serve, so that the client's retry may be sent there. */
-export function chooseOnNode(all: readonly Backend[], node: OwnNode): BackendChoice {
-  const local = all.filter((backend) => backend.node === node.name);
+export function chooseOnNode(all: readonly Backend[], { node, search = scan }: RoutingContext): BackendChoice {
+  const local = search(all, HOSTNAME_LABEL, (backend) => backend.node, node.name);
   const terminating = !local.some(isReady);
   return {
     rule: "local",
@@ -69,6 +90,10 @@ export function chooseOnNode(all: readonly Backend[], node: OwnNode): BackendCho
     terminating,
     otherwise: all.some((backend) => isReady(backend) || isServingTerminating(backend)) ? "drop" : "reject",
   };
+}
+
+function servingTerminating(all: readonly Backend[], search: BackendSearch): readonly Backend[] {
+  return search(all, "serving and terminating", isServingTerminating, true);
 }
 
 export function keysNeedingLabels(topology: Topology | undefined, node: OwnNode): string[] {
@@ -80,7 +105,7 @@ export function valueAt({ node, zone }: Backend, key: string, context: RoutingCo
   if (key === ANYWHERE) return ANYWHERE;
   if (key === HOSTNAME_LABEL) return node;
   const labels =
-    node === context.node.name ? context.node.labels : node === undefined ? undefined : context.labelsOf?.(node);
+    node === context.node.name ? context.node.labels : node === undefined ? undefined : context.labelsOf(node);
   return !labels && key === ZONE_LABEL ? zone : labelOf(labels, key);
 }
 
@@ -90,13 +115,14 @@ function chooseByKeys(
   { keys, minEndpoints }: Topology,
   context: RoutingContext,
 ): BackendChoice {
+  const { search = scan } = context;
   const tried: KeyTried[] = [];
   let best: Pick<BackendChoice, "backends" | "winner"> = { backends: [] };
   for (const key of keys) {
     const value =
       key === ANYWHERE ? key : key === HOSTNAME_LABEL ? context.node.name : labelOf(context.node.labels, key);
     const backends =
-      value === undefined ? [] : candidates.filter((backend) => valueAt(backend, key, context) === value);
+      value === undefined ? [] : search(candidates, key, (backend) => valueAt(backend, key, context), value);
     const attempt = { key, value, matches: backends.length };
     tried.push(attempt);
     if (backends.length > best.backends.length) best = { backends, winner: attempt };
@@ -106,7 +132,13 @@ function chooseByKeys(
 }
 
 /** One ready backend without hints turns them off, since the EndpointSlice controller is then midway through a change. */
-function hinted(ready: readonly Backend[], level: "forNodes" | "forZones", name: string | undefined): Backend[] {
-  if (!name || !ready.every((backend) => backend[level])) return [];
-  return ready.filter((backend) => backend[level]?.includes(name));
+function hinted(
+  ready: readonly Backend[],
+  level: "forNodes" | "forZones",
+  name: string | undefined,
+  search: BackendSearch,
+): readonly Backend[] {
+  if (!name || !ready[0]?.[level] || search(ready, `has ${level}`, (backend) => !backend[level], true).length > 0)
+    return [];
+  return search(ready, `hints ${level}`, (backend) => backend[level], name);
 }

@@ -1,9 +1,9 @@
 // A frontend is one address and port of a Service, together with where this node sends a connection to it.
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
-import { type Family, familyOf, inAnySubnet, subnetOfOne } from "../../base/subnet.js";
+import { type Family, familyOf, inAnySubnet, isSubnetOfAll, subnetOfOne } from "../../base/subnet.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Protocol, Service, ServicePort } from "../watch/service.js";
-import { type Backend, backendsOf, type Slice } from "../watch/slice.js";
+import { type Backend, MergedSlices, type Slice } from "../watch/slice.js";
 import { type BackendChoice, chooseInCluster, chooseOnNode, type RoutingContext } from "./backends.js";
 
 export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
@@ -11,9 +11,25 @@ export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePo
 /** This says which clients' source address is replaced by the node's, so that replies come back through it. */
 export type Masquerade = "as-configured" | "always" | "unless-pod" | "never";
 
+/** A Service with more endpoints than this, counted once for each port, is cheaper to change through a pool. */
+const MAX_UNPOOLED_ENDPOINTS = 100;
+
+/** The routes that hold the same pool have the same addresses as backends, each route with one port for all of them. */
+export interface BackendPool {
+  /** The name stays the same when the addresses change. */
+  readonly name: string;
+}
+
 export interface FrontendRoute {
   readonly choice: BackendChoice;
   readonly masquerade: Masquerade;
+  /** Only a large Service's routes have a pool. */
+  readonly pool: BackendPool | undefined;
+}
+
+interface PortEndpoints {
+  readonly backends: readonly Backend[];
+  readonly pools: Readonly<Record<"inCluster" | "onNode", BackendPool>> | undefined;
 }
 
 export interface Frontend {
@@ -51,44 +67,63 @@ export function idOf({ servicePort: { protocol }, host, port, family }: Frontend
 }
 
 export function frontendsOf(service: Service, slices: readonly Slice[], context: RoutingContext): Frontend[] {
-  const frontends = service.clusterIps.flatMap((clusterIp) =>
-    service.ports.flatMap((port) => frontendsOfPort(service, port, clusterIp, slices, context)),
-  );
+  const frontends: Frontend[] = [];
+  for (const clusterIp of service.clusterIps) {
+    const endpointsOf = endpointsByPort(service, new MergedSlices(slices, familyOf(clusterIp)));
+    for (const port of service.ports)
+      frontends.push(...frontendsOfPort(service, port, clusterIp, endpointsOf(port), context));
+  }
   if (service.externalIps.length + service.loadBalancerIps.length === 0) return frontends;
   // If an externalIP repeats a load balancer's IP, the load balancer's frontend is kept, and with it the source ranges.
   return [...new Map(frontends.toReversed().map((frontend) => [idOf(frontend), frontend])).values()].reverse();
+}
+
+/** Ports that the same slices serve have the same addresses, and so share their pools. */
+function endpointsByPort(service: Service, merged: MergedSlices): (port: ServicePort) => PortEndpoints {
+  if (merged.size * service.ports.length <= MAX_UNPOOLED_ENDPOINTS)
+    return (port) => ({ backends: merged.backendsOf(port), pools: undefined });
+  const poolsBySlices = new Map<string, PortEndpoints["pools"]>();
+  return (port) => {
+    const [numbers, backends] = [merged.numbersOf(port), merged.backendsOf(port)];
+    if (new Set(numbers.filter(Boolean)).size > 1) return { backends, pools: undefined };
+    const [servedBy, name] = [numbers.map(Boolean).join(), `${service.key} ${port.name}`];
+    if (!poolsBySlices.has(servedBy))
+      poolsBySlices.set(servedBy, { inCluster: { name }, onNode: { name: `${name} on this node` } });
+    return { backends, pools: poolsBySlices.get(servedBy) };
+  };
 }
 
 function frontendsOfPort(
   service: Service,
   servicePort: ServicePort,
   clusterIp: string,
-  slices: readonly Slice[],
+  { backends, pools }: PortEndpoints,
   context: RoutingContext,
 ): Frontend[] {
   const family = familyOf(clusterIp);
   const ofFamily = (ips: readonly string[]): string[] => ips.filter((ip) => familyOf(ip) === family);
-  const backends = backendsOf(slices, servicePort, family);
-  const [inCluster, onNode] = [
-    chooseInCluster(backends, service.topology, context),
-    chooseOnNode(backends, context.node),
-  ];
+  const anywhere = chooseInCluster(backends, service.topology, context);
+  const inCluster = (masquerade: Masquerade): FrontendRoute => ({
+    choice: anywhere,
+    masquerade,
+    pool: pools?.inCluster,
+  });
+  const onNode = (masquerade: Masquerade): FrontendRoute => ({
+    choice: chooseOnNode(backends, context),
+    masquerade,
+    pool: pools?.onNode,
+  });
 
-  const internal: FrontendRoute = {
-    choice: service.internalPolicy === "Local" ? onNode : inCluster,
-    masquerade: "as-configured",
-  };
+  const internal = (service.internalPolicy === "Local" ? onNode : inCluster)("as-configured");
   // Policy Local keeps an outside client's address. Inside clients bypass the load balancer, which would have avoided a
   // node with no endpoint, so they may use any endpoint.
-  const [external, inside]: [FrontendRoute, FrontendRoute?] =
-    service.externalPolicy === "Local"
-      ? [
-          { choice: onNode, masquerade: "never" },
-          { choice: inCluster, masquerade: "unless-pod" },
-        ]
-      : [{ choice: inCluster, masquerade: "always" }];
+  const isLocal = service.externalPolicy === "Local";
+  const external = isLocal ? onNode("never") : inCluster("always");
+  const inside = isLocal ? inCluster("unless-pod") : undefined;
   const vips = ofFamily(service.loadBalancerIps);
-  const allowed = allowedSources(ofFamily(service.sourceRanges), vips, context.node);
+  const allowed = isOpenIn(family, service)
+    ? undefined
+    : allowedSources(ofFamily(service.sourceRanges), vips, context.node);
 
   const frontend = (kind: FrontendKind, host: string | undefined, port: number = servicePort.port): Frontend => ({
     service,
@@ -111,8 +146,13 @@ function frontendsOfPort(
   ];
 }
 
+/** Ranges of one IP family close the other, unless they let everyone in, as the 0.0.0.0/0 that many charts write does. */
+export function isOpenIn(family: Family, { sourceRanges }: Service): boolean {
+  if (sourceRanges.some((range) => familyOf(range) === family)) return false;
+  return sourceRanges.length === 0 || sourceRanges.some(isSubnetOfAll);
+}
+
 /** A node that holds the load balancer's address uses it as the source of its own connections to it. */
-function allowedSources(ranges: readonly string[], vips: readonly string[], node: OwnNode): string[] | undefined {
-  if (ranges.length === 0) return undefined;
+function allowedSources(ranges: readonly string[], vips: readonly string[], node: OwnNode): string[] {
   return [...ranges, ...(node.ips.some((ip) => inAnySubnet(ip, ranges)) ? vips.map(subnetOfOne) : [])];
 }

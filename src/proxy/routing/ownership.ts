@@ -1,5 +1,8 @@
 import { compareText } from "../watch/slice.js";
-import { type Frontend, idOf } from "./frontends.js";
+import { type Frontend, type FrontendKind, idOf } from "./frontends.js";
+
+/** The apiserver allocates a ClusterIP or a NodePort, and a controller a load balancer's address. Anyone can name an externalIP. */
+const RANKS: Readonly<Record<FrontendKind, number>> = { ClusterIP: 0, NodePort: 0, LoadBalancer: 1, ExternalIP: 2 };
 
 export interface FrontendChange {
   readonly before: Frontend | undefined;
@@ -62,9 +65,8 @@ export class AddressOwnership {
     const owner = this.owners.get(id);
     if (owner === frontend) return undefined;
     if (this.reserved.has(id) && !frontend.leadsToApiservers) return `its ${id} is an apiserver's own address`;
-    const why =
-      owner?.kind === "ClusterIP" && frontend.kind !== "ClusterIP" ? "whose ClusterIP it is" : "which is older";
-    return `its ${id} belongs to ${owner?.service.key}, ${why}`;
+    const isOutranked = owner && RANKS[owner.kind] < RANKS[frontend.kind];
+    return `its ${id} belongs to ${owner?.service.key}, ${isOutranked ? `whose ${owner.kind} it is` : "which is older"}`;
   }
 
   private edit(id: string, change: (all: readonly Frontend[]) => Frontend[]): void {
@@ -75,11 +77,7 @@ export class AddressOwnership {
   }
 }
 
-/**
- * The apiserver allocated a ClusterIP, where anyone can name an externalIP. After that the older Service wins. Creation times
- * are in whole seconds, so names break ties, the same way on every node.
- */
+/** Among equals the older Service wins. Creation times are in whole seconds, so names break ties, the same way on every node. */
 function byClaim({ service: a, kind: kindOfA }: Frontend, { service: b, kind: kindOfB }: Frontend): number {
-  const byKind = Number(kindOfB === "ClusterIP") - Number(kindOfA === "ClusterIP");
-  return byKind || compareText(a.createdAt, b.createdAt) || compareText(a.key, b.key);
+  return RANKS[kindOfA] - RANKS[kindOfB] || compareText(a.createdAt, b.createdAt) || compareText(a.key, b.key);
 }

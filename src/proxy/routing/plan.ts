@@ -4,6 +4,8 @@ import type { Family } from "../../base/subnet.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Service } from "../watch/service.js";
 import type { Slice } from "../watch/slice.js";
+import { describeFallback } from "../watch/topology.js";
+import { AllocationIndex, type IsNodeAddress } from "./allocations.js";
 import {
   type ApiAddress,
   type ApiserverAddresses,
@@ -22,6 +24,8 @@ interface PlannedService {
   service: Service | undefined;
   slices: readonly Slice[];
   frontends: readonly Frontend[];
+  /** These say why some externalIPs have no frontend. */
+  refusals: readonly string[];
 }
 
 /** Holds one node's routing for every Service. It does no I/O, and a change costs only the Services that it touches. */
@@ -34,6 +38,10 @@ export class Plan {
   /** This lists the topology keys that each Service matches against other Nodes' labels, if it has any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
   private labels: RoutingContext["labelsOf"] | "loading" = "loading";
+  private readonly allocations = new AllocationIndex();
+  /** These Services have an externalIP on a port that another has as its NodePort. */
+  private readonly onNodePorts = new Set<string>();
+  private isNodeAddress: IsNodeAddress | "loading" = "loading";
   private apiservers: ApiserverAddresses = { replicas: [], shared: [], drained: [] };
 
   constructor(
@@ -45,8 +53,16 @@ export class Plan {
   changeService(before: Service | undefined, after: Service | undefined): void {
     const key = (after ?? before)?.key;
     if (!key) return;
-    this.touch(key).service = after;
+    const entry = this.touch(key);
+    const contenders = this.allocations.replace(entry.service, after);
+    entry.service = after;
     this.noteLabelKeys(key);
+    for (const each of [key, ...contenders]) {
+      const { service } = this.touch(each);
+      if (service && this.servesExternalIps && this.allocations.dependsOnNodeAddresses(service))
+        this.onNodePorts.add(each);
+      else this.onNodePorts.delete(each);
+    }
   }
 
   changeSlice(before: Slice | undefined, after: Slice | undefined): void {
@@ -70,6 +86,16 @@ export class Plan {
   setLabels(labels: RoutingContext["labelsOf"] | "loading"): void {
     this.labels = labels;
     for (const key of this.labelKeys.keys()) this.dirty.add(key);
+  }
+
+  get needsNodeAddresses(): boolean {
+    return this.onNodePorts.size > 0;
+  }
+
+  /** Call it again when a Node's addresses change. While they are loading, a Service that needs them keeps its rules. */
+  setNodeAddresses(isNodeAddress: IsNodeAddress | "loading"): void {
+    this.isNodeAddress = isNodeAddress;
+    for (const key of this.onNodePorts) this.dirty.add(key);
   }
 
   /** Returns whether any Service has both an endpoint on that node and a topology key whose label `differs`. */
@@ -116,7 +142,10 @@ export class Plan {
 
   /** Routes whatever has changed since the last call. `affected` names the Services whose `skipped` may differ. */
   recompute(): { changes: FrontendChange[]; affected: Set<string> } {
-    const due = [...this.dirty].filter((key) => this.labels !== "loading" || !this.labelKeys.has(key));
+    const isWaiting = (key: string): boolean =>
+      (this.labels === "loading" && this.labelKeys.has(key)) ||
+      (this.isNodeAddress === "loading" && this.onNodePorts.has(key));
+    const due = [...this.dirty].filter((key) => !isWaiting(key));
     for (const key of due) this.decide(key);
     const { changes, involved } = this.ownership.recompute();
     const affected = new Set([...due, ...involved]);
@@ -127,21 +156,36 @@ export class Plan {
 
   private decide(key: string): void {
     const entry = this.touch(key);
-    const context = { node: this.node, labelsOf: this.labels === "loading" ? undefined : this.labels };
+    const context = { node: this.node, labelsOf: this.labels === "loading" ? () => undefined : this.labels };
     const slices = key === API_SERVICE ? withoutDrainedReplicas(entry.slices, this.apiservers) : entry.slices;
     const all = entry.service ? frontendsOf(entry.service, slices, context) : [];
+    const refusals: string[] = [];
+    const isServed = (frontend: Frontend): boolean => {
+      if (!this.families.includes(frontend.family)) return false;
+      if (frontend.kind !== "ExternalIP") return true;
+      if (!this.servesExternalIps) return false;
+      const refusal = this.allocations.refusalOf(
+        frontend,
+        (ip) => this.isNodeAddress === "loading" || this.isNodeAddress(ip),
+      );
+      if (refusal) refusals.push(refusal);
+      return !refusal;
+    };
     const frontends = all
-      .filter(({ family, kind }) => this.families.includes(family) && (kind !== "ExternalIP" || this.servesExternalIps))
+      .filter(isServed)
       .map((frontend) => routeToApiservers(frontend, entry.slices, this.apiservers, context));
+    entry.refusals = refusals;
     this.ownership.replace(entry.frontends, frontends);
     entry.frontends = frontends;
     if (!entry.service && entry.slices.length === 0) this.entries.delete(key);
   }
 
   private updateSkipped(key: string): void {
-    const { service, slices = [], frontends = [] } = this.entries.get(key) ?? {};
+    const { service, slices = [], frontends = [], refusals = [] } = this.entries.get(key) ?? {};
     const conflicts = frontends.flatMap((frontend) => this.ownership.conflictOf(frontend) ?? []);
-    const topology = service?.topologyError ? [`its topology annotations are ignored: ${service.topologyError}`] : [];
+    const topology = service?.topologyError
+      ? [`${service.topologyError}, so it is routed ${describeFallback(service.topology)}`]
+      : [];
     const isGated = !this.servesExternalIps && service?.externalIps.length;
     const gated = isGated
       ? ["its externalIPs are not served, since --external-ips or AllowServiceExternalIPs is false"]
@@ -152,6 +196,7 @@ export class Plan {
           ...gated,
           ...service.skipReasons,
           ...slices.flatMap(({ skipReasons }) => skipReasons),
+          ...refusals,
           ...conflicts,
         ]
       : [];
@@ -171,7 +216,7 @@ export class Plan {
   }
 
   private touch(key: string): PlannedService {
-    const entry = this.entries.get(key) ?? { service: undefined, slices: [], frontends: [] };
+    const entry = this.entries.get(key) ?? { service: undefined, slices: [], frontends: [], refusals: [] };
     this.entries.set(key, entry);
     this.dirty.add(key);
     return entry;

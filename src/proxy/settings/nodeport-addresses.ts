@@ -6,6 +6,7 @@ import {
   type Family,
   familyOf,
   inAnySubnet,
+  isSubnetOfAll,
   subnetOfAll,
   subnetOfOne,
 } from "../../base/subnet.js";
@@ -32,12 +33,12 @@ export const nodePortAddresses: SettingKind<NodePortAddresses> = {
 export function nodePortSubnets(wanted: NodePortAddresses, node: OwnNode): string[] {
   if (wanted.includes("all")) return FAMILIES.map(subnetOfAll);
   const given = subnetsIn(wanted);
-  // As in kube-proxy, a list of subnets leaves a family that it does not mention unrestricted.
+  // Subnets of one IP family close the other, unless they cover every address.
   const unmentioned = FAMILIES.filter((family) => !given.some((subnet) => familyOf(subnet) === family));
   return [
     ...given,
     ...(wanted.includes("primary") ? node.ips.map(subnetOfOne) : []),
-    ...(given.length === wanted.length ? unmentioned.map(subnetOfAll) : []),
+    ...(given.length === wanted.length && given.some(isSubnetOfAll) ? unmentioned.map(subnetOfAll) : []),
   ];
 }
 

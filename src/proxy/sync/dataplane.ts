@@ -1,6 +1,8 @@
 import { setImmediate as yieldToIo } from "node:timers/promises";
+import { messageOf } from "../../base/errors.js";
 import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
 import { systemClock } from "../../base/time/clock.js";
+import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
 import type { Problems } from "../../daemon/problems.js";
 import { NftablesClient } from "../../kernel/nftables/client.js";
@@ -9,12 +11,14 @@ import type { NftablesMonitor } from "../../kernel/nftables/monitor.js";
 import { HealthCheckPorts, isHealthy } from "../health.js";
 import { LoopbackNodePorts } from "../loopback-nodeports.js";
 import type { ProxyMetrics } from "../metrics.js";
+import { LEASE_MS, type Precedence } from "../nftables/precedence.js";
 import type { ApiAddress } from "../routing/apiserver-addresses.js";
 import type { Plan } from "../routing/plan.js";
 import { loopbackFamilies, nodePortSubnets } from "../settings/nodeport-addresses.js";
 import { podMatch, type ProxySettings } from "../settings/settings.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
+import { AffinityClients } from "./affinity-clients.js";
 import { SyncLoop } from "./sync-loop.js";
 import { ProxyTable } from "./table.js";
 import { UdpCleaner } from "./udp-cleaner.js";
@@ -22,6 +26,8 @@ import { UdpFlows } from "./udp-flows.js";
 
 /** Only waiting notifications take memory. If more come between two reads, the whole table is compared. */
 const MONITOR_BUFFER_BYTES = 16 * 1024 * 1024;
+/** Two renewals in a row may fail before the lease runs out. */
+const RENEWAL_INTERVAL_MS = LEASE_MS / 3;
 
 /** The base chains depend on these, as well as on the settings. */
 export interface ClusterInfo {
@@ -37,6 +43,7 @@ export interface DataplaneOptions {
   readonly log: Log;
   readonly problems: Problems;
   clusterInfo(): ClusterInfo;
+  precedence(): Precedence;
   /** These Services' entries in `plan.skipped` may have changed. */
   onSkippedChanged(keys: ReadonlySet<string>): void;
   onFullSync(tookMs: number): void;
@@ -51,6 +58,7 @@ export class Dataplane {
   private readonly tables: readonly ProxyTable[];
   private readonly udpFlows: UdpFlows;
   private readonly udpCleaner: UdpCleaner;
+  private readonly affinityClients: ReadonlyMap<Family, AffinityClients>;
   private readonly healthChecks: HealthCheckPorts;
   private readonly loopbackNodePorts: LoopbackNodePorts;
   /**
@@ -59,6 +67,14 @@ export class Dataplane {
    */
   private readonly triggers = new Map<string, { readonly family: Family; readonly at: number; isInSync?: true }>();
   private nodePortSubnets: readonly string[] = [];
+  private precedence: Precedence | undefined;
+  private isRenewalDue = false;
+  private readonly renewals = new PeriodicTask(systemClock, async () => {
+    this.isRenewalDue = true;
+    // Nothing may be written before the first sync.
+    if (this.precedence) this.syncLoop.request();
+    return RENEWAL_INTERVAL_MS;
+  });
 
   constructor(
     private readonly plan: Plan,
@@ -77,6 +93,9 @@ export class Dataplane {
         if (removed.length > 0) this.syncLoop.request();
       },
     });
+    this.affinityClients = new Map(
+      families.map((family) => [family, new AffinityClients(family, this.nftables, problems)]),
+    );
     this.healthChecks = new HealthCheckPorts(settings.nodeName, () => isHealthy(this.syncLoop, Date.now()), problems);
     this.loopbackNodePorts = new LoopbackNodePorts(loopbackFamilies(settings.nodeportAddresses), problems);
     this.syncLoop = new SyncLoop(this.tables, {
@@ -98,9 +117,16 @@ export class Dataplane {
     const present = await this.nftables.listTables();
     this.monitor = this.nftables.monitor(names, MONITOR_BUFFER_BYTES);
     for (const { family, managed } of this.tables) {
-      if (present.includes(managed.name)) await this.udpFlows.adopt(family, this.nftables);
+      if (!present.includes(managed.name)) continue;
+      await this.udpFlows.adopt(family, this.nftables);
+      managed.readAhead();
     }
     this.isOpen = true;
+    void this.renewals.run();
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all([this.renewals.stop(), this.syncLoop.stop()]);
   }
 
   noteTrigger(before: Slice | undefined, { metadata, family, triggeredAt }: Slice): void {
@@ -110,8 +136,9 @@ export class Dataplane {
       this.triggers.set(key, { family, at });
   }
 
-  private prepare(): void {
-    const { settings, metrics, clusterInfo, onSkippedChanged } = this.options;
+  private async prepare(): Promise<void> {
+    const { settings, metrics, log, clusterInfo, onSkippedChanged } = this.options;
+    const [isFirstSync, precedence] = [this.precedence === undefined, this.options.precedence()];
     const { node, serviceSubnets, apiservers } = clusterInfo();
     this.plan.reserveApiserverAddresses(apiservers);
     const { changes, affected } = this.plan.recompute();
@@ -125,13 +152,28 @@ export class Dataplane {
       serviceSubnets,
       dropUnallocated: settings.dropUnallocated,
       apiservers: this.plan.reservedAddresses,
+      precedence,
     };
     for (const table of this.tables) table.update(changes, inputs);
+    if (this.isRenewalDue || precedence !== this.precedence) for (const table of this.tables) table.renewLease();
+    this.isRenewalDue = false;
+    this.precedence = precedence;
+    for (const clients of this.affinityClients.values()) clients.note(changes);
     this.healthChecks.update(changes);
     this.loopbackNodePorts.update(changes);
     for (const trigger of this.triggers.values()) trigger.isInSync = true;
     metrics.syncStarted();
     onSkippedChanged(affected);
+    for (const clients of isFirstSync ? this.affinityClients.values() : []) {
+      await clients
+        .copyFromSetsOfBackends(changes)
+        .catch((error: unknown) =>
+          log.warn(
+            {},
+            `session affinity starts again, since the last version's clients could not be copied: ${messageOf(error)}`,
+          ),
+        );
+    }
   }
 
   private afterTableSync(family: Family, kind: WriteKind): void {
@@ -143,6 +185,7 @@ export class Dataplane {
     // While the rules were missing, conntrack may have recorded UDP flows with no DNAT.
     if (kind === "full" || kind === "repair") this.udpFlows.recheck(family);
     this.udpCleaner.add(this.udpFlows.takeCleanups(family));
+    this.affinityClients.get(family)?.sweep();
     const isEverywhere = families.every((each) => this.nodePortSubnets.includes(subnetOfAll(each)));
     this.healthChecks.publish(family, () => (isEverywhere ? ["0.0.0.0"] : this.nodePortIps()));
   }

@@ -1,7 +1,7 @@
 import { messageOf } from "../../base/errors.js";
 import type { Family } from "../../base/subnet.js";
 import { type Backoff, backoffMs } from "../../base/time/backoff.js";
-import { type Clock, HOUR, type Random, SECOND, sleep } from "../../base/time/clock.js";
+import { type Clock, HOUR, type Random, SECOND } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import { TokenBucket } from "../../base/time/token-bucket.js";
 import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
@@ -12,12 +12,14 @@ import type { LastSync } from "../status.js";
 import type { ProxyTable } from "./table.js";
 
 /** Notifications report each change. This comparison of everything is for the case that one day they do not. */
-const FULL_SYNC_INTERVAL_MS = HOUR;
+const AUDIT_INTERVAL_MS = HOUR;
 /** A failure caused by a flush passes at once. A lasting one is retried often enough to recover within seconds. */
 const RETRY_BACKOFF: Backoff = { firstMs: 25, maxMs: 4 * SECOND, spread: 0.5 };
 /** A lone change is written at once. Past this burst, changes are coalesced since each commit makes the kernel validate the table. */
 const WRITE_BURST = 10;
 const WRITE_REFILL_MS = 100;
+/** A Service that has not changed for about this long has a budget of its own, so that it does not wait because another one rolls. */
+const QUIET_AFTER_MS = SECOND;
 
 export interface SyncLoopOptions {
   readonly clock: Clock;
@@ -28,7 +30,7 @@ export interface SyncLoopOptions {
   /** Returns what other programs have changed since the last call. */
   readForeignChanges(): readonly ForeignChange[];
   /** Brings each table's desired ruleset up to date. It is called just before each write. */
-  prepare(): void;
+  prepare(): void | Promise<void>;
   /** The kernel holds this family's latest rules, whatever becomes of the other's. */
   onTableSynced(family: Family, kind: WriteKind): void;
   /** It holds those of every family. */
@@ -46,7 +48,7 @@ export class SyncLoop implements SyncProgress {
   lastWrite: LastSync | undefined;
   /** This is the time of the first request that came too late for the sync in progress. */
   private nextRequestAt: number | undefined;
-  private fullSyncDueAt = 0;
+  private auditDueAt = 0;
   private failures = 0;
   /** These tables are not written again before `retryAt`. The others are, so that one IP family cannot hold up the other. */
   private readonly failed = new Set<ProxyTable>();
@@ -54,6 +56,10 @@ export class SyncLoop implements SyncProgress {
   /** These writes have succeeded since the last sync that was complete. */
   private readonly writes = new Set<WriteKind>();
   private readonly writeBudget: TokenBucket;
+  private readonly quietBudget: TokenBucket;
+  private readonly lastChangeAt = new Map<string, number>();
+  private isHurried = false;
+  private endPause: (() => void) | undefined;
   private readonly task: PeriodicTask;
   private readonly monitoring: PeriodicTask;
 
@@ -62,6 +68,7 @@ export class SyncLoop implements SyncProgress {
     private readonly options: SyncLoopOptions,
   ) {
     this.writeBudget = new TokenBucket(options.clock, WRITE_BURST, WRITE_REFILL_MS);
+    this.quietBudget = new TokenBucket(options.clock, WRITE_BURST, WRITE_REFILL_MS);
     this.task = new PeriodicTask(options.clock, () => this.runOnce());
     this.monitoring = new PeriodicTask(options.clock, async () => {
       if (this.noticeForeignChanges()) this.request();
@@ -69,8 +76,10 @@ export class SyncLoop implements SyncProgress {
     });
   }
 
-  request(): void {
+  /** `service` is the key of the Service that has changed, if that is the cause. */
+  request(service?: string): void {
     if (this.lastSyncAt === undefined && this.waitingSince === undefined) void this.monitoring.run();
+    if (service !== undefined) this.hurryIfQuiet(service);
     this.nextRequestAt ??= this.options.clock.wallTime();
     this.waitingSince ??= this.nextRequestAt;
     if (this.failed.size < this.tables.length) void this.task.run();
@@ -80,17 +89,34 @@ export class SyncLoop implements SyncProgress {
     await Promise.all([this.monitoring.stop(), this.task.stop()]);
   }
 
+  private hurryIfQuiet(service: string): void {
+    const now = this.options.clock.now();
+    // The map is in the order of time.
+    for (const [key, at] of this.lastChangeAt) {
+      if (now - at < QUIET_AFTER_MS) break;
+      this.lastChangeAt.delete(key);
+    }
+    const wasQuiet = !this.lastChangeAt.delete(service);
+    this.lastChangeAt.set(service, now);
+    if (!wasQuiet || this.isHurried || this.quietBudget.isEmpty) return;
+    this.quietBudget.charge();
+    this.isHurried = true;
+    this.endPause?.();
+  }
+
   /** Resolves to the milliseconds until the next run. */
   private async runOnce(): Promise<number> {
     const { clock, random, problems, onFailed } = this.options;
     try {
-      if (clock.now() >= this.fullSyncDueAt) this.scheduleFullSync();
+      if (clock.now() >= this.auditDueAt) this.startAudit();
       if (clock.now() >= this.retryAt) this.failed.clear();
+      this.continueAuditIfIdle();
       if (this.waitingSince !== undefined) await this.sync();
       if (this.failed.size > 0) return this.retryAt - clock.now();
       this.failures = 0;
       problems.set(NFTABLES_TOPIC, undefined);
-      return this.waitingSince === undefined ? this.fullSyncDueAt - clock.now() : 0;
+      this.continueAuditIfIdle();
+      return this.waitingSince === undefined ? this.auditDueAt - clock.now() : 0;
     } catch (error) {
       onFailed();
       problems.set(
@@ -106,11 +132,12 @@ export class SyncLoop implements SyncProgress {
   private async sync(): Promise<void> {
     const { clock, yieldToIo, prepare, onSynced } = this.options;
     // Yielding lets all the watch events of one network read, or of one list, go into one transaction.
-    await (this.writeBudget.isEmpty ? sleep(clock, WRITE_REFILL_MS) : yieldToIo());
+    await (this.writeBudget.isEmpty && !this.isHurried ? this.pause() : yieldToIo());
+    this.isHurried = false;
     const startedAt = clock.now();
     this.nextRequestAt = undefined;
     this.noticeForeignChanges();
-    prepare();
+    await prepare();
     await this.writeTables();
     if (this.failed.size > 0) return;
     const kind = (["full", "repair", "partial"] as const).find((each) => this.writes.has(each)) ?? "none";
@@ -142,11 +169,21 @@ export class SyncLoop implements SyncProgress {
     if ((await Promise.all(writing)).some((kind) => kind !== "none")) this.writeBudget.charge();
   }
 
-  private scheduleFullSync(): void {
-    const { clock } = this.options;
-    this.fullSyncDueAt = clock.now() + FULL_SYNC_INTERVAL_MS;
-    this.waitingSince ??= clock.wallTime();
-    for (const { managed } of this.tables) managed.invalidate();
+  private pause(): Promise<void> {
+    return new Promise((resolve) => {
+      this.options.clock.after(WRITE_REFILL_MS, resolve);
+      this.endPause = resolve;
+    });
+  }
+
+  private startAudit(): void {
+    this.auditDueAt = this.options.clock.now() + AUDIT_INTERVAL_MS;
+    for (const { managed } of this.tables) managed.startAudit();
+  }
+
+  private continueAuditIfIdle(): void {
+    if (this.waitingSince === undefined && this.tables.some(({ managed }) => managed.continueAudit()))
+      this.waitingSince = this.options.clock.wallTime();
   }
 
   /** Returns whether a table needs a write. */

@@ -5,6 +5,7 @@ import type { NftObject } from "../../kernel/nftables/ruleset/objects.js";
 import { proxyTable } from "../../kernel/nftables/tables.js";
 import { type BaseChainInputs, baseObjects } from "../nftables/base-chains.js";
 import { frontendObjects } from "../nftables/frontend-objects.js";
+import { RENEWED_SETS } from "../nftables/precedence.js";
 import type { Frontend } from "../routing/frontends.js";
 import type { FrontendChange } from "../routing/ownership.js";
 
@@ -34,6 +35,10 @@ export class ProxyTable {
     const base = baseObjects(this.family, inputs);
     desired.replace(this.base, base);
     [this.inputs, this.base] = [inputs, base];
+  }
+
+  renewLease(): void {
+    for (const set of RENEWED_SETS) this.managed.desired.renewElements(set);
   }
 
   /** A family that the cluster does not use gets no table, so a kernel that cannot route it does no harm. */

@@ -11,8 +11,9 @@ import type { Session } from "../../kube/session.js";
 import type { ApiAddress } from "../routing/apiserver-addresses.js";
 import type { Plan } from "../routing/plan.js";
 import { type ProxySettings, whatNodeLacks, withBindAddress } from "../settings/settings.js";
-import { NodeLabels } from "./node-labels.js";
+import { NODE, SERVICE, SLICE } from "./messages.js";
 import { type OwnNode, readNode } from "./node.js";
+import { type NodeWatch, watchAddresses, watchLabels } from "./other-nodes.js";
 import { PROXY_NAME_LABEL, readService, type Service } from "./service.js";
 import { readSlice, type Slice } from "./slice.js";
 
@@ -27,16 +28,16 @@ const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
 export interface ChangeHandlers {
   serviceChanged(before: Service | undefined, after: Service | undefined): void;
   sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
-  /** It is called for anything that may need a sync, including the two changes above. */
-  changed(): void;
+  /** It is called for anything that may need a sync. For the two changes above, it is given the Service's key. */
+  changed(service?: string): void;
 }
 
 /** Keeps a Plan up to date from the API, with no more permissions than kube-proxy has. */
 export class ProxyInformers {
   /** This is the last version seen, so that a Node that is deleted under a running proxy keeps its traffic. */
   node: OwnNode;
-  readonly labels: NodeLabels;
-  private readonly required: readonly { readonly hasSynced: boolean }[];
+  private readonly otherNodes: readonly Pick<NodeWatch, "adjust" | "isLoading" | "isWatching">[];
+  private readonly required: readonly { readonly hasSynced: boolean; readonly isStale: boolean }[];
   private readonly nodes: Informer<OwnNode>;
   private readonly serviceCidrs: Informer<ServiceCidrObject>;
 
@@ -48,32 +49,36 @@ export class ProxyInformers {
     private readonly handlers: ChangeHandlers,
   ) {
     this.node = unknownNode(settings);
-    const labels = (this.labels = new NodeLabels(session, plan, problems, () => handlers.changed()));
+    const context = { session, plan, problems, changed: (): void => handlers.changed() };
+    const otherNodes = (this.otherNodes = [watchLabels(context), watchAddresses(context)]);
     const common = { problems, affectsTraffic: true, onSettled: () => handlers.changed() };
     const services = session.informer(SERVICES, {
       ...common,
       what: "Services",
+      protobuf: SERVICE,
       keep: readService,
       onChange(before, after) {
         plan.changeService(before, after);
-        labels.adjust();
+        for (const each of otherNodes) each.adjust();
         handlers.serviceChanged(before, after);
-        handlers.changed();
+        handlers.changed((after ?? before)?.key);
       },
     });
     const slices = session.informer(SLICES, {
       ...common,
       what: "EndpointSlices",
+      protobuf: SLICE,
       keep: readSlice,
       onChange(before, after) {
         plan.changeSlice(before, after);
         handlers.sliceChanged(before, after);
-        handlers.changed();
+        handlers.changed((after ?? before)?.service);
       },
     });
     this.nodes = session.informer(withQuery("/api/v1/nodes", { fieldSelector: `metadata.name=${settings.nodeName}` }), {
       ...common,
       what: "this Node",
+      protobuf: NODE,
       keep: readNode,
       onChange: () => this.updateNode(),
       onSettled: () => this.updateNode(),
@@ -92,7 +97,16 @@ export class ProxyInformers {
 
   /** Until this is true the kernel is not touched, since whatever has not been listed would look deleted. */
   get haveSynced(): boolean {
-    return this.required.every(({ hasSynced }) => hasSynced) && this.serviceCidrs.isSettled && !this.labels.isLoading;
+    if (!this.required.every(({ hasSynced }) => hasSynced) || !this.serviceCidrs.isSettled) return false;
+    return !this.otherNodes.some(({ isLoading }) => isLoading);
+  }
+
+  get areStale(): boolean {
+    return this.required.some(({ isStale }) => isStale);
+  }
+
+  get watchesNodes(): boolean {
+    return this.otherNodes.some(({ isWatching }) => isWatching);
   }
 
   get serviceSubnets(): string[] {
@@ -128,7 +142,7 @@ export class ProxyInformers {
       )
     )
       this.plan.setNode(this.node);
-    this.labels.adjust();
+    for (const each of this.otherNodes) each.adjust();
     this.handlers.changed();
   }
 }

@@ -30,3 +30,7 @@ export function readNode({ metadata, spec, status }: NodeObject): OwnNode {
     isLeaving: Boolean(metadata.deletionTimestamp || spec?.taints?.some(({ key }) => key === AUTOSCALER_TAINT)),
   };
 }
+
+export function ipsOf({ status }: NodeObject): string[] {
+  return status?.addresses?.flatMap(({ address }) => storedIp(address) ?? []) ?? [];
+}

@@ -27,13 +27,15 @@ export interface Service {
   readonly clusterIps: readonly string[];
   readonly externalIps: readonly string[];
   readonly loadBalancerIps: readonly string[];
+  /** The load balancer has these IPs too, but their traffic must reach the load balancer itself, or nobody. */
+  readonly unservedIps: readonly string[];
   readonly sourceRanges: readonly string[];
   readonly internalPolicy: TrafficPolicy;
   readonly externalPolicy: TrafficPolicy;
   readonly affinitySeconds: number | undefined;
   readonly healthCheckPort: number | undefined;
   readonly topology: Topology | undefined;
-  /** This says why the topology annotations are ignored, if they are invalid. */
+  /** This says what is wrong with the topology annotations. */
   readonly topologyError: string | undefined;
   /** There is one reason for each invalid address, port or source range. */
   readonly skipReasons: readonly string[];
@@ -80,6 +82,7 @@ export function readService({ metadata, spec = {}, status }: ServiceObject): Ser
     clusterIps: addresses("ClusterIP", clusterIps),
     externalIps: addresses("externalIP", spec.externalIPs ?? []),
     loadBalancerIps: addresses("load balancer IP", hasNoValidRange ? [] : vips),
+    unservedIps: ingress.flatMap(({ ip = "" }) => ((hasNoValidRange || !vips.includes(ip)) && storedIp(ip)) || []),
     sourceRanges,
     internalPolicy: spec.internalTrafficPolicy === "Local" ? "Local" : "Cluster",
     externalPolicy,

@@ -5,6 +5,7 @@ import type { Log } from "../../daemon/log.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { recordEvent } from "../../kube/events.js";
 import type { Service } from "./service.js";
+import { describeFallback } from "./topology.js";
 
 /** Every node sees an invalid annotation at the same moment, so each waits a random part of this before its Event. */
 const MAX_JITTER_MS = 2 * SECOND;
@@ -37,7 +38,7 @@ export class TopologyEvents {
       await sleep(Math.random() * MAX_JITTER_MS);
       const service = this.queue.get(key) as Service;
       const { name = "", namespace, uid } = service.metadata;
-      const note = `${service.topologyError}. The Service is routed as if it had no topology annotations.`;
+      const note = `${service.topologyError}. The Service is routed ${describeFallback(service.topology)}.`;
       await recordEvent(
         this.api,
         "proxy",

@@ -20,19 +20,40 @@ export interface Topology {
   readonly minEndpoints: number;
 }
 
-/** An error in either annotation turns both off, so that half of what the owner meant is never applied. */
+/** A misspelt name counts, so that it can be reported. */
+export function isTopologyAnnotation(name: string): boolean {
+  return name.startsWith("kubemoor.io/topology");
+}
+
+/** Only `*` lets traffic go anywhere. So after a mistake the valid keys still apply, and with none no endpoint matches. */
 export function readTopology(annotations: Labels = {}): { topology?: Topology; error?: string } {
-  const { [KEYS_ANNOTATION]: keysText = "", [MIN_ANNOTATION]: minText } = annotations;
+  const names = Object.keys(annotations).filter(isTopologyAnnotation);
+  if (names.length === 0) return {};
+  const unknown = names.find((name) => name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION);
+  const keysText = annotations[KEYS_ANNOTATION] ?? (unknown && /key/i.test(unknown) ? annotations[unknown] : "") ?? "";
   // People who knew spec.topologyKeys will write a JSON or YAML list.
-  const keys = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) => key.replace(/^(["'])(.*)\1$/, "$2"));
-  const unknown = Object.keys(annotations).find(
-    (name) => name.startsWith("kubemoor.io/topology") && name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION,
+  const given = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) =>
+    key.replace(/^(["'])(.*)\1$/, "$2"),
   );
+  const minText = annotations[MIN_ANNOTATION];
+  const minError = validateMinimum(minText, given);
   const error = unknown
     ? `there is no annotation ${unknown}; there are ${KEYS_ANNOTATION} and ${MIN_ANNOTATION}`
-    : (validateKeys(keys) ?? validateMinimum(minText, keys));
-  if (error) return { error };
-  return keys.length > 0 ? { topology: { keys, minEndpoints: Number(minText ?? 1) } } : {};
+    : (validateKeys(given) ?? minError);
+  const topology = { keys: validKeysOf(given), minEndpoints: minError ? 1 : Number(minText ?? 1) };
+  return { ...(given.length > 0 && { topology }), ...(error && { error }) };
+}
+
+/** Completes "the Service is routed", for one whose annotations have a mistake. */
+export function describeFallback(topology: Topology | undefined): string {
+  if (!topology) return "with no topology keys";
+  return topology.keys.length > 0 ? `by the keys ${topology.keys.join(", ")}` : "to no endpoint, since no key is valid";
+}
+
+function validKeysOf(given: readonly string[]): string[] {
+  const end = given.indexOf(ANYWHERE);
+  const labels = [...new Set((end < 0 ? given : given.slice(0, end)).filter(isLabelKey))];
+  return end < 0 ? labels.slice(0, MAX_KEYS) : [...labels.slice(0, MAX_KEYS - 1), ANYWHERE];
 }
 
 /** Returns the keys that need other Nodes' labels. The hostname needs none, since an endpoint has a nodeName. */

@@ -45,7 +45,7 @@ export const TABLE_REMOVAL: Transaction = [{ verb: "add table" }, { verb: "delet
  * and those that none can reach any more in later ones, so traffic still changes all at once.
  */
 export function transactionsFor({ table, sets, chains, elements }: RulesetChanges): Transaction[] {
-  const count = elements.reduce((sum, each) => sum + each.added.size + each.replaced.size + each.removed.length, 0);
+  const count = elements.reduce((sum, each) => sum + countOf(each), 0);
   const isStaged = count > MAX_ELEMENTS_AT_ONCE && table !== "unusable";
   // A map of addresses is read only for a key that a verdict map has sent to it.
   const canGoApart = ({ set, isFlushed }: ElementChanges): boolean =>
@@ -83,6 +83,16 @@ export function transactionsFor({ table, sets, chains, elements }: RulesetChange
   return transactions.filter((commands) => commands.length > 0);
 }
 
+/** A renewal only restarts timeouts, so it changes nothing for a packet. */
+export function isMoreThanRenewal({ table, sets, chains, elements }: RulesetChanges): boolean {
+  const edited = elements.filter(({ isFlushed }) => !isFlushed);
+  return table !== "present" || [sets, chains, ...edited].some((each) => countOf(each) > 0);
+}
+
+function countOf({ added, replaced, removed }: MapChanges<unknown>): number {
+  return added.size + replaced.size + removed.length;
+}
+
 export function additions(set: NftSet, elements: ReadonlyMap<Packed, Packed>): ElementCommand[] {
   const values = chunks([...elements.values()], ELEMENTS_PER_COMMAND);
   return chunks([...elements.keys()], ELEMENTS_PER_COMMAND).map((keys, index) => ({
@@ -93,11 +103,11 @@ export function additions(set: NftSet, elements: ReadonlyMap<Packed, Packed>): E
   }));
 }
 
-function deletions(set: NftSet, all: Iterable<Packed>): ElementCommand[] {
+export function deletions(set: NftSet, all: Iterable<Packed>): ElementCommand[] {
   return chunks([...all], ELEMENTS_PER_COMMAND).map((keys) => ({ verb: "delete element", set, keys }));
 }
 
-function inStages(commands: readonly ElementCommand[]): Transaction[] {
+export function inStages(commands: readonly ElementCommand[]): Transaction[] {
   return chunks(commands, COMMANDS_PER_STAGE);
 }
 

@@ -17,8 +17,9 @@ export type FieldName =
 export interface Field<Value = never> {
   readonly name: FieldName;
   readonly type: types.DataType<Value>;
-  /** A random number is below this. */
+  /** A random number is below `modulus`, and then has `offset` added. */
   readonly modulus?: number;
+  readonly offset?: number;
 }
 
 type AddressField = Readonly<Record<Family, Field<string>>>;
@@ -66,4 +67,9 @@ export const REPLY_PORT = field("ct reply proto-src", types.PORT);
 
 export function randomBelow(modulus: number): Field<number> {
   return { name: "numgen random", type: types.INTEGER, modulus };
+}
+
+/** nft 1.0.6 cannot read back a literal in a lookup's key, so a constant is a random number with one possible value. */
+export function constant(value: number): Field<number> {
+  return { name: "numgen random", type: types.INTEGER, modulus: 1, offset: value };
 }

@@ -13,6 +13,8 @@ export interface NftSet {
   readonly isFilledByPackets?: true;
   /** Each element that we add ends after this time. */
   readonly elementTimeoutMs?: number;
+  /** Packets fill the set up to this many elements. The kernel's default is 65,535. */
+  readonly size?: number;
 }
 
 export interface Hook {
@@ -38,7 +40,20 @@ export interface NftElement {
   readonly value: Packed;
 }
 
-export type NftObject = NftSet | NftChain | NftElement;
+/** All the elements of a map whose keys are 0, 1, 2 and so on. Two versions are compared by position, which is quick. */
+export interface NftSlots {
+  readonly kind: "slots";
+  readonly set: string;
+  readonly values: readonly Packed[];
+}
+
+/** Many owners may hold the same group, and only the first and the last pay for its size. */
+export interface NftGroup {
+  readonly kind: "group";
+  readonly objects: readonly NftObject[];
+}
+
+export type NftObject = NftSet | NftChain | NftElement | NftSlots | NftGroup;
 
 /** These are the kernel's NF_* and NFT_* verdict codes. */
 export const VERDICT_CODES = { drop: 0, accept: 1, continue: -1, jump: -3, goto: -4, return: -5 } as const;

@@ -64,6 +64,8 @@ export function printStatement(statement: Statement): string {
       return `${printField(statement.field)} & ${statement.field.type.print(statement.bits)} != 0`;
     case "in set":
       return `${printFields(statement.key)} @${statement.set}`;
+    case "not in set":
+      return `${printFields(statement.key)} != @${statement.set}`;
     case "verdict map":
       return `${printFields(statement.key)} vmap @${statement.set}`;
     case "remember":
@@ -77,7 +79,7 @@ export function printStatement(statement: Statement): string {
     case "dnat":
       return `dnat ${IP[familyOf(statement.to.host)]} to ${formatEndpoint(statement.to)}`;
     case "dnat by map":
-      return `dnat ${IP[statement.family]} to ${printFields(statement.key)} map @${statement.set}`;
+      return `dnat ${IP[statement.family]} to ${printFields(statement.key)} map @${statement.set}${statement.port ? ` : ${statement.port}` : ""}`;
     case "masquerade":
       return "masquerade fully-random";
     case "tcp reset":
@@ -88,12 +90,12 @@ export function printStatement(statement: Statement): string {
 }
 
 function printDeclaration(set: NftSet): string {
-  const { key, value, isFilledByPackets, elementTimeoutMs } = set;
+  const { key, value, isFilledByPackets, elementTimeoutMs, size } = set;
   const printTypes = (fields: readonly Field[]): string =>
     needsTypeof(set) ? printFields(fields) : fields.map(({ type }) => type.name).join(" . ");
   const types = [key, ...(value ? [value] : [])].map((each) => (each === "verdict" ? each : printTypes(each)));
   const flags = isFilledByPackets ? " flags dynamic, timeout;" : elementTimeoutMs ? " flags timeout;" : "";
-  return `${needsTypeof(set) ? "typeof" : "type"} ${types.join(" : ")};${flags}`;
+  return `${needsTypeof(set) ? "typeof" : "type"} ${types.join(" : ")};${flags}${size ? ` size ${size};` : ""}`;
 }
 
 function printElement(set: NftSet, key: Packed, value: Packed): string {
@@ -114,6 +116,6 @@ function printFields(fields: readonly Field[]): string {
   return fields.map(printField).join(" . ");
 }
 
-function printField({ name, modulus }: Field): string {
-  return modulus === undefined ? name : `${name} mod ${modulus}`;
+function printField({ name, modulus, offset }: Field): string {
+  return modulus === undefined ? name : `${name} mod ${modulus}${offset ? ` offset ${offset}` : ""}`;
 }

@@ -14,13 +14,19 @@ export type Statement =
   | { readonly kind: "greater"; readonly field: Field; readonly value: Packed }
   | { readonly kind: "subnet"; readonly field: Field<string>; readonly isEqual: boolean; readonly subnet: string }
   | { readonly kind: "any bit"; readonly field: Field; readonly bits: Packed }
-  | { readonly kind: "in set" | "verdict map"; readonly key: readonly Field[]; readonly set: string }
+  | { readonly kind: "in set" | "not in set" | "verdict map"; readonly key: readonly Field[]; readonly set: string }
   | { readonly kind: "remember"; readonly key: readonly Field[]; readonly set: string; readonly seconds: number }
   | { readonly kind: "change mark"; readonly operator: "|" | "^"; readonly bits: number }
   | { readonly kind: "change tcp source port"; readonly port: number }
   | { readonly kind: "notrack" }
   | { readonly kind: "dnat"; readonly to: Endpoint }
-  | { readonly kind: "dnat by map"; readonly family: Family; readonly key: readonly Field[]; readonly set: string }
+  | {
+      readonly kind: "dnat by map";
+      readonly family: Family;
+      readonly key: readonly Field[];
+      readonly set: string;
+      readonly port: number | undefined;
+    }
   | { readonly kind: "masquerade" }
   | { readonly kind: "tcp reset" }
   | { readonly kind: "port unreachable"; readonly family: Family };
@@ -81,6 +87,10 @@ export function inSet({ name, key }: Keyed): Statement {
   return { kind: "in set", key, set: name };
 }
 
+export function notInSet({ name, key }: Keyed): Statement {
+  return { kind: "not in set", key, set: name };
+}
+
 export function verdictFrom({ name, key }: Keyed): Statement {
   return { kind: "verdict map", key, set: name };
 }
@@ -103,7 +113,7 @@ export function dnat({ host, port }: Endpoint): Statement {
   return { kind: "dnat", to: { host, port } };
 }
 
-/** The map's values are an address and a port. */
-export function dnatFrom(family: Family, { name, key }: Keyed): Statement {
-  return { kind: "dnat by map", family, key, set: name };
+/** The map's values are an address and a port or, if `port` is given, an address alone. */
+export function dnatFrom(family: Family, { name, key }: Keyed, port?: number): Statement {
+  return { kind: "dnat by map", family, key, set: name, port };
 }

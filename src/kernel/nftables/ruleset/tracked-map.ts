@@ -7,7 +7,7 @@ export interface MapChanges<Value> {
   readonly removed: readonly string[];
 }
 
-/** Holds wanted values by key, and knows where the kernel differs. Several owners may want one key, with one value. */
+/** Holds wanted values by key, and knows where the kernel differs. Several owners may want one key, and the latest gives its value. */
 export class TrackedMap<Value> {
   private readonly values = new Map<string, Value>();
   /** Most keys have one owner, so only the further ones are counted. */
@@ -22,8 +22,10 @@ export class TrackedMap<Value> {
   }
 
   add(key: string, value: Value): void {
-    if (this.values.has(key)) return void this.extraOwners.set(key, (this.extraOwners.get(key) ?? 0) + 1);
-    if (this.inKernel?.has(key) === false) this.inKernel.set(key, ABSENT);
+    const before = this.values.get(key);
+    if (before !== undefined) this.extraOwners.set(key, (this.extraOwners.get(key) ?? 0) + 1);
+    if (before === value) return;
+    if (this.inKernel?.has(key) === false) this.inKernel.set(key, before ?? ABSENT);
     this.values.set(key, value);
   }
 
@@ -38,14 +40,20 @@ export class TrackedMap<Value> {
     this.inKernel = undefined;
   }
 
-  /** Learns what the kernel really holds. Returns the keys that differ although we have not changed them. */
-  compareWith<Held>(held: ReadonlyMap<string, Held>, matches: (held: Held, wanted: Value) => boolean): string[] {
+  /**
+   * Learns what the kernel really holds. Returns the keys that differ although we have not changed them. `matches` gives undefined
+   * for a value that was not read, which is then taken to be as we left it.
+   */
+  compareWith<Held>(
+    held: ReadonlyMap<string, Held>,
+    matches: (held: Held, wanted: Value) => boolean | undefined,
+  ): string[] {
     const expected = this.inKernel;
     const found: typeof expected = (this.inKernel = new Map());
     for (const [key, value] of this.values) {
       const actual = held.get(key);
       if (actual === undefined) found.set(key, ABSENT);
-      else if (!matches(actual, value)) found.set(key, DIFFERENT);
+      else if (!(matches(actual, value) ?? expected?.has(key) === false)) found.set(key, DIFFERENT);
     }
     for (const key of held.keys()) if (!this.values.has(key)) found.set(key, DIFFERENT);
     // A key that was removed and added again with the same value is no change of ours.

@@ -36,9 +36,11 @@ export const NFTA_SET = {
   KEY_LEN: 5,
   DATA_TYPE: 6,
   DATA_LEN: 7,
+  DESC: 9,
   ID: 10,
   USERDATA: 13,
 } as const;
+export const NFTA_SET_DESC_SIZE = 1;
 export const NFTA_SET_ELEM_LIST = { SET: 2, ELEMENTS: 3 } as const;
 export const NFTA_SET_ELEM = { KEY: 1, DATA: 2, TIMEOUT: 4, EXPIRATION: 5 } as const;
 export const NFTA_LIST_ELEM = 1;

@@ -30,7 +30,7 @@ const IP_CT_DIR_ORIGINAL = Uint8Array.of(0);
 const IP_CT_DIR_REPLY = Uint8Array.of(1);
 const NFTA_FIB = { RESULT: 2, FLAGS: 3 };
 const [NFT_FIB_RESULT_ADDRTYPE, NFTA_FIB_F_DADDR] = [3, 2];
-const NFTA_NG = { MODULUS: 2, TYPE: 3, OFFSET: 4 };
+export const NFTA_NG = { MODULUS: 2, TYPE: 3, OFFSET: 4 };
 export const NFT_NG_RANDOM = 1;
 /** Each of these expressions has its destination register in this attribute. */
 const DREG = 1;
@@ -73,7 +73,7 @@ const LOADS: Readonly<Record<FieldName, Expression>> = {
   "ct reply ip6 saddr": ct(NFT_CT.SRC_IP6, IP_CT_DIR_REPLY),
   "ct reply proto-src": ct(NFT_CT.PROTO_SRC, IP_CT_DIR_REPLY),
   "ct direction": ct(NFT_CT.DIRECTION),
-  "numgen random": { name: "numgen", data: { [NFTA_NG.TYPE]: NFT_NG_RANDOM, [NFTA_NG.OFFSET]: 0 } },
+  "numgen random": { name: "numgen", data: { [NFTA_NG.TYPE]: NFT_NG_RANDOM } },
 };
 
 /**
@@ -99,9 +99,10 @@ export function storeTcpSourcePort(): Expression {
 /** Loads fields side by side from the first register on, which is how a concatenation is made. */
 export function load(fields: readonly Field[]): Expression[] {
   let word = 0;
-  return fields.map(({ name: field, type, modulus }) => {
+  return fields.map(({ name: field, type, modulus, offset = 0 }) => {
     const { name, data } = LOADS[field];
-    const attributes = { ...data, [DREG]: register(word), ...(modulus && { [NFTA_NG.MODULUS]: modulus }) };
+    const range = modulus && { [NFTA_NG.MODULUS]: modulus, [NFTA_NG.OFFSET]: offset };
+    const attributes = { ...data, [DREG]: register(word), ...range };
     word += Math.ceil(type.bytes / 4);
     return { name, data: attributes };
   });

@@ -10,13 +10,14 @@ import { DESTINATION, type Field, MARK } from "../ruleset/fields.js";
 import { VERDICT_CODES } from "../ruleset/objects.js";
 import type { Rule, Statement, Verdict } from "../ruleset/statements.js";
 import { NFTA_DATA, NFTA_EXPR, NFTA_VERDICT } from "./constants.js";
-import { type Expression, load, NFT_META, register, storeTcpSourcePort } from "./encode-field.js";
+import { type Expression, load, NFT_META, NFTA_NG, register, storeTcpSourcePort } from "./encode-field.js";
 
 const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 };
 const NFTA_CMP = { SREG: 1, OP: 2, DATA: 3 };
 const NFT_CMP = { EQ: 0, NEQ: 1, GT: 4 };
 const NFTA_BITWISE = { SREG: 1, DREG: 2, LEN: 3, MASK: 4, XOR: 5 };
 const NFTA_LOOKUP = { SET: 1, SREG: 2, DREG: 3, FLAGS: 5 };
+const NFT_LOOKUP_F_INV = 1;
 const NFTA_DYNSET = { SET_NAME: 1, OP: 3, SREG_KEY: 4, TIMEOUT: 6 };
 const NFT_DYNSET_OP_UPDATE = 1;
 const NFTA_META = { KEY: 2, SREG: 3 };
@@ -70,6 +71,24 @@ export function dnatTargetIn(listed: Attributes): Endpoint | undefined {
   return ip && port && { host: ipFromBytes(ip), port: port.readUInt16BE() };
 }
 
+/** A rule draws a number below `count`, and finds the backend in the map `set`. With a `port`, the map has addresses alone. */
+export interface RandomDnat {
+  readonly set: string;
+  readonly count: number;
+  readonly port: number | undefined;
+}
+
+/** Reads a listed rule that ends in a "dnat by map" statement. */
+export function randomDnatIn(listed: Attributes): RandomDnat | undefined {
+  const items = listed.items();
+  const named = (name: string): Attributes | undefined =>
+    items.find((each) => each.string(NFTA_EXPR.NAME) === name)?.nested(NFTA_EXPR.DATA);
+  const [lookupData, count] = [named("lookup"), named("numgen")?.number(NFTA_NG.MODULUS)];
+  const set = lookupData?.has(NFTA_LOOKUP.DREG) && lookupData.string(NFTA_LOOKUP.SET);
+  const port = named("immediate")?.nested(NFTA_IMMEDIATE.DATA).number(NFTA_DATA.VALUE);
+  return named("nat") && set && count ? { set, count, port } : undefined;
+}
+
 function encodeStatement(statement: Statement): Expression[] {
   switch (statement.kind) {
     case "verdict":
@@ -91,6 +110,8 @@ function encodeStatement(statement: Statement): Expression[] {
     }
     case "in set":
       return [...load(statement.key), lookup(statement.set)];
+    case "not in set":
+      return [...load(statement.key), lookup(statement.set, undefined, NFT_LOOKUP_F_INV)];
     case "verdict map":
       return [...load(statement.key), lookup(statement.set, NFT_REG_VERDICT)];
     case "remember": {
@@ -116,13 +137,14 @@ function encodeStatement(statement: Statement): Expression[] {
       const family = familyOf(host);
       return [
         immediate(FIRST, { [NFTA_DATA.VALUE]: bytesOf(DESTINATION[family].type.pack(host)) }),
-        immediate(SECOND_REGISTER, { [NFTA_DATA.VALUE]: bytesOf(PORT.pack(port).slice(0, PORT.bytes)) }),
-        destinationNat(family, SECOND_REGISTER),
+        ...destinationNatToPort(family, port),
       ];
     }
     case "dnat by map": {
-      const { family, key, set } = statement;
-      return [...load(key), lookup(set, FIRST), destinationNat(family, register(DESTINATION[family].type.bytes / 4))];
+      const { family, key, set, port } = statement;
+      const afterAddress = register(DESTINATION[family].type.bytes / 4);
+      const nat = port ? destinationNatToPort(family, port) : [destinationNat(family, afterAddress)];
+      return [...load(key), lookup(set, FIRST), ...nat];
     }
     case "masquerade":
       return [{ name: "masq", data: { [NFTA_MASQ_FLAGS]: NF_NAT_RANGE_PROTO_RANDOM_FULLY } }];
@@ -169,15 +191,20 @@ function bitwise(mask: Uint8Array, xor: Uint8Array = new Uint8Array(mask.length)
   return { name: "bitwise", data };
 }
 
-/** The flags are given though they are 0, so that a listed lookup that is inverted does not pass for this one. */
-function lookup(set: string, destination?: number): Expression {
+/** The flags are given even if they are 0, so that a listed lookup that is inverted does not pass for this one. */
+function lookup(set: string, destination?: number, flags: number = 0): Expression {
   const data = {
     [NFTA_LOOKUP.SET]: set,
     [NFTA_LOOKUP.SREG]: FIRST,
     [NFTA_LOOKUP.DREG]: destination,
-    [NFTA_LOOKUP.FLAGS]: 0,
+    [NFTA_LOOKUP.FLAGS]: flags,
   };
   return { name: "lookup", data };
+}
+
+function destinationNatToPort(family: Family, port: number): Expression[] {
+  const value = bytesOf(PORT.pack(port).slice(0, PORT.bytes));
+  return [immediate(SECOND_REGISTER, { [NFTA_DATA.VALUE]: value }), destinationNat(family, SECOND_REGISTER)];
 }
 
 function destinationNat(family: Family, portRegister: number): Expression {

@@ -34,7 +34,7 @@ export function encodeTransaction(table: TableName, commands: Transaction, isDry
 }
 
 /** A listed set is the wanted one if it has these attributes. */
-export function setDeclaration({ key, value, isFilledByPackets, elementTimeoutMs }: NftSet): AttributeTree {
+export function setDeclaration({ key, value, isFilledByPackets, elementTimeoutMs, size }: NftSet): AttributeTree {
   const flags =
     (value ? NFT_SET.MAP : 0) |
     (isFilledByPackets ? NFT_SET.EVAL : 0) |
@@ -45,6 +45,7 @@ export function setDeclaration({ key, value, isFilledByPackets, elementTimeoutMs
     [NFTA_SET.KEY_LEN]: lengthOf(key),
     [NFTA_SET.DATA_TYPE]: value === "verdict" ? NFT_DATA_VERDICT : value && typeOf(value),
     [NFTA_SET.DATA_LEN]: value === "verdict" ? undefined : value && lengthOf(value),
+    [NFTA_SET.DESC]: size === undefined ? undefined : { [nft.NFTA_SET_DESC_SIZE]: size },
   };
 }
 
@@ -56,9 +57,9 @@ export function hookDeclaration({ type = "nat", name, priority }: Hook): Attribu
   };
 }
 
-type Message = [type: number, flags: number, attributes: AttributeTree, writeList?: () => void];
+type CommandMessage = [type: number, flags: number, attributes: AttributeTree, writeList?: () => void];
 
-function messageFor(command: Command, writer: MessageWriter): Message {
+function messageFor(command: Command, writer: MessageWriter): CommandMessage {
   switch (command.verb) {
     case "add table":
       return [NFT_MSG.TABLE.NEW, NLM_F.CREATE, {}];

@@ -1,5 +1,4 @@
 // Reads tables back from the kernel. Only the table that is asked for is decoded, so no other program's objects can harm us.
-import type { Endpoint } from "../../../base/address.js";
 import { KernelError } from "../../errors.js";
 import { Attributes } from "../../netlink/attributes.js";
 import { aligned } from "../../netlink/bytes.js";
@@ -7,11 +6,11 @@ import { type AttributeTree, MessageWriter, NLM_F } from "../../netlink/message-
 import { netfilterAttributes, netfilterFamily, nfgenmsg } from "../../netlink/netfilter.js";
 import type { NetlinkMessage, NetlinkSocket } from "../../netlink/socket.js";
 import type { Packed } from "../ruleset/data-types.js";
-import type { ListedChain, ListedSet, TableListing } from "../ruleset/desired-ruleset.js";
+import type { ListedChain, ListedSet, ListingScope, TableListing } from "../ruleset/desired-ruleset.js";
 import { packVerdictCode, VERDICT_CODES } from "../ruleset/objects.js";
 import type { TableName } from "../tables.js";
 import * as nft from "./constants.js";
-import { dnatTargetIn, isListingOf } from "./encode-rule.js";
+import { isListingOf } from "./encode-rule.js";
 import { hookDeclaration, setDeclaration } from "./encode-transaction.js";
 
 const { NFT_MSG, NFTA_CHAIN, NFTA_DATA, NFTA_RULE, NFTA_SET, NFTA_SET_ELEM, NFTA_TABLE, NFTA_TABLE_NAME } = nft;
@@ -57,11 +56,11 @@ export async function readAllChains(socket: NetlinkSocket): Promise<ChainSummary
   }));
 }
 
-/** Resolves to undefined if there is no such table. It reads the elements of only the sets that `wantsElements` picks. */
+/** Resolves to undefined if there is no such table. It leaves out the elements of sets that packets fill. */
 export async function readTable(
   socket: NetlinkSocket,
   table: TableName,
-  wantsElements: (set: string) => boolean,
+  scope: ListingScope,
 ): Promise<TableListing | undefined> {
   const summary = (await readTables(socket)).find(({ name }) => name === table);
   if (!summary) return undefined;
@@ -71,8 +70,8 @@ export async function readTable(
     );
   return {
     isDormant: summary.isDormant,
-    chains: await readChains(socket, table),
-    sets: await readSets(socket, table, wantsElements),
+    chains: await readChains(socket, table, scope.chains),
+    sets: await readSets(socket, table, scope.sets),
   };
 }
 
@@ -111,25 +110,32 @@ function padded(value: string = ""): Packed {
   return value.padEnd(aligned(value.length), "\0");
 }
 
-/** Gives each rule of a chain as its DNAT target, or as undefined if it has no fixed one. */
-export async function readDnatTargets(
+/** Gives what `read` finds in each rule of a chain. It is empty if there is no such chain. */
+export async function readRules<T>(
   socket: NetlinkSocket,
   table: TableName,
   chain: string,
-): Promise<(Endpoint | undefined)[]> {
-  const targets: (Endpoint | undefined)[] = [];
+  read: (expressions: Attributes) => T,
+): Promise<T[]> {
+  const found: T[] = [];
   await dump(socket, NFT_MSG.RULE.GET, table, { [NFTA_RULE.CHAIN]: chain }, (rule) =>
-    targets.push(dnatTargetIn(rule.nested(NFTA_RULE.EXPRESSIONS))),
+    found.push(read(rule.nested(NFTA_RULE.EXPRESSIONS))),
   );
-  return targets;
+  return found;
 }
 
-async function readChains(socket: NetlinkSocket, table: TableName): Promise<Map<string, ListedChain>> {
+async function readChains(
+  socket: NetlinkSocket,
+  table: TableName,
+  wanted: ListingScope["chains"],
+): Promise<Map<string, ListedChain>> {
   const rulesByChain = new Map<string, Attributes[]>();
-  await dump(socket, NFT_MSG.RULE.GET, table, {}, (rule) => {
-    const [chain = "", expressions] = [rule.string(NFTA_RULE.CHAIN), rule.nested(NFTA_RULE.EXPRESSIONS).copy()];
-    if (!rulesByChain.get(chain)?.push(expressions)) rulesByChain.set(chain, [expressions]);
-  });
+  for (const only of wanted === "all" ? [undefined] : wanted) {
+    await dump(socket, NFT_MSG.RULE.GET, table, { [NFTA_RULE.CHAIN]: only }, (rule) => {
+      const [chain = "", expressions] = [rule.string(NFTA_RULE.CHAIN), rule.nested(NFTA_RULE.EXPRESSIONS).copy()];
+      if (!rulesByChain.get(chain)?.push(expressions)) rulesByChain.set(chain, [expressions]);
+    });
+  }
   const chains = new Map<string, ListedChain>();
   for (const { attributes } of await dumpEveryTable(socket, NFT_MSG.CHAIN.GET, nft.addressOf(table).header, table)) {
     // Such a chain is part of a rule, and goes with it.
@@ -140,7 +146,9 @@ async function readChains(socket: NetlinkSocket, table: TableName): Promise<Map<
       isDeclaredAs: ({ hook }) =>
         hook ? attributes.includes(hookDeclaration(hook)) : !attributes.has(NFTA_CHAIN.HOOK),
       hasRulesOf: ({ rules }) =>
-        rules.length === listed.length && listed.every((each, at) => isListingOf(each, rules[at] ?? [])),
+        isIn(wanted, name)
+          ? rules.length === listed.length && listed.every((each, at) => isListingOf(each, rules[at] ?? []))
+          : undefined,
     });
   }
   return chains;
@@ -149,7 +157,7 @@ async function readChains(socket: NetlinkSocket, table: TableName): Promise<Map<
 async function readSets(
   socket: NetlinkSocket,
   table: TableName,
-  wantsElements: (set: string) => boolean,
+  wanted: ListingScope["sets"],
 ): Promise<Map<string, ListedSet>> {
   const declarations: Attributes[] = [];
   await dump(socket, NFT_MSG.SET.GET, table, {}, (attributes) => declarations.push(attributes.copy()));
@@ -158,17 +166,22 @@ async function readSets(
     const [name = "", flags] = [attributes.string(NFTA_SET.NAME), attributes.number(NFTA_SET.FLAGS)];
     // Such a set is part of a rule, and goes with it.
     if ((flags ?? 0) & nft.NFT_SET.ANONYMOUS) continue;
-    const elements = wantsElements(name) ? await readElements(socket, table, name) : undefined;
+    const isFilledByPackets = (flags ?? 0) & nft.NFT_SET.EVAL;
+    const elements = isIn(wanted, name) && !isFilledByPackets ? await readElements(socket, table, name) : undefined;
     sets.set(name, {
       elements,
       isDeclaredAs(set) {
-        const wanted = setDeclaration(set);
+        const declaration = setDeclaration(set);
         // A catch-all element has no key by which it could be deleted.
-        return flags === wanted[NFTA_SET.FLAGS] && attributes.includes(wanted) && !elements?.has("");
+        return flags === declaration[NFTA_SET.FLAGS] && attributes.includes(declaration) && !elements?.has("");
       },
     });
   }
   return sets;
+}
+
+function isIn(names: ReadonlySet<string> | "all", name: string): boolean {
+  return names === "all" || names.has(name);
 }
 
 /** A commit in any table interrupts a dump. That can shift only a dump of several tables, as this one is. */

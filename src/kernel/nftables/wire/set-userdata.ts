@@ -10,6 +10,8 @@ const BYTEORDER = { INVALID: 0, HOST_ENDIAN: 1, BIG_ENDIAN: 2 };
 /** These are nft's own numbers for its kinds of expression, its protocols and their header fields. */
 const EXPR = { PAYLOAD: 7, META: 9, CONCAT: 13, NUMGEN: 23 };
 const DESCRIPTIONS: Partial<Record<FieldName, readonly [kind: number, ...numbers: number[]]>> = {
+  "ip saddr": [EXPR.PAYLOAD, 12, 11],
+  "ip6 saddr": [EXPR.PAYLOAD, 13, 8],
   "ip daddr": [EXPR.PAYLOAD, 12, 12],
   "ip6 daddr": [EXPR.PAYLOAD, 13, 9],
   "th dport": [EXPR.PAYLOAD, 11, 2],
@@ -21,8 +23,8 @@ export function setUserdata(set: NftSet): Buffer {
   return Buffer.concat([
     entry(NFTNL_UDATA_SET.KEYBYTEORDER, hostU32(byteOrderOf(set.key))),
     ...(value ? [entry(NFTNL_UDATA_SET.DATABYTEORDER, hostU32(byteOrderOf(value)))] : []),
-    ...(needsTypeof(set) ? [entry(NFTNL_UDATA_SET.KEY_TYPEOF, describeConcatenation(set.key))] : []),
-    ...(needsTypeof(set) && value?.length ? [entry(NFTNL_UDATA_SET.DATA_TYPEOF, describeConcatenation(value))] : []),
+    ...(needsTypeof(set) ? [entry(NFTNL_UDATA_SET.KEY_TYPEOF, describeFields(set.key))] : []),
+    ...(needsTypeof(set) && value?.length ? [entry(NFTNL_UDATA_SET.DATA_TYPEOF, describeFields(value))] : []),
   ]);
 }
 
@@ -31,8 +33,9 @@ function byteOrderOf([first, ...others]: readonly Field[]): number {
   return first.type.isHostOrder ? BYTEORDER.HOST_ENDIAN : BYTEORDER.BIG_ENDIAN;
 }
 
-function describeConcatenation(fields: readonly Field[]): Buffer {
-  return describe(EXPR.CONCAT, fields.map(describeField));
+function describeFields(fields: readonly Field[]): Buffer {
+  const parts = fields.map(describeField);
+  return parts.length > 1 ? describe(EXPR.CONCAT, parts) : Buffer.concat(parts);
 }
 
 function describeField({ name, modulus }: Field): Buffer {

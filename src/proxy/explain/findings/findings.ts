@@ -3,9 +3,10 @@ import { labelOf } from "../../../api/objects.js";
 import { isReady } from "../../routing/backends.js";
 import { PROXY_NAME_LABEL } from "../../watch/service.js";
 import { SERVICE_NAME_LABEL } from "../../watch/slice.js";
-import { KEYS_ANNOTATION, labelKeys } from "../../watch/topology.js";
+import { describeFallback, KEYS_ANNOTATION, labelKeys } from "../../watch/topology.js";
 import type { ServiceFinding } from "../types.js";
 import { hints } from "./hints.js";
+import { hostnameKey } from "./hostname-key.js";
 import { finding, type FindingInputs, listNames } from "./inputs.js";
 
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
@@ -13,7 +14,8 @@ const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 type FindingRule = (inputs: FindingInputs) => Iterable<ServiceFinding>;
 
 export function findingsOf(inputs: FindingInputs): ServiceFinding[] {
-  const routing = inputs.frontends.length > 0 ? [endpoints, unknownNodes, topologyKeys, hints, localPolicy] : [];
+  const routing =
+    inputs.frontends.length > 0 ? [endpoints, unknownNodes, topologyKeys, hostnameKey, hints, localPolicy] : [];
   const checks: FindingRule[] = [notProxied, selector, ...routing, removedField, omissions];
   const all = [...checks.flatMap((check) => [...check(inputs)]), ...inputs.proxy.findings];
   return [...new Map(all.map((each) => [each.message, each])).values()];
@@ -133,7 +135,7 @@ function* topologyKeys({
   if (topologyError)
     yield finding(
       "invalid-annotation",
-      `${topologyError}, so the Service is routed as if it had no topology annotations.`,
+      `${topologyError}, so the Service is routed ${describeFallback(topology)}.`,
       "Correct the annotation.",
     );
   if (!topology) return;
@@ -152,7 +154,7 @@ function* topologyKeys({
   const endpointNodes = frontends.flatMap(({ backends }) => backends.flatMap(({ node }) => node ?? []));
   for (const key of snapshot.nodes.length > 0 ? labelKeys(topology) : []) {
     const lacking = [context.node.name, ...endpointNodes].filter(
-      (name) => labelOf(context.labelsOf?.(name), key) === undefined,
+      (name) => labelOf(context.labelsOf(name), key) === undefined,
     );
     if (lacking.length > 0)
       yield finding(

@@ -22,7 +22,7 @@ export function parseServiceQuery(text: string): ServiceQuery {
   throw new ConfigError(`${JSON.stringify(text)} is not a Service: give NAME, NAMESPACE/NAME, an IP or IP:PORT`);
 }
 
-/** Returns the oldest Service that has the address, since that one gets the traffic. */
+/** Returns the Service that gets the address's traffic: one to which it was allocated, or else the oldest that names it. */
 export function findByAddress(
   { host, port }: { readonly host: string; readonly port: number | undefined },
   services: readonly ServiceObject[],
@@ -35,11 +35,18 @@ export function findByAddress(
   const owners = all.filter((each) =>
     [...each.clusterIps, ...each.loadBalancerIps, ...each.externalIps].includes(host),
   );
+  const onPort = owners.filter(({ ports }) => port === undefined || ports.some((each) => each.port === port));
   const found =
-    owners.find(({ ports }) => port === undefined || ports.some((each) => each.port === port)) ??
-    all.find(({ ports }) => isNode && port !== undefined && ports.some(({ nodePort }) => nodePort === port));
+    onPort.find(({ clusterIps }) => clusterIps.includes(host)) ??
+    all.find(({ ports }) => isNode && port !== undefined && ports.some(({ nodePort }) => nodePort === port)) ??
+    onPort.find(({ loadBalancerIps }) => loadBalancerIps.includes(host)) ??
+    onPort[0];
   if (found) return found.object;
   const [owner] = owners;
+  if (isNode && port !== undefined)
+    throw new Error(
+      `no Service has port ${port} on ${host}, which is a Node's address; a pod's hostPort or a program there may have it`,
+    );
   if (owner)
     throw new Error(
       `${host} belongs to Service ${owner.key}, which has no port ${port}, only ${owner.ports.map((each) => each.port).join(", ")}`,

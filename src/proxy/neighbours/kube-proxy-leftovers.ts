@@ -1,18 +1,22 @@
 // Finds what kube-proxy leaves in the kernel when it stops, in any of its modes.
-import { countOf } from "../base/text.js";
-import { countEstablishedIpvsConnections } from "../kernel/conntrack.js";
+import type { Family } from "../../base/subnet.js";
+import { countOf } from "../../base/text.js";
+import { countEstablishedIpvsConnections } from "../../kernel/conntrack.js";
 import {
   type IptablesBackend,
   iptablesBackendsInUse,
   iptablesChains,
   restoreIptables,
   saveIptables,
-} from "../kernel/iptables.js";
-import { deleteLink, hasLink } from "../kernel/links.js";
-import { deleteTable, existingTables } from "../kernel/nftables/client.js";
-import { KUBE_PROXY_TABLES } from "../kernel/nftables/tables.js";
+} from "../../kernel/iptables.js";
+import { hasLegacyChain, loadedLegacyTables } from "../../kernel/legacy-iptables.js";
+import { deleteLink, hasLink } from "../../kernel/links.js";
+import { deleteTable, existingTables, withNftables } from "../../kernel/nftables/client.js";
+import { KUBE_PROXY_TABLES } from "../../kernel/nftables/tables.js";
 
-const IPVS_LINK = "kube-ipvs0";
+export const IPVS_LINK = "kube-ipvs0";
+/** In iptables mode, every connection that kube-proxy translates passes through this chain. */
+export const IPTABLES_ENTRY_CHAIN = "KUBE-SERVICES";
 /** This leaves out kube-router's chains and the kubelet's: KUBE-FIREWALL, KUBE-KUBELET-CANARY and KUBE-IPTABLES-HINT. */
 const KUBE_PROXY_CHAIN =
   /^KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|FORWARD|PROXY-(CANARY|FIREWALL)|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS(-OUT)?-FILTER|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z2-7]{16})$/;
@@ -39,6 +43,10 @@ async function inNftables(): Promise<Leftover[]> {
 async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {
   const saved = await saveIptables(backend);
   const { script, chains } = iptablesRemoval(saved);
+  if (saved === "" && (await hasChainsInKernel(backend)))
+    throw new Error(
+      `kube-proxy has chains in ${backend}, which cannot be read or removed since ${backend}-save is not installed; install the iptables package`,
+    );
   if (chains === 0) return [];
   return [
     {
@@ -46,6 +54,16 @@ async function inIptables(backend: IptablesBackend): Promise<Leftover[]> {
       remove: () => restoreIptables(backend, script),
     },
   ];
+}
+
+async function hasChainsInKernel(backend: IptablesBackend): Promise<boolean> {
+  const family: Family = backend.startsWith("ip6") ? 6 : 4;
+  if (backend.endsWith("legacy"))
+    return loadedLegacyTables(family).some((table) => hasLegacyChain(family, table, IPTABLES_ENTRY_CHAIN));
+  const chains = await withNftables((client) => client.listAllChains());
+  return chains.some(
+    ({ table, name }) => table.startsWith(family === 6 ? "ip6 " : "ip ") && name === IPTABLES_ENTRY_CHAIN,
+  );
 }
 
 /** Gives the changes to a saved ruleset that remove kube-proxy's chains and the jumps to them, and nothing else. */
