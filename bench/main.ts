@@ -10,6 +10,9 @@ import { maintenance } from "./maintenance.js";
 import { nodes } from "./nodes.js";
 import { outside } from "./outside.js";
 import { affinity } from "./proxy/affinity.js";
+import { apiCost } from "./proxy/api-cost.js";
+import { comparison } from "./proxy/comparison.js";
+import { explain, shapes } from "./proxy/shapes.js";
 import { proxy } from "./proxy/scale.js";
 import { udp } from "./proxy/udp.js";
 import { replicas } from "./replicas.js";
@@ -42,7 +45,11 @@ const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = 
   throughput,
   simulation,
   proxy: (report) => proxy(report, scope),
+  "api-cost": apiCost,
+  comparison,
   affinity,
+  shapes,
+  explain,
   udp,
   topology,
   nodes,

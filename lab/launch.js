@@ -150,6 +150,7 @@ const tasks = {
     await ensureOutsideClients();
     await ensureNodeRoot();
     await ensureReleaseInputs("amd64");
+    await ensureRelease();
     runOrExit(inSandbox(script("bench/main.ts")));
   },
   async soak() {

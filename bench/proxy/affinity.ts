@@ -4,12 +4,12 @@ import { inSeconds, timeChanges, timeStarts } from "./timing.js";
 
 const SERVICES = 2000;
 
-/** Each endpoint of a Service with session affinity has a set of its own, and the kernel finds a set by a linear search. */
+/** Only with session affinity does each endpoint have rules of its own. */
 export async function affinity(report: Report): Promise<void> {
   const rows = [["", "FIRST PACKET, S", "CHANGE, MS"]];
   const ours: { start: number; change: number }[] = [];
   for (const sessionAffinity of ["None", "ClientIP"]) {
-    const fleet = await Fleet.create({ sessionAffinity });
+    const fleet = await Fleet.create({ spec: () => ({ sessionAffinity }) });
     await fleet.growTo(SERVICES);
     for (const [name, startMs] of await timeStarts(fleet, ["kubemoor"])) {
       progress(`${name}, with sessionAffinity ${sessionAffinity}`);

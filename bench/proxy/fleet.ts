@@ -1,9 +1,11 @@
 // Sets up a cluster with many Services, and runs a proxy on one of its nodes.
+import { randomUUID } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import type { Target } from "../../lab/network/agent.js";
 import { store } from "../../lab/cluster/bulk.js";
 import { Cluster } from "../../lab/cluster/cluster.js";
 import { proxyKubeconfig, spawnKubeProxy } from "../../lab/peers/kube-proxy.js";
+import { KUBEMOOR, releasedKubemoor } from "../../lab/nodes/kubemoor.js";
 import type { LabProcess } from "../../lab/process.js";
 import { LabProxy, siteFlags } from "../../lab/nodes/proxy.js";
 import { createSiteNode, SERVICES, SLICES, type Spec } from "../../lab/cluster/services.js";
@@ -13,13 +15,23 @@ import type { Cluster as Api } from "../../src/client/index.js";
 import { progress } from "../report.js";
 import { startWebServer } from "../web-load.js";
 
-export type ProxyName = "kubemoor" | "kube-proxy";
+export type ProxyName = "kubemoor" | "kube-proxy" | "last release";
+
+/** This says what every Service of a fleet is like. */
+export interface Shape {
+  readonly replicas?: number;
+  readonly dualStack?: boolean;
+  readonly annotations?: Readonly<Record<string, string>>;
+  /** A shape with a spec has all its Services created through the API, since each may need an allocation. */
+  spec?(index: number): Spec;
+}
 
 const ENDPOINTS_EACH = 5;
 /** Services past this count are copied into etcd as JSON, which is slower to list than the apiserver's own encoding. */
 const MAX_CREATED = 1000;
 export const WRITERS = 8;
-const SLICE_LIMIT = 1000;
+/** The EndpointSlice controller puts no more in one slice. */
+export const SLICE_LIMIT = 100;
 const WEB_SERVICE = 50_000;
 const AGENT_PORT = 8080;
 const WEB_PORT = 6443;
@@ -27,6 +39,8 @@ const WEB_PORT = 6443;
 interface SlicePort {
   readonly port: number;
   readonly protocol: string;
+  /** There are this many ports, with consecutive numbers. */
+  readonly count: number;
 }
 
 export const wallClock = (): number => performance.timeOrigin + performance.now();
@@ -48,21 +62,21 @@ export class Fleet {
     readonly site: Site,
     readonly twin: Site,
     private readonly flags: readonly string[],
-    private readonly commonSpec: Spec,
+    private readonly shape: Shape,
   ) {}
 
-  static async create(commonSpec: Spec = {}): Promise<Fleet> {
-    const cluster = await Cluster.start({ replicas: 1 });
+  static async create(shape: Shape = {}): Promise<Fleet> {
+    const cluster = await Cluster.start({ replicas: shape.replicas ?? 1, dualStack: shape.dualStack });
     const api = await cluster.connect();
-    await createSiteNode(api);
-    const flags = siteFlags(await proxyKubeconfig(cluster, cluster.servers));
+    await createSiteNode(api, { "example.com/rack": "0" });
+    const flags = siteFlags(await proxyKubeconfig(cluster, cluster.replicas[0]?.address ?? ""));
     const fleet = new Fleet(
       cluster,
       api,
       await Site.create(cluster.network, 101),
       await Site.create(cluster.network, 102),
       flags,
-      commonSpec,
+      shape,
     );
     for (const { otherNode } of [fleet.site, fleet.twin])
       fleet.webServers.push(await startWebServer(otherNode, cluster.network.dir));
@@ -83,12 +97,9 @@ export class Fleet {
     const added = Array.from({ length: size - this.size }, (_, offset) => this.size + offset);
     const ipsOf = (index: number): string[] =>
       Array.from({ length: ENDPOINTS_EACH }, (_, each) => unusedIp(index * ENDPOINTS_EACH + each));
-    await mapConcurrently(
-      added.filter((index) => index < MAX_CREATED),
-      WRITERS,
-      (index) => this.addService(index, ipsOf(index)),
-    );
-    const copies = added.filter((index) => index >= MAX_CREATED);
+    const isCreated = (index: number): boolean => index < MAX_CREATED || this.shape.spec !== undefined;
+    await mapConcurrently(added.filter(isCreated), WRITERS, (index) => this.addService(index, ipsOf(index)));
+    const copies = added.filter((index) => !isCreated(index));
     const copy = async (folder: string, path: string, change?: (index: number) => object): Promise<void> => {
       const original = JSON.stringify(await this.api.get(path));
       const renamed = (index: number): string =>
@@ -111,20 +122,28 @@ export class Fleet {
   async addService(
     index: number,
     ips: readonly string[],
-    { port = AGENT_PORT, protocol = "TCP" }: Partial<SlicePort> = {},
+    { port = AGENT_PORT, protocol = "TCP", count = 1 }: Partial<SlicePort> = {},
+    ownSpec: Spec | undefined = this.shape.spec?.(index),
   ): Promise<void> {
+    const { annotations, dualStack } = this.shape;
+    const ports = portsOf({ port: 80, protocol, count });
     const spec = {
-      ...this.commonSpec,
+      ...ownSpec,
+      ...(dualStack && { ipFamilyPolicy: "RequireDualStack" }),
       clusterIP: this.target(index).host,
-      ports: [{ name: "web", protocol, port: 80 }],
+      ports,
     };
-    await this.api.create(SERVICES, { metadata: { name: `service-${index}` }, spec });
+    const name = `service-${index}`;
+    await this.api.create(SERVICES, { metadata: { name, annotations }, spec });
+    const ingress = [{ ip: this.target(index).host.replace("10.96", "198.18") }];
+    if (spec.type === "LoadBalancer")
+      await this.api.patch(`${SERVICES}/${name}/status`, { status: { loadBalancer: { ingress } } });
     for (let part = 0; part * SLICE_LIMIT < ips.length; part++) {
-      await this.api.create(
-        SLICES,
-        sliceOf(index, part, { port, protocol }, ips.slice(part * SLICE_LIMIT, (part + 1) * SLICE_LIMIT)),
-      );
+      const some = ips.slice(part * SLICE_LIMIT, (part + 1) * SLICE_LIMIT);
+      await this.api.create(SLICES, sliceOf(index, part, { port, protocol, count }, some));
     }
+    const inIpv6 = ips.map((ip) => `fd44:9::${ip.split(".").slice(1).join(":")}`);
+    if (dualStack) await this.api.create(SLICES, sliceOf(index, "ipv6", { port, protocol, count }, inIpv6));
   }
 
   async removeService(index: number): Promise<void> {
@@ -132,9 +151,16 @@ export class Fleet {
     await this.api.delete(SLICES, { query: { labelSelector: `kubernetes.io/service-name=service-${index}` } });
   }
 
-  /** Replaces the endpoints of a Service's first slice. */
-  async setEndpoints(index: number, ips: readonly string[], protocol: string = "TCP"): Promise<void> {
-    await this.api.replace(`${SLICES}/service-${index}-0`, sliceOf(index, 0, { port: AGENT_PORT, protocol }, ips));
+  /** Replaces the endpoints of one of a Service's slices. */
+  async setEndpoints(
+    index: number,
+    ips: readonly string[],
+    { protocol = "TCP", count = 1, part = 0 }: Partial<SlicePort> & { part?: number } = {},
+  ): Promise<void> {
+    await this.api.replace(
+      `${SLICES}/service-${index}-${part}`,
+      sliceOf(index, part, { port: AGENT_PORT, protocol, count }, ips),
+    );
   }
 
   target(index: number): Target {
@@ -148,7 +174,7 @@ export class Fleet {
     const startedAt = wallClock();
     const { process } =
       name !== "kube-proxy"
-        ? new LabProxy(site, this.flags)
+        ? new LabProxy(site, this.flags, { executable: name === "kubemoor" ? KUBEMOOR : releasedKubemoor() })
         : { process: spawnKubeProxy(site.node, [...this.flags, "--proxy-mode=nftables"]) };
     const running = new RunningProxy(process);
     running.startMs = (await reached) - startedAt;
@@ -185,20 +211,32 @@ export class RunningProxy {
   }
 }
 
-function sliceOf(index: number, part: number, port: SlicePort, ips: readonly string[]): object {
+function portsOf({ port, protocol, count }: SlicePort): NonNullable<Spec["ports"]> {
+  return Array.from({ length: count }, (_, each) => ({ name: `web-${each}`, protocol, port: port + each }));
+}
+
+/** The slice has the labels, the annotation and the references to pods that the EndpointSlice controller writes. */
+function sliceOf(index: number, part: number | "ipv6", port: SlicePort, ips: readonly string[]): object {
+  const service = `service-${index}`;
   return {
-    metadata: { name: `service-${index}-${part}`, labels: { "kubernetes.io/service-name": `service-${index}` } },
-    addressType: "IPv4",
-    ports: [{ name: "web", ...port }],
+    metadata: {
+      name: `${service}-${part}`,
+      labels: { "kubernetes.io/service-name": service, "endpointslice.kubernetes.io/managed-by": "bench.kubemoor.io" },
+      annotations: { "endpoints.kubernetes.io/last-change-trigger-time": new Date().toISOString() },
+    },
+    addressType: part === "ipv6" ? "IPv6" : "IPv4",
+    ports: portsOf(port),
     endpoints: ips.map(endpointAt),
   };
 }
 
 function endpointAt(ip: string): object {
-  const last = Number(ip.split(".").at(-1));
+  const [last, uid] = [Number(ip.split(/[.:]/).at(-1)), randomUUID()];
   return {
     addresses: [ip],
     conditions: { ready: true, serving: true, terminating: false },
     nodeName: last % 100 === 0 ? "node" : `node-${last % 100}`,
+    zone: `zone-${last % 3}`,
+    targetRef: { kind: "Pod", namespace: "default", name: `web-5d8f7c9b6d-${uid.slice(0, 5)}`, uid },
   };
 }

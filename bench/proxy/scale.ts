@@ -4,6 +4,7 @@ import { sleep } from "../../lab/wait.js";
 import { median, progress, type Report, spread } from "../report.js";
 import { wrk } from "../web-load.js";
 import { Fleet, type ProxyName, unusedIp } from "./fleet.js";
+import { largeServices } from "./large-services.js";
 import { repair } from "./repair.js";
 import { CHANGES, inSeconds, REST_MS, timeChange, timeChanges, timeStarts } from "./timing.js";
 
@@ -34,12 +35,13 @@ export async function proxy(report: Report, scope: Scope): Promise<void> {
     await fleet.growTo(size);
     const names: ProxyName[] = ["kubemoor"];
     if (size <= 1000) names.push("kube-proxy");
+    if (size === 10_000) names.push("last release");
     for (const [name, startMs] of await timeStarts(fleet, names))
       results.set(`${name} ${size}`, await measure(fleet, name, startMs));
     if (size === 10_000 && scope === "slow") results.set(`kube-proxy ${size}`, await measure(fleet, "kube-proxy"));
     if (size === 1000 || size === 10_000) await repair(fleet, report);
     if (size === 1000) await connectionsInTurn(fleet, report);
-    if (size === 1000) await largeService(fleet, report);
+    if (size === 1000) await largeServices(fleet, report);
     if (size === 10_000) await churn(fleet, report);
   }
   await fleet.close();
@@ -74,6 +76,8 @@ function judge(report: Report, results: ReadonlyMap<string, Figures>, scope: Sco
   report.atMost("proxy: first packet at 1,000, to kube-proxy, worst run", Math.max(...startRatios), 0.5);
   report.atMost("proxy: a change at 1,000, to kube-proxy", toPeer(1000, "changeMs"), 0.25);
   if (scope === "small") return;
+  const toRelease = figure("kubemoor 10000", "startMs") / figure("last release 10000", "startMs");
+  report.atMost("proxy: first packet at 10,000, to the last release", toRelease, 0.6);
   report.atMost("proxy: a change at 10,000, to its own at 100", growth(100, 10_000, "changeMs"), 2);
   report.atLeast("proxy: connections at 30,000, to its own at 100", growth(100, 30_000, "connections"), LEVEL);
   report.atMost("proxy: first packet at 30,000, to 10,000", growth(10_000, 30_000, "startMs"), 3);
@@ -123,32 +127,6 @@ async function connectionsInTurn(fleet: Fleet, report: Report): Promise<void> {
     [spread(ours, 0), spread(theirs, 0)],
   ]);
   report.atLeast("proxy: connections at 1,000, to kube-proxy", median(ours) / median(theirs), LEVEL);
-}
-
-/** With most endpoints unreachable no packet can time it, so this reads the proxy's own clock. */
-async function largeService(fleet: Fleet, report: Report): Promise<void> {
-  const rows = [["ENDPOINTS", "ONE CHANGE, MS", "PEAK MB"]];
-  const times: number[] = [];
-  for (const count of [1000, 5000]) {
-    const index = 40_000 + times.length;
-    const ips = Array.from({ length: count }, (_, each) => unusedIp(500_000 + each));
-    const running = await fleet.start("kubemoor");
-    await fleet.addService(index, ips);
-    await sleep(REST_MS);
-    const syncs: number[] = [];
-    for (let round = 1; round <= CHANGES; round++) {
-      await fleet.setEndpoints(index, ips.slice(round, 1000));
-      await sleep(REST_MS);
-      syncs.push(JSON.parse((await fleet.site.from.node.get("http://127.0.0.1:7448/status")).body).lastSync.tookMs);
-    }
-    times.push(median(syncs));
-    rows.push([String(count), spread(syncs, 0), running.process.memoryMb("VmHWM").toFixed(0)]);
-    await running.stop();
-    await fleet.removeService(index);
-  }
-  report.table("One large Service, among 1,000", rows);
-  const [smaller = NaN, ours = NaN] = times;
-  report.atMost("proxy: a change among 5,000 endpoints, to 1,000", ours / smaller, 5);
 }
 
 async function churn(fleet: Fleet, report: Report): Promise<void> {

@@ -89,7 +89,9 @@ async function timeCleanup(
     throw new Error(`conntrack has ${tracked} entries, so flows were lost`);
 
   const startedAt = performance.now();
-  await mapConcurrently(indexes, WRITERS, (index) => fleet.setEndpoints(index, [unusedIp(++backendsUsed)], "UDP"));
+  await mapConcurrently(indexes, WRITERS, (index) =>
+    fleet.setEndpoints(index, [unusedIp(++backendsUsed)], { protocol: "UDP" }),
+  );
   while ((await count()) > otherFlows && performance.now() - startedAt < GIVE_UP_MS) await sleep(POLL_MS);
   const seconds = (performance.now() - startedAt) / 1000;
   await running.stop();

@@ -78,7 +78,10 @@ test.each(["nftables", "iptables"])("frozen rules serve on, until a kube-proxy i
   await Promise.all([moved.setEndpoints([local(0)]), emptied.setEndpoints([])]);
   await startStockProxy(node, lab.flags, mode);
   await reaches(from.pod, at(moved), [AT.local(0)[4]]);
+  // Our rules stand aside once one of the connections that they sample has been kube-proxy's.
+  const stopLoad = await from.pod.load(at(moved), 1, 50);
   await reaches(from.pod, at(emptied), ["reject"]);
+  await stopLoad();
   expect(await from.outside.reach({ host: AT.node[4], port: emptied.nodePort() })).toEqual(["reject"]);
 });
 

@@ -1,5 +1,5 @@
 // The changes and layouts that Kubernetes' conformance tests try. kube-proxy and kubemoor run on twin nodes, and must both give what is expected.
-import { beforeEach, expect, onTestFinished, test } from "vitest";
+import { beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { local, remote, SERVICES, SLICES, TERMINATING, UNREADY } from "../../lab/cluster/services.js";
 import { Agent, type Target } from "../../lab/network/agent.js";
 import { AT, both, type Site } from "../../lab/nodes/site.js";
@@ -94,9 +94,10 @@ test("backends on the host's network, under both policies", async () => {
     ];
     const survey = ({ from }: Site) =>
       Promise.all(Object.values(from).flatMap((agent) => targets.map((target) => agent.probe(target, 30))));
-    await expect
-      .poll(async () => new Set((await onBoth(survey)).map((each) => JSON.stringify(each))).size, EVENTUALLY)
-      .toBe(1);
+    await vi.waitFor(async () => {
+      const [ours, theirs] = await onBoth(survey);
+      expect(ours).toEqual(theirs);
+    }, EVENTUALLY);
   }
   await bothGive(({ from }) => from.outside.probe(VIP), [`${AT.node[4]}:8080 from ${AT.outside[4]}`]);
 });
@@ -152,9 +153,9 @@ test("a second ServiceCIDR is served, and its free addresses are dropped", async
   });
   await bothReach("pod", free, [free.host]);
   await lab.api.create(cidrs, { metadata: { name: "second" }, spec: { cidrs: ["10.97.0.0/24"] } });
-  await bothReach("pod", free, ["drop"]);
   await lab.service("web", { spec: { clusterIP: "10.97.0.5", ipFamilyPolicy: "SingleStack" }, endpoints: [remote(2)] });
   await bothReach("pod", { host: "10.97.0.5", port: 80 }, [R2]);
+  await bothReach("pod", free, ["drop"]);
 });
 
 test("names are resolved through CoreDNS, on the node itself while topology keys find it there", async () => {
