@@ -22,7 +22,7 @@ const BUNDLE_VERSION = 1;
 const LOG_LINES = 2000;
 const POD_LOGS = "/var/log/pods";
 /** The kubelet names a container's folder NAMESPACE_POD_UID/CONTAINER. Anyone may call a pod kubemoor-something, so both names must be ours. */
-const OWN_LOG =
+export const OWN_LOG =
   /^[^_/]+_kubemoor-(?:proxy-\w{5}_[^/]+\/(?:proxy|sysctls|cleanup)|controller-\w+-\w{5}_[^/]+\/controller|balancer-[^/]+\/balancer)\/[^/]+\.log$/;
 /** The kubelet rotates a container's log at 10 MiB, unless it is set otherwise. */
 const MAX_LOG_MIB = 128;
@@ -71,7 +71,7 @@ export async function writeBundle(path: string, { report, balancer, proxyAdmin }
 }
 
 /** Only the sets that packets fill hold clients' addresses. */
-export function withoutClients(tables: string): string {
+function withoutClients(tables: string): string {
   return tables.replace(/^(\t\tflags .*dynamic[^{}]*elements = )\{[^}]*\}/gm, "$1{ REDACTED }");
 }
 

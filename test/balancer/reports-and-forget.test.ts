@@ -108,6 +108,9 @@ test("a bundle holds the status, settings and rules, and no credential", async (
   const { dir, path, user } = await kubernetesDir(lab.cluster.replicas[0]!.address);
   const balancer = await lab.balancer(["--kubeconfig", path, "--service-ip", "auto"], { host });
   await balancer.until("the ClusterIP", ({ serviceIp }) => serviceIp?.state === "active");
+  await host.nft(`table ip kubemoor_proxy {
+    set affinity_1 { typeof ip saddr . numgen random mod 1; flags dynamic, timeout; elements = { 192.0.2.77 . 1, 192.0.2.77 . 2 }; }
+    set cluster_ips { type ipv4_addr; elements = { 10.96.7.7 }; }; }`);
   const file = lab.cluster.path("bundle.yaml");
   await kubemoor(host, ["check", "--kubernetes-dir", dir, "--admin-listen", balancer.admin, "--bundle", file]);
   const text = readFileSync(file, "utf8");
@@ -119,5 +122,6 @@ test("a bundle holds the status, settings and rules, and no credential", async (
     proxyStatus: expect.stringContaining("not collected"),
   });
   for (const secret of [user.key.split("\n")[1]!, btoa(user.key).slice(60, 120)]) expect(text).not.toContain(secret);
+  expect([text.includes("192.0.2.77"), text.includes("10.96.7.7")]).toEqual([false, true]);
   expect(statSync(file).mode & 0o777).toBe(0o600);
 });

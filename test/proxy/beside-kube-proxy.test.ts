@@ -26,7 +26,7 @@ test.each(["nftables", "iptables"])("it takes over from %s mode and hands back, 
     await from.outside.load({ host: AT.node[4], port: web.nodePort() }, 1, 2),
   ];
 
-  const proxy = await lab.proxy();
+  const proxy = await lab.proxy(["--proxy-mode", mode]);
   await proxy.until(
     "three ports to be held",
     ({ problems }) => new Set(problems.map(({ topic }) => topic.split(":").at(-1))).size === 3,

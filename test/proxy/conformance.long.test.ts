@@ -5,7 +5,7 @@ import { Agent, type Target } from "../../lab/network/agent.js";
 import { AT, both, type Site } from "../../lab/nodes/site.js";
 import { startStockProxy } from "../support/kube-proxy.js";
 import { EVENTUALLY } from "../support/lab.js";
-import { at, R0, R1, R2, useSites } from "../support/proxy.js";
+import { at, R0, R1, R2, reaches, useSites } from "../support/proxy.js";
 
 const lab = useSites();
 const [L0, VIP] = [AT.local(0)[4], { host: "203.0.113.1", port: 80 }];
@@ -96,7 +96,8 @@ test("backends on the host's network, under both policies", async () => {
       Promise.all(Object.values(from).flatMap((agent) => targets.map((target) => agent.probe(target, 30))));
     await vi.waitFor(async () => {
       const [ours, theirs] = await onBoth(survey);
-      expect(ours).toEqual(theirs);
+      // The twins differ only in their address on the link to the control plane.
+      expect(String(ours)).toBe(String(theirs).replaceAll(lab.twin.node.ipv4, lab.site.node.ipv4));
     }, EVENTUALLY);
   }
   await bothGive(({ from }) => from.outside.probe(VIP), [`${AT.node[4]}:8080 from ${AT.outside[4]}`]);
@@ -155,6 +156,9 @@ test("a second ServiceCIDR is served, and its free addresses are dropped", async
   await lab.api.create(cidrs, { metadata: { name: "second" }, spec: { cidrs: ["10.97.0.0/24"] } });
   await lab.service("web", { spec: { clusterIP: "10.97.0.5", ipFamilyPolicy: "SingleStack" }, endpoints: [remote(2)] });
   await bothReach("pod", { host: "10.97.0.5", port: 80 }, [R2]);
+  await reaches(lab.site.from.pod, free, ["drop"]);
+  // kube-proxy writes that rule only in a full sync, which a new zone sets off.
+  await lab.api.patch("/api/v1/nodes/node", { metadata: { labels: { "topology.kubernetes.io/zone": "b" } } });
   await bothReach("pod", free, ["drop"]);
 });
 

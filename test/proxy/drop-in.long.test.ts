@@ -126,7 +126,7 @@ test("a ClusterIP beats an older Service's externalIP, and AllowServiceExternalI
   const first = await lab.proxy();
   expect(await pod.reach(at(young))).toEqual([R1]);
   expect(await pod.reach(at(old, { host: "192.0.2.7" }))).toEqual([R0]);
-  expect(first.process.stderr).toContain("belongs to default/b-new, whose ClusterIP it is");
+  expect(first.process.stderr).toContain("is on the ClusterIP of default/b-new");
   await first.process.stop();
 
   await lab.proxy(["--feature-gates=AllowServiceExternalIPs=false"]);

@@ -104,7 +104,7 @@ describe("routing", () => {
     await expect.poll(nodeWatches, EVENTUALLY).toBe(before);
   });
 
-  test("an invalid annotation gives one Event, a line in status and explain, and ordinary routing", async () => {
+  test("an invalid annotation gives one Event, a line in status and explain, and routing by its valid keys", async () => {
     const web = await lab.service("web", { annotations: keys(`*, ${HOST}`), endpoints: [local(0), remote(0)] });
     await Promise.all([lab.proxy(), lab.proxy([], lab.twin)]);
     const why = "has keys after *, which must be last";

@@ -1,4 +1,4 @@
-{{- /* The proxy's rules outlive it and outrank kube-proxy's. So this Job has them deleted before the DaemonSet is. */}}
+{{- /* The proxy's rules outlive it, so this Job has them deleted before the DaemonSet is. */}}
 {{- $daemonSet := printf "%s-proxy" (include "kubemoor.fullname" .) }}
 {{- $hook := dict
   "helm.sh/hook" (.Values.proxy.enabled | ternary "pre-delete" "pre-upgrade,pre-rollback")

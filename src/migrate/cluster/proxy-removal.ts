@@ -1,4 +1,4 @@
-// Takes the proxy off its nodes. Its rules outlive it and outrank kube-proxy's, so its pods are first replaced by ones that delete them.
+// Takes the proxy off its nodes. Its rules outlive it, so its pods are first replaced by ones that delete them.
 import { isReady, type PodObject } from "../../api/objects.js";
 import { chooseListener } from "../../balancer/destination.js";
 import type { Endpoint } from "../../base/address.js";
