@@ -44,6 +44,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
     kernel: like(/^ok/),
     ports: like(/^ok/),
     kubeconfigs: `todo: ${kubeletConf} points at 10.77.0.11:6443, and not at the balancer`,
+    "service-differences": like(/^ok: .* as kube-proxy does/),
     "service-proxy": "ok: kube-proxy serves this node",
     "node-address": like(/^todo: .*not on the link that reaches the apiservers/),
   });

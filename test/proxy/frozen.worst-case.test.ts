@@ -74,9 +74,10 @@ test("apiservers that run on through a restore are named, and one that has resta
 
 test("a restore that the last change survives is found, though the version has passed the old one", async () => {
   const web = await lab.service("web", { endpoints: [remote(0)] });
+  await lab.service("last");
   const restore = await lab.cluster.snapshotEtcd();
   const proxy = await lab.proxy();
-  for (let count = 0; count < 100; count++) await lab.bumpRevision();
+  for (let count = 0; count < 500; count++) await lab.bumpRevision();
   // Only a bookmark moves the watch's version past the snapshot's, and one comes each minute.
   await sleep(75_000);
   await proxy.process.freeze();

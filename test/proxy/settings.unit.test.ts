@@ -4,7 +4,11 @@ import { YamlFile } from "../../src/base/yaml/file.js";
 import { renderSettings } from "../../src/config/render.js";
 import { flagName } from "../../src/config/settings.js";
 import { resolveProxySettings } from "../../src/proxy/settings/kube-proxy-config.js";
-import { loopbackFamilies, nodePortSubnets } from "../../src/proxy/settings/nodeport-addresses.js";
+import {
+  describeClosedFamily,
+  loopbackFamilies,
+  nodePortSubnets,
+} from "../../src/proxy/settings/nodeport-addresses.js";
 import { PROXY_CONFIG_KIND, PROXY_SETTINGS } from "../../src/proxy/settings/table.js";
 import { readNode } from "../../src/proxy/watch/node.js";
 
@@ -149,4 +153,11 @@ test("what --print-config prints gives the same settings", () => {
 test("the manual lists every flag", () => {
   const manual = readFileSync("docs/proxy.md", "utf8");
   expect(Object.keys(PROXY_SETTINGS).filter((key) => !manual.includes(`\`${flagName(key)}\``))).toEqual([]);
+});
+
+test("an IP family that the NodePorts' subnets close is named, if the cluster has it", () => {
+  expect(describeClosedFamily(["10.1.0.0/16"], [4, 6])).toMatch(/no NodePort is served in IPv6.* add ::\/0$/);
+  for (const wanted of [["0.0.0.0/0"], ["primary"], ["10.1.0.0/16", "fd00::/8"]])
+    expect(describeClosedFamily(wanted, [4, 6])).toBeUndefined();
+  expect(describeClosedFamily(["10.1.0.0/16"], [4])).toBeUndefined();
 });

@@ -38,7 +38,7 @@ function renderPort({ name, port, protocol, family, routes, allNodes }: PortExpl
 /** Renders routes that share one decision. */
 function renderRoutes(routes: readonly RouteExplanation[]): string {
   const frontendOf = ({ front, address, allowedSources }: RouteExplanation): string =>
-    `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (only from ${allowedSources.join(", ") || "the other IP family"})` : ""}`;
+    `${front} ${address ?? "(not allocated yet)"}${allowedSources ? ` (${describeSources(allowedSources)})` : ""}`;
   const byFrontend = groupBy(routes, frontendOf).map((same) => ({
     frontend: frontendOf(same[0]),
     clients: same.map(({ client }) => client).join(", "),
@@ -47,6 +47,10 @@ function renderRoutes(routes: readonly RouteExplanation[]): string {
     (same) => `From ${same[0].clients} to ${same.map(({ frontend }) => frontend).join(", ")}\n`,
   );
   return lines.join("") + indent(decisionText(routes[0] as RoutingDecision));
+}
+
+function describeSources(allowed: readonly string[]): string {
+  return allowed.length > 0 ? `only from ${allowed.join(", ")}` : "closed, since no source range is of this IP family";
 }
 
 function decisionText({ outcome, reason, keysTried, endpoints, udpFlowsMayStay }: RoutingDecision): string {

@@ -4,7 +4,6 @@ import {
   FAMILIES,
   familiesOf,
   type Family,
-  familyOf,
   inAnySubnet,
   isSubnetOfAll,
   subnetOfAll,
@@ -33,13 +32,23 @@ export const nodePortAddresses: SettingKind<NodePortAddresses> = {
 export function nodePortSubnets(wanted: NodePortAddresses, node: OwnNode): string[] {
   if (wanted.includes("all")) return FAMILIES.map(subnetOfAll);
   const given = subnetsIn(wanted);
-  // Subnets of one IP family close the other, unless they cover every address.
-  const unmentioned = FAMILIES.filter((family) => !given.some((subnet) => familyOf(subnet) === family));
   return [
     ...given,
     ...(wanted.includes("primary") ? node.ips.map(subnetOfOne) : []),
-    ...(given.length === wanted.length && given.some(isSubnetOfAll) ? unmentioned.map(subnetOfAll) : []),
+    ...(given.some(isSubnetOfAll) ? unmentionedFamilies(wanted).map(subnetOfAll) : []),
   ];
+}
+
+/** Subnets of one IP family close the other, unless they cover every address. kube-proxy leaves it open, so a take-over says so. */
+export function describeClosedFamily(wanted: NodePortAddresses, inUse: readonly Family[]): string | undefined {
+  const closed = unmentionedFamilies(wanted).find((family) => inUse.includes(family));
+  if (!closed || wanted.some(isSubnetOfAll)) return undefined;
+  return `no NodePort is served in IPv${closed}, since --nodeport-addresses has no such subnet; to serve them as kube-proxy would, add ${subnetOfAll(closed)}`;
+}
+
+function unmentionedFamilies(wanted: NodePortAddresses): Family[] {
+  const given = subnetsIn(wanted);
+  return given.length < wanted.length ? [] : FAMILIES.filter((family) => !familiesOf(given).includes(family));
 }
 
 /** Loopback must be asked for by name or by a subnet of its own. `all` does not include it. */

@@ -1,6 +1,6 @@
 import { setImmediate as yieldToIo } from "node:timers/promises";
 import { messageOf } from "../../base/errors.js";
-import { type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
+import { familiesOf, type Family, inAnySubnet, ownAddresses, subnetOfAll } from "../../base/subnet.js";
 import { systemClock } from "../../base/time/clock.js";
 import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Log } from "../../daemon/log.js";
@@ -14,7 +14,7 @@ import type { ProxyMetrics } from "../metrics.js";
 import { LEASE_MS, type Precedence } from "../nftables/precedence.js";
 import type { ApiAddress } from "../routing/apiserver-addresses.js";
 import type { Plan } from "../routing/plan.js";
-import { loopbackFamilies, nodePortSubnets } from "../settings/nodeport-addresses.js";
+import { describeClosedFamily, loopbackFamilies, nodePortSubnets } from "../settings/nodeport-addresses.js";
 import { podMatch, type ProxySettings } from "../settings/settings.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Slice } from "../watch/slice.js";
@@ -137,12 +137,13 @@ export class Dataplane {
   }
 
   private async prepare(): Promise<void> {
-    const { settings, metrics, log, clusterInfo, onSkippedChanged } = this.options;
+    const { settings, metrics, log, problems, clusterInfo, onSkippedChanged } = this.options;
     const [isFirstSync, precedence] = [this.precedence === undefined, this.options.precedence()];
     const { node, serviceSubnets, apiservers } = clusterInfo();
     this.plan.reserveApiserverAddresses(apiservers);
     const { changes, affected } = this.plan.recompute();
     this.nodePortSubnets = nodePortSubnets(settings.nodeportAddresses, node);
+    problems.set("NodePorts", describeClosedFamily(settings.nodeportAddresses, familiesOf(serviceSubnets)));
     this.udpFlows.note(changes);
     const inputs = {
       pods: podMatch(settings, node),
