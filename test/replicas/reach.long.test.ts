@@ -1,44 +1,22 @@
 // A replica that is ready and cannot reach what the others can: how it is named, and how the controller keeps clients off it.
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { AGGREGATED_API, CONVERTED, GUARDED, podTemplate, Webhooks, writeThrough } from "../../lab/cluster/webhooks.js";
-import { installController } from "../../lab/nodes/controller.js";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { AGGREGATED_API, CONVERTED, GUARDED, podTemplate, writeThrough } from "../../lab/cluster/webhooks.js";
 import { GoClient } from "../../lab/peers/go-client.js";
 import { sleep, waitFor } from "../../lab/wait.js";
-import { readContainment } from "../../src/api/annotations/containment.js";
-import { EVENTUALLY, kubemoor } from "../support/lab.js";
-import { named, PLANE, REPLICAS, useReplicas } from "../support/replicas.js";
+import { during, GUARD, SLOWLY, useGuardedWrites } from "../support/guarded-writes.js";
+import { EVENTUALLY } from "../support/lab.js";
+import { named, PLANE, REPLICAS } from "../support/replicas.js";
 
-const { lab, run, report, reasons, events, objects, untilEqual, startController } = useReplicas();
-const GUARD = "validating guard.example.com";
-const SLOWLY = { ...EVENTUALLY, timeout: 60_000, interval: 250 };
-let webhooks: Webhooks;
-let controllerConf = "";
-
-const all = () => lab.cluster.replicas;
-const third = () => all()[2]!;
-const drained = async () => (await objects()).filter(({ spec }) => spec.drained).map(({ status }) => status?.name);
+const { lab, setUp, all, third, run, report, reasons, drained, drainEvents, untilEqual, startController } =
+  useGuardedWrites();
 const withPolicy = (failurePolicy: string) =>
   JSON.stringify({ webhooks: [{ name: "guard.example.com", failurePolicy }] });
-const drainEvents = () => events("involvedObject.kind=APIServerReplica");
-/** What a test sets up is undone when it ends, or sooner by the function returned. */
-async function during(setUp: Promise<() => Promise<unknown>> | (() => Promise<unknown>)) {
-  const undo = await setUp;
-  onTestFinished(async () => void (await undo()), 120_000);
-  return undo;
-}
-
-beforeAll(async () => {
-  webhooks = await Webhooks.start(lab.cluster);
-  await webhooks.guard("Validating", "guard.example.com");
-  controllerConf = await installController(lab.cluster);
-});
-afterAll(() => webhooks?.close());
 
 describe("kubemoor replicas", () => {
   test("names the replica and the webhook, with traffic or with --probe, and only while the fault lasts", async () => {
-    await during(webhooks.guard("Mutating", "open.example.com", { failurePolicy: "Ignore" }));
+    await during(setUp.webhooks.guard("Mutating", "open.example.com", { failurePolicy: "Ignore" }));
     await third().request(GUARDED, "POST", podTemplate());
-    const repair = await during(webhooks.cutOff([third()]));
+    const repair = await during(setUp.webhooks.cutOff([third()]));
     const wanted = ["webhooks/mutating open.example.com cp-3", `webhooks/${GUARD} cp-3`];
     await expect.poll(async () => named(await report("--probe")).sort(), EVENTUALLY).toEqual(wanted);
     const quiet = await report();
@@ -59,115 +37,55 @@ describe("kubemoor replicas", () => {
   });
 
   test("names a conversion webhook", async () => {
-    await during(webhooks.convert());
+    await during(setUp.webhooks.convert());
     for (const replica of all())
       await waitFor("a conversion", async () => (await replica.request(CONVERTED.path)).status === 200);
     const finding = `webhooks/conversion ${CONVERTED.crd} cp-3`;
-    const repair = await during(webhooks.cutOff([third()]));
+    const repair = await during(setUp.webhooks.cutOff([third()]));
     const reading = setInterval(() => all().forEach((replica) => void replica.request(`${CONVERTED.path}/one`)), 200);
     expect(named(await report().finally(() => clearInterval(reading)))).toEqual([finding]);
     await repair();
-    await during(webhooks.cutOff([third()], "drop"));
+    await during(setUp.webhooks.cutOff([third()], "drop"));
     expect(named(await report("--probe"))).toContain(finding);
   });
 
   test("blames the webhook when it is down for all, and nothing when it refuses on purpose", async () => {
     await during(writeThrough(all()));
-    const repair = await during(webhooks.cutOff(all()));
+    const repair = await during(setUp.webhooks.cutOff(all()));
     expect((await report("--probe")).findings).toMatchObject([
       { subject: GUARD, remedy: expect.stringContaining("no drain would help") },
     ]);
     await repair();
-    webhooks.refusesWith = 503;
-    onTestFinished(() => void (webhooks.refusesWith = undefined));
+    setUp.webhooks.refusesWith = 503;
+    onTestFinished(() => void (setUp.webhooks.refusesWith = undefined));
     expect(named(await report("--probe"))).toEqual([]);
   });
 });
 
 describe("the controller", () => {
-  test(
-    "moves busy clients off a replica that alone fails a webhook, tries it again, and records all of that",
-    { timeout: 300_000 },
-    async () => {
-      const { cluster } = lab;
-      await startController(controllerConf);
-      await lab.api.create("/api/v1/nodes", { metadata: { name: "node" } });
-      // A balancer prefers the replica on its own host.
-      const flags = ["--kubeconfig", lab.kubeletConf, "--service-ip", cluster.serviceIp];
-      const balancer = await lab.balancer(flags, { host: third().host });
-      await balancer.untilHealthy(3);
-      await balancer.until("the rule", ({ serviceIp }) => serviceIp?.target === third().address);
-      const clients = await Promise.all([
-        GoClient.start(cluster, third().host, cluster.kubeconfigThrough(balancer.address)),
-        GoClient.start(
-          cluster,
-          await cluster.network.addPod(third().host),
-          cluster.kubeconfig({ server: cluster.serviceAddress }),
-        ),
-      ]);
-      onTestFinished(async () => void (await Promise.all(clients.map((each) => each.stop()))));
-      expect(clients.map(({ replica }) => replica?.name)).toEqual(["cp-3", "cp-3"]);
-
-      await during(writeThrough(all().slice(0, 2)));
-      const stop = await during(writeThrough([third()]));
-      const repair = await during(webhooks.cutOff([third()]));
-      await expect.poll(() => clients.map(({ replica }) => replica?.name), SLOWLY).not.toContain("cp-3");
-      await stop();
-      const reason = `it alone cannot reach the webhook ${GUARD}`;
-      expect(await drainEvents()).toEqual([`cp-3 is drained because ${reason}, and gets a trial in 1m`]);
-      await expect.poll(reasons, EVENTUALLY).toMatchObject({ WebhooksReachable: "Differs" });
-      expect(await run("replicas")).toMatchObject({
-        code: 1,
-        stdout: expect.stringContaining(`cp-3 is drained by the controller, because ${reason}`),
-      });
-      expect((await kubemoor(lab.hub, ["check", "--kubeconfig", lab.kubeletConf])).stdout).toMatch(
-        /failed +controller +cp-3 is drained/,
-      );
-
-      await expect.poll(drained, { ...SLOWLY, timeout: 120_000 }).toEqual([]);
-      await during(writeThrough([third()]));
-      await expect.poll(drainEvents, SLOWLY).toContainEqual(expect.stringContaining("gets a trial in 2m"));
-      await repair();
-      await expect.poll(drained, SLOWLY).toEqual([]);
-      expect((await objects()).map(({ metadata }) => readContainment(metadata))).toEqual([
-        undefined,
-        undefined,
-        undefined,
-      ]);
-      await expect
-        .poll(async () => (await run("history")).stdout, SLOWLY)
-        .toMatch(
-          new RegExp(
-            `cp-3 was drained for \\w+ by the controller, because ${reason}\n +Only node recorded it. node left it, and \\d+ connections were reset`,
-          ),
-        );
-      expect((await run("history")).stdout).toMatch(/WebhooksReachable (was|has been) false/);
-    },
-  );
-
   test("drains nobody when all fail, when writes are refused on purpose, when only one gets writes, or for an aggregated API", async () => {
-    await startController(controllerConf, "--replica-interval=1s");
+    await startController(setUp.controllerConf, "--replica-interval=1s");
     const ROUNDS_MS = 7000;
     const stopThird = await during(writeThrough([third()]));
-    let repair = await during(webhooks.cutOff([third()]));
+    let repair = await during(setUp.webhooks.cutOff([third()]));
     await sleep(ROUNDS_MS);
     await repair();
     await sleep(2500);
     const stopOthers = await during(writeThrough(all().slice(0, 2)));
     for (let flap = 0; flap < 2; flap++) {
-      repair = await during(webhooks.cutOff(all()));
+      repair = await during(setUp.webhooks.cutOff(all()));
       await sleep(ROUNDS_MS / 2);
       await repair();
       await sleep(1500);
     }
-    webhooks.refusesWith = 503;
+    setUp.webhooks.refusesWith = 503;
     await sleep(ROUNDS_MS);
-    webhooks.refusesWith = undefined;
+    setUp.webhooks.refusesWith = undefined;
     await Promise.all([stopThird(), stopOthers()]);
 
-    await during(webhooks.aggregate());
+    await during(setUp.webhooks.aggregate());
     expect(await run("wait", `apiservice/${AGGREGATED_API}`)).toMatchObject({ code: 0 });
-    await during(webhooks.cutOff([third()]));
+    await during(setUp.webhooks.cutOff([third()]));
     await expect.poll(reasons, SLOWLY).toMatchObject({ AggregatedAPIsReachable: "Differs" });
     expect((await report()).findings).toContainEqual(
       expect.objectContaining({
@@ -181,7 +99,7 @@ describe("the controller", () => {
   });
 
   test("reports a replica that fails with nothing to compare, and drains it once --probe has shown the others", async () => {
-    await startController(controllerConf, "--replica-interval=1s");
+    await startController(setUp.controllerConf, "--replica-interval=1s");
     await lab.cluster.kubectl([
       "patch",
       "validatingwebhookconfiguration",
@@ -199,7 +117,7 @@ describe("the controller", () => {
       ]),
     );
     await during(writeThrough([third()]));
-    await during(webhooks.cutOff([third()], "drop"));
+    await during(setUp.webhooks.cutOff([third()], "drop"));
     await expect.poll(reasons, SLOWLY).toMatchObject({ WebhooksReachable: "Differs" });
     expect(await drained()).toEqual([]);
     expect(named(await report("--probe"))).toEqual([`webhooks/${GUARD} cp-3`]);
@@ -207,10 +125,10 @@ describe("the controller", () => {
   });
 
   test("counts an operator's drain, leaves it alone, and ends its own when it is turned off", async () => {
-    const controller = await startController(controllerConf, "--replica-interval=1s");
+    const controller = await startController(setUp.controllerConf, "--replica-interval=1s");
     await lab.api.patch(`${REPLICAS}/${all()[0]!.ip}`, { spec: { drained: true } });
     await during(writeThrough(all()));
-    await during(webhooks.cutOff([third()]));
+    await during(setUp.webhooks.cutOff([third()]));
     await expect
       .poll(() => controller.stderr, EVENTUALLY)
       .toMatch(/cp-3 is not drained, although .* only a minority of the 3 replicas/);
@@ -231,7 +149,7 @@ describe("the controller", () => {
     { timeout: 300_000 },
     async () => {
       const { cluster } = lab;
-      const controller = await startController(controllerConf);
+      const controller = await startController(setUp.controllerConf);
       // The clients must be on the copy before the controller has seen it.
       controller.signal("SIGSTOP");
       const rejoin = await cluster.diverge(third());
@@ -255,7 +173,7 @@ describe("the controller", () => {
   );
 
   test("drains nobody through a rolling upgrade under guarded writes", { timeout: 300_000 }, async () => {
-    await startController(controllerConf, "--replica-interval=1s");
+    await startController(setUp.controllerConf, "--replica-interval=1s");
     await during(writeThrough(all()));
     for (const version of ["1.33", undefined])
       for (const replica of all().slice(1)) {

@@ -49,7 +49,7 @@ describe.runIf(canRunContainers && process.env.RELEASE_INPUTS_AMD64)(
       expect.poll(() => areRenewed(time, paths), { timeout: RENEWAL_TIMEOUT_MS, interval: 200 }).toBe(true);
     const nodeLeases = () => workers.map(({ name }) => `kube-node-lease/${name}`);
     const webPodOn = async ({ name }: Worker) =>
-      (await kubectl(`get pods -l app=web --field-selector spec.nodeName=${name} -o name`)).replace("pod/", "");
+      (await kubectl(`get pods -l app=web --field-selector spec.nodeName=${name} -o name`)).replace("pod/", "").trim();
     const checks = async (worker: Worker) => {
       const run = worker.kubemoor("check", "-o", "json");
       await run.exited;
@@ -190,11 +190,11 @@ describe.runIf(canRunContainers && process.env.RELEASE_INPUTS_AMD64)(
         await expect.poll(() => agent.probe(services.any!), SLOWLY).toEqual(pods.toSorted());
         await expect.poll(() => agent.probe(services.near!), SLOWLY).toEqual([pods[index]]);
       }
-      const pod = pods[0]!.trim();
+      const pod = pods[0]!;
       expect(await kubectl(`logs ${pod}`)).toBe("serving\n");
       // The server closes as soon as it has answered, and nc loses the answer if its own write fails first.
       const dial = `busybox nc ${services.near!.host} 80 < /dev/zero | busybox head -n 1`;
-      await expect.poll(() => lab.cluster.kubectl(["exec", pod, "--", "sh", "-c", dial]), SLOWLY).toBe(pods[0]);
+      await expect.poll(() => lab.cluster.kubectl(["exec", pod, "--", "sh", "-c", dial]), SLOWLY).toBe(`${pod}\n`);
       const explained = await kubemoor(workers[0]!.machine.host, [
         "explain",
         "near",
