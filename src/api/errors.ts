@@ -35,7 +35,7 @@ export class UnavailableError extends Error {
   override readonly name: string = "UnavailableError";
 }
 
-/** A write reached a replica, and may or may not have been applied. Read the object before trying again. */
+/** A write reached a replica, and may have been applied, or may be applied later. Retry only what is harmless if both copies arrive. */
 export class OutcomeUnknownError extends Error {
   override readonly name: string = "OutcomeUnknownError";
   /** The server's own error, if it gave one. */

@@ -1,18 +1,9 @@
 // The fields of Kubernetes' own objects that kubemoor reads.
+import type { ObjectMeta } from "./metadata.js";
+
+export type { ObjectMeta };
 
 export type Labels = Readonly<Record<string, string>>;
-
-export interface ObjectMeta {
-  name?: string;
-  namespace?: string;
-  uid?: string;
-  resourceVersion?: string;
-  generation?: number;
-  creationTimestamp?: string;
-  deletionTimestamp?: string;
-  labels?: Labels;
-  annotations?: Labels;
-}
 
 /** What a watch needs in order to tell one version of an object from another. */
 export type ObjectReference = Pick<ObjectMeta, "name" | "namespace" | "uid" | "resourceVersion">;
@@ -107,7 +98,7 @@ export interface PodObject {
 }
 
 export interface LeaseObject {
-  metadata: ObjectMeta & { managedFields?: { time?: string }[] };
+  metadata: ObjectMeta;
   spec?: { renewTime?: string };
 }
 

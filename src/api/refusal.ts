@@ -35,3 +35,20 @@ export function retryAdviceOf(headers: IncomingHttpHeaders, body: Buffer, wallTi
     isShuttingDown: body.includes("shutting down"),
   };
 }
+
+/**
+ * An apiserver answers 500 for these refusals, which all come before it stores anything. It gives the same code and no reason
+ * when etcd times out, so only its words tell the two apart.
+ */
+const REFUSED_BEFORE_STORAGE = [
+  /^failed to create typed (patch|live) object/,
+  /^map: .* does not contain declared merge key/s,
+  /^Internal error occurred: failed calling webhook /,
+  /^admission webhook "[^"]*" denied the request/,
+  /^Internal error occurred: failed to allocate a (serviceIP|nodePort)/,
+  /^This pod has more than one PodDisruptionBudget/,
+];
+
+export function wasRefusedBeforeStorage({ message = "" }: Status): boolean {
+  return REFUSED_BEFORE_STORAGE.some((pattern) => pattern.test(message));
+}

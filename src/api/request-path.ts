@@ -19,9 +19,50 @@ export function withQuery(path: string, query: Query = {}): string {
   }
   const parameters = new URLSearchParams(rest.join("?"));
   for (const [name, value] of Object.entries(query)) {
-    if (value !== undefined) parameters.set(name, String(value));
+    if (value === undefined) continue;
+    if (typeof value === "object" && !Array.isArray(value))
+      throw new TypeError(`${name} must be text, such as "app=web", and not ${JSON.stringify(value)}`);
+    parameters.set(name, String(value));
   }
   return parameters.size > 0 ? `${route}?${parameters}` : route;
+}
+
+/** Adds a call's options and its `query` to the path. Two values for one parameter are refused, since one would be dropped. */
+export function withOptions(path: string, options: Query, query: Query = {}): string {
+  let target = withQuery(path);
+  for (const [name, value] of [...Object.entries(options), ...Object.entries(query)]) {
+    if (value === undefined) continue;
+    const before = parameterOf(target, name);
+    if (before !== undefined && before !== String(value))
+      throw new TypeError(`${name} is given twice, as ${JSON.stringify(before)} and as ${JSON.stringify(value)}`);
+    target = withQuery(target, { [name]: value });
+  }
+  return target;
+}
+
+export function parameterOf(path: string, name: string): string | undefined {
+  return new URLSearchParams(path.split("?")[1]).get(name) ?? undefined;
+}
+
+/** A subresource counts as its object. The result is undefined for a path such as /version, and for one that is passed on. */
+export function resourceKindOf(path: string): "collection" | "object" | undefined {
+  const [, rest] = /^\/(?:api|apis\/[^/?]+)\/[^/?]+\/([^?]+)/.exec(path) ?? [];
+  if (rest === undefined || isPassedOn(path)) return undefined;
+  return /^(namespaces\/[^/]+\/(?!(status|finalize)$))?[^/]+$/.test(rest) ? "collection" : "object";
+}
+
+/** The apiserver fetches a pod's log from its kubelet. */
+export function isPodLog(path: string): boolean {
+  return /^\/api\/v1\/namespaces\/[^/]+\/pods\/[^/]+\/log(\?|$)/.test(path);
+}
+
+export function isFollowedLog(path: string): boolean {
+  return isPodLog(path) && isTrue(parameterOf(path, "follow") ?? "false");
+}
+
+/** The apiserver reads any other value of a parameter as true. */
+function isTrue(text: string): boolean {
+  return !/^(false|0)$/i.test(text);
 }
 
 /** Whether the apiserver passes this request on to a pod, node or Service, which may act on it in any way. */
@@ -39,7 +80,6 @@ export function deleteOptionsIn(path: string): object {
   const query = new URLSearchParams(path.split("?")[1]);
   const read = <T>(name: string, parse: (text: string) => T): T | undefined =>
     query.has(name) ? parse(query.get(name) ?? "") : undefined;
-  const isTrue = (text: string): boolean => !/^(false|0)$/i.test(text);
   return {
     dryRun: query.getAll("dryRun"),
     // What is not a number stays text, for the server to refuse.

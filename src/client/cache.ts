@@ -1,29 +1,37 @@
 import type { KubernetesObject } from "../api/calls.js";
-import { isEvent, type ListWatchUpdate } from "../failover/watch/list-watch.js";
+import type { ListWatchUpdate } from "../failover/watch/list-watch.js";
 import type { Staleness, StalenessTracker } from "../failover/watch/staleness.js";
 import type { Store } from "../failover/watch/store.js";
-import type { Cache, CacheOptions } from "./types.js";
+import { CacheIndex } from "./cache-index.js";
+import type { Cache, CacheEvent, CacheOptions } from "./types.js";
 
 export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   hasSynced = false;
   readonly synced: Promise<void>;
   readonly done: Promise<void>;
   private failure: { readonly cause: unknown } | undefined;
+  private readonly stopped = new AbortController();
+  private readonly indexes: ReadonlyMap<string, CacheIndex<T>>;
+  /** The array is replaced and never changed, so a handler that is added during an event does not get it twice. */
+  private subscriptions: readonly { readonly handler: (event: CacheEvent<T>) => void }[] = [];
 
-  /** `updates` keeps `store` current, and ends without an error once `stop` is called. */
+  /** The updates keep `store` current, and end without an error once their signal aborts. */
   constructor(
-    updates: AsyncIterable<ListWatchUpdate<T>>,
+    updatesUntil: (stopped: AbortSignal) => AsyncIterable<ListWatchUpdate<T>>,
     private readonly store: Store<T>,
     private readonly staleness: StalenessTracker,
-    private readonly stop: () => void,
-    onChange: CacheOptions<T>["onChange"],
+    { onChange, indexes = {} }: CacheOptions<T>,
   ) {
+    this.indexes = new Map(Object.entries(indexes).map(([name, indexer]) => [name, new CacheIndex(indexer)]));
+    if (onChange) this.subscribe(onChange);
+    store.onChange = (old, _, event) => this.changed({ ...event, old });
+
     let onSynced = (): void => {};
     const firstSync = new Promise<void>((resolve) => (onSynced = resolve));
     this.done = (async () => {
-      for await (const update of updates) {
-        if (isEvent(update)) onChange?.(update);
-        if (update.type !== "SYNCED") continue;
+      for await (const { type } of updatesUntil(this.stopped.signal)) {
+        if (this.failure) throw this.failure.cause;
+        if (type !== "SYNCED") continue;
         this.hasSynced = true;
         onSynced();
       }
@@ -51,8 +59,35 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
     return this.store.list();
   }
 
+  byIndex(name: string, value: string): T[] {
+    if (this.failure) throw this.failure.cause;
+    const index = this.indexes.get(name);
+    if (!index) throw new TypeError(`this cache has no index ${name}; give it in the cache's option indexes`);
+    return index.get(value);
+  }
+
+  subscribe(handler: (event: CacheEvent<T>) => void): () => void {
+    for (const object of this.list()) handler({ type: "ADDED", object, old: undefined });
+    const subscription = { handler };
+    this.subscriptions = [...this.subscriptions, subscription];
+    return () => void (this.subscriptions = this.subscriptions.filter((each) => each !== subscription));
+  }
+
   async close(): Promise<void> {
-    this.stop();
+    this.stopped.abort();
     await this.done.catch(() => {});
+  }
+
+  /** The program's error is kept from the watch, which could take it for one of its own and try again. */
+  private changed(event: CacheEvent<T>): void {
+    try {
+      for (const index of this.indexes.values()) {
+        if (event.old) index.remove(event.old);
+        if (event.type !== "DELETED") index.add(event.object);
+      }
+      for (const { handler } of this.subscriptions) handler(event);
+    } catch (cause) {
+      this.failure = { cause };
+    }
   }
 }

@@ -3,7 +3,9 @@ import type { Cluster, ConnectOptions } from "./types.js";
 
 export { ConfigError } from "../base/errors.js";
 export { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../api/errors.js";
+export { WorkQueue, type WorkQueueOptions } from "../kube/work-queue.js";
 export type * from "../api/calls.js";
+export type * from "../api/metadata.js";
 export type * from "./types.js";
 
 /**

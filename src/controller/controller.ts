@@ -1,5 +1,3 @@
-import { randomUUID } from "node:crypto";
-import { hostname } from "node:os";
 import { systemClock } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
@@ -7,7 +5,7 @@ import type { Log } from "../daemon/log.js";
 import { MetricsRegistry, one } from "../daemon/metrics.js";
 import { Port } from "../daemon/port.js";
 import { Problems } from "../daemon/problems.js";
-import { LeaderElection } from "../kube/leader-election.js";
+import { LeaderElection, newCandidateIdentity } from "../kube/leader-election.js";
 import { Session } from "../kube/session.js";
 import { NodeInitialiser } from "../node-init/initialiser.js";
 import { drainsIn } from "../replicas/drains-in-force.js";
@@ -22,6 +20,7 @@ export class Controller {
   private election: LeaderElection | undefined;
   private nodes: NodeInitialiser | undefined;
   private replicas: ReplicaPublisher | undefined;
+  private lastEvents: Promise<void> | undefined;
 
   constructor(
     private readonly settings: ControllerSettings,
@@ -86,7 +85,7 @@ export class Controller {
     this.election = new LeaderElection({
       api: session.api,
       lease: CONTROLLER_LEASE,
-      identity: `${hostname()}_${randomUUID()}`,
+      identity: newCandidateIdentity(),
       leaseMs: settings.leaseDuration,
       clock: systemClock,
       problems,
@@ -96,7 +95,11 @@ export class Controller {
   }
 
   async stop(): Promise<void> {
-    await this.election?.stop();
+    // The last Events are sent while the Lease is given up, since a slow apiserver could take all the time for either.
+    const released = this.election?.stop();
+    this.lastEvents = this.nodes?.close() ?? this.lastEvents;
+    this.nodes = undefined;
+    await Promise.all([released, this.lastEvents]);
     await this.session?.close();
   }
 
@@ -109,7 +112,7 @@ export class Controller {
 
   private stepDown(): void {
     this.log.info({}, "no longer leading");
-    this.nodes?.close();
+    this.lastEvents = this.nodes?.close() ?? this.lastEvents;
     this.replicas?.close();
     this.nodes = this.replicas = undefined;
   }

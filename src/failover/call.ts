@@ -17,6 +17,8 @@ export interface Call {
   readonly size?: ResponseSize;
   /** A whole fleet may make this call at once, and a hedge would double that load. It moves only off a replica that is failing. */
   readonly isCostly?: boolean | undefined;
+  /** These replicas are not asked, unless no other serves. */
+  readonly avoid?: ReadonlySet<Replica> | undefined;
 }
 
 /** Requests of one size usually take about as long as one another. */
@@ -29,6 +31,8 @@ export interface CallLimits {
   readonly headers?: OutgoingHttpHeaders;
   /** It is told why, each time that the call pauses to try again. */
   readonly onRetry?: ((cause: Error) => void) | undefined;
+  /** The text of each `Warning` header of a final response goes here. */
+  readonly onWarning?: ((message: string) => void) | undefined;
 }
 
 export interface ApiResponse {

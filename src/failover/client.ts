@@ -67,6 +67,10 @@ export class FailoverClient {
     return order.toSorted((a, b) => goesFirst(b) - goesFirst(a));
   }
 
+  hasHealthyReplicaBesides(others: ReadonlySet<Replica>): boolean {
+    return this.replicas().some((replica) => replica.state === "healthy" && !others.has(replica));
+  }
+
   deprioritise(replica: Replica, forMs: number = DEPRIORITISED_MS): void {
     this.deprioritisedUntil.set(replica, Math.max(this.clock.now() + forMs, this.deprioritisedUntil.get(replica) ?? 0));
   }

@@ -1,10 +1,11 @@
 // One pass over the replicas for one request. The best replica gets it first, and the next gets a hedge if that one is
 // slow or fails. A write is delivered at most once: see `commit`.
-import { OutcomeUnknownError } from "../api/errors.js";
-import { isPassedOn } from "../api/request-path.js";
+import { OutcomeUnknownError, UnavailableError } from "../api/errors.js";
+import { isFollowedLog, isPassedOn, isPodLog } from "../api/request-path.js";
 import { TransportError } from "../api/transport-error.js";
 import type { Replica } from "../apiservers/health/replica.js";
 import { isOut, mayServe } from "../apiservers/picker/order.js";
+import { messageOf } from "../base/errors.js";
 import { BodyTooLargeError, readBytes } from "../base/read-body.js";
 import { Timer } from "../base/time/clock.js";
 import type { Identity } from "../kubeconfig/credentials.js";
@@ -55,7 +56,7 @@ export class HedgedRequest {
 
   /** What lies beyond the apiserver may be slow or failing by itself, and must not be asked twice for that. */
   private get isPassedOn(): boolean {
-    return this.call.kind === "opaque" || isPassedOn(this.call.path);
+    return this.call.kind === "opaque" || isPassedOn(this.call.path) || isPodLog(this.call.path);
   }
 
   private untried(): Replica | undefined {
@@ -158,6 +159,9 @@ export class HedgedRequest {
     const { replica } = attempt;
     if (this.committed === attempt || error instanceof BodyTooLargeError || error instanceof TypeError)
       return this.fail(error);
+    // Another replica would start the log again, and might miss what has been rotated away since.
+    if (attempt.begunAt !== undefined && isFollowedLog(this.call.path))
+      return this.fail(new UnavailableError(describeBrokenLog(this.call, replica, error), { cause: error }));
     // The server may have closed a warm connection just as we used it, which is no reason to pass over it.
     if (error instanceof TransportError && error.closedWhileIdle) this.tried.delete(replica);
     this.failures.set(replica, error);
@@ -193,4 +197,8 @@ export class HedgedRequest {
     this.hedgeTimer.clear();
     this.signal.removeEventListener("abort", this.onAbort);
   }
+}
+
+export function describeBrokenLog(call: Call, { address }: Replica, cause: unknown): string {
+  return `${describeCall(call)} broke off at ${address} (${messageOf(cause)}); ask again with sinceTime for the rest`;
 }

@@ -1,8 +1,9 @@
 // A call from start to finish: passes over the replicas, the pauses between them, and the deadline.
 import { ApiError, OutcomeUnknownError, UnavailableError } from "../api/errors.js";
-import { retryAdviceOf, statusOf } from "../api/refusal.js";
-import { isPassedOn } from "../api/request-path.js";
+import { retryAdviceOf, statusOf, wasRefusedBeforeStorage } from "../api/refusal.js";
+import { isPassedOn, parameterOf } from "../api/request-path.js";
 import { TransportError } from "../api/transport-error.js";
+import { warningsIn } from "../api/warnings.js";
 import type { Replica } from "../apiservers/health/replica.js";
 import { mayServe } from "../apiservers/picker/order.js";
 import { ConfigError, messageOf } from "../base/errors.js";
@@ -36,7 +37,8 @@ export async function perform(
     for (let pass = 0, renewed = false; ; pass++) {
       const identity = await unlessAborted(credentials.current(), signal);
       const sentAt = clock.now();
-      const result = await new HedgedRequest(client, identity, call, signal, rejections).result;
+      const excluded = { has: (replica: Replica) => rejections.has(replica) || isAvoided(client, call, replica) };
+      const result = await new HedgedRequest(client, identity, call, signal, excluded).result;
       if ("failures" in result) {
         const rejection = [...rejections.values()].at(-1);
         if (rejection) return rejection;
@@ -75,11 +77,22 @@ export async function perform(
 /** Like `perform`, but a response that is not a success is thrown. */
 export async function succeed(client: FailoverClient, call: Call, limits: CallLimits): Promise<ApiResponse> {
   const result = await perform(client, call, limits);
+  // A listener that throws must not make a write that was applied look like one that failed.
+  const { onWarning } = limits;
+  if (onWarning) for (const text of warningsIn(result.response.headers)) queueMicrotask(() => onWarning(text));
   if (result.status < 300) return result;
   const error = errorIn(result, call);
-  // An apiserver that times out waiting for etcd answers 500 or 504, and etcd may go on to commit.
-  const mayHaveActed = result.delivered && result.status >= 500 && !wasTurnedAway(result);
-  throw mayHaveActed ? new OutcomeUnknownError(describeCall(call), error.replica, error) : error;
+  throw mayHaveActed(call, result, error) ? new OutcomeUnknownError(describeCall(call), error.replica, error) : error;
+}
+
+/** An apiserver that times out waiting for etcd answers 500 or 504, and etcd may go on to commit. */
+function mayHaveActed({ path }: Call, result: ApiResponse, { status }: ApiError): boolean {
+  if (!result.delivered || result.status < 500 || wasTurnedAway(result)) return false;
+  return isPassedOn(path) || (parameterOf(path, "dryRun") !== "All" && !wasRefusedBeforeStorage(status));
+}
+
+function isAvoided(client: FailoverClient, { avoid }: Call, replica: Replica): boolean {
+  return avoid !== undefined && avoid.has(replica) && client.hasHealthyReplicaBesides(avoid);
 }
 
 function errorIn({ status, body, replica }: ApiResponse, call: Call): ApiError {

@@ -54,7 +54,7 @@ export class Informer<T extends KubernetesObject> {
   ) {
     this.scope = new AbortScope(client.closed);
     this.staleness = new StalenessTracker(client.clock, (each) => this.report(each), options.staleAfterMs);
-    this.store.onChange = options.onChange;
+    this.store.onChange = (before, after) => options.onChange(before, after);
     void this.run();
   }
 

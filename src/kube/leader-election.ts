@@ -1,3 +1,5 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
 import { hasStatusCode } from "../api/errors.js";
 import type { ObjectMeta } from "../api/objects.js";
 import { messageOf } from "../base/errors.js";
@@ -34,6 +36,11 @@ export interface ElectionOptions {
   onChange(isLeader: boolean): void;
 }
 
+/** Two candidates may run on one host. */
+export function newCandidateIdentity(): string {
+  return `${hostname()}_${randomUUID()}`;
+}
+
 /** Leader election on a Lease. A Lease expires by how long we have seen it unchanged, so machines' clocks need not agree. */
 export class LeaderElection {
   isLeader = false;
@@ -61,8 +68,10 @@ export class LeaderElection {
     this.become(false);
     const lease = this.seen?.lease;
     if (lease?.spec?.holderIdentity !== this.options.identity) return;
+    // The Lease expires by itself, so a longer wait would gain nothing.
+    const limits = { timeoutMs: this.options.leaseMs };
     await this.options.api
-      .replace(this.path, { ...lease, spec: { ...lease.spec, holderIdentity: "" } })
+      .replace(this.path, { ...lease, spec: { ...lease.spec, holderIdentity: "" } }, limits)
       .catch((error: unknown) => this.report(error));
   }
 

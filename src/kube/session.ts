@@ -116,7 +116,7 @@ export class Session {
       random: Math.random,
       onCall,
     });
-    this.api = new ApiClient(this.client, timeoutMs);
+    this.api = new ApiClient(this.client, { timeoutMs });
     if (!sources.interactive) void this.rereading.run();
   }
 

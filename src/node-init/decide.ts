@@ -3,8 +3,9 @@ import { isDeepStrictEqual } from "node:util";
 import type { NodeInventory } from "../api/kubemoor.js";
 import { isLabelKey, isLabelValue } from "../api/labels.js";
 import { ADDRESSES_ANNOTATION, readAddressList } from "../api/annotations/node-addresses.js";
-import { labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } from "../api/objects.js";
+import { isReady, labelOf, type Labels, type NodeAddress, type NodeObject, ZONE_LABEL } from "../api/objects.js";
 import { FAMILIES, familyOf, inAnySubnet, isRoutable, storedIp } from "../base/subnet.js";
+import type { AddressUse, Rivalry } from "./address-holders.js";
 
 export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 /** A kubelet with --cloud-provider=external puts its --node-ip in this annotation. */
@@ -41,8 +42,8 @@ export interface NodeDecision extends AddressCondition {
 
 export interface AddressConstraints {
   readonly allowedSubnets: readonly string[];
-  /** Returns the names of the Nodes that have or claim an address. */
-  holdersOf(ip: string): Iterable<string>;
+  /** Returns what keeps this Node from an address, if anything does. */
+  rivalryFor(ip: string): Rivalry | undefined;
 }
 
 /** A claim is what a Node's annotation and its NodeInventory together ask for. */
@@ -63,9 +64,7 @@ export function decide(
 ): NodeDecision | undefined {
   const claim = claimOf(node, inventory);
   const isNew = isUninitialised(node);
-  const wasOurs = node.spec?.providerID?.startsWith(PROVIDER) || node.metadata.annotations?.[INITIALISED_ANNOTATION];
-  // If another provider or the kubelet itself set a running Node's addresses, it would overwrite ours again and again.
-  if (!claim || node.metadata.deletionTimestamp || (!isNew && !wasOurs)) return undefined;
+  if (!claim || node.metadata.deletionTimestamp || !isOurs(node)) return undefined;
   const refusal = validateClaim(node, claim, constraints);
   if (refusal) return refusal;
 
@@ -75,7 +74,7 @@ export function decide(
   const changed = Object.entries(claim.labels).filter(([key, value]) => labelOf(node.metadata.labels, key) !== value);
   const labels = changed.length > 0 ? Object.fromEntries(changed) : undefined;
   if (!isNew && outdated.length > 0) {
-    const remedy = `To change its address, run kubectl drain on it and then: kubectl taint node ${node.metadata.name} ${UNINITIALIZED}=true:NoSchedule`;
+    const remedy = `To change its address, run kubectl drain on it and then: ${taintCommand([node.metadata.name])}`;
     const message = `The node keeps ${have.join(",")}, though ${describeSource(node, claim)} now gives ${want.join(",")}. ${remedy}`;
     return { reason: "AddressDrift", message, labels, outdated };
   }
@@ -86,18 +85,31 @@ export function decide(
     labels,
     providerId: node.spec?.providerID ? undefined : `${PROVIDER}${node.metadata.name}`,
     removesTaint: isTainted(node),
-    addsAnnotation: !wasOurs && Boolean(node.spec?.providerID),
+    addsAnnotation: !wasInitialisedByUs(node) && Boolean(node.spec?.providerID),
     outdated,
   };
 }
 
-/**
- * Returns the InternalIPs that no other Node may take. Until a Node is initialised, its status is only a kubelet's
- * guess.
- */
-export function heldBy(node: NodeObject, inventory: NodeInventory | undefined): readonly string[] {
-  if (!isUninitialised(node)) return internalIps(node.status?.addresses);
-  return claimOf(node, inventory)?.internal ?? [];
+/** Until a Node is initialised, its status is only a kubelet's guess. */
+export function addressUseOf(node: NodeObject, inventory: NodeInventory | undefined): AddressUse {
+  return {
+    has: isUninitialised(node) ? [] : internalIps(node.status?.addresses),
+    wants: isOurs(node) ? (claimOf(node, inventory)?.internal ?? []) : [],
+    isReady: isReady(node),
+  };
+}
+
+/** If another provider or the kubelet itself set a running Node's addresses, it would overwrite ours again and again. */
+function isOurs(node: NodeObject): boolean {
+  return isUninitialised(node) || wasInitialisedByUs(node);
+}
+
+function wasInitialisedByUs({ spec, metadata }: NodeObject): boolean {
+  return Boolean(spec?.providerID?.startsWith(PROVIDER) || metadata.annotations?.[INITIALISED_ANNOTATION]);
+}
+
+function taintCommand(names: readonly (string | undefined)[]): string {
+  return `kubectl taint node ${names.join(" ")} ${UNINITIALIZED}=true:NoSchedule`;
 }
 
 function isTainted({ spec }: NodeObject): boolean {
@@ -141,14 +153,14 @@ function describeSource({ metadata }: NodeObject, { source }: AddressClaim): str
 function validateClaim(
   node: NodeObject,
   claim: AddressClaim,
-  { allowedSubnets, holdersOf }: AddressConstraints,
+  { allowedSubnets, rivalryFor }: AddressConstraints,
 ): AddressCondition | undefined {
   const { internal, external, error } = claim;
   const source = describeSource(node, claim);
   const remedy =
     claim.source === "inventory"
       ? `Correct ${source}`
-      : "Run kubemoor node-ip --forget --publish on the node, with --server, --subnet or --interface";
+      : "Give --server, --subnet or --interface to each kubemoor node-ip in the kubelet's unit, and restart the kubelet";
   if (error) return { reason: "InvalidClaim", message: `${error}. Correct it.` };
   if (internal.length === 0)
     return {
@@ -164,12 +176,8 @@ function validateClaim(
     };
   const own = isUninitialised(node) ? [] : internalIps(node.status?.addresses);
   for (const ip of internal.filter((each) => !own.includes(each))) {
-    const [otherNode] = [...holdersOf(ip)].filter((name) => name !== node.metadata.name).sort();
-    if (otherNode)
-      return {
-        reason: "AddressInUse",
-        message: `Node ${otherNode} also has ${ip}, as happens when VMs each have a NAT link. ${remedy}, or delete that Node if it is gone.`,
-      };
+    const rivalry = rivalryFor(ip);
+    if (rivalry) return { reason: "AddressInUse", message: describeRivalry(node, ip, rivalry, remedy) };
   }
   const unlisted = providedIps(node).find((ip) => !internal.includes(ip) && !external.includes(ip));
   if (unlisted === undefined) return undefined;
@@ -177,6 +185,25 @@ function validateClaim(
     reason: "NodeIPMismatch",
     message: `The kubelet's --node-ip has ${JSON.stringify(unlisted)}, but ${source} gives ${internal.join(",")}. Change or remove --node-ip.`,
   };
+}
+
+/** `remedy` is for a Node that should ask for another address. */
+function describeRivalry(node: NodeObject, ip: string, rivalry: Rivalry, remedy: string): string {
+  const usualCause = "as happens when VMs each have a NAT link";
+  switch (rivalry.kind) {
+    case "crowd":
+      return `Several Nodes ask for ${ip}, ${usualCause}. ${remedy}.`;
+    case "asks":
+      return `Node ${rivalry.node} also asks for ${ip}, ${usualCause}. ${remedy}. If that Node is this machine's earlier one, run: kubectl delete node ${rivalry.node}`;
+    case "has":
+      return `Node ${rivalry.node} also has ${ip}, ${usualCause}. ${remedy}.`;
+    case "has and is not ready":
+      return `Node ${rivalry.node} has ${ip}, and is not Ready. If it is another machine that will come back, this one needs another address. If it is gone, or was this machine before it was installed again, run: kubectl delete node ${rivalry.node}`;
+    case "leaves": {
+      const moving = [rivalry.node, ...(isUninitialised(node) ? [] : [node.metadata.name ?? ""])].sort();
+      return `Node ${rivalry.node} still has ${ip}, though it now asks for another address. To let it go, run kubectl drain on ${moving.join(" and ")}, and then: ${taintCommand(moving)}`;
+    }
+  }
 }
 
 function providedIps({ metadata }: NodeObject): string[] {

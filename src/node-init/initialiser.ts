@@ -7,19 +7,20 @@ import { listSome } from "../base/text.js";
 import { SECOND } from "../base/time/clock.js";
 import type { Log } from "../daemon/log.js";
 import type { Problems } from "../daemon/problems.js";
-import { type EventContent, recordEvent } from "../kube/events.js";
 import { type Informer, REFUSAL_BACKOFF } from "../kube/informer.js";
 import type { Session } from "../kube/session.js";
 import { WorkQueue } from "../kube/work-queue.js";
+import { AddressHolders } from "./address-holders.js";
 import {
+  addressUseOf,
   CONDITION,
   decide,
-  heldBy,
   INITIALISED_ANNOTATION,
   type NodeDecision,
   PROVIDED_IP_ANNOTATION,
   UNINITIALIZED,
 } from "./decide.js";
+import { NodeEvents } from "./node-events.js";
 
 /** This many workers keep an apiserver busy when a thousand nodes join at once, without crowding out the kubelets. */
 const WORKERS = 8;
@@ -46,34 +47,22 @@ interface HostNetworkPod {
 export class NodeInitialiser {
   private readonly nodes: Informer<NodeObject>;
   private readonly inventories: Informer<NodeInventory>;
-  private readonly nodesByIp = new Map<string, Set<string>>();
-  private readonly ipsByNode = new Map<string, readonly string[]>();
+  private readonly holders = new AddressHolders();
   /** This holds the resourceVersion of our last write to each Node, until the informer has caught up with it. */
   private readonly writtenVersions = new Map<string, number>();
   private readonly queue: WorkQueue;
-  private readonly events: WorkQueue;
-  private readonly unsent = new Map<string, { node: NodeObject; content: EventContent }>();
-  private eventCount = 0;
+  private readonly events: NodeEvents;
 
   constructor(
     private readonly session: Session,
     private readonly options: InitialiserOptions,
   ) {
     const { problems } = options;
-    this.queue = new WorkQueue(
-      WORKERS,
-      (name) => this.reconcile(name),
-      (name, error) =>
-        problems.set(
-          `Node ${name}`,
-          error === undefined ? undefined : `cannot update Node ${name}: ${messageOf(error)}`,
-        ),
-    );
-    this.events = new WorkQueue(
-      1,
-      (id) => this.sendEvent(id),
-      () => {},
-    );
+    this.queue = new WorkQueue((name) => this.reconcile(name).then(() => problems.set(`Node ${name}`, undefined)), {
+      workers: WORKERS,
+      onError: (error, name) => problems.set(`Node ${name}`, `cannot update Node ${name}: ${messageOf(error)}`),
+    });
+    this.events = new NodeEvents(session.api, options.log);
     const common = {
       problems,
       onChange: (before?: { metadata: ObjectMeta }, after?: { metadata: ObjectMeta }) =>
@@ -98,8 +87,11 @@ export class NodeInitialiser {
     return counts;
   }
 
-  close(): void {
-    for (const part of [this.nodes, this.inventories, this.queue, this.events]) part.close();
+  /** No write starts after this call. It resolves once the Events of the earlier ones are recorded, or counted in the log. */
+  close(): Promise<void> {
+    this.nodes.close();
+    this.inventories.close();
+    return this.events.close(this.queue.close());
   }
 
   /**
@@ -114,16 +106,9 @@ export class NodeInitialiser {
 
   private changed(name: string): void {
     const node = this.nodes.get(name);
-    const [before, after] = [this.ipsByNode.get(name) ?? [], node ? heldBy(node, this.inventories.get(name)) : []];
-    for (const ip of before)
-      if (this.nodesByIp.get(ip)?.delete(name) && this.nodesByIp.get(ip)?.size === 0) this.nodesByIp.delete(ip);
-    for (const ip of after) this.nodesByIp.set(ip, (this.nodesByIp.get(ip) ?? new Set<string>()).add(name));
-    if (node) this.ipsByNode.set(name, after);
-    else for (const map of [this.ipsByNode, this.writtenVersions]) map.delete(name);
-    this.queue.add(name);
-    if (before.every((ip) => after.includes(ip))) return;
-    for (const other of this.nodes.list())
-      if (conditionOf(other)?.reason === "AddressInUse") this.queue.add(other.metadata.name ?? "");
+    if (!node) this.writtenVersions.delete(name);
+    const affected = this.holders.set(name, node && addressUseOf(node, this.inventories.get(name)));
+    for (const each of [name, ...affected]) this.queue.add(each);
   }
 
   private async reconcile(name: string): Promise<void> {
@@ -133,7 +118,7 @@ export class NodeInitialiser {
     const { allowedSubnets } = this.options;
     const decision = decide(node, this.inventories.get(name), {
       allowedSubnets,
-      holdersOf: (ip) => this.nodesByIp.get(ip) ?? [],
+      rivalryFor: (ip) => this.holders.rivalryFor(ip, name),
     });
     if (!decision) return;
     try {
@@ -182,14 +167,14 @@ export class NodeInitialiser {
       });
     }
     if (hasChanged)
-      this.queueEvent(node, {
+      this.events.add(node.metadata, {
         type: isAssigned ? "Normal" : "Warning",
         reason,
         note: wanted.message,
         occasion: resourceVersion,
       });
     if (isAssigned && stalePods)
-      this.queueEvent(node, {
+      this.events.add(node.metadata, {
         type: "Warning",
         reason: "StaleHostNetworkPods",
         note: `${stalePods} Delete them, so that they start again with the node's new address. ${decision.message}.`,
@@ -218,32 +203,6 @@ export class NodeInitialiser {
       ? `These hostNetwork pods hold ${ips.join(",")}: ${listSome(names, MAX_PODS_NAMED)}.`
       : undefined;
   }
-
-  /** Events have a queue of their own, so that no Node waits for an Event to be recorded. */
-  private queueEvent(node: NodeObject, content: EventContent): void {
-    const { name } = node.metadata;
-    this.options.log[content.type === "Normal" ? "info" : "warn"](
-      { node: name, reason: content.reason },
-      `Node ${name}: ${content.note}`,
-    );
-    const id = String(this.eventCount++);
-    this.unsent.set(id, { node, content });
-    this.events.add(id);
-  }
-
-  private async sendEvent(id: string): Promise<void> {
-    const event = this.unsent.get(id);
-    if (!event || !this.unsent.delete(id)) return;
-    const { name = "", uid } = event.node.metadata;
-    await recordEvent(
-      this.session.api,
-      "controller",
-      { apiVersion: "v1", kind: "Node", name, uid },
-      event.content,
-    ).catch((error: unknown) =>
-      this.options.log.warn({ node: name }, `cannot record an Event for Node ${name}: ${messageOf(error)}`),
-    );
-  }
 }
 
 function conditionOf({ status }: NodeObject): Condition | undefined {
@@ -264,6 +223,9 @@ function trimNode(node: NodeObject): NodeObject {
       annotations: Object.fromEntries(annotations),
     },
     spec,
-    status: { addresses: status?.addresses, conditions: status?.conditions?.filter(({ type }) => type === CONDITION) },
+    status: {
+      addresses: status?.addresses,
+      conditions: status?.conditions?.filter(({ type }) => type === CONDITION || type === "Ready"),
+    },
   };
 }

@@ -2,13 +2,13 @@
 import { messageOf } from "../base/errors.js";
 import { foregroundClock } from "../base/time/clock.js";
 import { pollUntilClear } from "../base/time/poll.js";
-import type { Session } from "../kube/session.js";
+import type { SavedAddress } from "./choose/candidates.js";
 import { type AddressChoice, type CandidateResult, chooseAddresses } from "./choose/choose.js";
 import { type HostNetwork, readHostNetwork } from "./host-network.js";
 import { type KubeletGuess, predictKubelet } from "./kubelet-guess.js";
 import { writeEnvFile } from "./save/env-file.js";
-import { publishAddresses } from "./save/publish.js";
-import { readStateFile, writeStateFile } from "./save/state-file.js";
+import { choicesAfter, inputsOf, savedAddressesFor } from "./save/memory.js";
+import { readStateFile, updateStateFile } from "./save/state-file.js";
 import type { NodeIpSettings } from "./settings.js";
 
 /** The kubelet's start waits for this command, so a new address must be noticed quickly. */
@@ -17,13 +17,11 @@ const POLL_INTERVAL_MS = 250;
 export interface NodeIpOptions {
   /** Nothing is saved, and the report says what a stock kubelet would choose. */
   readonly explain?: boolean;
-  /** The state file is not read, so the earlier choice has no weight. */
+  /** The earlier choice has no weight, and is replaced. */
   readonly forget?: boolean;
   readonly publish?: boolean;
   /** This limits the wait for an address and the wait for the Node together. */
   readonly waitMs: number;
-  /** It is called only to publish, and again on each attempt, since the kubeconfig may not exist yet. */
-  openSession(): Promise<Session>;
   onWaiting(reason: string): void;
   onWarning(message: string): void;
 }
@@ -40,27 +38,53 @@ export interface NodeIpReport {
 /** If no address can be chosen, nothing is saved and the report has a `failure`. */
 export async function findNodeIp(settings: NodeIpSettings, options: NodeIpOptions): Promise<NodeIpReport> {
   const deadline = foregroundClock.now() + options.waitMs;
-  const previous = options.forget ? [] : await readStateFile(settings.stateDir);
+  const saved = await readStateFile(settings.stateDir, options.forget ?? false);
+  const previous = options.forget ? [] : savedAddressesFor(saved, inputsOf(settings));
   const { network, choice } = await waitForChoice(settings, previous, deadline, options);
   const { addresses, candidates, failure } = choice;
 
   if (!options.explain && !failure) {
-    await writeStateFile(settings.stateDir, addresses).catch((error: unknown) =>
-      options.onWarning(
-        `cannot save the choice in ${settings.stateDir}, so the next run may choose differently: ${messageOf(error)}`,
-      ),
-    );
+    await remember(choice, settings, options);
     if (settings.envFile) await writeEnvFile(settings.envFile, addresses);
-    if (options.publish) await publishAddresses(settings.nodeName, addresses, { ...options, deadline });
+    if (options.publish) {
+      // The kubelet's start waits for the runs that do not publish, and those need no API client.
+      const { publishAddresses } = await import("./save/publish.js");
+      await publishAddresses(settings, addresses, { deadline, onWaiting: options.onWaiting });
+    }
   }
   const kubelet = options.explain ? await predictKubelet(settings.nodeName, network.links) : undefined;
   return { nodeIp: addresses.join() || null, addresses, failure: failure ?? null, candidates, kubelet };
 }
 
-/** It waits until the deadline for any address, but only for `settings.settle` for a better one. */
+/** A doubt that only needs time has had it, if the run waited. Any other leaves the choice unsaved, so that it cannot last. */
+async function remember(
+  { addresses, candidates, doubts }: AddressChoice,
+  settings: NodeIpSettings,
+  options: NodeIpOptions,
+): Promise<void> {
+  const { waitMs, forget = false, publish = false, onWarning } = options;
+  const doubt = doubts.find(({ remedy }) => remedy) ?? (waitMs > 0 ? undefined : doubts[0]);
+  if (doubt)
+    onWarning(
+      `${addresses.join()} is not saved, since ${doubt.reason}; if it is right, give ${doubt.remedy ?? "--wait"}`,
+    );
+  const chosen = addresses.map((ip): SavedAddress => {
+    const { link, origin } = candidates.find((each) => each.chosen && each.address === ip) ?? {};
+    return { ip, link, origin };
+  });
+  const isForKubelet = waitMs > 0 || publish || settings.envFile !== undefined;
+  const outcome = { inputs: inputsOf(settings), addresses: doubt ? undefined : chosen, forgets: forget, isForKubelet };
+  await updateStateFile(settings.stateDir, (choices) => choicesAfter(choices, outcome)).catch((error: unknown) =>
+    onWarning(
+      `cannot save the choice in ${settings.stateDir}, so the next run may choose differently: ${messageOf(error)}`,
+    ),
+  );
+}
+
+/** It waits until the deadline for any address, but as a rule only for `settings.settle` for a better one. */
 async function waitForChoice(
   settings: NodeIpSettings,
-  previous: readonly string[],
+  previous: readonly SavedAddress[],
   deadline: number,
   { onWaiting }: NodeIpOptions,
 ): Promise<{ network: HostNetwork; choice: AddressChoice }> {
@@ -70,8 +94,10 @@ async function waitForChoice(
     const network = await readHostNetwork(settings.server.map(({ host }) => host));
     const choice = chooseAddresses(network, settings, previous);
     latest = { network, choice };
-    settledAt = choice.failure ? Infinity : Math.min(settledAt, foregroundClock.now() + settings.settle);
-    return choice.failure ?? choice.reasonToWait;
+    const doubt = ["all", "settle"].flatMap((wait) => choice.doubts.filter((each) => each.wait === wait))[0];
+    const waitsToTheEnd = choice.failure !== undefined || doubt?.wait === "all";
+    settledAt = waitsToTheEnd ? Infinity : Math.min(settledAt, foregroundClock.now() + settings.settle);
+    return choice.failure ?? doubt?.reason;
   };
   await pollUntilClear(look, {
     intervalMs: POLL_INTERVAL_MS,

@@ -20,8 +20,11 @@ interface WaitOptions {
   readonly targets: readonly WaitTarget[];
   /** It gives up after the first poll that ends past this value of `performance.now()`. */
   readonly deadline: number;
-  /** The user named the replicas with --server, so they need not be discovered. */
+  readonly signal?: AbortSignal | undefined;
+  /** The user named the replicas, so they need not be discovered. */
   readonly areServersGiven: boolean;
+  /** How the user can name them. The default is --server. */
+  readonly serversOption?: string;
   readonly onWaiting?: (missing: readonly string[]) => void;
 }
 
@@ -55,12 +58,12 @@ export async function waitForReplicas(session: Session, options: WaitOptions): P
 async function findMissing(
   session: Session,
   list: ReplicaList,
-  { targets, areServersGiven }: WaitOptions,
+  { targets, areServersGiven, serversOption = "--server" }: WaitOptions,
 ): Promise<string[]> {
   const { members, listed } = list;
   const isPerReplica = targets.some((target) => target.isPerReplica);
   if (listed.unknown && !areServersGiven)
-    throw new UndiscoverableError(`${listed.unknown}; grant it, or name every replica with --server`);
+    throw new UndiscoverableError(`${listed.unknown}; grant it, or name every replica with ${serversOption}`);
   const ready = members.filter(({ state }) => state === "ready");
   // A dead replica soon leaves the `kubernetes` endpoints. Until then, it may only be out of this machine's reach.
   const notReady = members.filter(

@@ -10,12 +10,25 @@ import {
 import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { TOKENS } from "../../lab/cluster/cluster.js";
 import { installConsumer } from "../../lab/setup/consumer.js";
+import { httpConnect, startForwardProxy } from "../../lab/peers/forward-proxies.js";
+import { waitFor } from "../../lab/wait.js";
 import { KubeConfig } from "../../src/client/client-node/index.js";
+import { connect } from "../../src/client/index.js";
 import { useCluster } from "../support/lab.js";
 import { STAND_IN_FLAGS, startStandInKubelet } from "../support/stand-in-kubelet.js";
 
+const LOG = "/api/v1/namespaces/default/pods/shell/log";
 const lab = useCluster({ flags: STAND_IN_FLAGS });
-beforeAll(() => startStandInKubelet(lab.cluster));
+let logRequests: string[];
+beforeAll(async () => {
+  const kubelet = await startStandInKubelet(lab.cluster);
+  ({ logRequests } = kubelet);
+  return kubelet.close;
+});
+const VERSIONS = [
+  [1, "this Node", process.execPath],
+  [2, "the newer Node", process.env.NEWER_NODE!],
+] as const;
 
 test("kubectl exec and logs pass through the balancer", async () => {
   const kubectl = ["kubectl", "--kubeconfig", lab.cluster.kubeconfigThrough((await lab.balancer()).address)];
@@ -23,10 +36,7 @@ test("kubectl exec and logs pass through the balancer", async () => {
   expect(await lab.hub.run([...kubectl, "logs", "shell"])).toBe("a line of the log\n");
 });
 
-test.each([
-  [1, "this Node", process.execPath],
-  [2, "the newer Node", process.env.NEWER_NODE!],
-] as const)(
+test.each(VERSIONS)(
   "client-node %i on %s: calls, watches, informers, exec and logs come through a freeze and an unplugging",
   async (major, _, node) => {
     const { cluster, hub } = lab;
@@ -69,6 +79,93 @@ test.each([
     expect(await program.exited).toBe(0);
   },
 );
+
+test.each(VERSIONS)(
+  "client-node %i on %s: each use of a KubeConfig reaches whom it does with the official one",
+  async (major, _, node) => {
+    const { cluster, hub } = lab;
+    // Two replicas stand for two clusters. They share a CA and their tokens, so a request that goes astray succeeds, and shows.
+    const [staging, prod] = cluster.replicas;
+    const proxy = await startForwardProxy(hub.ipv4, httpConnect("a:b"), { "kubernetes.default": prod!.ip });
+    onTestFinished(proxy.close);
+    const project = installConsumer(cluster.path("project"), major);
+    copyFileSync("test/fixtures/either-kubeconfig.mjs", `${project}/main.mjs`);
+    const facts = {
+      staging: staging!.address,
+      prod: prod!.address,
+      ca: btoa(cluster.pki.ca),
+      proxy: `http://a:b@${proxy.address}`,
+      tokens: TOKENS,
+    };
+    const run = async (from: string) =>
+      JSON.parse(await hub.run([node, "main.mjs", from, JSON.stringify(facts)], { cwd: project }));
+    const [official, ours] = await Promise.all([run("@kubernetes/client-node"), run("kubemoor/client-node")]);
+
+    expect(Object.values(official.same).filter((outcome) => /^failed/.test(String(outcome)))).toEqual([]);
+    expect(ours.same).toEqual(official.same);
+    // The official client goes on to send prod's token to staging.
+    expect([official.afterSwitch, ours.afterSwitch]).toEqual(["token-other at staging", "token-admin at staging"]);
+    expect([official.configuredByHand, ours.configuredByHand]).toEqual(["token-other at staging", "failed: 502"]);
+    expect(ours.members).toEqual(expect.arrayContaining(official.members));
+    // A new member of the official class needs a case in the fixture.
+    expect(official.members.filter((name) => !official.covered.includes(name))).toEqual([]);
+  },
+);
+
+test("a pod's log is asked of its kubelet once, however slow or failing that is", async () => {
+  const api = await lab.cluster.connect();
+  const config = new KubeConfig({ servers: lab.cluster.servers });
+  onTestFinished(() => config.close());
+  config.loadFromFile(lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address }));
+  const core = config.makeApiClient(CoreV1Api);
+  for (const tailLines of [1000, 500]) {
+    logRequests.length = 0;
+    const outcomes = await Promise.allSettled([
+      api.get(LOG, { query: { tailLines } }),
+      core.readNamespacedPodLog({ namespace: "default", name: "shell", tailLines }),
+    ]);
+    const status = tailLines === 500 ? "rejected" : "fulfilled";
+    expect([outcomes, logRequests.length]).toMatchObject([[{ status }, { status }], 2]);
+  }
+});
+
+test("a followed log ends visibly when its replica freezes, in the library and in both official clients", async () => {
+  const { cluster, hub } = lab;
+  const [victim, ...others] = cluster.replicas;
+  // Only one replica can be reached at first, so that every log starts there.
+  await hub.nft(
+    `table inet only { chain out { type filter hook output priority 0; ip daddr { ${others.map(({ ip }) => ip)} } tcp dport 6443 reject; }; }`,
+  );
+  const KUBECONFIG = cluster.kubeconfig({ server: victim!.address });
+  const source = `import { Log } from "@kubernetes/client-node";
+    import { KubeConfig } from "kubemoor/client-node";
+    import { PassThrough } from "node:stream";
+    const config = new KubeConfig();
+    config.loadFromDefault();
+    const output = new PassThrough();
+    await new Log(config).log("default", "shell", "shell", output, { follow: true });
+    for await (const chunk of output) process.stdout.write(chunk);
+    console.log("ended");`;
+  logRequests.length = 0;
+  const programs = VERSIONS.map(([major, , node]) =>
+    hub.spawn([node, "--input-type=module", "-e", source], {
+      cwd: installConsumer(cluster.path("project"), major),
+      env: { KUBECONFIG },
+    }),
+  );
+  const api = await connect({ kubeconfig: KUBECONFIG });
+  onTestFinished(() => api.close());
+  const followed = api.get(LOG, { query: { follow: true } }).catch((error) => error);
+  await waitFor("three logs", () => logRequests.length === 3 && programs.every(({ stdout }) => stdout !== ""));
+  await hub.nft("delete table inet only");
+  await lab.inflict(victim!, "freeze");
+
+  const brokeOff = `GET ${LOG} broke off at ${victim!.address}`;
+  expect(await followed).toMatchObject({ name: "UnavailableError", message: expect.stringContaining(brokeOff) });
+  for (const program of programs)
+    expect(await program.output()).toMatch(new RegExp(`^a line of the log\\n\\nkubemoor: ${brokeOff}.*\\nended\\n$`));
+  expect(logRequests).toHaveLength(3);
+});
 
 test("a token set for one call wins, a reloaded kubeconfig takes effect, and close() stops informers", async () => {
   const withToken = (token: string) =>

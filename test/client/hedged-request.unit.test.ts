@@ -23,7 +23,7 @@ async function settled(seed = 1) {
     void call.catch((error) => (outcome.error = error)).then(() => (outcome.tookMs = plane.clock.now() - startedAt));
     return outcome;
   };
-  return { plane, client, preferred, track, api: new ApiClient(client, TIMEOUT_MS) };
+  return { plane, client, preferred, track, api: new ApiClient(client, { timeoutMs: TIMEOUT_MS }) };
 }
 
 test.each([

@@ -263,7 +263,7 @@ describe("in a program of its own", () => {
       const active = process.getActiveResourcesInfo().filter((kind) => kind !== "Immediate");
       console.log(JSON.stringify([Object.keys(library), active]));`;
     expect(JSON.parse(await run(source))).toEqual([
-      ["ApiError", "ConfigError", "OutcomeUnknownError", "UnavailableError", "connect"],
+      ["ApiError", "ConfigError", "OutcomeUnknownError", "UnavailableError", "WorkQueue", "connect"],
       [],
     ]);
   });

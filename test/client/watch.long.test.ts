@@ -55,7 +55,8 @@ describe("watches", () => {
   test("after 410 Gone it yields the difference, deletions and replacements included", async () => {
     const { cluster, maps } = await open({ discover: false });
     for (const name of ["changed", "deleted", "replaced", "same"]) await cluster.create(maps, named(name));
-    const watch = record(cluster.watch(maps));
+    const warnings: string[] = [];
+    const watch = record(cluster.watch(maps, { onRelist: ({ message }) => warnings.push(message) }));
     await watch.reach(4);
 
     // A restarted apiserver has no history from before its start.
@@ -75,6 +76,7 @@ describe("watches", () => {
       "ADDED new",
       "ADDED last",
     ]);
+    expect(warnings).toEqual([expect.stringContaining("too old resource version")]);
   });
 
   test("it does not go back in time on a lagging replica", async () => {

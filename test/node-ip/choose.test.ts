@@ -1,5 +1,7 @@
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import type { Apiserver } from "../../lab/cluster/apiserver.js";
+import { sleep } from "../../lab/wait.js";
 import type { Host } from "../../lab/network/host.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import { kubemoor, useCluster } from "../support/lab.js";
@@ -43,10 +45,9 @@ describe("node-ip", () => {
     expect(readFileSync(env, "utf8")).toBe("KUBELET_EXTRA_ARGS=--v=2\nKUBELET_NODE_IP=10.77.0.30,fd77::30\n");
     // Node.js exits when an --env-file is missing, so only the other spelling can create the file.
     const missing = lab.cluster.path("kubelet");
-    expect((await nodeIp(vm, "--to-env-file", missing)).code).toBe(0);
+    expect((await nodeIp(vm, ...server, "--family", "ipv4,ipv6", "--to-env-file", missing)).code).toBe(0);
     expect(readFileSync(missing, "utf8")).toBe("KUBELET_NODE_IP=10.77.0.30,fd77::30\n");
-    expect((await nodeIp(vm)).stdout).toBe("10.77.0.30,fd77::30\n");
-    expect((await nodeIp(vm, "--forget")).stdout).toBe("10.0.2.15\n");
+    expect((await nodeIp(vm)).stdout).toBe("10.0.2.15\n");
     expect(await nodeIp(vm, "--subnet", "172.16.0.0/12")).toMatchObject({
       code: 1,
       stdout: "",
@@ -54,6 +55,97 @@ describe("node-ip", () => {
     });
     writeFileSync(`${lab.cluster.network.dir}/vm/node-ip.json`, "{");
     expect(await nodeIp(vm)).toMatchObject({ code: 2, stderr: expect.stringContaining("--forget replaces it") });
+  });
+
+  /** A host with a NAT link, and a main link that has no address yet. Its apiservers are beyond a router on the main link. */
+  async function twoLinks(name: string) {
+    const host = await lab.cluster.network.addIsolated(name, "", "");
+    await addLink(host, "nat0", "10.0.2.15/24");
+    await addLink(host, "main0");
+    await host.ip("route add default via 10.0.2.2");
+    const dir = `${lab.cluster.network.dir}/${name}`;
+    return {
+      host,
+      dir,
+      lease: (ip: string) =>
+        host.ip(
+          `address add ${ip}/24 dev main0 valid_lft 600 preferred_lft 600`,
+          "route replace 10.9.0.0/24 via 10.5.0.1",
+        ),
+      reboot: () => host.ip("address flush dev main0"),
+      kubelets: (wait: string, ...flags: string[]) =>
+        nodeIp(host, "--server=10.9.0.11", "--settle=300ms", `--wait=${wait}`, ...flags),
+      saved: () => JSON.parse(readFileSync(`${dir}/node-ip.json`, "utf8")).choices,
+    };
+  }
+
+  test("a main link that is late is awaited, a new lease on it is taken, and only a sure choice is saved", async () => {
+    const { host, dir, lease, reboot, kubelets, saved } = await twoLinks("late");
+    expect(await kubelets("5s")).toMatchObject({
+      stdout: "10.0.2.15\n",
+      stderr: expect.stringContaining("is not saved, since main0 has no address"),
+    });
+    expect(existsSync(dir)).toBe(false);
+    await lease("10.5.0.5");
+    expect((await kubelets("5s")).stdout).toBe("10.5.0.5\n");
+    for (const flags of [[], ["--subnet=10.0.2.0/24"], ["--forget"]])
+      expect((await nodeIp(host, ...flags)).stdout).toBe("10.0.2.15\n");
+
+    await reboot();
+    expect(await kubelets("1s")).toMatchObject({
+      code: 1,
+      stdout: "",
+      stderr: expect.stringContaining("is on main0, where 10.5.0.5 was chosen"),
+    });
+    const waiting = kubelets("30s");
+    await sleep(1500);
+    await lease("10.5.0.6");
+    expect((await waiting).stdout).toBe("10.5.0.6\n");
+    expect(saved()).toContainEqual({
+      inputs: "--server=10.9.0.11",
+      addresses: [{ ip: "10.5.0.6", link: "main0", origin: "DHCP" }],
+    });
+    await reboot();
+    expect((await kubelets("1s", "--forget")).stdout).toBe("10.0.2.15\n");
+    expect(JSON.stringify(saved())).not.toContain("main0");
+  });
+
+  test("a file of version 1 binds until the kubelet's own run has taken it over", async () => {
+    const { host, dir, lease, kubelets, saved } = await twoLinks("upgraded");
+    mkdirSync(dir);
+    writeFileSync(`${dir}/node-ip.json`, '{"version":1,"addresses":["10.5.0.5"]}\n');
+    await lease("10.5.0.5");
+    await host.ip("route del 10.9.0.0/24");
+    expect((await nodeIp(host, "--subnet=10.0.2.0/24")).stdout).toBe("10.0.2.15\n");
+    expect((await nodeIp(host, "--subnet=10.0.0.0/8")).stdout).toBe("10.5.0.5\n");
+    expect((await kubelets("5s")).stdout).toBe("10.5.0.5\n");
+    expect(saved().map(({ inputs, addresses }) => `${inputs} ${addresses[0].link}`)).toEqual([
+      "--server=10.9.0.11 main0",
+      "--subnet=10.0.0.0/8 main0",
+      "--subnet=10.0.2.0/24 nat0",
+    ]);
+  });
+
+  test("--publish reaches an apiserver through the kubeconfig, or the balancer's memory, while --server is down", async () => {
+    const { cluster } = lab;
+    const vm = await addVm(cluster, "publisher", 31);
+    const [{ ip, address }] = cluster.replicas as [Apiserver];
+    const api = await cluster.connect();
+    await api.create("/api/v1/nodes", { metadata: { name: "publisher" } });
+    const publish = (server: string) =>
+      nodeIp(
+        vm,
+        "--server=10.77.0.99",
+        "--publish",
+        "--node-name=publisher",
+        "--kubeconfig",
+        cluster.kubeconfig({ server }),
+      );
+    expect(await publish(address)).toEqual({ code: 0, stdout: "10.77.0.31\n", stderr: "" });
+    const memory = { version: 1, replicas: [{ ip, port: 6443, lastListed: new Date() }], names: {}, seeds: [] };
+    writeFileSync(`${cluster.network.dir}/publisher/uplink.json`, JSON.stringify(memory));
+    expect((await publish("127.0.0.1:7445")).code).toBe(0);
+    expect(JSON.stringify(await api.get("/api/v1/nodes/publisher"))).toContain("10.77.0.31");
   });
 
   const BGP_ROUTE = "route add 0.0.0.0/0 via inet6 fe80::1 dev up0";
@@ -134,7 +226,7 @@ describe("node-ip", () => {
       for (const [name, address] of order) await addLink(host, name, address);
       await host.ip("route add default via 203.0.113.1");
       expect((await nodeIp(host, "--server", "10.5.0.1")).stdout).toBe("10.5.0.5\n");
-      expect((await nodeIp(host, "--forget")).stdout).toBe("203.0.113.5\n");
+      expect((await nodeIp(host)).stdout).toBe("203.0.113.5\n");
     }
   });
 

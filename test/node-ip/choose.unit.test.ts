@@ -5,6 +5,8 @@ import { readAddressList } from "../../src/api/annotations/node-addresses.js";
 import { resolveSettings } from "../../src/config/settings.js";
 import { chooseAddresses } from "../../src/node-ip/choose/choose.js";
 import type { HostNetwork } from "../../src/node-ip/host-network.js";
+import { inputsOf } from "../../src/node-ip/save/memory.js";
+import { parseStateFile } from "../../src/node-ip/save/state-file.js";
 import { NODE_IP_SETTINGS } from "../../src/node-ip/settings.js";
 import { SEEDED } from "../support/scratch.js";
 
@@ -73,6 +75,24 @@ const CASES: [what: string, network: HostNetwork, flags: object, expected: strin
     networkOf(["lo 10.0.0.2/32", "eth0 10.0.0.5/24"], ["eth0"], ["10.0.0.2 lo"]),
     {},
     "10.0.0.5",
+  ],
+  [
+    "a permanent /128 beside SLAAC may be the machine's own, or a VIP",
+    networkOf(["eth0 fd01::21/128 fd01::aaaa/64,mngtmpaddr,dynamic"], ["eth0"]),
+    {},
+    /nothing tells whether fd01::21 is a floating VIP; choose it with --subnet fd01::21/,
+  ],
+  [
+    "that /128, chosen",
+    networkOf(["eth0 fd01::21/128 fd01::aaaa/64,mngtmpaddr"], ["eth0"]),
+    { subnet: ["fd01::21"] },
+    "fd01::21",
+  ],
+  [
+    "that /128, ruled out",
+    networkOf(["eth0 fd01::21/128 fd01::aaaa/64,mngtmpaddr"], ["eth0"]),
+    { subnet: ["!fd01::21"] },
+    "fd01::aaaa",
   ],
   ["static beats DHCPv6", networkOf(["eth0 fd00::a/64 fd00::b/128,dynamic"], ["eth0"]), {}, "fd00::a"],
   ["not keepalived's secondary", networkOf(["eth0 10.0.0.5/24 10.0.0.2/24,secondary"], ["eth0"]), {}, "10.0.0.5"],
@@ -195,30 +215,71 @@ test("the outcome does not depend on the order of links, addresses or routes", (
   fc.assert(property, { ...SEEDED, numRuns: 500 });
 });
 
-test("the previous address is kept while it exists and is selected", () => {
-  const choose = (previous: string, flags = {}) =>
-    chooseAddresses(networkOf(VAGRANT, ["eth0"]), selector(flags), [previous]);
-  expect(choose("192.168.56.11")).toMatchObject({ addresses: ["192.168.56.11"], reasonToWait: undefined });
+test("an address from format version 1 is kept while it exists and is selected", () => {
+  const choose = (ip: string, flags = {}) => chooseAddresses(networkOf(VAGRANT, ["eth0"]), selector(flags), [{ ip }]);
+  expect(choose("192.168.56.11")).toMatchObject({ addresses: ["192.168.56.11"], doubts: [] });
   expect(choose("192.168.56.11", { interface: ["eth0"] }).addresses).toEqual(["10.0.2.15"]);
   expect(choose("192.168.56.99")).toMatchObject({
     addresses: ["10.0.2.15"],
-    reasonToWait: expect.stringContaining("may come back"),
+    doubts: [{ reason: expect.stringContaining("may come back"), wait: "settle" }],
   });
   expect(choose("fd00::5").addresses).toEqual(["10.0.2.15"]);
+  const late = chooseAddresses(networkOf([VAGRANT[0]!, "eth1"], ["eth0"]), selector(), [{ ip: "192.168.56.11" }]);
+  expect(late.doubts).toContainEqual(expect.objectContaining({ wait: "all", remedy: "--interface eth0" }));
 });
 
 test("a previous pair stays a pair, and a previous address is awaited while it is tentative", () => {
   const pair = ["2001:db8::5", "10.0.0.5"];
-  expect(chooseAddresses(networkOf(DUAL, ["eth0"]), selector(), pair).addresses).toEqual(pair);
+  const saved = pair.map((ip) => ({ ip }));
+  expect(chooseAddresses(networkOf(DUAL, ["eth0"]), selector(), saved).addresses).toEqual(pair);
   const booting = networkOf(["eth0 10.0.0.5/24 fd00::5/64,tentative"], ["eth0"]);
-  expect(chooseAddresses(booting, selector(), ["fd00::5"]).reasonToWait).toContain("fd00::5");
+  expect(chooseAddresses(booting, selector(), [{ ip: "fd00::5" }]).doubts[0]!.reason).toContain("fd00::5");
 });
 
-test("the stored format of version 1 opens, and any other content is named", () => {
-  expect(readAddressList(readFileSync("test/fixtures/stored/4d8c12b/node-ip.json", "utf8"))).toEqual({
-    addresses: ["10.0.0.9", "fd00::9"],
-  });
+test.each([
+  ["its link is missing", "10.1.0.5", [], /no usable IPv4 address is on eth1, where 10.1.0.5 was chosen before/],
+  ["its link has no address", "10.1.0.5", ["eth1"], /is on eth1/],
+  ["its link has only the other family", "10.1.0.5", ["eth1 fd01::5/64"], /is on eth1/],
+  ["its link has only a VIP", "10.1.0.5", ["eth1 10.1.0.100/32"], /is on eth1/],
+  ["its link has only SLAAC so far", "fd01::5", ["eth1 fd01::aaaa/64,mngtmpaddr"], /is on eth1/],
+  ["its link has a new lease", "10.1.0.5", ["eth1 10.7.0.9/24,dynamic"], /^10.7.0.9$/],
+  ["its link has another name", "10.1.0.5", ["enp2s0 10.1.0.5/24,dynamic"], /^10.1.0.5$/],
+])("a saved lease, when %s", (_, ip, links, expected) => {
+  const network = networkOf(["eth0 10.0.2.15/24,dynamic fd00::15/64", ...links], ["eth0"]);
+  const { addresses, failure } = chooseAddresses(network, selector(), [{ ip, link: "eth1", origin: "DHCP" }]);
+  expect(failure ?? addresses.join()).toMatch(expected);
+});
+
+test("whichever links are late, a saved address is chosen again or nothing is", () => {
+  const chosen = CASES.filter(([, , , expected]) => typeof expected === "string");
+  const property = fc.property(
+    fc.constantFrom(...chosen),
+    fc.infiniteStream(fc.boolean()),
+    ([, network, flags], isLate) => {
+      const { addresses, candidates } = chooseAddresses(network, selector(flags), []);
+      const saved = addresses.map((ip) => ({ ...candidates.find((each) => each.chosen && each.address === ip)!, ip }));
+      const links = network.links.map((link) => (isLate.next().value ? { ...link, addresses: [] } : link));
+      expect([addresses, []]).toContainEqual(chooseAddresses({ ...network, links }, selector(flags), saved).addresses);
+    },
+  );
+  fc.assert(property, { ...SEEDED, numRuns: 500 });
+});
+
+test("the order and the ports of the flags' values do not make other inputs", () => {
+  const inputs = (flags: object) => inputsOf(selector(flags));
+  expect(inputs({ server: ["b:6443, a"], subnet: ["!10.0.2.0/24,10.0.0.0/8"] })).toBe(
+    inputs({ server: ["a:443", "b"], subnet: ["10.0.0.0/8", "!10.0.2.0/24"] }),
+  );
+  expect(inputs({ family: ["ipv4,ipv6"] })).not.toBe(inputs({ family: ["ipv6,ipv4"] }));
+});
+
+test("the stored formats open, and any other content is named", () => {
+  const released = readFileSync("test/fixtures/stored/4d8c12b/node-ip.json", "utf8");
+  expect(parseStateFile(released)).toEqual({ choices: [{ addresses: [{ ip: "10.0.0.9" }, { ip: "fd00::9" }] }] });
+  expect(parseStateFile('{"version":3}').error).toContain("newer");
   expect(readAddressList('{"version":2}').error).toContain("newer");
-  for (const text of ["", "10.0.0.9", '{"version":1,"addresses":["127.0.0.1"]}', '{"version":1}'])
+  for (const text of ["", "10.0.0.9", '{"version":1,"addresses":["127.0.0.1"]}', '{"version":1}']) {
     expect(readAddressList(text).error).toContain("is not valid: it should be like");
+    expect(parseStateFile(text).error).toContain("is damaged");
+  }
 });

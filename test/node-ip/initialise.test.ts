@@ -15,6 +15,7 @@ const NODES = "/api/v1/nodes";
 const PODS = "/api/v1/namespaces/default/pods";
 const INVENTORIES = "/apis/kubemoor.io/v1/nodeinventories";
 const TAINT = "node.cloudprovider.kubernetes.io/uninitialized";
+const READY = { status: { conditions: [{ type: "Ready", status: "True" }] } };
 let api: Api;
 let controllerConf = "";
 
@@ -88,9 +89,11 @@ describe("the controller", () => {
       reason: "Assigned",
     });
 
+    await api.patch(`${NODES}/first/status`, READY, { type: "strategic" });
+
     const refused = {
       twin: [newNode("twin", ["10.1.0.1"]), "AddressInUse", /Node first also has 10.1.0.1.*--subnet/],
-      thief: [newNode("thief", ["10.1.0.9"]), "AddressInUse", /Node no-provider also has 10.1.0.9/],
+      thief: [newNode("thief", ["10.1.0.9"]), "AddressInUse", /Node no-provider has 10.1.0.9, and is not Ready/],
       outside: [newNode("outside", ["10.0.2.15"]), "AddressNotAllowed", /--allowed-subnets/],
       mismatch: [
         newNode("mismatch", ["10.1.0.4"], { "alpha.kubernetes.io/provided-node-ip": "10.1.0.5" }),
@@ -177,6 +180,47 @@ describe("the controller", () => {
     await expect
       .poll(() => eventsOf("listed"), EVENTUALLY)
       .toEqual(expect.arrayContaining(["AddressDrift", "StaleHostNetworkPods"]));
+  });
+
+  test("the command in AddressInUse works when two Nodes exchange addresses, and when a machine is installed again", async () => {
+    startController();
+    const follow = async (name: string, advice: RegExp) => {
+      await becomes(name, { reason: "AddressInUse", message: expect.stringMatching(advice) });
+      await lab.cluster.kubectl((await stateOf(name)).message!.split("kubectl ").at(-1)!.split(" "));
+    };
+    for (const [name, ip] of Object.entries({ a: "10.4.0.1", b: "10.4.0.2" })) {
+      await api.create(NODES, newNode(name, [ip]));
+      await becomes(name, { tainted: false });
+    }
+    await Promise.all([publish("a", ["10.4.0.2"]), publish("b", ["10.4.0.1"])]);
+    await follow("a", /Node b still has 10.4.0.2.*kubectl drain on a and b/);
+    await becomes("a", { ips: ["10.4.0.2"], tainted: false, reason: "Assigned" });
+    await becomes("b", { ips: ["10.4.0.1"], tainted: false, reason: "Assigned" });
+
+    await api.patch(`${NODES}/a/status`, READY, { type: "strategic" });
+    await api.create(NODES, newNode("a-again", ["10.4.0.2"]));
+    await becomes("a-again", { message: expect.stringContaining("Node a also has") });
+    await api.patch(
+      `${NODES}/a/status`,
+      { status: { conditions: [{ type: "Ready", status: "Unknown" }] } },
+      { type: "strategic" },
+    );
+    await follow("a-again", /before it was installed again/);
+    await becomes("a-again", { ips: ["10.4.0.2"], tainted: false });
+  });
+
+  test("a controller that stops during a join has recorded an Event for each Node that it has logged", async () => {
+    await Promise.all(
+      Array.from({ length: 200 }, (_, index) => api.create(NODES, newNode(`join-${index}`, [`10.5.0.${index + 1}`]))),
+    );
+    const controller = startController();
+    const logged = () => controller.stderr.match(/"reason":"Assigned"/g)?.length ?? 0;
+    await controller.until("a few Nodes", () => logged() >= 30);
+    await controller.stop("SIGTERM");
+    const { items } = await api.list<{ involvedObject }>("/api/v1/namespaces/default/events");
+    const recorded = items.filter(({ involvedObject }) => involvedObject.name.startsWith("join-")).length;
+    expect(recorded + Number(/"unsent":(\d+)/.exec(controller.stderr)?.[1] ?? 0)).toBeGreaterThanOrEqual(logged());
+    expect(recorded).toBeGreaterThanOrEqual(30);
   });
 
   test("with leaders killed and frozen, no Node is ever untainted without its address, or shares one", async () => {

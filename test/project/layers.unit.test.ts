@@ -6,9 +6,9 @@ import { groupBy } from "../../src/base/collections.js";
 
 const FEATURES = ["balancer", "proxy", "node-ip", "node-init", "replicas"];
 const LAYERS = [
-  ...["cli", "migrate", "check", "workstation", "inspect", "deploy", "controller"],
+  ...["cli", "migrate", "check", "workstation", "inspect", "deploy", "controller", "client"],
   ...FEATURES,
-  ...["client", "kube", "failover", "apiservers", "api", "kubeconfig", "kernel", "daemon", "config", "base"],
+  ...["kube", "failover", "apiservers", "api", "kubeconfig", "kernel", "daemon", "config", "base"],
 ];
 
 const SOURCES = readdirSync("src", { recursive: true, encoding: "utf8" })

@@ -17,7 +17,17 @@ export async function startStandInKubelet(cluster: Cluster) {
   const { ipv4: ip } = cluster.network.hub;
   const dir = await cluster.pki.issueServing("stand-in", ip, []);
   const tls = { cert: readFileSync(`${dir}/apiserver.crt`), key: readFileSync(`${dir}/apiserver.key`) };
-  const server = createServer(tls, (_, response) => response.end("a line of the log\n"));
+  const logRequests: string[] = [];
+  // tailLines stands for the milliseconds before the log starts, and 500 is also the answer's status.
+  const server = createServer(tls, (request, response) => {
+    const query = new URL(request.url!, "https://any").searchParams;
+    const delayMs = Number(query.get("tailLines"));
+    logRequests.push(request.url!);
+    setTimeout(() => {
+      response.writeHead(delayMs === 500 ? 500 : 200).write("a line of the log\n");
+      if (query.get("follow") !== "true") response.end();
+    }, delayMs);
+  });
   new WebSocketServer({ server }).on("connection", (socket, request) => {
     const [, ...words] = new URL(request.url!, "https://any").searchParams.getAll("command");
     socket.send(Buffer.concat([Buffer.of(STDOUT), Buffer.from(words.join(" "))]));
@@ -37,5 +47,5 @@ export async function startStandInKubelet(cluster: Cluster) {
     metadata: { name: "shell" },
     spec: { nodeName: "stand-in", containers: [{ name: "shell", image: "none" }] },
   });
-  return () => void server.close();
+  return { logRequests, close: () => void server.close() };
 }

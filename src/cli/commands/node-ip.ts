@@ -31,7 +31,7 @@ export function addNodeIpCommand(program: Command): void {
   command
     .option("--explain", "list every address with why it won or lost, and what a kubelet would choose; change nothing")
     .option("--wait [duration]", "wait for an address, and with --publish for the Node (default: 5m)")
-    .option("--forget", "ignore the address saved in --state-dir, and choose again")
+    .option("--forget", "drop the address that was saved for these flags, and choose again")
     .option("--publish", "write the choice to an annotation on this machine's Node, for kubemoor controller")
     .addOption(outputOption())
     .addHelpText("after", EXAMPLES)
@@ -50,8 +50,6 @@ async function runNodeIp(flags: NodeIpFlags): Promise<void> {
     forget,
     publish,
     waitMs: wait === true ? DEFAULT_WAIT_MS : wait ? parseDuration(wait) : 0,
-    openSession: async () =>
-      (await import("../../kube/session.js")).Session.open(settings, { discover: false, dialsDirectly: true }),
     onWaiting: (reason) => waiting.because(reason),
     onWarning: (message) => console.error(`warning: ${message}`),
   });

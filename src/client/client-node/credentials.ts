@@ -48,7 +48,8 @@ export class OfficialClientCredentials implements CredentialSource {
     // The same credentials must stay the same object, or warm connections would be dropped.
     if (!this.credentials || !isDeepStrictEqual(context, this.context)) {
       this.context = context;
-      this.credentials = new Credentials(context, proxyFor(context, process.env));
+      // The official client takes a proxy from proxy-url alone, and ignores HTTPS_PROXY.
+      this.credentials = new Credentials(context, proxyFor(context, {}));
     }
     return this.credentials.current();
   }

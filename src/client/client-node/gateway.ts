@@ -2,8 +2,9 @@
 import { once } from "node:events";
 import { createServer, type IncomingMessage, type OutgoingHttpHeaders, type ServerResponse } from "node:http";
 import { type Duplex, duplexPair, pipeline } from "node:stream";
+import { finished } from "node:stream/promises";
 import { ApiError, OutcomeUnknownError, type Status, UnavailableError } from "../../api/errors.js";
-import { deleteOptionsIn, isPassedOn, withQuery } from "../../api/request-path.js";
+import { deleteOptionsIn, isPassedOn, isPodLog, resourceKindOf, withQuery } from "../../api/request-path.js";
 import { messageOf } from "../../base/errors.js";
 import { readBytes } from "../../base/read-body.js";
 import { AbortScope } from "../../base/signals.js";
@@ -11,12 +12,14 @@ import { SECOND } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
 import type { ApiResponse, Call, CallLimits } from "../../failover/call.js";
 import type { FailoverClient } from "../../failover/client.js";
+import { describeBrokenLog } from "../../failover/hedged-request.js";
 import { perform } from "../../failover/retry.js";
 import { listAndWatch } from "../../failover/watch/list-watch.js";
 import { watchFrom } from "../../failover/watch/resumable-watch.js";
 import { DEFAULT_STALL_TIMEOUT_MS } from "../../failover/watch/stall.js";
 import { Store } from "../../failover/watch/store.js";
-import { warnWhileStale } from "../stale-warning.js";
+import { keepCachesWarm } from "../../failover/watch/warm-caches.js";
+import { warnOfRelist, warnWhileStale } from "../warnings.js";
 
 /** An apiserver's own limit on a request is 60 s, and the official client sets none. */
 const TIMEOUT_MS = 70 * SECOND;
@@ -32,8 +35,9 @@ export class Gateway {
     (request, response) => void this.serve(request, response),
   );
 
-  /** `client` is called for each request, and may reject. */
+  /** `serverUrl` is the kubeconfig's name for the cluster. `client` is called for each request, and may reject. */
   constructor(
+    private readonly serverUrl: string,
     private readonly client: () => Promise<FailoverClient>,
     private readonly log: Log,
   ) {
@@ -60,14 +64,23 @@ export class Gateway {
     return near;
   }
 
+  /** An agent leads here whatever the request's URL, and that may be another cluster's. */
+  private async clientFor({ headers }: IncomingMessage): Promise<FailoverClient> {
+    if (new URL(`https://${headers.host}`).host === new URL(this.serverUrl).host) return this.client();
+    throw new Error(
+      `a request for ${headers.host} was not sent, since the kubeconfig's current cluster is ${this.serverUrl}; use a KubeConfig for each cluster`,
+    );
+  }
+
   private async serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const gone = new AbortController();
     response.on("close", () => response.writableFinished || gone.abort());
     try {
-      const client = await this.client();
+      const client = await this.clientFor(request);
       const call = await callFor(request);
       const limits = { signal: gone.signal, timeoutMs: TIMEOUT_MS };
       if (isJsonWatch(call)) await relayWatch(client, call, response, limits, this.log);
+      else if (isPodLog(call.path)) await relayLog(await perform(client, call, limits), call, response, this.log);
       else relayResponse(await perform(client, call, limits), call, response);
     } catch (error) {
       const status = { kind: "Status", apiVersion: "v1", status: "Failure", ...statusFor(error) };
@@ -77,7 +90,7 @@ export class Gateway {
   }
 
   private async tunnel(request: IncomingMessage, caller: Duplex, head: Buffer): Promise<void> {
-    const client = await this.client();
+    const client = await this.clientFor(request);
     const limits = { timeoutMs: TIMEOUT_MS };
     // An exec cannot be sent twice, so a harmless read first finds a replica that answers.
     await perform(client, { method: "GET", path: "/version", kind: "read" }, limits);
@@ -105,13 +118,13 @@ async function callFor(request: IncomingMessage): Promise<Call> {
   const { method = "GET", url: path = "/" } = request;
   const headers = endToEnd(request);
   if (method === "GET" || method === "HEAD") {
-    const goesOn = isPassedOn(path) || /[?&](watch|follow)=(true|1)|\/log(\?|$)/.test(path);
+    const goesOn = isPassedOn(path) || isPodLog(path) || /[?&](watch|follow)=(true|1)/.test(path);
     return {
       method,
       path,
       headers,
       kind: goesOn ? "stream" : "read",
-      size: namesOneObject(path) ? "object" : "collection",
+      size: resourceKindOf(path) === "object" ? "object" : "collection",
     };
   }
   const body = await readBytes(request, MAX_REQUEST_BYTES);
@@ -125,12 +138,6 @@ async function callFor(request: IncomingMessage): Promise<Call> {
     body: Buffer.from(JSON.stringify(deleteOptionsIn(path))),
     kind: "write",
   };
-}
-
-function namesOneObject(path: string): boolean {
-  return /^\/(api|apis\/[^/]+)\/[^/]+(\/namespaces\/[^/]+\/[^/]+\/[^/]+|(?!\/namespaces\/[^/]+\/)\/[^/]+\/[^/]+)/.test(
-    path.split("?")[0] ?? "",
-  );
 }
 
 /** Other watches are passed through as they are, and end if their replica does. */
@@ -154,6 +161,30 @@ function relayResponse(
   response.flushHeaders();
   const release = replica.hold();
   pipeline(from, response, () => release());
+}
+
+/**
+ * The official client pipes a log into the caller's stream, and handles no error: version 1 would leave that stream open for
+ * ever, and version 2 would crash. So a log that breaks off ends in order, with a last line that says so.
+ */
+async function relayLog(answer: ApiResponse, call: Call, response: ServerResponse, log: Log): Promise<void> {
+  const { status, response: from, replica } = answer;
+  if (status >= 300) return relayResponse(answer, call, response);
+  response.writeHead(status, endToEnd(from)).flushHeaders();
+  const release = replica.hold();
+  response.once("close", () => from.destroy());
+  from.pipe(response, { end: false });
+  try {
+    await finished(from);
+    response.end();
+  } catch (error) {
+    if (response.destroyed) return;
+    const message = describeBrokenLog(call, replica, error);
+    log.warn({}, message);
+    response.end(`\nkubemoor: ${message}\n`);
+  } finally {
+    release();
+  }
 }
 
 /** The client sees one unbroken stream, so an informer never meets the reset that would stop it. */
@@ -190,6 +221,7 @@ async function relayWatch(
     stallTimeoutMs: DEFAULT_STALL_TIMEOUT_MS,
     headers: passed,
     staleness,
+    onRelist: warnOfRelist(log, url.pathname),
   };
   const collection = withQuery(url.pathname + url.search);
   // With no version, the first events are in no order, so only a list gives a point to resume from.
@@ -198,6 +230,7 @@ async function relayWatch(
       ? listAndWatch(client, collection, new Store(), watchLimits)
       : watchFrom(client, collection, { version }, watchLimits);
 
+  const stopWarming = keepCachesWarm(client, collection, watchLimits);
   const heartbeat = setInterval(() => response.headersSent && response.write("\n"), HEARTBEAT_MS);
   try {
     for await (const update of updates) {
@@ -210,6 +243,7 @@ async function relayWatch(
     response.end();
   } finally {
     clearInterval(heartbeat);
+    stopWarming();
     staleness.close();
     scope.release();
   }

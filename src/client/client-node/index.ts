@@ -1,85 +1,122 @@
 // `import { KubeConfig } from "kubemoor/client-node"`: the official client's KubeConfig, with failover.
-import type { Agent } from "node:https";
-import { KubeConfig as OfficialKubeConfig } from "@kubernetes/client-node";
+import { type Cluster, KubeConfig as OfficialKubeConfig, type User } from "@kubernetes/client-node";
+import { checkOptions } from "../../api/call-options.js";
 import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { YamlFile } from "../../base/yaml/file.js";
 import { serversOf } from "../../kubeconfig/load.js";
+import { FAILOVER_OPTIONS } from "../options.js";
 import { parseServers } from "../servers.js";
 import type { ConnectOptions } from "../types.js";
-import { ClusterAdapter } from "./adapter.js";
+import { ClusterAdapter, type HttpsOptions, type OfficialSetUp, type RequestContext } from "./adapter.js";
+import { type ListedCluster, isSameCluster } from "./listed-cluster.js";
 
 export type FailoverOptions = Pick<ConnectOptions, "servers" | "discover" | "log">;
 
-type RequestContext = Parameters<OfficialKubeConfig["applySecurityAuthentication"]>[0];
-
-/** Version 1 sends requests through a Node agent, and version 2 through an undici dispatcher. */
-interface EitherContext {
-  setAgent?(agent: Agent): void;
-  setDispatcher?(dispatcher: unknown): void;
-}
+/** Holds the `kubemoor.io/servers` extension of each cluster entry that was loaded, which the official loader drops. */
+const extensions = new WeakMap<Cluster, { readonly server: string; read(): readonly Endpoint[] }>();
 
 export class KubeConfig extends OfficialKubeConfig {
   readonly #options: FailoverOptions;
   readonly #servers: readonly Endpoint[];
-  /** There is one for each cluster and user that has been current. */
-  readonly #adapters = new Map<string, ClusterAdapter>();
-  #serversInFile: (clusterName: string) => readonly Endpoint[] = () => [];
+  /** The `servers` option names one cluster's replicas: those of the first that is used. */
+  #firstServer: string | undefined;
+  /** There is one for each cluster and user that has been used. */
+  readonly #adapters: ClusterAdapter[] = [];
+  /** These calls bear on credentials, so each adapter's own KubeConfig gets them too. */
+  readonly #setUps: OfficialSetUp[] = [];
 
   constructor(options: FailoverOptions = {}) {
     super();
+    checkOptions("KubeConfig", options, FAILOVER_OPTIONS);
     this.#options = options;
     this.#servers = parseServers(options.servers);
   }
 
-  /** The official loader drops extensions, and every loader of files ends up here. */
+  override addAuthenticator(authenticator: Parameters<OfficialKubeConfig["addAuthenticator"]>[0]): void {
+    this.#setUpEach((official) => official.addAuthenticator(authenticator));
+  }
+
+  /** Only version 2 of the official client has this method. */
+  setExecCredentialPluginPolicy(policy: unknown): void {
+    const setUp: OfficialSetUp = (official) => (official as KubeConfig).setExecCredentialPluginPolicy(policy);
+    // A policy that is not valid throws here, and is not kept.
+    setUp(new OfficialKubeConfig());
+    this.#setUpEach(setUp);
+  }
+
+  /** Every loader of files ends up here. */
   override loadFromString(...args: Parameters<OfficialKubeConfig["loadFromString"]>): void {
     super.loadFromString(...args);
-    const [file, read] = [new YamlFile("kubeconfig", args[0]), new Map<string, readonly Endpoint[]>()];
-    // A cluster's extension is read only once that cluster is used, so that no other's can fail a request.
-    this.#serversInFile = (name) => read.get(name) ?? read.set(name, serversOf(file, name)).get(name) ?? [];
+    const file = new YamlFile("kubeconfig", args[0]);
+    for (const cluster of this.clusters) {
+      let servers: readonly Endpoint[] | undefined;
+      // A cluster's extension is read only once that cluster is used, so that no other's can fail a request.
+      extensions.set(cluster, { server: cluster.server, read: () => (servers ??= serversOf(file, cluster.name)) });
+    }
+  }
+
+  /** A client follows the current user for as long as its cluster is the current one, and never leaves that cluster. */
+  override makeApiClient<T extends object>(
+    type: Parameters<typeof OfficialKubeConfig.prototype.makeApiClient<T>>[0],
+  ): T {
+    const cluster = this.getCurrentCluster();
+    if (!cluster) return super.makeApiClient(type);
+    let adapter = this.#adapterFor(cluster, this.getCurrentUser());
+    const pinned = new OfficialKubeConfig();
+    pinned.loadFromClusterAndUser(cluster, { name: "unused" });
+    pinned.applySecurityAuthentication = async (context) => {
+      const current = this.getCurrentCluster();
+      if (current?.server !== adapter.server || !isSameCluster(adapter.destination, this.#destinationOf(current)))
+        return adapter.applyToRequest(context);
+      adapter = this.#adapterFor(current, this.getCurrentUser());
+      return this.applySecurityAuthentication(context);
+    };
+    return pinned.makeApiClient(type);
   }
 
   override async applySecurityAuthentication(context: RequestContext): Promise<void> {
-    const own = context.getHeaders().Authorization;
-    await super.applySecurityAuthentication(context);
-    keepCallersToken(context.getHeaders(), own);
-    const adapter = this.#adapter();
-    const either = context as EitherContext;
-    if (either.setDispatcher) either.setDispatcher(adapter.dispatcher);
-    else either.setAgent?.(adapter.agent);
+    return this.#currentAdapter().applyToRequest(context);
   }
 
-  override async applyToHTTPSOptions(options: Parameters<OfficialKubeConfig["applyToHTTPSOptions"]>[0]): Promise<void> {
-    const headersOf = (): Record<string, unknown> => (options.headers ?? {}) as Record<string, unknown>;
-    const own = headersOf().Authorization;
-    await super.applyToHTTPSOptions(options);
-    keepCallersToken(headersOf(), own);
-    options.agent = this.#adapter().agent;
+  override async applyToHTTPSOptions(options: HttpsOptions): Promise<void> {
+    return this.#currentAdapter().applyToOptions(options);
   }
 
   /** Ends calls, watches and informers, and stops probing. An idle one does not keep the process alive anyway. */
   async close(): Promise<void> {
-    await Promise.all([...this.#adapters.values()].map((adapter) => adapter.close()));
+    await Promise.all(this.#adapters.map((adapter) => adapter.close()));
   }
 
-  #adapter(): ClusterAdapter {
-    const [cluster, user] = [this.getCurrentCluster(), this.getCurrentUser()];
-    if (!cluster) throw new ConfigError("the kubeconfig has no current cluster");
-    if (cluster.skipTLSVerify) throw new ConfigError("insecure-skip-tls-verify is not supported");
-    if (cluster.proxyUrl) throw new ConfigError("proxy-url is not supported");
+  #setUpEach(setUp: OfficialSetUp): void {
+    this.#setUps.push(setUp);
+    for (const adapter of this.#adapters) adapter.setUp(setUp);
+  }
 
-    const listed = this.#servers.length > 0 ? this.#servers : this.#serversInFile(cluster.name);
-    const key = JSON.stringify([cluster.server, cluster.name, user?.name]);
-    const adapter = this.#adapters.get(key) ?? new ClusterAdapter(this.#options);
-    this.#adapters.set(key, adapter);
-    adapter.configure(cluster, user, listed);
+  #currentAdapter(): ClusterAdapter {
+    const cluster = this.getCurrentCluster();
+    if (!cluster) throw new ConfigError("the kubeconfig has no current cluster");
+    return this.#adapterFor(cluster, this.getCurrentUser());
+  }
+
+  #adapterFor(cluster: Cluster, user: User | null): ClusterAdapter {
+    const destination = this.#destinationOf(cluster);
+    let adapter = this.#adapters.find(
+      (each) => each.userName === user?.name && isSameCluster(each.destination, destination),
+    );
+    if (!adapter) {
+      adapter = new ClusterAdapter(destination, user, this.#options);
+      for (const setUp of this.#setUps) adapter.setUp(setUp);
+      this.#adapters.push(adapter);
+    }
+    adapter.configure(destination, user);
     return adapter;
   }
-}
 
-/** The gateway adds the kubeconfig's token itself, fresh for each reconnection. A token that still reaches it is the caller's own. */
-function keepCallersToken(headers: Record<string, unknown>, own: unknown): void {
-  if (own !== undefined) headers.Authorization = own;
-  else if (String(headers.Authorization).startsWith("Bearer ")) delete headers.Authorization;
+  #destinationOf(cluster: Cluster): ListedCluster {
+    this.#firstServer ??= cluster.server;
+    if (this.#servers.length > 0 && cluster.server === this.#firstServer) return { cluster, servers: this.#servers };
+    const extension = extensions.get(cluster);
+    return { cluster, servers: extension?.server === cluster.server ? extension.read() : [] };
+  }
 }

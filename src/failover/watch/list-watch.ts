@@ -19,6 +19,8 @@ export interface ListWatchLimits<T> extends WatchLimits, ListSettings<T> {
   readonly relistMs?: number | undefined;
   /** The first list may come from a watch cache. */
   readonly startFromCache?: boolean | undefined;
+  /** Hears why the collection was listed again, before the events that the new list gives. */
+  readonly onRelist?: ((cause: Error) => void) | undefined;
 }
 
 /** LISTED comes before the events that a list gives, and SYNCED after them. WATCHING says that a replica has accepted the watch. */
@@ -40,6 +42,7 @@ export async function* listAndWatch<T extends KubernetesObject>(
     compareAt(client, path, version, store, given);
   const limits = { ...reportingRetries(given), findDifference };
   let unverified: UnverifiableWatchError | undefined;
+  let relistCause: Error | undefined;
   for (let failures = 0; ; failures++) {
     try {
       const cached = limits.startFromCache && store.isNew ? await listFromCache(client, path, limits) : undefined;
@@ -47,6 +50,8 @@ export async function* listAndWatch<T extends KubernetesObject>(
       const list = cached ?? (await listAll<T>(client, path, { ...limits, isCostly: true }));
       const position = { ...positionAfter(list), isFromCache: cached !== undefined };
       store.isNew = false;
+      if (relistCause) limits.onRelist?.(relistCause);
+      relistCause = undefined;
       yield { type: "LISTED" };
       // The arrays are emptied, or they would pin the first version of every object for as long as the watch lasts.
       const missed = store.difference(list.items.splice(0));
@@ -73,6 +78,7 @@ export async function* listAndWatch<T extends KubernetesObject>(
       failures = 0;
     } catch (error) {
       if (!isTransient(error) && !hasStatusCode(error, 410)) throw error;
+      if (!store.isNew) relistCause ??= error as Error;
       if (error instanceof UnverifiableWatchError) unverified = error;
       if (error instanceof HistoryReplacedError) staleness?.failed(error);
       else staleness?.interrupted(error);

@@ -1,6 +1,6 @@
 // Watches a collection from a given version, through any number of replica failures.
 import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
-import { ApiError, type Status, UnavailableError } from "../../api/errors.js";
+import { ApiError, hasStatusCode, type Status, UnavailableError } from "../../api/errors.js";
 import { preferringProtobuf } from "../../api/protobuf/envelope.js";
 import type { Message } from "../../api/protobuf/fields.js";
 import { withQuery } from "../../api/request-path.js";
@@ -14,9 +14,9 @@ import type { CallLimits } from "../call.js";
 import type { FailoverClient } from "../client.js";
 import { succeed } from "../retry.js";
 import { type GuardLimits, HistoryGuard } from "./history-guard.js";
-import { changeOf, isOlder, verifyHistory, type WatchPosition } from "./history.js";
+import { changeOf, HistoryReplacedError, isOlder, verifyHistory, type WatchPosition } from "./history.js";
 import type { StalenessTracker } from "./staleness.js";
-import { StallDetector, StalledWatchError } from "./stall.js";
+import { StallDetector, StalledWatchError, UnverifiableWatchError } from "./stall.js";
 import { WatchStream } from "./stream.js";
 
 /** Servers end each stream after about this long, and reopening it is what brings a watch back to a recovered replica. */
@@ -54,11 +54,13 @@ interface WatchProgress {
   /** This counts the streams in a row that have been of no use. */
   failures: number;
   readonly guard: HistoryGuard | undefined;
+  /** These replicas have answered that their caches do not reach back to the position. */
+  readonly lackingHistory: Set<Replica>;
 }
 
 /**
  * Yields each change once and in order. It throws the signal's reason, or an ApiError that trying again will not repair,
- * such as 410 Gone. It returns only once `durationMs` has passed, or as `endsOnDrain` says.
+ * such as 410 Gone from every healthy replica. It returns only once `durationMs` has passed, or as `endsOnDrain` says.
  */
 export async function* watchFrom<T extends KubernetesObject>(
   client: FailoverClient,
@@ -72,7 +74,8 @@ export async function* watchFrom<T extends KubernetesObject>(
   const endAt = clock.now() + durationMs;
   // A watch that ends by itself is followed by a list, which finds any restore.
   const guard = durationMs === Infinity ? new HistoryGuard(client, path, () => progress.position, limits) : undefined;
-  const progress: WatchProgress = { position: start, handoverAt: clock.now(), failures: 0, guard };
+  const lackingHistory = new Set<Replica>();
+  const progress: WatchProgress = { position: start, handoverAt: clock.now(), failures: 0, guard, lackingHistory };
   try {
     for (; clock.now() < endAt; progress.failures++) {
       const lifetimeMs = Math.min(endAt - clock.now(), jitter(STREAM_LIFETIME_MS, 1 / 3, random));
@@ -81,7 +84,7 @@ export async function* watchFrom<T extends KubernetesObject>(
         limits.staleness?.interrupted();
         if (limits.endsOnDrain && replica.drained && client.shouldMoveWatch(replica)) return;
       } catch (error) {
-        if (!isTransient(error)) throw error;
+        if (!isTransient(error) && !mayHaveHistoryElsewhere(client, error, lackingHistory)) throw error;
         if (error instanceof StalledWatchError) limits.staleness?.failed(error);
         else limits.staleness?.interrupted(error);
       }
@@ -91,6 +94,15 @@ export async function* watchFrom<T extends KubernetesObject>(
   } finally {
     guard?.close();
   }
+}
+
+/** Each replica's cache reaches back only to when that replica started, or was first asked for a custom resource. */
+function mayHaveHistoryElsewhere(client: FailoverClient, error: unknown, lacking: Set<Replica>): boolean {
+  const isOurOwnVerdict = error instanceof HistoryReplacedError || error instanceof UnverifiableWatchError;
+  if (isOurOwnVerdict || !hasStatusCode(error, 410)) return false;
+  const replica = client.picker.order.find(({ address }) => address === error.replica);
+  if (!replica || lacking.has(replica)) return false;
+  return client.hasHealthyReplicaBesides(lacking.add(replica));
 }
 
 /** Makes one watch request and yields its events, moving `progress` along. Returns the replica that served it. */
@@ -107,7 +119,8 @@ async function* followStream<T extends KubernetesObject>(
   const openedAt = clock.now();
   const endsAt = openedAt + timeoutSeconds * SECOND;
   const query = { watch: true, resourceVersion: progress.position.version, allowWatchBookmarks: true, timeoutSeconds };
-  const call = { method: "GET", path: withQuery(path, query), headers, kind: "stream" } as const;
+  const avoid = progress.lackingHistory;
+  const call = { method: "GET", path: withQuery(path, query), headers, kind: "stream", avoid } as const;
   const stream = new WatchStream<T>(client, await succeed(client, call, limits), limits.signal, protobuf);
   const stall = new StallDetector(client, stream, { path, headers, protobuf, endsAt }, limits.stallTimeoutMs);
   const awaitNextChange = (): void => stall.start(progress.position.version);
@@ -135,6 +148,7 @@ async function* followStream<T extends KubernetesObject>(
       if (isNews) {
         progress.position = { version, lastChange: event.type === "BOOKMARK" ? lastChange : changeOf(event) };
         progress.failures = 0;
+        progress.lackingHistory.clear();
         stall.stop();
         staleness?.streamConfirmed();
         if (!mayServe(replica.state)) reportHealth(replica, staleness);

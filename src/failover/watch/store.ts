@@ -9,7 +9,7 @@ interface StoredObject<T> {
 
 /** A store holds what a watch's consumer has been told, so that a new list can be turned into the events that it missed. */
 export class Store<T extends KubernetesObject> {
-  onChange: ((before: T | undefined, after: T | undefined) => void) | undefined;
+  onChange: ((before: T | undefined, after: T | undefined, event: WatchEvent<T>) => void) | undefined;
   /** No list has been applied yet, so none can take the consumer back in time. */
   isNew = true;
 
@@ -27,12 +27,13 @@ export class Store<T extends KubernetesObject> {
     return Array.from(this.objects.values(), ({ object }) => object);
   }
 
-  apply({ type, object }: WatchEvent<T>): void {
+  apply(event: WatchEvent<T>): void {
+    const { type, object } = event;
     const key = keyOf(object);
     const before = this.objects.get(key)?.object;
     if (type === "DELETED") this.objects.delete(key);
     else this.objects.set(key, { uid: object.metadata?.uid, version: object.metadata?.resourceVersion, object });
-    this.onChange?.(before, type === "DELETED" ? undefined : object);
+    this.onChange?.(before, type === "DELETED" ? undefined : object, event);
   }
 
   /** The events that lead from here to `items`. Deletions come first, and the rest in the order that they happened. */

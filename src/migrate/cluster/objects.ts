@@ -49,7 +49,7 @@ function send(api: ApiClient, manifest: Manifest, dryRun?: "All"): Promise<Manif
     type: "apply",
     fieldManager: "kubemoor",
     force: true,
-    query: { dryRun },
+    dryRun,
   });
 }
 

@@ -25,6 +25,13 @@ export interface FilterList {
 
 export type AddressOrigin = "static" | "DHCP" | "SLAAC";
 
+/** An address that was chosen before. Format version 1 of the state file has no link and no origin. */
+export interface SavedAddress {
+  readonly ip: string;
+  readonly link?: string | undefined;
+  readonly origin?: AddressOrigin | undefined;
+}
+
 export interface AddressCandidate extends LinkAddress {
   readonly link: Link;
   readonly origin: AddressOrigin;
@@ -144,7 +151,7 @@ export function subnetOf({ ip, prefixLength }: LinkAddress): string {
   return `${ip}/${prefixLength}`;
 }
 
-function isSingle({ ip, prefixLength }: LinkAddress): boolean {
+export function isSingle({ ip, prefixLength }: LinkAddress): boolean {
   return prefixLength === (familyOf(ip) === 4 ? 32 : 128);
 }
 
@@ -155,6 +162,6 @@ function originOf(address: LinkAddress): AddressOrigin {
   return familyOf(address.ip) === 4 || isSingle(address) ? "DHCP" : "SLAAC";
 }
 
-function fitsAny(name: string, patterns: readonly string[]): boolean {
+export function fitsAny(name: string, patterns: readonly string[]): boolean {
   return patterns.some((pattern) => fitsPattern(name, pattern));
 }

@@ -1,15 +1,16 @@
 // Chooses a node's address, with no I/O. It never breaks a tie by order or by number: two equal candidates are an error.
-import { FAMILIES, familiesOf, type Family, familyOf, inAnySubnet, isRoutable } from "../../base/subnet.js";
+import { FAMILIES, familiesOf, type Family, familyOf } from "../../base/subnet.js";
 import type { HostNetwork } from "../host-network.js";
 import {
   type AddressCandidate,
   type AddressFilters,
   type AddressOrigin,
   candidatesOf,
-  roleOf,
-  subnetOf,
+  type SavedAddress,
+  whyNotSelected,
   whyUnusable,
 } from "./candidates.js";
+import { type AddressDoubt, doubtsAbout } from "./doubts.js";
 import { egressRouteOf } from "./egress-route.js";
 import { rankCandidates, type Ranking } from "./ranking.js";
 
@@ -35,21 +36,29 @@ export interface AddressChoice {
   readonly addresses: readonly string[];
   readonly candidates: readonly CandidateResult[];
   readonly failure: string | undefined;
-  /** This says why a better address may be about to appear. */
-  readonly reasonToWait: string | undefined;
+  readonly doubts: readonly AddressDoubt[];
 }
 
 export function chooseAddresses(
   network: HostNetwork,
   selector: AddressSelector,
-  previous: readonly string[],
+  saved: readonly SavedAddress[],
 ): AddressChoice {
   const all = candidatesOf(network);
+  // A choice whose inputs are unknown may be one that these rule out.
+  const previous = saved.filter(({ ip }) => !all.some((each) => each.ip === ip && whyNotSelected(each, selector)));
   const rank = (family: Family, first?: AddressCandidate): Ranking =>
-    rankCandidates(all, { family, egress: egressRouteOf(family, network, all), filters: selector, previous, first });
-  const [primary, secondary] =
-    selector.family.length === 0 && previous.length > 1 ? previous.map(familyOf) : selector.family;
-  const tried = (primary ? [primary] : familiesToTry(network, selector, previous)).map((family) => rank(family));
+    rankCandidates(all, {
+      family,
+      egress: egressRouteOf(family, network, all),
+      filters: selector,
+      previous: previous.find(({ ip }) => familyOf(ip) === family),
+      first,
+    });
+  const keepsFamilies = selector.family.length === 0 && (previous.length > 1 || previous[0]?.link !== undefined);
+  const [primary, secondary] = keepsFamilies ? previous.map(({ ip }) => familyOf(ip)) : selector.family;
+  const families = primary ? [primary] : familiesToTry(network, selector, previous);
+  const tried = families.map((family) => rank(family));
   // A tie in one family must be settled by a person, and not by moving on to the other.
   const decided = tried.find(({ winner, isTied }) => winner || isTied);
   const rankings = [...(decided ? [decided] : tried), ...(secondary ? [rank(secondary, decided?.winner)] : [])];
@@ -76,46 +85,16 @@ export function chooseAddresses(
         `${a.link} ${a.address}`.localeCompare(`${b.link} ${b.address}`, "en", { numeric: true }),
     ),
     failure,
-    reasonToWait: winners.map((winner) => whyWait(winner, network, selector, previous)).find(Boolean),
+    doubts: winners.flatMap((winner) => doubtsAbout(winner, { network, filters: selector, families, previous })),
   };
 }
 
 function familiesToTry(
   { servers }: HostNetwork,
   { subnet }: AddressSelector,
-  previous: readonly string[],
+  previous: readonly SavedAddress[],
 ): readonly Family[] {
   const hints = subnet.wanted.length > 0 ? subnet.wanted : servers.flatMap(({ ip }) => ip ?? []);
   const families = hints.length > 0 ? familiesOf(hints) : FAMILIES;
-  return previous[0] && familyOf(previous[0]) === 6 ? families.toReversed() : families;
-}
-
-function whyWait(
-  winner: AddressCandidate,
-  network: HostNetwork,
-  selector: AddressSelector,
-  previous: readonly string[],
-): string | undefined {
-  if (previous.includes(winner.ip)) return undefined;
-  const expected = previous.find((ip) => !candidatesOf(network).some((each) => each.ip === ip && !whyUnusable(each)));
-  if (expected) return `${expected}, which was chosen before, may come back`;
-  if (winner.origin === "SLAAC") return `a DHCPv6 lease may follow ${winner.ip}`;
-  if (
-    familyOf(winner.ip) === 6 &&
-    familiesToTry(network, selector, previous).length > 1 &&
-    selector.family.length === 0
-  )
-    return "an IPv4 address may follow";
-  const isDirect = network.servers.some(({ ip }) => ip && inAnySubnet(ip, [subnetOf(winner)]));
-  const unaddressed = network.links.find(
-    (link) =>
-      link.hasCarrier &&
-      !link.isPort &&
-      !roleOf(link) &&
-      link.name !== "lo" &&
-      !link.addresses.some(({ ip }) => isRoutable(ip)),
-  );
-  return unaddressed && !isDirect && selector.interface.wanted.length === 0
-    ? `${unaddressed.name} has no address yet, and may be the better link`
-    : undefined;
+  return previous[0] && familyOf(previous[0].ip) === 6 ? families.toReversed() : families;
 }

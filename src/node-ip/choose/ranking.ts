@@ -5,7 +5,9 @@ import {
   type AddressCandidate,
   type AddressFilters,
   describeFilters,
+  isSingle,
   roleOf,
+  type SavedAddress,
   subnetOf,
   whyNotSelected,
   whyUnsuitable,
@@ -17,7 +19,8 @@ export interface RankingInputs {
   readonly family: Family;
   readonly egress: EgressRoute;
   readonly filters: AddressFilters;
-  readonly previous: readonly string[];
+  /** This is the family's address that was chosen before. */
+  readonly previous: SavedAddress | undefined;
   /** This is the first address of a dual-stack pair, if the second is being chosen. */
   readonly first: AddressCandidate | undefined;
 }
@@ -55,11 +58,13 @@ export function rankCandidates(all: readonly AddressCandidate[], inputs: Ranking
 
   const ips = [...new Set(left.map(({ ip }) => ip))].sort();
   const [winner] = left.toSorted((a, b) => a.link.name.localeCompare(b.link.name));
-  if (!winner)
-    return {
-      reasons,
-      failure: `no usable IPv${inputs.family} address ${whereSought(isAnyLinkAllowed, inputs)}`,
-    };
+  if (!winner) return { reasons, failure: whyNone(isAnyLinkAllowed, inputs) };
+  const single = candidates.find((each) => mayBeOwnSingle(each, winner, inputs));
+  if (single) {
+    for (const each of [single, ...left]) reasons.set(each, "tied");
+    const remedy = `choose it with --subnet ${single.ip}, or rule it out with --subnet '!${single.ip}'`;
+    return { reasons, isTied: true, failure: `nothing tells whether ${single.ip} is a floating VIP; ${remedy}` };
+  }
   eliminate(() => (ips.length > 1 ? "tied" : whyWon(winner, isAnyLinkAllowed, inputs)));
   if (ips.length === 1) return { reasons, winner };
   return {
@@ -67,6 +72,15 @@ export function rankCandidates(all: readonly AddressCandidate[], inputs: Ranking
     isTied: true,
     failure: `nothing tells ${ips.join(" from ")}; choose with --subnet ${ips[0]}, or with --interface`,
   };
+}
+
+/** People give a machine a static /128 beside an address from SLAAC, and so does kube-vip. */
+function mayBeOwnSingle(candidate: AddressCandidate, winner: AddressCandidate, inputs: RankingInputs): boolean {
+  const { link, origin, flags } = candidate;
+  if (winner.origin !== "SLAAC" || inputs.previous?.link || winner.ip === inputs.previous?.ip) return false;
+  const isPlainSingle =
+    origin === "static" && isSingle(candidate) && !flags.includes("nodad") && !flags.includes("deprecated");
+  return link === winner.link && isPlainSingle && !whyUnusable(candidate) && !whyNotSelected(candidate, inputs.filters);
 }
 
 /** The egress route's link is required, unless the user has selected something else or excluded all that is on it. */
@@ -87,9 +101,19 @@ function whyIneligible(
   const ruledOut = whyUnusable(candidate) ?? whyNotSelected(candidate, filters);
   if (ruledOut) return ruledOut;
   // The previous choice is kept even if it now looks like a VIP, unless its link is a VPN's or a CNI's.
-  if (previous.includes(candidate.ip)) return roleOf(candidate.link) && whyUnsuitable(candidate, filters);
+  if (previous?.ip === candidate.ip) return roleOf(candidate.link) && whyUnsuitable(candidate, filters);
+  if (previous?.link) return whyUnsuitable(candidate, filters) ?? whyNoSuccessor(candidate, previous);
   const isOnAllowedLink = isAnyLinkAllowed || routesUsing(candidate, egress) > 0 || candidate.link === first?.link;
   return whyUnsuitable(candidate, filters) ?? (isOnAllowedLink ? undefined : `not on the link ${egress.description}`);
+}
+
+/** A link that is late must not move the node to another, and nor must a VIP or SLAAC that comes before the link's lease. */
+function whyNoSuccessor(candidate: AddressCandidate, { ip, link, origin }: SavedAddress): string | undefined {
+  if (candidate.link.name !== link) return `not on ${link}, where ${ip} was chosen before`;
+  if (candidate.origin === "SLAAC" && origin !== "SLAAC") return `made by SLAAC, and ${ip} was not`;
+  return candidate.origin === "static" && isSingle(candidate)
+    ? `may be a floating VIP that came before ${ip}`
+    : undefined;
 }
 
 function preferences(
@@ -107,7 +131,7 @@ function preferences(
         (route.link !== link.name || (familyOf(ip) === 4 && nearSubnets.length > 0 && !inAnySubnet(ip, nearSubnets))),
     );
   return [
-    { holds: ({ ip }) => previous.includes(ip), because: "was chosen before" },
+    { holds: ({ ip }) => ip === previous?.ip, because: "was chosen before" },
     { holds: ({ link }) => link === first?.link, because: `is on the same link as ${first?.ip}` },
     { holds: (each) => routesUsing(each, egress), because: `is on the link ${egress.description}` },
     { holds: isConfiguredSource, because: "the route has as its source" },
@@ -124,10 +148,18 @@ function whyWon(
   isAnyLinkAllowed: boolean,
   { egress, previous, first }: RankingInputs,
 ): string {
-  if (previous.includes(winner.ip)) return "chosen before, and still here; --forget chooses again";
+  if (previous?.ip === winner.ip) return "chosen before, and still here; --forget chooses again";
+  if (previous?.link) return `on the link where ${previous.ip} was chosen before`;
   if (egress.routes.some(({ link }) => link === winner.link.name)) return `on the link ${egress.description}`;
   if (routesUsing(winner, egress) > 0) return `the source address of the link ${egress.description}`;
   return isAnyLinkAllowed ? "it matches --subnet, --interface and --vpn" : `on the same link as ${first?.ip}`;
+}
+
+function whyNone(isAnyLinkAllowed: boolean, inputs: RankingInputs): string {
+  const { family, previous } = inputs;
+  return previous?.link
+    ? `no usable IPv${family} address is on ${previous.link}, where ${previous.ip} was chosen before; if the node has moved to another link, run this with --forget`
+    : `no usable IPv${family} address ${whereSought(isAnyLinkAllowed, inputs)}`;
 }
 
 function whereSought(isAnyLinkAllowed: boolean, { egress: { routes, description }, filters }: RankingInputs): string {
