@@ -12,7 +12,7 @@ export async function repair(fleet: Fleet, report: Report): Promise<void> {
   const target = fleet.target(0);
   const damages = {
     "one element deleted": `delete element ${TABLE} fronts { ${target.host} . tcp . ${target.port} }`,
-    "one chain flushed": `flush chain ${TABLE} translate_prerouting`,
+    "both entry chains flushed": `flush chain ${TABLE} translate_prerouting; flush chain ${TABLE} fallback_prerouting`,
     "one map flushed": `flush map ${TABLE} fronts`,
     "the ruleset flushed": "flush ruleset",
   };

@@ -25,9 +25,16 @@ export function storedIp(text: string): string | undefined {
 export function canonicalSubnet(text: string): string | undefined {
   const [, address = "", length] = /^([^/]+)\/(\d{1,3})$/.exec(text.trim()) ?? [];
   const ip = storedIp(address);
-  if (!ip || !ipaddr.isValidCIDR(`${ip}/${Number(length)}`)) return undefined;
-  const kind = familyOf(ip) === 4 ? ipaddr.IPv4 : ipaddr.IPv6;
-  return `${kind.networkAddressFromCIDR(`${ip}/${Number(length)}`)}/${Number(length)}`;
+  const bits = Number(length);
+  if (!ip || bits > (familyOf(ip) === 4 ? 32 : 128)) return undefined;
+  const bytes = parse(ip).toByteArray();
+  const network = bytes.map((byte, at) => byte & (0xff00 >> Math.max(0, Math.min(8, bits - 8 * at))));
+  return `${ipaddr.fromByteArray(network)}/${bits}`;
+}
+
+/** Left to itself, `ipaddr.parse` first tries an IPv4 address as IPv6, which costs an exception. */
+function parse(ip: string): ipaddr.IPv4 | ipaddr.IPv6 {
+  return familyOf(ip) === 4 ? ipaddr.IPv4.parse(ip) : ipaddr.IPv6.parse(ip);
 }
 
 export function subnetOfOne(ip: string): string {
@@ -43,9 +50,11 @@ export function isSubnetOfAll(subnet: string): boolean {
 }
 
 export function inAnySubnet(ip: string, subnets: readonly string[]): boolean {
-  return subnets.some(
-    (subnet) => familyOf(subnet) === familyOf(ip) && ipaddr.parse(ip).match(ipaddr.parseCIDR(subnet)),
-  );
+  let parsed: ReturnType<typeof parse> | undefined;
+  return subnets.some((subnet) => {
+    const [address = "", length] = subnet.split("/");
+    return familyOf(address) === familyOf(ip) && (parsed ??= parse(ip)).match(parse(address), Number(length));
+  });
 }
 
 const NOT_ROUTABLE = /^(0\.|127\.|169\.254\.|22[4-9]\.|23\d\.|255\.255\.255\.255$|::1?$|fe[89ab].:|ff..:)/;

@@ -1,4 +1,5 @@
 // Follows the kernel's own maps as a packet would, and compares where it ends up with the decision.
+import { isDeepStrictEqual } from "node:util";
 import { formatEndpoint } from "../../base/address.js";
 import { messageOf } from "../../base/errors.js";
 import type { Family } from "../../base/subnet.js";
@@ -10,7 +11,7 @@ import { proxyTable } from "../../kernel/nftables/tables.js";
 import { AFFINITY_CHAIN_PREFIX } from "../nftables/affinity.js";
 import { DNAT_CHAINS } from "../nftables/base-chains.js";
 import { BASE_SETS, frontendKey, setsFor, unpackEndpoint } from "../nftables/base-sets.js";
-import { sourceRangeTarget } from "../nftables/frontend-objects.js";
+import { sourceRangeTarget } from "../nftables/source-ranges.js";
 import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
 import { outcomeOf } from "./describe-choice.js";
 import type { KernelCheck } from "./types.js";
@@ -32,8 +33,7 @@ async function differences(reader: TableReader, frontends: readonly Frontend[]):
   }
   const details: string[] = [];
   for (const frontend of frontends) {
-    const wanted = frontend.allowed && sourceRangeTarget(frontend, frontend.allowed).verdict;
-    if ((await reader.verdictOf(frontend, BASE_SETS[frontend.family].sourceRanges))?.chain !== wanted?.chain)
+    if (!(await reader.hasSourceRangesOf(frontend)))
       details.push(`${idOf(frontend)}: the kernel has other source ranges`);
     const { routes, insideRoutes } = setsFor(frontend);
     for (const [map, route, suffix] of [
@@ -69,6 +69,20 @@ class TableReader {
   async verdictOf(frontend: Frontend, map: NftSet): Promise<Verdict | undefined> {
     const packed = (await this.read(frontend.family, map.name)).get(keyOf(frontend));
     return packed === undefined ? undefined : unpackVerdict(packed);
+  }
+
+  async hasSourceRangesOf(frontend: Frontend): Promise<boolean> {
+    const { verdict, objects = [] } = sourceRangeTarget(frontend) ?? {};
+    const actual = await this.verdictOf(frontend, BASE_SETS[frontend.family].sourceRanges);
+    if (actual?.chain !== verdict?.chain) return false;
+    for (const { name } of objects.filter((object) => object.kind === "set")) {
+      const wanted = objects.flatMap((each) => (each.kind === "element" && each.set === name ? [each.key] : []));
+      const held = [...(await this.read(frontend.family, name)).keys()].filter((key) =>
+        key.startsWith(keyOf(frontend)),
+      );
+      if (!isDeepStrictEqual(new Set(held), new Set(wanted))) return false;
+    }
+    return true;
   }
 
   async follow(frontend: Frontend, map: NftSet): Promise<string> {

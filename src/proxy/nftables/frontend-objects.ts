@@ -1,7 +1,6 @@
 // The nftables objects that one frontend adds to a table.
-import { DESTINATION, SOURCE } from "../../kernel/nftables/ruleset/fields.js";
+import { DESTINATION } from "../../kernel/nftables/ruleset/fields.js";
 import {
-  chain,
   element,
   type NftElement,
   type NftGroup,
@@ -9,20 +8,20 @@ import {
   type NftSet,
   packVerdict,
 } from "../../kernel/nftables/ruleset/objects.js";
-import { printRule } from "../../kernel/nftables/ruleset/print.js";
-import { ACCEPT, DROP, inSubnet, jump, RETURN } from "../../kernel/nftables/ruleset/statements.js";
+import { ACCEPT, DROP } from "../../kernel/nftables/ruleset/statements.js";
 import type { BackendPool, Frontend, FrontendRoute } from "../routing/frontends.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Backend } from "../watch/slice.js";
 import { affinityTarget } from "./affinity.js";
 import { BASE_SETS, type FrontendAddress, frontendKey, packEndpoint, setsFor } from "./base-sets.js";
 import { randomTarget } from "./random-pick.js";
-import { digest, type VerdictTarget } from "./targets.js";
+import { sourceRangeTarget } from "./source-ranges.js";
+import type { VerdictTarget } from "./targets.js";
 
 const poolHairpins = { local: new WeakMap<BackendPool, NftGroup>(), all: new WeakMap<BackendPool, NftGroup>() };
 
 export function frontendObjects(frontend: Frontend): NftObject[] {
-  const { family, host, route, insideRoute, allowed, servicePort } = frontend;
+  const { family, host, route, insideRoute, servicePort } = frontend;
   const { sourceRanges, clusterIps } = BASE_SETS[family];
   const { routes, insideRoutes, rejected } = setsFor(frontend);
   const key = frontendKey(frontend, servicePort.protocol);
@@ -38,7 +37,8 @@ export function frontendObjects(frontend: Frontend): NftObject[] {
   };
   addRoute(routes, route);
   if (insideRoute) addRoute(insideRoutes, insideRoute);
-  if (allowed) addEntry(sourceRanges, sourceRangeTarget(frontend, allowed));
+  const restriction = sourceRangeTarget(frontend);
+  if (restriction) addEntry(sourceRanges, restriction);
   if (host && frontend.kind === "ClusterIP") all.push(element(clusterIps, DESTINATION[family].type.pack(host)));
   if (servicePort.protocol === "udp") all.push(udpFrontendElement(frontend));
   return all;
@@ -58,13 +58,6 @@ function targetOf(frontend: Frontend, route: FrontendRoute): VerdictTarget {
   return frontend.service.affinitySeconds
     ? affinityTarget(frontend, route, frontend.service.affinitySeconds)
     : randomTarget(frontend, route);
-}
-
-/** Enforces spec.loadBalancerSourceRanges. */
-export function sourceRangeTarget({ family }: Frontend, allowed: readonly string[]): VerdictTarget {
-  const rules = [...allowed.map((subnet) => [inSubnet(SOURCE[family], subnet), RETURN]), [DROP]];
-  const name = `allow_${digest(rules.map(printRule))}`;
-  return { verdict: jump(name), objects: [chain(name, rules)] };
 }
 
 /**

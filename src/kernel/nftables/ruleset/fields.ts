@@ -20,6 +20,8 @@ export interface Field<Value = never> {
   /** A random number is below `modulus`, and then has `offset` added. */
   readonly modulus?: number;
   readonly offset?: number;
+  /** Only this many leading bits of an address are read, and the rest are 0. */
+  readonly prefixLength?: number;
 }
 
 type AddressField = Readonly<Record<Family, Field<string>>>;
@@ -72,4 +74,13 @@ export function randomBelow(modulus: number): Field<number> {
 /** nft 1.0.6 cannot read back a literal in a lookup's key, so a constant is a random number with one possible value. */
 export function constant(value: number): Field<number> {
   return { name: "numgen random", type: types.INTEGER, modulus: 1, offset: value };
+}
+
+export function prefixOf(address: Field<string>, prefixLength: number): Field<string> {
+  return prefixLength === 8 * address.type.bytes ? address : { ...address, prefixLength };
+}
+
+export function prefixMask({ type, prefixLength = 8 * type.bytes }: Field): Buffer {
+  const byteAt = (at: number): number => (0xff00 >> Math.max(0, Math.min(8, prefixLength - 8 * at))) & 0xff;
+  return Buffer.from(Array.from({ length: type.bytes }, (_, at) => byteAt(at)));
 }

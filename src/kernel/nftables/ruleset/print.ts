@@ -5,7 +5,7 @@ import { SECOND } from "../../../base/time/clock.js";
 import type { TableName } from "../tables.js";
 import type { Command } from "./commands.js";
 import { MARK, type Packed, printEach } from "./data-types.js";
-import type { Field } from "./fields.js";
+import { type Field, prefixMask } from "./fields.js";
 import { needsTypeof, type NftSet, unpackVerdict } from "./objects.js";
 import type { Rule, Statement } from "./statements.js";
 
@@ -116,6 +116,8 @@ function printFields(fields: readonly Field[]): string {
   return fields.map(printField).join(" . ");
 }
 
-function printField({ name, modulus, offset }: Field): string {
+function printField(field: Field): string {
+  const { name, type, modulus, offset, prefixLength } = field;
+  if (prefixLength !== undefined) return `${name} & ${type.print(prefixMask(field).toString("latin1"))}`;
   return modulus === undefined ? name : `${name} mod ${modulus}${offset ? ` offset ${offset}` : ""}`;
 }

@@ -1,6 +1,7 @@
 // Says how the kernel loads each field into its registers.
 import type { AttributeTree } from "../../netlink/message-writer.js";
-import type { Field, FieldName } from "../ruleset/fields.js";
+import { type Field, type FieldName, prefixMask } from "../ruleset/fields.js";
+import { NFTA_DATA } from "./constants.js";
 
 /** An expression is one instruction of nftables' virtual machine. */
 export interface Expression {
@@ -12,6 +13,7 @@ const NFTA_PAYLOAD = { BASE: 2, OFFSET: 3, LEN: 4, SREG: 5, CSUM_TYPE: 6, CSUM_O
 const NFT_PAYLOAD = { NETWORK_HEADER: 1, TRANSPORT_HEADER: 2 };
 const NFT_PAYLOAD_CSUM_INET = 1;
 const TCP_CHECKSUM_OFFSET = 16;
+const NFTA_BITWISE = { SREG: 1, DREG: 2, LEN: 3, MASK: 4, XOR: 5 };
 const NFTA_META_KEY = 2;
 export const NFT_META = { MARK: 3, IIFNAME: 6, OIFNAME: 7, NFPROTO: 15, L4PROTO: 16 };
 const NFTA_CT = { KEY: 2, DIRECTION: 3 };
@@ -99,11 +101,25 @@ export function storeTcpSourcePort(): Expression {
 /** Loads fields side by side from the first register on, which is how a concatenation is made. */
 export function load(fields: readonly Field[]): Expression[] {
   let word = 0;
-  return fields.map(({ name: field, type, modulus, offset = 0 }) => {
-    const { name, data } = LOADS[field];
+  return fields.flatMap((field) => {
+    const { type, modulus, offset = 0, prefixLength } = field;
+    const { name, data } = LOADS[field.name];
+    const target = register(word);
     const range = modulus && { [NFTA_NG.MODULUS]: modulus, [NFTA_NG.OFFSET]: offset };
-    const attributes = { ...data, [DREG]: register(word), ...range };
+    const loading = { name, data: { ...data, [DREG]: target, ...range } };
     word += Math.ceil(type.bytes / 4);
-    return { name, data: attributes };
+    return prefixLength === undefined ? [loading] : [loading, bitwise(target, prefixMask(field))];
   });
+}
+
+/** The register becomes (register & mask) ^ xor. */
+export function bitwise(target: number, mask: Uint8Array, xor: Uint8Array = new Uint8Array(mask.length)): Expression {
+  const data = {
+    [NFTA_BITWISE.SREG]: target,
+    [NFTA_BITWISE.DREG]: target,
+    [NFTA_BITWISE.LEN]: mask.length,
+    [NFTA_BITWISE.MASK]: { [NFTA_DATA.VALUE]: mask },
+    [NFTA_BITWISE.XOR]: { [NFTA_DATA.VALUE]: xor },
+  };
+  return { name: "bitwise", data };
 }

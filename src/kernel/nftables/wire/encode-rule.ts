@@ -6,16 +6,15 @@ import type { Attributes } from "../../netlink/attributes.js";
 import { ADDRESS_FAMILIES, bigEndian, hostU32, ipFromBytes } from "../../netlink/bytes.js";
 import type { AttributeTree } from "../../netlink/message-writer.js";
 import { bytesOf, type Packed, PORT } from "../ruleset/data-types.js";
-import { DESTINATION, type Field, MARK } from "../ruleset/fields.js";
+import { DESTINATION, type Field, MARK, prefixOf } from "../ruleset/fields.js";
 import { VERDICT_CODES } from "../ruleset/objects.js";
 import type { Rule, Statement, Verdict } from "../ruleset/statements.js";
 import { NFTA_DATA, NFTA_EXPR, NFTA_VERDICT } from "./constants.js";
-import { type Expression, load, NFT_META, NFTA_NG, register, storeTcpSourcePort } from "./encode-field.js";
+import { bitwise, type Expression, load, NFT_META, NFTA_NG, register, storeTcpSourcePort } from "./encode-field.js";
 
 const NFTA_IMMEDIATE = { DREG: 1, DATA: 2 };
 const NFTA_CMP = { SREG: 1, OP: 2, DATA: 3 };
 const NFT_CMP = { EQ: 0, NEQ: 1, GT: 4 };
-const NFTA_BITWISE = { SREG: 1, DREG: 2, LEN: 3, MASK: 4, XOR: 5 };
 const NFTA_LOOKUP = { SET: 1, SREG: 2, DREG: 3, FLAGS: 5 };
 const NFT_LOOKUP_F_INV = 1;
 const NFTA_DYNSET = { SET_NAME: 1, OP: 3, SREG_KEY: 4, TIMEOUT: 6 };
@@ -100,13 +99,11 @@ function encodeStatement(statement: Statement): Expression[] {
     case "subnet": {
       const { field, isEqual, subnet } = statement;
       const [address = "", length] = subnet.split("/");
-      const isOneAddress = Number(length) === 8 * field.type.bytes;
-      const masking = isOneAddress ? [] : [bitwise(prefixMask(Number(length), field.type.bytes))];
-      return [...load([field]), ...masking, compare(isEqual, bytesOf(field.type.pack(address)))];
+      return [...load([prefixOf(field, Number(length))]), compare(isEqual, bytesOf(field.type.pack(address)))];
     }
     case "any bit": {
       const bits = valueFor(statement.field, statement.bits);
-      return [...load([statement.field]), bitwise(bits), compare(false, Buffer.alloc(bits.length))];
+      return [...load([statement.field]), bitwise(FIRST, bits), compare(false, Buffer.alloc(bits.length))];
     }
     case "in set":
       return [...load(statement.key), lookup(statement.set)];
@@ -126,7 +123,7 @@ function encodeStatement(statement: Statement): Expression[] {
     case "change mark": {
       const kept = statement.operator === "|" ? ~statement.bits : ~0;
       const store = { name: "meta", data: { [NFTA_META.KEY]: NFT_META.MARK, [NFTA_META.SREG]: FIRST } };
-      return [...load([MARK]), bitwise(hostU32(kept), hostU32(statement.bits)), store];
+      return [...load([MARK]), bitwise(FIRST, hostU32(kept), hostU32(statement.bits)), store];
     }
     case "change tcp source port":
       return [immediate(FIRST, { [NFTA_DATA.VALUE]: bigEndian(statement.port, 2) }), storeTcpSourcePort()];
@@ -162,10 +159,6 @@ function valueFor({ type }: Field, packed: Packed): Buffer {
   return bytesOf(packed.slice(0, type.bytes));
 }
 
-function prefixMask(length: number, bytes: number): Uint8Array {
-  return Uint8Array.from({ length: bytes }, (_, at) => 0xff00 >> Math.max(0, Math.min(8, length - 8 * at)));
-}
-
 function immediate(destination: number, data: AttributeTree): Expression {
   return { name: "immediate", data: { [NFTA_IMMEDIATE.DREG]: destination, [NFTA_IMMEDIATE.DATA]: data } };
 }
@@ -177,18 +170,6 @@ function compare(isEqual: boolean, value: Uint8Array): Expression {
 function comparison(operator: number, value: Uint8Array): Expression {
   const data = { [NFTA_CMP.SREG]: FIRST, [NFTA_CMP.OP]: operator, [NFTA_CMP.DATA]: { [NFTA_DATA.VALUE]: value } };
   return { name: "cmp", data };
-}
-
-/** The register becomes (register & mask) ^ xor. */
-function bitwise(mask: Uint8Array, xor: Uint8Array = new Uint8Array(mask.length)): Expression {
-  const data = {
-    [NFTA_BITWISE.SREG]: FIRST,
-    [NFTA_BITWISE.DREG]: FIRST,
-    [NFTA_BITWISE.LEN]: mask.length,
-    [NFTA_BITWISE.MASK]: { [NFTA_DATA.VALUE]: mask },
-    [NFTA_BITWISE.XOR]: { [NFTA_DATA.VALUE]: xor },
-  };
-  return { name: "bitwise", data };
 }
 
 /** The flags are given even if they are 0, so that a listed lookup that is inverted does not pass for this one. */
