@@ -38,7 +38,8 @@ function wanted(project) {
 /** These files time failure detection, so they have the machine to themselves. */
 const TIMED = /\/(failover|library|ready-and-wrong|stacked-etcd|cluster-ip)\.(long\.)?test/;
 /** The other files mostly wait, so two sandboxes take them in turn. These are the longest, and go first, so that both end together. */
-const LONGEST = /\/(controller|reach|operator|adopt-and-revert|on-demand|same-user-same-cluster|staleness|discovery|debian-kernel)\./;
+const LONGEST =
+  /\/(controller|reach|operator|adopt-and-revert|on-demand|same-user-same-cluster|staleness|discovery|debian-kernel)\./;
 const LANES = 2;
 
 /** These map a program, or a file, to its Debian package. */

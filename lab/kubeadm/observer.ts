@@ -72,7 +72,7 @@ export class Observer {
     const podGap = await longestGap("pod", () =>
       this.node.run("sleep 0.5; cat /var/log/pods/default_client_*/*/*.log"),
     );
-    const { "web": _, ...failedConnections } = (await this.stopLoad?.()) ?? {};
+    const { web: _, ...failedConnections } = (await this.stopLoad?.()) ?? {};
     this.stopLoad = await this.agent.load(WEB, 1, 200);
     this.since = until;
     return { notReady: this.notReady.splice(0), failedConnections, nodeGap, podGap, ...(await this.writes()) };
