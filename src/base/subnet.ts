@@ -28,8 +28,13 @@ export function canonicalSubnet(text: string): string | undefined {
   const bits = Number(length);
   if (!ip || bits > (familyOf(ip) === 4 ? 32 : 128)) return undefined;
   const bytes = parse(ip).toByteArray();
-  const network = bytes.map((byte, at) => byte & (0xff00 >> Math.max(0, Math.min(8, bits - 8 * at))));
+  const network = bytes.map((byte, at) => byte & maskByte(bits, at));
   return `${ipaddr.fromByteArray(network)}/${bits}`;
+}
+
+/** Returns the byte at index `at` of the netmask of a prefix. */
+export function maskByte(prefixLength: number, at: number): number {
+  return (0xff00 >> Math.max(0, Math.min(8, prefixLength - 8 * at))) & 0xff;
 }
 
 /** Left to itself, `ipaddr.parse` first tries an IPv4 address as IPv6, which costs an exception. */

@@ -1,5 +1,5 @@
 // What a rule can read from a packet, or from its connection.
-import type { Family } from "../../../base/subnet.js";
+import { type Family, maskByte } from "../../../base/subnet.js";
 import * as types from "./data-types.js";
 
 /** These are nft's names for the fields. wire/encode-field.ts says how the kernel loads each. */
@@ -81,6 +81,5 @@ export function prefixOf(address: Field<string>, prefixLength: number): Field<st
 }
 
 export function prefixMask({ type, prefixLength = 8 * type.bytes }: Field): Buffer {
-  const byteAt = (at: number): number => (0xff00 >> Math.max(0, Math.min(8, prefixLength - 8 * at))) & 0xff;
-  return Buffer.from(Array.from({ length: type.bytes }, (_, at) => byteAt(at)));
+  return Buffer.from(Array.from({ length: type.bytes }, (_, at) => maskByte(prefixLength, at)));
 }
