@@ -32,6 +32,12 @@ export function canonicalSubnet(text: string): string | undefined {
   return `${ipaddr.fromByteArray(network)}/${bits}`;
 }
 
+/** The subnet must already be canonical. */
+export function splitSubnet(subnet: string): { address: string; prefixLength: number } {
+  const [address = "", length] = subnet.split("/");
+  return { address, prefixLength: Number(length) };
+}
+
 /** Returns the byte at index `at` of the netmask of a prefix. */
 export function maskByte(prefixLength: number, at: number): number {
   return (0xff00 >> Math.max(0, Math.min(8, prefixLength - 8 * at))) & 0xff;
@@ -57,8 +63,8 @@ export function isSubnetOfAll(subnet: string): boolean {
 export function inAnySubnet(ip: string, subnets: readonly string[]): boolean {
   let parsed: ReturnType<typeof parse> | undefined;
   return subnets.some((subnet) => {
-    const [address = "", length] = subnet.split("/");
-    return familyOf(address) === familyOf(ip) && (parsed ??= parse(ip)).match(parse(address), Number(length));
+    const { address, prefixLength } = splitSubnet(subnet);
+    return familyOf(address) === familyOf(ip) && (parsed ??= parse(ip)).match(parse(address), prefixLength);
   });
 }
 

@@ -70,7 +70,8 @@ test("a change whose notification was lost is found by comparing everything", as
   const client = await nftablesOn(lab.site.node);
   const noise = set("noise", [SOURCE[4]]);
   const keys = Array.from({ length: 500 }, (_, index) => IPV4_ADDRESS.pack(`10.0.${index >> 8}.${index & 255}`));
-  await client.transact("ip other", [{ verb: "add table" }, { verb: "add set", set: noise }]);
+  // With a size its hash table is fixed. One that grows refuses elements with EBUSY when they come faster than it can.
+  await lab.site.node.nft("table ip other { set noise { type ipv4_addr; size 8192; }; }");
   const churn = [
     { verb: "add element", set: noise, keys, values: [] } as const,
     { verb: "flush set", name: "noise" } as const,

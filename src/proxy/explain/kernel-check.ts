@@ -5,13 +5,16 @@ import { messageOf } from "../../base/errors.js";
 import type { Family } from "../../base/subnet.js";
 import { DECLARATIONS_ONLY, type NftablesClient, withNftables } from "../../kernel/nftables/client.js";
 import { INTEGER, type Packed, PORT } from "../../kernel/nftables/ruleset/data-types.js";
+import { SOURCE } from "../../kernel/nftables/ruleset/fields.js";
 import { type NftSet, unpackVerdict } from "../../kernel/nftables/ruleset/objects.js";
-import type { Verdict } from "../../kernel/nftables/ruleset/statements.js";
+import { printRule } from "../../kernel/nftables/ruleset/print.js";
+import { DROP, inSubnet, RETURN, type Verdict } from "../../kernel/nftables/ruleset/statements.js";
 import { proxyTable } from "../../kernel/nftables/tables.js";
 import { AFFINITY_CHAIN_PREFIX } from "../nftables/affinity.js";
 import { DNAT_CHAINS } from "../nftables/base-chains.js";
 import { BASE_SETS, frontendKey, setsFor, unpackEndpoint } from "../nftables/base-sets.js";
 import { sourceRangeTarget } from "../nftables/source-ranges.js";
+import { digest } from "../nftables/targets.js";
 import { type Frontend, type FrontendRoute, idOf } from "../routing/frontends.js";
 import { outcomeOf } from "./describe-choice.js";
 import type { KernelCheck } from "./types.js";
@@ -74,7 +77,7 @@ class TableReader {
   async hasSourceRangesOf(frontend: Frontend): Promise<boolean> {
     const { verdict, objects = [] } = sourceRangeTarget(frontend) ?? {};
     const actual = await this.verdictOf(frontend, BASE_SETS[frontend.family].sourceRanges);
-    if (actual?.chain !== verdict?.chain) return false;
+    if (actual?.chain !== verdict?.chain) return actual !== undefined && actual.chain === ruleChainOf(frontend);
     for (const { name } of objects.filter((object) => object.kind === "set")) {
       const wanted = objects.flatMap((each) => (each.kind === "element" && each.set === name ? [each.key] : []));
       const held = [...(await this.read(frontend.family, name)).keys()].filter((key) =>
@@ -114,6 +117,12 @@ class TableReader {
     this.maps.set(`${family} ${name}`, map);
     return map;
   }
+}
+
+/** Nodes are upgraded before the proxy, so this command meets the rules of 0.2, which named a chain after a rule for each range. */
+function ruleChainOf({ family, allowed }: Frontend): string | undefined {
+  const rules = allowed?.map((subnet) => [inSubnet(SOURCE[family], subnet), RETURN]);
+  return rules && `allow_${digest([...rules, [DROP]].map(printRule))}`;
 }
 
 function keyOf(frontend: Frontend): Packed {

@@ -1,6 +1,6 @@
 // Enforces spec.loadBalancerSourceRanges. Each range is an element, in a set for its prefix length. A rule for each would slow every
 // change, since the kernel validates all rules at each commit.
-import { isSubnetOfAll } from "../../base/subnet.js";
+import { isSubnetOfAll, splitSubnet } from "../../base/subnet.js";
 import { prefixOf, SOURCE } from "../../kernel/nftables/ruleset/fields.js";
 import { chain, element, type NftSet, set } from "../../kernel/nftables/ruleset/objects.js";
 import { DROP, inSet, jump, RETURN } from "../../kernel/nftables/ruleset/statements.js";
@@ -16,8 +16,7 @@ export function sourceRangeTarget(frontend: Frontend): VerdictTarget | undefined
   const [shard, key] = [shardOf(service), frontendKey(frontend, servicePort.protocol)];
   const sets = new Map<number, NftSet>();
   const elements = allowed.map((subnet) => {
-    const [address = "", digits] = subnet.split("/");
-    const length = Number(digits);
+    const { address, prefixLength: length } = splitSubnet(subnet);
     const ranges = sets.get(length) ?? set(`sources_by_${length}_${shard}`, [...fields, source]);
     sets.set(length, ranges);
     return element(ranges, key + source.type.pack(address));

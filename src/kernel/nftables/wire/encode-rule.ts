@@ -1,6 +1,6 @@
 // Compiles a rule into the kernel's expressions, in the form that nft knows how to print.
 import type { Endpoint } from "../../../base/address.js";
-import { type Family, familyOf } from "../../../base/subnet.js";
+import { type Family, familyOf, splitSubnet } from "../../../base/subnet.js";
 import { SECOND } from "../../../base/time/clock.js";
 import type { Attributes } from "../../netlink/attributes.js";
 import { ADDRESS_FAMILIES, bigEndian, hostU32, ipFromBytes } from "../../netlink/bytes.js";
@@ -98,8 +98,8 @@ function encodeStatement(statement: Statement): Expression[] {
       return [...load([statement.field]), comparison(NFT_CMP.GT, valueFor(statement.field, statement.value))];
     case "subnet": {
       const { field, isEqual, subnet } = statement;
-      const [address = "", length] = subnet.split("/");
-      return [...load([prefixOf(field, Number(length))]), compare(isEqual, bytesOf(field.type.pack(address)))];
+      const { address, prefixLength } = splitSubnet(subnet);
+      return [...load([prefixOf(field, prefixLength)]), compare(isEqual, bytesOf(field.type.pack(address)))];
     }
     case "any bit": {
       const bits = valueFor(statement.field, statement.bits);
