@@ -10,7 +10,10 @@ export const DISCOVERY_INTERVAL_MS = 45 * SECOND;
 const SOLE_REPLICA_DISCOVERY_INTERVAL_MS = 10 * SECOND;
 /** An apiserver closes a connection that is idle for 90 s, and a new one would cost it a TLS handshake. */
 const STANDBY_INTERVAL_MS = 75 * SECOND;
-/** With the time that failure detection takes, a replica that dies under idle watches is left within 7 s. This overrides the budget. */
+/**
+ * With the time that failure detection takes, a replica that dies under idle watches is left within 7 s. This overrides the budget.
+ * A loss of etcd can take 8.5 s: if a readiness probe polls /readyz too, the apiserver's cached result hides the loss for up to 3 s.
+ */
 const MAX_IN_USE_INTERVAL_MS = 4.6 * SECOND;
 /** While etcd is down for all, /readyz is the cheap way to learn of its return: it repeats a cached result, and skips the queues. */
 export const ETCD_OUTAGE_INTERVAL_MS = SECOND;

@@ -1,4 +1,5 @@
 // Reports the objects that a replica could not decrypt. All may fail alike, and then nothing else differs. It does no I/O.
+// No Secret is written as a test, since one that a replica could not decrypt would break that replica's lists of Secrets.
 import type { ObservedReplica } from "../observe/observe.js";
 import type { Finding, TopicResult } from "../report.js";
 import { unknownsOf } from "./compare.js";
