@@ -10,7 +10,9 @@ import { ensureGoClient } from "./setup/go-client.js";
 import { ALL_KERNELS, ensureKernels, USUAL_KERNEL, whyNoGuests } from "./setup/kernels.js";
 import { ensureNewerNft } from "./setup/newer-nft.js";
 import { ensureNodeRoot } from "./setup/node-root.js";
-import { ensureRelease } from "./setup/release.js";
+import { ensureRelease, ensureReleasedFiles } from "./setup/release.js";
+import { ensureSelinuxPolicy } from "./setup/selinux.js";
+import { useThrowawayKey } from "./setup/signing-key.js";
 import { labFiles, projectOf } from "./test-files.js";
 import { inSandbox } from "./setup/sandbox.js";
 import {
@@ -46,9 +48,13 @@ const LANES = 2;
 const RELEASE_TESTERS = {
   "ansible-lint": "ansible-lint",
   "ansible-playbook": "ansible-core",
+  dnf: "dnf",
   fish: "fish",
   lintian: "lintian",
+  matchpathcon: "selinux-utils",
   "qemu-aarch64": "qemu-user",
+  semodule: "policycoreutils",
+  sesearch: "setools",
   shellcheck: "shellcheck",
   ssh: "openssh-client",
   zsh: "zsh",
@@ -126,7 +132,9 @@ const tasks = {
     );
     await prepareRelease();
     await ensureNodeRoot({ forRelease: true });
-    runOrExit([process.execPath, "--import", "tsx", "release/main.ts"]);
+    await ensureReleasedFiles();
+    await ensureSelinuxPolicy();
+    runOrExit([process.execPath, "--import", "tsx", "release/main.ts", `--key=${useThrowawayKey()}`]);
     runOrExit(inSandbox(vitest("release")));
   },
   async "test-worst-case"() {

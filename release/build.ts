@@ -9,11 +9,13 @@ export const ARCHITECTURES = ["amd64", "arm64"] as const;
 export type Architecture = (typeof ARCHITECTURES)[number];
 
 export const TOP = fileURLToPath(new URL("..", import.meta.url));
+/** No supported Node.js for arm64 is to be had from conda-forge, so those packages run the host's, and the image Debian's. */
+export const BUNDLES_NODE: Readonly<Record<Architecture, boolean>> = { amd64: true, arm64: false };
 export const SUMMARY = "Kubernetes API failover on each node, with no load balancer";
 export const DESCRIPTION = `kubemoor keeps the nodes of a Kubernetes cluster connected to its apiservers
 without a load balancer or a virtual IP in front of them. This package holds
-the command, its own Node.js, and the balancer's systemd units. It starts
-nothing until you run "kubemoor adopt node".`;
+the command and the balancer's systemd units. It starts nothing until you run
+"kubemoor adopt node".`;
 
 export function readJson<T>(...path: readonly string[]): T {
   return JSON.parse(readFileSync(join(...path), "utf8")) as T;

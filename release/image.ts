@@ -1,9 +1,20 @@
-// Builds the image as one OCI archive for every architecture. It holds a C library and kubemoor, and no shell.
+// Builds the image as one OCI archive for every architecture. It holds a C library, Node.js and kubemoor, and no shell.
 import { createHash } from "node:crypto";
 import { chmodSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { VERSION } from "../src/base/version.js";
-import { type Architecture, copy, inputsOf, inScratch, readJson, run, SUMMARY, tar, write } from "./build.js";
+import {
+  type Architecture,
+  BUNDLES_NODE,
+  copy,
+  inputsOf,
+  inScratch,
+  readJson,
+  run,
+  SUMMARY,
+  tar,
+  write,
+} from "./build.js";
 import { layOutProgram } from "./program.js";
 
 /** A node that imports the archive knows the image by this name. No registry can answer for it. */
@@ -16,16 +27,15 @@ interface Descriptor {
 }
 
 function layOutRoot(root: string, arch: Architecture): void {
-  copy(join(inputsOf(arch), "libc"), root);
+  copy(join(inputsOf(arch), "root"), root);
   layOutProgram(join(root, "usr/lib/kubemoor"), arch);
   // The image has no shell for the launcher.
   const main = join(root, "usr/lib/kubemoor/dist/cli/main.js");
-  write(main, `#!/usr/lib/kubemoor/node/bin/node --\n${readFileSync(main, "utf8")}`);
+  write(main, `#!/usr/bin/node --\n${readFileSync(main, "utf8")}`);
   chmodSync(main, 0o755);
-  mkdirSync(join(root, "usr/bin"));
+  mkdirSync(join(root, "usr/bin"), { recursive: true });
   symlinkSync("../lib/kubemoor/dist/cli/main.js", join(root, "usr/bin/kubemoor"));
-  // The pod that waits after a cleanup runs this.
-  symlinkSync("../lib/kubemoor/node/bin/node", join(root, "usr/bin/node"));
+  if (BUNDLES_NODE[arch]) symlinkSync("../lib/kubemoor/node/bin/node", join(root, "usr/bin/node"));
   run("chmod", "-R", "a+rX", root);
 }
 

@@ -1,5 +1,5 @@
 // Builds the .deb and the .rpm from the same files, and the same functions for their scripts.
-import { mkdirSync, readFileSync, renameSync, symlinkSync } from "node:fs";
+import { readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { BALANCER_SETTINGS, NODE_CONFIG_PATH } from "../src/balancer/settings.js";
@@ -12,18 +12,16 @@ import { layOutProgram } from "./program.js";
 export interface PackageRecipe {
   readonly arch: Architecture;
   readonly version: string;
-  /** The tests use it to make a release that cannot start. */
+  /** Lets the tests make a release that cannot start. */
   readonly edit?: (programDir: string) => void;
 }
 
 export const RPM_ARCHITECTURES = { amd64: "x86_64", arm64: "aarch64" } as const;
 const MAINTAINER = "kubemoor maintainers <maintainers@kubemoor.invalid>";
-const HOST_LIBRARIES = {
+const DEPENDENCIES = {
   amd64: { deb: "libc6 (>= 2.28)", rpm: "glibc >= 2.28" },
-  arm64: {
-    deb: "libc6 (>= 2.28), libatomic1, libgcc-s1, libstdc++6",
-    rpm: "glibc >= 2.28, libatomic, libgcc, libstdc++",
-  },
+  // The package nodejs has an epoch, which differs between its builders, and nodejs(engine) has none.
+  arm64: { deb: "libc6 (>= 2.28), nodejs (>= 20.19)", rpm: "glibc >= 2.28, nodejs(engine) >= 20.19" },
 };
 
 const source = (name: string): string => readFileSync(join(TOP, "release/package", name), "utf8");
@@ -33,8 +31,8 @@ const script = (body: string): string => `${source("functions.sh")}\n${body}\n`;
 function layOutPackage(root: string, { arch, version, edit }: PackageRecipe): void {
   layOutProgram(join(root, "usr/lib/kubemoor"), arch);
   edit?.(join(root, "usr/lib/kubemoor"));
-  mkdirSync(join(root, "usr/bin"));
-  symlinkSync("../lib/kubemoor/kubemoor", join(root, "usr/bin/kubemoor"));
+  write(join(root, "usr/bin/kubemoor"), source("kubemoor"), 0o755);
+  write(join(root, "usr/lib/kubemoor/kubemoor.cil"), source("kubemoor.cil"));
   const defaults = resolveSettings(BALANCER_SETTINGS, "", { flags: {}, env: {} }).values;
   write(join(root, "usr/lib/systemd/system", SOCKET_UNIT), balancerSocket(socketAddresses(defaults)));
   write(
@@ -61,7 +59,7 @@ export function buildDeb(output: string, recipe: PackageRecipe): void {
       Architecture: recipe.arch,
       Maintainer: MAINTAINER,
       "Installed-Size": parseInt(run("du", "-sk", root)),
-      Depends: HOST_LIBRARIES[recipe.arch].deb,
+      Depends: DEPENDENCIES[recipe.arch].deb,
       Suggests: "keepalived",
       Section: "admin",
       Priority: "optional",
@@ -93,9 +91,9 @@ export function buildRpm(output: string, recipe: PackageRecipe): void {
     // $1 is how many releases are installed once the transaction is over.
     const scripts = {
       pre: 'if [ "$1" -gt 1 ]; then keep_running_release; fi',
-      posttrans: "start_new_release",
+      posttrans: "install_selinux_module\nstart_new_release",
       preun: 'if [ "$1" -eq 0 ]; then refuse_while_in_use; fi',
-      postun: 'if [ "$1" -eq 0 ]; then forget_previous_release; fi',
+      postun: 'if [ "$1" -eq 0 ]; then forget_previous_release; remove_selinux_module; fi',
     };
     const spec = `Name: kubemoor
 Version: ${recipe.version}
@@ -103,7 +101,7 @@ Release: 1
 Summary: ${SUMMARY}
 License: Apache-2.0
 Packager: ${MAINTAINER}
-Requires: ${HOST_LIBRARIES[recipe.arch].rpm}
+Requires: ${DEPENDENCIES[recipe.arch].rpm}
 # The libraries that come with Node.js are for it alone.
 AutoReqProv: no
 %global __os_install_post %{nil}

@@ -5,9 +5,10 @@ import { type Architecture, inputsOf, readJson, TOP, write } from "./build.js";
 interface Component {
   readonly name: string;
   readonly version: string;
-  readonly license: string;
+  /** Debian's packages have theirs in the image's /usr/share/doc. */
+  readonly license?: string;
   readonly purl?: string;
-  /** It is that of the package that was fetched. */
+  /** The hash of the package that was fetched. */
   readonly hash?: { readonly alg: string; readonly content: string };
   readonly isOnlyInImage?: boolean;
 }
@@ -23,7 +24,7 @@ export function buildSbom(output: string, arch: Architecture): void {
     name,
     version,
     purl: purl ?? `pkg:npm/${name.replace("@", "%40")}@${version}`,
-    licenses: [{ expression: license }],
+    licenses: license && [{ expression: license }],
     hashes: hash && [hash],
     properties: isOnlyInImage && [{ name: "kubemoor:only-in", value: "image" }],
   }));

@@ -14,7 +14,7 @@ fullnameOverride: ""
 # Neither part has limits: being throttled or killed in a large cluster would take a node's networking with it.
 proxy:
   enabled: true
-  # The pods' ranges. Without them, the proxy cannot tell pods from outside clients.
+  # The pods' ranges, by which the proxy tells pods from outside clients. The default is kube-proxy's clusterCIDR.
   clusterCidr: []
   # More flags of kubemoor proxy, such as --nodeport-addresses=all.
   extraArgs: []

@@ -11,6 +11,7 @@ import { portsCheck } from "./kernel/ports.js";
 import { routeCheck } from "./kernel/route.js";
 import { calicoCheck, ciliumCheck, portmapCheck } from "./neighbours/cni.js";
 import { forwardingCheck, healthPortsCheck } from "./neighbours/firewall.js";
+import { hostNftCheck } from "./neighbours/nft.js";
 import { kubeconfigsCheck } from "./node/kubeconfigs.js";
 import { localhostNodePortsCheck } from "./node/localhost-nodeports.js";
 import { nodeAddressCheck } from "./node/node-address.js";
@@ -42,6 +43,7 @@ export const ALL_CHECKS: readonly Check[] = [
   unitsCheck,
   kubeconfigsCheck,
   virtualAddressCheck,
+  hostNftCheck,
   forwardingCheck,
   healthPortsCheck,
   portmapCheck,

@@ -9,13 +9,13 @@ export const KUBELET_UNIT = "kubelet.service";
 export const SHUTDOWN_UNIT = "kubemoor-shutdown.service";
 export const KUBERNETES_DIR = "/etc/kubernetes";
 export const UNITS_DIR = "/etc/systemd/system";
-/** A package's upgrade writes this when the new release cannot start. It has the service run the release before. */
-export const PREVIOUS_RELEASE_DROP_IN = `${UNITS_DIR}/${SERVICE_UNIT}.d/90-kubemoor-previous-release.conf`;
+/** A package's upgrade leaves this when the new release cannot start. /usr/bin/kubemoor then runs it for every command. */
+export const PREVIOUS_RELEASE = "/usr/lib/kubemoor.previous/kubemoor";
 
-/** A wrong setting exits with 2, a shell that cannot run Node with 126 or 127, and systemd with 203 if it finds no kubemoor. */
+/** A wrong setting exits with 2, a shell that cannot run Node.js with 126 or 127, and systemd with 203 if it finds no kubemoor. */
 const CANNOT_START = [2, 126, 127, 203];
 
-/** Of the default addresses, the socket unit has only 127.0.0.1. It always has one on loopback, which a cluster's endpoint names. */
+/** Of the default addresses, the socket unit has only 127.0.0.1. One is always on loopback, which a cluster's endpoint names. */
 export function socketAddresses({ listen }: Pick<BalancerSettings, "listen">): string[] {
   const addresses = listen.map(formatEndpoint);
   if (addresses.join() === BALANCER_SETTINGS.listen.default) return addresses.slice(0, 1);
@@ -57,7 +57,7 @@ interface ServiceOptions {
 /** `args` hold only checked addresses and paths, in which % is the one character that systemd would act on. */
 export function balancerService(args: readonly string[], options: ServiceOptions): string {
   const { servesClusterIp, program = "kubemoor", stateDir = BALANCER_SETTINGS.stateDir.default } = options;
-  // The balancer needs this to write the ClusterIP's rule, and to reset pods' connections to a failed replica.
+  // CAP_NET_ADMIN is for writing the ClusterIP's rule, and for resetting pods' connections to a failed replica.
   const capabilities = servesClusterIp ? "CAP_NET_ADMIN" : "";
   return `[Unit]
 Description=kubemoor balancer

@@ -101,3 +101,10 @@ function isFirewalld(table: TableName): boolean {
 function rangesIn(text: string = ""): PortRange[] {
   return Array.from(text.matchAll(/(\d+)(?:[:-](\d+))?/g), ([, first, last = first]) => [Number(first), Number(last)]);
 }
+
+export async function readNftVersion(): Promise<string> {
+  const printed = await run("nft", ["--version"]);
+  const version = /\bv(\d+(\.\d+)+)/.exec(printed)?.[1];
+  if (!version) throw new Error(`nft --version printed no version: ${printed.trim()}`);
+  return version;
+}

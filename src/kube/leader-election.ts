@@ -8,6 +8,7 @@ import { PeriodicTask } from "../base/time/periodic-task.js";
 import type { Problems } from "../daemon/problems.js";
 import type { ApiClient } from "./api-client.js";
 import { microTime } from "./events.js";
+import type { LeaseName } from "./own-objects.js";
 
 /** The leader steps down after this share of the lease without a renewal, well before another may take it. */
 const RENEW_DEADLINE_SHARE = 2 / 3;
@@ -27,7 +28,7 @@ interface Lease {
 
 export interface ElectionOptions {
   readonly api: Pick<ApiClient, "get" | "create" | "replace">;
-  readonly lease: { readonly namespace: string; readonly name: string };
+  readonly lease: LeaseName;
   /** It goes into `spec.holderIdentity`, and no other candidate may have it. */
   readonly identity: string;
   readonly leaseMs: number;

@@ -3,6 +3,15 @@ import type { ObjectMeta } from "../api/objects.js";
 import type { ApiClient } from "./api-client.js";
 
 export const NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+export interface LeaseName {
+  readonly namespace: string;
+  readonly name: string;
+}
+
+export function leasePath({ namespace, name }: LeaseName): string {
+  return `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${name}`;
+}
 const NODE_USER = /^system:node:([a-z0-9.-]+)$/;
 
 /** Resolves to the Node whose kubelet these credentials are, or to undefined if they are somebody else's. */

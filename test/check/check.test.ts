@@ -42,6 +42,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
     replicas: "ok: apiservers cp-1, cp-2 answer directly",
     certificates: like(/^todo: .*127.0.0.1/),
     kernel: like(/^ok/),
+    nft: like(/^ok: this host's nft \d/),
     ports: like(/^ok/),
     kubeconfigs: `todo: ${kubeletConf} points at 10.77.0.11:6443, and not at the balancer`,
     "service-differences": like(/^ok: .* as kube-proxy does/),

@@ -8,6 +8,7 @@ import { VERSIONS } from "../../lab/kubeadm/node-files.js";
 import { Observer } from "../../lab/kubeadm/observer.js";
 import type { SystemdNode } from "../../lab/kubeadm/systemd-node.js";
 import { Writers } from "../../lab/kubeadm/writers.js";
+import { VERSION } from "../../src/base/version.js";
 import {
   canBootNodes,
   clusterIn,
@@ -122,6 +123,20 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     expect(await succeeds(REVERT!)).toEqual(all(false));
     expect(await holder()).toContain("nginx");
     expect(await filesOf(sprayed)).toBe(before[[...cluster.nodes.keys()].indexOf("worker-1")]);
+  });
+
+  test("a node that has the archive runs the package afterwards, and a package that does not run fails the play", async () => {
+    const worker = cluster.node("worker-2");
+    await worker.run(`dpkg --purge kubemoor; mkdir /opt/old; ln -s /opt/old/kubemoor /usr/local/bin/`);
+    await worker.write("/opt/old/kubemoor", `#!/bin/sh\necho '{"actions": [], "warnings": [], "notes": []}'\n`);
+    await worker.run("chmod +x /opt/old/kubemoor");
+    await succeeds(`${ADOPT} --limit worker-2`);
+    expect(JSON.parse(await worker.run("kubemoor status -o json")).balancer.version).toBe(VERSION);
+
+    // An .rpm whose upgrade has fallen back leaves this, and rpm reports success.
+    await worker.run("mv /opt/old /usr/lib/kubemoor.previous");
+    expect(await play(`${ADOPT} --limit worker-2`)).toMatchObject(failure("upgrade has not succeeded"));
+    await worker.run("rm -r /usr/lib/kubemoor.previous /usr/local/bin/kubemoor; kubemoor revert node");
   });
 
   test("on Kubespray it changes no file of a control-plane node, and copes with an nginx that comes back", async () => {

@@ -27,6 +27,12 @@ describe.runIf(canBootNodes)("the chart", () => {
     (await Promise.all(everyNode().map((node) => node.run("nft list tables | grep -c kubemoor_proxy || true")))).map(
       Number,
     );
+  const restrictsNodePorts = () =>
+    Promise.all(
+      everyNode().map(async (node) =>
+        (await node.run("nft list chain ip kubemoor_proxy services_prerouting")).includes("10.77.0.21"),
+      ),
+    );
   const pods = (selector: string) => cluster.kubectl(`get pods -A -l ${selector} -o name`);
   const keepKubeProxyOn = (os: string) =>
     cluster.kubectl(
@@ -53,7 +59,10 @@ describe.runIf(canBootNodes)("the chart", () => {
 
   test("installs beside what adopt cluster has made, and the commands find it in its namespace", async () => {
     const { control } = cluster;
+    await control.run(`kubectl get -n kube-system configmap/kube-proxy -o yaml |
+      sed 's|nodePortAddresses: null|nodePortAddresses: [10.77.0.21/32]|' | kubectl replace -f -`);
     await runAll(control, INSTALL.commands("The Helm chart"));
+    expect(await restrictsNodePorts()).toEqual([true, true, true]);
     expect(await tables()).not.toContain(0);
     await cluster.kubectl("wait controlplane/cluster --for=create --timeout=90s");
     await cluster.kubectl("wait controlplane/cluster --for=condition=ReplicasReachable --timeout=90s");
@@ -155,5 +164,22 @@ describe.runIf(canBootNodes)("the chart", () => {
     expect(await tables()).toEqual([0, 0, 0]);
     await cluster.control.run("helm uninstall net -n kube-system");
     expectUndisturbed(await observer.report());
+  });
+
+  test("keeps kube-proxy's settings once their ConfigMap is gone, and uninstalls past a node that is down", async () => {
+    const { control } = cluster;
+    await runAll(control, INSTALL.commands("The Helm chart"));
+    await control.run(
+      "kubectl get -n kube-system configmap/kube-proxy -o yaml > saved.yaml; kubectl delete -f saved.yaml",
+    );
+    await control.run(`helm upgrade kubemoor ${CHART} -n kubemoor --wait --set 'proxy.extraArgs={--masquerade-all}'`);
+    await cluster.kubectl("rollout status -n kubemoor daemonset/kubemoor-proxy --timeout=180s");
+    expect(await restrictsNodePorts()).toEqual([true, true, true]);
+    await control.run("kubectl create -f saved.yaml");
+
+    await cluster.removeNode("cp-2");
+    await cluster.kubectl("wait node/cp-2 --for=condition=Ready=Unknown --timeout=120s");
+    await runAll(control, INSTALL.commands("Uninstalling the chart"));
+    expect(await tables()).toEqual([0, 0]);
   });
 });

@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { VERSION } from "../../src/base/version.js";
 import { ManualPage } from "../support/manual.js";
@@ -17,12 +17,11 @@ const sh = (script: string, cwd = dir) =>
     env: { PATH: "/usr/sbin:/usr/bin", HOME: dir, LC_ALL: "C.UTF-8" },
   });
 
-test("the checksums cover every file", () => {
-  const [, verify] = new ManualPage("install.md").commands("The files of a release");
-  const others = readdirSync("artifacts").filter((name) => name !== "SHA256SUMS");
-  expect(sh(verify!.replace("cd artifacts && ", ""), "artifacts").trim().split("\n").sort()).toEqual(
-    others.map((name) => `${name}: OK`).sort(),
-  );
+test("the checksums are signed, and cover every file", () => {
+  const [, trust, verify] = new ManualPage("install.md").commands("The files of a release");
+  expect(sh(`${trust}; gpgconf --kill all`, ".")).toMatch(/Good signature(?!.*exited)/s);
+  const others = readdirSync("artifacts").filter((name) => !/^(SHA256SUMS|apt$|dnf$|kubemoor\.asc)/.test(name));
+  expect(sh(verify!, ".").trim().split("\n").sort()).toEqual(others.map((name) => `${name}: OK`).sort());
 });
 
 describe.each([
@@ -40,7 +39,7 @@ describe.each([
     expect(
       sh(`mkdir ${arch} && cd ${arch} && dpkg-deb -x ${deb} deb && tar -xf ${artifact(`kubemoor-${VERSION}-${arch}.tar.gz`)} &&
         rpm --root $PWD/rpm --install --nodeps --noscripts --ignorearch ${rpm} 2> /dev/null &&
-        diff -r deb/usr/lib rpm/usr/lib && diff -r --exclude=completions deb/usr/lib/kubemoor kubemoor`),
+        diff -r deb/usr/lib rpm/usr/lib && diff -r --exclude=completions --exclude=*.cil deb/usr/lib/kubemoor kubemoor`),
     ).toBe("");
     const licences = join(dir, arch, "kubemoor/licenses");
     const bundled = readFileSync(join(licences, "kubemoor/bundled-packages.txt"), "utf8");
@@ -48,7 +47,7 @@ describe.each([
     const names = (components as { name: string; version: string; properties?: object }[])
       .filter(({ name, version, properties }) => !properties && !bundled.includes(`\n${name} ${version} (`))
       .map(({ name }) => name.replace(/^@koromix\/koffi.*/, "koffi"));
-    expect(names).toContain("nodejs");
+    expect(names.includes("nodejs")).toBe(arch === "amd64");
     expect(names.filter((name) => readdirSync(join(licences, name)).length === 0)).toEqual([]);
     expect(sh(`grep -rlF ${process.env.XDG_CACHE_HOME ?? process.env.HOME + "/.cache"} ${arch}/kubemoor`)).toBe(
       "exited 1\n",
@@ -59,9 +58,10 @@ describe.each([
     const copy = `skopeo --insecure-policy --tmpdir=. --override-arch=${arch} copy --quiet oci-archive:${artifact(`kubemoor-${VERSION}-image.tar`)} oci:oci-${arch}:1`;
     expect(sh(`${copy} && umoci --log=error raw unpack --image oci-${arch}:1 root-${arch}`)).toBe("");
     const program = `root-${arch}/usr/lib/kubemoor`;
-    const node = `${arch === "arm64" ? "qemu-aarch64 -L root-arm64" : ""} ${program}/node/bin/node`;
+    // Debian's Node.js reads parts of itself from /usr/share/nodejs, which qemu looks for under its root first.
+    const node = `${arch === "arm64" ? "qemu-aarch64 -L $PWD/root-arm64" : ""} root-${arch}/usr/bin/node`;
     expect(sh(`${node} -p 'process.arch + process.versions.node.split(".")[0]'`)).toBe(
-      arch === "arm64" ? "arm6426\n" : "x6426\n",
+      arch === "arm64" ? "arm6420\n" : "x6426\n",
     );
     expect(sh(`${node} ${program}/dist/cli/main.js --version`)).toBe(`${VERSION}\n`);
     const network =
@@ -75,7 +75,9 @@ describe.each([
 });
 
 test("the packages' scripts pass shellcheck", () => {
-  expect(sh(`dpkg-deb --control ${DEB} control && shellcheck control/p*`)).toBe("");
+  expect(sh(`dpkg-deb --control ${DEB} control && shellcheck control/p* ${resolve("release/package/kubemoor")}`)).toBe(
+    "",
+  );
 });
 
 test.each([

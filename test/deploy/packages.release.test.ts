@@ -30,7 +30,7 @@ const FORMATS = [
     name: "rpm",
     build: buildRpm,
     released: RPM,
-    install: "rpm --upgrade --oldpackage --nodeps",
+    install: "rpm --upgrade --oldpackage --replacepkgs --nodeps",
     remove: "rpm --erase kubemoor",
   },
 ];
@@ -91,19 +91,26 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
       for (const broken of ["9.0.2", "9.0.4"])
         expect((await change(broken)).text).toContain("the balancer was not restarted");
       expect(await pid()).toBe(before);
+      // The kubelet's unit may run this at the next boot.
+      await change("9.0.2");
+      expect(await node.attempt("kubemoor node-ip --state-dir /tmp/node-ip")).toMatchObject({
+        code: 0,
+        text: expect.stringMatching(/^10\.77\.0\.21\n.*upgrade has not succeeded/s),
+      });
       // A crash or a reboot must not start the broken release either.
       await node.run("systemctl restart kubemoor-balancer");
       expect(await running()).toBe("9.0.1");
 
       expect((await change("9.0.3")).text).toContain("stays on the previous release");
       expect(await running()).toBe("9.0.1");
-      expect(
-        JSON.parse(await node.run("/usr/lib/kubemoor.previous/kubemoor check -o json || true")).checks,
-      ).toContainEqual(expect.objectContaining({ id: "units", state: "failed" }));
+      expect(JSON.parse(await node.run("kubemoor check -o json || true")).checks).toContainEqual(
+        expect.objectContaining({ id: "units", state: "failed" }),
+      );
 
       await node.run(`echo 'typo: 1' >> ${CONFIG}`);
       expect((await change("9.0.1")).text).toContain(`does not run with ${CONFIG}`);
-      await node.run(`sed -i /^typo/d ${CONFIG}; kubemoor adopt node`);
+      await node.run(`sed -i /^typo/d ${CONFIG}`);
+      expect(await change("9.0.1")).toMatchObject({ code: 0 });
       expect(await executable()).toBe(PACKAGED_NODE);
 
       expect(await change(VERSION)).toMatchObject({ code: 0 });
@@ -125,6 +132,16 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
       expect(await node.run("find /usr -name '*kubemoor*'")).toBe("");
     },
   );
+
+  test("the balancer has a capability only while its settings need one", async () => {
+    const capabilities = async () => /CapBnd:\s*0*(\w+)/.exec(node.read(`/proc/${(await pid()).trim()}/status`))![1];
+    await runAll(node, [PAGE.commands("The packages")[0]!, "kubemoor adopt node"]);
+    expect(await capabilities()).toBe("1000");
+    await node.run(`sed -i 's/^serviceIp:.*/serviceIp: "off"/' ${CONFIG}; kubemoor adopt node`);
+    expect(await capabilities()).toBe("0");
+    await node.run(`kubemoor revert node; rm -f ${CONFIG}; dpkg --purge kubemoor`);
+    expect(await tracesOn(node)).toBe("");
+  });
 
   test("a node moves from the archive to the package", async () => {
     await runAll(node, [...PAGE.commands("The archive"), "kubemoor adopt node"]);

@@ -256,7 +256,7 @@ users:`,
   });
 
   test("the manual's example is a file that we would write", () => {
-    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/install.md", "utf8"))!;
+    const [, example] = /```yaml\n(clusters:.*?)```/s.exec(readFileSync("docs/by-hand.md", "utf8"))!;
     expect(read(`${example}contexts: [{ name: c, context: { cluster: kubernetes } }]`).servers).toHaveLength(3);
   });
 });

@@ -70,7 +70,10 @@ const cluster = (more: object = {}, installation: object = {}) =>
     ...kubeadm("controlPlaneEndpoint: api.example.com:6443\n"),
     clusterInfo: embedded(CLUSTER_INFO, kubeconfig(LOAD_BALANCER)),
     kubeProxy: embedded(KUBE_PROXY_KUBECONFIG, kubeconfig(LOAD_BALANCER)),
-    installation: { nodes: [node("worker-1")], virtualAddress: { value: undefined }, ...installation },
+    installation: {
+      ...{ nodes: [node("worker-1")], virtualAddress: { value: undefined }, leases: [], apiserverVersion: "v1.34.3" },
+      ...installation,
+    },
     ...more,
   }) as unknown as ClusterState;
 const adoption = (state: ClusterState, proxy?: object) => planClusterAdoption(state, proxy, false);
@@ -169,7 +172,8 @@ test("an edit of kubeadm's configuration changes no other line", () => {
 
 const manifest = proxyDaemonSet({ image: "i", args: [], admin: { host: "127.0.0.1", port: 7448 } });
 const PROXY = { image: "i", label: ["canary", "yes"], preview: { manifest, present: {}, applied: {} } };
-const KUBE_PROXY = { metadata: {}, spec: { template: { spec: {} } } };
+const kubeProxyOf = (image: string) => ({ metadata: {}, spec: { template: { spec: { containers: [{ image }] } } } });
+const KUBE_PROXY = kubeProxyOf("registry.k8s.io/kube-proxy:v1.34.3");
 
 test("during a canary, kubeadm upgrade is kept from installing kube-proxy afresh", () => {
   expect(summaries(adoption(cluster({}, { kubeProxy: KUBE_PROXY }), PROXY))).toContain("set proxy.disabled to true");
@@ -196,6 +200,23 @@ test("a revert goes back to the recorded addresses, and has each node wait for k
     .find(({ summary }) => summary.includes("delete its rules"))!
     .apply({ api: { patch: (_: string, patch: object) => patches.push(patch) } } as never);
   expect(JSON.stringify(patches)).toContain('"KUBEMOOR_AFTER_KUBE_PROXY","value":"127.0.0.1:10249"');
+});
+
+test.each([
+  ["registry.k8s.io/kube-proxy:v1.31.9", 0],
+  ["registry.k8s.io/kube-proxy:v1.30.0", 1],
+  ["10.1.2.3:5000/kube-proxy:v1.29.4-rke2r1@sha256:0", 1],
+  ["kube-proxy:latest", 0],
+])("a revert that brings back %s beside 1.34 has %i warnings of skew", (image, count) => {
+  const { warnings } = planClusterReversion(cluster({}, { proxy: manifest, kubeProxy: kubeProxyOf(image) }), {});
+  expect(warnings).toEqual(Array(count).fill(expect.stringContaining("version skew policy")));
+});
+
+test("a revert deletes kubemoor's Leases, unless a controller stays", () => {
+  const leases = [{ namespace: "kube-system", name: "kubemoor-controller" }];
+  const reverting = (controller?: object) => summaries(planClusterReversion(cluster({}, { leases, controller }), {}));
+  expect(reverting()).toBe("delete Lease kube-system/kubemoor-controller");
+  expect(reverting({ metadata: { name: "helm's" } })).toBe("");
 });
 
 test("a certificate is issued again where kubeadm's certificatesDir has it", async () => {

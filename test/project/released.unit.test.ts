@@ -77,7 +77,10 @@ test("the record of an adoption gives back the addresses and kube-proxy's affini
   const { version: _, ...addresses } = OBJECTS.adoption.data;
   expect(ADOPTION_FORMAT.read(OBJECTS.adoption.data)).toEqual({ value: addresses });
   const patches: { value?: unknown }[] = [];
-  const [restoring] = planKubeProxy({ nodes: [], kubeProxy: OBJECTS.kubeProxyDaemonSet } as never).actions;
+  const kubeProxy = structuredClone(OBJECTS.kubeProxyDaemonSet);
+  // The sample has only the fields that kubemoor wrote.
+  kubeProxy.spec.template.spec.containers = [];
+  const [restoring] = planKubeProxy({ nodes: [], kubeProxy } as never).actions;
   await restoring!.apply({ api: { patch: (_: string, patch: object[]) => patches.push(...patch) } } as never);
   expect(patches.at(-1).value).toEqual({ podAntiAffinity: {} });
 });

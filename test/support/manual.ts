@@ -25,7 +25,11 @@ export class ManualPage {
   }
 
   yaml(heading: string) {
-    return /^```yaml\n(.*?)^```/ms.exec(this.section(heading))![1]!;
+    return this.block(heading, "yaml");
+  }
+
+  block(heading: string, language: string) {
+    return new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\``, "ms").exec(this.section(heading))![1]!;
   }
 
   /** Gives the headings whose commands no test has asked for. */

@@ -13,8 +13,15 @@ metadata:
 {{- $grant := dict "root" . "subjects" (list "cleanup") "annotations" $hook }}
 {{- include "kubemoor.grant" (merge (dict "name" "cleanup" "namespace" .Release.Namespace "rules" (printf `
 - { apiGroups: [apps], resources: [daemonsets], resourceNames: [%s], verbs: [get, patch] }
-- { apiGroups: [""], resources: [pods], verbs: [list] }
+- { apiGroups: [apps], resources: [controllerrevisions], verbs: [list] }
+- { apiGroups: [""], resources: [pods], verbs: [list, delete] }
 ` $daemonSet)) $grant) }}
+
+{{- /* A node that is down halts a DaemonSet's rollout, so the Job finds such nodes, and replaces the others' pods itself. */}}
+{{- include "kubemoor.grant" (merge (dict "name" "cleanup-nodes" "rules" `
+- { apiGroups: [""], resources: [nodes], verbs: [list] }
+- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list] }
+`) $grant) }}
 
 {{- include "kubemoor.grant" (merge (dict "name" "kube-proxy-reader" "namespace" "kube-system" "rules" `
 - { apiGroups: [""], resources: [pods], verbs: [list] }

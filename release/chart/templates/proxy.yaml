@@ -1,4 +1,23 @@
+{{/* Gives kube-proxy's settings, or the copy that the last revision took if its ConfigMap has since been deleted. */}}
+{{- define "kubemoor.kubeProxyConfig" -}}
+{{- $daemonSet := lookup "apps/v1" "DaemonSet" .Release.Namespace (printf "%s-proxy" (include "kubemoor.fullname" .)) -}}
+{{- $copy := dig "spec" "template" "metadata" "annotations" "kubemoor.io/kube-proxy-config" "" $daemonSet -}}
+{{- with dig "data" "config.conf" $copy (lookup "v1" "ConfigMap" "kube-system" "kube-proxy") -}}
+{{- $config := fromYaml . -}}
+{{- with $config.Error }}{{ fail (printf "config.conf of ConfigMap kube-system/kube-proxy cannot be read: %s" .) }}{{ end -}}
+{{- /* The pod has its own name and credentials. */ -}}
+{{- omit $config "clientConnection" "hostnameOverride" | toJson -}}
+{{- end -}}
+{{- end }}
+
+{{- define "kubemoor.configMount" -}}
+- { name: kube-proxy-config, mountPath: /etc/kube-proxy, readOnly: true }
+{{- end }}
+
 {{- define "kubemoor.proxyArgs" -}}
+{{- if include "kubemoor.kubeProxyConfig" . }}
+- --config=/etc/kube-proxy/config.conf
+{{- end }}
 {{ include "kubemoor.listFlag" (list "--server" .Values.servers) }}
 {{ include "kubemoor.listFlag" (list "--cluster-cidr" .Values.proxy.clusterCidr) }}
 {{- if include "kubemoor.exposesMetrics" . }}
@@ -16,6 +35,7 @@
 {{- fail "DaemonSet kube-system/kubemoor-proxy already runs the proxy. Delete it first, which leaves its rules serving, or set proxy.enabled=false" }}
 {{- end }}
 {{- end }}
+{{- $config := include "kubemoor.kubeProxyConfig" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -31,6 +51,11 @@ spec:
     metadata:
       labels:
         {{- include "kubemoor.selector" (list . "proxy") | nindent 8 }}
+      {{- with $config }}
+      # The pod reads this as a file. A change to it replaces the pods, which one to a ConfigMap would not.
+      annotations:
+        kubemoor.io/kube-proxy-config: {{ toJson . }}
+      {{- end }}
     spec:
       {{- include "kubemoor.bootstrapPod" . | nindent 6 }}
       serviceAccountName: {{ include "kubemoor.rbacPrefix" . }}-proxy
@@ -49,6 +74,10 @@ spec:
           resources:
             requests: { cpu: 10m, memory: 64Mi }
           securityContext: { privileged: true, readOnlyRootFilesystem: true }
+          {{- if $config }}
+          volumeMounts:
+            {{ include "kubemoor.configMount" . }}
+          {{- end }}
       containers:
         - name: proxy
           image: {{ include "kubemoor.image" . }}
@@ -85,6 +114,15 @@ spec:
             timeoutSeconds: 5
           volumeMounts:
             - { name: state, mountPath: /var/lib/kubemoor }
+            {{- if $config }}
+            {{ include "kubemoor.configMount" . }}
+            {{- end }}
       volumes:
         - { name: state, emptyDir: {} }
+        {{- if $config }}
+        - name: kube-proxy-config
+          downwardAPI:
+            items:
+              - { path: config.conf, fieldRef: { fieldPath: "metadata.annotations['kubemoor.io/kube-proxy-config']" } }
+        {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
-import { BALANCER_UNITS, PREVIOUS_RELEASE_DROP_IN, SERVICE_UNIT, SHUTDOWN_UNIT } from "../../deploy/units.js";
+import { BALANCER_UNITS, PREVIOUS_RELEASE, SERVICE_UNIT, SHUTDOWN_UNIT } from "../../deploy/units.js";
 import type { ObservedNode } from "../../inspect/node/node.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 
@@ -8,10 +8,10 @@ export const unitsCheck: Check = {
   run({ node }) {
     if (node.balancer.state === "stuck")
       return failed(node.balancer.reason, "Run systemctl restart kubemoor-balancer.");
-    if (node.files.has(PREVIOUS_RELEASE_DROP_IN))
+    if (node.files.has(PREVIOUS_RELEASE))
       return failed(
-        "the balancer runs the release before the installed one, which could not start",
-        "Correct what journalctl -u kubemoor-balancer shows and run kubemoor adopt node, or install another release.",
+        "the package's last upgrade failed, so kubemoor runs the release before the installed one",
+        "Install another release, or correct what the upgrade reported and install that package again.",
       );
     if (node.settings.configError)
       return failed(`the balancer cannot start: ${node.settings.configError}`, "Correct that file.");

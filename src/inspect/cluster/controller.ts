@@ -5,13 +5,12 @@ import type { LeaseObject } from "../../api/objects.js";
 import { type Reading, readingOf } from "../../api/reading.js";
 import { CONTROLLER_LEASE } from "../../controller/settings.js";
 import type { ApiClient } from "../../kube/api-client.js";
+import { leasePath } from "../../kube/own-objects.js";
 import { type DrainInForce, drainsIn } from "../../replicas/drains-in-force.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 
-const LEASE = `/apis/coordination.k8s.io/v1/namespaces/${CONTROLLER_LEASE.namespace}/leases/${CONTROLLER_LEASE.name}`;
-
 export interface ObservedController {
-  /** It is undefined if no controller has ever led. The permission to read that comes with the controller's own. */
+  /** A cluster in which no controller has ever led has none. The permission to read it comes with the controller's own. */
   readonly leaseRenewedAt: number | undefined;
   readonly drains: readonly DrainInForce[];
 }
@@ -20,7 +19,7 @@ export function observeController(api: ApiClient): Promise<Reading<ObservedContr
   const read = async (): Promise<ObservedController> => {
     const [lease, { value: drained = [] }] = await Promise.all([
       api
-        .get<LeaseObject>(LEASE)
+        .get<LeaseObject>(leasePath(CONTROLLER_LEASE))
         .catch((error: unknown) => (hasStatusCode(error, 403, 404) ? undefined : Promise.reject(error))),
       listIfAllowed<ApiServerReplica>(api, REPLICAS, { fieldSelector: "spec.drained=true" }),
     ]);

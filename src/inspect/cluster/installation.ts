@@ -13,9 +13,11 @@ import {
 import { type Reading, readingOf, valueOf } from "../../api/reading.js";
 import { StoredFormat } from "../../base/stored-format.js";
 import { SECOND } from "../../base/time/clock.js";
+import { CONTROLLER_LEASE } from "../../controller/settings.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
-import { listOwnWorkloads, NODE_LEASES } from "../../kube/own-objects.js";
+import { type LeaseName, leasePath, listOwnWorkloads, NODE_LEASES } from "../../kube/own-objects.js";
+import { MAINTENANCE_LEASE } from "../../replicas/change/maintenance-lease.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 import {
   configMapPath,
@@ -28,7 +30,7 @@ import { type FleetNode, fleetNodeOf } from "./fleet.js";
 import { readVirtualAddress, type VirtualAddressRecord } from "./virtual-address.js";
 
 export const KUBE_PROXY = "kube-proxy";
-/** It keeps the addresses that the cluster had before `adopt cluster`. kubeadm rewrites its own ConfigMaps, so they need one of ours. */
+/** Keeps the addresses that the cluster had before `adopt cluster`. kubeadm rewrites its own ConfigMaps, so they need one of ours. */
 export const ADOPTION_RECORD = { namespace: "kube-system", name: "kubemoor-adoption" };
 /** A kubelet renews its Lease every 10 s, and its Node stays Ready for 50 s after the last renewal. */
 const SILENT_AFTER_MS = 25 * SECOND;
@@ -76,23 +78,34 @@ export interface Installation {
   readonly helmProxy: DaemonSetRollout | undefined;
   readonly controller: { readonly metadata: ObjectMeta } | undefined;
   readonly hasInventories: boolean;
+  /** Those of kubemoor's own Leases that exist. */
+  readonly leases: readonly LeaseName[];
+  /** The version of the apiserver that answered, as in v1.34.3. */
+  readonly apiserverVersion: string;
 }
 
 export function daemonSetPath(name: string, namespace: string = NAMESPACE): string {
   return `/apis/apps/v1/namespaces/${namespace}/daemonsets/${name}`;
 }
 
+export function deadNodesOf({ nodes }: Pick<Installation, "nodes">): string[] {
+  return nodes.filter(({ isAlive }) => !isAlive).map(({ name }) => name);
+}
+
 export async function observeInstallation(api: ApiClient): Promise<Installation> {
-  const [nodes, record, virtualAddress, kubeProxy, config, proxies, [controller], inventories] = await Promise.all([
-    listNodes(api),
-    getIfExists<ConfigMapObject>(api, configMapPath(ADOPTION_RECORD)),
-    readingOf(readVirtualAddress(api)),
-    getIfExists<DaemonSetRollout>(api, daemonSetPath(KUBE_PROXY)),
-    readEmbedded(api, { ...KUBE_PROXY_KUBECONFIG, key: "config.conf" }),
-    listOwnWorkloads<DaemonSetRollout>(api, "proxy"),
-    listOwnWorkloads(api, "controller"),
-    listIfAllowed(api, INVENTORIES),
-  ]);
+  const [nodes, record, virtualAddress, kubeProxy, config, proxies, [controller], inventories, leases, { gitVersion }] =
+    await Promise.all([
+      listNodes(api),
+      getIfExists<ConfigMapObject>(api, configMapPath(ADOPTION_RECORD)),
+      readingOf(readVirtualAddress(api)),
+      getIfExists<DaemonSetRollout>(api, daemonSetPath(KUBE_PROXY)),
+      readEmbedded(api, { ...KUBE_PROXY_KUBECONFIG, key: "config.conf" }),
+      listOwnWorkloads<DaemonSetRollout>(api, "proxy"),
+      listOwnWorkloads(api, "controller"),
+      listIfAllowed(api, INVENTORIES),
+      listOwnLeases(api),
+      api.get<{ gitVersion: string }>("/version"),
+    ]);
   const recorded = record && ADOPTION_FORMAT.read(record.data);
   if (recorded?.fault)
     throw new Error(
@@ -100,7 +113,8 @@ export async function observeInstallation(api: ApiClient): Promise<Installation>
     );
   const helmProxy = proxies.find(({ metadata }) => metadata.labels?.["app.kubernetes.io/managed-by"] === "Helm");
   return {
-    ...{ nodes, kubeProxy, helmProxy, controller },
+    ...{ nodes, kubeProxy, helmProxy, controller, leases },
+    apiserverVersion: gitVersion,
     record: recorded?.value,
     virtualAddress,
     kubeProxyConfig: valueOf(config),
@@ -111,7 +125,13 @@ export async function observeInstallation(api: ApiClient): Promise<Installation>
   };
 }
 
-async function listNodes(api: ApiClient): Promise<ClusterNode[]> {
+async function listOwnLeases(api: ApiClient): Promise<LeaseName[]> {
+  const names = [CONTROLLER_LEASE, MAINTENANCE_LEASE];
+  const found = await Promise.all(names.map((name) => getIfExists(api, leasePath(name))));
+  return names.filter((_, index) => found[index] !== undefined);
+}
+
+export async function listNodes(api: ApiClient): Promise<ClusterNode[]> {
   const [nodes, leases] = await Promise.all([
     api.list<NodeObject>("/api/v1/nodes"),
     api.list<LeaseObject>(NODE_LEASES),

@@ -10,13 +10,13 @@ import { type HostNetwork, readHostNetwork } from "../../node-ip/host-network.js
 import { dryRunRules } from "../../proxy/nftables/dry-run.js";
 import type { ObservedCluster } from "../cluster/cluster.js";
 
-/** This is the oldest kernel on which `npm run test:hosts` sends packets. */
+/** `npm run test:hosts` sends packets on no older kernel. */
 export const MIN_KERNEL = "5.10";
 
 export interface ObservedKernel {
   readonly release: string;
   readonly isTooOld: boolean;
-  /** It is why a dry run of the proxy's rules failed, or undefined if that passed. Only root can know. */
+  /** Why a dry run of the proxy's rules failed, or undefined if that passed. Only root can know. */
   readonly refusal: Reading<string | undefined>;
   readonly hasRouteToClusterIp: boolean;
   readonly network: Reading<HostNetwork>;

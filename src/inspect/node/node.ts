@@ -9,7 +9,14 @@ import { BALANCER_STATUS, type BalancerStatus } from "../../balancer/status.js";
 import { type Endpoint, parseServer } from "../../base/address.js";
 import type { DaemonState } from "../../daemon/admin-client.js";
 import { KEEPALIVED_UNIT } from "../../deploy/keepalived.js";
-import { BALANCER_UNITS, KUBELET_UNIT, SERVICE_UNIT, SHUTDOWN_UNIT, UNITS_DIR } from "../../deploy/units.js";
+import {
+  BALANCER_UNITS,
+  KUBELET_UNIT,
+  PREVIOUS_RELEASE,
+  SERVICE_UNIT,
+  SHUTDOWN_UNIT,
+  UNITS_DIR,
+} from "../../deploy/units.js";
 import type { Link } from "../../kernel/links.js";
 import type { TableName } from "../../kernel/nftables/tables.js";
 import type { RunningProgram } from "../../kernel/processes.js";
@@ -94,7 +101,7 @@ export async function observeNode(host: Host, settings: NodeSettings): Promise<O
     files.addFolder(host, settings.balancer.stateDir, /\.json$/),
     files.addFolder(host, UNITS_DIR, /^kubemoor-.*\.(service|socket)$/),
     ...BALANCER_UNITS.map((unit) => files.addFolder(host, `${UNITS_DIR}/${unit}.d`, /kubemoor/)),
-    ...PACKAGED_SERVICES.map((path) => files.add(host, path)),
+    ...[...PACKAGED_SERVICES, PREVIOUS_RELEASE].map((path) => files.add(host, path)),
   ]);
   const apiserver = readApiserver(files, kubernetesDir);
   if (apiserver)

@@ -18,16 +18,18 @@ import {
   ADOPTION_RECORD,
   type ApiAddresses,
   daemonSetPath,
+  deadNodesOf,
   type Installation,
   KUBE_PROXY,
 } from "../../inspect/cluster/installation.js";
 import { VIRTUAL_ADDRESS_RECORD } from "../../inspect/cluster/virtual-address.js";
+import { leasePath } from "../../kube/own-objects.js";
 import type { ChangePlan } from "../plan.js";
 import { type ClusterAction, type ClusterPorts, deletion, EmbeddedEditor, patchConfigMap } from "./actions.js";
 import { DELETE_CONTROLLER, isAdopted, planController } from "./controller.js";
 import { type ObjectPreview, planApply, planDeletion } from "./objects.js";
 import { awaitRollout } from "./rollout.js";
-import { deadNodesOf, hasReplacedKubeProxy, planKubeProxy, planOurProxy, type ProxyChoice } from "./service-proxy.js";
+import { hasReplacedKubeProxy, planKubeProxy, planOurProxy, type ProxyChoice } from "./service-proxy.js";
 
 export interface ClusterState extends ObservedCluster {
   readonly installation: Installation;
@@ -39,7 +41,7 @@ export interface ClusterState extends ObservedCluster {
 export interface DesiredCluster {
   /** A place that is not named here keeps its address. */
   readonly addresses: ApiAddresses;
-  /** It is undefined for a cluster that is to have none of kubemoor's objects. */
+  /** A cluster that is to have none of kubemoor's objects has no record. */
   readonly record: ApiAddresses | undefined;
   /** kubeadm's certSANs get these too. */
   readonly certSANs: readonly string[];
@@ -61,7 +63,7 @@ export function planDifference(cluster: ClusterState, desired: DesiredCluster): 
   const controller = planController(installation, desired.controller);
   return {
     ...proxy,
-    warnings: [...(removal.warnings ?? []), ...(controller.warnings ?? [])],
+    warnings: [...(proxy.warnings ?? []), ...(removal.warnings ?? []), ...(controller.warnings ?? [])],
     actions: [
       ...(desired.record
         ? [...cluster.objects.flatMap(planApply), ...planRecord(installation.record, desired.record)]
@@ -158,19 +160,25 @@ function planRecord(before: ApiAddresses = {}, record: ApiAddresses): ClusterAct
 }
 
 function planRemoval({ installation, objects }: ClusterState): ChangePlan<ClusterPorts> {
-  const { controller, hasInventories, record, virtualAddress } = installation;
+  const { controller, hasInventories, leases, record, virtualAddress } = installation;
   const records = [...(virtualAddress.value ? [VIRTUAL_ADDRESS_RECORD] : []), ...(record ? [ADOPTION_RECORD] : [])];
   const deletions = records.map((each) => deletion(describeConfigMap(each), configMapPath(each)));
+  // The Leases go after the permissions, or a controller that is still stopping could make its own again.
+  const releases = leases.map((lease) => deletion(`Lease ${lease.namespace}/${lease.name}`, leasePath(lease)));
   if ((!controller || isAdopted(controller)) && !hasInventories)
     return {
       actions: [
         ...(controller ? [DELETE_CONTROLLER] : []),
         ...objects.toReversed().flatMap(planDeletion),
+        ...releases,
         ...deletions,
       ],
     };
   const user = controller
     ? `Deployment ${controller.metadata.namespace}/${controller.metadata.name} needs them`
     : "NodeInventory objects would go with them";
-  return { actions: deletions, warnings: [`kubemoor's CRDs and permissions stay, since ${user}`] };
+  return {
+    actions: [...(controller ? [] : releases), ...deletions],
+    warnings: [`kubemoor's CRDs and permissions stay, since ${user}`],
+  };
 }

@@ -13,13 +13,12 @@ import { judgeReplicas } from "../../check/cluster/replicas.js";
 import { valueOf } from "../../api/reading.js";
 import { kubeProxyRoute, membersLacking } from "../../inspect/cluster/cluster.js";
 import { configurationIn, parseAddress, serverIn } from "../../inspect/cluster/config-maps.js";
-import { type ApiAddresses, type ClusterNode, KUBE_PROXY } from "../../inspect/cluster/installation.js";
+import { type ApiAddresses, type ClusterNode, deadNodesOf, KUBE_PROXY } from "../../inspect/cluster/installation.js";
 import { HTTPS_PORT } from "../../kubeconfig/load.js";
 import type { ChangePlan } from "../plan.js";
 import type { ClusterPorts } from "./actions.js";
 import { type ClusterState, type DesiredCluster, planDifference } from "./difference.js";
 import { MAX_NAMES } from "./remaining.js";
-import { deadNodesOf } from "./service-proxy.js";
 
 type AddressPlace = keyof ApiAddresses;
 

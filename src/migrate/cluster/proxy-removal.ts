@@ -8,7 +8,13 @@ import { foregroundClock } from "../../base/time/clock.js";
 import type { YamlFile } from "../../base/yaml/file.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { proxyCleanupPod } from "../../deploy/workloads.js";
-import { type DaemonSetRollout, daemonSetPath, KUBE_PROXY } from "../../inspect/cluster/installation.js";
+import {
+  type DaemonSetRollout,
+  daemonSetPath,
+  deadNodesOf,
+  KUBE_PROXY,
+  listNodes,
+} from "../../inspect/cluster/installation.js";
 import { type ApiClient, getIfExists } from "../../kube/api-client.js";
 import { resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js";
 import { carryOut, type PlanOptions, type PlanOutcome } from "../plan.js";
@@ -25,12 +31,14 @@ export async function cleanUpDaemonSet(api: ApiClient, reference: string, option
   if (daemonSet.metadata.labels?.["app.kubernetes.io/name"] !== PROXY_NAME)
     throw new ConfigError(`DaemonSet ${reference} is not kubemoor's proxy`);
 
-  const nodes = await nodesWithoutKubeProxy(api, namespace);
+  const deadNodes = deadNodesOf({ nodes: await listNodes(api) });
+  const nodes = (await nodesWithoutKubeProxy(api, namespace)).filter((node) => !deadNodes.includes(node));
   const remedy = "Bring kube-proxy back first. To leave the rules where they are, give Helm --no-hooks.";
   const obstacle = `No Service would work on ${listSome(nodes, MAX_NAMES)}, where kube-proxy is not ready. ${remedy}`;
   const plan = {
     obstacles: nodes.length > 0 ? [obstacle] : [],
-    actions: planCleanup(daemonSet, options.force ? undefined : kubeProxyMetrics(undefined), []),
+    actions: planCleanup(daemonSet, options.force ? undefined : kubeProxyMetrics(undefined), deadNodes),
+    notes: noteDeadNodes(deadNodes),
   };
   return carryOut(plan, { api, clock: foregroundClock, waiting: options.narrator.waiting }, options);
 }
@@ -50,6 +58,12 @@ export function planCleanup(
     },
     awaitRollout(name, deadNodes, namespace),
   ];
+}
+
+export function noteDeadNodes(deadNodes: readonly string[]): string[] {
+  return deadNodes.length > 0
+    ? [`If ${deadNodes.join(" or ")} comes back without a reboot, run kubemoor cleanup proxy there.`]
+    : [];
 }
 
 export function kubeProxyMetrics(config: YamlFile | undefined): Endpoint | undefined {

@@ -9,21 +9,24 @@ import { IDLE_CONTAINER } from "../../deploy/workloads.js";
 import {
   type DaemonSetRollout,
   daemonSetPath,
+  deadNodesOf,
   type Installation,
   KUBE_PROXY,
 } from "../../inspect/cluster/installation.js";
 import type { ChangePlan } from "../plan.js";
 import { type ClusterAction, type ClusterPorts, deletion } from "./actions.js";
 import { type ObjectPreview, planApply } from "./objects.js";
-import { kubeProxyMetrics, planCleanup } from "./proxy-removal.js";
+import { kubeProxyMetrics, noteDeadNodes, planCleanup } from "./proxy-removal.js";
 import { awaitRollout, whyNotRolledOut } from "./rollout.js";
 
-/** It holds the affinity that kube-proxy's pods had. */
+/** Holds the affinity that kube-proxy's pods had. */
 export const PREVIOUS_AFFINITY = "kubemoor.io/previous-affinity";
 const AFFINITY_FORMAT = new StoredFormat(1, z.object({ affinity: z.looseObject({}).optional() }));
 /** No node has this label, unless the operator wants kube-proxy on it. */
 const KEEPS_KUBE_PROXY = { key: "kubemoor.io/kube-proxy", operator: "Exists" };
 const REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution";
+/** Kubernetes' version skew policy lets kube-proxy be this many minor releases behind an apiserver. */
+const MAX_KUBE_PROXY_SKEW = 3;
 
 interface Affinity {
   readonly nodeAffinity?: { readonly [REQUIRED]?: { readonly nodeSelectorTerms: { matchExpressions?: object[] }[] } };
@@ -39,10 +42,6 @@ export function parseNodeLabel(text: string): ProxyChoice["label"] {
   const [key = "", value, ...more] = text.split("=").map((part) => part.trim());
   if (isLabelKey(key) && value !== undefined && isLabelValue(value) && more.length === 0) return [key, value];
   throw new ConfigError(`--node-selector: ${JSON.stringify(text)} is not one label; write KEY=VALUE`);
-}
-
-export function deadNodesOf({ nodes }: Installation): string[] {
-  return nodes.filter(({ isAlive }) => !isAlive).map(({ name }) => name);
 }
 
 export function hasReplacedKubeProxy({ proxy, kubeProxy }: Installation): boolean {
@@ -109,11 +108,20 @@ export function planKubeProxy(installation: Installation): ChangePlan<ClusterPor
       ...planAffinity(installation, kubeProxy, summary, originalAffinity(kubeProxy), undefined),
       ...(removal ?? []),
     ],
-    notes:
-      proxy && deadNodes.length > 0
-        ? [`If ${deadNodes.join(" or ")} comes back without a reboot, run kubemoor cleanup proxy there.`]
-        : [],
+    warnings: warnOfSkew(kubeProxy, installation.apiserverVersion),
+    notes: proxy ? noteDeadNodes(deadNodes) : [],
   };
+}
+
+/** `kubeadm upgrade` skips kube-proxy while ours runs, so its image may be years old. */
+function warnOfSkew({ spec }: DaemonSetRollout, apiserverVersion: string): string[] {
+  const image = spec.template.spec.containers[0]?.image ?? "";
+  const minorIn = (text: string): number => Number(/(?:^|:)v?1\.(\d+)\./.exec(text)?.[1]);
+  const skew = minorIn(apiserverVersion) - minorIn(image);
+  if (!(skew > MAX_KUBE_PROXY_SKEW)) return [];
+  return [
+    `DaemonSet ${NAMESPACE}/${KUBE_PROXY} has the image ${image}, which is ${skew} minor releases behind the apiserver's ${apiserverVersion}, and the version skew policy allows ${MAX_KUBE_PROXY_SKEW}. Give it a newer one with kubectl set image`,
+  ];
 }
 
 function originalAffinity({ metadata, spec }: DaemonSetRollout): Affinity | undefined {

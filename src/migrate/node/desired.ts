@@ -11,7 +11,6 @@ import {
   balancerService,
   balancerSocket,
   listenLines,
-  PREVIOUS_RELEASE_DROP_IN,
   SERVICE_UNIT,
   SHUTDOWN_UNIT,
   shutdownService,
@@ -34,13 +33,13 @@ export const HELD_TABLES = [TABLES.balancer, TABLES.virtualAddress] as const;
 
 export interface NodeAdoption {
   readonly config: PlannedConfig;
-  /** It is undefined on a node that is to hold no virtual address. */
+  /** A node that is to hold no virtual address has none. */
   readonly keepalivedConfig: string | undefined;
 }
 
 export interface HeldFile {
   readonly path: string;
-  /** This unit must restart when the file changes. */
+  /** The unit that must restart when the file changes. */
   readonly readBy: string;
   /** Gives the text on an adopted node, or undefined if that has nothing of ours here. */
   wanted(adoption: NodeAdoption, node: ObservedNode): string | undefined;
@@ -90,8 +89,13 @@ export const HELD_FILES: readonly HeldFile[] = [
         ? `[Service]\n${stateLines(asWordOfUnit(settings.stateDir))}\n`
         : undefined,
   },
-  // An adoption gives the installed release another try.
-  { path: PREVIOUS_RELEASE_DROP_IN, readBy: SERVICE_UNIT, wanted: () => undefined },
+  // A package's unit has the capability, so that an upgrade never takes it from a balancer that needs it.
+  {
+    path: `${SERVICE_PATH}.d/10-kubemoor-capabilities.conf`,
+    readBy: SERVICE_UNIT,
+    wanted: ({ config }, { isPackaged }) =>
+      isPackaged && !needsNetAdmin(config.settings) ? "[Service]\nCapabilityBoundingSet=\n" : undefined,
+  },
   {
     path: KEEPALIVED_CONFIG_PATH,
     readBy: KEEPALIVED_UNIT,
@@ -124,7 +128,7 @@ export interface DesiredNode {
   /** The balancer's state file is deleted once it has stopped. */
   readonly forgetsState: boolean;
   readonly kubeconfigs: readonly KubeconfigChange[];
-  /** It is set on a node where Kubespray runs a proxy of its own. */
+  /** Only a node where Kubespray runs a proxy of its own has one. */
   readonly localProxy?: DesiredProxy | undefined;
 }
 

@@ -11,6 +11,8 @@ import type { ProxyKind, ServiceFinding } from "./types.js";
 
 /** kube-proxy still honours these flags when it is given --config. */
 const HONOURED_WITH_CONFIG = /^(config|hostname-override|master|cleanup|init-only|write-config-to|v|vmodule|log.*)$/;
+/** The chart's pods have their copy of kube-proxy's config file in this annotation. */
+const CHART_CONFIG = "kubemoor.io/kube-proxy-config";
 
 export interface InstalledProxy {
   readonly kind: ProxyKind;
@@ -54,7 +56,8 @@ function describe(daemonSet: DaemonSetObject, configMaps: Snapshot["configMaps"]
   const source = configMaps.find(
     ({ metadata, data }) => configMapNames(daemonSet).includes(metadata.name ?? "") && data?.[basename(path ?? "")],
   );
-  const file = source && parseConfig(source.data?.[basename(path ?? "")] ?? "");
+  const text = source?.data?.[basename(path ?? "")] ?? daemonSet.spec?.template?.metadata?.annotations?.[CHART_CONFIG];
+  const file = text === undefined ? undefined : parseConfig(text);
   const inFile = (flag: string): unknown =>
     fieldBehind(flag, file?.mode)
       ?.split(".")

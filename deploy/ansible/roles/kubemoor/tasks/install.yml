@@ -17,8 +17,12 @@
     fail_msg: "{{ kubemoor_packages }} must hold one package for {{ ansible_facts.architecture }}, and has {{ kubemoor_files | length }}"
     quiet: true
 
+- name: Note its version
+  ansible.builtin.set_fact:
+    kubemoor_version: "{{ kubemoor_files[0] | basename | regex_search('[0-9]+[.][0-9]+[.][0-9]+') }}"
+
 - name: Install it, unless the node has that version
-  when: kubemoor_files[0] | basename | regex_search('[0-9]+[.][0-9]+[.][0-9]+') not in ansible_facts.packages.kubemoor | default([]) | map(attribute='version')
+  when: kubemoor_version not in ansible_facts.packages.kubemoor | default([]) | map(attribute='version')
   vars:
     kubemoor_copy: /var/cache/{{ kubemoor_files[0] | basename }}
   block:
@@ -35,7 +39,7 @@
         allow_downgrade: true
       when: ansible_facts.pkg_mgr == "apt" and not ansible_check_mode
 
-    # The packages are not signed.
+    # The file comes from the control machine, and the node need not know the key of the release.
     - name: Install the .rpm
       ansible.builtin.dnf:
         name: "{{ kubemoor_copy }}"
@@ -47,3 +51,27 @@
       ansible.builtin.file:
         path: "{{ kubemoor_copy }}"
         state: absent
+
+# rpm reports success even where the package's last script has fallen back to the previous release.
+- name: Require that the new release runs
+  ansible.builtin.command:
+    argv: [/usr/bin/kubemoor, --version]
+  register: kubemoor_running
+  changed_when: false
+  failed_when: kubemoor_running.stdout != kubemoor_version
+  when: not ansible_check_mode
+
+- name: Look for the command of an archive or of npm
+  ansible.builtin.stat:
+    path: /usr/local/bin/kubemoor
+  register: kubemoor_local
+
+# That one comes first in every PATH. The link stays, since a unit may name it.
+- name: Point it at the package's
+  ansible.builtin.file:
+    path: /usr/local/bin/kubemoor
+    src: /usr/bin/kubemoor
+    state: link
+    force: true
+    follow: false
+  when: kubemoor_local.stat.exists
