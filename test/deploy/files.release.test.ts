@@ -35,7 +35,7 @@ describe.each([
   });
 
   test("the packages and the archive hold one program, with a licence for each component of the SBOM", () => {
-    expect(sh(`rpm -qp --queryformat '%{ARCH} %{VERSION}' ${rpm}`)).toBe(`${rpmArch} ${VERSION}`);
+    expect(sh(`rpm -qp --nosignature --queryformat '%{ARCH} %{VERSION}' ${rpm}`)).toBe(`${rpmArch} ${VERSION}`);
     expect(
       sh(`mkdir ${arch} && cd ${arch} && dpkg-deb -x ${deb} deb && tar -xf ${artifact(`kubemoor-${VERSION}-${arch}.tar.gz`)} &&
         rpm --root $PWD/rpm --install --nodeps --noscripts --ignorearch ${rpm} 2> /dev/null &&

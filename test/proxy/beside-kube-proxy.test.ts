@@ -85,6 +85,32 @@ test.each(["nftables", "iptables"])("frozen rules serve on, until a kube-proxy i
   expect(await from.outside.reach({ host: AT.node[4], port: emptied.nodePort() })).toEqual(["reject"]);
 });
 
+test.each(["NodePort", "LoadBalancer"])("a connection to a %s also makes frozen rules stand aside", async (type) => {
+  const { node, from } = lab.site;
+  const [vip, spec] = ["203.0.113.7", { type: "LoadBalancer" }];
+  const live = await lab.service("live", { spec, ingress: [{ ip: vip }], endpoints: [remote(0)] });
+  const emptied = await lab.service("emptied", { spec: { type: "NodePort" }, endpoints: [remote(0)] });
+  await (await lab.proxy()).process.stop();
+  await endLease(node);
+  await emptied.setEndpoints([]);
+  await startStockProxy(node, lab.flags, "iptables");
+  await from.outside.reach(type === "NodePort" ? { host: AT.node[4], port: live.nodePort() } : { host: vip, port: 80 });
+  expect(await from.outside.reach({ host: AT.node[4], port: emptied.nodePort() })).toEqual(["reject"]);
+  const { stdout } = await kubemoor(node, ["check", `--kubeconfig=${lab.kubeconfig}`, "--node-name=node"]);
+  expect(stdout).toContain("kubemoor's proxy has left its rules");
+});
+
+test.each(["nftables", "iptables"])("what topology keys refuse is not served by %s mode's rules", async (mode) => {
+  const { node, from } = lab.site;
+  const annotations = { "kubemoor.io/topology-keys": "kubernetes.io/hostname" };
+  const web = await lab.service("web", { annotations, spec: { type: "NodePort" }, endpoints: [remote(0)] });
+  await startStockProxy(node, lab.flags, mode);
+  await reaches(from.pod, at(web), [R0]);
+  await lab.proxy(["--proxy-mode", mode]);
+  for (const agent of [from.pod, from.node]) expect(await agent.reach(at(web))).toEqual(["reject"]);
+  expect(await from.outside.reach({ host: AT.node[4], port: web.nodePort() })).toEqual(["reject"]);
+});
+
 test("a kube-proxy that started second keeps its rules, and gets the port that shows when it stops", async () => {
   const { node } = lab.site;
   await lab.service("web", { endpoints: [remote(0)] });

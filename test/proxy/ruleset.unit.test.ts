@@ -145,7 +145,7 @@ test("a large load balancer has each address once, however many ports it has", (
   const first = sliceOf(1000);
   plan.changeService(undefined, readService({ metadata, spec: { clusterIP: "10.96.0.9", ports }, status }));
   plan.changeSlice(undefined, first);
-  expect(elementsIn(write())).toBe(1000 + 3 * ports.length + 1);
+  expect(elementsIn(write())).toBe(1000 + 4 * ports.length + 2);
   plan.changeSlice(first, sliceOf(999));
   expect(elementsIn(write())).toBeLessThan(100);
 });

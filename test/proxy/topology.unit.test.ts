@@ -114,6 +114,11 @@ test.each([
   [{ [KEYS]: "a", "kubemoor.io/topology-min-endpoint": "2" }, "there is no annotation", ["a"]],
   [{ [MIN]: "2" }, `needs ${KEYS}`, undefined],
   [{ "kubemoor.io/topologyKeys": "a" }, "there is no annotation", ["a"]],
+  [{ "kubemoor.io/toplogy-keys": "a" }, "there is no annotation", ["a"]],
+  [{ "kubemoor.com/topology-keys": "a" }, "there is no annotation", ["a"]],
+  [{ "topology-keys": "a" }, "there is no annotation", undefined],
+  [{ "kubemoor.io/api-key": "a" }, "there is no annotation", undefined],
+  [{ [KEYS]: " , " }, '",", which is not a label', []],
 ])("an invalid annotation is named, and lifts no restriction: %#", (annotations, error, keys) => {
   expect(readTopology(annotations)).toEqual({
     error: expect.stringContaining(error),

@@ -1,4 +1,5 @@
 import { valueOf } from "../../api/reading.js";
+import { TABLES } from "../../kernel/nftables/tables.js";
 import { type Check, failed, ok, todo } from "../check.js";
 
 /** Cilium, Calico's eBPF mode, kube-router, Antrea and OVN-Kubernetes make these links. */
@@ -16,10 +17,13 @@ export const serviceProxyCheck: Check = {
           : "kubemoor's proxy has not finished its first sync",
         "Run kubemoor status proxy for the cause.",
       );
-    if (node.programs("kube-proxy").length > 0)
-      return proxy
-        ? todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.")
+    if (node.programs("kube-proxy").length > 0) {
+      if (proxy)
+        return todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.");
+      return node.tables.value?.some((table) => table === TABLES.proxy4 || table === TABLES.proxy6)
+        ? todo("kube-proxy serves this node, where kubemoor's proxy has left its rules", "Run kubemoor cleanup proxy.")
         : ok("kube-proxy serves this node");
+    }
     const leftovers = valueOf(neighbours.leftovers)
       .map(({ name }) => name)
       .join(", ");

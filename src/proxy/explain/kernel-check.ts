@@ -11,7 +11,7 @@ import { printRule } from "../../kernel/nftables/ruleset/print.js";
 import { DROP, inSubnet, RETURN, type Verdict } from "../../kernel/nftables/ruleset/statements.js";
 import { proxyTable } from "../../kernel/nftables/tables.js";
 import { AFFINITY_CHAIN_PREFIX } from "../nftables/affinity.js";
-import { DNAT_CHAINS } from "../nftables/base-chains.js";
+import { DNAT_CHAINS, REFUSE_CHAIN } from "../nftables/base-chains.js";
 import { BASE_SETS, frontendKey, setsFor, unpackEndpoint } from "../nftables/base-sets.js";
 import { sourceRangeTarget } from "../nftables/source-ranges.js";
 import { digest } from "../nftables/targets.js";
@@ -90,6 +90,7 @@ class TableReader {
 
   async follow(frontend: Frontend, map: NftSet): Promise<string> {
     const { code = NO_RULE, chain } = (await this.verdictOf(frontend, map)) ?? {};
+    if (chain === REFUSE_CHAIN) return "reject";
     if (chain === undefined) return code === "accept" ? "reject" : code;
     const backends = chain.startsWith(AFFINITY_CHAIN_PREFIX)
       ? (await this.client.listDnatTargets(proxyTable(frontend.family), chain)).flatMap((to) =>

@@ -26,10 +26,7 @@ import {
 import { allBaseSets, BASE_SETS, frontendKey, type FrontendSets } from "./base-sets.js";
 import { type Precedence, precedenceObjects, standingAside } from "./precedence.js";
 
-/**
- * Rejection comes after the balancer's fallback at -80 and any other proxy, so it meets only what none of them
- * translated.
- */
+/** The last chain of refusals comes after the balancer's fallback at -80 and any other proxy, so it meets only what none of them translated. */
 const REJECT_PRIORITY = -70;
 /**
  * The first chain that translates a packet is the last that it meets. So marked packets are masqueraded ahead of iptables at
@@ -40,6 +37,7 @@ const SNAT_PRIORITY = 100;
 const ENTRY_HOOKS = ["prerouting", "output"] as const;
 const LOOPBACK: Readonly<Record<Family, string>> = { 4: "127.0.0.0/8", 6: "::1/128" };
 
+export const REFUSE_CHAIN = "refuse";
 /** Each of these chains has rules, unless another program has flushed it. */
 export const DNAT_CHAINS = ENTRY_HOOKS.flatMap((hook) => [`translate_${hook}`, `services_${hook}`]);
 
@@ -98,9 +96,9 @@ function rejectChains(family: Family, inputs: BaseChainInputs): NftChain[] {
   const rules = [
     [inSet(apiservers), ACCEPT],
     ...standingAside(family, inputs.precedence),
-    [inSet(addresses.rejected), goto("refuse")],
-    ...onNodePorts(family, inputs, [inSet(nodePorts.rejected), goto("refuse")]),
-    [inSet(clusterIps), isNotOwnAddress, goto("refuse")],
+    [inSet(addresses.rejected), goto(REFUSE_CHAIN)],
+    ...onNodePorts(family, inputs, [inSet(nodePorts.rejected), goto(REFUSE_CHAIN)]),
+    [inSet(clusterIps), isNotOwnAddress, goto(REFUSE_CHAIN)],
     ...subnetsOf(family, inputs.dropUnallocated ? inputs.serviceSubnets : []).map((subnet) => [
       inSubnet(field.DESTINATION[family], subnet),
       isNotOwnAddress,
@@ -109,7 +107,7 @@ function rejectChains(family: Family, inputs: BaseChainInputs): NftChain[] {
   ];
   return [
     // The kernel rate-limits ICMP errors, and past the limit a reject would look like a drop, so TCP gets a reset.
-    chain("refuse", [[is(field.PROTOCOL, "tcp"), TCP_RESET], [portUnreachable(family)]]),
+    chain(REFUSE_CHAIN, [[is(field.PROTOCOL, "tcp"), TCP_RESET], [portUnreachable(family)]]),
     ...ENTRY_HOOKS.map((hook) => chain(`refuse_${hook}`, rules, { name: hook, priority: REJECT_PRIORITY })),
   ];
 }

@@ -10,12 +10,12 @@ export type FrontendAddress = Pick<Frontend, "family" | "host" | "port">;
 
 /** NodePorts have no address of their own, so they have sets of their own, with shorter keys. */
 export interface FrontendSets {
-  /** This map sends a frontend's connections to the chain that picks a backend. */
+  /** Sends a frontend's connections to the chain that picks a backend. */
   readonly routes: NftSet;
-  /** This map comes first for pods and the node itself. */
+  /** Comes first for pods and the node itself. */
   readonly insideRoutes: NftSet;
   readonly rejected: NftSet;
-  /** This lists the UDP frontends that may have conntrack entries. A removed one stays until its entries are cleared. */
+  /** Lists the UDP frontends that may have conntrack entries. A removed one stays until its entries are cleared. */
   readonly udp: NftSet;
 }
 
@@ -25,6 +25,9 @@ export interface BaseSets {
   readonly sourceRanges: NftSet;
   readonly apiservers: NftSet;
   readonly clusterIps: NftSet;
+  /** Before Linux 6.5 a rule cannot ask whether a map has a key, so these two repeat some of `routes`. */
+  readonly loadBalancerIps: NftSet;
+  readonly servedNodePorts: NftSet;
   readonly hairpins: NftSet;
 }
 
@@ -50,6 +53,8 @@ function declare(family: Family): BaseSets {
     sourceRanges: map("restricted_fronts", frontend, "verdict"),
     apiservers: set("apiservers", frontend),
     clusterIps: set("cluster_ips", [address]),
+    loadBalancerIps: set("load_balancer_ips", [address]),
+    servedNodePorts: set("served_nodeports", nodePort),
     hairpins: set("hairpins", [SOURCE[family], address]),
   };
 }
@@ -67,7 +72,7 @@ export function frontendKey({ family, host, port }: FrontendAddress, protocol: P
   return packHost(family, host) + PROTOCOL.type.pack(protocol) + PORT.pack(port);
 }
 
-/** This is the key of a UDP set, and the value of a map of backends. */
+/** Gives the key of a UDP set, and the value of a map of backends. */
 export function packEndpoint(family: Family, { host, port }: Omit<FrontendAddress, "family">): Packed {
   return packHost(family, host) + PORT.pack(port);
 }

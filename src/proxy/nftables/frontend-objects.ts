@@ -8,11 +8,13 @@ import {
   type NftSet,
   packVerdict,
 } from "../../kernel/nftables/ruleset/objects.js";
-import { ACCEPT, DROP } from "../../kernel/nftables/ruleset/statements.js";
+import { ACCEPT, DROP, goto, type Verdict } from "../../kernel/nftables/ruleset/statements.js";
 import type { BackendPool, Frontend, FrontendRoute } from "../routing/frontends.js";
+import { API_SERVICE } from "../routing/plan.js";
 import type { OwnNode } from "../watch/node.js";
 import type { Backend } from "../watch/slice.js";
 import { affinityTarget } from "./affinity.js";
+import { REFUSE_CHAIN } from "./base-chains.js";
 import { BASE_SETS, type FrontendAddress, frontendKey, packEndpoint, setsFor } from "./base-sets.js";
 import { randomTarget } from "./random-pick.js";
 import { sourceRangeTarget } from "./source-ranges.js";
@@ -22,7 +24,7 @@ const poolHairpins = { local: new WeakMap<BackendPool, NftGroup>(), all: new Wea
 
 export function frontendObjects(frontend: Frontend): NftObject[] {
   const { family, host, route, insideRoute, servicePort } = frontend;
-  const { sourceRanges, clusterIps } = BASE_SETS[family];
+  const { sourceRanges, clusterIps, loadBalancerIps, servedNodePorts } = BASE_SETS[family];
   const { routes, insideRoutes, rejected } = setsFor(frontend);
   const key = frontendKey(frontend, servicePort.protocol);
   const all: NftObject[] = [];
@@ -39,7 +41,11 @@ export function frontendObjects(frontend: Frontend): NftObject[] {
   if (insideRoute) addRoute(insideRoutes, insideRoute);
   const restriction = sourceRangeTarget(frontend);
   if (restriction) addEntry(sourceRanges, restriction);
-  if (host && frontend.kind === "ClusterIP") all.push(element(clusterIps, DESTINATION[family].type.pack(host)));
+  if (!host) all.push(element(servedNodePorts, key));
+  else if (frontend.kind !== "ExternalIP")
+    all.push(
+      element(frontend.kind === "ClusterIP" ? clusterIps : loadBalancerIps, DESTINATION[family].type.pack(host)),
+    );
   if (servicePort.protocol === "udp") all.push(udpFrontendElement(frontend));
   return all;
 }
@@ -52,9 +58,18 @@ function isRejected({ choice }: FrontendRoute): boolean {
   return choice.backends.length === 0 && choice.otherwise === "reject";
 }
 
+/**
+ * A refusal comes at once, or kube-proxy's rules would serve what we have declined. `accept` only ends this chain, and leaves the
+ * refusal to a later one: the balancer's fallback rule may still reach the API, and a hostPort may have an externalIP's address.
+ */
+function refusalOf({ service, kind, leadsToApiservers }: Frontend): Verdict {
+  const mayBeServed = leadsToApiservers || service.key === API_SERVICE || (kind === "ExternalIP" && !service.topology);
+  return mayBeServed ? ACCEPT : goto(REFUSE_CHAIN);
+}
+
 function targetOf(frontend: Frontend, route: FrontendRoute): VerdictTarget {
-  // `accept` only ends this chain. The reject comes in a later base chain, after the balancer's fallback rule.
-  if (route.choice.backends.length === 0) return { verdict: isRejected(route) ? ACCEPT : DROP, objects: [] };
+  if (route.choice.backends.length === 0)
+    return { verdict: isRejected(route) ? refusalOf(frontend) : DROP, objects: [] };
   return frontend.service.affinitySeconds
     ? affinityTarget(frontend, route, frontend.service.affinitySeconds)
     : randomTarget(frontend, route);

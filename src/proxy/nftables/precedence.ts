@@ -1,6 +1,6 @@
 // The rules by which the proxy's translation comes before another proxy's only for as long as somebody updates it.
 import type { Family } from "../../base/subnet.js";
-import { MINUTE, SECOND } from "../../base/time/clock.js";
+import { HOUR, SECOND } from "../../base/time/clock.js";
 import * as field from "../../kernel/nftables/ruleset/fields.js";
 import { chain, element, type NftObject, type NftSet, set } from "../../kernel/nftables/ruleset/objects.js";
 import {
@@ -8,6 +8,7 @@ import {
   hasBit,
   inSet,
   is,
+  isNot,
   notInSet,
   remember,
   type Rule,
@@ -20,8 +21,8 @@ export type Precedence = "leased" | "pinned" | "given up";
 
 /** With no other proxy on the node, nothing changes when the lease runs out, so it need not outlast a restart. */
 export const LEASE_MS = 30 * SECOND;
-/** A node makes a connection to a ClusterIP far more often than this. If the other proxy goes too, our rules then serve again. */
-const OTHER_PROXY_MS = 10 * MINUTE;
+/** Even a quiet node has a connection to some Service within this time, so stale rules do not return beside a working proxy. */
+const OTHER_PROXY_MS = 24 * HOUR;
 /** A packet passes all hooks in microseconds. `passed` must outlast `offered`. */
 const SAMPLE_SECONDS = { offered: 1, passed: 5 };
 /** A few samples are enough, and `passed` can then never be full, which would look like another proxy's work. */
@@ -31,7 +32,7 @@ const MAX_SAMPLES = 16;
 const LEASED_PRIORITY = -105;
 /** The chain at -90 comes after kube-proxy's rules, and before the balancer's fallback at -80. */
 const FALLBACK_PRIORITY = -90;
-/** This comes before any masquerading, which would change the source. */
+/** The chain at 98 comes before any masquerading, which would change the source. */
 const BEFORE_SNAT_PRIORITY = 98;
 
 const LEASE: NftSet = { ...set("lease", [field.PROTOCOL]), elementTimeoutMs: LEASE_MS };
@@ -43,7 +44,7 @@ export const RENEWED_SETS = [LEASE.name, OTHER_PROXY.name];
 
 /**
  * Our rules go on serving after the lease, but only what no other proxy has taken. That would still include a Service that has since
- * lost its endpoints. So a few connections to ClusterIPs are followed: if one is translated between our two chains, we stand aside.
+ * lost its endpoints. So a few connections to Services are followed: if one is translated between our two chains, we stand aside.
  */
 export function precedenceObjects(
   family: Family,
@@ -56,7 +57,7 @@ export function precedenceObjects(
   const entryChains = (["prerouting", "output"] as const).flatMap((hook) => {
     const first = [
       precedence === "pinned" ? [translateAt(hook)] : [inSet(LEASE), translateAt(hook)],
-      [inSet(BASE_SETS[family].clusterIps), remember(offered, SAMPLE_SECONDS.offered)],
+      ...sampledDestinations(family).map((match) => [...match, remember(offered, SAMPLE_SECONDS.offered)]),
     ];
     const fallback = [
       [inSet(offered), remember(passed, SAMPLE_SECONDS.passed)],
@@ -81,6 +82,16 @@ export function precedenceObjects(
       name: "postrouting",
       priority: BEFORE_SNAT_PRIORITY,
     }),
+  ];
+}
+
+/** Only a service proxy translates these. A hostPort may have a load balancer's address, if that is the node's own. */
+function sampledDestinations(family: Family): Rule[] {
+  const { clusterIps, loadBalancerIps, servedNodePorts } = BASE_SETS[family];
+  return [
+    [inSet(clusterIps)],
+    [inSet(loadBalancerIps), isNot(field.DESTINATION_TYPE, "local")],
+    [inSet(servedNodePorts), is(field.DESTINATION_TYPE, "local")],
   ];
 }
 

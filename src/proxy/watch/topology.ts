@@ -13,6 +13,8 @@ const MAX_KEYS = 16;
 const MAX_MIN_ENDPOINTS = 10_000;
 /** An annotation may be 256 kB, and its error is repeated in logs and Events. */
 const MAX_QUOTED_CHARS = 80;
+/** An annotation without our prefix may be another program's, so it is reported and not obeyed. */
+const MISSPELT_KEYS = /\/t[a-z]*[-_.]?keys?$/i;
 
 export interface Topology {
   /** The nearest key comes first. */
@@ -20,9 +22,9 @@ export interface Topology {
   readonly minEndpoints: number;
 }
 
-/** A misspelt name counts, so that it can be reported. */
+/** A Service has no other annotation of ours, so a misspelt name counts too, and can be reported. */
 export function isTopologyAnnotation(name: string): boolean {
-  return name.startsWith("kubemoor.io/topology");
+  return /^(kubemoor\b[^/]*\/|topology-?keys?$)/i.test(name);
 }
 
 /** Only `*` lets traffic go anywhere. So after a mistake the valid keys still apply, and with none no endpoint matches. */
@@ -30,11 +32,13 @@ export function readTopology(annotations: Labels = {}): { topology?: Topology; e
   const names = Object.keys(annotations).filter(isTopologyAnnotation);
   if (names.length === 0) return {};
   const unknown = names.find((name) => name !== KEYS_ANNOTATION && name !== MIN_ANNOTATION);
-  const keysText = annotations[KEYS_ANNOTATION] ?? (unknown && /key/i.test(unknown) ? annotations[unknown] : "") ?? "";
+  const misspelt = names.find((name) => MISSPELT_KEYS.test(name));
+  const keysText = annotations[KEYS_ANNOTATION] ?? (misspelt && annotations[misspelt]) ?? "";
   // People who knew spec.topologyKeys will write a JSON or YAML list.
-  const given = splitList(keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1")).map((key) =>
-    key.replace(/^(["'])(.*)\1$/, "$2"),
-  );
+  const list = keysText.replace(/^\s*\[(.*)\]\s*$/s, "$1").trim();
+  const words = splitList(list).map((key) => key.replace(/^(["'])(.*)\1$/, "$2"));
+  // Commas alone are what a template makes of keys that it lacks.
+  const given = words.length === 0 && list !== "" ? [list] : words;
   const minText = annotations[MIN_ANNOTATION];
   const minError = validateMinimum(minText, given);
   const error = unknown
