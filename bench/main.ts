@@ -7,6 +7,7 @@ import { CASE_NAMES, failover } from "./failover/failover.js";
 import { leaders } from "./failover/leaders.js";
 import { library } from "./library.js";
 import { maintenance } from "./maintenance.js";
+import { memory } from "./memory.js";
 import { nodes } from "./nodes.js";
 import { outside } from "./outside.js";
 import { affinity } from "./proxy/affinity.js";
@@ -42,6 +43,7 @@ const BENCHMARKS: Readonly<Record<string, (report: Report) => Promise<void>>> = 
   bundled,
   library,
   rest,
+  memory,
   throughput,
   simulation,
   proxy: (report) => proxy(report, scope),

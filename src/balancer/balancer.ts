@@ -5,10 +5,11 @@ import { describeReplica, logFields } from "../apiservers/replica-log.js";
 import type { ClientName } from "../apiservers/vetting/certificate-verdict.js";
 import { canonicalIp, type Endpoint, formatEndpoint } from "../base/address.js";
 import { countOf } from "../base/text.js";
-import { type Cancel, SECOND, systemClock } from "../base/time/clock.js";
+import { type Cancel, SECOND, systemClock, Timer } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
+import { returnUnusedMemory } from "../daemon/memory.js";
 import { adoptSockets, type Listener, Port } from "../daemon/port.js";
 import { Problems } from "../daemon/problems.js";
 import { ClusterPool } from "../kube/cluster-pool.js";
@@ -30,6 +31,8 @@ import { keepalivedRoutes, VirtualAddress } from "./virtual-address.js";
 
 /** The ClusterIP's rule is written before the first API call, unless waiting behind another program's nftables transaction would hold up failover too. */
 const FIRST_RULE_WAIT_MS = SECOND;
+/** By then the replicas are found and the first report is sent, and what loading and parsing took is garbage. */
+const STARTED_AFTER_MS = 30 * SECOND;
 
 /** The balancer passes a node's connections on to its apiservers. This class only wires the parts together. */
 export class Balancer {
@@ -72,7 +75,11 @@ export class Balancer {
     this.episodes = new EpisodeLog(picker, drains, systemClock);
     this.evictor = new Evictor(picker, drains, systemClock, Math.random);
     const onReset = (replica: Replica, connections: number): void => this.episodes.countResets(replica, connections);
-    const limits = { maxConnections: settings.maxConnections, relays: settings.virtualAddress ? 2 : 1 };
+    const limits = {
+      maxConnections: settings.maxConnections,
+      relays: settings.virtualAddress ? 2 : 1,
+      onEbb: () => returnUnusedMemory(log),
+    };
     const admission = keepingRoomForKubelet((client) => mayBeKubelet(this.clients.ownerOf(client)));
     this.relay = new Relay(picker, problems, { ...limits, admission });
     const { serviceIp: setting, serviceIpLease: leaseMs } = settings;
@@ -127,6 +134,7 @@ export class Balancer {
     ]);
     pool.picker.start();
     await Promise.all(this.adminPorts.map((port) => port.open()));
+    new Timer(systemClock).set(STARTED_AFTER_MS, () => returnUnusedMemory(log));
     if (this.settings.rebalance) this.startRebalancing();
     if (this.settings.report)
       this.stopReporting = publishReports(

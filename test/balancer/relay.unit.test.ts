@@ -7,6 +7,7 @@ import { Candidacy, HOLDER_GRACE_MS } from "../../src/balancer/candidacy.js";
 import { GreediestFirst } from "../../src/balancer/relay/admission.js";
 import { judgeClosing, mayBeKubelet } from "../../src/balancer/relay/clients.js";
 import { closeEachWhenQuiet } from "../../src/balancer/relay/closing.js";
+import { EbbWatch } from "../../src/balancer/relay/ebb.js";
 import { Handshake } from "../../src/balancer/relay/handshake.js";
 import { Silence } from "../../src/balancer/relay/silence.js";
 import type { SocketOwner } from "../../src/kernel/tcp/owner.js";
@@ -174,4 +175,16 @@ test("at a stop, a client with any rhythm is closed within 3 s, and between two 
     }),
     { ...SEEDED, numRuns: 60 },
   );
+});
+
+test("memory is given back once after a burst has left, and never for a steady load", () => {
+  const clock = new VirtualClock();
+  let ebbs = 0;
+  const watch = new EbbWatch(clock, () => ebbs++);
+  const ebbsAfter = (...counts: number[]) => {
+    for (const count of counts) watch.note(count);
+    clock.advance(60_000);
+    return ebbs;
+  };
+  expect([ebbsAfter(1900, 1800, 1900), ebbsAfter(1000, 500, 3), ebbsAfter(150, 0)]).toEqual([0, 1, 1]);
 });

@@ -8,7 +8,9 @@ import { AFFECTS_TRAFFIC, type Problems } from "../../daemon/problems.js";
 import type { Admission } from "./admission.js";
 import { closeEachWhenQuiet } from "./closing.js";
 import { Connection, type ConnectionOwner } from "./connection.js";
+import { EbbWatch } from "./ebb.js";
 import { Keepalive } from "./keepalive.js";
+import { dropSpareBuffers } from "./splice.js";
 
 /** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
 const RESERVED_DESCRIPTORS = 96;
@@ -28,6 +30,8 @@ export interface RelayOptions {
   readonly relays?: number;
   /** Without it, connections go to whoever comes first. */
   readonly admission?: Admission;
+  /** Hears that a burst of connections has left, and that their memory is garbage. */
+  readonly onEbb?: () => void;
 }
 
 /** The relay accepts clients' connections, resets those of an ejected replica, and closes them all at a stop. */
@@ -44,6 +48,10 @@ export class Relay {
   private readonly closedByServer = new Set<Connection>();
   private readonly admissions = new Map<Connection, Cancel>();
   private readonly refusalsOver = new Timer(systemClock);
+  private readonly ebb = new EbbWatch(systemClock, () => {
+    dropSpareBuffers();
+    this.options.onEbb?.();
+  });
   private refusing: Refusal | undefined;
 
   constructor(
@@ -111,6 +119,7 @@ export class Relay {
     const release = this.options.admission?.admitted?.(client);
     const connection = new Connection(client, this.owner);
     this.connections.add(connection);
+    this.ebb.note(this.connections.size);
     if (release) this.admissions.set(connection, release);
     this.keepalive.start();
   }
@@ -134,6 +143,7 @@ export class Relay {
 
   private forget(connection: Connection): void {
     this.connections.delete(connection);
+    this.ebb.note(this.connections.size);
     this.closedByServer.delete(connection);
     this.admissions.get(connection)?.();
     this.admissions.delete(connection);

@@ -1,15 +1,15 @@
 import { writeSync } from "node:fs";
 import { type OnReadOpts, Socket, type SocketConstructorOpts } from "node:net";
 
-/** A small buffer holds a TLS record, so an idle watch costs no more than this. */
+/** The small buffer holds a TLS record. */
 const SMALL_BYTES = 17 * 1024;
 /** Fewer, larger reads are what lets JavaScript keep up with C on a long list. */
 const LARGE_BYTES = 512 * 1024;
-/** Large buffers take at most 16 MB in all. Further busy connections make do with small ones. */
+/** Large buffers take at most 16 MB in all. Further busy connections make do with the small one. */
 const MAX_LARGE_BUFFERS = 32;
-const MAX_SPARE_SMALL_BUFFERS = 256;
 
-const spareSmall: Buffer[] = [];
+/** A chunk is passed on or copied before the next read of any socket, so all share this, and an idle watch has no buffer. */
+const small = Buffer.allocUnsafeSlow(SMALL_BYTES);
 const spareLarge: Buffer[] = [];
 let largeBuffersMade = 0;
 
@@ -19,9 +19,8 @@ export class Splice {
   from: Socket | undefined;
   to: Socket | undefined;
   readonly onread: OnReadOpts;
-  private readonly small = spareSmall.pop() ?? Buffer.allocUnsafeSlow(SMALL_BYTES);
   private large: Buffer | undefined;
-  private next = this.small;
+  private next: Buffer = small;
 
   /** `observe` sees each chunk before it is passed on, and must copy what it keeps. */
   constructor(private readonly observe: (chunk: Buffer) => void) {
@@ -36,7 +35,6 @@ export class Splice {
   /** Call it only once both sockets are closed. */
   release(): void {
     this.releaseLarge();
-    if (spareSmall.length < MAX_SPARE_SMALL_BUFFERS) spareSmall.push(this.small);
   }
 
   /** Returns whether to go on reading: not until the kernel has taken this chunk, since the next would overwrite it. */
@@ -45,11 +43,14 @@ export class Splice {
     this.observe(chunk);
     const written = to ? writeNow(to, chunk) : chunk.length;
     const blocked = written < chunk.length;
-    if (blocked) to?.write(chunk.subarray(written), (error) => error || this.to !== to || this.from?.resume());
+    if (blocked) {
+      const rest = this.next === small ? Buffer.from(chunk.subarray(written)) : chunk.subarray(written);
+      to?.write(rest, (error) => error || this.to !== to || this.from?.resume());
+    }
 
     if (chunk.length >= SMALL_BYTES) this.large ??= takeLarge();
     else if (!blocked) this.releaseLarge();
-    this.next = (chunk.length >= SMALL_BYTES && this.large) || this.small;
+    this.next = (chunk.length >= SMALL_BYTES && this.large) || small;
     return !blocked;
   }
 
@@ -59,13 +60,17 @@ export class Splice {
   }
 }
 
+export function dropSpareBuffers(): void {
+  largeBuffersMade -= spareLarge.splice(0).length;
+}
+
 function takeLarge(): Buffer | undefined {
   if (spareLarge.length > 0 || largeBuffersMade >= MAX_LARGE_BUFFERS) return spareLarge.pop();
   largeBuffersMade++;
   return Buffer.allocUnsafeSlow(LARGE_BYTES);
 }
 
-/** `_handle` is the one private field of Node's that is used here. It is null once the socket is destroyed. */
+/** `_handle` is the one private field of Node.js's that is used here, and is null once the socket is destroyed. */
 type WithHandle = Socket & { _handle: { readonly fd: number } | null };
 
 /** Writes what the kernel takes at once, past the stream's bookkeeping, which costs more than a small write does. */
@@ -81,8 +86,8 @@ function writeNow(socket: Socket, chunk: Buffer): number {
 }
 
 /**
- * Gives an accepted, paused socket an `onread`, which Node offers only when a socket is constructed. Without it every
- * read allocates 64 kB. The handle moves to a new socket, the way that Node's own server makes one.
+ * Gives an accepted, paused socket an `onread`, which Node.js offers only when a socket is constructed. Without it every
+ * read allocates 64 kB. The handle moves to a new socket, the way that Node.js's own server makes one.
  */
 export function withOnread(accepted: Socket, onread: OnReadOpts): Socket {
   const donor = accepted as WithHandle;

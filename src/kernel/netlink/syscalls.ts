@@ -1,4 +1,4 @@
-// The few system calls that Node lacks. This is kubemoor's only native code, and it is loaded on first use, so that the
+// The few system calls that Node.js lacks. This is kubemoor's only native code, and it is loaded on first use, so that the
 // library and the loopback balancer run without it. Reading and writing a socket go through node:fs.
 import { closeSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -29,7 +29,9 @@ const PROTOTYPES = {
 };
 
 type Syscall = (...args: readonly (number | ArrayBufferView)[]) => number;
-let libc: (Record<keyof typeof PROTOTYPES, Syscall> & { attachFilter: typeof attachFilter }) | undefined;
+let libc:
+  | (Record<keyof typeof PROTOTYPES, Syscall> & { attachFilter: typeof attachFilter; trimHeap: typeof trimHeap })
+  | undefined;
 
 export interface BpfInstruction {
   readonly code: number;
@@ -41,7 +43,7 @@ function loadLibc(): NonNullable<typeof libc> {
   if (process.platform !== "linux") throw new KernelError("this needs Linux, for netlink", "unsupported");
   try {
     const koffi = createRequire(import.meta.url)("koffi") as typeof import("koffi");
-    // With no name, this finds the C library that Node itself uses, whether that is glibc or musl.
+    // With no name, this finds the C library that Node.js itself uses, whether that is glibc or musl.
     const library = koffi.load(null);
     const entries = Object.entries(PROTOTYPES).map(([name, prototype]): [string, Syscall] => {
       const call = library.func(prototype) as Syscall;
@@ -53,6 +55,8 @@ function loadLibc(): NonNullable<typeof libc> {
     const setProgram = library.func("setsockopt", "int", ["int", "int", "int", koffi.pointer(program), "uint32_t"]);
     return {
       ...(Object.fromEntries(entries) as Record<keyof typeof PROTOTYPES, Syscall>),
+      // musl lacks the function, so it is looked up only when it is called.
+      trimHeap: () => void library.func("int malloc_trim(size_t keep)")(0),
       attachFilter(fd, instructions) {
         const filter = instructions.map(({ code, k, skipIfFalse = 0 }) => ({ code, jt: 0, jf: skipIfFalse, k }));
         const value = { len: filter.length, filter };
@@ -71,7 +75,12 @@ function loadLibc(): NonNullable<typeof libc> {
   }
 }
 
-/** The error has the fields of Node's own system errors. */
+/** Has glibc give its free pages back to the kernel. */
+export function trimHeap(): void {
+  (libc ??= loadLibc()).trimHeap();
+}
+
+/** The error has the fields of Node.js's own system errors. */
 function orThrow(syscall: string, result: number, errno: number): number {
   if (result >= 0) return result;
   const code = getSystemErrorName(-errno);
