@@ -9,7 +9,6 @@ import { type Cancel, SECOND, systemClock, Timer } from "../base/time/clock.js";
 import { VERSION } from "../base/version.js";
 import { type AdminRoutes, createAdminServer } from "../daemon/admin-server.js";
 import type { Log } from "../daemon/log.js";
-import { returnUnusedMemory } from "../daemon/memory.js";
 import { adoptSockets, type Listener, Port } from "../daemon/port.js";
 import { Problems } from "../daemon/problems.js";
 import { ClusterPool } from "../kube/cluster-pool.js";
