@@ -15,6 +15,7 @@ import { ClusterPool } from "../kube/cluster-pool.js";
 import { KubeconfigFollower } from "../kubeconfig/follow.js";
 import { ClusterIp } from "./cluster-ip/cluster-ip.js";
 import { Evictor } from "./evictor.js";
+import { returnUnusedMemory } from "./memory.js";
 import { type BalancerCounters, BalancerMetrics } from "./metrics.js";
 import { isOwnAddress } from "./own-address.js";
 import { keepingRoomForKubelet } from "./relay/admission.js";
