@@ -44,7 +44,7 @@ const LONGEST =
   /\/(controller|reach|operator|adopt-and-revert|on-demand|same-user-same-cluster|staleness|discovery|debian-kernel)\./;
 const LANES = 2;
 
-/** These map a program, or a file, to its Debian package. */
+/** Maps each program that the tests of a release need to its Debian package. */
 const RELEASE_TESTERS = {
   "ansible-lint": "ansible-lint",
   "ansible-playbook": "ansible-core",

@@ -11,7 +11,7 @@ import { run } from "./run.js";
 export type PortRange = readonly [first: number, last: number];
 
 export interface FilterTable {
-  /** It is an nftables table, as in "table ip filter", or a legacy backend, as in "iptables-legacy". */
+  /** The name is that of an nftables table, as in "table ip filter", or of a legacy backend, as in "iptables-legacy". */
   readonly name: string;
   /** The operator changes the table through this program. */
   readonly manager: "iptables" | "ip6tables" | "ufw" | "firewalld" | "nft";

@@ -44,12 +44,12 @@ export interface NodeSettings {
   readonly kubernetesDir: string;
   readonly cniConfDir: string;
   readonly balancer: BalancerSettings;
-  /** It says why the config file cannot be used, and `balancer` then has the defaults. */
+  /** `configError` says why the config file cannot be used, and `balancer` then has the defaults. */
   readonly configError?: string | undefined;
   readonly proxy: Pick<ProxySettings, "nodeName" | "proxyAdminListen" | "healthzBindAddress" | "metricsBindAddress">;
 }
 
-/** This is what kubeadm's static pod says. */
+/** The apiserver on this node, as kubeadm's static pod describes it. */
 export interface OwnApiserver {
   readonly advertised: Endpoint;
   readonly certPath: string;
@@ -60,7 +60,7 @@ export interface OwnApiserver {
 }
 
 export interface EtcdAccess {
-  /** These are URLs. */
+  /** Each server is a URL. */
   readonly servers: readonly string[];
   readonly caPath: string | undefined;
   readonly certPath: string | undefined;
@@ -69,7 +69,7 @@ export interface EtcdAccess {
 
 export interface ObservedNode {
   readonly settings: NodeSettings;
-  /** This is in milliseconds since 1970. */
+  /** The time is in milliseconds since 1970. */
   readonly observedAt: number;
   readonly kubeletConf: string;
   readonly hasJoined: boolean;

@@ -33,7 +33,7 @@ import { hasReplacedKubeProxy, planKubeProxy, planOurProxy, type ProxyChoice } f
 
 export interface ClusterState extends ObservedCluster {
   readonly installation: Installation;
-  /** These are of kubemoor's CRDs and permissions. */
+  /** The previews are of kubemoor's CRDs and permissions. */
   readonly objects: readonly ObjectPreview[];
   readonly observedAt: number;
 }

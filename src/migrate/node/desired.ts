@@ -47,7 +47,7 @@ export interface HeldFile {
   operatorsPart?(text: string, node: ObservedNode): string | undefined;
 }
 
-/** They are written in this order, and removed in the reverse, since the config file says what the others are for. */
+/** The files are written in this order, and removed in the reverse, since the config file says what the others are for. */
 export const HELD_FILES: readonly HeldFile[] = [
   {
     path: NODE_CONFIG_PATH,
