@@ -43,6 +43,8 @@ export interface ApiResponse {
   readonly body: Buffer;
   /** The replica had all that it needed in order to act. */
   readonly delivered: boolean;
+  /** The response is a 401 or 403 from a replica that was not known to be ready, and may allow the same call in a moment. */
+  readonly isDoubtfulRefusal: boolean;
 }
 
 /** No replica responded, and nothing was applied. */

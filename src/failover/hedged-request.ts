@@ -1,11 +1,11 @@
 // One pass over the replicas for one request. The best replica gets it first, and the next gets a hedge if that one is
 // slow or fails. A write is delivered at most once: see `commit`.
-import { OutcomeUnknownError, UnavailableError } from "../api/errors.js";
-import { isFollowedLog, isPassedOn, isPodLog } from "../api/request-path.js";
+import { OutcomeUnknownError } from "../api/errors.js";
+import { statusOf } from "../api/refusal.js";
+import { isPassedOn, isPodLog } from "../api/request-path.js";
 import { TransportError } from "../api/transport-error.js";
 import type { Replica } from "../apiservers/health/replica.js";
 import { isOut, mayServe } from "../apiservers/picker/order.js";
-import { messageOf } from "../base/errors.js";
 import { BodyTooLargeError, readBytes } from "../base/read-body.js";
 import { Timer } from "../base/time/clock.js";
 import type { Identity } from "../kubeconfig/credentials.js";
@@ -113,6 +113,7 @@ export class HedgedRequest {
   private async send(attempt: Attempt): Promise<ApiResponse> {
     const { replica, abort } = attempt;
     const { kind } = this.call;
+    const wasReady = replica.isKnownReady;
     const response = await this.client.transport.channelFor(replica, kind).send(this.identity, {
       ...this.call,
       signal: abort.signal,
@@ -126,7 +127,8 @@ export class HedgedRequest {
     const body = staysOpen
       ? Buffer.alloc(0)
       : await readBytes(response, MAX_RESPONSE_BYTES, () => this.running.has(attempt) && this.restartHedgeTimer());
-    return { replica, status, response, body, delivered: this.committed === attempt };
+    const isDoubtfulRefusal = !(wasReady && replica.isKnownReady) && isAccessRefusal(this.call, status, body);
+    return { replica, status, response, body, delivered: this.committed === attempt, isDoubtfulRefusal };
   }
 
   /** The first attempt to get here ends all the others before its body leaves, so no second replica can get the body. */
@@ -143,7 +145,7 @@ export class HedgedRequest {
     replica.timesHeard++;
     // A replica that has only just started refuses what it will allow a second later, once its caches have filled.
     const tooEarly = status >= 400 && (isOut(replica.state) || replica.state === "unready");
-    if (!delivered && !this.isPassedOn && (status >= 500 || tooEarly)) {
+    if (!delivered && !this.isPassedOn && (status >= 500 || tooEarly || result.isDoubtfulRefusal)) {
       this.errorResponse ??= result;
       replica.recheck();
       if (this.running.size > 0) return;
@@ -159,9 +161,6 @@ export class HedgedRequest {
     const { replica } = attempt;
     if (this.committed === attempt || error instanceof BodyTooLargeError || error instanceof TypeError)
       return this.fail(error);
-    // Another replica would start the log again, and might miss what has been rotated away since.
-    if (attempt.begunAt !== undefined && isFollowedLog(this.call.path))
-      return this.fail(new UnavailableError(describeBrokenLog(this.call, replica, error), { cause: error }));
     // The server may have closed a warm connection just as we used it, which is no reason to pass over it.
     if (error instanceof TransportError && error.closedWhileIdle) this.tried.delete(replica);
     this.failures.set(replica, error);
@@ -199,6 +198,8 @@ export class HedgedRequest {
   }
 }
 
-export function describeBrokenLog(call: Call, { address }: Replica, cause: unknown): string {
-  return `${describeCall(call)} broke off at ${address} (${messageOf(cause)}); ask again with sinceTime for the rest`;
+/** A pod behind a proxy path may have acted before it answered 403, so there only an apiserver's own Status counts. */
+function isAccessRefusal({ path }: Call, status: number, body: Buffer): boolean {
+  if (status !== 401 && status !== 403) return false;
+  return !isPassedOn(path) || statusOf(status, body).reason === (status === 401 ? "Unauthorized" : "Forbidden");
 }

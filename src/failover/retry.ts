@@ -18,7 +18,7 @@ import { HedgedRequest } from "./hedged-request.js";
 /** The pause after a pass in which no replica responded. A lone apiserver that restarts is found within a second. */
 const PASS_BACKOFF: Backoff = { firstMs: 25, maxMs: SECOND, spread: 0.5 };
 
-/** Resolves to the final response, whatever its status. */
+/** Resolves to the final response, whatever its status. A 401 or 403 is retried until a replica that is ready has given it. */
 export async function perform(
   client: FailoverClient,
   call: Call,
@@ -31,6 +31,8 @@ export async function perform(
   let failures: NoResponse["failures"] = new Map();
   /** Each replica's 401, oldest first. */
   const rejections = new Map<Replica, ApiResponse>();
+  const mayBeAcceptedElsewhere = (): boolean =>
+    client.replicas().some((other) => mayServe(other.state) && !rejections.has(other));
   const cancelDeadline = clock.after(timeoutMs, () => scope.abort(unavailable(client, call, timeoutMs, failures)));
 
   try {
@@ -50,6 +52,17 @@ export async function perform(
       }
       const { status, replica } = result;
       client.onCall?.({ method: call.method, status, address: replica.address, tookMs: clock.now() - sentAt });
+      // A refused request was not acted on, so even a write may be repeated.
+      if (result.isDoubtfulRefusal) {
+        const rejection = [...rejections.values()].at(-1);
+        if (rejection && !mayBeAcceptedElsewhere()) return rejection;
+        failures = new Map([...failures, [replica, doubtAbout(result)]]);
+        client.deprioritise(replica);
+        replica.recheck();
+        onRetry?.(new UnavailableError(`${describeCall(call)} got no answer (${listFailures(failures)})`));
+        await sleep(clock, backoffMs(PASS_BACKOFF, pass, random), signal);
+        continue;
+      }
       // Behind a proxy path the response is a pod's or a node's, and promises nothing about what was done.
       if (isPassedOn(call.path)) return result;
       if (status === 401 && !renewed) {
@@ -61,7 +74,7 @@ export async function perform(
       if (status === 401) {
         rejections.set(replica, result);
         client.deprioritise(replica);
-        if (client.replicas().some((other) => mayServe(other.state) && !rejections.has(other))) continue;
+        if (mayBeAcceptedElsewhere()) continue;
       }
       const waitMs = waitBeforeRetryMs(client, result);
       if (waitMs === undefined || clock.now() + waitMs >= deadline) return result;
@@ -97,6 +110,11 @@ function isAvoided(client: FailoverClient, { avoid }: Call, replica: Replica): b
 
 function errorIn({ status, body, replica }: ApiResponse, call: Call): ApiError {
   return new ApiError(describeCall(call), statusOf(status, body), replica.address);
+}
+
+function doubtAbout({ status, body }: ApiResponse): Error {
+  const { message } = statusOf(status, body);
+  return new Error(`it is not known to be ready, so its ${status} was retried${message ? `: ${message}` : ""}`);
 }
 
 /** An apiserver sends these responses before it acts on a request, so even a write may be repeated. */

@@ -110,3 +110,31 @@ test("with every replica down, a call fails at its deadline, names each replica,
   await plane.clock.run(MINUTE);
   expect(plane.requests).toEqual([]);
 });
+
+test.each(["answers 401", "answers 403"] as const)(
+  "a replica that %s before it is known to be ready is asked again, and a write is applied once",
+  async (fault) => {
+    const { plane, client, api, preferred, track } = await settled();
+    plane.setAll("crashed");
+    await plane.clock.run(MINUTE);
+    const write = track(api.create("/things", { metadata: { name: "new" } }));
+    const hasty = track(api.get("/things/fixed", { timeoutMs: 2 * SECOND }));
+    const { prober } = client.picker.order.find(({ endpoint }) => endpoint.host === preferred.host)!;
+    Object.assign(prober, { isReadinessUnknown: true });
+    preferred.set(fault);
+    await plane.clock.run(3 * SECOND);
+    expect([write, hasty.error]).toEqual([{}, expect.any(UnavailableError)]);
+    expect(String(hasty.error)).toContain(`it is not known to be ready, so its ${fault.slice(-3)} was retried`);
+    preferred.set("none");
+    await plane.clock.run(2 * SECOND);
+    expect([write, plane.etcd.writesReceived]).toEqual([{ tookMs: expect.any(Number) }, ["new"]]);
+  },
+);
+
+test("a ready replica's 403 is final, at the cost of one request", async () => {
+  const { plane, api, track } = await settled();
+  plane.setAll("answers 403");
+  const read = track(api.get("/things/fixed"));
+  await plane.clock.run(10);
+  expect([read.error, plane.requests.length]).toEqual([expect.objectContaining({ code: 403 }), 1]);
+});

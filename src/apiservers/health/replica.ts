@@ -113,6 +113,12 @@ export class Replica implements Pickable, ReferenceReplica {
     return mayServe(this.state);
   }
 
+  /** Only such a replica's 401 or 403 can be believed. One that is starting refuses everybody until its caches have filled. */
+  get isKnownReady(): boolean {
+    const { established, detection } = this.current;
+    return established.state === "healthy" && detection?.suspicion === undefined && !this.prober.isReadinessUnknown;
+  }
+
   /** Whether the replica answers its probes, and belongs to this cluster. */
   get isAnswering(): boolean {
     return !isOut(this.current.established.state) && !this.current.objections.cluster;

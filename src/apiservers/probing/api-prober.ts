@@ -22,6 +22,8 @@ const MAX_ANSWER_BYTES = 1024 * 1024;
 const REFUSAL_MEMORY_MS = MINUTE;
 /** An apiserver forbids /readyz until it has loaded RBAC. One process that does so for this long has had the permission withdrawn. */
 const STARTING_LIMIT_MS = 2 * MINUTE;
+/** Credentials that may never read /readyz must hear of a real refusal soon, and an apiserver usually loads RBAC within a second. */
+const HIDDEN_START_MS = 5 * SECOND;
 /** An apiserver goes on accepting a token for 10 s after it has checked it, so two may disagree for that long about one that expires. */
 const TOKEN_CONFIRM_MS = 12 * SECOND;
 /** Two apiservers' clocks may disagree by about this about a certificate that expires. */
@@ -74,6 +76,10 @@ export class ApiProber implements Prober {
   private readonly allowed = new Set<string>();
   /** The present process has answered /readyz with 403 since this time. */
   private forbiddenSince: number | undefined;
+  /** The present process first refused /readyz at this time, and has not passed it since. */
+  private hiddenSince: number | undefined;
+  /** A connection or /readyz has failed since /readyz last passed or was refused, so the replica may have restarted. */
+  private isInterrupted = false;
 
   constructor(
     readonly channel: Channel,
@@ -83,6 +89,16 @@ export class ApiProber implements Prober {
   /** Whether this replica has lately answered the credentials with 401. */
   get rejectsCredentials(): boolean {
     return this.context.credentials.identity !== undefined && this.isRefused(this.context.credentials.identity, "");
+  }
+
+  get isReadinessUnknown(): boolean {
+    return this.isInterrupted || this.context.clock.now() - (this.hiddenSince ?? -Infinity) < HIDDEN_START_MS;
+  }
+
+  /** A quick restart may show as no more than one broken connection, and leave the replica's state as it was. */
+  noteInterruption(): void {
+    this.isInterrupted = true;
+    this.hiddenSince = undefined;
   }
 
   ask(kind: ProbeKind, listener: ProbeListener): void {
@@ -184,8 +200,12 @@ export class ApiProber implements Prober {
   private noteReadyz(status: number): void {
     const now = this.context.clock.now();
     if (status === 403) this.forbiddenSince ??= now;
+    // Expired credentials are the usual cause of a 401, and must be reported at once.
+    if (status === 403 || (status === 401 && this.isInterrupted)) this.hiddenSince ??= now;
+    if (status !== 429) this.isInterrupted = ![200, 401, 403].includes(status);
     if (status !== 200) return;
     this.context.readyzAllowedAt = now;
+    this.hiddenSince = undefined;
     // What a replica refused before it had loaded RBAC says nothing about our permissions.
     if (this.forbiddenSince !== undefined) this.forgetRefusals();
     this.forbiddenSince = undefined;
@@ -237,6 +257,7 @@ export class ApiProber implements Prober {
     } catch (error) {
       const hasStopped = error instanceof TransportError && !error.progress.connected;
       if (hasStopped) this.forbiddenSince &&= this.context.clock.now();
+      this.noteInterruption();
       // The server may have closed a warm connection just as we used it. A new one gives the real answer.
       if (error instanceof TransportError && error.closedWhileIdle) return await this.exchange(identity, request);
       throw error;

@@ -38,11 +38,14 @@ export class ApiProbers implements ProberContext {
   create(endpoint: Endpoint): ApiProber {
     const { replicas, openChannel } = this.options;
     const address = formatEndpoint(endpoint);
-    const onLost = (): void =>
+    const onLost = (): void => {
+      prober.noteInterruption();
       replicas()
         .find((replica) => replica.address === address)
         ?.recheck();
-    return new ApiProber(openChannel(endpoint, { maxIdleConnections: IDLE_PROBE_CONNECTIONS, onLost }), this);
+    };
+    const prober = new ApiProber(openChannel(endpoint, { maxIdleConnections: IDLE_PROBE_CONNECTIONS, onLost }), this);
+    return prober;
   }
 
   of({ prober }: Replica): ApiProber {

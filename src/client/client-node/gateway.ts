@@ -10,9 +10,8 @@ import { readBytes } from "../../base/read-body.js";
 import { AbortScope } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { Log } from "../../daemon/log.js";
-import type { ApiResponse, Call, CallLimits } from "../../failover/call.js";
+import { type ApiResponse, type Call, type CallLimits, describeCall } from "../../failover/call.js";
 import type { FailoverClient } from "../../failover/client.js";
-import { describeBrokenLog } from "../../failover/hedged-request.js";
 import { perform } from "../../failover/retry.js";
 import { listAndWatch } from "../../failover/watch/list-watch.js";
 import { watchFrom } from "../../failover/watch/resumable-watch.js";
@@ -179,7 +178,7 @@ async function relayLog(answer: ApiResponse, call: Call, response: ServerRespons
     response.end();
   } catch (error) {
     if (response.destroyed) return;
-    const message = describeBrokenLog(call, replica, error);
+    const message = `${describeCall(call)} broke off at ${replica.address} (${messageOf(error)}); ask again with sinceTime for the rest`;
     log.warn({}, message);
     response.end(`\nkubemoor: ${message}\n`);
   } finally {
