@@ -60,6 +60,12 @@ export function isFollowedLog(path: string): boolean {
   return isPodLog(path) && isTrue(parameterOf(path, "follow") ?? "false");
 }
 
+/** The older form of a watch has the word in its path. */
+export function isWatch(path: string): boolean {
+  if (/^\/(api|apis\/[^/?]+)\/[^/?]+\/watch\//.test(path)) return true;
+  return resourceKindOf(path) !== undefined && isTrue(parameterOf(path, "watch") ?? "false");
+}
+
 /** The apiserver reads any other value of a parameter as true. */
 function isTrue(text: string): boolean {
   return !/^(false|0)$/i.test(text);

@@ -10,10 +10,11 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
   readonly synced: Promise<void>;
   readonly done: Promise<void>;
   private failure: { readonly cause: unknown } | undefined;
+  private hasEnded = false;
   private readonly stopped = new AbortController();
   private readonly indexes: ReadonlyMap<string, CacheIndex<T>>;
   /** The array is replaced and never changed, so a handler that is added during an event does not get it twice. */
-  private subscriptions: readonly { readonly handler: (event: CacheEvent<T>) => void }[] = [];
+  private subscriptions: readonly { readonly handler: (event: CacheEvent<T>) => unknown }[] = [];
 
   /** The updates keep `store` current, and end without an error once their signal aborts. */
   constructor(
@@ -35,6 +36,8 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
         this.hasSynced = true;
         onSynced();
       }
+      this.hasEnded = true;
+      if (this.failure) throw this.failure.cause;
     })();
     this.synced = Promise.race([
       firstSync,
@@ -66,8 +69,8 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
     return index.get(value);
   }
 
-  subscribe(handler: (event: CacheEvent<T>) => void): () => void {
-    for (const object of this.list()) handler({ type: "ADDED", object, old: undefined });
+  subscribe(handler: (event: CacheEvent<T>) => unknown): () => void {
+    for (const object of this.list()) this.failIfRejected(handler({ type: "ADDED", object, old: undefined }));
     const subscription = { handler };
     this.subscriptions = [...this.subscriptions, subscription];
     return () => void (this.subscriptions = this.subscriptions.filter((each) => each !== subscription));
@@ -85,9 +88,21 @@ export class WatchCache<T extends KubernetesObject> implements Cache<T> {
         if (event.old) index.remove(event.old);
         if (event.type !== "DELETED") index.add(event.object);
       }
-      for (const { handler } of this.subscriptions) handler(event);
+      for (const { handler } of this.subscriptions) this.failIfRejected(handler(event));
     } catch (cause) {
-      this.failure = { cause };
+      this.fail(cause);
     }
+  }
+
+  /** An async handler is not awaited, so that a slow one cannot make the cache stale. */
+  private failIfRejected(result: unknown): void {
+    if (result !== undefined) Promise.resolve(result).catch((cause: unknown) => this.fail(cause));
+  }
+
+  /** Closing the cluster makes a handler's calls reject, and that is no failure of a cache which has ended. */
+  private fail(cause: unknown): void {
+    if (this.hasEnded) return;
+    this.failure ??= { cause };
+    this.stopped.abort();
   }
 }

@@ -4,6 +4,9 @@ import { type OptionNames, REQUEST_OPTIONS, SELECTOR_OPTIONS } from "../api/call
 import { type CallDefaults, checkedTimeout, DEFAULT_TIMEOUT_MS } from "../kube/api-client.js";
 import type { CacheOptions, ConnectOptions, CrdWaitOptions, LeadOptions, WatchOptions } from "./types.js";
 
+/** The default User-Agent starts with the same name. */
+const DEFAULT_FIELD_MANAGER = "kubemoor";
+
 export const FAILOVER_OPTIONS = { servers: true, discover: true, log: true } as const;
 export const CONNECT_OPTIONS: OptionNames<ConnectOptions> = {
   ...FAILOVER_OPTIONS,
@@ -35,7 +38,7 @@ export const CRD_WAIT_OPTIONS: OptionNames<CrdWaitOptions> = { signal: true, tim
 export function callDefaultsOf(options: ConnectOptions): CallDefaults & { readonly timeoutMs: number } {
   const { timeoutMs = DEFAULT_TIMEOUT_MS, userAgent, fieldValidation = "Strict" } = options;
   // The server does the same, but not for an apply.
-  const fieldManager = options.fieldManager ?? userAgent?.split("/")[0];
+  const fieldManager = options.fieldManager ?? (userAgent?.split("/")[0] || DEFAULT_FIELD_MANAGER);
   if (userAgent !== undefined) validateHeaderValue("User-Agent", userAgent);
   const headers = userAgent === undefined ? undefined : { "user-agent": userAgent };
   return { timeoutMs: checkedTimeout("timeoutMs", timeoutMs), headers, fieldManager, fieldValidation };

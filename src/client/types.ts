@@ -21,7 +21,7 @@ export interface ConnectOptions {
   readonly timeoutMs?: number;
   /** The `User-Agent` of the program's calls, which the apiserver's audit log shows. */
   readonly userAgent?: string;
-  /** The default `fieldManager` of writes. Its own default is `userAgent` up to the first slash. */
+  /** The default `fieldManager` of writes. Its own default is `userAgent` up to the first slash, else `kubemoor`. */
   readonly fieldManager?: string;
   /** The default `fieldValidation` of writes. Its own default is `Strict`. */
   readonly fieldValidation?: WriteOptions["fieldValidation"];
@@ -54,8 +54,8 @@ export interface CacheEvent<T> extends WatchEvent<T> {
 export type Indexer<T> = (object: T) => string | undefined | readonly (string | undefined)[];
 
 export interface CacheOptions<T> extends WatchOptions {
-  /** Called after each change, including the first ADDED of every object. If it throws, the cache fails. */
-  readonly onChange?: (event: CacheEvent<T>) => void;
+  /** Called after each change, including the first ADDED of every object. If it throws or rejects, the cache fails. */
+  readonly onChange?: (event: CacheEvent<T>) => unknown;
   /** The indexes that `byIndex` reads, by name. */
   readonly indexes?: Readonly<Record<string, Indexer<T>>>;
 }
@@ -91,13 +91,13 @@ export interface Cache<T> {
   /** The objects for which the named index gave `value`. */
   byIndex(index: string, value: string): T[];
   /** Adds a handler like `onChange`, which first gets an ADDED for each object held. Returns a function that removes it. */
-  subscribe(handler: (event: CacheEvent<T>) => void): () => void;
+  subscribe(handler: (event: CacheEvent<T>) => unknown): () => void;
   close(): Promise<void>;
 }
 
 /** A connection to every apiserver of a cluster. Paths are those of the API, such as `/api/v1/namespaces/default/pods`. */
 export interface Cluster {
-  /** Resolves to the parsed JSON, or to a string if the answer is text, as a pod's log is. */
+  /** Resolves to the parsed JSON, or to a string if the answer is text, as a pod's log is. It refuses `watch` and `follow`. */
   get<T = unknown>(path: string, options?: GetOptions): Promise<T>;
   /** Reads every page of a collection, as of one moment. */
   list<T = KubernetesObject>(path: string, options?: ListOptions): Promise<List<T>>;

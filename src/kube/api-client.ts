@@ -7,6 +7,7 @@ import {
   GET_OPTIONS,
   LIST_OPTIONS,
   PATCH_OPTIONS,
+  refuseEndlessStream,
   WRITE_OPTIONS,
 } from "../api/call-options.js";
 import type {
@@ -32,6 +33,7 @@ import type { Call, CallLimits } from "../failover/call.js";
 import type { FailoverClient } from "../failover/client.js";
 import { listAll } from "../failover/list.js";
 import { succeed } from "../failover/retry.js";
+import { toJsonBody } from "./json-body.js";
 
 /** This is long enough to ride out the restart of a lone apiserver. */
 export const DEFAULT_TIMEOUT_MS = 30 * SECOND;
@@ -65,13 +67,16 @@ export class ApiClient {
   async get<T>(path: string, options: GetOptions = {}): Promise<T> {
     checkCallOptions("get", path, options, GET_OPTIONS);
     const target = withOptions(path, { resourceVersion: options.resourceVersion }, options.query);
+    refuseEndlessStream("get", target);
     return this.#call({ method: "GET", path: target, headers: { accept: `${JSON_TYPE}, */*` }, kind: "read" }, options);
   }
 
   async list<T>(path: string, options: ListOptions = {}): Promise<List<T>> {
     checkOptions("list", options, LIST_OPTIONS);
     const limits = { ...limitsOf(options, this.#defaults), pageSize: options.pageSize };
-    return listAll(this.#client, collectionPath(path, options), limits);
+    const target = collectionPath(path, options);
+    refuseEndlessStream("list", target);
+    return listAll(this.#client, target, limits);
   }
 
   async create<T extends object>(path: string, object: T, options: WriteOptions = {}): Promise<T> {
@@ -122,7 +127,7 @@ export class ApiClient {
   ): Promise<T> {
     if (typeof content !== "object" || content === null)
       throw new TypeError(`${method} ${path.split("?")[0]} needs an object to send`);
-    const body = Buffer.from(JSON.stringify(content));
+    const body = Buffer.from(toJsonBody(content));
     const kind = isPassedOn(path) ? "opaque" : "write";
     return this.#call({ method, path, headers: { "content-type": type }, body, kind }, options);
   }

@@ -5,6 +5,7 @@ import { hasStatusCode, OutcomeUnknownError } from "../api/errors.js";
 import { type Backoff, backoffMs } from "../base/time/backoff.js";
 import { foregroundClock as clock, SECOND, sleep } from "../base/time/clock.js";
 import type { ApiClient } from "./api-client.js";
+import { toJsonBody } from "./json-body.js";
 
 /** The pauses are spread widely, so that writers who have collided do not collide again. */
 const CONFLICT_BACKOFF: Backoff = { firstMs: 10, maxMs: SECOND / 2, spread: 0.9 };
@@ -26,7 +27,7 @@ export async function updateObject<T extends object>(
     const changed: (T & KubernetesObject) | undefined = await change(structuredClone(current));
     if (typeof changed !== "object" || changed === null)
       throw new TypeError(`the function that updates ${path} must return the object, changed or not`);
-    if (JSON.stringify(changed) === JSON.stringify(current)) return current;
+    if (toJsonBody(changed) === JSON.stringify(current)) return current;
     // Without the version that was read, the server would let this write undo another's.
     const metadata = { ...changed.metadata, resourceVersion: current.metadata?.resourceVersion };
     try {

@@ -129,7 +129,7 @@ test("a pod's log is asked of its kubelet once, however slow or failing that is"
   }
 });
 
-test("a followed log ends visibly when its replica freezes, in the library and in both official clients", async () => {
+test("a followed log ends visibly when its replica freezes in both official clients, and the library refuses to follow one", async () => {
   const { cluster, hub } = lab;
   const [victim, ...others] = cluster.replicas;
   // Only one replica can be reached at first, so that every log starts there.
@@ -155,16 +155,15 @@ test("a followed log ends visibly when its replica freezes, in the library and i
   );
   const api = await connect({ kubeconfig: KUBECONFIG });
   onTestFinished(() => api.close());
-  const followed = api.get(LOG, { query: { follow: true } }).catch((error) => error);
-  await waitFor("three logs", () => logRequests.length === 3 && programs.every(({ stdout }) => stdout !== ""));
+  await expect(api.get(LOG, { query: { follow: true } })).rejects.toThrow("asks to follow a log");
+  await waitFor("two logs", () => logRequests.length === 2 && programs.every(({ stdout }) => stdout !== ""));
   await hub.nft("delete table inet only");
   await lab.inflict(victim!, "freeze");
 
   const brokeOff = `GET ${LOG} broke off at ${victim!.address}`;
-  expect(await followed).toMatchObject({ name: "UnavailableError", message: expect.stringContaining(brokeOff) });
   for (const program of programs)
     expect(await program.output()).toMatch(new RegExp(`^a line of the log\\n\\nkubemoor: ${brokeOff}.*\\nended\\n$`));
-  expect(logRequests).toHaveLength(3);
+  expect(logRequests).toHaveLength(2);
 });
 
 test("a token set for one call wins, a reloaded kubeconfig takes effect, and close() stops informers", async () => {

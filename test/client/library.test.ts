@@ -134,6 +134,26 @@ describe("calls", () => {
     expect(await cluster.get("/livez")).toBe("ok");
   });
 
+  test("an apply needs no option but its type", async () => {
+    const { cluster, maps } = await open();
+    expect(await cluster.patch(`${maps}/a`, named("a", { word: "1" }), { type: "apply" })).toMatchObject({
+      metadata: { managedFields: [{ manager: "kubemoor", operation: "Apply" }] },
+    });
+  });
+
+  test("a handler that rejects fails its cache, with no further event", async () => {
+    const { cluster, maps } = await open();
+    await cluster.create(maps, named("a"));
+    const reject = (): Promise<void> => sleep(50).then(() => Promise.reject(new Error("the handler failed")));
+    const [fromStart, subscribed] = [cluster.cache(maps, { onChange: reject }), cluster.cache(maps)];
+    await subscribed.synced;
+    subscribed.subscribe(reject);
+    for (const cache of [fromStart, subscribed]) {
+      await expect(cache.done).rejects.toThrow("the handler failed");
+      expect(() => cache.list()).toThrow("the handler failed");
+    }
+  });
+
   test("a list follows its pages, and a selector stays text", async () => {
     const { cluster, maps } = await open();
     await Promise.all(

@@ -11,10 +11,11 @@ import { ControlPlaneModel } from "../support/apiserver-model.js";
 import { SEEDED } from "../support/scratch.js";
 
 const SECRETS = "/api/v1/namespaces/a/secrets";
+const LOG = "/api/v1/namespaces/a/pods/web/log";
 const PROXIED = "/api/v1/namespaces/a/pods/web/proxy/jobs";
 
 /** Resolves to the error or to what was sent. */
-async function attempt(verb: string, path: string, options: object) {
+async function attempt(verb: string, path: string, options: object, body: object = {}) {
   const plane = new ControlPlaneModel(1);
   const client = plane.connect();
   const sent: string[] = [];
@@ -22,7 +23,7 @@ async function attempt(verb: string, path: string, options: object) {
     dropIdle() {},
     send: (_, request) => new Promise(() => sent.push(`${decodeURIComponent(request.path)} ${request.body ?? ""}`)),
   });
-  const args = ["create", "replace", "patch"].includes(verb) ? [path, {}, options] : [path, options];
+  const args = ["create", "replace", "patch"].includes(verb) ? [path, body, options] : [path, options];
   let error: Error | undefined;
   new ApiClient(client)[verb](...args).catch((failure) => (error = failure));
   await plane.clock.run(SECOND / 10);
@@ -70,6 +71,21 @@ test.each([
   ["delete", SECRETS, { labelSelector: { app: "web" } }, "must be text"],
   ["delete", SECRETS, { labelselector: "a=b" }, "delete has no option labelselector"],
   ["delete", SECRETS, { preconditions: { UID: "1" } }, "no option UID"],
+  ["delete", SECRETS, { fieldSelector: "," }, "empty selector"],
+  ["delete", SECRETS, { labelSelector: " ", query: { fieldSelector: ["", ""] } }, "empty selector"],
+  ["delete", `${SECRETS}?fieldSelector=,,`, {}, "empty selector"],
+  ["delete", `${SECRETS}/one?labelSelector=a`, {}, "is one object"],
+  ["delete", SECRETS, { query: new URLSearchParams("labelSelector=a") }, "must be a plain object"],
+  ["delete", SECRETS, new Map([["labelSelector", "a"]]), "must be an object"],
+  ["delete", `${SECRETS}/one`, { preconditions: { uid: undefined } }, "preconditions.uid is empty"],
+  ["delete", `${SECRETS}/one`, { preconditions: { uid: "1", resourceVersion: null } }, "resourceVersion is empty"],
+  ["delete", `${SECRETS}/one`, { preconditions: {} }, "preconditions is empty"],
+  ["delete", `${SECRETS}/one`, { preconditions: null }, "must be an object"],
+  ["get", LOG, { query: { follow: true } }, "ask again with sinceTime"],
+  ["get", `${LOG}?follow=1`, {}, "ask again with sinceTime"],
+  ["get", SECRETS, { query: { watch: true } }, "use watch or cache"],
+  ["get", "/api/v1/watch/secrets", {}, "use watch or cache"],
+  ["list", `${SECRETS}?watch=1`, {}, "use watch or cache"],
   ["delete", SECRETS, { dryRun: "client" }, "dryRun is true"],
   ["delete", SECRETS, "app=web", "must be an object"],
   ["delete", `${SECRETS}?labelSelector=a`, { labelSelector: "b" }, "given twice"],
@@ -81,6 +97,37 @@ test.each([
 ])("%s %s refuses %j", async (verb, path, options, message) => {
   const { error, sent } = await attempt(verb, path, options as object);
   expect([error?.message, sent]).toEqual([expect.stringContaining(message), []]);
+});
+
+test.each([
+  ["get", LOG, { query: { follow: false } }, "follow=false"],
+  ["get", PROXIED, { query: { watch: true } }, "watch=true"],
+  ["get", "/api/v1/namespaces/watch/secrets/watch", {}, "secrets/watch"],
+  ["delete", SECRETS, { fieldSelector: "type=Opaque," }, "fieldSelector=type=Opaque,"],
+  ["delete", `${SECRETS}/one`, { preconditions: { uid: "7" } }, '"preconditions":{"uid":"7"}'],
+])("%s %s sends %j", async (verb, path, options, text) => {
+  expect(await attempt(verb, path, options)).toEqual({ error: undefined, sent: [expect.stringContaining(text)] });
+});
+
+test.each([
+  [new Map([["a", "b"]]), "of the type Map"],
+  [new Set(["a"]), "of the type Set"],
+  [Promise.resolve("a"), "of the type Promise"],
+  [() => "a", "of the type Function"],
+  [Buffer.from("a"), "binary"],
+  [NaN, "NaN"],
+  [new Date("never"), "an invalid Date"],
+])("a body with %o, which JSON would lose, is refused", async (data, message) => {
+  const { error, sent } = await attempt("patch", `${SECRETS}/one`, {}, { spec: [{ data }] });
+  expect([error?.message, sent]).toEqual([expect.stringContaining(`the field data is ${message}`), []]);
+});
+
+test("a body may have dates, instances of classes, null and undefined", async () => {
+  const model = new (class {
+    name = "a";
+  })();
+  const { sent } = await attempt("create", SECRETS, {}, { at: new Date(0), model, gone: null, unset: undefined });
+  expect(sent).toEqual([`${SECRETS} {"at":"1970-01-01T00:00:00.000Z","model":{"name":"a"},"gone":null}`]);
 });
 
 test("the library's own functions refuse an unknown option too", async () => {
