@@ -196,7 +196,7 @@ function describeRivalry(node: NodeObject, ip: string, rivalry: Rivalry, remedy:
     case "asks":
       return `Node ${rivalry.node} also asks for ${ip}, ${usualCause}. ${remedy}. If that Node is this machine's earlier one, run: kubectl delete node ${rivalry.node}`;
     case "has":
-      return `Node ${rivalry.node} also has ${ip}, ${usualCause}. ${remedy}.`;
+      return `Node ${rivalry.node} also has ${ip}, ${usualCause}. ${remedy}. If that Node is this machine under an earlier name, it stays Ready for a while after a new install, so run: kubectl delete node ${rivalry.node}`;
     case "has and is not ready":
       return `Node ${rivalry.node} has ${ip}, and is not Ready. If it is another machine that will come back, this one needs another address. If it is gone, or was this machine before it was installed again, run: kubectl delete node ${rivalry.node}`;
     case "leaves": {

@@ -199,7 +199,9 @@ describe("the controller", () => {
 
     await api.patch(`${NODES}/a/status`, READY, { type: "strategic" });
     await api.create(NODES, newNode("a-again", ["10.4.0.2"]));
-    await becomes("a-again", { message: expect.stringContaining("Node a also has") });
+    await becomes("a-again", {
+      message: expect.stringMatching(/Node a also has.*earlier name.*kubectl delete node a$/),
+    });
     await api.patch(
       `${NODES}/a/status`,
       { status: { conditions: [{ type: "Ready", status: "Unknown" }] } },
