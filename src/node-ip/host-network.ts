@@ -1,3 +1,4 @@
+import { readFile } from "node:fs/promises";
 import { isLoopback } from "../base/address.js";
 import { addressesOf } from "../base/dns.js";
 import {
@@ -15,6 +16,11 @@ export interface HostNetwork {
   readonly defaultRoutes: readonly DefaultRoute[];
   /** There is one entry for each address of each apiserver. A name that does not resolve has no `ip`. */
   readonly servers: readonly { readonly name: string; readonly ip?: string; readonly route?: KernelRoute }[];
+}
+
+/** Where the kernel's id is hidden, every boot looks the same, so a saved address is never given up. */
+export async function readBootId(): Promise<string> {
+  return (await readFile("/proc/sys/kernel/random/boot_id", "utf8").catch(() => "unknown")).trim();
 }
 
 export async function readHostNetwork(serverHosts: readonly string[]): Promise<HostNetwork> {

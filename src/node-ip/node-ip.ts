@@ -3,11 +3,12 @@ import { messageOf } from "../base/errors.js";
 import { foregroundClock } from "../base/time/clock.js";
 import { pollUntilClear } from "../base/time/poll.js";
 import type { SavedAddress } from "./choose/candidates.js";
-import { type AddressChoice, type CandidateResult, chooseAddresses } from "./choose/choose.js";
-import { type HostNetwork, readHostNetwork } from "./host-network.js";
+import type { CandidateResult } from "./choose/choose.js";
+import { type ReviewedChoice, reviewChoice } from "./choose/review.js";
+import { type HostNetwork, readBootId, readHostNetwork } from "./host-network.js";
 import { type KubeletGuess, predictKubelet } from "./kubelet-guess.js";
 import { writeEnvFile } from "./save/env-file.js";
-import { choicesAfter, inputsOf, savedAddressesFor } from "./save/memory.js";
+import { choicesAfter, inputsOf, savedChoiceFor } from "./save/memory.js";
 import { readStateFile, updateStateFile } from "./save/state-file.js";
 import type { NodeIpSettings } from "./settings.js";
 
@@ -39,12 +40,15 @@ export interface NodeIpReport {
 export async function findNodeIp(settings: NodeIpSettings, options: NodeIpOptions): Promise<NodeIpReport> {
   const deadline = foregroundClock.now() + options.waitMs;
   const saved = await readStateFile(settings.stateDir, options.forget ?? false);
-  const previous = options.forget ? [] : savedAddressesFor(saved, inputsOf(settings));
-  const { network, choice } = await waitForChoice(settings, previous, deadline, options);
-  const { addresses, candidates, failure } = choice;
+  const earlier = options.forget ? undefined : savedChoiceFor(saved, inputsOf(settings));
+  const bootId = await readBootId();
+  const review = (network: HostNetwork): ReviewedChoice => reviewChoice(network, settings, earlier, bootId);
+  const { network, reviewed } = await waitForChoice(settings, review, deadline, options);
+  const { addresses, candidates, failure } = reviewed.choice;
+  if (reviewed.warning) options.onWarning(reviewed.warning);
 
   if (!options.explain && !failure) {
-    await remember(choice, settings, options);
+    await remember(reviewed, bootId, settings, options);
     if (settings.envFile) await writeEnvFile(settings.envFile, addresses);
     if (options.publish) {
       // The kubelet's start waits for the runs that do not publish, and those need no API client.
@@ -58,7 +62,8 @@ export async function findNodeIp(settings: NodeIpSettings, options: NodeIpOption
 
 /** A doubt that only needs time has had it, if the run waited. Any other leaves the choice unsaved, so that it cannot last. */
 async function remember(
-  { addresses, candidates, doubts }: AddressChoice,
+  { choice: { addresses, candidates, doubts }, isProvisional }: ReviewedChoice,
+  bootId: string,
   settings: NodeIpSettings,
   options: NodeIpOptions,
 ): Promise<void> {
@@ -73,7 +78,13 @@ async function remember(
     return { ip, link, origin };
   });
   const isForKubelet = waitMs > 0 || publish || settings.envFile !== undefined;
-  const outcome = { inputs: inputsOf(settings), addresses: doubt ? undefined : chosen, forgets: forget, isForKubelet };
+  const outcome = {
+    inputs: inputsOf(settings),
+    addresses: doubt ? undefined : chosen,
+    provisionalInBoot: isProvisional ? bootId : undefined,
+    forgets: forget,
+    isForKubelet,
+  };
   await updateStateFile(settings.stateDir, (choices) => choicesAfter(choices, outcome)).catch((error: unknown) =>
     onWarning(
       `cannot save the choice in ${settings.stateDir}, so the next run may choose differently: ${messageOf(error)}`,
@@ -84,20 +95,20 @@ async function remember(
 /** It waits until the deadline for any address, but as a rule only for `settings.settle` for a better one. */
 async function waitForChoice(
   settings: NodeIpSettings,
-  previous: readonly SavedAddress[],
+  review: (network: HostNetwork) => ReviewedChoice,
   deadline: number,
   { onWaiting }: NodeIpOptions,
-): Promise<{ network: HostNetwork; choice: AddressChoice }> {
-  let latest!: { network: HostNetwork; choice: AddressChoice };
+): Promise<{ network: HostNetwork; reviewed: ReviewedChoice }> {
+  let latest!: { network: HostNetwork; reviewed: ReviewedChoice };
   let settledAt = Infinity;
   const look = async (): Promise<string | undefined> => {
     const network = await readHostNetwork(settings.server.map(({ host }) => host));
-    const choice = chooseAddresses(network, settings, previous);
-    latest = { network, choice };
+    latest = { network, reviewed: review(network) };
+    const { choice, awaited } = latest.reviewed;
     const doubt = ["all", "settle"].flatMap((wait) => choice.doubts.filter((each) => each.wait === wait))[0];
     const waitsToTheEnd = choice.failure !== undefined || doubt?.wait === "all";
     settledAt = waitsToTheEnd ? Infinity : Math.min(settledAt, foregroundClock.now() + settings.settle);
-    return choice.failure ?? doubt?.reason;
+    return choice.failure ?? doubt?.reason ?? awaited;
   };
   await pollUntilClear(look, {
     intervalMs: POLL_INTERVAL_MS,

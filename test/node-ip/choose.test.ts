@@ -110,6 +110,50 @@ describe("node-ip", () => {
     expect(JSON.stringify(saved())).not.toContain("main0");
   });
 
+  test("a main link that is still down is awaited, and the NAT address is not saved meanwhile", async () => {
+    const { host, dir, lease, kubelets } = await twoLinks("down");
+    await host.ip("link set main0 down", "link set veth-main0 down");
+    expect(await kubelets("5s")).toMatchObject({
+      stdout: "10.0.2.15\n",
+      stderr: expect.stringContaining("is not saved, since main0 is down"),
+    });
+    expect(existsSync(dir)).toBe(false);
+    const waiting = nodeIp(host, "--server=10.5.0.11", "--wait");
+    await sleep(1500);
+    await host.ip("link set main0 up", "link set veth-main0 up");
+    await lease("10.5.0.5");
+    expect((await waiting).stdout).toBe("10.5.0.5\n");
+  });
+
+  test("an address that only the default route chose is kept with a warning while the node runs, and left at the next boot", async () => {
+    const { host, dir, lease, kubelets, saved } = await twoLinks("absent");
+    await host.ip("link delete main0");
+    expect(await kubelets("5s")).toEqual({ code: 0, stdout: "10.0.2.15\n", stderr: "" });
+    await addLink(host, "main0");
+    await lease("10.5.0.5");
+    expect(await kubelets("5s")).toMatchObject({
+      stdout: "10.0.2.15\n",
+      stderr: expect.stringContaining("10.0.2.15 is probably the wrong address, since 10.5.0.5 has"),
+    });
+    const choices = [{ ...saved()[0], provisionalInBoot: saved()[0].provisionalInBoot.replace(/^./, "x") }];
+    writeFileSync(`${dir}/node-ip.json`, JSON.stringify({ version: 2, choices }));
+    expect(await kubelets("5s")).toMatchObject({
+      stdout: "10.5.0.5\n",
+      stderr: expect.stringContaining("changes from 10.0.2.15"),
+    });
+    expect(await kubelets("5s")).toEqual({ code: 0, stdout: "10.5.0.5\n", stderr: "" });
+  });
+
+  test("a link's second address does not take the place of a saved one that is late", async () => {
+    const { host, kubelets } = await twoLinks("second");
+    await host.ip("address add 10.9.0.24/24 dev main0", "address add 192.168.9.9/24 dev main0");
+    expect((await kubelets("5s")).stdout).toBe("10.9.0.24\n");
+    await host.ip("address del 10.9.0.24/24 dev main0");
+    expect((await kubelets("5s")).stderr).toContain("192.168.9.9 is not saved, since 10.9.0.24");
+    await host.ip("address add 10.9.0.24/24 dev main0");
+    expect(await kubelets("5s")).toEqual({ code: 0, stdout: "10.9.0.24\n", stderr: "" });
+  });
+
   test("a file of version 1 binds until the kubelet's own run has taken it over", async () => {
     const { host, dir, lease, kubelets, saved } = await twoLinks("upgraded");
     mkdirSync(dir);

@@ -4,6 +4,7 @@ import { expect, test } from "vitest";
 import { readAddressList } from "../../src/api/annotations/node-addresses.js";
 import { resolveSettings } from "../../src/config/settings.js";
 import { chooseAddresses } from "../../src/node-ip/choose/choose.js";
+import { reviewChoice } from "../../src/node-ip/choose/review.js";
 import type { HostNetwork } from "../../src/node-ip/host-network.js";
 import { inputsOf } from "../../src/node-ip/save/memory.js";
 import { parseStateFile } from "../../src/node-ip/save/state-file.js";
@@ -249,6 +250,61 @@ test.each([
   const { addresses, failure } = chooseAddresses(network, selector(), [{ ip, link: "eth1", origin: "DHCP" }]);
   expect(failure ?? addresses.join()).toMatch(expected);
 });
+
+test.each([
+  ["a lease", "DHCP", "10.1.0.6/24,dynamic", undefined],
+  ["a lease", "static", "10.1.0.6/24,dynamic", "--forget once"],
+  ["a static address", "static", "10.1.0.6/24", "--forget once"],
+  ["a static address", "DHCP", "192.168.9.9/24", "--forget once"],
+] as const)("%s in place of a saved %s address is sure only if both are leases", (_, origin, address, remedy) => {
+  const network = networkOf([`eth0 ${address}`], ["eth0"]);
+  const { doubts } = chooseAddresses(network, selector(), [{ ip: "10.1.0.5", link: "eth0", origin }]);
+  expect(doubts).toEqual([{ reason: expect.stringContaining("may come back"), wait: "settle", remedy }]);
+});
+
+test.each([
+  ["a port", undefined, "10.77.0.11 eth0", ["settle"]],
+  ["a port, with no --server", undefined, undefined, ["none"]],
+  ["a port, with the apiservers in the chosen subnet", undefined, "10.0.2.11 eth0", []],
+  ["an idle tunnel", "sit", "10.77.0.11 eth0", []],
+])("a link that is down and is %s", (_, kind, server, waits) => {
+  const network = networkOf([VAGRANT[0]!], ["eth0"], server ? [server] : []);
+  const down = { name: "late0", kind, isUp: false, hasCarrier: false, isPort: false, addresses: [] };
+  const { doubts } = chooseAddresses({ ...network, links: [...network.links, down] }, selector(), []);
+  expect(doubts.map(({ wait }) => wait)).toEqual(waits);
+});
+
+test.each([
+  ["directly", "192.168.56.10 eth1"],
+  ["by a route of its own", "10.9.0.11 eth1"],
+])(
+  "a choice by the default route gives way at the next boot to an address that reaches the apiservers %s",
+  (_, server) => {
+    const addresses = [{ ip: "10.0.2.15", link: "eth0", origin: "DHCP" }] as const;
+    const review = (provisionalInBoot?: string, network = networkOf(VAGRANT, ["eth0"], [server])) =>
+      reviewChoice(network, selector(), { addresses, provisionalInBoot }, "this");
+    const kept = { choice: { addresses: ["10.0.2.15"] } };
+    expect(review("this")).toMatchObject({
+      ...kept,
+      isProvisional: true,
+      warning: expect.stringContaining("until the next boot"),
+    });
+    expect(review("last")).toMatchObject({ choice: { addresses: ["192.168.56.11"] }, isProvisional: false });
+    expect(review(undefined)).toMatchObject({
+      ...kept,
+      isProvisional: false,
+      warning: expect.stringContaining("--forget"),
+    });
+
+    const booting = networkOf([VAGRANT[0]!, "eth1"], ["eth0"], [server.replace("eth1", "eth0")]);
+    expect(review("last", booting)).toMatchObject({
+      ...kept,
+      isProvisional: true,
+      awaited: expect.stringContaining("eth1"),
+    });
+    expect(review("this", booting).awaited).toBeUndefined();
+  },
+);
 
 test("whichever links are late, a saved address is chosen again or nothing is", () => {
   const chosen = CASES.filter(([, , , expected]) => typeof expected === "string");

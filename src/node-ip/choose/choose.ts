@@ -1,6 +1,7 @@
 // Chooses a node's address, with no I/O. It never breaks a tie by order or by number: two equal candidates are an error.
 import { FAMILIES, familiesOf, type Family, familyOf } from "../../base/subnet.js";
 import type { HostNetwork } from "../host-network.js";
+import { isAnchored } from "./anchor.js";
 import {
   type AddressCandidate,
   type AddressFilters,
@@ -37,6 +38,8 @@ export interface AddressChoice {
   readonly candidates: readonly CandidateResult[];
   readonly failure: string | undefined;
   readonly doubts: readonly AddressDoubt[];
+  /** One of the addresses reaches an apiserver directly, or by a route other than the default. */
+  readonly isAnchored: boolean;
 }
 
 export function chooseAddresses(
@@ -86,6 +89,7 @@ export function chooseAddresses(
     ),
     failure,
     doubts: winners.flatMap((winner) => doubtsAbout(winner, { network, filters: selector, families, previous })),
+    isAnchored: winners.some((winner) => isAnchored(winner, network)),
   };
 }
 

@@ -7,6 +7,7 @@ export interface RunOutcome {
   readonly inputs: string;
   /** These are undefined unless the choice is sure. */
   readonly addresses: readonly SavedAddress[] | undefined;
+  readonly provisionalInBoot: string | undefined;
   readonly forgets: boolean;
   /** The run is a kubelet's, and not a person's look. Only such a run takes over a choice whose inputs are unknown. */
   readonly isForKubelet: boolean;
@@ -31,19 +32,19 @@ export function inputsOf({ server, subnet, interface: links, family, vpn, slaac 
   ].join(" ");
 }
 
-export function savedAddressesFor(choices: readonly SavedChoice[], inputs: string): readonly SavedAddress[] {
+export function savedChoiceFor(choices: readonly SavedChoice[], inputs: string): SavedChoice | undefined {
   const own = choices.find((each) => each.inputs === inputs);
-  return (own ?? choices.find((each) => each.inputs === undefined))?.addresses ?? [];
+  return own ?? choices.find((each) => each.inputs === undefined);
 }
 
 export function choicesAfter(choices: readonly SavedChoice[], outcome: RunOutcome): readonly SavedChoice[] {
-  const { inputs, addresses, forgets, isForKubelet } = outcome;
+  const { inputs, addresses, provisionalInBoot, forgets, isForKubelet } = outcome;
   if (!addresses && !forgets) return choices;
   const takesOver = forgets || isForKubelet;
   const others = choices.filter((each) => (each.inputs === undefined ? !takesOver : each.inputs !== inputs));
   const seen = (saved: SavedAddress): SavedAddress => addresses?.find(({ ip }) => ip === saved.ip) ?? saved;
   return [
     ...others.map((each) => (each.inputs === undefined ? { addresses: each.addresses.map(seen) } : each)),
-    ...(addresses ? [{ inputs, addresses }] : []),
+    ...(addresses ? [{ inputs, addresses, provisionalInBoot }] : []),
   ].sort((a: SavedChoice, b: SavedChoice) => (a.inputs ?? "").localeCompare(b.inputs ?? ""));
 }

@@ -6,12 +6,11 @@ import { ConfigError } from "../../base/errors.js";
 import { readTextIfExists, replaceFile } from "../../base/files.js";
 import { StoredFormat } from "../../base/stored-format.js";
 import { isRoutable, storedIp } from "../../base/subnet.js";
-import type { SavedAddress } from "../choose/candidates.js";
+import type { EarlierChoice } from "../choose/review.js";
 
-export interface SavedChoice {
+export interface SavedChoice extends EarlierChoice {
   /** The flags that selected it. A choice from format version 1 has none, and stands in for any that are not in the file. */
   readonly inputs?: string | undefined;
-  readonly addresses: readonly SavedAddress[];
 }
 
 const savedAddress = z.object({
@@ -19,7 +18,11 @@ const savedAddress = z.object({
   link: z.string().optional(),
   origin: z.enum(["static", "DHCP", "SLAAC"]).optional(),
 });
-const savedChoice = z.object({ inputs: z.string().optional(), addresses: z.array(savedAddress).min(1) });
+const savedChoice = z.object({
+  inputs: z.string().optional(),
+  addresses: z.array(savedAddress).min(1),
+  provisionalInBoot: z.string().optional(),
+});
 const FORMAT = new StoredFormat<{ choices: readonly SavedChoice[] }>(2, z.object({ choices: z.array(savedChoice) }));
 
 export const stateFilePath = (dir: string): string => join(dir, "node-ip.json");
