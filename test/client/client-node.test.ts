@@ -140,7 +140,7 @@ test("a followed log ends visibly when its replica freezes in both official clie
   const source = `import { Log } from "@kubernetes/client-node";
     import { KubeConfig } from "kubemoor/client-node";
     import { PassThrough } from "node:stream";
-    const config = new KubeConfig();
+    const config = new KubeConfig({ log: { info: console.error, warn: console.error } });
     config.loadFromDefault();
     const output = new PassThrough();
     await new Log(config).log("default", "shell", "shell", output, { follow: true });
@@ -157,6 +157,8 @@ test("a followed log ends visibly when its replica freezes in both official clie
   onTestFinished(() => api.close());
   await expect(api.get(LOG, { query: { follow: true } })).rejects.toThrow("asks to follow a log");
   await waitFor("two logs", () => logRequests.length === 2 && programs.every(({ stdout }) => stdout !== ""));
+  // A program that knows of no other replica has none to compare the frozen one with.
+  await waitFor("discovery", () => programs.every(({ stderr }) => others.every(({ ip }) => stderr.includes(ip))));
   await hub.nft("delete table inet only");
   await lab.inflict(victim!, "freeze");
 
