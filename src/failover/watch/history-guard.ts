@@ -18,9 +18,12 @@ const CHECK_SPREAD = 0.25;
 const CHECK_AFTER_OUTAGE_MS = 3 * SECOND;
 /** Every node has seen the same outage, so their lists are spread over this time. */
 const AUDIT_WINDOW_MS = MINUTE;
-/** This process looks this often whether some replica serves. Nobody restores etcd between two looks and a missed one. */
-const LOOK_INTERVAL_MS = 4 * SECOND;
+/** The guard looks this often whether some replica serves, and so also notices when this process has not run. */
+const LOOK_INTERVAL_MS = SECOND;
+/** A restore may have happened in this long a time with no sign of a replica that serves. */
 const BLIND_AFTER_MS = 10 * SECOND;
+/** No apiserver restarts faster. A pause of this length is common on a busy node, so it counts only if the stream has broken too. */
+const SHORTEST_RESTORE_MS = 3 * SECOND;
 
 export interface GuardLimits extends Pick<CallLimits, "headers" | "signal"> {
   readonly staleness?: StalenessTracker | undefined;
@@ -36,6 +39,7 @@ export class HistoryGuard {
   private readonly timers: Readonly<Record<"look" | "check" | "audit", Timer>>;
   private servedAt: number;
   private wasBlind = false;
+  private resumedAt = -Infinity;
   private isClosed = false;
   private readonly onOrder = (): void => this.look();
 
@@ -54,10 +58,11 @@ export class HistoryGuard {
     this.scheduleCheck();
   }
 
-  /** Call it when a stream opens. A replica with the lost history is followed for want of another, and that is reported. */
+  /** Must be called when a stream opens. A replica with the lost history is followed for want of another, and that is reported. */
   opened(stream: WatchStream<unknown>): void {
     this.stream = stream;
     const { replica } = stream;
+    this.wasBlind ||= this.client.clock.now() - this.resumedAt < BLIND_AFTER_MS;
     const cause = `${replica.address} has run on through a restore of etcd, and still serves objects that were lost; restart every apiserver`;
     const hasLostHistory = this.client.hasLostHistory(replica);
     this.limits.staleness?.doubt(hasLostHistory ? new UnavailableError(cause) : undefined);
@@ -80,6 +85,7 @@ export class HistoryGuard {
     const haveAllFailed = picker.order.every(({ state }) => isOut(state) || state === "unready");
     this.wasBlind ||= haveAllFailed || clock.now() - this.servedAt > BLIND_AFTER_MS;
     if (!picker.order.some(({ mayServe }) => mayServe)) return;
+    if (clock.now() - this.servedAt > SHORTEST_RESTORE_MS) this.resumedAt = clock.now();
     this.servedAt = clock.now();
     if (!this.wasBlind) return;
     this.wasBlind = false;
