@@ -58,6 +58,10 @@ give_up() {
   exit 1
 }
 
+accepts_config() {
+  timeout $START_TIMEOUT "$1/kubemoor" balancer --config=$CONFIG --print-config >/dev/null
+}
+
 restart_balancer() {
   set_previous_release_aside
   if timeout $START_TIMEOUT systemctl restart $SERVICE; then return; fi
@@ -78,10 +82,14 @@ start_new_release() {
   fi
   # A unit in /etc hides the package's, and may run another kubemoor.
   if has_systemd && is_adopted && [ ! -e /etc/systemd/system/$SERVICE ]; then
-    if ! timeout $START_TIMEOUT $INSTALLED/kubemoor balancer --config=$CONFIG --print-config >/dev/null; then
+    if ! accepts_config $INSTALLED; then
+      if [ -d $PREVIOUS ] && ! accepts_config $PREVIOUS 2>/dev/null; then
+        echo "kubemoor: The previous release rejects $CONFIG too. Correct it NOW, or the next reboot cuts this node off." >&2
+      fi
       give_up "The new release does not run with $CONFIG, so the balancer was not restarted."
     fi
-    if systemctl --quiet is-active $SERVICE; then restart_balancer; fi
+    # A balancer that has failed may be what this install is meant to repair. One that was stopped stays so.
+    if systemctl --quiet is-active $SERVICE || systemctl --quiet is-failed $SERVICE; then restart_balancer; fi
   fi
   forget_previous_release
 }

@@ -85,10 +85,12 @@ async function remember(
     forgets: forget,
     isForKubelet,
   };
-  await updateStateFile(settings.stateDir, (choices) => choicesAfter(choices, outcome)).catch((error: unknown) =>
-    onWarning(
-      `cannot save the choice in ${settings.stateDir}, so the next run may choose differently: ${messageOf(error)}`,
-    ),
+  const kubeletInputs = isForKubelet ? outcome.inputs : undefined;
+  await updateStateFile(settings.stateDir, (choices) => choicesAfter(choices, outcome), kubeletInputs).catch(
+    (error: unknown) =>
+      onWarning(
+        `cannot save the choice in ${settings.stateDir}, so the next run may choose differently: ${messageOf(error)}`,
+      ),
   );
 }
 

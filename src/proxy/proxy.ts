@@ -20,7 +20,7 @@ import { loopbackFamilies } from "./settings/nodeport-addresses.js";
 import { podMatch, type ProxySettings } from "./settings/settings.js";
 import type { ProxyStatus } from "./status.js";
 import { Dataplane } from "./sync/dataplane.js";
-import { tune } from "./sync/sysctls.js";
+import { routesLoopback, tune } from "./sync/sysctls.js";
 import { ProxyInformers, unknownNode } from "./watch/informers.js";
 import { TopologyEvents } from "./watch/topology-events.js";
 
@@ -121,7 +121,7 @@ export class ServiceProxy {
     const [toApi] = this.plan.unservedApiFrontends;
     if (toApi) return `this node reaches the API at ${idOf(toApi)}, which only kube-proxy serves`;
     const servesLoopback = loopbackFamilies(this.settings.nodeportAddresses).includes(4);
-    return isIptablesMode && !servesLoopback && this.nodePorts().length > 0
+    return isIptablesMode && !servesLoopback && this.nodePorts().length > 0 && routesLoopback()
       ? "only kube-proxy serves NodePorts on 127.0.0.1"
       : undefined;
   }
@@ -205,6 +205,7 @@ export class ServiceProxy {
       skipped: [...this.plan.skipped].flatMap(([service, reasons]) => reasons.map((reason) => ({ service, reason }))),
       loopbackNodePortsIn: loopbackFamilies(this.settings.nodeportAddresses),
       nodePorts: this.nodePorts(),
+      nodePortIps: this.dataplane.nodePortIps(),
       servesExternalIps: this.settings.externalIps,
       unservedApiAddresses: this.plan.unservedApiFrontends.map((each) => ({
         service: each.service.key,

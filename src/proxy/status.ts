@@ -23,6 +23,8 @@ export interface ProxyStatus {
   /** In these IP families, TCP NodePorts are served on loopback. */
   readonly loopbackNodePortsIn: readonly (4 | 6)[];
   readonly nodePorts: readonly number[];
+  /** NodePorts are served on these addresses of the machine, loopback apart. A proxy before 0.3.0 does not say. */
+  readonly nodePortIps?: readonly string[];
   readonly servesExternalIps: boolean;
   /** This node reaches the API at these addresses, and a Service that asks for one is skipped. */
   readonly unservedApiAddresses: readonly { readonly service: string; readonly address: string }[];

@@ -166,7 +166,7 @@ describe.runIf(canBootNodes)("the chart", () => {
     expectUndisturbed(await observer.report());
   });
 
-  test("keeps kube-proxy's settings once their ConfigMap is gone, and uninstalls past a node that is down", async () => {
+  test("keeps kube-proxy's settings once their ConfigMap is gone, and uninstalls past a node that has just died", async () => {
     const { control } = cluster;
     await runAll(control, INSTALL.commands("The Helm chart"));
     await control.run(
@@ -177,8 +177,9 @@ describe.runIf(canBootNodes)("the chart", () => {
     expect(await restrictsNodePorts()).toEqual([true, true, true]);
     await control.run("kubectl create -f saved.yaml");
 
+    // The hook's own pod must not go to the node that has just died.
+    await cluster.kubectl("cordon cp-2");
     await cluster.removeNode("cp-2");
-    await cluster.kubectl("wait node/cp-2 --for=condition=Ready=Unknown --timeout=120s");
     await runAll(control, INSTALL.commands("Uninstalling the chart"));
     expect(await tables()).toEqual([0, 0]);
   });

@@ -54,4 +54,13 @@ describe.runIf(canBootNodes && RELEASED)("a cluster on the last release", () => 
     await expect.poll(() => onEach("kubemoor status > /dev/null; echo $?"), SLOWLY).toEqual(Array(4).fill("0\n"));
     expectUndisturbed(await observer.report());
   });
+
+  test("goes back on a node, where the kubelet's node-ip still finds its address", async () => {
+    const nodeIp = "kubemoor node-ip --server 10.77.0.11 --wait";
+    const printed = await cluster
+      .node(WORKER)
+      .run(`${nodeIp}; dpkg -i released.deb >&2; ${nodeIp}; kubemoor --version`);
+    expect(printed.split("\n")).toEqual(["10.77.0.21", "10.77.0.21", expect.not.stringContaining(VERSION), ""]);
+    expectUndisturbed(await observer.report());
+  });
 });

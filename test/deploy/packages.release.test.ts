@@ -108,7 +108,9 @@ describe.runIf(canBootNodes)("on a node of a kubeadm cluster", () => {
       );
 
       await node.run(`echo 'typo: 1' >> ${CONFIG}`);
-      expect((await change("9.0.1")).text).toContain(`does not run with ${CONFIG}`);
+      expect((await change("9.0.1")).text).toMatch(/previous release rejects .* too.*does not run with/s);
+      // A reboot would leave the balancer like this, and the next install must start it.
+      await node.attempt("systemctl restart kubemoor-balancer");
       await node.run(`sed -i /^typo/d ${CONFIG}`);
       expect(await change("9.0.1")).toMatchObject({ code: 0 });
       expect(await executable()).toBe(PACKAGED_NODE);

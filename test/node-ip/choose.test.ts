@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
+import { readAddressList } from "../../src/api/annotations/node-addresses.js";
 import type { Apiserver } from "../../lab/cluster/apiserver.js";
 import { sleep } from "../../lab/wait.js";
 import type { Host } from "../../lab/network/host.js";
@@ -136,7 +137,7 @@ describe("node-ip", () => {
       stderr: expect.stringContaining("10.0.2.15 is probably the wrong address, since 10.5.0.5 has"),
     });
     const choices = [{ ...saved()[0], provisionalInBoot: saved()[0].provisionalInBoot.replace(/^./, "x") }];
-    writeFileSync(`${dir}/node-ip.json`, JSON.stringify({ version: 2, choices }));
+    writeFileSync(`${dir}/node-ip.json`, JSON.stringify({ version: 1, addresses: ["10.0.2.15"], choices }));
     expect(await kubelets("5s")).toMatchObject({
       stdout: "10.5.0.5\n",
       stderr: expect.stringContaining("changes from 10.0.2.15"),
@@ -154,7 +155,7 @@ describe("node-ip", () => {
     expect(await kubelets("5s")).toEqual({ code: 0, stdout: "10.9.0.24\n", stderr: "" });
   });
 
-  test("a file of version 1 binds until the kubelet's own run has taken it over", async () => {
+  test("a file of an earlier release binds until the kubelet's own run has taken it over", async () => {
     const { host, dir, lease, kubelets, saved } = await twoLinks("upgraded");
     mkdirSync(dir);
     writeFileSync(`${dir}/node-ip.json`, '{"version":1,"addresses":["10.5.0.5"]}\n');
@@ -168,6 +169,9 @@ describe("node-ip", () => {
       "--subnet=10.0.0.0/8 main0",
       "--subnet=10.0.2.0/24 nat0",
     ]);
+    // After a downgrade, that release must find the kubelet's address.
+    await nodeIp(host, "--subnet=10.0.2.0/25");
+    expect(readAddressList(readFileSync(`${dir}/node-ip.json`, "utf8"))).toEqual({ addresses: ["10.5.0.5"] });
   });
 
   test("--publish reaches an apiserver through the kubeconfig, or the balancer's memory, while --server is down", async () => {

@@ -111,6 +111,19 @@ test.each(["nftables", "iptables"])("what topology keys refuse is not served by 
   expect(await from.outside.reach({ host: AT.node[4], port: web.nodePort() })).toEqual(["reject"]);
 });
 
+test("NodePorts that kube-proxy kept closed pin nothing, and explain names them", async () => {
+  const { node } = lab.site;
+  const flags = ["--nodeport-addresses=198.51.100.0/24,2001:db8::/64"];
+  await node.sysctl("net/ipv4/conf/all/route_localnet", "0");
+  await lab.service("web", { spec: { type: "NodePort" }, endpoints: [remote(0)] });
+  const stock = await startStockProxy(node, [...lab.flags, ...flags], "iptables");
+  const proxy = await lab.proxy([...flags, "--proxy-mode=iptables"]);
+  await stock.stop();
+  await untilKubeProxyIsDisarmed(proxy);
+  const { stdout } = await kubemoor(node, ["explain", "web", `--kubeconfig=${lab.kubeconfig}`]);
+  expect(stdout).toContain("No client reaches a NodePort");
+});
+
 test("a kube-proxy that started second keeps its rules, and gets the port that shows when it stops", async () => {
   const { node } = lab.site;
   await lab.service("web", { endpoints: [remote(0)] });

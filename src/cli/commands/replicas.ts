@@ -16,7 +16,10 @@ export function addReplicasCommand(program: Command): void {
   const command = program
     .command("replicas")
     .description("show whether the apiservers agree")
-    .option("--probe", "also have every replica review a short-lived token from each, and call the webhooks with dry-run writes")
+    .option(
+      "--probe",
+      "also have every replica review a short-lived token from each, and call the webhooks with dry-run writes",
+    )
     .option("--components", "also compare the feature gates of kubelets and other components")
     .option("--ignore <pattern...>", "findings to ignore, as TOPIC or TOPIC/SUBJECT; * stands for anything")
     .addOption(outputOption());

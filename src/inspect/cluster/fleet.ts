@@ -5,6 +5,7 @@ import { type ApiServerReplica, REPLICAS } from "../../api/kubemoor.js";
 import { isReady, type ObjectMeta, type PodObject } from "../../api/objects.js";
 import { SECOND } from "../../base/time/clock.js";
 import { PROXY_NAME } from "../../deploy/rbac.js";
+import { IDLE_CONTAINER } from "../../deploy/workloads.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import type { Session } from "../../kube/session.js";
 import { type DrainInForce, drainsIn } from "../../replicas/drains-in-force.js";
@@ -79,9 +80,13 @@ async function readProxies(api: ApiClient, { warn }: Progress): Promise<Map<stri
     ),
   );
   if (ours?.unknown) warn(`the service proxies are not shown: ${ours.unknown}`);
+  // While the proxy is being removed, its pods only delete its rules.
+  const runsProxy = ({ spec }: PodObject): boolean => spec.containers.every(({ name }) => name !== IDLE_CONTAINER);
   return new Map([
     ...(stock?.value ?? []).map((pod) => [pod.spec.nodeName, "kube-proxy"] as const),
-    ...(ours?.value ?? []).map((pod) => [pod.spec.nodeName, isReady(pod) ? "ready" : "not ready"] as const),
+    ...(ours?.value ?? [])
+      .filter(runsProxy)
+      .map((pod) => [pod.spec.nodeName, isReady(pod) ? "ready" : "not ready"] as const),
   ]);
 }
 

@@ -4,7 +4,7 @@ import { chooseListener } from "../../balancer/destination.js";
 import type { Endpoint } from "../../base/address.js";
 import { ConfigError } from "../../base/errors.js";
 import { listSome } from "../../base/text.js";
-import { foregroundClock } from "../../base/time/clock.js";
+import { foregroundClock, SECOND } from "../../base/time/clock.js";
 import type { YamlFile } from "../../base/yaml/file.js";
 import { NAMESPACE, PROXY_NAME } from "../../deploy/rbac.js";
 import { proxyCleanupPod } from "../../deploy/workloads.js";
@@ -20,7 +20,10 @@ import { resolveProxySettings } from "../../proxy/settings/kube-proxy-config.js"
 import { carryOut, type PlanOptions, type PlanOutcome } from "../plan.js";
 import type { ClusterAction } from "./actions.js";
 import { MAX_NAMES } from "./remaining.js";
-import { awaitRollout } from "./rollout.js";
+import { awaitRollout, type DeadNodes } from "./rollout.js";
+
+/** A large cluster's Nodes are costly to list, and a kubelet renews its Lease no more often. */
+const NODES_INTERVAL_MS = 10 * SECOND;
 
 /** Runs `kubemoor cleanup proxy --daemonset`, which is the chart's hook. `reference` is NAMESPACE/NAME. */
 export async function cleanUpDaemonSet(api: ApiClient, reference: string, options: PlanOptions): Promise<PlanOutcome> {
@@ -31,13 +34,14 @@ export async function cleanUpDaemonSet(api: ApiClient, reference: string, option
   if (daemonSet.metadata.labels?.["app.kubernetes.io/name"] !== PROXY_NAME)
     throw new ConfigError(`DaemonSet ${reference} is not kubemoor's proxy`);
 
-  const deadNodes = deadNodesOf({ nodes: await listNodes(api) });
+  const findDeadNodes = deadNodeFinder(api);
+  const deadNodes = await findDeadNodes();
   const nodes = (await nodesWithoutKubeProxy(api, namespace)).filter((node) => !deadNodes.includes(node));
   const remedy = "Bring kube-proxy back first. To leave the rules where they are, give Helm --no-hooks.";
   const obstacle = `No Service would work on ${listSome(nodes, MAX_NAMES)}, where kube-proxy is not ready. ${remedy}`;
   const plan = {
     obstacles: nodes.length > 0 ? [obstacle] : [],
-    actions: planCleanup(daemonSet, options.force ? undefined : kubeProxyMetrics(undefined), deadNodes),
+    actions: planCleanup(daemonSet, options.force ? undefined : kubeProxyMetrics(undefined), findDeadNodes),
     notes: noteDeadNodes(deadNodes),
   };
   return carryOut(plan, { api, clock: foregroundClock, waiting: options.narrator.waiting }, options);
@@ -47,7 +51,7 @@ export async function cleanUpDaemonSet(api: ApiClient, reference: string, option
 export function planCleanup(
   { metadata, spec }: DaemonSetRollout,
   metrics: Endpoint | undefined,
-  deadNodes: readonly string[],
+  deadNodes: DeadNodes,
 ): ClusterAction[] {
   const { name = "", namespace } = metadata;
   const pod = proxyCleanupPod(spec.template.spec.containers[0]?.image ?? "", metrics);
@@ -58,6 +62,15 @@ export function planCleanup(
     },
     awaitRollout(name, deadNodes, namespace),
   ];
+}
+
+function deadNodeFinder(api: ApiClient): () => Promise<readonly string[]> {
+  let latest = { at: -Infinity, names: [] as readonly string[] };
+  return async () => {
+    if (foregroundClock.now() - latest.at >= NODES_INTERVAL_MS)
+      latest = { names: deadNodesOf({ nodes: await listNodes(api) }), at: foregroundClock.now() };
+    return latest.names;
+  };
 }
 
 export function noteDeadNodes(deadNodes: readonly string[]): string[] {

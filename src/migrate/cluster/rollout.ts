@@ -7,23 +7,27 @@ import type { ApiClient } from "../../kube/api-client.js";
 import { waitUntil } from "../plan.js";
 import type { ClusterAction } from "./actions.js";
 
-/** This is for one more pod to be replaced, which may have to pull its image. */
+/** One more pod must be replaced within this time, and may have to pull its image. */
 const ROLLOUT_STALL_MS = 5 * MINUTE;
 /** Past a dead node, each look lists the DaemonSet's pods. */
 const POD_POLL_MS = SECOND;
 const REVISION_LABEL = "controller-revision-hash";
 
-/** `deadNodes` are not waited for. */
-export function awaitRollout(name: string, deadNodes: readonly string[], namespace: string = NAMESPACE): ClusterAction {
+/** The nodes that are not waited for. A function is asked at each look, and so lets the rollout pass a node that dies meanwhile. */
+export type DeadNodes = readonly string[] | (() => Promise<readonly string[]>);
+
+export function awaitRollout(name: string, dead: DeadNodes, namespace: string = NAMESPACE): ClusterAction {
   return {
     summary: `wait for DaemonSet ${namespace}/${name}`,
     apply(ports) {
       const look = async (): Promise<string | undefined> => {
         const daemonSet = await ports.api.get<DaemonSetRollout>(daemonSetPath(name, namespace));
+        const deadNodes = typeof dead === "function" ? await dead() : dead;
         const isSeen = daemonSet.status?.observedGeneration === daemonSet.metadata.generation;
         return deadNodes.length > 0 && isSeen ? rollPast(ports.api, daemonSet, deadNodes) : whyNotRolledOut(daemonSet);
       };
-      return waitUntil(look, ROLLOUT_STALL_MS, ports, deadNodes.length > 0 ? POD_POLL_MS : undefined);
+      const mayListPods = typeof dead === "function" || dead.length > 0;
+      return waitUntil(look, ROLLOUT_STALL_MS, ports, mayListPods ? POD_POLL_MS : undefined);
     },
   };
 }

@@ -25,7 +25,7 @@ export interface FilterList {
 
 export type AddressOrigin = "static" | "DHCP" | "SLAAC";
 
-/** An address that was chosen before. Format version 1 of the state file has no link and no origin. */
+/** An address that was chosen before. Releases before 0.3.0 saved no link and no origin. */
 export interface SavedAddress {
   readonly ip: string;
   readonly link?: string | undefined;

@@ -88,7 +88,10 @@ export async function explainFromCluster(
         options,
         why ? notChecked(why) : await checkKernel(evaluation.frontends),
       );
-      return { ...explanation, findings: [...nameMismatch(here), ...explanation.findings] };
+      return {
+        ...explanation,
+        findings: [...nameMismatch(here), ...closedNodePorts(evaluation, here), ...explanation.findings],
+      };
     };
     const first = await attempt();
     return first.kernel.state === "differs" ? sleep(foregroundClock, RECHECK_DELAY_MS).then(attempt) : first;
@@ -118,6 +121,21 @@ function nameMismatch({ nodeName, proxy }: ThisMachine): ServiceFinding[] {
       id: "node-name-mismatch",
       message: `This machine's proxy runs as ${proxy.node}, and ${cause}. So it has no labels and no endpoint of its own, and does not route as shown.`,
       remedy: `Give the proxy --node-name ${nodeName ?? "with its Node's name"}.`,
+    },
+  ];
+}
+
+function closedNodePorts(
+  { explanation: { node }, frontends }: Evaluation,
+  { nodeName, proxy }: ThisMachine,
+): ServiceFinding[] {
+  const isClosed = node.name === nodeName && proxy?.nodePortIps?.length === 0;
+  if (!isClosed || !frontends.some(({ kind }) => kind === "NodePort")) return [];
+  return [
+    {
+      id: "nodeports-closed",
+      message: `No client reaches a NodePort on ${node.name}, since none of its addresses is in the proxy's --nodeport-addresses.`,
+      remedy: "If this node is to serve NodePorts, add its subnet to that setting.",
     },
   ];
 }

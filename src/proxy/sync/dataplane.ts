@@ -197,7 +197,7 @@ export class Dataplane {
     if (kind === "full") onFullSync(tookMs);
   }
 
-  private nodePortIps(): string[] {
+  nodePortIps(): string[] {
     return ownAddresses().filter((ip) => inAnySubnet(ip, this.nodePortSubnets));
   }
 }

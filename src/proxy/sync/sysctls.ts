@@ -1,4 +1,5 @@
 // Sets the sysctls that kube-proxy sets. Services work without them, so failing to set one is only a warning.
+import { readFileSync } from "node:fs";
 import { readFile, writeFile } from "node:fs/promises";
 import { cpus } from "node:os";
 import { codeOf, messageOf } from "../../base/errors.js";
@@ -12,6 +13,11 @@ const HASH_SIZE = "/sys/module/nf_conntrack/parameters/hashsize";
 /** kube-proxy has the same cap: on a machine with hundreds of cores the conntrack table would otherwise take gigabytes. */
 const MAX_ENTRIES = 1024 * 1024;
 const ENTRIES_PER_BUCKET = 4;
+
+/** kube-proxy's iptables mode turns this sysctl on if it serves NodePorts on 127.0.0.1, and cannot serve them without it. */
+export function routesLoopback(): boolean {
+  return Number(readFileSync("/proc/sys/net/ipv4/conf/all/route_localnet", "utf8")) !== 0;
+}
 
 /** Sets the sysctls before any rule exists, as the init container does. */
 export async function tuneAhead(settings: ProxySettings, log: Log): Promise<void> {
