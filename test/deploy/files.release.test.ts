@@ -68,7 +68,7 @@ describe.each([
       "ip link add eth0 type veth peer eth1 && ip address add 192.0.2.7/24 dev eth0 && ip link set eth1 up && ip link set eth0 up";
     expect(
       sh(
-        `unshare --net sh -c '${network} && ${node} ${program}/dist/cli/main.js node-ip --server 192.0.2.1 2> /dev/null'`,
+        `unshare --net sh -c '${network} && ${node} ${program}/dist/cli/main.js node-ip --server 192.0.2.1 --state-dir state-${arch} 2> /dev/null'`,
       ),
     ).toBe("192.0.2.7\n");
   });
