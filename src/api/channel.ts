@@ -37,9 +37,9 @@ export interface ApiRequest {
   readonly body?: Buffer;
   readonly signal?: AbortSignal;
   readonly connectTimeoutMs?: number;
-  /** It is called when the host answers a SYN, if this request has to open a connection. */
+  /** `onConnect` is called when the host answers a SYN, if this request has to open a connection. */
   readonly onConnect?: () => void;
-  /** It is called when the request starts to leave this machine. */
+  /** `onSent` is called when the request starts to leave this machine. */
   readonly onSent?: () => void;
   /** Holds the body back until the server asks for it (100 Continue), and then sends it only if this returns true. */
   readonly onContinue?: () => boolean;
@@ -68,9 +68,9 @@ export interface ChannelOptions {
   readonly isHint?: () => boolean;
   /** The name by which a balancer's clients reach this replica. Handshakes ask for the certificate that those clients get. */
   readonly dialledAs?: () => string | undefined;
-  /** It hears of each handshake that showed a certificate. */
+  /** `onHandshake` hears of each handshake that showed a certificate. */
   readonly onHandshake?: (outcome: HandshakeOutcome) => void;
-  /** It is called when the last connection ends while idle, which is often the first sign of a stop. */
+  /** `onLost` is called when the last connection ends while idle, which is often the first sign of a stop. */
   readonly onLost?: () => void;
 }
 

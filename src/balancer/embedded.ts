@@ -18,7 +18,7 @@ import { Relay } from "./relay/relay.js";
 import type { ReplicaStatus } from "./status.js";
 
 const LOOPBACK = "127.0.0.1";
-/** This is far more than one user's clients open. */
+/** A thousand connections are far more than one user's clients open. */
 const MAX_CONNECTIONS = 1000;
 /** A first probe takes three round trips. Past this, the client may as well make its own attempt, and report what it finds. */
 const FIRST_PROBE_WAIT_MS = 2 * SECOND;
@@ -28,7 +28,7 @@ const VERIFY_TIMEOUT_MS = 3 * SECOND;
 const MAX_ANSWER_BYTES = 64 * 1024;
 
 interface EmbeddedOptions {
-  /** It remembers the replicas that it discovers there. */
+  /** The balancer remembers the replicas that it discovers in this folder. */
   readonly stateDir?: string;
   onConnection?(): void;
 }

@@ -3,7 +3,7 @@ import { type Endpoint, isLoopback, isOnThisMachine, isWildcard } from "../base/
 export const SERVICE_PORT = 443;
 const SERVICE_NAME = /^kubernetes\.default(\.svc(\..*)?)?\.?$/;
 
-/** These addresses lead back to this node's own balancer, or to the rule of a service proxy that may depend on it. */
+/** An own address leads back to this node's own balancer, or to the rule of a service proxy that may depend on it. */
 export interface OwnAddresses {
   readonly listen: readonly Endpoint[];
   readonly serviceIps: readonly (string | undefined)[];

@@ -12,7 +12,7 @@ export interface BalancerSettings {
   readonly kubeconfig: readonly string[];
   readonly context: string | undefined;
   readonly listen: readonly Endpoint[];
-  /** It is an address, "auto", or undefined for no rule. */
+  /** The Service IP is an address, "auto", or undefined for no rule. */
   readonly serviceIp: string | undefined;
   readonly serviceIpLease: number;
   readonly adminListen: Endpoint | undefined;
@@ -122,5 +122,5 @@ export function needsNetAdmin({ serviceIp, virtualAddress }: BalancerSettings): 
   return serviceIp !== undefined || virtualAddress !== undefined;
 }
 
-/** It tells a balancer that the virtual address is about to leave. Any user can reach the admin port, and only root can send this. */
+/** A signal tells a balancer that the virtual address is about to leave, since any user can reach the admin port and only root can signal. */
 export const HAND_OVER_SIGNAL = "SIGUSR2";

@@ -20,12 +20,12 @@ export interface BalancerStatus {
   readonly seeds: readonly string[];
   readonly connections: { readonly open: number; readonly limit: number };
   readonly replicas: readonly ReplicaStatus[];
-  /** It is null without --service-ip. */
+  /** `serviceIp` is null without --service-ip. */
   readonly serviceIp: ServiceIpStatus | null;
-  /** It is null without --virtual-address. */
+  /** `virtualAddress` is null without --virtual-address. */
   readonly virtualAddress: VirtualAddressStatus | null;
   readonly drains: DrainsStatus;
-  /** These are the outages and drains that this process has seen, oldest first. */
+  /** The history holds the outages and drains that this process has seen, oldest first. */
   readonly history: readonly Episode[];
   readonly problems: readonly Problem[];
 }
@@ -55,12 +55,12 @@ export interface ReplicaStatus {
   readonly latencyMs: number | null;
   /** When a probe last added to `latencyMs`. A replica that is not in use is probed only every 75 s. */
   readonly latencyMeasuredAt: string | null;
-  /** This counts the connections through the listener, and not those through the ClusterIP. */
+  /** The count covers the connections through the listener, and not those through the ClusterIP. */
   readonly connections: number;
 }
 
 export interface ServiceIpStatus {
-  /** It is null while `auto` has not learned the address. */
+  /** The address is null while `auto` has not learned it. */
   readonly address: string | null;
   readonly state: "active" | "waiting" | "failed";
   readonly reason: string;
@@ -69,7 +69,7 @@ export interface ServiceIpStatus {
   readonly wakesIdlePods: boolean;
 }
 
-/** This is the problem of a host that has no route to the ClusterIP. */
+/** A host that has no route to the ClusterIP reports the problem under this topic. */
 export const ROUTE_TOPIC = "ClusterIP route";
 
 export function describeReplicas(pool: ApiserverPool, relay: Relay, log: EpisodeLog): ReplicaStatus[] {

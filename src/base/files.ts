@@ -4,7 +4,7 @@ import { basename, dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { codeOf, ConfigError, messageOf } from "./errors.js";
 
-/** This leaves room for a kubeconfig of some hundreds of clusters with inline certificates. */
+/** The limit leaves room for a kubeconfig of some hundreds of clusters with inline certificates. */
 const MAX_FILE_MIB = 4;
 
 /** No new file can take its place if it has an owner or group that we cannot give, or is a mount of its own. */

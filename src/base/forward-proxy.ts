@@ -21,7 +21,7 @@ export class ForwardProxy {
     private readonly origin: string,
   ) {}
 
-  /** It leaves out the URL's password. */
+  /** Describes the proxy without its URL's password. */
   get description(): string {
     return `the proxy ${this.url.host} from ${this.origin}`;
   }

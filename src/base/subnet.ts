@@ -75,7 +75,7 @@ export function isRoutable(ip: string): boolean {
   return !NOT_ROUTABLE.test(ip);
 }
 
-/** This machine's routable addresses, on links that are up. */
+/** Returns this machine's routable addresses, on links that are up. */
 export function ownAddresses(): string[] {
   return Object.values(networkInterfaces())
     .flatMap((link) => link?.flatMap(({ address }) => canonicalIp(address) ?? []) ?? [])

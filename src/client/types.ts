@@ -82,7 +82,7 @@ export interface Cache<T> {
   /** Resolves once it holds all that existed when it started. */
   readonly synced: Promise<void>;
   readonly hasSynced: boolean;
-  /** It is set while the watch has been interrupted for 15 s or more. Changes made after `since` may be missing. */
+  /** `stale` is set while the watch has been interrupted for 15 s or more. Changes made after `since` may be missing. */
   readonly stale?: { readonly since: Date; readonly cause: unknown } | undefined;
   /** Resolves when it is closed, and rejects if it fails. */
   readonly done: Promise<void>;

@@ -17,7 +17,7 @@ export interface Call {
   readonly size?: ResponseSize;
   /** A whole fleet may make this call at once, and a hedge would double that load. It moves only off a replica that is failing. */
   readonly isCostly?: boolean | undefined;
-  /** These replicas are not asked, unless no other serves. */
+  /** A replica to avoid is not asked, unless no other serves. */
   readonly avoid?: ReadonlySet<Replica> | undefined;
 }
 
@@ -27,9 +27,9 @@ export type ResponseSize = "object" | "collection";
 export interface CallLimits {
   readonly signal?: AbortSignal | undefined;
   readonly timeoutMs: number;
-  /** These go with each request of a list or a watch, as those that impersonate a user must. */
+  /** The headers go with each request of a list or a watch, as those that impersonate a user must. */
   readonly headers?: OutgoingHttpHeaders;
-  /** It is told why, each time that the call pauses to try again. */
+  /** `onRetry` is told why, each time that the call pauses to try again. */
   readonly onRetry?: ((cause: Error) => void) | undefined;
   /** The text of each `Warning` header of a final response goes here. */
   readonly onWarning?: ((message: string) => void) | undefined;
@@ -38,7 +38,7 @@ export interface CallLimits {
 export interface ApiResponse {
   readonly replica: Replica;
   readonly status: number;
-  /** It is still open for a stream that succeeded, and for an upgrade. */
+  /** The response is still open for a stream that succeeded, and for an upgrade. */
   readonly response: IncomingMessage;
   readonly body: Buffer;
   /** The replica had all that it needed in order to act. */

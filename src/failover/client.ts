@@ -22,7 +22,7 @@ export interface FailoverClientOptions {
   readonly transport: Transport;
   readonly clock: Clock;
   readonly random: Random;
-  /** It is told of each response to a call, for metrics. */
+  /** `onCall` is told of each response to a call, for metrics. */
   readonly onCall?: ((call: CompletedCall) => void) | undefined;
 }
 
@@ -37,7 +37,7 @@ export class FailoverClient {
   readonly hedgePolicy: HedgePolicy;
   private readonly closing = new AbortController();
   private readonly deprioritisedUntil = new WeakMap<Replica, number>();
-  /** These replicas have run on through a restore of etcd. */
+  /** A replica has a lost history if it has run on through a restore of etcd. */
   private readonly withLostHistory = new WeakSet<Replica>();
 
   constructor({ picker, credentials, transport, clock, random, onCall }: FailoverClientOptions) {

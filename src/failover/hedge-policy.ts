@@ -2,7 +2,7 @@ import { type Clock, SECOND } from "../base/time/clock.js";
 import { TokenBucket } from "../base/time/token-bucket.js";
 import type { ResponseSize } from "./call.js";
 
-/** This is far above a healthy response time, and low enough for a hedge to finish within half a second. */
+/** The minimum delay is far above a healthy response time, and low enough for a hedge to finish within half a second. */
 const MIN_DELAY_MS = 150;
 /** Where every request is slow, a hedge would only add to the load. So the delay is this many times the usual latency. */
 const TIMES_THE_USUAL = 4;

@@ -12,7 +12,7 @@ import type { Identity } from "../kubeconfig/credentials.js";
 import { type ApiResponse, type Call, describeCall, type NoResponse } from "./call.js";
 import type { FailoverClient } from "./client.js";
 
-/** This is half of the longest string that Node can hold. A larger collection needs pages. */
+/** The limit is half of the longest string that Node.js can hold. A larger collection needs pages. */
 export const MAX_RESPONSE_BYTES = 256 * 1024 * 1024;
 
 interface Attempt {

@@ -31,7 +31,7 @@ interface ListPage<T> {
 
 export interface ListSettings<T> {
   readonly pageSize?: number | undefined;
-  /** It trims each object as it arrives, so that a large collection is never held whole. It must not throw. */
+  /** `keep` trims each object as it arrives, so that a large collection is never held whole. It must not throw. */
   readonly keep?: ((object: never) => T) | undefined;
   /** With this, lists and watches ask for protobuf, and objects have only these fields. */
   readonly protobuf?: Message | undefined;

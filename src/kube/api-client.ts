@@ -35,7 +35,7 @@ import { listAll } from "../failover/list.js";
 import { succeed } from "../failover/retry.js";
 import { toJsonBody } from "./json-body.js";
 
-/** This is long enough to ride out the restart of a lone apiserver. */
+/** Thirty seconds are long enough to ride out the restart of a lone apiserver. */
 export const DEFAULT_TIMEOUT_MS = 30 * SECOND;
 
 const JSON_TYPE = "application/json";

@@ -10,7 +10,7 @@ export function openBackgroundClient(pool: ApiserverPool): { client: BackgroundC
   const streams = new ReplicaChannels(pool, { maxIdleConnections: 1, isBackground: true });
   const client = new BackgroundClient({
     picker: pool.picker,
-    // It uses the identity that the probes have, since reading the credentials may ask a person to log in.
+    // The background client uses the identity that the probes have, since reading the credentials may ask a person to log in.
     credentials: { current: async () => pool.identity as Identity, rejected: () => {} },
     transport: {
       // The probes' own connections are warm, so a rare request that uses them costs no TLS handshake.

@@ -30,23 +30,23 @@ export const EAGER_RETRY: Backoff = { firstMs: SECOND, maxMs: 25 * SECOND, sprea
 export const RARE_RETRY: Backoff = { ...EAGER_RETRY, maxMs: 5 * MINUTE };
 /** The refusals of a replica that is starting must not end a drain. */
 const REFUSED_FOR_GOOD_MS = MINUTE;
-/** This outlasts the longest pause of the watch, so that the pause alone is never reported. */
+/** Forty-five seconds outlast the longest pause of the watch, so that the pause alone is never reported. */
 const STALE_AFTER_MS = 45 * SECOND;
 
 export interface DrainCause {
-  /** It follows the words "was drained". */
+  /** The words of a cause follow "was drained". */
   readonly words: string;
   /** The replica is wrong, so even its busy clients must leave. */
   readonly isContained: boolean;
 }
 
 export interface KnownDrains {
-  /** These are names of APIServerReplicas. A forgotten replica has `spec.drained` too, so that one watch finds both. */
+  /** The sets hold names of APIServerReplicas. A forgotten replica has `spec.drained` too, so that one watch finds both. */
   readonly drained: ReadonlySet<string>;
   readonly forgotten: ReadonlySet<string>;
   readonly causes: ReadonlyMap<string, DrainCause>;
   readonly reportRequest: ReportRequest | undefined;
-  /** This is the 401, 403 or 404 that the last try got. */
+  /** The refusal is the 401, 403 or 404 that the last try got. */
   readonly refusal: unknown;
 }
 
@@ -114,7 +114,7 @@ function causeOf(metadata: ObjectMeta): DrainCause {
 
 export interface DrainsStatus {
   readonly isFollowed: boolean;
-  /** It says why not, and is empty while drains are followed. */
+  /** The reason says why drains are not followed, and is empty while they are. */
   readonly reason: string;
 }
 
@@ -145,7 +145,7 @@ export class Drains extends EventEmitter<{ "report request": [ReportRequest]; ch
     return { isFollowed: reason === "", reason };
   }
 
-  /** It is undefined for a replica that is not drained. */
+  /** Returns undefined for a replica that is not drained. */
   causeAt(endpoint: Endpoint): DrainCause | undefined {
     return this.causes.get(replicaObjectName(endpoint));
   }

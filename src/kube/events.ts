@@ -4,7 +4,7 @@ import type { ApiClient } from "./api-client.js";
 
 /** The API refuses a longer note. */
 const MAX_NOTE_BYTES = 1024;
-/** This leaves room for the suffix within the API's 253 characters. */
+/** The limit leaves room for the suffix of an Event's name within the API's 253 characters. */
 const MAX_NAME_CHARS = 200;
 
 export interface InvolvedObject {
@@ -19,7 +19,7 @@ export interface EventContent {
   readonly type: "Normal" | "Warning";
   readonly reason: string;
   readonly note: string;
-  /** This goes into the Event's name, so that it is not taken for an earlier Event with the same words. */
+  /** The occasion goes into the Event's name, so that the Event is not taken for an earlier one with the same words. */
   readonly occasion?: string;
 }
 

@@ -12,7 +12,7 @@ import { DEFAULT_STALL_TIMEOUT_MS } from "../failover/watch/stall.js";
 import { type Staleness, StalenessTracker } from "../failover/watch/staleness.js";
 import { Store } from "../failover/watch/store.js";
 
-/** This bounds one page of a list. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
+/** One page of a list gets a minute. A control plane that all its nodes return to at once is slow, and asking again makes it slower. */
 const PAGE_TIMEOUT_MS = 60 * SECOND;
 /** A refusal lasts until somebody grants a permission or installs an API. */
 export const REFUSAL_BACKOFF: Backoff = { firstMs: 200, maxMs: 30 * SECOND, spread: 0.5 };
@@ -25,14 +25,14 @@ export interface InformerOptions<T> extends ListSettings<T> {
   readonly affectsTraffic?: boolean;
   /** An interruption of the watch becomes a problem after this long. */
   readonly staleAfterMs?: number;
-  /** These refusals are no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
+  /** A refusal with one of these codes is no problem: 404 from a cluster without this API, or 403 from one that withholds it. */
   readonly optional?: readonly number[];
   /** The pause after a refusal. */
   readonly refusalBackoff?: Backoff;
   readonly watch?: Partial<Pick<ListWatchLimits<T>, "backoff" | "relistMs" | "stallTimeoutMs" | "startFromCache">>;
   readonly metadataOnly?: boolean;
   onChange(before: T | undefined, after: T | undefined): void;
-  /** It is called after each list, and after each refusal. */
+  /** `onSettled` is called after each list, and after each refusal. */
   onSettled?(): void;
 }
 

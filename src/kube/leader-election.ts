@@ -29,7 +29,7 @@ interface Lease {
 export interface ElectionOptions {
   readonly api: Pick<ApiClient, "get" | "create" | "replace">;
   readonly lease: LeaseName;
-  /** It goes into `spec.holderIdentity`, and no other candidate may have it. */
+  /** The identity goes into `spec.holderIdentity`, and no other candidate may have it. */
   readonly identity: string;
   readonly leaseMs: number;
   readonly clock: Clock;

@@ -25,7 +25,7 @@ export async function nodeOfCredentials(api: ApiClient): Promise<string | undefi
 
 const COLLECTIONS = { proxy: "daemonsets", controller: "deployments" } as const;
 
-/** It goes by their labels, since Helm may have put them in any namespace, under any name. */
+/** Finds kubemoor's workloads by their labels, since Helm may have put them in any namespace, under any name. */
 export async function listOwnWorkloads<T = { readonly metadata: ObjectMeta }>(
   api: ApiClient,
   part: keyof typeof COLLECTIONS,

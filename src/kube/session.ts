@@ -21,7 +21,7 @@ import { Informer, type InformerOptions } from "./informer.js";
 import { unlessQuorumIsLost } from "./lost-quorum.js";
 import type { Access } from "./settings.js";
 
-/** This many are enough for a busy controller's workers to find warm connections. */
+/** Sixty-four idle connections are enough for a busy controller's workers to find warm connections. */
 const MAX_IDLE_CONNECTIONS = 64;
 
 export interface SessionOptions {
@@ -31,11 +31,11 @@ export interface SessionOptions {
   readonly onCall?: FailoverClientOptions["onCall"];
   /** The default deadline of a call. */
   readonly timeoutMs?: number;
-  /** It is used in place of a kubeconfig. */
+  /** A context that is given is used in place of a kubeconfig. */
   readonly context?: Context | undefined;
   /** What runs on a node must not depend on a proxy, and ignores any. */
   readonly dialsDirectly?: boolean;
-  /** It hears that a proxy is not used. The default is the log. */
+  /** `onProxyWarning` hears that a proxy is not used. The default is the log. */
   readonly onProxyWarning?: (message: string) => void;
 }
 
@@ -156,7 +156,7 @@ export class Session {
     return (await listAll(this.client, path, { ...METADATA_ONLY, timeoutMs, keep })).items;
   }
 
-  /** It rejects early, with the evidence, if every replica shows that etcd has no quorum. */
+  /** Rejects early, with the evidence, if every replica shows that etcd has no quorum. */
   diagnosing<T>(work: Promise<T>): Promise<T> {
     return unlessQuorumIsLost(this.pool, work);
   }

@@ -22,7 +22,7 @@ export interface Identity {
   readonly proxy?: ForwardProxy | undefined;
   readonly token?: string;
   readonly headers?: Context["headers"];
-  /** This has the same CA and no credentials. It is undefined if there are none to leave out. */
+  /** The anonymous identity has the same CA and no credentials. It is undefined if there are none to leave out. */
   readonly anonymous?: Identity;
 }
 
@@ -37,7 +37,7 @@ export interface CredentialSource {
 export class Credentials implements CredentialSource {
   /** Why the last reading failed, if it did. */
   problem: string | undefined;
-  /** It is available even when the user's own credentials are not. */
+  /** The anonymous identity is available even when the user's own credentials are not. */
   anonymous: Identity | undefined;
   private identity: Identity | undefined;
   private pems: { ca?: string; cert?: string; key?: string } = {};

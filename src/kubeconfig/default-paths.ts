@@ -5,7 +5,7 @@ export function splitKubeconfigPaths(text: string): string[] {
   return text.split(delimiter).filter((path) => path !== "");
 }
 
-/** These are the files that kubectl reads when it is given none. */
+/** Returns the files that kubectl reads when it is given none. */
 export function defaultKubeconfigs(): string[] {
   const fromEnv = splitKubeconfigPaths(process.env.KUBECONFIG ?? "");
   return fromEnv.length > 0 ? fromEnv : [homeKubeconfig()];

@@ -7,7 +7,7 @@ import { runUserProgram } from "../kernel/user-program.js";
 import type { Context } from "./load.js";
 import type { ExecFields } from "./schema.js";
 
-/** This is long enough for a person to log in through a browser. */
+/** Two minutes are long enough for a person to log in through a browser. */
 const PLUGIN_TIMEOUT_MS = 2 * MINUTE;
 
 const execCredential = z.object({
@@ -27,7 +27,7 @@ export interface PluginCredential {
   readonly token?: string;
   readonly cert?: string;
   readonly key?: string;
-  /** This is in milliseconds since 1970. Without an expirationTimestamp, the credential lasts until a server rejects it. */
+  /** The expiry is in milliseconds since 1970. Without an expirationTimestamp, the credential lasts until a server rejects it. */
   readonly expiresAt: number;
 }
 

@@ -33,7 +33,7 @@ export class KubeconfigFollower {
     private readonly problems: Problems,
     clock: Clock,
   ) {
-    // These are two tasks, since an exec plugin can take minutes, and the seeds must not wait for it.
+    // Reloading and refreshing are separate tasks, since an exec plugin can take minutes, and the seeds must not wait for it.
     this.reloading = new PeriodicTask(clock, () => this.reload());
     this.refreshing = new PeriodicTask(clock, () => this.refresh());
   }

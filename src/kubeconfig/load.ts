@@ -22,12 +22,12 @@ export type Material = { readonly inline: string } | { readonly file: string; re
 /** One context of a kubeconfig, with every path made absolute. */
 export interface Context {
   readonly server: Endpoint;
-  /** These come from the `kubemoor.io/servers` extension. */
+  /** The servers come from the `kubemoor.io/servers` extension. */
   readonly servers: readonly Endpoint[];
   readonly namespace?: string;
   readonly tlsServerName?: string;
   readonly proxyUrl?: string;
-  /** These go with every request: those that impersonate a user, and a user name and password. */
+  /** The headers go with every request: those that impersonate a user, and a user name and password. */
   readonly headers?: Readonly<Record<string, string[]>>;
   readonly ca?: Material;
   readonly cert?: Material;

@@ -8,7 +8,7 @@ export const PREVIOUS_EXTENSION = "kubemoor.io/previous";
 export const PREVIOUS_CLUSTER = z.object({
   server: z.string(),
   tlsServerName: z.string().optional(),
-  /** This is the `kubemoor.io/servers` extension, if there was one. */
+  /** `servers` holds the `kubemoor.io/servers` extension, if there was one. */
   servers: z.unknown().optional(),
 });
 

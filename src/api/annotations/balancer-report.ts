@@ -16,9 +16,9 @@ const fields = z.object({
   /** Where the kubelet's kubeconfig points. */
   kubelet: z.enum(["balancer", "own apiserver", "elsewhere"]),
   listener: text.nullable(),
-  /** It is null unless the balancer serves the `kubernetes` ClusterIP to programs on the host. */
+  /** The Service IP is null unless the balancer serves the `kubernetes` ClusterIP to programs on the host. */
   serviceIp: text.nullable(),
-  /** It is null unless this node holds the virtual address. */
+  /** The virtual address is null unless this node holds it. */
   virtualAddress: text.nullable().default(null),
   /** New connections go to this replica. */
   replica: text.nullable(),

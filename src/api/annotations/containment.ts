@@ -6,14 +6,14 @@ import type { ObjectMeta } from "../objects.js";
 export const CONTAINMENT_ANNOTATION = "kubemoor.io/containment";
 
 const fields = z.object({
-  /** These are those of the finding. */
+  /** The topic and the subject are those of the finding that led to the drain. */
   topic: z.enum(["webhooks", "cluster"]),
   subject: z.string(),
-  /** It completes a sentence that starts with "because". */
+  /** The reason completes a sentence that starts with "because". */
   reason: z.string(),
   /** The drain, or the trial, began at this time. */
   since: z.iso.datetime(),
-  /** This many trials have failed. */
+  /** Only the trials that have failed are counted. */
   trials: z.int().min(0),
   /** The replica has its clients back. The record stays, so that a second drain lasts longer. */
   isOnTrial: z.boolean(),

@@ -7,9 +7,9 @@ import type { ObjectMeta } from "../objects.js";
 export const MAINTENANCE_ANNOTATION = "kubemoor.io/maintenance";
 
 const fields = z.object({
-  /** It is the name of the Node, and of the holder of the Lease. */
+  /** The Node's name is also the name of the Lease's holder. */
   node: z.string().regex(/^[!-~]{1,300}$/),
-  /** This is by the node's own clock. */
+  /** The time is by the node's own clock. */
   since: z.iso.datetime(),
   /**
    * In `leaving`, its clients are being moved. `held` lasts until `maintain --end`, `command` until that command has ended, and

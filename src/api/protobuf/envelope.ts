@@ -82,7 +82,7 @@ export class ProtobufListParser {
   private metadata: ListMetadata | undefined;
   private pending: Buffer = Buffer.alloc(0);
   private prefixBytesLeft = PREFIX.length;
-  /** It is undefined until the envelope's content, which is the list, has begun. */
+  /** The count is undefined until the envelope's content, which is the list, has begun. */
   private listBytesLeft: number | undefined;
 
   constructor(private readonly message: Message) {}

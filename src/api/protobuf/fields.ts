@@ -2,7 +2,7 @@
 import type { PbfReader } from "pbf";
 import { SECOND } from "../../base/time/clock.js";
 
-/** It reads one value, and gives undefined for one that JSON would leave out. */
+/** A ValueReader reads one value, and gives undefined for one that JSON would leave out. */
 export type ValueReader<T = unknown> = (reader: PbfReader) => T;
 
 type Decoded = Record<string, unknown>;
@@ -58,7 +58,7 @@ export const time: ValueReader<string | undefined> = (reader) => {
   return seconds === undefined ? undefined : new Date(seconds * SECOND).toISOString().replace(".000", "");
 };
 
-/** These fields of an ObjectMeta tell one version of an object from another. */
+/** An ObjectMeta's name, namespace, uid and resourceVersion tell one version of an object from another. */
 export const OBJECT_REFERENCE: Message = {
   1: one("name", text),
   3: one("namespace", text),

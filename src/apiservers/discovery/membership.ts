@@ -9,7 +9,7 @@ import type { PersistedState } from "./state-file.js";
 export const FORGET_AFTER_MS = 7 * 24 * HOUR;
 /** `lastListed` is only brought up to date this often, to spare the flash of small machines. */
 const LAST_LISTED_PRECISION_MS = 6 * HOUR;
-/** This is far more than any control plane has. It bounds the probing, whatever the endpoints or DNS say. */
+/** The limit is far more replicas than any control plane has, and bounds the probing whatever the endpoints or DNS say. */
 export const MAX_REPLICAS = 32;
 
 export type DiscoverySource = "seed" | "dns" | "endpoints" | "memory" | "hint";
@@ -25,7 +25,7 @@ export interface RosterEntry {
 
 export interface MembershipInputs {
   readonly seeds: readonly Endpoint[];
-  /** These were suggested while no other address served. */
+  /** Hints are addresses that were suggested while no other address served. */
   readonly hints?: readonly Endpoint[];
   /** A proxy resolves names itself, and may know or allow only the name. */
   readonly isProxied?: boolean;

@@ -1,7 +1,7 @@
 import { MINUTE } from "../../base/time/clock.js";
 import { type HealthState, mayServe } from "../picker/order.js";
 
-/** This outlasts a reboot or an upgrade of a control-plane node. */
+/** Fifteen minutes outlast a reboot or an upgrade of a control-plane node. */
 const STALE_AFTER_MS = 15 * MINUTE;
 
 interface Seed {

@@ -40,7 +40,7 @@ const SERVER_ERRORS_MS = 300;
 /** One read, sent at the same moment to the suspect and to every reference replica. */
 export interface ComparativeProbe {
   readonly at: number;
-  /** This is the first reference replica that served the read. */
+  /** Only the first reference replica that served the read is recorded. */
   reference?: Reference;
   /** A reference replica answered a ping at this time, which shows that our own link worked. */
   pingedAt?: number;
@@ -66,7 +66,7 @@ export interface Evidence {
   outageEndedAt: number;
   /** The replica has answered each read with a server error, from the first of these times to the last. */
   serverErrors: { readonly firstAt: number; readonly lastAt: number } | undefined;
-  /** These two lists hold the latest few, oldest first. */
+  /** The lists of connect probes and of comparisons each hold the latest few, oldest first. */
   readonly connectProbes: number[];
   readonly comparisons: ComparativeProbe[];
 }
@@ -157,7 +157,7 @@ function compareAt(time: number, now: number): DetectionStep {
   return now >= time ? { action: "compare" } : { action: "wait", until: time };
 }
 
-/** It is undefined once all the deciding connect probes have gone unanswered. */
+/** Returns undefined once all the deciding connect probes have gone unanswered. */
 function nextDecidingProbe(evidence: Readonly<Evidence>, referenceAt: number, now: number): DetectionStep | undefined {
   const { count, afterMs, apartMs } = DECIDING_PROBES;
   const from = Math.max(referenceAt, evidence.since + afterMs);

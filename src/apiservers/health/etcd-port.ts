@@ -11,11 +11,11 @@ const ATTEMPT_BACKOFF: Backoff = { firstMs: 400, maxMs: 4 * SECOND };
  * be asked whether it still has etcd. But if etcd's port on its host was open before, and is now closed too, it will finish nothing.
  */
 export class EtcdPort {
-  /** It is undefined until the port has been tried, which happens once each time that the replica comes into use. */
+  /** `wasOpen` is undefined until the port has been tried, which happens once each time that the replica comes into use. */
   private wasOpen: boolean | undefined;
   private isBaselineDue = true;
   private isFollowing = false;
-  /** It tells the answer to the latest attempt from that to one which was given up. */
+  /** An attempt's number tells the answer to the latest attempt from the answer to one that was given up. */
   private attempts = 0;
   private readonly timer: Timer;
 

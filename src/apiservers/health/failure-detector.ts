@@ -25,7 +25,7 @@ export interface DetectorContext {
   /** How long the suspect may take over an answer before that is worth reporting. */
   readonly slowAfterMs: number;
   readonly roundTripMs: number;
-  /** These two may change while detection runs. */
+  /** The results of `lateAnswerMs` and `timeoutMs` may change while detection runs. */
   lateAnswerMs(): number;
   timeoutMs(symptom: Symptom): number;
   /** The replicas to compare the suspect with, best first. */

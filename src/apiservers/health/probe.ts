@@ -18,11 +18,11 @@ export interface ProbeResult {
     | "silent"
     | "refused"
     | "untrusted"
-    /** It answers 401 to credentials that another replica has just accepted. */
+    /** The replica answers 401 to credentials that another replica has just accepted. */
     | "unauthorized"
     /** This machine could not send the probe, which says nothing about the replica. */
     | "inconclusive";
-  /** This becomes the reason that `status` shows for the replica's state. */
+  /** The detail becomes the reason that `status` shows for the replica's state. */
   readonly detail: string;
   /** The answer came through etcd just now. /readyz does not prove that, since it caches etcd's result. */
   readonly throughEtcd?: boolean;
@@ -41,7 +41,7 @@ export interface ProbeListener {
   connected?(): void;
   /** The TLS handshake of that new connection has finished. */
   secured?(): void;
-  /** It is called once, and never before `ask` has returned. */
+  /** `done` is called once, and never before `ask` has returned. */
   done(result: ProbeResult): void;
 }
 

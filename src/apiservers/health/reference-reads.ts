@@ -5,9 +5,9 @@ import type { Prober, ProbeResult, ReadKind } from "./probe.js";
 export interface ReferenceReplica {
   readonly name: string;
   readonly prober: Prober;
-  /** It has served a read through etcd. */
+  /** The reference replica has served a read through etcd. */
   reportServedRead(result: ProbeResult): void;
-  /** It has not served a read that was sent at `since`, and that another replica has served. */
+  /** The reference replica has not served a read that was sent at `since`, and that another replica has served. */
   reportMissedRead(since: number, reason: string): void;
   recheck(): void;
 }
@@ -17,7 +17,7 @@ export interface ReferenceReadsContext {
   readonly roundTripMs: number;
   /** A ping tells replicas that wait for etcd from a link of ours that is down. */
   readonly pingsIfSlow: boolean;
-  /** It is called once, when the first reference replica has served. */
+  /** `served` is called once, when the first reference replica has served. */
   served(isLate: boolean): void;
 }
 

@@ -30,9 +30,9 @@ import { type HealthEffect, type HealthEvent, type ResetCause, transition } from
 export interface ReplicaContext {
   readonly clock: Clock;
   readonly random: Random;
-  /** It pays for failure detection's requests. While it is empty, mere slowness starts no detection. */
+  /** The probe budget pays for failure detection's requests. While it is empty, mere slowness starts no detection. */
   readonly probeBudget: TokenBucket;
-  /** It limits the detections that clients start, since a client's request may simply be a slow one. */
+  /** The budget for slow reports limits the detections that clients start, since a client's request may simply be a slow one. */
   readonly slowReports: TokenBucket;
   /** The replicas share it, since overload follows the clients that leave one for the next. */
   readonly ejectionBackoff: EjectionBackoff;

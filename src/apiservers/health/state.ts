@@ -32,7 +32,7 @@ export interface ReplicaHealth {
   readonly objections: Readonly<Partial<Record<ObjectionTopic, Objection>>>;
   /** When the state that `assessmentOf` gives last changed. */
   readonly since: number;
-  /** It is set while failure detection runs, and has a `suspicion` once the replica has proved slow. */
+  /** `detection` is set while failure detection runs, and has a `suspicion` once the replica has proved slow. */
   readonly detection: { readonly readKind: ReadKind; readonly suspicion?: string } | undefined;
   /** When failure detection last ended because the replica served each kind of read. */
   readonly clearedAt: Readonly<Record<ReadKind, number>>;
@@ -61,7 +61,7 @@ export interface ReplicaHealth {
 }
 
 export interface RoutineProbe {
-  /** It tells this probe's answer from that of a probe that was given up. */
+  /** The id tells this probe's answer from that of a probe that was given up. */
   readonly id: number;
   readonly kind: ProbeKind;
   readonly sentAt: number;
@@ -75,7 +75,7 @@ export interface ProbeSchedule {
   readonly stretch: number;
   /** A client's connection was refused or broke since the last probe. */
   readonly isRecheckWanted: boolean;
-  /** These count the probes, and the reads that were too slow for a recovery, since the established state changed. */
+  /** Both counts start again when the established state changes. A slow read is one that was too slow for a recovery. */
   readonly probes: number;
   readonly slowReads: number;
 }

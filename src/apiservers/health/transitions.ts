@@ -46,7 +46,7 @@ export type HealthEvent =
   | { readonly type: "objection"; readonly topic: ObjectionTopic; readonly objection: Objection | undefined }
   /** etcd's port on the replica's host was open, and now refuses connections. */
   | { readonly type: "etcd port closed" }
-  /** These two say how the replica did as another's reference. */
+  /** "read served" and "read missed" say how the replica did as another's reference. */
   | { readonly type: "read served" }
   | { readonly type: "read missed"; readonly since: number; readonly reason: string }
   // The last three come from failure detection.
@@ -253,7 +253,7 @@ function isLargeReadDue({ clearedAt, probe }: ReplicaHealth, { now, hasProbeBudg
   return Boolean(probe?.isOverdue) || now - clearedAt["large read"] >= LARGE_READ_INTERVAL_MS;
 }
 
-/** These results need no second opinion. None resets connections at once, since a replica that is shutting down may finish its requests. */
+/** Takes a result that needs no second opinion. None resets connections at once, since a replica that is shutting down may finish its requests. */
 function acceptResult(before: ReplicaHealth, result: ProbeResult, view: PoolView): Transition {
   const { kind, detail, confirmAfterMs = 0 } = result;
   const hasLasted = (state: HealthState, ms: number): boolean =>

@@ -44,16 +44,16 @@ interface PickerEvents {
 
 /** The failover policy, whole and with no I/O: which replicas to probe how often, which to use, and when to eject one. */
 export class Picker extends EventEmitter<PickerEvents> {
-  /** This node keeps its connections on this replica. */
+  /** This node keeps its connections on the preferred replica. */
   preferred: Replica | undefined;
   /** Every replica, best first for a new connection. */
   order: readonly Replica[] = [];
-  /** This is `order` without the replicas that may belong to another cluster. Clients' traffic goes only to these. */
+  /** `usable` is `order` without the replicas that may belong to another cluster. Clients' traffic goes only to these. */
   usable: readonly Replica[] = [];
   /** The node makes another request this often, and probes less to pay for it. */
   otherRequestIntervalMs = Infinity;
   private readonly byAddress = new Map<string, Replica>();
-  /** These replicas were out, or joined late, and have not been healthy since. */
+  /** A replica is away if it was out, or joined late, and has not been healthy since. */
   private readonly away = new WeakSet<Replica>();
   private readonly context: ReplicaContext;
   private readonly returnTimer: Timer;

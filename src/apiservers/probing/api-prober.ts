@@ -30,7 +30,7 @@ const TOKEN_CONFIRM_MS = 12 * SECOND;
 const CERTIFICATE_CONFIRM_MS = 0.8 * SECOND;
 /** kubeadm's etcd listens here, on its host's address as well as on loopback. */
 const ETCD_PORT = 2379;
-/** This allows for one lost SYN. */
+/** Two seconds allow for one lost SYN. */
 const ETCD_CONNECT_TIMEOUT_MS = 2 * SECOND;
 
 /** The verbose answer fills a packet of 1,500 bytes, so a path that loses such packets is found at no cost in requests. */
@@ -238,7 +238,7 @@ export class ApiProber implements Prober {
     return answer && answer.status !== 401 ? answer : this.send(identity.anonymous, request);
   }
 
-  /** It rejects if this replica alone answers `identity` with 401. */
+  /** Rejects if this replica alone answers `identity` with 401. */
   private async send(identity: Identity | undefined, request: ApiRequest): Promise<TextResponse> {
     const answer = await this.exchange(identity, request);
     if (answer.status !== 401 || !identity?.anonymous) return answer;

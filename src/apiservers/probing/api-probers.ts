@@ -22,7 +22,7 @@ export interface ApiProbersOptions {
 
 /** One prober for each replica, and what they learn together. */
 export class ApiProbers implements ProberContext {
-  /** This counts the requests made to probe and discover replicas. */
+  /** The count covers the requests made to probe and discover replicas. */
   requests = 0;
   readyzAllowedAt = -Infinity;
   readonly credentials: IdentitySource;

@@ -18,16 +18,16 @@ const BEFORE_EXPIRY_MS = 20 * SECOND;
 /** A name that some of this node's clients verify. */
 export interface ClientName {
   readonly name: string;
-  /** This completes the words "which ...". */
+  /** `neededBy` completes the words "which ...". */
   readonly neededBy: string;
   /** No client is known to verify it, so it counts only at a replica where a client's handshake has failed. */
   readonly isGuess?: boolean;
 }
 
 export interface HandshakeRecord {
-  /** This is the last certificate that passed against the kubeconfig's CA. */
+  /** The record keeps the last certificate that passed against the kubeconfig's CA. */
   certificate?: ServedCertificate;
-  /** It is set while the latest handshake has failed. */
+  /** The failure is set while the latest handshake has failed. */
   failure?: Assessment;
   checkedAt: number;
   /** Something has been held against the replica since this time. */

@@ -4,7 +4,7 @@ import type { ClusterId } from "../discovery/state-file.js";
 export interface Witness {
   /** What answers at the address now has said this. */
   readonly claim: ClusterId | undefined;
-  /** It has not answered yet, but may in a moment. */
+  /** The witness has not answered yet, but may in a moment. */
   readonly isAwaited: boolean;
   /** The endpoints listed the address when they were last read. */
   readonly isListed: boolean;

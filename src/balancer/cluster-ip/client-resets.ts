@@ -20,9 +20,9 @@ const GIVE_UP_AFTER_SILENCE_MS = 2.5 * SECOND;
 const GIVE_UP_AFTER_MS = RESET_TIMEOUT_MS - 15 * SECOND;
 
 export interface ResetResult {
-  /** This many clients have shown that their connection has ended. */
+  /** A client counts as woken once it has shown that its connection has ended. */
   readonly woken: number;
-  /** This is the kernel's reason, if it would not send a SYN to one of the others. */
+  /** The refusal is the kernel's reason, if it would not send a SYN to a client that is not yet woken. */
   readonly refusal: Error | undefined;
 }
 

@@ -30,7 +30,7 @@ const RENEWALS_PER_LEASE = 3;
 const START_UP_GRACE_MS = 10 * SECOND;
 
 export interface ClusterIpOptions {
-  /** It is an address, or "auto". */
+  /** The setting is an address, or "auto". */
   readonly setting: string;
   readonly leaseMs: number;
   readonly log: Log;
@@ -51,7 +51,7 @@ export class ClusterIp {
   private renewAt = 0;
   private readonly table: KeptTable;
   private readonly connections: ClusterIpConnections;
-  /** It has a socket of its own, since the table's may be waiting behind another program's transaction. */
+  /** The traffic reader has a socket of its own, since the table's may be waiting behind another program's transaction. */
   private readonly trafficReader = new NftablesClient();
   private readonly checkingRequests: PeriodicTask;
   private readonly resetsInProgress = new Set<Promise<void>>();

@@ -29,7 +29,7 @@ export interface ResetSets {
   /** The connections from these clients to these replicas are being reset. */
   readonly clients: NftSet;
   readonly replicas: NftSet;
-  /** These clients have shown that their connection has ended. */
+  /** A client enters `ended` once it has shown that its connection has ended. */
   readonly ended: NftSet;
 }
 
@@ -93,7 +93,7 @@ export function resetObjects(ip: string): NftObject[] {
       // Only a client that has no such socket any more sends either of these.
       [isFamily, isTcp, isSyn, noteEnded],
       [isFamily, isTcp, isReset, noteEnded],
-      // This answers our SYN. NAT skips an invalid packet, so it would leave by the default route.
+      // An invalid reset is the answer to our SYN. NAT skips an invalid packet, so the reset would leave by the default route.
       [isTcp, isReset, hasBit(field.CONNTRACK_STATE, "invalid"), DROP],
       [isTcp, inSet(replicas), goto("reset_connection")],
     ]),

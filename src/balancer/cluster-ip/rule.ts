@@ -29,7 +29,7 @@ const AFTER_OTHER_MASQUERADING = 120;
 /** Conntrack, at -200, has judged the packet by then. */
 const AFTER_CONNTRACK = -150;
 
-/** This set holds the ClusterIP, as an element that times out unless the balancer renews it. */
+/** The lease set holds the ClusterIP, as an element that times out unless the balancer renews it. */
 export const LEASE_SET = "lease";
 
 export interface ClusterIpRule {
@@ -38,7 +38,7 @@ export interface ClusterIpRule {
   readonly target: Endpoint;
   /** Without a replica that may serve, the balancer knows no better than a service proxy, and gives the lease up. */
   readonly isLeased: boolean;
-  /** They go to these once the lease has run out, unless a service proxy takes them. Nothing probes then, so all replicas share them. */
+  /** Connections are spread over the fallbacks once the lease has run out, since nothing probes then. A service proxy may take them first. */
   readonly fallbacks: readonly Endpoint[];
 }
 

@@ -12,9 +12,9 @@ import { SERVICE_PORT } from "../own-address.js";
 
 /** The kernel's clock is too coarse to order a request and its answer, so the size of the timeout says which came last. */
 const [ANSWER_TIMEOUT_S, REQUEST_TIMEOUT_S] = [60, 120];
-/** This comes after firewalls at their usual priority of 0. A request has been translated by then, and an answer not yet. */
+/** Priority 50 comes after firewalls at their usual 0. A request has been translated by then, and an answer not yet. */
 const AFTER_FILTERS = 50;
-/** This is how much of a packet's IP length is headers, with the TCP timestamps that Linux sends by default. */
+/** Headers take this many bytes of a packet's IP length, with the TCP timestamps that Linux sends by default. */
 const HEADER_BYTES: Readonly<Record<Family, number>> = { 4: 52, 6: 32 };
 
 /** A set cannot change its type in place, so each family has its own names. */
@@ -40,7 +40,7 @@ export function msSinceAnswer(expiresInMs: number = -Infinity): number {
   return ANSWER_TIMEOUT_S * SECOND - expiresInMs;
 }
 
-/** These rules give no verdict, and change no packet. */
+/** Returns the sets and rules that record the ClusterIP's traffic. The rules give no verdict, and change no packet. */
 export function trafficObjects(ip: string): NftObject[] {
   const family = familyOf(ip);
   const { lastPacket, lastRequest, lastAnswer } = trafficSets(family);

@@ -4,7 +4,7 @@ import { type SocketOwner, SocketOwners } from "../../kernel/tcp/owner.js";
 import { endsOf, isWithinThisMachine } from "./ends.js";
 
 const KUBELET = "kubelet";
-/** These resume every watch and repeat every request. A kubectl does neither, though it too speaks HTTP/2. */
+/** The kubelet and kube-proxy resume every watch and repeat every request. A kubectl does neither, though it too speaks HTTP/2. */
 const LOSE_NOTHING = [KUBELET, "kube-proxy"];
 
 export type ClosingVerdict =

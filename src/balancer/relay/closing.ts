@@ -12,7 +12,7 @@ const DEMANDS = [
   { pauseMs: 50, untilMs: 2.4 * SECOND },
   { pauseMs: 10, untilMs: 2.8 * SECOND },
 ];
-/** This is well under the shortest of those pauses. */
+/** The interval is well under the shortest pause in `DEMANDS`. */
 const POLL_MS = 4;
 
 export interface Closable {

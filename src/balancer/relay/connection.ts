@@ -42,14 +42,14 @@ export class Connection implements Movable, KeptAlive {
   mayBeUnacknowledged = false;
   readonly silence = new Silence();
 
-  /** It is dropped once the handshake is over, so that it costs the hot path nothing. */
+  /** The handshake is dropped once it is over, so that it costs the hot path nothing. */
   private handshake: Handshake | undefined = new Handshake();
   private readonly requests = new Splice((chunk) => this.noteRequest(chunk));
   private readonly answers = new Splice((chunk) => this.noteAnswer(chunk));
-  /** It cancels the dial in progress, or the hold on the replica. */
+  /** `release` cancels the dial in progress, or the hold on the replica. */
   private release: Cancel | undefined;
   private readonly tried: Replica[] = [];
-  /** This holds all that the client has sent until a replica answers, so that it can be replayed to another replica. */
+  /** The opening holds all that the client has sent until a replica answers, so that it can be replayed to another replica. */
   private opening: Buffer | undefined = NO_BYTES;
   private waitingSince: number | undefined;
   private waitTimer: NodeJS.Timeout | undefined;

@@ -6,7 +6,7 @@ export interface SocketEnds {
   readonly remote: Endpoint;
 }
 
-/** It is undefined for a socket that was reset before anyone asked. */
+/** Returns undefined for a socket that was reset before anyone asked. */
 export function endsOf({ localAddress, localPort, remoteAddress, remotePort }: Socket): SocketEnds | undefined {
   const local = endpointOf(localAddress, localPort);
   const remote = endpointOf(remoteAddress, remotePort);

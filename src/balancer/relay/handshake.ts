@@ -9,7 +9,7 @@ const ENCRYPTED_ALERT_BYTES = 24;
 export class Handshake {
   /** The client's second flight is what it sends once it has accepted the server's certificate. */
   private stage: "hello" | "second flight" | "over" = "hello";
-  /** This is the start of the client's next record: its header, and one byte more. */
+  /** `start` holds the first bytes of the client's next record: its header, and one byte more. */
   private readonly start: number[] = [];
   private bytesToSkip = 0;
   private hasSentHello = false;

@@ -19,7 +19,7 @@ const CLIENT_IDLE_MS = 5 * MINUTE;
 const PULSE_MS = 200;
 /** Where the probes cannot be spaced, they start as late as still ends a connection within 45 s. */
 const UNSPACED_IDLE_MS = 30 * SECOND;
-/** This allows for one lost SYN, and ends before the next sweep. */
+/** Two seconds allow for one lost SYN, and end before the next sweep. */
 const SYN_TIMEOUT_MS = 2 * SECOND;
 /** Newer releases of Node.js take the gap between probes as a third argument. */
 const CAN_SET_INTERVAL = Socket.prototype.setKeepAlive.length > 2;

@@ -12,7 +12,7 @@ import { EbbWatch } from "./ebb.js";
 import { Keepalive } from "./keepalive.js";
 import { dropSpareBuffers } from "./splice.js";
 
-/** These descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
+/** Some descriptors are kept back for probes, the admin port and files, so that failover works when connections are at their limit. */
 const RESERVED_DESCRIPTORS = 96;
 /** Refusals count as over once there has been none for this long. */
 const REFUSALS_OVER_MS = 10 * SECOND;
@@ -26,7 +26,7 @@ export type Refusal = "limit" | "local" | "unreachable";
 
 export interface RelayOptions {
   readonly maxConnections: number;
-  /** This many relays share the process's file descriptors equally, so that none can starve another. The default is 1. */
+  /** The process's relays share its file descriptors equally, so that none can starve another. Their number defaults to 1. */
   readonly relays?: number;
   /** Without it, connections go to whoever comes first. */
   readonly admission?: Admission;

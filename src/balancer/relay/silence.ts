@@ -2,7 +2,7 @@
 import { SECOND } from "../../base/time/clock.js";
 import type { TcpTableRow } from "../../kernel/tcp/table.js";
 
-/** This is also the gap between keepalive probes. The kernel gives up after ten, so an idle connection outlives an outage of 27 s. */
+/** Sweeps are as far apart as keepalive probes. The kernel gives up after ten probes, so an idle connection outlives an outage of 27 s. */
 export const SWEEP_MS = 3 * SECOND;
 /** TCP's backoff may put the first retransmission after an outage of 15 s at 31 s. With the 8 s before a first probe, this is under 45 s. */
 const GONE_AFTER_SWEEPS = 11;
@@ -21,7 +21,7 @@ export class Silence {
     this.unanswered = 0;
   }
 
-  /** This is `note`, for a caller that sends its own probe in each sweep. */
+  /** Does what `note` does, for a caller that sends its own probe in each sweep. */
   noteOneMore(): boolean {
     return this.note({ retransmissions: 0, probes: this.unanswered + 1 });
   }

@@ -69,7 +69,7 @@ function keepOverflowsAsText(document: Document.Parsed): void {
   });
 }
 
-/** These mistakes are hard to see, or the parser's message does not point to them. */
+/** A mistake is listed here if it is hard to see, or the parser's message does not point to it. */
 const LIKELY_CAUSES: readonly [RegExp, string][] = [
   [/\u00a0/, "it has non-breaking spaces, as text copied from a web page does"],
   [/^```/m, "remove the ``` lines"],

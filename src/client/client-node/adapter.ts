@@ -34,7 +34,7 @@ export class ClusterAdapter {
   private readonly agent: Agent = Object.assign(new Agent({ keepAlive: true }), {
     createConnection: () => this.gateway.connect(),
   });
-  /** It holds only this cluster and user, so a change of context cannot send another's credentials here. */
+  /** The adapter's own KubeConfig holds only this cluster and user, so a change of context cannot send another's credentials here. */
   private readonly official = new KubeConfig();
   private readonly credentials = new OfficialClientCredentials(this.official);
   private undiciAgent: unknown;
@@ -80,7 +80,7 @@ export class ClusterAdapter {
 
   private get dispatcher(): unknown {
     if (this.undiciAgent) return this.undiciAgent;
-    // It must be the client's own undici, since dispatchers differ between versions.
+    // The dispatcher must come from the client's own undici, since dispatchers differ between versions.
     const undici = createRequire(import.meta.resolve("@kubernetes/client-node"))("undici") as Undici;
     this.undiciAgent = new undici.Agent({
       connect: (_target, done) => process.nextTick(done, null, this.gateway.connect()),

@@ -23,7 +23,7 @@ export class KubeConfig extends OfficialKubeConfig {
   #firstServer: string | undefined;
   /** There is one for each cluster and user that has been used. */
   readonly #adapters: ClusterAdapter[] = [];
-  /** These calls bear on credentials, so each adapter's own KubeConfig gets them too. */
+  /** The set-up calls bear on credentials, so each adapter's own KubeConfig gets them too. */
   readonly #setUps: OfficialSetUp[] = [];
 
   constructor(options: FailoverOptions = {}) {

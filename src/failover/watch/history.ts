@@ -11,13 +11,13 @@ export type Metadata = NonNullable<KubernetesObject["metadata"]>;
 
 export interface WatchPosition {
   readonly version: string;
-  /** This is the collection's latest change up to `version`, which a restore would be the first to undo. */
+  /** `lastChange` is the collection's latest change up to `version`, which a restore would be the first to undo. */
   readonly lastChange?: (Metadata & { readonly isDeletion: boolean }) | undefined;
   /** The version is that of a list from a watch cache, and nothing has been seen since. */
   readonly isFromCache?: boolean;
 }
 
-/** It has the code 410 Gone, since every client answers that by listing again. */
+/** The error for a replaced history has the code 410 Gone, since every client answers that by listing again. */
 export class HistoryReplacedError extends ApiError {
   constructor(path: string, evidence: string, replica: string) {
     const message = `the cluster's history has been replaced, as by a restore of etcd, so it is listed again: ${evidence}`;

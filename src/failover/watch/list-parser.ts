@@ -16,9 +16,9 @@ export class ListParser {
   private isInString = false;
   private isEscaped = false;
   private isInItems = false;
-  /** This is the text outside the items. */
+  /** The envelope is the text outside the items. */
   private envelope = "";
-  /** This is the text since the end of the last item that was returned. */
+  /** The pending text starts at the end of the last item that was returned. */
   private pending = "";
 
   /** Returns the items that this piece of the text completes. */

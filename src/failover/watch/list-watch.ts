@@ -15,7 +15,7 @@ import type { Store } from "./store.js";
 const RELIST_SPREAD = 0.2;
 
 export interface ListWatchLimits<T> extends WatchLimits, ListSettings<T> {
-  /** It lists again about this often, even if the watch seems fine. */
+  /** The collection is listed again about this often, even if the watch seems fine. */
   readonly relistMs?: number | undefined;
   /** The first list may come from a watch cache. */
   readonly startFromCache?: boolean | undefined;

@@ -46,15 +46,15 @@ export interface WatchLimits extends CallLimits, Pick<GuardLimits, "findDifferen
 export type WatchUpdate<T> =
   WatchEvent<T> | { readonly type: "BOOKMARK"; readonly object: T } | { readonly type: "OPENED" };
 
-/** This is what one stream of a watch leaves to the next. */
+/** One stream of a watch leaves its progress to the next. */
 interface WatchProgress {
   position: WatchPosition;
   /** When the list or the previous stream ended as planned. */
   handoverAt: number;
-  /** This counts the streams in a row that have been of no use. */
+  /** The count is of the streams in a row that have been of no use. */
   failures: number;
   readonly guard: HistoryGuard | undefined;
-  /** These replicas have answered that their caches do not reach back to the position. */
+  /** A replica lacks history once it has answered that its cache does not reach back to the position. */
   readonly lackingHistory: Set<Replica>;
 }
 

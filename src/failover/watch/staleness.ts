@@ -45,7 +45,7 @@ export class StalenessTracker {
     this.interruption = { since: before.since, cause: cause ?? before.cause };
   }
 
-  /** This failure leaves no doubt, so it is reported at once. */
+  /** Reports at once a failure that leaves no doubt. */
   failed(cause: unknown): void {
     this.interrupted(cause);
     this.report();

@@ -13,7 +13,7 @@ import { WatchStream } from "./stream.js";
 export const DEFAULT_STALL_TIMEOUT_MS = 90 * SECOND;
 /** A replica sends the changes that it has at once, so the comparative watch is as short as the API allows. */
 const COMPARATIVE_WATCH_SECONDS = 1;
-/** This allows for that second, a TLS handshake and a lost SYN. */
+/** Four seconds allow for the comparative watch's one second, a TLS handshake and a lost SYN. */
 const ANSWER_TIMEOUT_MS = 4 * SECOND;
 /** Healthy caches get a change within milliseconds of one another. */
 const CATCH_UP_MS = 2 * SECOND;

@@ -1,7 +1,7 @@
 import type { KubernetesObject, WatchEvent } from "../../api/calls.js";
 
 interface StoredObject<T> {
-  // These are copied out, since the consumer is handed the object and may change it.
+  // The uid and the version are copied out, since the consumer is handed the object and may change it.
   readonly uid: string | undefined;
   readonly version: string | undefined;
   readonly object: T;
