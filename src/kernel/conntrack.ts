@@ -8,28 +8,28 @@ import { MessageWriter } from "./netlink/message-writer.js";
 import { type NetlinkSocket, withNetlink } from "./netlink/socket.js";
 
 export interface FlowDestination {
-  /** This is the destination that the client dialled, from the entry's original tuple. */
+  /** The frontend is the destination that the client dialled, from the entry's original tuple. */
   readonly frontend: Endpoint;
-  /** This is the destination after DNAT, from the entry's reply tuple. */
+  /** The backend is the destination after DNAT, from the entry's reply tuple. */
   readonly backend: Endpoint;
 }
 
 /** A connection that the kernel tracks. */
 export interface TrackedFlow extends FlowDestination {
   readonly client: Endpoint;
-  /** This is the client's address as the backend sees it, after any masquerading. */
+  /** The translated client is the client's address as the backend sees it, after any masquerading. */
   readonly translatedClient: Endpoint;
 }
 
-/** This is what one pass over conntrack did. */
+/** A Deletion says what one pass over conntrack did. */
 export interface Deletion {
   listed: number;
   deleted: number;
-  /** This is the first delete that the kernel refused. The pass went on after it. */
+  /** Only the first delete that the kernel refused is kept. The pass went on after it. */
   refusal?: KernelError;
 }
 
-/** These deletes go in one send. A refusal's sequence number is its place in `destinations`. */
+/** A batch's deletes go in one send. A refusal's sequence number is its place in `destinations`. */
 interface DeleteBatch {
   readonly messages: MessageWriter;
   readonly destinations: FlowDestination[];

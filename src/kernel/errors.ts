@@ -44,9 +44,9 @@ export interface RequestNeeds {
 /** The kernel answered a netlink request with an errno. The caller knows what it asked for, and adds that with `about`. */
 export class NetlinkError extends Error {
   constructor(
-    /** This is the errno's name, such as ENOENT. */
+    /** The code is the errno's name, such as ENOENT. */
     readonly code: string,
-    /** This is the position of the refused message among those that were sent together. */
+    /** The sequence number is the position of the refused message among those that were sent together. */
     readonly sequence?: number,
     detail?: string,
   ) {

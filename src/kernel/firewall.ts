@@ -18,7 +18,7 @@ export interface FilterTable {
   readonly families: readonly Family[];
   readonly deniesForward: boolean;
   readonly deniesInput: boolean;
-  /** These two leave out kube-proxy's rules. */
+  /** `acceptsDnat` and `openTcpPorts` leave out kube-proxy's rules. */
   readonly acceptsDnat: boolean;
   readonly openTcpPorts: readonly PortRange[];
   /** kube-proxy's iptables and IPVS modes accept Service traffic in KUBE-FORWARD. */

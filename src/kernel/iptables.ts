@@ -5,7 +5,7 @@ import { run } from "./run.js";
 
 export type IptablesBackend = `${"iptables" | "ip6tables"}-${"nft" | "legacy"}`;
 
-/** This lists a legacy backend only if it is loaded, since reading it would load its modules on a machine that has never used them. */
+/** Lists a legacy backend only if it is loaded, since reading it would load its modules on a machine that has never used them. */
 export function iptablesBackendsInUse(): IptablesBackend[] {
   return [
     "iptables-nft",

@@ -9,7 +9,7 @@ import { toYaml } from "../base/yaml/write.js";
 import { run } from "./run.js";
 
 export interface ServingCertificateRequest {
-  /** This folder holds ca.crt and ca.key. Nothing is written to it. */
+  /** The PKI folder holds ca.crt and ca.key. Nothing is written to it. */
   readonly pkiDir: string;
   readonly clusterConfiguration: YamlFile;
   readonly nodeName: string;
@@ -29,7 +29,7 @@ export async function issueServingCertificate(
       apiVersion: clusterConfiguration.document.get("apiVersion"),
       kind: "InitConfiguration",
       localAPIEndpoint: { advertiseAddress },
-      // This phase uses no container runtime, but kubeadm would look for one.
+      // kubeadm's certificate phase uses no container runtime, but kubeadm would look for one.
       nodeRegistration: { name: nodeName, criSocket: "unix:///unused.sock" },
     });
     const config = join(dir, "kubeadm.yaml");

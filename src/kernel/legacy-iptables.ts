@@ -10,7 +10,7 @@ const TABLE_NAMES: Readonly<Record<Family, string>> = {
 };
 const LEVELS: Readonly<Record<Family, number>> = { 4: 0, 6: 41 };
 const IPT_SO_GET = { INFO: 64, ENTRIES: 65 };
-/** These are offsets in ipt_getinfo and ipt_get_entries, which both start with the table's name. */
+/** `INFO` and `ENTRIES` hold offsets in ipt_getinfo and ipt_get_entries, which both start with the table's name. */
 const INFO = { size: 80, end: 84 };
 const ENTRIES = { size: 32, rules: 40 };
 

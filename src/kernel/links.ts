@@ -11,11 +11,11 @@ const DUMP_ATTEMPTS = 10;
 
 export interface Link {
   readonly name: string;
-  /** This is IFLA_INFO_KIND, such as wireguard or bridge. A physical link has none. */
+  /** The kind is IFLA_INFO_KIND, such as wireguard or bridge. A physical link has none. */
   readonly kind: string | undefined;
   readonly isUp: boolean;
   readonly hasCarrier: boolean;
-  /** It is a port of a bridge or a bond. */
+  /** The link is a port of a bridge or a bond. */
   readonly isPort: boolean;
   readonly addresses: readonly LinkAddress[];
 }
@@ -23,7 +23,7 @@ export interface Link {
 export interface LinkAddress {
   readonly ip: string;
   readonly prefixLength: number;
-  /** These are the IFA_F flags, such as dynamic, secondary, temporary, deprecated, tentative or nodad. */
+  /** The flags are the kernel's IFA_F flags, such as dynamic, secondary, temporary, deprecated, tentative or nodad. */
   readonly flags: readonly string[];
   /** The address has a label of its own, as in eth0:1. */
   readonly isAlias: boolean;

@@ -3,7 +3,7 @@ import { uptime } from "node:os";
 
 const OWN_NETWORK_NAMESPACE = "/proc/self/ns/net";
 const SHORT_NAME_BYTES = 15;
-/** This counts from the field after the name in /proc/PID/stat. */
+/** The index counts from the field after the name in /proc/PID/stat. */
 const START_TIME_FIELD = 19;
 const MS_PER_TICK = 10;
 
@@ -16,7 +16,7 @@ export function nameThisProcess(): void {
 
 export interface RunningProgram {
   readonly pid: number;
-  /** This is in milliseconds since 1970. */
+  /** The time is in milliseconds since 1970. */
   readonly startedAt: number;
 }
 

@@ -7,7 +7,7 @@ import { programsHolding } from "./processes.js";
 
 export interface ListeningSocket {
   readonly port: number;
-  /** These programs have the socket open. Only root sees other users' programs. */
+  /** The programs are those that have the socket open. Only root sees other users' programs. */
   readonly programs: readonly string[];
 }
 

@@ -11,7 +11,7 @@ export const UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized";
 /** A kubelet with --cloud-provider=external puts its --node-ip in this annotation. */
 export const PROVIDED_IP_ANNOTATION = "alpha.kubernetes.io/provided-node-ip";
 export const CONDITION = "AddressesAssigned";
-/** This annotation marks a Node as ours when spec.providerID cannot, because the kubelet has set it. */
+/** Where the kubelet has set spec.providerID, that field cannot mark a Node as ours, so this annotation does. */
 export const INITIALISED_ANNOTATION = "kubemoor.io/initialised";
 const REGION_LABEL = "topology.kubernetes.io/region";
 const PROVIDER = "kubemoor://";
@@ -51,7 +51,7 @@ interface AddressClaim {
   readonly internal: readonly string[];
   readonly external: readonly string[];
   readonly labels: Labels;
-  /** This says where the internal addresses come from. A NodeInventory's win over the Node's annotation. */
+  /** The source says where the internal addresses come from. A NodeInventory's win over the Node's annotation. */
   readonly source: "annotation" | "inventory";
   readonly error: string | undefined;
 }

@@ -22,7 +22,7 @@ import {
 } from "./decide.js";
 import { NodeEvents } from "./node-events.js";
 
-/** This many workers keep an apiserver busy when a thousand nodes join at once, without crowding out the kubelets. */
+/** Eight workers keep an apiserver busy when a thousand nodes join at once, without crowding out the kubelets. */
 const WORKERS = 8;
 /**
  * The retry is quick, since a node that joins just after the NodeInventory CRD is installed must not miss its
@@ -48,7 +48,7 @@ export class NodeInitialiser {
   private readonly nodes: Informer<NodeObject>;
   private readonly inventories: Informer<NodeInventory>;
   private readonly holders = new AddressHolders();
-  /** This holds the resourceVersion of our last write to each Node, until the informer has caught up with it. */
+  /** The map holds the resourceVersion of our last write to each Node, until the informer has caught up with it. */
   private readonly writtenVersions = new Map<string, number>();
   private readonly queue: WorkQueue;
   private readonly events: NodeEvents;

@@ -10,7 +10,7 @@ import {
   routeTo,
 } from "../kernel/links.js";
 
-/** This is all that the choice of an address needs to know of the host. */
+/** A HostNetwork is all that the choice of an address needs to know of the host. */
 export interface HostNetwork {
   readonly links: readonly Link[];
   readonly defaultRoutes: readonly DefaultRoute[];

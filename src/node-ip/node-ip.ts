@@ -21,13 +21,13 @@ export interface NodeIpOptions {
   /** The earlier choice has no weight, and is replaced. */
   readonly forget?: boolean;
   readonly publish?: boolean;
-  /** This limits the wait for an address and the wait for the Node together. */
+  /** One limit covers the wait for an address and the wait for the Node together. */
   readonly waitMs: number;
   onWaiting(reason: string): void;
   onWarning(message: string): void;
 }
 
-/** This is what `kubemoor node-ip -o json` prints. It only ever gains fields. */
+/** A NodeIpReport is what `kubemoor node-ip -o json` prints. It only ever gains fields. */
 export interface NodeIpReport {
   readonly nodeIp: string | null;
   readonly addresses: readonly string[];
@@ -94,7 +94,7 @@ async function remember(
   );
 }
 
-/** It waits until the deadline for any address, but as a rule only for `settings.settle` for a better one. */
+/** Waits until the deadline for any address, but as a rule only for `settings.settle` for a better one. */
 async function waitForChoice(
   settings: NodeIpSettings,
   review: (network: HostNetwork) => ReviewedChoice,

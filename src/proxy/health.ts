@@ -63,9 +63,9 @@ function jsonPage(isOk: boolean, content: object, headers?: AdminPage["headers"]
 
 /** Serves each Service's healthCheckNodePort, which tells its load balancer whether this node has a ready endpoint. */
 export class HealthCheckPorts {
-  /** This maps each healthCheckNodePort to the ClusterIP frontends of its Service. */
+  /** `planned` maps each healthCheckNodePort to the ClusterIP frontends of its Service. */
   private readonly planned = new Map<number, ReadonlySet<Frontend>>();
-  /** This is `planned` as of the last sync, since a load balancer must not learn of an endpoint before the kernel does. */
+  /** `synced` is `planned` as of the last sync, since a load balancer must not learn of an endpoint before the kernel does. */
   private readonly synced = new Map<number, readonly Frontend[]>();
   private readonly open = new Map<string, Port>();
 

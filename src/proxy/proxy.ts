@@ -33,7 +33,7 @@ function kernelFamilies(): readonly Family[] {
 export class ServiceProxy {
   private readonly families = kernelFamilies();
   readonly problems: Problems;
-  /** These are logged like problems, but `status` lists them under `skipped`. */
+  /** Warnings of skipped parts are logged like problems, but `status` lists them under `skipped`. */
   private readonly skipWarnings: Problems;
   private readonly plan: Plan;
   private readonly metrics: ProxyMetrics;

@@ -1,7 +1,7 @@
 import type { StatusSource } from "../daemon/admin-client.js";
 import type { Problem } from "../daemon/problems.js";
 
-/** This is what `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
+/** A ProxyStatus is what `kubemoor status -o json` prints under `proxy`. It only ever gains fields. */
 export interface ProxyStatus {
   readonly version: string;
   readonly startedAt: string;

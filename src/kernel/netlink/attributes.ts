@@ -50,7 +50,7 @@ export class Attributes {
     return this.buffer[IS_LITTLE_ENDIAN ? "readUInt32LE" : "readUInt32BE"](at + ATTRIBUTE_HEADER_BYTES);
   }
 
-  /** It is empty if there is no such attribute. */
+  /** Returns an empty list of attributes if there is none of this type. */
   nested(type: number): Attributes {
     const at = this.find(type);
     return at < 0 ? new Attributes(this.buffer, 0, 0) : this.inside(at);

@@ -6,7 +6,7 @@ import type { Family } from "../../base/subnet.js";
 /** Netlink's own headers are in the machine's byte order. Most of netfilter's values are big-endian. */
 export const IS_LITTLE_ENDIAN = endianness() === "LE";
 
-/** These are AF_INET and AF_INET6, which netfilter's NFPROTO_IPV4 and NFPROTO_IPV6 equal. */
+/** The numbers are AF_INET and AF_INET6, which netfilter's NFPROTO_IPV4 and NFPROTO_IPV6 equal. */
 export const ADDRESS_FAMILIES: Readonly<Record<Family, number>> = { 4: 2, 6: 10 };
 
 export function ipToBytes(ip: string): Buffer {

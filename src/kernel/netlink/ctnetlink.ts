@@ -23,17 +23,17 @@ const TCP_STATES = [undefined, "SYN_SENT", "SYN_RECV", "ESTABLISHED"] as const;
 /** Formatting an IPv6 address costs more than all the rest of an entry, and most entries share a few addresses. */
 const MAX_REMEMBERED_ADDRESSES = 10_000;
 
-/** This selects entries by their original tuple. */
+/** A ConntrackFilter selects entries by their original tuple. */
 export interface ConntrackFilter {
   readonly family: Family;
   readonly protocol?: keyof typeof IP_PROTOCOLS;
-  /** This is the destination that the client dialled. A port needs a protocol. */
+  /** The destination is the one that the client dialled. A port needs a protocol. */
   readonly destination?: { readonly host: string; readonly port?: number };
 }
 
-/** It points into the socket's buffer, so it is valid only in the dump's handler. */
+/** An entry points into the socket's buffer, so it is valid only in the dump's handler. */
 export class ConntrackEntry {
-  /** This is the destination that the client dialled, from the original tuple. */
+  /** The frontend is the destination that the client dialled, from the original tuple. */
   readonly frontend: Endpoint;
   private readonly original: Attributes;
 
@@ -49,12 +49,12 @@ export class ConntrackEntry {
     return this.reader.endpoint(this.original, "source");
   }
 
-  /** This is the destination after DNAT, from the reply tuple. */
+  /** Returns the destination after DNAT, from the reply tuple. */
   get backend(): Endpoint {
     return this.reader.endpoint(this.attributes.nested(CTA.TUPLE_REPLY), "source");
   }
 
-  /** This is the client's address as the backend sees it, after any masquerading. */
+  /** Returns the client's address as the backend sees it, after any masquerading. */
   get translatedClient(): Endpoint {
     return this.reader.endpoint(this.attributes.nested(CTA.TUPLE_REPLY), "destination");
   }
@@ -67,7 +67,7 @@ export class ConntrackEntry {
     return this.hasStatus(IPS.DST_NAT);
   }
 
-  /** It is undefined for a connection that is closing. */
+  /** Returns undefined for a connection that is closing. */
   get tcpState(): (typeof TCP_STATES)[number] {
     const state = this.attributes.nested(CTA.PROTOINFO).nested(CTA_PROTOINFO_TCP).number(CTA_PROTOINFO_TCP_STATE);
     // Some kernels give no state for an entry in a flowtable, which takes only established connections.

@@ -94,7 +94,7 @@ export class MessageWriter {
     return start + ATTRIBUTE_HEADER_BYTES;
   }
 
-  /** It may replace `buffer` and `view`, so read those only afterwards. */
+  /** Reserving space may replace `buffer` and `view`, so read those only afterwards. */
   private reserve(size: number): number {
     const start = this.length;
     this.length += aligned(size);

@@ -12,7 +12,7 @@ const IFLA_INFO_KIND = 1;
 const IFF = { UP: 0x1, LOWER_UP: 0x10000 };
 const RTEXT_FILTER_SKIP_STATS = 1 << 3;
 const IFA = { ADDRESS: 1, LOCAL: 2, LABEL: 3, FLAGS: 8 };
-/** These are the IFA_F flags from the lowest bit up, by the names that `ip address` prints. */
+/** The IFA_F flags are listed from the lowest bit up, by the names that `ip address` prints. */
 const ADDRESS_FLAGS = [
   "secondary",
   "nodad",
@@ -62,14 +62,14 @@ export interface NextHop {
 export interface RouteMessage {
   readonly source: string | undefined;
   readonly metric: number;
-  /** This is empty if the kernel gives only `nexthopId`, as it does when net.ipv4.nexthop_compat_mode is 0. */
+  /** There are no hops if the kernel gives only `nexthopId`, as it does when net.ipv4.nexthop_compat_mode is 0. */
   readonly hops: readonly NextHop[];
   readonly nexthopId: number | undefined;
 }
 
 export interface NexthopObject extends NextHop {
   readonly id: number;
-  /** These are the ids of a group's members. */
+  /** Only a group has members, which are given by their ids. */
   readonly members: readonly number[] | undefined;
 }
 
@@ -115,7 +115,7 @@ export function readLink({ payload }: NetlinkMessage): LinkMessage {
   };
 }
 
-/** It gives undefined for an address that is not an IP address, such as MCTP's. */
+/** Returns undefined for an address that is not an IP address, such as MCTP's. */
 export function readAddress({ payload }: NetlinkMessage): AddressMessage | undefined {
   const [family, prefixLength = 0, lowFlags = 0] = payload;
   if (family !== ADDRESS_FAMILIES[4] && family !== ADDRESS_FAMILIES[6]) return undefined;

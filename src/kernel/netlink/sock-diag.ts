@@ -8,7 +8,7 @@ const SOCK_DIAG_BY_FAMILY = 20;
 const IPPROTO_TCP = 6;
 const TCP_LISTEN = 10;
 const SOCKID_BYTES = 48;
-/** These are offsets in inet_diag_msg. */
+/** The numbers are offsets in inet_diag_msg. */
 const REPLY = { localPort: 4, inode: 68 };
 
 export interface TcpSocket {

@@ -23,7 +23,7 @@ const NLMSG = { ERROR: 2, DONE: 3 };
 const NLM_F_DUMP_INTR = 0x10;
 const NLMSGERR_ATTR_MSG = 1;
 const PORT_ID_OFFSET = 12;
-/** These are classic BPF's instructions. A filter returns how many bytes to keep. */
+/** The numbers are instructions of classic BPF. A filter returns how many bytes to keep. */
 const BPF = { LOAD_WORD: 0x20, JUMP_IF_EQUAL: 0x15, RETURN: 0x06 };
 const WHOLE_MESSAGE = 0xffffffff;
 /** The kernel fills at most 32 kB of a dump for each read, unless one message alone is larger. */
@@ -33,7 +33,7 @@ const SMALL_SEND_BYTES = 64 * 1024;
 
 const [readAsync, writeAsync] = [promisify(read), promisify(write)];
 
-/** It points into the socket's buffer, so a handler must copy what it keeps. */
+/** A message points into the socket's buffer, so a handler must copy what it keeps. */
 export interface NetlinkMessage {
   readonly type: number;
   readonly flags: number;
@@ -41,7 +41,7 @@ export interface NetlinkMessage {
   readonly sequence: number;
   /** A notification has the port of the socket that caused it. */
   readonly portId: number;
-  /** This is the protocol's own header, and then the attributes. */
+  /** The payload is the protocol's own header, and then the attributes. */
   readonly payload: Buffer;
 }
 

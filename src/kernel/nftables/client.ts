@@ -18,7 +18,7 @@ const ELEMENTS_IN_A_MESSAGE = 3;
 export const WHOLE_TABLE: ListingScope = { sets: "all", chains: "all" };
 export const DECLARATIONS_ONLY: ListingScope = { sets: new Set(), chains: new Set() };
 
-/** This is all that a ManagedTable asks of the kernel, so that a test can put a model in its place. */
+/** NftablesAccess is all that a ManagedTable asks of the kernel, so that a test can put a model in its place. */
 export interface NftablesAccess {
   /** Applies all of the commands, or rejects. */
   transact(table: TableName, commands: Transaction): Promise<void>;
@@ -51,7 +51,7 @@ export class NftablesClient implements NftablesAccess {
     return this.read("list nftables chains", listing.readAllChains);
   }
 
-  /** It is empty if there is no such set. */
+  /** Resolves to an empty map if there is no such set. */
   listElements(table: TableName, set: string): Promise<Map<Packed, Packed>> {
     return this.readSet(table, set, listing.readElements);
   }
@@ -61,7 +61,7 @@ export class NftablesClient implements NftablesAccess {
     return this.readSet(table, set, listing.readExpirations);
   }
 
-  /** It has one entry for each rule, so it is empty if the chain has been flushed or does not exist. */
+  /** Resolves to one entry for each rule, and so to none if the chain has been flushed or does not exist. */
   listDnatTargets(table: TableName, chain: string): Promise<(Endpoint | undefined)[]> {
     return this.read(`list chain ${chain} of ${table}`, (socket) =>
       listing.readRules(socket, table, chain, dnatTargetIn),

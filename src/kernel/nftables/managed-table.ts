@@ -39,7 +39,7 @@ export interface ManagedTableOptions {
  */
 export type WriteKind = "full" | "repair" | "partial" | "none";
 
-/** This is why the kernel must be read before the next write, and how much of it. */
+/** A Doubt says why the kernel must be read before the next write, and how much of it. */
 interface Doubt {
   sets: Set<string> | "all";
   chains: ListingScope["chains"];

@@ -19,7 +19,7 @@ const SET_MESSAGES = [NFT_MSG.SET, NFT_MSG.SETELEM]
 /** Another program has committed a transaction that changed a table. */
 export interface ForeignChange {
   readonly table: TableName;
-  /** This is its name and process id. It is undefined if notifications were lost, so that anything may have happened. */
+  /** The program is given by name and process id. It is undefined if notifications were lost, so that anything may have happened. */
   readonly program: string | undefined;
   /** The elements of these sets may have changed. */
   readonly sets: ReadonlySet<string> | "all";

@@ -3,7 +3,7 @@ import type { Family } from "../../base/subnet.js";
 /** A table is named as nft names it: by its family, and then its own name. */
 export type TableName = `${"ip" | "ip6" | "inet" | "arp" | "bridge" | "netdev"} ${string}`;
 
-/** These are all the tables that kubemoor makes. */
+/** `TABLES` names every table that kubemoor makes. */
 export const TABLES = {
   balancer: "inet kubemoor_balancer",
   virtualAddress: "inet kubemoor_virtual_address",

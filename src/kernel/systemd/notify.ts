@@ -6,7 +6,7 @@ import { sendUnixDatagram } from "../netlink/syscalls.js";
 /** systemd suggests half of WatchdogSec. Sending far more often leaves a starved daemon nearly all of it. */
 const KEEP_ALIVE_MS = SECOND;
 
-/** It does nothing unless systemd waits for it, as under Type=notify. */
+/** Does nothing unless systemd waits for the notification, as under Type=notify. */
 export function notifyReady(onFailure: (message: string | undefined) => void): void {
   const { NOTIFY_SOCKET: socket, WATCHDOG_USEC: watchdogMicroseconds } = process.env;
   if (!socket) return;

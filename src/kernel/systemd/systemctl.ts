@@ -3,11 +3,11 @@ import { existsSync } from "node:fs";
 import { run } from "../run.js";
 
 export interface UnitState {
-  /** It is the unit's file, or undefined if systemd has none. */
+  /** The path is that of the unit's file, or undefined if systemd has none. */
   readonly path: string | undefined;
   readonly isEnabled: boolean;
   readonly isActive: boolean;
-  /** It is neither active, nor starting or stopping. */
+  /** A stopped unit is neither active, nor starting or stopping. */
   readonly isStopped: boolean;
   readonly hasFailed: boolean;
   /** A service's main process started at this time, in milliseconds since 1970. It is undefined unless the unit is active. */
@@ -27,7 +27,7 @@ const ABSENT: UnitState = {
 };
 const PROPERTIES = "FragmentPath,UnitFileState,ActiveState,ExecMainStartTimestampMonotonic,NeedDaemonReload";
 
-/** This is the test that sd_booted(3) makes. */
+/** Makes the same test as sd_booted(3). */
 export function hasSystemd(): boolean {
   return existsSync("/run/systemd/system");
 }
@@ -59,9 +59,9 @@ export function systemctl(...args: readonly string[]): Promise<string> {
   return run("systemctl", ["--no-ask-password", ...args]);
 }
 
-/** It runs until the units of `startOncePortIsFree` have started, or failed to. */
+/** The waiting unit runs until the units of `startOncePortIsFree` have started, or failed to. */
 export const WAITING_UNIT = "kubemoor-take-port.service";
-/** This ends a wait whose port is never freed. A kubelet stops a pod far sooner. */
+/** The limit ends a wait for a port that is never freed. A kubelet stops a pod far sooner. */
 const PORT_WAIT_LIMIT = "5min";
 
 /** Has systemd start `units` once nothing listens on `port`. That happens even if this process is killed meanwhile. */

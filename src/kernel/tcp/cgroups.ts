@@ -9,7 +9,7 @@ const MAX_UNFOUND_IDS = 1000;
 
 export interface CgroupMembers {
   readonly path: string;
-  /** These are the short names of its processes, as `ps -o comm` shows them. One that cannot be read is `?`. */
+  /** The programs are the short names of the cgroup's processes, as `ps -o comm` shows them. One that cannot be read is `?`. */
   readonly programs: readonly string[];
 }
 
@@ -17,7 +17,7 @@ export class Cgroups {
   /** A cgroup's id is the inode of its folder, and is never used again. An id that could not be found has no path. */
   private paths = new Map<bigint, string | undefined>();
 
-  /** It throws, with the cause, if this process cannot see them all. */
+  /** Throws, with the cause, if this process cannot see all of the cgroup's members. */
   membersOf(id: bigint): CgroupMembers {
     const path = this.pathOf(id);
     if (!path) throw new KernelError("its socket names no cgroup that the balancer can see", "not-found");

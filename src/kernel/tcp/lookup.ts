@@ -14,20 +14,20 @@ const IPPROTO_TCP = 6;
 const ANY_STATE = 0xffffffff;
 /** The kernel adds this attribute from Linux 5.8. */
 const INET_DIAG_CGROUP_ID = 21;
-/** These are offsets in inet_diag_sockid, and then in inet_diag_msg. */
+/** `SOCKID` holds offsets in inet_diag_sockid, and `REPLY` offsets in inet_diag_msg. */
 const SOCKID = { localPort: 0, remotePort: 2, localIp: 4, remoteIp: 20, cookie: 40, end: 48 };
 const REPLY = { remotePort: 6, uid: 64, inode: 68, attributes: 72 };
 const REPLY_BYTES = 1024;
 
 export interface SocketOrigin {
   readonly uid: number;
-  /** It is 0 once no program has the socket open, and the uid then means nothing. */
+  /** The inode is 0 once no program has the socket open, and the uid then means nothing. */
   readonly inode: number;
   /** The socket was made in this cgroup of version 2. */
   readonly cgroupId: bigint | undefined;
 }
 
-/** It throws if the kernel finds no such socket, which is also its answer if it lacks the module tcp_diag. */
+/** Throws if the kernel finds no such socket, which is also its answer if it lacks the module tcp_diag. */
 export function lookUpSocket(local: Endpoint, remote: Endpoint): SocketOrigin {
   const id = Buffer.alloc(SOCKID.end).fill(0xff, SOCKID.cookie);
   id.writeUInt16BE(local.port, SOCKID.localPort);

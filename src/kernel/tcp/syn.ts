@@ -9,10 +9,10 @@ import { KernelError, NetlinkError } from "../errors.js";
 import { ADDRESS_FAMILIES, ipToBytes } from "../netlink/bytes.js";
 import { bindSocket, connectSocket, openTcpSocket, setSocketOption } from "../netlink/syscalls.js";
 
-/** These are IP_TRANSPARENT and IPV6_TRANSPARENT. CAP_NET_ADMIN allows them, where a raw socket would need CAP_NET_RAW. */
+/** The options are IP_TRANSPARENT and IPV6_TRANSPARENT. CAP_NET_ADMIN allows them, where a raw socket would need CAP_NET_RAW. */
 const TRANSPARENT = { 4: { level: 0, name: 19 }, 6: { level: 41, name: 75 } };
 const TCP_REPAIR = { level: 6, name: 19 };
-/** This is the layout of sockaddr_in and sockaddr_in6. */
+/** The sizes and offsets give the layout of sockaddr_in and sockaddr_in6. */
 const SOCKADDR = { 4: { bytes: 16, ipAt: 4 }, 6: { bytes: 28, ipAt: 8 } };
 const SOCKADDR_PORT_AT = 2;
 /** The kernel handles a local answer inside the call, so the event loop gets a turn after this many. */

@@ -16,7 +16,7 @@ export interface TcpTableRow {
   readonly retransmissions: number;
   readonly probes: number;
   readonly uid: number;
-  /** It is 0 once no program has the socket open, and the uid then means nothing. */
+  /** The inode is 0 once no program has the socket open, and the uid then means nothing. */
   readonly inode: number;
 }
 
@@ -32,7 +32,7 @@ export class TcpTable {
     return new TcpTable(await readFile(PATHS[family], "latin1"));
   }
 
-  /** It holds both families, since an IPv6 socket can connect to an IPv4 address. */
+  /** Reads both families, since an IPv6 socket can connect to an IPv4 address. */
   static readAllNow(): TcpTable {
     const paths = Object.values(PATHS).filter((path) => existsSync(path));
     return new TcpTable(paths.map((path) => readFileSync(path, "latin1")).join(""));

@@ -12,7 +12,7 @@ const CNI_NAMES =
 export interface AddressFilters {
   /** An address must be in one that is wanted, if any is, and in none that is excluded. */
   readonly subnet: FilterList;
-  /** These are link names, in which * stands for anything. */
+  /** The interface filters are link names, in which * stands for anything. */
   readonly interface: FilterList;
   readonly vpn: boolean;
   readonly slaac: boolean;

@@ -33,7 +33,7 @@ export interface CandidateResult {
 }
 
 export interface AddressChoice {
-  /** This is empty if any wanted family has no address. */
+  /** The list of addresses is empty if any wanted family has none. */
   readonly addresses: readonly string[];
   readonly candidates: readonly CandidateResult[];
   readonly failure: string | undefined;

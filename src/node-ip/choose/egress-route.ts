@@ -7,7 +7,7 @@ import { type AddressCandidate, isLoopbackLike, isVrrpLink, roleOf } from "./can
 export interface EgressRoute {
   /** With `borrowsSource`, the route's link has no address, so the kernel sends from another link's. */
   readonly routes: readonly (KernelRoute & { readonly to?: string; readonly borrowsSource?: boolean })[];
-  /** This completes "the link ...". */
+  /** The description completes "the link ...". */
   readonly description: string;
 }
 

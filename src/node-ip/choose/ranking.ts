@@ -19,9 +19,9 @@ export interface RankingInputs {
   readonly family: Family;
   readonly egress: EgressRoute;
   readonly filters: AddressFilters;
-  /** This is the family's address that was chosen before. */
+  /** `previous` is the family's address that was chosen before. */
   readonly previous: SavedAddress | undefined;
-  /** This is the first address of a dual-stack pair, if the second is being chosen. */
+  /** `first` is the first address of a dual-stack pair, if the second is being chosen. */
   readonly first: AddressCandidate | undefined;
 }
 
@@ -34,7 +34,7 @@ export interface Ranking {
 
 interface Preference {
   readonly holds: (candidate: AddressCandidate) => number | boolean;
-  /** This completes "lost to an address that ...". */
+  /** `because` completes "lost to an address that ...". */
   readonly because: string;
 }
 

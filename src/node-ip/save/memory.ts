@@ -5,7 +5,7 @@ import type { SavedChoice } from "./state-file.js";
 
 export interface RunOutcome {
   readonly inputs: string;
-  /** These are undefined unless the choice is sure. */
+  /** The addresses are undefined unless the choice is sure. */
   readonly addresses: readonly SavedAddress[] | undefined;
   readonly provisionalInBoot: string | undefined;
   readonly forgets: boolean;

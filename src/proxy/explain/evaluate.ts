@@ -15,12 +15,12 @@ import type { Snapshot } from "./snapshot/snapshot.js";
 import { trafficSharesOf } from "./traffic-shares.js";
 import { CLIENTS, type Explanation, type PortExplanation, type RouteExplanation } from "./types.js";
 
-/** These stand in for the ClusterIPs and NodePorts that the apiserver has not yet allocated to a manifest. */
+/** The placeholders stand in for the ClusterIPs and NodePorts that the apiserver has not yet allocated to a manifest. */
 const PLACEHOLDERS = { IPv4: "192.0.2.0", IPv6: "2001:db8::", nodePort: 65535 };
 
 export interface ExplainRequest {
   readonly node: { readonly name: string; readonly chosenBecause: string };
-  /** This overrides what the snapshot's DaemonSets say of the proxy. */
+  /** `proxy` overrides what the snapshot's DaemonSets say of the proxy. */
   readonly proxy: Partial<InstalledProxy>;
   /** If it is set, only this port or NodePort is explained. */
   readonly port: number | undefined;

@@ -55,7 +55,7 @@ export async function explainFromFiles(
   return explanationOf(evaluation, options, notChecked("the objects came from files, not from a cluster"));
 }
 
-/** These are the ways in which a command may reach the objects. */
+/** ClusterAccess holds the ways in which a command may reach the objects. */
 export interface ClusterAccess {
   withSession<T>(work: (session: Session) => Promise<T>): Promise<T>;
   /** A proxy on this machine would serve /status here. */

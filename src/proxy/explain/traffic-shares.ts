@@ -56,7 +56,7 @@ export function trafficSharesOf(
   };
 }
 
-/** It reads each property of each list once, and gives the same array for the same question. */
+/** Returns a search that reads each property of each list once, and gives the same array for the same question. */
 function indexedSearch(): BackendSearch {
   type Index = Map<string | boolean | undefined, Backend[]>;
   const indexes = new Map<readonly Backend[], Map<string, Index>>();

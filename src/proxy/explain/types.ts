@@ -1,4 +1,4 @@
-// These types are what `kubemoor explain -o json` prints. They only ever gain fields.
+// The types in this file are what `kubemoor explain -o json` prints. They only ever gain fields.
 import type { RoutingRule } from "../routing/backends.js";
 import type { FrontendKind } from "../routing/frontends.js";
 
@@ -24,11 +24,11 @@ export interface PortExplanation {
   readonly port: number;
   readonly family: "IPv4" | "IPv6";
   readonly routes: readonly RouteExplanation[];
-  /** This is present only with --all-nodes. */
+  /** The shares for all nodes are present only with --all-nodes. */
   readonly allNodes?: TrafficShares;
 }
 
-/** This describes one kind of client at one frontend. */
+/** A RouteExplanation describes one kind of client at one frontend. */
 export interface RouteExplanation extends RoutingDecision {
   readonly front: FrontendKind;
   /** The address is `ip:port`, or `:port` for a NodePort. It is null while it is not allocated. */
@@ -56,12 +56,12 @@ export interface EndpointExplanation {
   readonly why: string;
 }
 
-/** This shows where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
+/** Traffic shares show where pods' connections to the ClusterIP go, if every node sends as many. Shares are from 0 to 1. */
 export interface TrafficShares {
   readonly nodes: readonly (Pick<RoutingDecision, "outcome" | "rule"> & {
     name: string;
     zone: string | null;
-    /** This lists the first 100 of the `endpointCount` endpoints that the node uses. */
+    /** `sendsTo` lists the first 100 of the `endpointCount` endpoints that the node uses. */
     sendsTo: string[];
     endpointCount: number;
   })[];
@@ -77,6 +77,6 @@ export interface ServiceFinding {
 
 export interface KernelCheck {
   readonly state: "agrees" | "differs" | "not checked";
-  /** These list the differences, or say why there was no check. */
+  /** The details list the differences, or say why there was no check. */
   readonly details: readonly string[];
 }

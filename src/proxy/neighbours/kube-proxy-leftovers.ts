@@ -17,14 +17,14 @@ import { KUBE_PROXY_TABLES } from "../../kernel/nftables/tables.js";
 export const IPVS_LINK = "kube-ipvs0";
 /** In iptables mode, every connection that kube-proxy translates passes through this chain. */
 export const IPTABLES_ENTRY_CHAIN = "KUBE-SERVICES";
-/** This leaves out kube-router's chains and the kubelet's: KUBE-FIREWALL, KUBE-KUBELET-CANARY and KUBE-IPTABLES-HINT. */
+/** The pattern leaves out kube-router's chains and the kubelet's: KUBE-FIREWALL, KUBE-KUBELET-CANARY and KUBE-IPTABLES-HINT. */
 const KUBE_PROXY_CHAIN =
   /^KUBE-(SERVICES|EXTERNAL-SERVICES|NODEPORTS|NODE-PORT|POSTROUTING|MARK-MASQ|FORWARD|PROXY-(CANARY|FIREWALL)|LOAD-BALANCER|SOURCE-RANGES-FIREWALL|IPVS(-OUT)?-FILTER|(SVC|SVL|SEP|EXT|FW|XLB)-[A-Z2-7]{16})$/;
 
 export interface Leftover {
-  /** This names the kernel object, as in "table ip kube-proxy". */
+  /** The name is that of the kernel object, as in "table ip kube-proxy". */
   readonly name: string;
-  /** This says what removing the object now would break. */
+  /** `danger` says what removing the object now would break. */
   readonly danger?: string;
   /** The operator has this left to do once the object is removed. */
   readonly nextStep?: string;

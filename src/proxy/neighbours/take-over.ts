@@ -29,10 +29,10 @@ const ENTRY_CHAINS: readonly EntryChain[] = [
   ...(["ip nat", "ip6 nat"] as const).map((table) => ({ table, name: IPTABLES_ENTRY_CHAIN })),
 ];
 
-/** These rules of kube-proxy's would translate a connection. */
+/** A Translation holds the rules of kube-proxy's that would translate a connection. */
 interface Translation {
   readonly chains: readonly EntryChain[];
-  /** This names rules that only the host's own tools can remove. */
+  /** `outOfReach` names rules that only the host's own tools can remove. */
   readonly outOfReach: string | undefined;
 }
 

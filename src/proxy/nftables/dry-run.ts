@@ -20,7 +20,7 @@ export async function dryRunRules(): Promise<void> {
   await withNftables((client) => client.dryRun(DRY_RUN_TABLE, transactionsFor(desired.takeChanges()).flat()));
 }
 
-/** These objects use every kind of statement, set and element that the proxy writes. */
+/** Returns objects that use every kind of statement, set and element that the proxy writes. */
 export function sampleObjects(family: Family): NftObject[] {
   const ip = (last: number): string => (family === 4 ? `192.0.2.${last}` : `2001:db8::${last}`);
   const subnets = [`${ip(0).replace(/::0$/, "::")}/${family === 4 ? 25 : 61}`];

@@ -95,7 +95,7 @@ function sampledDestinations(family: Family): Rule[] {
   ];
 }
 
-/** These rules end a chain for a packet that is another proxy's. IPVS comes after every chain, and makes each ClusterIP local. */
+/** Returns the rules that end a chain for a packet that is another proxy's. IPVS comes after every chain, and makes each ClusterIP local. */
 export function standingAside(family: Family, precedence: Precedence): Rule[] {
   if (precedence === "pinned") return [];
   return [

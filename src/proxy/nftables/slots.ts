@@ -1,7 +1,7 @@
 import { hashOf, scramble } from "../../base/hash.js";
 import type { Packed } from "../../kernel/nftables/ruleset/data-types.js";
 
-/** This is 2^32 divided by the golden ratio, whose multiples are spread most evenly. */
+/** The step is 2^32 divided by the golden ratio, whose multiples are spread most evenly. */
 const PROBE_STEP = 0x9e3779b9;
 
 /**

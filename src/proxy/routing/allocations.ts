@@ -3,13 +3,13 @@ import { formatEndpoint } from "../../base/address.js";
 import type { Service } from "../watch/service.js";
 import type { Frontend } from "./frontends.js";
 
-/** It says whether an address is a Node's. While that is not known, every address may be. */
+/** Says whether an address is a Node's. While that is not known, every address may be. */
 export type IsNodeAddress = (ip: string) => boolean;
 
 export class AllocationIndex {
-  /** This lists the Services that hold each allocation, which is one unless they share a load balancer's address. */
+  /** An allocation's holders are Services. There is one, unless several share a load balancer's address. */
   private readonly holders = new Map<string, string[]>();
-  /** This lists the Services whose externalIPs must be judged again when an allocation changes. */
+  /** An allocation's contenders are the Services whose externalIPs must be judged again when it changes. */
   private readonly contenders = new Map<string, string[]>();
 
   /** Returns the Services whose externalIPs this change bears on. */

@@ -9,7 +9,7 @@ import { type Frontend, frontendId, frontendsOf, idOf } from "./frontends.js";
 export interface ApiAddress extends Endpoint {
   /** No replica has advertised it, so it may be a load balancer's. */
   readonly isShared?: boolean;
-  /** It is drained, and another replica that is not serves this node. */
+  /** The replica is drained, and another that is not drained serves this node. */
   readonly isDrained?: boolean;
 }
 

@@ -9,7 +9,7 @@ export type RoutingRule = "anywhere" | "node-hints" | "zone-hints" | "topology-k
 /** Backends are chosen for one node, with what that node knows of the others. */
 export interface RoutingContext {
   readonly node: OwnNode;
-  /** It gives undefined for a Node that is not known, which then matches no key that needs its labels. */
+  /** `labelsOf` gives undefined for a Node that is not known, which then matches no key that needs its labels. */
   readonly labelsOf: (node: string) => Labels | undefined;
   /** Choosing for thousands of nodes would search the same backends for each, so `explain` gives one that remembers. */
   readonly search?: BackendSearch;
@@ -33,7 +33,7 @@ const scan: BackendSearch = (backends, _, read, wanted) =>
 
 export interface KeyTried {
   readonly key: string;
-  /** This is the value of this node's label. A key that the node lacks is skipped. */
+  /** The value is that of this node's label. A key that the node lacks is skipped. */
   readonly value: string | undefined;
   readonly matches: number;
 }
@@ -43,7 +43,7 @@ export interface BackendChoice {
   readonly backends: readonly Backend[];
   /** No ready backend qualified, so these are terminating ones that still serve. */
   readonly terminating: boolean;
-  /** This happens to a new connection if there are no backends. */
+  /** `otherwise` says what happens to a new connection if there are no backends. */
   readonly otherwise: "reject" | "drop";
   /** With topology keys, these are the keys that were tried, in order. */
   readonly tried?: readonly KeyTried[];

@@ -8,7 +8,7 @@ import { type BackendChoice, chooseInCluster, chooseOnNode, type RoutingContext 
 
 export type FrontendKind = "ClusterIP" | "LoadBalancer" | "ExternalIP" | "NodePort";
 
-/** This says which clients' source address is replaced by the node's, so that replies come back through it. */
+/** A masquerade mode says which clients' source address is replaced by the node's, so that replies come back through it. */
 export type Masquerade = "as-configured" | "always" | "unless-pod" | "never";
 
 /** A Service with more endpoints than this, counted once for each port, is cheaper to change through a pool. */
@@ -37,7 +37,7 @@ export interface Frontend {
   readonly servicePort: ServicePort;
   readonly kind: FrontendKind;
   readonly family: Family;
-  /** This is undefined for a NodePort, which is served on every address in --nodeport-addresses. */
+  /** The host is undefined for a NodePort, which is served on every address in --nodeport-addresses. */
   readonly host: string | undefined;
   readonly port: number;
   readonly route: FrontendRoute;
@@ -45,11 +45,11 @@ export interface Frontend {
   readonly insideRoute: FrontendRoute | undefined;
   /** Only these subnets may connect, if loadBalancerSourceRanges is set. */
   readonly allowed: readonly string[] | undefined;
-  /** These are all the port's backends, chosen or not. */
+  /** `backends` has all the port's backends, chosen or not. */
   readonly backends: readonly Backend[];
   /** The frontend was routed for this node. */
   readonly node: OwnNode;
-  /** It is on the API's shared address, and all its backends are apiservers. */
+  /** The frontend is on the API's shared address, and all its backends are apiservers. */
   readonly leadsToApiservers?: true;
 }
 

@@ -11,7 +11,7 @@ export interface FrontendChange {
 
 /** Decides which Service owns each frontend. Two Services with the same map key would fail the whole transaction. */
 export class AddressOwnership {
-  /** This lists the frontends that want each id, with the best claim first. */
+  /** An id's claimants are the frontends that want it, with the best claim first. */
   private readonly claimants = new Map<string, Frontend[]>();
   private readonly owners = new Map<string, Frontend>();
   private readonly dirty = new Set<string>();
@@ -34,7 +34,7 @@ export class AddressOwnership {
     for (const frontend of after) this.edit(idOf(frontend), (all) => [...all, frontend].sort(byClaim));
   }
 
-  /** These ids are the API's addresses, which only a frontend that leads to the apiservers may own. */
+  /** Reserves the ids of the API's addresses, which only a frontend that leads to the apiservers may own. */
   reserve(ids: ReadonlySet<string>): void {
     for (const id of [...this.reserved, ...ids]) this.dirty.add(id);
     this.reserved = ids;

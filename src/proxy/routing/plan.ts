@@ -24,22 +24,22 @@ interface PlannedService {
   service: Service | undefined;
   slices: readonly Slice[];
   frontends: readonly Frontend[];
-  /** These say why some externalIPs have no frontend. */
+  /** The refusals say why some externalIPs have no frontend. */
   refusals: readonly string[];
 }
 
 /** Holds one node's routing for every Service. It does no I/O, and a change costs only the Services that it touches. */
 export class Plan {
   readonly ownership = new AddressOwnership();
-  /** This lists why parts of a Service are skipped, by the Service's key. */
+  /** `skipped` lists why parts of a Service are skipped, by the Service's key. */
   readonly skipped = new Map<string, readonly string[]>();
   private readonly entries = new Map<string, PlannedService>();
   private readonly dirty = new Set<string>();
-  /** This lists the topology keys that each Service matches against other Nodes' labels, if it has any. */
+  /** `labelKeys` holds the topology keys that each Service matches against other Nodes' labels, if it has any. */
   private readonly labelKeys = new Map<string, readonly string[]>();
   private labels: RoutingContext["labelsOf"] | "loading" = "loading";
   private readonly allocations = new AllocationIndex();
-  /** These Services have an externalIP on a port that another has as its NodePort. */
+  /** A Service is in this set if it has an externalIP on a port that another has as its NodePort. */
   private readonly onNodePorts = new Set<string>();
   private isNodeAddress: IsNodeAddress | "loading" = "loading";
   private apiservers: ApiserverAddresses = { replicas: [], shared: [], drained: [] };
@@ -125,7 +125,7 @@ export class Plan {
     return [...replicas, ...shared].filter((endpoint) => !this.ownership.ownerOf(frontendId("tcp", endpoint)));
   }
 
-  /** These frontends ask for an address by which this node reaches the API, and are not served. kube-proxy would serve them. */
+  /** Returns the frontends that ask for an address by which this node reaches the API, and are not served. kube-proxy would serve them. */
   get unservedApiFrontends(): Frontend[] {
     const unserved = [...idsOf(this.apiservers.shared)].filter((id) => !this.ownership.ownerOf(id));
     return unserved.flatMap((id) => this.ownership.claimantsOf(id));

@@ -1,4 +1,4 @@
-/** This maps each flag to its KubeProxyConfiguration field. MODE stands for the section that the proxy mode reads. */
+/** The table maps each flag to its KubeProxyConfiguration field. MODE stands for the section that the proxy mode reads. */
 const KUBE_PROXY_FIELDS: Readonly<Record<string, string>> = {
   "bind-address": "bindAddress",
   "cluster-cidr": "clusterCIDR",

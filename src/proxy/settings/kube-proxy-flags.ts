@@ -13,7 +13,7 @@ const IGNORED_FLAGS = `boot-id-file config-sync-period iptables-min-sync-period 
   machine-id-file show-hidden-metrics-for-version vmodule`.split(/\s+/);
 const IGNORED_SWITCHES =
   "bind-address-hard-fail ipvs-strict-arp log-json-split-stream log-text-split-stream profiling".split(" ");
-/** These flags make kube-proxy do one thing and exit, so ignoring them and running would be a surprise. */
+/** A refused flag makes kube-proxy do one thing and exit, so ignoring it and running would be a surprise. */
 const REFUSED_FLAGS = {
   cleanup: "use `kubemoor cleanup`",
   writeConfigTo: "use --print-config",
@@ -22,10 +22,10 @@ const REFUSED_FLAGS = {
 const PORT_FLAGS = { healthzPort: "healthzBindAddress", metricsPort: "metricsBindAddress" };
 
 export const EXTERNAL_IPS_GATE = "AllowServiceExternalIPs";
-/** This gate only lets kube-proxy act on the keyword localhost, which needs no gate here. */
+/** The loopback gate only lets kube-proxy act on the keyword localhost, which needs no gate here. */
 export const LOOPBACK_GATE = "KubeProxyNFTablesLocalhostNodePorts";
 
-/** These are in commander's notation. */
+/** The flags are in commander's notation. */
 export const KUBE_PROXY_ONLY_FLAGS: readonly string[] = [
   ...[...IGNORED_FLAGS, "feature-gates", "healthz-port", "metrics-port"].map((name) => `--${name} <value>`),
   ...[...IGNORED_SWITCHES, "iptables-localhost-nodeports"].map((name) => `--${name} [value]`),

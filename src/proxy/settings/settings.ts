@@ -19,7 +19,7 @@ export interface ProxySettings extends Access {
   readonly nodeportAddresses: NodePortAddresses;
   readonly externalIps: boolean;
   readonly dropUnallocated: boolean;
-  /** This address replaces the one of the same family in the Node's status.addresses. */
+  /** The bind address replaces the one of the same family in the Node's status.addresses. */
   readonly bindAddress: string | undefined;
   readonly healthzBindAddress: Endpoint | undefined;
   readonly metricsBindAddress: Endpoint | undefined;

@@ -28,9 +28,9 @@ const KEYS_PER_DELETION = 2000;
  * when it returns. Lists are read on a socket of its own, so that no change waits for one.
  */
 export class AffinityClients {
-  /** This counts the routes that use each backend's number. */
+  /** `uses` counts the routes that use each backend's number. */
   private readonly uses = new Map<Packed, number>();
-  /** These sets have lost a backend in the plan, and then in the kernel. */
+  /** A set is in `planned` once it has lost a backend in the plan, and in `due` once it has lost it in the kernel too. */
   private readonly planned = new Map<string, NftSet>();
   private readonly due = new Map<string, NftSet>();
   private isFirstSync = true;

@@ -44,7 +44,7 @@ export interface DataplaneOptions {
   readonly problems: Problems;
   clusterInfo(): ClusterInfo;
   precedence(): Precedence;
-  /** These Services' entries in `plan.skipped` may have changed. */
+  /** The entries of `plan.skipped` for these Service keys may have changed. */
   onSkippedChanged(keys: ReadonlySet<string>): void;
   onFullSync(tookMs: number): void;
 }

@@ -33,7 +33,7 @@ export interface SyncLoopOptions {
   prepare(): void | Promise<void>;
   /** The kernel holds this family's latest rules, whatever becomes of the other's. */
   onTableSynced(family: Family, kind: WriteKind): void;
-  /** It holds those of every family. */
+  /** The kernel holds the latest rules of every family. */
   onSynced(kind: WriteKind, tookMs: number): void;
   onFailed(): void;
 }
@@ -46,14 +46,14 @@ export class SyncLoop implements SyncProgress {
   waitingSince: number | undefined;
   lastSyncAt: number | undefined;
   lastWrite: LastSync | undefined;
-  /** This is the time of the first request that came too late for the sync in progress. */
+  /** `nextRequestAt` is the time of the first request that came too late for the sync in progress. */
   private nextRequestAt: number | undefined;
   private auditDueAt = 0;
   private failures = 0;
-  /** These tables are not written again before `retryAt`. The others are, so that one IP family cannot hold up the other. */
+  /** A table that has failed is not written again before `retryAt`. The others are, so that one IP family cannot hold up the other. */
   private readonly failed = new Set<ProxyTable>();
   private retryAt = 0;
-  /** These writes have succeeded since the last sync that was complete. */
+  /** `writes` holds the kinds of write that have succeeded since the last sync that was complete. */
   private readonly writes = new Set<WriteKind>();
   private readonly writeBudget: TokenBucket;
   private readonly quietBudget: TokenBucket;

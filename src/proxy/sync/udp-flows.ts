@@ -17,7 +17,7 @@ import type { ProxyTable } from "./table.js";
  * its flows are cleared, so a restart loses nothing.
  */
 export class UdpFlows {
-  /** These frontends, by id, may still have flows though their Service has gone. */
+  /** Removed frontends are kept by id, since they may still have flows though their Service has gone. */
   private readonly removed = new Map<string, FrontendAddress>();
   private readonly unchecked = new Set<Family>();
   /** A Frontend never changes, so its set is made once, when the first of its flows is judged. */

@@ -28,13 +28,13 @@ const SLICES = withQuery("/apis/discovery.k8s.io/v1/endpointslices", {
 export interface ChangeHandlers {
   serviceChanged(before: Service | undefined, after: Service | undefined): void;
   sliceChanged(before: Slice | undefined, after: Slice | undefined): void;
-  /** It is called for anything that may need a sync. For the two changes above, it is given the Service's key. */
+  /** `changed` is called for anything that may need a sync. When a Service or a slice has changed, it is given the Service's key. */
   changed(service?: string): void;
 }
 
 /** Keeps a Plan up to date from the API, with no more permissions than kube-proxy has. */
 export class ProxyInformers {
-  /** This is the last version seen, so that a Node that is deleted under a running proxy keeps its traffic. */
+  /** The last version seen of the Node is kept, so that a Node that is deleted under a running proxy keeps its traffic. */
   node: OwnNode;
   private readonly otherNodes: readonly Pick<NodeWatch, "adjust" | "isLoading" | "isWatching">[];
   private readonly required: readonly { readonly hasSynced: boolean; readonly isStale: boolean }[];

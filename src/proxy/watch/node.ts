@@ -3,7 +3,7 @@ import { canonicalSubnet, FAMILIES, familyOf, storedIp } from "../../base/subnet
 
 const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
 
-/** This is what the proxy needs of the Node on which it runs. */
+/** An OwnNode is what the proxy needs of the Node on which it runs. */
 export interface OwnNode {
   readonly metadata: ObjectReference;
   readonly name: string;

@@ -1,4 +1,4 @@
-// It is costly for every node to watch all Nodes, so each of these watches runs only while some Service needs it.
+// A watch of all Nodes from every node is costly, so each watch in this file runs only while some Service needs it.
 import type { KubernetesObject } from "../../api/calls.js";
 import { labelOf, type Labels, type NodeObject, type ObjectReference, referenceTo } from "../../api/objects.js";
 import { SECOND, systemClock, Timer } from "../../base/time/clock.js";
@@ -25,7 +25,7 @@ interface NodeUse<T extends KubernetesObject> extends Pick<
   InformerOptions<T>,
   "what" | "metadataOnly" | "protobuf" | "keep"
 > {
-  /** This completes "Nodes were not listed within 15s, so". */
+  /** `untilListed` completes "Nodes were not listed within 15s, so". */
   readonly untilListed: string;
   isNeeded(): boolean;
   /** Gives the plan the Nodes, or undefined if they cannot be had. */

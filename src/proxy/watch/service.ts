@@ -35,7 +35,7 @@ export interface Service {
   readonly affinitySeconds: number | undefined;
   readonly healthCheckPort: number | undefined;
   readonly topology: Topology | undefined;
-  /** This says what is wrong with the topology annotations. */
+  /** The error says what is wrong with the topology annotations. */
   readonly topologyError: string | undefined;
   /** There is one reason for each invalid address, port or source range. */
   readonly skipReasons: readonly string[];

@@ -15,7 +15,7 @@ export interface SliceEndpoint {
   readonly ready: boolean;
   readonly serving: boolean;
   readonly terminating: boolean;
-  /** These are `hints.forNodes` and `hints.forZones`, or undefined where they are empty. */
+  /** The two lists are `hints.forNodes` and `hints.forZones`, or undefined where they are empty. */
   readonly forNodes: readonly string[] | undefined;
   readonly forZones: readonly string[] | undefined;
 }
@@ -25,9 +25,9 @@ export type Backend = SliceEndpoint & Endpoint;
 
 export interface Slice {
   readonly metadata: ObjectReference;
-  /** This is the key of the slice's Service, `namespace/name`. */
+  /** The slice's Service is given by its key, `namespace/name`. */
   readonly service: string;
-  /** This is undefined for addressType FQDN, which no proxy uses. */
+  /** The family is undefined for addressType FQDN, which no proxy uses. */
   readonly family: Family | undefined;
   readonly ports: readonly Omit<ServicePort, "nodePort">[];
   /** The endpoints are sorted by address, so that merging a Service's slices is quick. */

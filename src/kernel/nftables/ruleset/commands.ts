@@ -24,7 +24,7 @@ export interface ElementChanges extends MapChanges<Packed> {
 }
 
 export interface RulesetChanges {
-  /** This is the table's state before the changes. An unusable one is deleted first. */
+  /** `table` is the table's state before the changes. An unusable table is deleted first. */
   readonly table: "absent" | "present" | "unusable";
   readonly sets: MapChanges<NftSet>;
   readonly chains: MapChanges<NftChain>;
@@ -37,7 +37,7 @@ const ELEMENTS_PER_COMMAND = 500;
 const COMMANDS_PER_STAGE = 8;
 export const MAX_ELEMENTS_AT_ONCE = COMMANDS_PER_STAGE * ELEMENTS_PER_COMMAND;
 
-/** These commands remove a table whether or not it exists. */
+/** Adding a table first lets the removal succeed whether or not the table exists. */
 export const TABLE_REMOVAL: Transaction = [{ verb: "add table" }, { verb: "delete table" }];
 
 /**

@@ -8,7 +8,7 @@ import { hostU32, ipFromBytes, ipToBytes, IS_LITTLE_ENDIAN } from "../../netlink
 export type Packed = string;
 
 export interface DataType<Value = never> {
-  /** This is nft's name for the type, and `id` is its number. The kernel stores the number, for nft to read back. */
+  /** `name` and `id` are nft's name and number for the type. The kernel stores the number, for nft to read back. */
   readonly name: string;
   readonly id: number;
   readonly bytes: number;

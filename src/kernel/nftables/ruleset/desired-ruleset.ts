@@ -4,7 +4,7 @@ import { INTEGER, type Packed } from "./data-types.js";
 import type { NftChain, NftGroup, NftObject, NftSet } from "./objects.js";
 import { TrackedMap } from "./tracked-map.js";
 
-/** This is what the kernel holds in one table. */
+/** A TableListing is what the kernel holds in one table. */
 export interface TableListing {
   /** A dormant table's chains see no packets. */
   readonly isDormant: boolean;
@@ -14,13 +14,13 @@ export interface TableListing {
 
 export interface ListedSet {
   isDeclaredAs(set: NftSet): boolean;
-  /** It is undefined if the elements were not asked for. */
+  /** The elements are undefined if they were not asked for. */
   readonly elements: ReadonlyMap<Packed, Packed> | undefined;
 }
 
 export interface ListedChain {
   isDeclaredAs(chain: NftChain): boolean;
-  /** It gives undefined if the rules were not asked for. */
+  /** Returns undefined if the rules were not asked for. */
   hasRulesOf(chain: NftChain): boolean | undefined;
 }
 
@@ -39,10 +39,10 @@ export class DesiredRuleset {
   private readonly sets = new TrackedMap<NftSet>(isDeepStrictEqual);
   private readonly chains = new TrackedMap<NftChain>(isDeepStrictEqual);
   private readonly elements = new Map<string, TrackedMap<Packed>>();
-  /** These sets' elements may have changed. A cluster can have thousands of sets, and a change must not visit them all. */
+  /** A touched set's elements may have changed. A cluster can have thousands of sets, and a change must not visit them all. */
   private readonly touchedSets = new Set<string>();
   private readonly slots = new TrackedMap<readonly Packed[]>(Object.is);
-  /** These slots are what `elements` holds. */
+  /** The settled slots are what `elements` holds. */
   private readonly settledSlots = new Map<string, readonly Packed[]>();
   private readonly groupOwners = new Map<NftGroup, number>();
   private readonly setsToFlush = new Set<string>();

@@ -2,7 +2,7 @@
 import { type Family, maskByte } from "../../../base/subnet.js";
 import * as types from "./data-types.js";
 
-/** These are nft's names for the fields. wire/encode-field.ts says how the kernel loads each. */
+/** Fields go by nft's names. wire/encode-field.ts says how the kernel loads each. */
 export type FieldName =
   | `${"ip" | "ip6"} ${"saddr" | "daddr" | "length"}`
   | `th ${"sport" | "dport"}`
@@ -54,13 +54,13 @@ export const DESTINATION_TYPE = field("fib daddr type", types.ADDRESS_TYPE);
 export const CONNTRACK_STATE = field("ct state", types.CONNTRACK_STATE);
 export const CONNTRACK_STATUS = field("ct status", types.CONNTRACK_STATUS);
 export const CONNTRACK_DIRECTION = field("ct direction", types.CONNTRACK_DIRECTION);
-/** These two are the destination that the client dialled, before DNAT. */
+/** The original destination and port are those that the client dialled, before DNAT. */
 export const ORIGINAL_DESTINATION: AddressField = {
   4: field("ct original ip daddr", types.IPV4_ADDRESS),
   6: field("ct original ip6 daddr", types.IPV6_ADDRESS),
 };
 export const ORIGINAL_PORT = field("ct original proto-dst", types.PORT);
-/** These two are the destination that DNAT chose for the connection. */
+/** The reply's source address and port are the destination that DNAT chose for the connection. */
 export const REPLY_SOURCE: AddressField = {
   4: field("ct reply ip saddr", types.IPV4_ADDRESS),
   6: field("ct reply ip6 saddr", types.IPV6_ADDRESS),

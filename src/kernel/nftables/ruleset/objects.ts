@@ -36,7 +36,7 @@ export interface NftElement {
   readonly kind: "element";
   readonly set: string;
   readonly key: Packed;
-  /** It is empty unless the set is a map. */
+  /** The value is empty unless the set is a map. */
   readonly value: Packed;
 }
 
@@ -55,7 +55,7 @@ export interface NftGroup {
 
 export type NftObject = NftSet | NftChain | NftElement | NftSlots | NftGroup;
 
-/** These are the kernel's NF_* and NFT_* verdict codes. */
+/** The numbers are the kernel's NF_* and NFT_* verdict codes. */
 export const VERDICT_CODES = { drop: 0, accept: 1, continue: -1, jump: -3, goto: -4, return: -5 } as const;
 
 export function set(name: string, key: readonly Field[]): NftSet {

@@ -104,7 +104,7 @@ export function changeMark(operator: "|" | "^", bits: number): Statement {
   return { kind: "change mark", operator, bits };
 }
 
-/** This changes one packet, where NAT changes a connection. */
+/** Returns a statement that changes one packet, where NAT changes a connection. */
 export function changeTcpSourcePort(port: number): Statement {
   return { kind: "change tcp source port", port };
 }

@@ -12,7 +12,7 @@ export class TrackedMap<Value> {
   private readonly values = new Map<string, Value>();
   /** Most keys have one owner, so only the further ones are counted. */
   private readonly extraOwners = new Map<string, number>();
-  /** This is the kernel's version of each key where it may differ. It is undefined while the kernel has nothing at all. */
+  /** `inKernel` holds the kernel's version of each key where it may differ. It is undefined while the kernel has nothing at all. */
   private inKernel: Map<string, Value | typeof ABSENT | typeof DIFFERENT> | undefined;
 
   constructor(private readonly isSame: (a: Value, b: Value) => boolean) {}

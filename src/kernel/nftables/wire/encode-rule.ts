@@ -30,7 +30,7 @@ const PORT_UNREACHABLE: Readonly<Record<Family, number>> = { 4: 3, 6: 4 };
 const NFT_REG_VERDICT = 0;
 const [FIRST, SECOND_REGISTER] = [register(0), register(4)];
 
-/** These expressions are in modules of their own. The others are part of nf_tables. */
+/** The expressions listed here are in kernel modules of their own. The others are part of nf_tables. */
 const MODULES: Readonly<Record<string, string>> = {
   nat: "nft_nat",
   masq: "nft_masq",

@@ -28,7 +28,7 @@ export interface TableSummary {
 export interface ChainSummary {
   readonly table: TableName;
   readonly name: string;
-  /** It is a base chain on this hook, with the policy drop. */
+  /** `drops` names the hook of a base chain whose policy is drop. */
   readonly drops: "input" | "forward" | undefined;
 }
 

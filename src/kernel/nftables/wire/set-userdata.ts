@@ -7,7 +7,7 @@ import { NFT_META, NFT_NG_RANDOM } from "./encode-field.js";
 
 const NFTNL_UDATA_SET = { KEYBYTEORDER: 0, DATABYTEORDER: 1, KEY_TYPEOF: 3, DATA_TYPEOF: 4 };
 const BYTEORDER = { INVALID: 0, HOST_ENDIAN: 1, BIG_ENDIAN: 2 };
-/** These are nft's own numbers for its kinds of expression, its protocols and their header fields. */
+/** `EXPR` and `DESCRIPTIONS` hold nft's own numbers for its kinds of expression, its protocols and their header fields. */
 const EXPR = { PAYLOAD: 7, META: 9, CONCAT: 13, NUMGEN: 23 };
 const DESCRIPTIONS: Partial<Record<FieldName, readonly [kind: number, ...numbers: number[]]>> = {
   "ip saddr": [EXPR.PAYLOAD, 12, 11],

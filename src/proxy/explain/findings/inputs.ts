@@ -16,7 +16,7 @@ export interface FindingInputs {
   readonly frontends: readonly Frontend[];
   readonly context: RoutingContext;
   readonly proxy: InstalledProxy;
-  /** These say why the proxy skips parts of the Service. */
+  /** Each entry says why the proxy skips a part of the Service. */
   readonly skipped: readonly string[];
 }
 

@@ -14,7 +14,7 @@ import type { DaemonSetObject, ForbiddenRead, PodLike, Snapshot } from "./snapsh
 
 const SYSTEM = "kube-system";
 
-/** It needs only to list the Service and its EndpointSlices, so that a proxy's own credentials are enough. */
+/** A snapshot needs permission only to list the Service and its EndpointSlices, so that a proxy's own credentials are enough. */
 export async function snapshotOfCluster(
   api: ApiClient,
   query: ServiceQuery,

@@ -13,7 +13,7 @@ import { parseServiceQuery } from "./service-query.js";
 import type { Snapshot } from "./snapshot.js";
 
 export const SNAPSHOT_PATH = "/explain";
-/** This allows for one call's own deadline of 30 s, whose error says more than ours would. */
+/** Forty seconds allow for one call's own deadline of 30 s, whose error says more than ours would. */
 const SNAPSHOT_TIMEOUT_MS = 40 * SECOND;
 /** A snapshot has every Node, and for an address every Service. */
 const MAX_SNAPSHOT_BYTES = 256 * 1024 * 1024;

@@ -30,7 +30,7 @@ export interface NodeSelectorRequirement {
   values?: string[];
 }
 
-/** This is a Pod, or a workload's pod template. */
+/** A PodLike is a Pod, or a workload's pod template. */
 export interface PodLike {
   metadata?: ObjectMeta;
   spec?: PodSpec;
@@ -48,11 +48,11 @@ export interface Snapshot {
   readonly nodes: readonly NodeObject[];
   /** The Service's selector matches these pods. It is undefined where that is not known. */
   readonly pods: readonly PodLike[] | undefined;
-  /** These Services may compete for the same addresses. */
+  /** The other Services may compete for the same addresses. */
   readonly otherServices: readonly ServiceObject[];
-  /** These are the `kubernetes` Service's slices, whose addresses no other Service may own. */
+  /** The API's slices are those of the `kubernetes` Service, whose addresses no other Service may own. */
   readonly apiSlices: readonly EndpointSliceObject[];
-  /** They are read only for the `kubernetes` Service of a live cluster. */
+  /** Drained replicas are read only for the `kubernetes` Service of a live cluster. */
   readonly drainedReplicas?: readonly Endpoint[];
   readonly daemonSets: readonly DaemonSetObject[];
   readonly configMaps: readonly ConfigMapObject[];
@@ -62,7 +62,7 @@ export interface Snapshot {
 /** A read that the apiserver refused with 403. */
 export interface ForbiddenRead {
   readonly resource: "nodes" | "daemonsets" | "configmaps" | "pods" | "services" | "endpointslices";
-  /** This completes "may not read ...". */
+  /** The description completes "may not read ...". */
   readonly description: string;
 }
 
