@@ -25,13 +25,13 @@ interface DaemonReport {
   readonly ok: boolean;
   readonly balancer: BalancerStatus | undefined;
   readonly proxy: ProxyStatus | undefined;
-  /** These are the balancers of this user's own clients, if any runs. */
+  /** On-demand balancers serve this user's own clients. The list is undefined if none runs. */
   readonly onDemand: readonly OnDemandStatus[] | undefined;
   /** Each of these errors is from a daemon that should have answered. */
   readonly errors: readonly unknown[];
 }
 
-/** It rejects if nothing answers. */
+/** Rejects if no daemon answers. */
 export async function checkDaemons(query: DaemonQuery): Promise<DaemonReport> {
   const { only, balancerSettings, proxyAdmin, isProxyAdminGiven } = query;
   const { adminListen, stateDir } = balancerSettings.values;
@@ -70,7 +70,7 @@ async function readStatus<Status extends object>(
   return fetchStatus(source, admin);
 }
 
-/** This is also false for a user who may not list nftables tables. */
+/** Returns false if the proxy has no table, and also for a user who may not list nftables tables. */
 async function hasProxyTables(): Promise<boolean> {
   return (await existingTables([TABLES.proxy4, TABLES.proxy6]).catch(() => [])).length > 0;
 }

@@ -13,7 +13,7 @@ interface DaemonCommand<S> {
   readonly table: SettingsTable<S>;
   readonly fileKind: string;
   read(flags: SettingSources["flags"]): Promise<ResolvedSettings<S> & { readonly warnings?: readonly string[] }>;
-  /** This imports the daemon, so that the other commands start quickly. It gives undefined after a one-off job such as --init-only. */
+  /** `create` imports the daemon, so that the other commands start quickly. It resolves to undefined after a one-off job such as --init-only. */
   create(settings: S, log: Log): Promise<Daemon | undefined>;
 }
 

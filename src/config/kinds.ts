@@ -93,7 +93,7 @@ export const folder: SettingKind<string> = {
   show: (path) => path,
 };
 
-/** It names a place on another machine, and is written into a unit or a pod, which would act on other characters. */
+/** A plain path names a place on another machine, and is written into a unit or a pod, which would act on other characters. */
 export const plainPath: SettingKind<string> = {
   placeholder: "path",
   parse: ([text = ""]) =>

@@ -23,9 +23,9 @@ const CAUSES: Readonly<Record<string, string>> = {
 export interface PortOptions {
   /** The setting or field that chose this address. */
   readonly flag: string;
-  /** This replaces the usual advice for a port that another program has. */
+  /** `ifInUse` replaces the usual advice for a port that another program has. */
   readonly ifInUse?: string;
-  /** It is no problem if this machine lacks the address: [::1] where IPv6 is off. */
+  /** This machine may lack the address without that being a problem, as with [::1] where IPv6 is off. */
   readonly mayBeAbsent?: boolean;
   readonly ipv6Only?: boolean;
   /** 0.0.0.0 stands for IPv6 too, as it does in Go programs. */

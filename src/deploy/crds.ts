@@ -42,7 +42,7 @@ interface CrdDefinition {
   readonly spec: OpenApiSchema;
   readonly status?: OpenApiSchema;
   readonly columns: readonly OpenApiSchema[];
-  /** These fields are merged into the CRD's `versions[0]`, and into the top of its `openAPIV3Schema`. */
+  /** `version` is merged into the CRD's `versions[0]`, and `schema` into the top of its `openAPIV3Schema`. */
   readonly version?: OpenApiSchema;
   readonly schema?: OpenApiSchema;
 }

@@ -88,7 +88,7 @@ function script(name: string, admin: Endpoint, path: string, weight: number): st
 }`;
 }
 
-/** It has a unit of its own, so that another keepalived on the node is left alone. */
+/** kubemoor's keepalived has a unit of its own, so that another keepalived on the node is left alone. */
 export function keepalivedService(): string {
   return `[Unit]
 Description=keepalived for kubemoor's virtual address

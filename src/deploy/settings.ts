@@ -12,7 +12,7 @@ const NODE_PARTS = ["balancer-socket", "balancer-service", "balancer-pod", "keep
 export const MANIFEST_PARTS = [...CLUSTER_PARTS, ...NODE_PARTS] as const;
 export type ManifestPart = (typeof MANIFEST_PARTS)[number];
 
-/** These settings belong to the daemons, and are passed on to them as flags. */
+/** The manifests' settings belong to the daemons, and are passed on to them as flags. */
 export const MANIFEST_SETTINGS = {
   server: {
     ...BALANCER_SETTINGS.server,
@@ -27,7 +27,7 @@ export const MANIFEST_SETTINGS = {
   metricsBindAddress: PROXY_SETTINGS.metricsBindAddress,
 };
 
-/** These are for the balancer's parts alone, on a node that is not laid out as kubeadm does it. */
+/** The layout settings are for the balancer's parts alone, on a node that is not laid out as kubeadm does it. */
 export const NODE_LAYOUT_SETTINGS = {
   listen: BALANCER_SETTINGS.listen,
   adminListen: BALANCER_SETTINGS.adminListen,

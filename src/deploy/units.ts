@@ -29,7 +29,7 @@ export function listenLines(addresses: readonly string[]): string {
   return addresses.every((address) => address.startsWith("127.")) ? lines : `${lines}FreeBind=yes\n`;
 }
 
-/** These lines of a service let it write there. StateDirectory takes only a folder under /var/lib. */
+/** Returns the lines that let a service write to `stateDir`. StateDirectory takes only a folder under /var/lib. */
 export function stateLines(stateDir: string): string {
   return stateDir.startsWith("/var/lib/")
     ? `StateDirectory=${stateDir.slice("/var/lib/".length)}`

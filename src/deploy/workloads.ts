@@ -5,7 +5,7 @@ import { CONTROLLER_NAME, NAMESPACE, PROXY_NAME } from "./rbac.js";
 
 interface Workload {
   readonly image: string;
-  /** These are the daemon's flags. */
+  /** The arguments are the daemon's flags. */
   readonly args: readonly string[];
   /** The kubelet's probes go here. It is on loopback, since a new node's pods have no address to be probed at. */
   readonly admin: Endpoint;
@@ -145,7 +145,7 @@ export function controllerDeployment(workload: Workload): object {
   });
 }
 
-/** These are folders of the node, by the name of their volume. */
+/** The balancer's pod mounts these folders of the node, each keyed by the name of its volume. */
 export type BalancerFolders = Readonly<Record<"kubernetes" | "kubelet-pki" | "state", string>>;
 
 export function balancerPod(workload: Workload, servesClusterIp: boolean, given: BalancerFolders): object {

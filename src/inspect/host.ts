@@ -11,9 +11,9 @@ import type { UnitState } from "../kernel/systemd/systemctl.js";
 
 export interface HostFile {
   readonly text: string;
-  /** This is in milliseconds since 1970. */
+  /** The time is in milliseconds since 1970. */
   readonly changedAt: number;
-  /** It has no symlink in it. */
+  /** The real path has no symlink in it. */
   readonly realPath: string;
 }
 
@@ -23,10 +23,10 @@ export interface Host {
   /** The first is the home of this process's user, and the second that of the user who ran sudo. */
   homes(): Promise<{ readonly own: string; readonly caller: string | undefined }>;
 
-  /** These two give undefined for what does not exist. A folder is no file. */
+  /** `read` and `list` give undefined for what does not exist. A folder is no file. */
   read(path: string): Promise<Reading<HostFile> | undefined>;
   list(folder: string): Promise<Reading<readonly string[]> | undefined>;
-  /** It refuses unless the file still holds `before`. */
+  /** Refuses unless the file still holds `before`. */
   replace(path: string, before: string | undefined, text: string): Promise<void>;
   /** The file need not exist. A folder that is named for kubemoor goes with its last file. */
   remove(path: string): Promise<void>;

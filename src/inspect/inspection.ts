@@ -34,7 +34,7 @@ export interface NodeCluster extends ObservedCluster, OwnObjects {
 export interface Inspection {
   readonly node: ObservedNode;
   readonly kernel: ObservedKernel;
-  /** It is undefined if the API cannot be read, and `clusterError` then says why. */
+  /** The cluster is undefined if the API cannot be read, and `clusterError` then says why. */
   readonly cluster: NodeCluster | undefined;
   readonly clusterError: unknown;
 }

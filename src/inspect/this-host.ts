@@ -18,7 +18,7 @@ import { listListeningSockets } from "../kernel/sockets.js";
 import * as systemd from "../kernel/systemd/systemctl.js";
 import type { Host } from "./host.js";
 
-/** This many lines hold a daemon's own error, and systemd's lines about it. */
+/** Six lines hold a daemon's own error, and systemd's lines about it. */
 const JOURNAL_LINES = 6;
 /** The address is on this link, so this allows for one lost SYN. */
 const CONNECT_TIMEOUT_MS = 2 * SECOND;

@@ -28,7 +28,7 @@ interface AdminAddresses {
 
 export interface TableRemoval {
   readonly wanted: readonly TableName[];
-  /** These are the wanted tables that existed. */
+  /** The removed tables are the wanted ones that existed. */
   readonly removed: readonly TableName[];
 }
 
@@ -74,12 +74,12 @@ export async function untilKubeProxyHasSynced(metrics: Endpoint, waiting: (reaso
 
 export interface LeftoverRemoval {
   readonly settings: NodeSettings;
-  /** It is only needed to read Calico's settings. */
+  /** The API client is needed only to read Calico's settings. */
   readonly api: ApiClient | undefined;
   readonly force: boolean;
-  /** It hears of each part of a Service that kube-proxy's rules may serve, and ours do not. */
+  /** `onSkipped` hears of each part of a Service that kube-proxy's rules may serve, and ours do not. */
   onSkipped(skipped: ProxyStatus["skipped"][0]): void;
-  /** It hears of each removal at once, since a later one may fail. */
+  /** `onRemoved` hears of each removal at once, since a later one may fail. */
   onRemoved(leftover: Leftover): void;
 }
 

@@ -10,7 +10,7 @@ const POLL_MS = 250;
 
 /** `Ports` is all that an action can reach, so making one does no I/O. */
 export interface Action<Ports> {
-  /** It is in the imperative, as in "restart kubelet.service". */
+  /** The summary is in the imperative, as in "restart kubelet.service". */
   readonly summary: string;
   readonly diff?: string;
   apply(ports: Ports): Promise<unknown>;
@@ -27,7 +27,7 @@ export interface ChangePlan<Ports> {
   /** Each is a cause and then a remedy. Only --force goes on past one. */
   readonly obstacles?: readonly string[];
   readonly warnings?: readonly string[];
-  /** These move a node's connection to the API. If one fails, the node is put back. */
+  /** The critical actions move a node's connection to the API. If one fails, the node is put back. */
   readonly critical?: readonly Action<Ports>[];
   readonly actions: readonly Action<Ports>[];
   readonly instructions?: readonly Instruction[];
@@ -63,7 +63,7 @@ export interface PlanOptions {
 }
 
 export interface PlanOutcome extends Required<Pick<ChangePlan<never>, "instructions" | "notes">> {
-  /** It says what is true now, if that is not the command's usual goal. */
+  /** `reached` says what is true now, if that is not the command's usual goal. */
   readonly reached?: string;
 }
 

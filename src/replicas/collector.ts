@@ -37,7 +37,7 @@ import { tryTokens } from "./observe/tokens.js";
 import { describeFinding, type TopicResult, TOPICS } from "./report.js";
 import { checkWebhooks, type ReachOptions } from "./webhook-reach.js";
 
-/** This is the default of the ControlPlane's `spec.forgetAfter`. */
+/** An hour is the default of the ControlPlane's `spec.forgetAfter`. */
 export const DEFAULT_FORGET_AFTER_MS = HOUR;
 /** Listing every Service is heavy in a large cluster, and what it finds is not urgent. */
 const ALLOCATIONS_KEPT_MS = 5 * MINUTE;
@@ -46,7 +46,7 @@ const CRD_LIST_TIMEOUT_MS = 15 * SECOND;
 
 export interface CollectOptions extends ReachOptions {
   readonly known: readonly ExpectedReplica[];
-  /** These are looked at too, and count only if they answer. */
+  /** Candidates are looked at too, and count only if they answer. */
   readonly candidates?: readonly Endpoint[];
   readonly forgetAfterMs?: number;
   readonly components?: boolean;
@@ -54,7 +54,7 @@ export interface CollectOptions extends ReachOptions {
 
 interface CachedAllocations {
   readonly value: Allocations;
-  /** They were read at this value of `performance.now()`. */
+  /** The allocations were read at this value of `performance.now()`. */
   readonly at: number;
   /** The first of two reads gave these findings. Only a finding that both reads give is reported. */
   readonly firstFindings: ReadonlySet<string>;
@@ -64,7 +64,7 @@ export interface Collected {
   readonly members: readonly ProbedReplica[];
   readonly observations: readonly ObservedReplica[];
   readonly results: readonly TopicResult[];
-  /** It is undefined unless the replicas' etcds could be compared. */
+  /** The comparison is undefined unless the replicas' etcds could be compared. */
   readonly etcds: EtcdComparison | undefined;
 }
 

@@ -13,7 +13,7 @@ export function whyNotServing(
   return member?.isListed ? undefined : `${name} is not in the kubernetes endpoints`;
 }
 
-/** This reads every replica in full, so ask `whyNotServing` first. */
+/** Reads every replica in full, so ask `whyNotServing` first. */
 export async function whyDisagreeing(
   session: Session,
   replica: Required<Omit<ExpectedReplica, "range">>,

@@ -6,7 +6,7 @@ import { APIS, STORAGE_VERSIONS } from "./compare/comparisons.js";
 
 /** A CRD reaches each replica by its own watch, so a difference in one counts only if it outlasts these pauses. */
 const CONFIRMATIONS_MS = [250, 750, 1500];
-/** These groups are compiled in, and so cannot be in the middle of a change. */
+/** A built-in group is compiled in, and so cannot be in the middle of a change. */
 const BUILT_IN =
   /^[a-z]+(\.(apps|autoscaling|batch|policy|(admissionregistration|apiextensions|apiregistration|authentication|authorization|certificates|coordination|discovery|events|flowcontrol\.apiserver|internal\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage|storagemigration)\.k8s\.io))?(\/|$)/;
 

@@ -43,11 +43,11 @@ export interface ReplicaSummary {
 
 export interface Finding {
   readonly topic: Topic;
-  /** This names what differs, such as a feature gate. --ignore matches it, so it is stable. */
+  /** The subject names what differs, such as a feature gate. --ignore matches it, so it is stable. */
   readonly subject: string;
   /** The keys are the replicas' names, or the Services or components that the finding is about. */
   readonly values: Readonly<Record<string, string>>;
-  /** These replicas differ from the majority. If there is no majority, all are named. */
+  /** The replicas named are those that differ from the majority. If there is no majority, all are named. */
   readonly replicas: readonly string[];
   readonly consequence: string;
   readonly remedy: string;
@@ -60,7 +60,7 @@ export interface TopicSummary {
   readonly unknown: readonly string[];
 }
 
-/** This is what comparing the replicas on one topic gives. */
+/** A TopicResult is what comparing the replicas on one topic gives. */
 export interface TopicResult {
   readonly topic: Topic;
   readonly findings: readonly Finding[];

@@ -7,10 +7,10 @@ import { CONFIGURATIONS, HASH_CHARS } from "./observe/metrics-text.js";
 import { readMetrics } from "./observe/observe.js";
 import type { ProbedReplica } from "./observe/replica-list.js";
 
-/** It is called once for each poll. What it then resolves to completes a sentence that starts with the replica's name. */
+/** A SettingTarget is called once for each poll. The check that it returns resolves to words that complete a sentence after the replica's name. */
 type SettingTarget = (api: ApiClient) => (member: ProbedReplica) => Promise<string | undefined>;
 
-/** It is undefined for a target of another kind. */
+/** Returns undefined for a target of another kind. */
 export function parseSettingTarget(text: string): SettingTarget | undefined {
   const [, kind = "", name = "", value] = /^(gate|flag|configuration)s?\/-*([^=]+)(?:=(.*))?$/s.exec(text) ?? [];
   if (kind === "gate") return gateTarget(name, value ?? "true");

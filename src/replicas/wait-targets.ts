@@ -24,7 +24,7 @@ const MAX_NAMED = 3;
 
 /** What is missing takes a line for each replica that is behind. */
 export interface WaitTarget {
-  /** It is about one replica, so the others need not be ready. */
+  /** The target is about one replica, so the others need not be ready. */
   readonly isOneReplica?: boolean;
   /** A replica that is away would come back without it, so that one is waited for too. */
   readonly isPerReplica?: boolean;

@@ -18,7 +18,7 @@ class UndiscoverableError extends Error {}
 
 interface WaitOptions {
   readonly targets: readonly WaitTarget[];
-  /** It gives up after the first poll that ends past this value of `performance.now()`. */
+  /** The wait gives up after the first poll that ends past this value of `performance.now()`. */
   readonly deadline: number;
   readonly signal?: AbortSignal | undefined;
   /** The user named the replicas, so they need not be discovered. */

@@ -4,7 +4,7 @@ import { findDaemonsLeniently } from "../settings/daemon-ports.js";
 import { addNodeFolderFlags, type NodeFlags, readKubeletsSettings } from "../settings/node.js";
 import { Waiting, warn } from "../output.js";
 
-/** These are for the units that `adopt node` writes, so the help does not list them. They print to the journal. */
+/** The hook commands are for the units that `adopt node` writes, so the help does not list them. They print to the journal. */
 export function addHookCommands(program: Command): void {
   const hook = program.command("hook", { hidden: true }).description("what kubemoor's systemd units run");
   const waiting = new Waiting();

@@ -30,7 +30,7 @@ const ON_DEMAND_SETTINGS = {
   idle: { kind: kinds.duration(4 * SECOND, 24 * HOUR), default: "5m", help: "" },
 };
 
-/** These flags speak of a node's balancer. */
+/** The flags --config and --admin-listen apply only to a node's balancer. */
 const NODE_ONLY = ["config", "adminListen"];
 
 type KubeconfigFlags = {

@@ -8,7 +8,7 @@ import { addFlags } from "../settings/flags.js";
 import { type Format, outputOption, renderData, Waiting } from "../output.js";
 import { renderCandidates, renderNodeIpExplanation } from "../render/node-ip.js";
 
-/** This is longer than a DHCP client takes to give up, and than a kubelet takes to register. */
+/** Five minutes are longer than a DHCP client takes to give up, and than a kubelet takes to register. */
 const DEFAULT_WAIT_MS = 5 * MINUTE;
 
 type NodeIpFlags = {

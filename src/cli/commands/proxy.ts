@@ -30,7 +30,7 @@ export function addProxyCommand(program: Command): void {
   addKubeProxyFlags(command);
 }
 
-/** These are accepted so that kube-proxy's command line can be kept as it is, and are left out of the help. */
+/** kube-proxy's own flags are accepted so that its command line can be kept as it is. The help leaves them out. */
 function addKubeProxyFlags(command: Command): void {
   for (const flag of KUBE_PROXY_ONLY_FLAGS) command.addOption(new Option(flag).hideHelp());
   command.option("--proxy-mode <mode>", "the mode that kube-proxy ran in, whose defaults then apply");

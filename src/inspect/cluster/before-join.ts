@@ -12,7 +12,7 @@ import type { Context } from "../../kubeconfig/load.js";
 import { NAME_IN_EVERY_CERTIFICATE } from "../../kubeconfig/load.js";
 import { CLUSTER_INFO, configMapPath, describeConfigMap, embeddedIn } from "./config-maps.js";
 
-/** This allows for two lost SYNs. */
+/** Five seconds allow for two lost SYNs. */
 const FETCH_TIMEOUT_MS = 5 * SECOND;
 /** No ConfigMap holds more than 1 MiB. */
 const MAX_BYTES = 2 * 1024 * 1024;

@@ -83,7 +83,7 @@ async function readAnonymously(members: readonly ProbedReplica[]): Promise<Readi
     : { unknown: `${name} cannot be read: ${info.unknown}` };
 }
 
-/** It is undefined if kube-proxy's kubeconfig is not known. */
+/** Returns undefined if kube-proxy's kubeconfig is not known. */
 export function kubeProxyRoute(
   { kubeProxy, clusterIp }: ObservedCluster,
   listeners: readonly Endpoint[],

@@ -16,7 +16,7 @@ const ANSWER_TIMEOUT_MS = 3 * SECOND;
 const MAX_BODY_BYTES = 1024 * 1024;
 
 export interface EtcdMember {
-  /** It is a 64-bit number, in decimal. */
+  /** The id is a 64-bit number, in decimal. */
   readonly id: string;
   readonly name: string;
   readonly url: string | undefined;
@@ -25,7 +25,7 @@ export interface EtcdMember {
   readonly isLeader: boolean;
   readonly raftIndex: number;
   readonly isAnswering: boolean;
-  /** It is undefined for a member that serves a read through the quorum. */
+  /** `trouble` is undefined for a member that serves a read through the quorum. */
   readonly trouble: string | undefined;
 }
 
@@ -40,7 +40,7 @@ interface ListedMember {
 export class EtcdClient {
   constructor(private readonly access: EtcdAccess) {}
 
-  /** It has none unless a member is on this node. */
+  /** Returns no members unless one is on this node. */
   async members(otherHosts: readonly string[]): Promise<Reading<readonly EtcdMember[]>> {
     return (await this.localServer()) === undefined ? { value: [] } : this.allMembers(otherHosts);
   }
@@ -58,7 +58,7 @@ export class EtcdClient {
     return { unknown: `etcd's members cannot be listed (${failures.join("; ")})` };
   }
 
-  /** It resolves once `to` leads. */
+  /** Resolves once `to` leads. */
   async moveLeader(from: EtcdMember, to: EtcdMember): Promise<void> {
     await this.call(from.url ?? "", "/v3/maintenance/transfer-leadership", { targetID: to.id });
   }

@@ -12,7 +12,7 @@ import { type DrainInForce, drainsIn } from "../../replicas/drains-in-force.js";
 import { LiveReports, type Progress } from "../../replicas/fleet/live-reports.js";
 import { listIfAllowed } from "../../replicas/observe/shared-objects.js";
 
-/** This many nodes answer within a second. */
+/** Up to a hundred nodes are asked for a report without the user's asking, since that many answer within a second. */
 const ASKED_UNBIDDEN = 100;
 /** A report that nobody asked for is taken for the present for this long. */
 const CURRENT_MS = 15 * SECOND;
@@ -25,17 +25,17 @@ export interface FleetNode {
   /** The balancer has stopped reporting, so the report may no longer be true. */
   readonly overdue: boolean;
   readonly report: BalancerReport | null;
-  /** It says why the Node's annotation could not be read. */
+  /** The error says why the Node's annotation could not be read. */
   readonly error: string | null;
 }
 
 export interface FleetView extends FleetNode {
   readonly ready: boolean;
-  /** It is null unless the balancers were asked. */
+  /** `answered` is null unless the balancers were asked. */
   readonly answered: boolean | null;
   /** The node has only just written its report, and is Ready. */
   readonly current: boolean;
-  /** This is by the pods on the node. It is null if none is a service proxy, or they cannot be listed. */
+  /** The pods on the node show its proxy's state, which is null if none is a service proxy or they cannot be listed. */
   readonly proxy: "ready" | "not ready" | "kube-proxy" | null;
 }
 

@@ -10,7 +10,7 @@ import { type Incident, incidentsOf } from "./incidents.js";
 const MAX_NAMED_NODES = 10;
 
 export interface ClusterHistory {
-  /** This many Nodes have a balancer that reports. */
+  /** A Node counts as reporting if it has a balancer that reports. */
   readonly reportingNodes: number;
   readonly incidents: readonly Incident[];
 }

@@ -11,7 +11,7 @@ const SAME_INCIDENT_MS = 5 * MINUTE;
 
 interface Period {
   readonly since: string;
-  /** It is null if no record says that it has ended. */
+  /** The end is null if no record says that the period has ended. */
   readonly until: string | null;
 }
 

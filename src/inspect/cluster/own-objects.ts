@@ -11,7 +11,7 @@ import { configMapPath } from "./config-maps.js";
 const FELIX_CONFIGURATION = "/apis/crd.projectcalico.org/v1/felixconfigurations/default";
 
 export interface NodePod extends PodObject {
-  /** This is the data of the ConfigMaps that a pod on the host's network refers to. */
+  /** The configuration is the data of the ConfigMaps that a pod on the host's network refers to. */
   readonly configuration: readonly unknown[];
 }
 

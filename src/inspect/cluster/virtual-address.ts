@@ -20,7 +20,7 @@ const FORMAT = new StoredFormat(
 );
 
 export interface VrrpGroup {
-  /** It is undefined once the operator has turned it off. */
+  /** The address is undefined once the operator has turned it off. */
   readonly address: Endpoint | undefined;
   /** With 0, it is the address's last byte. */
   readonly routerId: number;

@@ -7,7 +7,7 @@ export class ObservedFiles {
   private readonly files = new Map<string, Reading<HostFile>>();
   private readonly folders = new Map<string, Reading<readonly string[]>>();
 
-  /** It reads those files of the folder whose names match. */
+  /** Reads those files of the folder whose names match. */
   async addFolder(host: Host, folder: string, wanted: RegExp): Promise<void> {
     const listing = await host.list(folder);
     if (listing) this.folders.set(folder, listing);
@@ -24,7 +24,7 @@ export class ObservedFiles {
     return this.files.has(path) || (this.folders.get(dirname(path))?.value?.includes(basename(path)) ?? false);
   }
 
-  /** It is undefined for a file that does not exist, and throws for one that could not be read. */
+  /** Returns undefined for a file that does not exist, and throws for one that could not be read. */
   text(path: string): string | undefined {
     const [file, folder] = [this.files.get(path), this.folders.get(dirname(path))];
     if (folder) valueOf(folder);

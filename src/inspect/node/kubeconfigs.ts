@@ -14,7 +14,7 @@ const PROGRAMS_FILES = /\/(kubelet|scheduler|controller-manager|admin)\.conf$/;
 export interface NodeKubeconfig {
   readonly path: string;
   readonly text: string;
-  /** It is undefined for the current context. */
+  /** The name is undefined for the current context. */
   readonly contextName: string | undefined;
   readonly server: Endpoint;
   /** The server's name resolves to these. */
@@ -24,9 +24,9 @@ export interface NodeKubeconfig {
 }
 
 export interface NodeKubeconfigs {
-  /** These are in the kubernetes folder. */
+  /** The node's own kubeconfigs are in the kubernetes folder. */
   readonly own: readonly NodeKubeconfig[];
-  /** These are in the home of this process's user, and in that of the user who ran sudo. There is one for each cluster entry. */
+  /** `home` is from the home of this process's user, and `caller` from that of the user who ran sudo. Each has one item for each cluster entry. */
   readonly home: readonly NodeKubeconfig[];
   readonly caller: readonly NodeKubeconfig[];
   /** Each says why a file that seems to be a kubeconfig cannot be read. */

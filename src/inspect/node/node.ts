@@ -33,7 +33,7 @@ const ADVERTISED = /kubeadm\.kubernetes\.io\/kube-apiserver\.advertise-address\.
 
 export const [APISERVER, ETCD] = ["kube-apiserver", "etcd"];
 
-/** These static pods read their kubeconfig only at start. */
+/** The controller manager and the scheduler read their kubeconfig only at start. */
 const STATIC_PODS = {
   "controller-manager.conf": "kube-controller-manager",
   "scheduler.conf": "kube-scheduler",

@@ -14,7 +14,7 @@ interface Manifest {
 
 export interface ObjectPreview {
   readonly manifest: Manifest;
-  /** These are the object as it is, and as a server-side apply would leave it. Both are undefined if it does not exist. */
+  /** `present` is the object as it is, and `applied` as a server-side apply would leave it. Both are undefined if the object does not exist. */
   readonly present: object | undefined;
   readonly applied: object | undefined;
 }

@@ -12,9 +12,9 @@ import type { MaintenanceAction, MaintenancePorts } from "./state.js";
 
 /** A drain reaches the balancers through a watch. A client whose balancer is later loses no request, but may wait a second. */
 const DRAIN_SPREADS_MS = SECOND;
-/** This allows for a --shutdown-delay-duration as long as OpenShift's. */
+/** Two minutes allow for a --shutdown-delay-duration as long as OpenShift's. */
 const PORT_CLOSES_TIMEOUT_MS = 2 * MINUTE;
-/** This is the default timeout of an admission webhook. The apiserver itself would wait a minute, for watches that never end. */
+/** The last requests get an admission webhook's default timeout. The apiserver itself would wait a minute, for watches that never end. */
 export const LAST_REQUESTS_MS = 10 * SECOND;
 /** The kubelet waits up to 5 minutes before it starts a container that has ended several times of late. */
 const READY_TIMEOUT_MS = 6 * MINUTE;

@@ -20,7 +20,7 @@ import { ControlPlaneClient } from "./control-plane.js";
 import { planBlindShutdown, planBoot, planEnd, planMaintenance, planShutdown } from "./plans.js";
 import type { MaintenancePorts, ObservedControlPlane } from "./state.js";
 
-/** This allows for one replica and one member of etcd that are silent. */
+/** Six seconds allow for one replica and one member of etcd that are silent. */
 const SHUTDOWN_OBSERVING_MS = 6 * SECOND;
 /** Each step of a shutdown but the last takes a moment, unless it hangs. It must then leave time for the others. */
 const SHUTDOWN_STEP_MS = 4 * SECOND;
@@ -112,7 +112,7 @@ export async function returnAfterBoot(settings: InspectionSettings, narrator: Na
   });
 }
 
-/** It resolves to undefined on a node that has no apiserver of kubeadm's. */
+/** Resolves to undefined on a node that has no apiserver of kubeadm's. */
 async function withControlPlane<T>(
   settings: InspectionSettings,
   { waiting }: Narrator,

@@ -10,7 +10,7 @@ import type { Action, Patience } from "../plan.js";
 export interface ReplicaUnderMaintenance {
   readonly name: string;
   readonly address: string;
-  /** It is undefined for a replica that is ready, and in the `kubernetes` endpoints. */
+  /** The reason is undefined for a replica that is ready, and in the `kubernetes` endpoints. */
   readonly whyNotServing: string | undefined;
   readonly isDrained: boolean;
   readonly maintenance: Maintenance | undefined;
@@ -26,9 +26,9 @@ export interface ObservedControlPlane {
   /** Without the CRDs, nothing can be drained. */
   readonly hasCrds: boolean;
   readonly leaseHolder: string | undefined;
-  /** It is empty unless a member is on this node. */
+  /** The list of members is empty unless one is on this node. */
   readonly etcd: Reading<readonly EtcdMember[]>;
-  /** It is empty unless the balancers were asked. */
+  /** The fleet is empty unless the balancers were asked. */
   readonly fleet: readonly ReportingNode[];
   /** An earlier `maintain` was killed, and the command that it started still runs as this process. */
   readonly commandPid: number | undefined;
@@ -37,13 +37,13 @@ export interface ObservedControlPlane {
 export interface ControlPlaneApi {
   takeLease(): Promise<void>;
   releaseLease(): Promise<void>;
-  /** It drains this node's replica, and records why. */
+  /** Drains this node's replica, and records why. */
   record(maintenance: Maintenance): Promise<void>;
   /** An operator may end a maintenance from another machine at any moment. */
   readMaintenance(): Promise<Maintenance | undefined>;
-  /** It takes away the record of a maintenance, and the mark of `forget`. */
+  /** Takes away the record of a maintenance, and the mark of `forget`. */
   putInService(staysDrained: boolean): Promise<void>;
-  /** This is the state of the own apiserver's port. One that is `stopping` still takes requests. */
+  /** Resolves to the state of the port of this node's apiserver. One that is `stopping` still takes requests. */
   apiserverPort(): Promise<"open" | "stopping" | "closed">;
   whyNotServing(): Promise<string | undefined>;
   whyDisagreeing(): Promise<string | undefined>;
@@ -54,7 +54,7 @@ export interface ControlPlaneApi {
 export interface MaintenancePorts extends Patience {
   readonly host: Pick<Host, "programs" | "stopProgram" | "read" | "unit" | "isShuttingDown">;
   readonly api: ControlPlaneApi;
-  /** It rejects unless the command succeeds. */
+  /** Rejects unless the command succeeds. */
   runCommand(command: readonly string[]): Promise<void>;
 }
 

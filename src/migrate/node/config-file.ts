@@ -20,13 +20,13 @@ const OUR_HEADER =
 const OUR_MARK = "# kubemoor adopt node added this line";
 
 export interface ConfigSources {
-  /** These are the texts of the files that exist. */
+  /** `file`, `service` and `socket` hold the texts of the files that exist. */
   readonly file: string | undefined;
   readonly service: { readonly path: string; readonly text: string } | undefined;
   readonly socket: string | undefined;
-  /** These are `adopt node`'s own flags. */
+  /** The flags are those given to `adopt node` itself. */
   readonly flags: Readonly<Partial<Record<"server" | "listen" | "metricsListen" | "virtualAddress", unknown>>>;
-  /** It is empty if the cluster could not be read. */
+  /** The list of replicas is empty if the cluster could not be read. */
   readonly replicas: readonly Endpoint[];
   readonly virtualAddress: Endpoint | undefined;
   readonly kubeletConf: string;

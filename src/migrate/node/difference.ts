@@ -18,7 +18,7 @@ import { planHandBack, planTakeOver } from "./kubespray.js";
 const READY_TIMEOUT_MS = 15 * SECOND;
 /** keepalived does not tell systemd that it is ready, and exits within a moment if it refuses its file. */
 const KEEPALIVED_SETTLED_MS = SECOND;
-/** This allows for one start that fails, and systemd's next. */
+/** Four seconds allow for one start that fails, and systemd's next. */
 const KEEPALIVED_TIMEOUT_MS = 4 * SECOND;
 
 /** The critical actions give the node its way to the API. The others take away, or add, what it does not depend on. */
@@ -157,7 +157,7 @@ function planTables({ tables }: ObservedNode, desired: DesiredNode, mayAppear: r
   }));
 }
 
-/** This finds the restart that a killed run did not get to. */
+/** Says whether a unit's files have changed since it started, which finds the restart that a killed run did not get to. */
 function isStale(node: ObservedNode, unit: string): boolean {
   const { startedAt } = node.unit(unit);
   return HELD_FILES.some(({ path, readBy }) => readBy === unit && node.files.hasChangedSince(path, startedAt));

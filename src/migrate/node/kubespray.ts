@@ -56,7 +56,7 @@ export function findProxyToRestore(node: ObservedNode): LocalProxy | undefined {
   return isTakingOver ? proxy : findReplacedProxy(node);
 }
 
-/** It is undefined on a control-plane node, whose kubelet uses its own apiserver. */
+/** Returns undefined on a control-plane node, whose kubelet uses its own apiserver. */
 export function requireKubespray(node: ObservedNode): LocalProxy | undefined {
   const proxy = findLocalProxy(node);
   if (proxy || node.apiserver) return proxy;

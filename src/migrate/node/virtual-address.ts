@@ -23,7 +23,7 @@ import type { NodeAction, NodePorts } from "./actions.js";
 import { planAddressGuard } from "./address-guard.js";
 
 const OUR_HEADER = "# kubemoor adopt node writes this file. To make it your own, remove this line.\n";
-/** This matches the directives that release 0.2.0 wrote, with no header. With those, a holder that cannot serve keeps the address. */
+/** The pattern matches the directives that release 0.2.0 wrote, with no header. With those, a holder that cannot serve keeps the address. */
 const EARLIER_CONFIG = new RegExp(
   [
     "^global_defs { vrrp_version 3 enable_script_security script_user nobody } ",
@@ -34,9 +34,9 @@ const EARLIER_CONFIG = new RegExp(
 );
 
 export interface Holding extends ChangePlan<NodePorts> {
-  /** It is undefined while keepalived is not to run here. */
+  /** The configuration is undefined while keepalived is not to run here. */
   readonly keepalivedConfig: string | undefined;
-  /** It comes before every other action. */
+  /** The guard comes before every other action. */
   readonly guard: readonly NodeAction[];
 }
 

@@ -21,7 +21,7 @@ interface LookUp {
   readonly members: readonly ProbedReplica[];
   /** With this, the balancers may be asked to report at once. */
   readonly progress?: Progress;
-  /** It takes an IP address that is not known. */
+  /** `orElse` gives the replica for an IP address that no known replica has. */
   readonly orElse?: (endpoint: Endpoint) => NamedReplica;
 }
 

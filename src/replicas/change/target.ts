@@ -18,7 +18,7 @@ import { releaseLeaseIfAllowed } from "./maintenance-lease.js";
 export interface NamedReplica {
   readonly name: string;
   readonly address: string;
-  /** It is the name of the APIServerReplica, which need not exist yet. */
+  /** The object name is that of the APIServerReplica, which need not exist yet. */
   readonly objectName: string;
 }
 

@@ -10,7 +10,7 @@ import type { Finding, TopicResult } from "../report.js";
 /** A Service and its IPAddress are two writes, and the apiserver's own repair waits as long. */
 const SETTLED_MS = MINUTE;
 
-/** This is what one Service has been allocated. */
+/** A ServiceAllocation is what one Service has been allocated. */
 interface ServiceAllocation {
   readonly key: string;
   readonly created: string | undefined;

@@ -5,7 +5,7 @@ import type { ProbedReplica } from "../observe/replica-list.js";
 import type { Finding, TopicResult } from "../report.js";
 import { compare } from "./compare.js";
 
-/** This leaves time to notice and renew before clients are refused. */
+/** Fourteen days leave time to notice and renew before clients are refused. */
 const EXPIRY_WARNING_MS = 14 * 24 * HOUR;
 /** kubemoor verifies a replica by the first of these names, and pods use the others. */
 const ALWAYS_NEEDED = ["kubernetes", "kubernetes.default", "kubernetes.default.svc"];

@@ -6,9 +6,9 @@ import type { Finding, TopicResult } from "../report.js";
 import { unknownsOf } from "./compare.js";
 
 export interface EtcdComparison extends TopicResult {
-  /** These replicas are outside the largest group that shares an etcd. There are none if no group is the largest. */
+  /** The diverged replicas are those outside the largest group that shares an etcd. There are none if no group is the largest. */
   readonly diverged: readonly string[];
-  /** This is that largest group. */
+  /** The agreeing replicas are the largest group that shares an etcd. */
   readonly agreeing: readonly string[];
 }
 

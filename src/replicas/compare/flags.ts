@@ -11,7 +11,7 @@ const NOT_SET = "not set";
 const HIDDEN = "(hidden)";
 const OF_ONE_HOST =
   /^((advertise|bind)-address|external-hostname|secure-port|peer-advertise-.*|etcd-servers(-overrides)?|tls-sni-cert-key|cert-dir|v|vmodule|log(ging)?-.*)$/;
-/** These have topics of their own. */
+/** Feature gates and the emulated version have topics of their own. */
 const COMPARED_ELSEWHERE = ["feature-gates", "emulated-version"];
 /** The first of these lists wins or signs. Every other list is a set. */
 const ORDERED = [
@@ -76,7 +76,7 @@ export function withoutSecrets(name: string, value: string): string {
   return value.replace(/(?<=:\/\/)[^/]*@/g, `${HIDDEN}@`).replace(/(:\/\/[^?#]*[?#]).*/s, `$1${HIDDEN}`);
 }
 
-/** These are what the API objects hold, and what `wait` and a ControlPlane's spec are held against. */
+/** Returns the flags that the API objects hold, and that `wait` and a ControlPlane's spec are held against. */
 export function publishableFlags({ all, given }: ReplicaFlags): Labels {
   const entries = Object.entries(all ?? given ?? {}).filter(([, value]) => value !== "");
   return Object.fromEntries(entries.map(([name, value]) => [name, withoutSecrets(name, canonicalValue(name, value))]));

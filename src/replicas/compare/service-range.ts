@@ -10,9 +10,9 @@ import { unknownsOf } from "./compare.js";
 const EVENT_AFTER_START_MS = 2 * MINUTE;
 /** Replicas that started this close together cannot be told apart by time. */
 const SAME_START_MS = 3 * SECOND;
-/** This is the default of kube-apiserver's --event-ttl. */
+/** An hour is the default of kube-apiserver's --event-ttl. */
 const EVENT_TTL_MS = HOUR;
-/** This stands for the range of ServiceCIDR `kubernetes`. It is stored in an APIServerReplica's `status.serviceRange`. */
+/** The phrase stands for the range of ServiceCIDR `kubernetes`. It is stored in an APIServerReplica's `status.serviceRange`. */
 const CLUSTER_RANGE = "the cluster's";
 
 /**

@@ -27,7 +27,7 @@ interface FailureStreak {
   readonly witnessedAt?: number | undefined;
 }
 
-/** These are the times of the samples that last showed each outcome. */
+/** A standing holds the times of the samples that last showed each outcome. */
 interface WebhookStanding {
   readonly answeredAt: number;
   readonly failedAt: number;
@@ -83,7 +83,7 @@ export class WebhookEvidence {
     });
   }
 
-  /** These have failed every call for more than a moment, whether the fault is theirs or the webhook's. */
+  /** Returns the replicas that have failed every call to a webhook for more than a moment, whether the fault is theirs or the webhook's. */
   get failingLately(): FailingCaller[] {
     return this.where(
       ({ streak, failedAt }) =>
@@ -94,7 +94,7 @@ export class WebhookEvidence {
     );
   }
 
-  /** These failed every call since the sample before. One look can show no more. */
+  /** Returns the replicas that failed every call to a webhook since the sample before. One look can show no more. */
   get failingNow(): FailingCaller[] {
     return this.where(({ streak, failedAt }) => streak !== undefined && failedAt === this.sampledAt);
   }
@@ -171,7 +171,7 @@ export class WebhookEvidence {
       );
   }
 
-  /** It is undefined unless both samples are of one process. */
+  /** Returns undefined unless both samples are of one process. */
   private callsSinceLastSample({ address, metrics }: SampledReplica, webhook: string): WebhookCalls | undefined {
     const [earlier, later] = [this.replicas.find((each) => each.address === address)?.metrics.value, metrics.value];
     if (!earlier || !later || earlier.startedAt !== later.startedAt) return undefined;

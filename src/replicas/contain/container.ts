@@ -22,7 +22,7 @@ const DIVERGED: ReplicaFault = {
 };
 
 export class ReplicaContainer {
-  /** These had diverged in the last round. One round is not acted on. */
+  /** `diverged` names the replicas that had diverged in the last round, since one round alone is not acted on. */
   private diverged: readonly string[] = [];
   private isConfirming = false;
   private wereDrained: ReadonlySet<string> = new Set();

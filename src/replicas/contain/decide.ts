@@ -27,7 +27,7 @@ export interface ContainmentChange {
   readonly name: string;
   readonly drained: boolean;
   readonly record: Containment | null;
-  /** It is undefined for a change that only keeps the record. */
+  /** The Event is undefined for a change that only keeps the record. */
   readonly event?: { readonly reason: "Drained" | "OnTrial" | "Undrained"; readonly note: string };
 }
 

@@ -21,7 +21,7 @@ const REPORTS_PER_SECOND = 100;
 const ANSWER_TIMEOUT_MS = 6 * SECOND;
 /** A node that is not Ready is usually off, and should not hold a command up. But its balancer may work, and then answers at once. */
 const UNREADY_TIMEOUT_MS = 2 * SECOND;
-/** This allows for a list of 5,000 Nodes. */
+/** Two minutes allow for a list of 5,000 Nodes. */
 const LIST_TIMEOUT_MS = 2 * MINUTE;
 /** A look costs no request. */
 const POLL_MS = 100;
@@ -40,7 +40,7 @@ interface WatchedNode {
 }
 
 export class LiveReports {
-  /** These are the reports that the Nodes had when they were last asked. */
+  /** `before` holds the reports that the Nodes had when they were last asked. */
   private before: ReadonlyMap<string | undefined, string | undefined> | undefined;
   private lastReportStartsAt = -Infinity;
   private readonly informer: Informer<WatchedNode>;
@@ -53,7 +53,7 @@ export class LiveReports {
     this.informer = session.informer("/api/v1/nodes", { what: "Nodes", problems, keep: trim, onChange() {} });
   }
 
-  /** It rejects, and does no `work`, if the Nodes cannot be listed. */
+  /** Rejects, and does no `work`, if the Nodes cannot be listed. */
   static async during<T>(session: Session, progress: Progress, work: (live: LiveReports) => Promise<T>): Promise<T> {
     const live = new LiveReports(session, progress);
     try {

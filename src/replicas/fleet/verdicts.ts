@@ -46,7 +46,7 @@ function dependsOn({ healthy, unhealthy, drained, replica }: BalancerReport, { n
   return isInUse && !isUnhealthy(address) && healthy - idle.length === 1;
 }
 
-/** It is undefined once no balancer carries a connection to the replica. */
+/** Returns undefined once no balancer carries a connection to the replica. */
 export function describeCarriers(nodes: readonly ReportingNode[], { address }: DrainTarget): string | undefined {
   const left = nodes.flatMap((node) => {
     if (!node.hasAnswered) return isAwaited(node) ? `${node.name} (no answer)` : [];

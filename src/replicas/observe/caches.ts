@@ -9,7 +9,7 @@ const RECHECKS_MS = [200, 800];
 /** A list at resourceVersion 0 is answered from the watch cache as it is, and a name that nothing has keeps the answer small. */
 const FROM_CACHE = "?resourceVersion=0&fieldSelector=metadata.name%3D-";
 
-/** It says whether each replica's cache of one resource is fresh. */
+/** A CacheReading says whether each replica's cache of one resource is fresh. */
 export type CacheReading = { readonly resource: string } & Reading<readonly (Reading<boolean> & { name: string })[]>;
 
 /** `listed` are collections that have just been read through etcd, by path. Each cache must have reached their newest object. */

@@ -11,10 +11,10 @@ import { withTimeout } from "../../base/signals.js";
 
 const HANDSHAKE_RECORD = 22;
 const CERTIFICATE_REQUEST = 13;
-/** This is the object identifier of a common name, in DER. */
+/** The bytes are the object identifier of a common name, in DER. */
 const COMMON_NAME = Buffer.from([0x06, 0x03, 0x55, 0x04, 0x03]);
 
-/** This handshake verifies nothing and sends no credentials. A name comes once for each certificate that has it. */
+/** Reads the client CAs' names, one for each certificate, from a handshake that verifies nothing and sends no credentials. */
 export async function readClientCas(endpoint: Endpoint, timeoutMs: number): Promise<Reading<string[]>> {
   const received: Buffer[] = [];
   const tcp = connectTcp(endpoint).on("data", (chunk) => received.push(chunk));

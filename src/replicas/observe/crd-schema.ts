@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { DirectClient } from "./direct-client.js";
 
-/** These decide what is pruned, defaulted or refused, and OpenAPI v3 has them as they were written. */
+/** The listed keywords decide what is pruned, defaulted or refused, and OpenAPI v3 has them as they were written. */
 const KEYWORDS = [
   ...["default", "enum", "format", "pattern", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"],
   ...["type", "x-kubernetes-validations"],
@@ -24,7 +24,7 @@ interface GroupVersionKind {
   readonly kind: string;
 }
 
-/** It completes a sentence that starts with the replica's name. */
+/** Resolves to words that complete a sentence starting with the replica's name, or to undefined if the replica has the wanted schema. */
 export async function findSchemaLag(
   client: DirectClient,
   gvk: GroupVersionKind,

@@ -11,7 +11,7 @@ import type { Session } from "../../kube/session.js";
 import { needsPermission, type Reading } from "../../api/reading.js";
 import { readClientCas } from "./client-cas.js";
 
-/** This allows for one lost SYN, which the kernel sends again after a second. */
+/** The timeout allows for one lost SYN, which the kernel sends again after a second. */
 export const HANDSHAKE_TIMEOUT_MS = 1.5 * SECOND;
 /** A busy apiserver takes some seconds to write its /metrics. */
 const READ_TIMEOUT_MS = 10 * SECOND;
@@ -24,7 +24,7 @@ export interface Certificate {
   readonly fingerprint: string;
   readonly issuer: string;
   readonly notAfter: string;
-  /** These are the DNS names and IP addresses in its subjectAltName. */
+  /** The names are the DNS names and IP addresses in the certificate's subjectAltName. */
   readonly names: readonly string[];
 }
 
@@ -32,7 +32,7 @@ interface DirectResponse {
   readonly status: number;
   readonly body: string;
   readonly etag: string | undefined;
-  /** This is the Date header, and so the replica's own clock, in milliseconds since 1970. */
+  /** The time is from the Date header, and so the replica's own clock, in milliseconds since 1970. */
   readonly at: number;
 }
 
@@ -107,7 +107,7 @@ export class DirectClient {
     return this.read(path, permission, ({ body }) => JSON.parse(body) as T, options);
   }
 
-  /** This handshake verifies nothing and sends no credentials, so that a wrong certificate can be described too. */
+  /** Reads the certificate in a handshake that verifies nothing and sends no credentials, so that a wrong certificate can be described too. */
   async certificate(): Promise<Certificate> {
     const identity = await this.session.readIdentity();
     const { proxy, tls: secureContext } = identity.anonymous ?? identity;

@@ -15,7 +15,7 @@ const USUAL_VERSIONS = ["v1", "v2", "v3"].flatMap((major) =>
 );
 
 export interface ServedApis {
-  /** This joins the ETags of /api and /apis, so it changes whenever `resources` does. */
+  /** The tag joins the ETags of /api and /apis, so it changes whenever `resources` does. */
   readonly etag: string;
   /** The keys are group versions, with each group's preferred version first. */
   readonly resources: ReadonlyMap<string, readonly string[]>;

@@ -7,7 +7,7 @@ import { IDENTITY_LABEL, IDENTITY_LEASES, type IdentityLease } from "./shared-ob
 export interface LeaseView {
   readonly name: string;
   readonly first: Reading<readonly IdentityLease[]>;
-  /** This read began after every replica's first had ended. */
+  /** The second read began after every replica's first had ended. */
   readonly second: Reading<readonly IdentityLease[]>;
 }
 

@@ -1,7 +1,7 @@
 // Parses the few facts about a Kubernetes component that only its /metrics has.
 import type { Labels } from "../../api/objects.js";
 
-/** These count since the process started. A refusal is an answer too. */
+/** Calls are counted from the start of the process. A refusal is an answer too. */
 export interface WebhookCalls {
   readonly answered: number;
   readonly failed: number;
@@ -15,9 +15,9 @@ export interface ComponentMetrics {
   readonly leakedNodePorts: number;
   /** The keys are such as "validating policy.example.com" and "conversion widgets.example.com". */
   readonly webhooks: ReadonlyMap<string, WebhookCalls>;
-  /** This is the replica's own verdict on each APIService, whatever the shared condition says. */
+  /** `apiServices` holds the replica's own verdict on each APIService, whatever the shared condition says. */
   readonly apiServices: Readonly<Record<string, "available" | "unavailable">>;
-  /** It counts by resource the reads that failed to decrypt. */
+  /** The reads that failed to decrypt are counted by resource. */
   readonly undecrypted: ReadonlyMap<string, number>;
 }
 

@@ -8,7 +8,7 @@ import { mapReading, type Reading } from "../../api/reading.js";
 
 interface ApiserverVersion {
   readonly binary: string;
-  /** This is --emulated-version, as major.minor. */
+  /** The emulated version is that of --emulated-version, as major.minor. */
   readonly emulated: string;
   readonly minor: number;
 }
@@ -27,7 +27,7 @@ export interface ObservedReplica extends ProbedReplica, ObservedApis {
   readonly clusterId: Reading<string>;
   /** No replica says its Service range, so compare/service-range.ts works it out. */
   readonly range: Reading<string>;
-  /** This is the time by the replica's own clock, in milliseconds since 1970. */
+  /** The time is by the replica's own clock, in milliseconds since 1970. */
   readonly now: number;
 }
 

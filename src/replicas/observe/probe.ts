@@ -13,7 +13,7 @@ const READYZ_TIMEOUT_MS = 3 * SECOND;
 
 export interface ProbeFindings {
   readonly state: ReplicaState;
-  /** This says why the replica is not ready, and is empty if it is. */
+  /** The reason says why the replica is not ready, and is empty if it is. */
   readonly reason: string;
   /** The replica answers 401 to our credentials. */
   readonly rejectsCredentials: boolean;

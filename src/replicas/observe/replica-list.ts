@@ -22,13 +22,13 @@ export interface ProbedReplica extends ProbeFindings {
 export interface ExpectedReplica {
   readonly endpoint: Endpoint;
   readonly name?: string;
-  /** This is the replica's Service range, as learned before the Event that shows it expired. */
+  /** The replica's Service range is kept as it was learned before the Event that shows it expired. */
   readonly range?: { readonly startedAt: number; readonly value: string };
 }
 
 export interface ReplicaList {
   readonly members: readonly ProbedReplica[];
-  /** These are the addresses in the `kubernetes` endpoints, of every etcd if the replicas have split. */
+  /** The listed addresses are those in the `kubernetes` endpoints, of every etcd if the replicas have split. */
   readonly listed: Reading<readonly Endpoint[]>;
 }
 

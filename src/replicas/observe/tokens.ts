@@ -5,10 +5,10 @@ import type { ProbedReplica } from "./replica-list.js";
 const TOKEN_REQUEST = "/api/v1/namespaces/default/serviceaccounts/default/token";
 /** No apiserver takes a token for this audience as a login. */
 const AUDIENCES = ["kubemoor.io/probe"];
-/** This is the least that a TokenRequest allows. */
+/** Ten minutes are the least that a TokenRequest allows. */
 const EXPIRATION_SECONDS = 600;
 
-/** It says whether each replica accepts a token that the replica `name` has issued. */
+/** A TokenTrial says whether each replica accepts a token that the replica `name` has issued. */
 export type TokenTrial = { readonly name: string } & Reading<readonly (Reading<boolean> & { name: string })[]>;
 
 /** Neither a TokenRequest nor a TokenReview stores anything. */
@@ -30,7 +30,7 @@ async function tryTokenOf({ client, name }: ProbedReplica, members: readonly Pro
     const answer = await member.client.read(
       "/apis/authentication.k8s.io/v1/tokenreviews",
       "create tokenreviews",
-      // This avoids JSON.parse, whose error would quote the answer, and with it the token.
+      // The pattern avoids JSON.parse, whose error would quote the answer, and with it the token.
       ({ body }) => /"authenticated":\s*true/.test(body),
       { post: { spec: { token, audiences: AUDIENCES } } },
     );

@@ -45,9 +45,9 @@ interface TrialRequest {
 }
 
 export interface WebhookTrial {
-  /** These say why some webhooks could not be listed. */
+  /** Each entry of `unknown` says why some webhooks could not be listed. */
   readonly unknown: readonly string[];
-  /** These failed a read that another replica served. A conversion that hangs is counted only after 30 s. */
+  /** Each replica in `unconverted` failed a read that another replica served. A conversion that hangs is counted only after 30 s. */
   readonly unconverted: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
 }
 
@@ -84,7 +84,7 @@ export async function callWebhooks(api: ApiClient, replicas: readonly ObservedRe
   return { unknown: [crds, ...lists].flatMap(({ unknown }) => unknown ?? []), unconverted: unconverted.flat() };
 }
 
-/** It changes nothing in an object that exists, or creates a copy of one. */
+/** Returns a dry run that should call the webhook: an empty patch of an object that exists, or else a create, of a copy if there is one. */
 async function guardedWrite(
   api: ApiClient,
   webhook: AdmissionWebhook,

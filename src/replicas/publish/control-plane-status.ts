@@ -8,9 +8,9 @@ import { describeFinding, type Finding, type Report, type Topic } from "../repor
 import { type PublishedReplicaStatus, timestamp } from "./replica-status.js";
 import { checkSpec } from "./spec.js";
 
-/** This default of `spec.gracePeriod` is long enough to upgrade three control-plane nodes by hand. */
+/** The default of `spec.gracePeriod` is long enough to upgrade three control-plane nodes by hand. */
 const DEFAULT_GRACE_MS = 15 * MINUTE;
-/** This keeps the object small when two versions differ in dozens of gates. */
+/** The limit keeps the object small when two versions differ in dozens of gates. */
 const MAX_FINDINGS = 100;
 const MAX_NAMED = 3;
 const MAX_HISTORY = 30;

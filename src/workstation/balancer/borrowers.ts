@@ -40,7 +40,7 @@ export class Borrowers {
     this.usedAt = this.now();
   }
 
-  /** It also drops the credentials of clients that have ended. */
+  /** Says whether the balancer is no longer needed, and drops the credentials of clients that have ended. */
   areAllGone(): boolean {
     for (const pid of this.loans.keys()) if (!this.isRunning(pid)) this.loans.delete(pid);
     return this.loans.size === 0 && this.now() >= Math.max(this.usedAt + this.idleMs, this.validUntil);

@@ -28,7 +28,7 @@ export interface UserCredential {
 
 /** One client process was given `credential`, and is not expected back before `returnsAt`. */
 export interface Loan {
-  /** It stands for the process, and for all that it gave the plugin. */
+  /** `client` stands for the process, and for all that the process gave the plugin. */
   readonly client: string;
   readonly credential: UserCredential;
   readonly returnsAt: number;
@@ -51,7 +51,7 @@ export interface ControlRequest {
   /** With it, the balancer answers once a replica is healthy. */
   readonly use?: BalancerUse;
   readonly remember?: Loan | undefined;
-  /** It names the client whose loan is wanted. */
+  /** `recall` names the client whose loan is wanted. */
   readonly recall?: string;
   readonly stop?: boolean;
 }
@@ -60,7 +60,7 @@ export interface OnDemandStatus extends BalancerPlace {
   readonly pid: number;
   /** The kubeconfig named this before. */
   readonly server: string | undefined;
-  /** It is false while another user's balancer serves the port. */
+  /** `hasPort` is false while another user's balancer serves the port. */
   readonly hasPort: boolean;
   readonly replicas: readonly EmbeddedReplica[];
   readonly log: string;

@@ -8,7 +8,7 @@ import { join } from "node:path";
 const MAX_FOLDER_BYTES = 70;
 const NETWORK_NAMESPACE = "/proc/self/ns/net";
 
-/** These hold the sockets and logs. The first that works is used. */
+/** Returns the folders that may hold the sockets and logs. The first that works is used. */
 export function runtimeFolders(): string[] {
   const parents = process.platform === "win32" ? [tmpdir()] : [tmpdir(), "/tmp", "/dev/shm"];
   const folders = [...new Set(parents)].map((parent) => join(parent, `kubemoor-${process.getuid?.() ?? "user"}`));

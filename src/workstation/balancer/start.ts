@@ -47,7 +47,7 @@ function takeLock(lock: string): boolean {
   }
 }
 
-/** It must hold none of the client's pipes, or the client would wait for it. */
+/** The balancer must hold none of the client's pipes, or the client would wait for it. */
 function start({ id, port }: BalancerPlace, logPath: string): BackgroundProcess {
   const log = openSync(logPath, "w", 0o600);
   const child = startSelf(["on-demand-balancer", id, String(port)], ["ignore", log, log], parse(logPath).root);

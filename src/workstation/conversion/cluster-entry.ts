@@ -20,7 +20,7 @@ const record = z.object({
 const FORMAT = new StoredFormat(2, record);
 
 export interface Conversion {
-  /** It tells this cluster's balancer from another's on the same port. */
+  /** The id tells this cluster's balancer from another's on the same port. */
   readonly id: string;
   readonly port: number;
   readonly idleSeconds: number;

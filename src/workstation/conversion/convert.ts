@@ -98,7 +98,7 @@ function refuseKubeadmsFile(path: string): void {
     );
 }
 
-/** It verifies the certificates by the name that the client will use, so this also shows that the new entry works. */
+/** Verifies the certificates by the name that the client will use, so success also shows that the new entry works. */
 async function learnReplicas(
   context: Context,
   seeds: readonly Endpoint[],

@@ -70,7 +70,7 @@ function findEqual(folder: string, text: string): string | undefined {
     try {
       return readFileSync(path, "utf8") === text;
     } catch {
-      // It is another user's.
+      // A file that cannot be read is taken for another user's.
       return false;
     }
   };

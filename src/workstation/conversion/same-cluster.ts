@@ -8,7 +8,7 @@ import { conversionOf } from "./cluster-entry.js";
 
 export interface SiblingContext {
   readonly name: string;
-  /** It is undefined unless the context is converted. */
+  /** The balancer's id is undefined unless the context is converted. */
   readonly balancerId: string | undefined;
 }
 

@@ -27,7 +27,7 @@ const ofCluster = z.object({
   cluster: z.string(),
   id: z.string().regex(/^[\da-f]{8}$/),
   idleSeconds: z.int().min(1),
-  /** This is a hash of the CA's fields at the conversion, which shows later which entry has been given a new CA. */
+  /** The authority is a hash of the CA's fields at the conversion, which shows later which entry has been given a new CA. */
   authority: z.string(),
 });
 const CLUSTER_FORMAT = new StoredFormat(1, ofCluster);

@@ -17,14 +17,14 @@ const BACKUP_SUFFIX = ".before-kubemoor";
 export type EditMode = "write" | "preview" | "print";
 
 export interface EditReport {
-  /** It says what the saved file does, as a sentence that follows its name. */
+  /** The summary says what the saved file does, as a sentence that follows its name. */
   readonly summary: string;
   readonly notes?: readonly string[];
   readonly warnings?: readonly string[];
   readonly wantsBackup?: boolean;
 }
 
-/** It runs under kubectl's lock, so whatever needs the network is done before. */
+/** An edit runs under kubectl's lock, so whatever needs the network is done before. */
 export type KubeconfigEdit = (
   files: KubeconfigFiles,
   privateFiles: PrivateFileWriter,

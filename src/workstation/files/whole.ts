@@ -7,12 +7,12 @@ import { ENTRY_KINDS, isMap, type KubeconfigFiles, type WrittenEntry, type Writt
 const PEM_FIELDS = ["certificate-authority", "client-certificate", "client-key"];
 const PATH_FIELDS = [...PEM_FIELDS, "tokenFile"];
 
-/** It has every entry, with each path made absolute. */
+/** Returns a kubeconfig of every entry, with each path made absolute. */
 export function mergedKubeconfig(files: KubeconfigFiles, currentContext: string | undefined): object {
   return kubeconfigOf(currentContext, (kind) => [...files.all(kind).values()].map(withAbsolutePaths));
 }
 
-/** It has one context, with what its paths name written in. */
+/** Returns a kubeconfig of one context, with the contents of the files that it names written in. */
 export async function flatKubeconfig(files: KubeconfigFiles, contextName: string | undefined): Promise<object> {
   const selected = files.select(contextName);
   const entries = new Map<EntryKind, WrittenEntry>();

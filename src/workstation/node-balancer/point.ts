@@ -52,7 +52,7 @@ export async function planNodeBalancer(
   };
 }
 
-/** It asks a balancer that runs for its replicas, and tries which TLS server name gets through. */
+/** Asks a running balancer for its replicas, and tries which TLS server name gets through. */
 async function chooseRedirection(
   { server, tlsServerName }: Context,
   { balancer, admin, servers }: NodeBalancerRequest,

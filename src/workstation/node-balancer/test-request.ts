@@ -7,7 +7,7 @@ import { SECOND } from "../../base/time/clock.js";
 import { Credentials } from "../../kubeconfig/credentials.js";
 import { type Context, withoutUser } from "../../kubeconfig/load.js";
 
-/** This gives the balancer time to get past a replica that has just failed. */
+/** Ten seconds give the balancer time to get past a replica that has just failed. */
 const TEST_REQUEST_TIMEOUT_MS = 10 * SECOND;
 const MAX_ANSWER_BYTES = 1024 * 1024;
 const SEE_STATUS = "`kubemoor status` shows which apiservers the balancer can reach";

@@ -17,11 +17,11 @@ export interface BalancerArguments {
   readonly server: string;
   readonly tlsServerName: string | undefined;
   readonly caPath: string | undefined;
-  /** It is in base64, and serves while `caPath` cannot be read. */
+  /** The CA data is in base64, and serves while `caPath` cannot be read. */
   readonly caData: string | undefined;
 }
 
-/** This is the user's own plugin. */
+/** LoginArguments describe the user's own plugin. */
 export interface LoginArguments {
   readonly command: string;
   readonly args: readonly string[];

@@ -19,7 +19,7 @@ const EARLY_RENEWAL_MS = 5 * MINUTE;
 const EARLY_RETURN_MS = SECOND;
 
 interface PluginRun {
-  /** They start with the command's name. */
+  /** The arguments start with the command's name. */
   readonly args: readonly string[];
   loadSlowPaths(): Promise<typeof slowPaths>;
   warn(warning: string): void;

@@ -13,7 +13,7 @@ export type EmbeddedFields = Partial<Record<(typeof EMBEDDED_FIELDS)[number], st
 
 export interface PrivateContent {
   readonly user: EmbeddedFields;
-  /** These paths were relative, and are as they were written. The key is the user's field, or `command` for its login. */
+  /** Paths that were relative are kept as they were written. The key is the user's field, or `command` for its login. */
   readonly relativePaths?: Readonly<Record<string, string>> | undefined;
 }
 

@@ -18,12 +18,12 @@ interface EntryChange {
 }
 
 export interface FinishedRun {
-  /** This is the file as the command got it. */
+  /** `given` is the file as the command got it. */
   readonly given: YamlFile;
-  /** These are the user's own files, and what they held at the start. */
+  /** `paths` names the user's own files, and `found` is what they held at the start. */
   readonly paths: readonly string[];
   readonly found: readonly YamlFile[];
-  /** This is the balancer, which is about to close. */
+  /** The listener is that of the balancer, which is about to close. */
   readonly listener: Endpoint | undefined;
   /** The command was `use-context`, which writes nothing if --context has already chosen that one. */
   readonly isSwitch: boolean;
