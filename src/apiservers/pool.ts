@@ -52,7 +52,7 @@ export class ApiserverPool extends EventEmitter<{ serviceIp: [] }> {
   readonly roster: Roster;
   readonly probers: ApiProbers;
   readonly certificates: CertificateChecks;
-  private readonly memory: Memory;
+  readonly memory: Memory;
   private readonly proofs: ClusterProofs | undefined;
   private readonly discoverer: Discoverer | undefined;
   private readonly faults: FaultReporter;

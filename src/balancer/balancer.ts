@@ -138,7 +138,13 @@ export class Balancer {
     if (this.settings.rebalance) this.startRebalancing();
     if (this.settings.report)
       this.stopReporting = publishReports(
-        { pool, kubeconfig, status: () => this.status(), countConnections: (to) => this.countConnections(to) },
+        {
+          pool,
+          kubeconfig,
+          episodes: this.episodes,
+          status: () => this.status(),
+          countConnections: (to) => this.countConnections(to),
+        },
         this.settings.reportInterval,
         this.problems,
       );

@@ -2,15 +2,29 @@
 import { EventEmitter } from "node:events";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { VirtualClock } from "../../lab/sim/clock.js";
 import { Fleet } from "../../lab/sim/fleet.js";
 import { type Episode, historyAnnotation, MAX_EPISODES, readHistory } from "../../src/api/annotations/history.js";
 import { Evictor } from "../../src/balancer/evictor.js";
 import { EpisodeLog, withEarlierEpisodes } from "../../src/balancer/report/episodes.js";
+import { SavedHistory } from "../../src/balancer/report/saved-history.js";
 import { explainState } from "../../src/balancer/status.js";
 import { MINUTE, SECOND } from "../../src/base/time/clock.js";
 import { renderHistory } from "../../src/cli/render/history.js";
 import { incidentsOf } from "../../src/inspect/cluster/incidents.js";
 import { SEEDED } from "../support/scratch.js";
+
+const EPISODE: Episode = {
+  replica: "cp-1",
+  address: "a",
+  state: "down",
+  reason: "why",
+  since: new Date(0).toISOString(),
+  until: null,
+  left: true,
+  connectionsReset: 1,
+  times: 1,
+};
 
 function startFleet(nodes: number, seed = 1) {
   const fleet = new Fleet({ nodes, seed });
@@ -134,24 +148,40 @@ test("what an earlier process recorded is kept, and ends with that process", () 
   expect(withEarlierEpisodes([earlier!], [own!], at(5), 7 * MINUTE)).toEqual([{ since: at(1), until: at(5) }, own]);
 });
 
+test("through any restarts and reports, the Node gets each episode once, and none from before it was made", () => {
+  const steps = fc.array(fc.constantFrom("outage", "report", "restart", "new Node"), { maxLength: MAX_EPISODES });
+  const property = fc.property(steps, (chosen) => {
+    const clock = new VirtualClock();
+    const now = () => new Date(clock.wallTime()).toISOString();
+    const memory = { state: {} as never, update: (change: object) => void Object.assign(memory.state, change) };
+    const start = () => ({ saved: new SavedHistory(memory, now(), clock), own: [] as Episode[] });
+    let node = { creationTimestamp: now(), annotations: {} };
+    let running: ReturnType<typeof start> & { earlier?: Episode[] } = start();
+    let wanted: string[] = [];
+    for (const step of [...chosen, "report"]) {
+      clock.advance(MINUTE);
+      if (step === "new Node") [node, wanted] = [{ creationTimestamp: now(), annotations: {} }, []];
+      if (step === "restart" || step === "new Node") running = start();
+      if (step === "outage") {
+        running.own.push({ ...EPISODE, since: now() });
+        wanted.push(now());
+        running.saved.save(running.own);
+      }
+      if (step !== "report") continue;
+      running.earlier ??= running.saved.earlierOf(node);
+      const history = running.saved.after(running.earlier, running.own);
+      node.annotations = history.length > 0 ? historyAnnotation(history) : {};
+    }
+    expect(readHistory(node)!.map(({ since }) => since)).toEqual(wanted);
+  });
+  fc.assert(property, SEEDED);
+});
+
 test("a record that could drive a terminal, or is from a newer release, is not read", () => {
-  const [episode] = [
-    {
-      replica: "cp-1",
-      address: "a",
-      state: "down",
-      reason: "why",
-      since: new Date(0).toISOString(),
-      until: null,
-      left: true,
-      connectionsReset: 1,
-      times: 1,
-    },
-  ];
   const read = (stored: object) => readHistory({ annotations: { "kubemoor.io/history": JSON.stringify(stored) } });
   expect([
-    read({ version: 1, episodes: [episode] }),
-    read({ version: 2, episodes: [episode] }),
-    read({ version: 1, episodes: [{ ...episode, reason: "\u001b[2J" }] }),
-  ]).toEqual([[episode], undefined, undefined]);
+    read({ version: 1, episodes: [EPISODE] }),
+    read({ version: 2, episodes: [EPISODE] }),
+    read({ version: 1, episodes: [{ ...EPISODE, reason: "\u001b[2J" }] }),
+  ]).toEqual([[EPISODE], undefined, undefined]);
 });

@@ -10,10 +10,10 @@ const { lab, run, report } = useReplicas();
 const SLOWLY = { timeout: 120_000, interval: 1000 };
 const workers: Host[] = [];
 
-async function balancerOn(host: Host) {
+async function balancerOn(host: Host, ...flags: string[]) {
   const user = await lab.cluster.pki.issueUser(`system:node:${host.name}`, "system:nodes");
   const kubeconfig = lab.cluster.kubeconfig({ server: lab.cluster.replicas[0]!.address, user });
-  const balancer = await lab.balancer(["--kubeconfig", kubeconfig], { host });
+  const balancer = await lab.balancer(["--kubeconfig", kubeconfig, ...flags], { host });
   await balancer.untilHealthy(3);
   await balancer.until("drains to be followed", ({ drains }) => drains.isFollowed);
   return Object.assign(balancer, { kubeconfig });
@@ -32,7 +32,7 @@ beforeAll(async () => {
 });
 
 test("nodes shows what a node reaches now, and a node that is off only in the past tense", async () => {
-  const [, off] = await Promise.all(workers.map(balancerOn));
+  const [, off] = await Promise.all(workers.map((host) => balancerOn(host)));
   await run("nodes", "--live");
   const [kept, ...others] = lab.cluster.replicas;
   await workers[0]!.nft(
@@ -51,7 +51,7 @@ test(
   { timeout: 300_000 },
   async () => {
     const { cluster } = lab;
-    const [one, two] = await Promise.all(workers.map(balancerOn));
+    const [one, two] = await Promise.all(workers.map((host) => balancerOn(host)));
     await run("nodes", "--live");
     const startedAt = new Date().toISOString();
     const repairs = await Promise.all(cluster.replicas.slice(1).map(killReplica));
@@ -96,3 +96,26 @@ test(
     );
   },
 );
+
+test("an outage that a node has yet to report outlasts a power cut", async () => {
+  // With this interval, no report is due while the test runs.
+  const balancer = await balancerOn(workers[0]!, "--report-interval=24h");
+  const startedAt = new Date().toISOString();
+  const replica = lab.cluster.replicaAt(await balancer.inUse());
+  await replica.process.stop();
+  await balancer.untilState(replica.address, "stopped");
+  await replica.start();
+  await balancer.untilHealthy(3);
+  const recorded = async () => {
+    const { incidents } = JSON.parse((await run("history", "-o", "json")).stdout);
+    const events = incidents.flatMap((each: { events: object[] }) => each.events);
+    return events.filter(({ since }: { since: string }) => since > startedAt);
+  };
+  expect(await recorded()).toEqual([]);
+
+  await balancer.stop();
+  await balancer.start();
+  await balancer.until("drains to be followed", ({ drains }) => drains.isFollowed);
+  await run("nodes", "--live");
+  expect(await recorded()).toMatchObject([{ replica: replica.name, seenBy: ["worker-1"] }]);
+});

@@ -4,7 +4,7 @@ import { StoredFormat } from "../../base/stored-format.js";
 import type { ObjectMeta } from "../objects.js";
 
 export const HISTORY_ANNOTATION = "kubemoor.io/history";
-/** These keep the annotation to some 5 kB, since every watcher of Nodes receives it. */
+/** The two limits keep the annotation to some 5 kB, since every watcher of Nodes receives it. */
 export const MAX_EPISODES = 16;
 const MAX_TEXT_CHARS = 200;
 
@@ -16,10 +16,10 @@ const text = z
 const episode = z.object({
   replica: text,
   address: text,
-  /** It is a state of `kubemoor status`, or "drained". It is "unusable" for the entry of all replicas together, whose address is "all". */
+  /** The state is one that `kubemoor status` shows, or "drained". The entry for all replicas together is "unusable", with the address "all". */
   state: text,
   reason: text,
-  /** These are by the node's own clock. `until` is null while it lasts. */
+  /** Both times are by the node's own clock. `until` is null while the episode lasts. */
   since: z.iso.datetime(),
   until: z.iso.datetime().nullable(),
   /** The node was using the replica, and moved to another. */
@@ -28,7 +28,7 @@ const episode = z.object({
   /** A replica that fails again within a minute adds to the same episode. */
   times: z.int().min(1),
 });
-const FORMAT = new StoredFormat(1, z.object({ episodes: z.array(episode).max(MAX_EPISODES) }));
+export const HISTORY_FORMAT = new StoredFormat(1, z.object({ episodes: z.array(episode).max(MAX_EPISODES) }));
 
 export type Episode = z.output<typeof episode>;
 
@@ -38,12 +38,13 @@ export function storableText(any: string): string {
 
 export function historyAnnotation(episodes: readonly Episode[]): Record<string, string | null> {
   return {
-    [HISTORY_ANNOTATION]: episodes.length > 0 ? JSON.stringify(FORMAT.withVersion({ episodes: [...episodes] })) : null,
+    [HISTORY_ANNOTATION]:
+      episodes.length > 0 ? JSON.stringify(HISTORY_FORMAT.withVersion({ episodes: [...episodes] })) : null,
   };
 }
 
-/** It is undefined if the annotation is damaged, or from a newer kubemoor. */
+/** Returns undefined if the annotation is damaged, or from a newer kubemoor. */
 export function readHistory({ annotations }: ObjectMeta): Episode[] | undefined {
   const stored = annotations?.[HISTORY_ANNOTATION];
-  return stored === undefined ? [] : FORMAT.readJson(stored).value?.episodes;
+  return stored === undefined ? [] : HISTORY_FORMAT.readJson(stored).value?.episodes;
 }

@@ -26,6 +26,8 @@ const persistedState = z.object({
   cluster: clusterId.optional(),
   /** Most of the present seeds have shown that they belong to that cluster. */
   isClusterConfirmed: z.boolean().optional(),
+  /** The balancer's record of outages has a format of its own, so that a fault in it cannot cost the replicas. */
+  history: z.unknown().optional(),
 });
 export const STATE_FORMAT = new StoredFormat(1, persistedState);
 
@@ -44,7 +46,7 @@ export function stateFileIn(dir: string): string {
 export class StateFile {
   readonly path: string;
   private saved: string | undefined;
-  /** It is set when the file may be good but we could not use it, so writing would destroy it. */
+  /** The state file is read-only when it may be good but we could not use it, since writing would destroy it. */
   private readOnly = false;
 
   constructor(

@@ -3,7 +3,7 @@ import { type Episode, MAX_EPISODES, storableText } from "../../api/annotations/
 import type { Replica } from "../../apiservers/health/replica.js";
 import { assessmentOf, etcdFailureOf } from "../../apiservers/health/state.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
-import { type Clock, HOUR, MINUTE, SECOND } from "../../base/time/clock.js";
+import { type Clock, HOUR, MINUTE, SECOND, Timer } from "../../base/time/clock.js";
 import type { Drains } from "../../kube/drains.js";
 
 const DRAINED = "drained";
@@ -25,6 +25,8 @@ interface OpenEpisode extends Episode {
 }
 
 export class EpisodeLog {
+  onChange: () => void = () => {};
+  private readonly falseAlarmOver: Timer;
   private ended: Episode[] = [];
   private readonly outages = new Map<Replica, OpenEpisode>();
   private readonly drained = new Map<Replica, OpenEpisode>();
@@ -36,6 +38,7 @@ export class EpisodeLog {
     private readonly drains: Pick<Drains, "causeAt" | "on">,
     private readonly clock: Clock,
   ) {
+    this.falseAlarmOver = new Timer(clock);
     picker.on("order", () => this.review());
     drains.on("change", () => this.review());
   }
@@ -60,6 +63,7 @@ export class EpisodeLog {
       this.drained.get(replica) ??
       this.ended.findLast(({ address }) => address === replica.address);
     if (episode) episode.connectionsReset += connections;
+    this.onChange();
   }
 
   private review(): void {
@@ -78,6 +82,9 @@ export class EpisodeLog {
       for (const [replica, episode] of episodes)
         episode.left ||= episode.wasInUse && best !== replica && best?.mayServe === true;
     if (best?.mayServe) this.inUse = best;
+    this.onChange();
+    // A suspicion becomes an episode by lasting, with no event to say so.
+    this.falseAlarmOver.set(FALSE_ALARM_MS, () => this.onChange());
   }
 
   private noteFailure(replica: Replica): void {

@@ -1,5 +1,5 @@
 import { type BalancerReport, reportPatch } from "../../api/annotations/balancer-report.js";
-import { type Episode, readHistory } from "../../api/annotations/history.js";
+import type { Episode } from "../../api/annotations/history.js";
 import type { NodeObject } from "../../api/objects.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { addressesOf } from "../../base/dns.js";
@@ -11,22 +11,24 @@ import type { ClusterPool } from "../../kube/cluster-pool.js";
 import { nodeOfCredentials } from "../../kube/own-objects.js";
 import type { KubeconfigFollower } from "../../kubeconfig/follow.js";
 import type { BalancerStatus } from "../status.js";
-import { withEarlierEpisodes } from "./episodes.js";
+import type { EpisodeLog } from "./episodes.js";
 import { FleetSize } from "./fleet-size.js";
 import { probeAgain, Responder } from "./responder.js";
 import { summariseStatus } from "./report.js";
 import { Reporter } from "./reporter.js";
+import { SavedHistory } from "./saved-history.js";
 
 interface ReportSources {
   readonly pool: ClusterPool;
   readonly kubeconfig: KubeconfigFollower;
+  readonly episodes: EpisodeLog;
   status(): BalancerStatus;
   countConnections(replica: Replica): Promise<number>;
 }
 
 /** Keeps the balancer's report on its Node, until the returned function is called. */
 export function publishReports(
-  { pool, kubeconfig, status, countConnections }: ReportSources,
+  { pool, kubeconfig, episodes, status, countConnections }: ReportSources,
   intervalMs: number,
   problems: Problems,
 ): Cancel {
@@ -39,6 +41,8 @@ export function publishReports(
   };
   let published: BalancerReport["drained"] = [];
   let earlier: readonly Episode[] | undefined;
+  const saved = new SavedHistory(pool.memory, status().startedAt, systemClock);
+  episodes.onChange = () => saved.save(episodes.episodes);
   const fleetSize = new FleetSize(api, systemClock, problems);
   const reporter = new Reporter({
     intervalMs,
@@ -64,10 +68,8 @@ export function publishReports(
         report.drained.map(async (each) => ({ ...each, connections: await count(each.address) })),
       );
       const path = `/api/v1/nodes/${node}`;
-      // A history that cannot be read is replaced, since no later one could be recorded otherwise.
-      earlier ??= readHistory((await api.get<NodeObject>(path)).metadata) ?? [];
-      const history = withEarlierEpisodes(earlier, own, status().startedAt, systemClock.wallTime());
-      await api.patch(path, reportPatch({ ...report, drained }, history));
+      earlier ??= saved.earlierOf((await api.get<NodeObject>(path)).metadata);
+      await api.patch(path, reportPatch({ ...report, drained }, saved.after(earlier, own)));
       published = drained;
     },
   });

@@ -7,7 +7,7 @@ import { PeriodicTask } from "../../base/time/periodic-task.js";
 import type { Problems } from "../../daemon/problems.js";
 import { type ReportContent, stampReport } from "./report.js";
 
-/** These are shares of the interval. At an hour, it looks every 10 s. */
+/** The reporter's times are shares of its interval. With an interval of an hour, it looks for news every 10 s. */
 const LOOK_SHARE = 1 / 360;
 /** In the largest fleet, a change is reported after 2 calm minutes, or 15 while a replica is out, and then within 10 more. */
 const CALM_SHARE = { least: 1 / 30, inOutage: 1 / 4, spread: 1 / 6 };
@@ -25,9 +25,9 @@ export interface ReporterOptions {
   readonly problems: Problems;
   /** The node had no credentials when the balancer started. Nodes join a few at a time, so such a one reports at once. */
   readonly isJoining: boolean;
-  /** It resolves to undefined while the balancer has no credentials or no healthy replica. */
+  /** Resolves to undefined while the balancer has no credentials or no healthy replica. */
   observe(): Promise<NodeView | undefined>;
-  /** It is undefined while that is not known. */
+  /** Returns undefined while the number of nodes is not known. */
   fleetSize(): number | undefined;
   publish(report: BalancerReport, history: readonly Episode[]): Promise<void>;
 }
@@ -37,7 +37,7 @@ export class Reporter {
   private seen: NodeView | undefined;
   private published: NodeView | undefined;
   private changedAt = Infinity;
-  /** This is the node's place in the spread, from 0 to 1. */
+  /** The turn is the node's place in the spread, from 0 to 1. */
   private turn = 0;
   private retryAt = -Infinity;
   private heartbeatAt: number;

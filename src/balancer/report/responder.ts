@@ -19,7 +19,7 @@ export interface ResponderOptions {
   readonly clock: Clock;
   readonly random: Random;
   probe(): Promise<void>;
-  /** It resolves to whether the report was written. */
+  /** Resolves to whether the report was written. */
   report(): Promise<boolean>;
   /** A drained replica that had connections in the last report has none now. */
   hasEmptied(): Promise<boolean>;
