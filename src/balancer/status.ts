@@ -9,6 +9,7 @@ import type { Problem } from "../daemon/problems.js";
 import type { DrainsStatus } from "../kube/drains.js";
 import type { Relay } from "./relay/relay.js";
 import type { EpisodeLog } from "./report/episodes.js";
+import { compareText } from "../base/text.js";
 
 /** What `kubemoor status -o json` prints. It only ever gains fields. */
 export interface BalancerStatus {
@@ -94,7 +95,7 @@ export function describeReplicas(pool: ApiserverPool, relay: Relay, log: Episode
         connections: relay.connectionsTo(replica).length,
       };
     })
-    .toSorted((a, b) => a.address.localeCompare(b.address, "en", { numeric: true }));
+    .toSorted((a, b) => compareText(a.address, b.address));
 }
 
 /** A replica that has lost etcd is soon restarted, and then only refuses connections. One that is out may since have fallen silent. */

@@ -24,3 +24,13 @@ export function countOf(count: number, noun: string): string {
 export function quoteCommand(words: readonly string[]): string {
   return words.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 }
+
+/** Orders addresses, names and times, with 10.0.0.9 before 10.0.0.10. `localeCompare` would keep ICU's tables in a daemon's memory. */
+export function compareText(a: string, b: string): number {
+  const [first, second] = [withAlignedNumbers(a), withAlignedNumbers(b)];
+  return first === second ? 0 : first < second ? -1 : 1;
+}
+
+function withAlignedNumbers(text: string): string {
+  return text.replace(/\d+/g, (digits) => digits.padStart(String(Number.MAX_SAFE_INTEGER).length, "0"));
+}

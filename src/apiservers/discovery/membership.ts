@@ -1,6 +1,7 @@
 // Works out the pool's members from the seeds, DNS, the endpoints and the state file. It does no I/O.
 import { isIP } from "node:net";
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { compareText } from "../../base/text.js";
 import { HOUR } from "../../base/time/clock.js";
 import type { Context } from "../../kubeconfig/load.js";
 import type { PersistedState } from "./state-file.js";
@@ -123,7 +124,7 @@ export function learn(
     .slice(0, MAX_REPLICAS);
   return {
     ...persisted,
-    replicas: kept.toSorted(([a], [b]) => a.localeCompare(b)).map(([, each]) => each),
+    replicas: kept.toSorted(([a], [b]) => compareText(a, b)).map(([, each]) => each),
     listed: [...current].toSorted().slice(0, MAX_REPLICAS),
   };
 }

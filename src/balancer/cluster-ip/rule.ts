@@ -3,6 +3,7 @@ import { isIP } from "node:net";
 import { type HealthState, isOut, mayServe } from "../../apiservers/picker/order.js";
 import { type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
 import { familyOf } from "../../base/subnet.js";
+import { compareText } from "../../base/text.js";
 import { SECOND } from "../../base/time/clock.js";
 import * as field from "../../kernel/nftables/ruleset/fields.js";
 import { chain, element, type NftChain, type NftObject, set } from "../../kernel/nftables/ruleset/objects.js";
@@ -63,7 +64,7 @@ export function planRule(
     ip,
     target: best.endpoint,
     isLeased,
-    fallbacks: fallbacks.toSorted((a, b) => formatEndpoint(a).localeCompare(formatEndpoint(b))),
+    fallbacks: fallbacks.toSorted((a, b) => compareText(formatEndpoint(a), formatEndpoint(b))),
   };
 }
 

@@ -3,6 +3,7 @@ import { type Episode, MAX_EPISODES, storableText } from "../../api/annotations/
 import type { Replica } from "../../apiservers/health/replica.js";
 import { assessmentOf, etcdFailureOf } from "../../apiservers/health/state.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
+import { compareText } from "../../base/text.js";
 import { type Clock, HOUR, MINUTE, SECOND, Timer } from "../../base/time/clock.js";
 import type { Drains } from "../../kube/drains.js";
 
@@ -172,7 +173,7 @@ function stored(open: OpenEpisode): Episode {
 
 function latestOf(episodes: readonly Episode[], now: number): Episode[] {
   const recent = episodes.filter(({ until }) => until === null || now - Date.parse(until) < KEPT_MS);
-  return recent.toSorted((a, b) => a.since.localeCompare(b.since)).slice(-MAX_EPISODES);
+  return recent.toSorted((a, b) => compareText(a.since, b.since)).slice(-MAX_EPISODES);
 }
 
 function isFlapOf(earlier: Episode, later: Episode): boolean {

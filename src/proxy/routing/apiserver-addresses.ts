@@ -1,5 +1,6 @@
 // No Service may capture an apiserver's address. But the API's shared address may be a LoadBalancer Service's, and must then work.
 import { type Endpoint, formatEndpoint } from "../../base/address.js";
+import { compareText } from "../../base/text.js";
 import type { Service } from "../watch/service.js";
 import type { Slice } from "../watch/slice.js";
 import type { RoutingContext } from "./backends.js";
@@ -32,7 +33,7 @@ export function classifyAddresses(
     [...new Map(all.map(({ host, port }) => [formatEndpoint({ host, port }), { host, port }]))]
       // In a pod the ClusterIP is a seed, but it is no replica's own address.
       .filter(([, { host }]) => !service?.clusterIps.includes(host))
-      .sort(([a], [b]) => a.localeCompare(b))
+      .sort(([a], [b]) => compareText(a, b))
       .map(([, endpoint]) => endpoint);
   const replicas = sorted([...known.filter(({ isShared }) => !isShared), ...listed]);
   const shared = sorted(known.filter((each) => !includes(replicas, each)));

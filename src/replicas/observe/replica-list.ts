@@ -3,6 +3,7 @@ import { hasStatusCode } from "../../api/errors.js";
 import { REPLICA_LOOKUPS } from "../../apiservers/discovery/lookups.js";
 import { MAX_REPLICAS, nameFromCertificate } from "../../apiservers/discovery/membership.js";
 import { distinctEndpoints, type Endpoint, formatEndpoint, isLoopback } from "../../base/address.js";
+import { compareText } from "../../base/text.js";
 import type { ApiClient } from "../../kube/api-client.js";
 import { inClusterAddress } from "../../kube/hints.js";
 import type { Session } from "../../kube/session.js";
@@ -127,7 +128,7 @@ export async function readEndpoints(api: ApiClient): Promise<ReplicaList["listed
 }
 
 function byAddress(a: ProbedReplica, b: ProbedReplica): number {
-  return a.address.localeCompare(b.address, "en", { numeric: true });
+  return compareText(a.address, b.address);
 }
 
 function addressesOf(endpoints: readonly Endpoint[]): Set<string> {
