@@ -25,6 +25,9 @@ const LIBRARIES = {
   "the metrics, prom-client": 'new (require("prom-client").Gauge)({ name: "a", help: "b" })',
   yaml: 'require("yaml").parse("a: [1]")',
 };
+/** Node.js crashes while it builds a snapshot that has loaded `http`, so a snapshot can hold only the libraries that do without. */
+const PARSERS = [LIBRARIES["the schemas, zod"], LIBRARIES.yaml];
+const AFTER_SNAPSHOT = `require("v8").startupSnapshot.setDeserializeMainFunction(() => { ${NETWORKING}; ${IDLE} })`;
 const V8_SETTINGS = ["--no-opt --no-maglev", "--lite-mode", "--optimize-for-size"];
 /** Each connection makes one request, and stays open until the last has. */
 const BURST = `const [port, ca, count] = process.argv.slice(1);
@@ -48,18 +51,26 @@ export async function memory(report: Report): Promise<void> {
     startBalancer(cluster, await addHost(), ["--service-ip", cluster.serviceIp], {
       executable: [...runtime, ...KUBEMOOR.slice(1)],
     });
-  const idleWith = (node: string, ...statements: readonly string[]): LabProcess => {
-    const outfile = cluster.path(`idle-${hosts++}.cjs`);
-    const stdin = { contents: [...statements, IDLE].join(";"), resolveDir: process.cwd() };
+  const { hub } = cluster.network;
+  let bundles = 0;
+  const bundle = (statements: readonly string[]): string => {
+    const outfile = cluster.path(`idle-${bundles++}.cjs`);
+    const stdin = { contents: statements.join(";"), resolveDir: process.cwd() };
     buildSync({ stdin, outfile, bundle: true, platform: "node", minifyWhitespace: true });
-    return cluster.network.hub.spawn([node, outfile]);
+    return outfile;
   };
+  const idleWith = (node: string, ...statements: readonly string[]): LabProcess =>
+    hub.spawn([node, bundle([...statements, IDLE])]);
 
   const builds = [];
   for (const [name, node] of Object.entries({ "the machine's": process.execPath, "the packages'": packaged }))
     builds.push({ name, idle: idleWith(node), balancer: await balancerOn(node) });
   const parts = new Map([["idle, with TLS, HTTP and HTTP/2 loaded", idleWith(packaged, NETWORKING)]]);
   for (const [name, use] of Object.entries(LIBRARIES)) parts.set(`and ${name}`, idleWith(packaged, NETWORKING, use));
+  parts.set("and zod with yaml", idleWith(packaged, NETWORKING, ...PARSERS));
+  const snapshot = [packaged, "--snapshot-blob", cluster.path("libraries.blob")];
+  await hub.run([...snapshot, "--build-snapshot", bundle([...PARSERS, AFTER_SNAPSHOT])]);
+  parts.set("and those two from a startup snapshot", hub.spawn(snapshot));
   for (const flags of V8_SETTINGS)
     parts.set(`the balancer with ${flags}`, (await balancerOn(packaged, ...flags.split(" "))).process);
   progress(`at rest for ${REST_MS / MINUTE} minutes`);
