@@ -43,7 +43,7 @@ test("nodes shows what a node reaches now, and a node that is off only in the pa
   await setReady("worker-2", "Unknown");
   const { stdout } = await run("nodes");
   expect(stdout).toMatch(new RegExp(`worker-1 +Ready .* ${kept!.name} +1 of 3, not `));
-  expect(stdout).toMatch(/worker-2 +NotReady .* was cp-\d +was 3 of 3 .* no answer/);
+  expect(stdout).toMatch(/worker-2 +NotReady +was \d\S+ .* was cp-\d +was 3 of 3 .* no answer/);
 });
 
 test(

@@ -29,7 +29,7 @@ export function renderNodes({ nodes, drains }: Fleet, now: number): string {
     const others = unhealthy.length > 0 ? `, not ${unhealthy.map((each) => each.name).join(", ")}` : "";
     return [
       ...known,
-      balancerVersion,
+      dated(balancerVersion),
       overdue ? "unknown" : adopted ? "yes" : "no",
       dated(replica ?? "-"),
       dated(`${healthy} of ${healthy + unhealthy.length}${others}`),

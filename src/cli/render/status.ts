@@ -109,7 +109,10 @@ export function renderProxy(status: ProxyStatus, now: number): string {
       ? `  using the apiserver at ${status.apiserver}`
       : "  no apiserver is healthy, so the rules stay as they are",
   ];
-  const skips = renderTable([["SKIPPED", "WHY"], ...skipped.map(({ service, reason }) => [service, reason])]);
+  const skips = renderTable([
+    ["SERVICE", "WHAT IS INVALID OR SKIPPED"],
+    ...skipped.map(({ service, reason }) => [service, reason]),
+  ]);
   return [`${summary.filter(Boolean).join("\n")}\n`, skipped.length > 0 && skips, renderProblems(status.problems, age)]
     .filter(Boolean)
     .join("\n");
