@@ -114,6 +114,29 @@ test("an entry that has already gone is no failure, and is not counted", async (
   expect(sum("deleted")).toBe(5000);
 });
 
+test("a delete spares the client's next flow from the same port, which has the same id and another backend", async () => {
+  const host = await lab.host();
+  const flow = "-p udp -s 10.244.0.2 -d 10.96.0.1 --sport 5000 --dport 53 -q 10.244.0.2 --reply-port-dst 5000 -t 600";
+  const openTo = (backend: string) => `conntrack -I ${flow} --reply-port-src 53 -r ${backend}`;
+  // On one core, the kernel gives the new entry the memory of the old, and so its id.
+  const onOneCore = ["taskset", "--cpu-list", (await host.run(["sh", "-c", "cut -d' ' -f39 /proc/self/stat"])).trim()];
+  await host.run([...onOneCore, "sh", "-c", openTo("10.244.1.1")]);
+  const replace = `PATH=${process.env.PATH}; conntrack -D -p udp && ${openTo("10.244.1.2")}`;
+  const result = await onHost(
+    host,
+    (kernel, script) =>
+      kernel.forgetUdpFlows(4, ({ backend }) => {
+        if (backend.host !== "10.244.1.1") return false;
+        process.getBuiltinModule("node:child_process").execSync(script);
+        return true;
+      }),
+    replace,
+    onOneCore,
+  );
+  expect(result).toMatchObject({ deleted: 0 });
+  expect(await entries(host, 4, "-p", "udp")).toEqual([expect.stringContaining("src=10.244.1.2")]);
+});
+
 test("a refusal names the object, the errno and the capability", async () => {
   const host = await lab.host();
   await onHost(host, (kernel) => kernel.requireConntrack());

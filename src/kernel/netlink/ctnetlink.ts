@@ -75,13 +75,16 @@ export class ConntrackEntry {
     return TCP_STATES[state];
   }
 
-  /** The id spares a newer connection with the same tuple. A zone for one direction is inside the tuple. */
+  /**
+   * Names the entry by its reply tuple, which holds the backend. The id cannot spare a client's next connection from the same port:
+   * it is a hash of the original tuple and of memory that the kernel reuses at once. A zone for one direction is inside the tuple.
+   */
   writeDelete(messages: MessageWriter): void {
-    const tuple = this.attributes.bytes(CTA.TUPLE_ORIG);
+    const tuple = this.attributes.bytes(CTA.TUPLE_REPLY);
     // A delete with no tuple would flush the whole table.
-    if (!tuple) throw new Error("the kernel listed a conntrack entry with no original tuple");
+    if (!tuple) throw new Error("the kernel listed a conntrack entry with no reply tuple");
     messages.message(typeOf(IPCTNL_MSG_CT.DELETE), 0, this.reader.header, () => {
-      const nest = messages.beginNest(CTA.TUPLE_ORIG);
+      const nest = messages.beginNest(CTA.TUPLE_REPLY);
       messages.encodedAttributes(tuple);
       messages.endNest(nest);
       for (const type of [CTA.ZONE, CTA.ID]) {
