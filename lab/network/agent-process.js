@@ -2,6 +2,7 @@
 import { createSocket } from "node:dgram";
 import { Resolver } from "node:dns/promises";
 import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
 import { connect, createServer, isIPv6 } from "node:net";
 import { createInterface } from "node:readline";
@@ -12,6 +13,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 const SILENCE_MS = 1500;
 const FIRST_UDP_PORT = 10_000;
 const UDP_PORTS = 20_000;
+const RESERVED_PORTS = "/proc/sys/net/ipv4/ip_local_reserved_ports";
 
 let udpFlows = 0;
 const held = new Map();
@@ -19,8 +21,17 @@ const loads = new Map();
 
 const udpSocket = (host) => createSocket(isIPv6(host) ? "udp6" : "udp4");
 
-/** Opens one connection, and resolves to "BACKEND from SOURCE", "reject" or "drop". */
-function attempt({ protocol = "tcp", host, port, source, sourcePort, bytes = 1, silenceMs = SILENCE_MS }) {
+/**
+ * A SYN that passes a node before the Service's rule is written leaves a conntrack entry with no DNAT for two minutes. A later
+ * connection from the same port would follow that entry and be lost, so the kernel must not choose the port again.
+ */
+function retirePort(port) {
+  writeFileSync(RESERVED_PORTS, [readFileSync(RESERVED_PORTS, "utf8").trim(), port].filter(Boolean).join());
+}
+
+/** Opens one connection, and resolves to "BACKEND from SOURCE", "reject" or "drop". `onUnanswered` gets the port of a lost SYN. */
+function attempt(target, onUnanswered) {
+  const { protocol = "tcp", host, port, source, sourcePort, bytes = 1, silenceMs = SILENCE_MS } = target;
   return new Promise((resolve) => {
     const socket = protocol === "tcp" ? connect({ host, port, localAddress: source }) : udpSocket(host);
     let ended = false;
@@ -29,6 +40,7 @@ function attempt({ protocol = "tcp", host, port, source, sourcePort, bytes = 1, 
       ended = true;
       clearTimeout(timer);
       if (protocol === "udp") return socket.close(() => resolve(outcome));
+      if (socket.connecting && outcome === "drop") onUnanswered?.(socket.localPort);
       if (socket.connecting || socket.destroyed) socket.destroy();
       else socket.resetAndDestroy();
       resolve(outcome);
@@ -74,7 +86,7 @@ const commands = {
   async probe({ target, tries }) {
     const seen = new Set();
     for (let left = tries; left > 0 && !seen.has("drop") && !seen.has("reject"); left--)
-      seen.add(await attempt(target));
+      seen.add(await attempt(target, retirePort));
     return [...seen].sort();
   },
 
