@@ -94,7 +94,7 @@ export class Lineup {
     return new Lineup(cluster, nodes, victim, ways, isPodAstray);
   }
 
-  /** Gives each way a client that is connected to the victim. */
+  /** Gives each way a client that is connected to the victim, unless a balancer has left the victim since its start. */
   connect(options?: GoClientOptions): Promise<Contender[]> {
     const connect = async (way: Way): Promise<Contender> => {
       const start = (): Promise<GoClient> => this.clientOnVictim(way, options);
@@ -117,10 +117,11 @@ export class Lineup {
     await Promise.all(this.ways.map(({ proxy }) => proxy.stop("SIGTERM")));
   }
 
-  private async clientOnVictim({ host, server }: Way, options?: GoClientOptions): Promise<GoClient> {
+  private async clientOnVictim({ name, host, server }: Way, options?: GoClientOptions): Promise<GoClient> {
     for (;;) {
       const client = await this.startClient(host, server, options);
-      if (client.replica === this.victim) return client;
+      // A balancer sends every client to one replica, so trying again would never end.
+      if (client.replica === this.victim || OURS.includes(name)) return client;
       await client.stop();
     }
   }
