@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { setImmediate } from "node:timers/promises";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import {
@@ -8,9 +9,11 @@ import {
   membersOf,
   nameFromCertificate,
 } from "../../src/apiservers/discovery/membership.js";
+import { Memory } from "../../src/apiservers/discovery/memory.js";
 import { describeStaleSeeds } from "../../src/apiservers/discovery/stale-seeds.js";
 import { EMPTY_STATE, StateFile } from "../../src/apiservers/discovery/state-file.js";
 import { formatEndpoint, parseServer } from "../../src/base/address.js";
+import { systemClock } from "../../src/base/time/clock.js";
 import { Problems } from "../../src/daemon/problems.js";
 import { scratch, SEEDED } from "../support/scratch.js";
 
@@ -92,6 +95,18 @@ describe("the state file", () => {
     const log = { info() {}, warn: (_: unknown, message: string) => void warnings.push(message) };
     return { warnings, stateFile: new StateFile(dir, new Problems(log), log) };
   }
+
+  test("what is learned during a write is on disk after a stop, and a stop alone writes nothing", async () => {
+    const dir = scratch({})("state");
+    const memory = new Memory(systemClock, stateFileIn(dir).stateFile);
+    memory.update(learn(EMPTY_STATE, at(1), 0, never));
+    await setImmediate();
+    memory.update(learn(EMPTY_STATE, at(1, 2, 3), 0, never));
+    await memory.close();
+
+    await new Memory(systemClock, stateFileIn(dir).stateFile).close();
+    expect((await stateFileIn(dir).stateFile.load()).replicas).toHaveLength(3);
+  });
 
   test("format 1 opens whole, and is written as it was read", async () => {
     const stored = readFileSync("test/fixtures/stored/4d8c12b/uplink.json", "utf8");

@@ -35,6 +35,6 @@ export class Memory {
 
   /** Resolves once what was learned is on disk. */
   close(): Promise<void> {
-    return this.saving.stop();
+    return this.saving.finish();
   }
 }

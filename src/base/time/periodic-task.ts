@@ -25,7 +25,13 @@ export class PeriodicTask {
     return this.running ?? Promise.resolve();
   }
 
-  /** Resolves once the run in progress, if any, has ended. */
+  /** Stops, but only after any run that has been asked for. */
+  async finish(): Promise<void> {
+    await this.running?.catch(() => {});
+    await this.stop();
+  }
+
+  /** Resolves once the run in progress, if any, has ended. A run that has been asked for and has not begun is dropped. */
   async stop(): Promise<void> {
     this.stopped = true;
     this.timer.clear();
