@@ -77,19 +77,32 @@ export function runOrExit([program, ...args]) {
   if (status !== 0) process.exit(status ?? 1);
 }
 
-/** Runs the commands in order, `lanes` at a time. It exits after the last if any has failed. */
+/** vitest ends with its failures, which fit in this many lines. */
+const REPEATED_LINES = 60;
+
+/**
+ * Runs the commands in order, `lanes` at a time, and exits after the last if any has failed. The end of each failed
+ * command's output comes again at the very end, since a CI service may keep no more than the end of a log.
+ */
 export async function runAllOrExit(commands, lanes) {
   const [queue, failed] = [[...commands], []];
   const runLane = async () => {
     while (queue.length > 0) {
       const [program, ...args] = queue.shift();
-      const [status] = await once(spawn(program, args, { stdio: "inherit" }), "exit");
-      if (status !== 0) failed.push(args.at(-1));
+      const child = spawn(program, args, { stdio: ["inherit", "pipe", "pipe"] });
+      let output = "";
+      for (const stream of ["stdout", "stderr"]) {
+        child[stream].setEncoding("utf8").on("data", (text) => (output += text));
+        child[stream].pipe(process[stream]);
+      }
+      const [status] = await once(child, "close");
+      if (status !== 0) failed.push({ name: args.at(-1), lines: output.split("\n").slice(-REPEATED_LINES) });
     }
   };
   await Promise.all(Array.from({ length: lanes }, runLane));
   if (failed.length === 0) return;
-  console.error(`\nThese failed: ${failed.join(", ")}`);
+  for (const { name, lines } of failed) console.error(`\nThe end of the output of ${name}:\n${lines.join("\n")}`);
+  console.error(`\nThese failed: ${failed.map(({ name }) => name).join(", ")}`);
   process.exit(1);
 }
 
