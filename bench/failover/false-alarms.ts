@@ -4,7 +4,7 @@ import { AFTERMATH_MS, FALSE_ALARMS } from "../../lab/cluster/false-alarms.js";
 import { PEERS } from "../../lab/peers/load-balancers.js";
 import { sleep } from "../../lab/wait.js";
 import { progress, type Report } from "../report.js";
-import { addNodes, IN_POD, Lineup, OURS } from "./lineup.js";
+import { addNodes, type Contender, IN_POD, Lineup, type Nodes, OURS } from "./lineup.js";
 
 /** The balancers have measured a few round trips by then. */
 const SETTLE_MS = 1000;
@@ -20,10 +20,7 @@ export async function falseAlarms(report: Report): Promise<void> {
     const ended = new Map<string, number>();
     // An alarm is raised for one node at a time.
     for (const node of [nodes.listener, nodes.clusterIp.node]) {
-      const isPodNode = node === nodes.clusterIp.node;
-      const lineup = await Lineup.start(cluster, nodes, isPodNode ? [] : PEERS, false);
-      const contenders = (await lineup.connect()).filter(({ name }) => (name === IN_POD) === isPodNode);
-      await sleep(SETTLE_MS);
+      const { lineup, contenders } = await lineUp(cluster, nodes, node === nodes.clusterIp.node);
       const from = performance.now();
       await raise({ cluster, node, replica: lineup.victim, proxies: contenders.map(({ proxy }) => proxy) });
       await sleep(AFTERMATH_MS);
@@ -36,4 +33,15 @@ export async function falseAlarms(report: Report): Promise<void> {
   await cluster.close();
   report.table("Connections ended by a false alarm", [["", ...NAMES], ...rows]);
   report.atMost("Connections ended by false alarms", endedByUs, 0);
+}
+
+async function lineUp(
+  cluster: Cluster,
+  nodes: Nodes,
+  isPodNode: boolean,
+): Promise<{ lineup: Lineup; contenders: Contender[] }> {
+  const lineup = await Lineup.start(cluster, nodes, isPodNode ? [] : PEERS, false);
+  const contenders = (await lineup.connect()).filter(({ name }) => (name === IN_POD) === isPodNode);
+  await sleep(SETTLE_MS);
+  return (await lineup.stopIfStrayed(contenders)) ? lineUp(cluster, nodes, isPodNode) : { lineup, contenders };
 }

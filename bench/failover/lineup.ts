@@ -10,6 +10,7 @@ import type { PeerName } from "../../lab/peers/load-balancers.js";
 import type { LabProcess } from "../../lab/process.js";
 import { sleep } from "../../lab/wait.js";
 import { KUBEMOOR, startBalancer, startPeerFor } from "../contenders.js";
+import { progress } from "../report.js";
 
 export const IN_POD = `${KUBEMOOR}, in a pod`;
 export const OURS = [KUBEMOOR, IN_POD];
@@ -109,6 +110,15 @@ export class Lineup {
     const client = await GoClient.start(this.cluster, host, this.cluster.kubeconfigThrough(server), options);
     this.clients.push(client);
     return client;
+  }
+
+  /** On a lossy link a proxy may have ended a connection by now, and its client would not feel a fault of the victim. */
+  async stopIfStrayed(contenders: readonly Contender[]): Promise<boolean> {
+    const strayed = contenders.find(({ client }) => client.replica !== this.victim);
+    if (!strayed) return false;
+    progress(`the client of ${strayed.name} left its replica before the fault, so the trial starts again`);
+    await this.stop();
+    return true;
   }
 
   async stop(): Promise<void> {

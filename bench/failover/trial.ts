@@ -38,13 +38,7 @@ export async function runTrial(
   const contenders = await lineup.connect({ readPath, watches: witnesses[0] });
 
   await untilRandomMoment();
-  // On a lossy link, a proxy may have ended a connection by now, and its client would not feel the fault.
-  const strayed = contenders.find(({ client }) => client.replica !== victim);
-  if (strayed) {
-    progress(`the client of ${strayed.name} left its replica before the fault, so the trial starts again`);
-    await lineup.stop();
-    return runTrial(cluster, nodes, rivals, each, trial);
-  }
+  if (await lineup.stopIfStrayed(contenders)) return runTrial(cluster, nodes, rivals, each, trial);
   let from = performance.now();
   const repairs = await Promise.all([
     victim.inflict(fault),
