@@ -147,7 +147,7 @@ const tasks = {
       runOrExit([process.env.NEWER_NODE, "lab/launch.js", suite, ...args]);
   },
   async "test-independence"() {
-    await ensureLabPrograms("test");
+    await prepareLab({ isLong: true });
     runOrExit(script("lab/independence.ts"));
   },
   async demo() {
