@@ -34,6 +34,7 @@ export interface Disruption {
 
 export class Observer {
   private readonly notReady: string[] = [];
+  private readonly resetNodes = new Set<string | undefined>();
   private readonly agent: Agent;
   private api!: Api;
   private nodeClient!: LabProcess;
@@ -76,6 +77,11 @@ export class Observer {
     this.stopLoad = await this.agent.load(WEB, 1, 200);
     this.since = until;
     return { notReady: this.notReady.splice(0), failedConnections, nodeGap, podGap, ...(await this.writes()) };
+  }
+
+  /** `kubeadm reset` stops the kubelet for good, so that Node turns NotReady unless it is deleted within the grace period. */
+  expectReset({ name }: SystemdNode): void {
+    this.resetNodes.add(name);
   }
 
   /** Takes the present CA and credentials from the control plane. */
@@ -135,6 +141,7 @@ export class Observer {
     const ready = new Set<string | undefined>();
     this.api.cache<NodeObject>("/api/v1/nodes", {
       onChange: ({ object: { metadata, status } }) => {
+        if (this.resetNodes.has(metadata.name)) return;
         const condition = status?.conditions?.find(({ type }) => type === "Ready");
         if (condition?.status === "True") ready.add(metadata.name);
         else if (ready.delete(metadata.name)) this.notReady.push(`${metadata.name}: ${condition?.message}`);

@@ -284,7 +284,9 @@ describe.runIf(canBootNodes)("a kubeadm cluster that began behind HAProxy", () =
     const [maintain, reset, remove, ...rest] = DAY_TWO.commands("Removing a control-plane node").map((each) =>
       each.replace("cp-1", leaving.name),
     );
-    await runAll(leaving, [maintain!, reset!]);
+    await runAll(leaving, [maintain!]);
+    observer.expectReset(leaving);
+    await runAll(leaving, [reset!]);
     await expect.poll(async () => (await holders()).map((node) => node === leaving), SLOWLY).toEqual([false]);
     await runAll(leaving, [remove!, "rm -r .kube"]);
     expect(await tracesOn(leaving)).toBe("");
