@@ -15,6 +15,8 @@ export function findDangers(
   neighbours: ObservedNeighbours,
   felix: FelixConfiguration | undefined,
 ): string[] {
+  if (node.proxy.state === "stuck")
+    return [`${node.proxy.reason}. Try again, and if that lasts, delete this node's kubemoor-proxy pod.`];
   const proxy = node.proxy.status;
   if (!proxy) return ["kubemoor's proxy is not running on this node, so Services would stop working. Start it first."];
   if (!proxy.synced || !proxy.healthy || isTrafficAtRisk(proxy.problems))

@@ -106,6 +106,9 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   });
   await restart();
 
+  await balancer.process.freeze();
+  expect(await check(twin.node)).toMatchObject({ kubeconfigs: like(/^failed: .* the balancer gives no answer$/) });
+
   await balancer.stop();
   expect(await check(twin.node)).toMatchObject({
     code: 1,

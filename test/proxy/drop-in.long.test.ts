@@ -178,6 +178,10 @@ test("the API's own LoadBalancer address is served, but only from the status and
     stderr: expect.stringMatching(/skips part of Service default\/api.*reaches the API at 192.0.2.50:6443/s),
   });
 
+  await proxy.process.freeze();
+  const unanswered = await kubemoor(node, ["cleanup", "kube-proxy"]).finally(() => proxy.process.signal("SIGCONT"));
+  expect(unanswered).toMatchObject({ code: 1, stderr: expect.stringContaining("gave no answer in 3 s") });
+
   await publish({}, [{ ip: VIP }, { ip: replica.ip }], [R0]);
   await proxy.until("the replica's address to be refused", ({ skipped }) =>
     skipped.some(({ reason }) => reason.includes(replica.ip)),

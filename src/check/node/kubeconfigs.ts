@@ -20,6 +20,11 @@ export const kubeconfigsCheck: Check = {
       own.filter((each) => pointsAt(node, each, cluster?.listed.value) === destination);
 
     const [adopted, remaining] = [pointingAt("balancer"), pointingAt("elsewhere")];
+    if (node.balancer.state === "stuck" && adopted.length > 0)
+      return failed(
+        `${describeServers(adopted)}, where the balancer gives no answer`,
+        "Run systemctl restart kubemoor-balancer.",
+      );
     if (!node.balancer.status && adopted.length > 0)
       return failed(
         `${describeServers(adopted)}, where the balancer is not running`,
