@@ -106,7 +106,7 @@ test("it follows an adoption from start to end, and names each obstacle with a r
   });
   await restart();
 
-  await balancer.process.freeze();
+  await balancer.freeze();
   expect(await check(twin.node)).toMatchObject({ kubeconfigs: like(/^failed: .* the balancer gives no answer$/) });
 
   await balancer.stop();
