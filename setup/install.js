@@ -1,9 +1,9 @@
 // Installs what the lab needs and is missing, or says exactly what to install.
-import { spawn, spawnSync } from "node:child_process";
-import { once } from "node:events";
+import { spawnSync } from "node:child_process";
 import { existsSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
+import { capture } from "./capture.js";
 import { installQuietly } from "./progress.js";
 
 export class SetupError extends Error {}
@@ -88,20 +88,15 @@ export async function runAllOrExit(commands, lanes) {
   const [queue, failed] = [[...commands], []];
   const runLane = async () => {
     while (queue.length > 0) {
-      const [program, ...args] = queue.shift();
-      const child = spawn(program, args, { stdio: ["inherit", "pipe", "pipe"] });
-      let output = "";
-      for (const stream of ["stdout", "stderr"]) {
-        child[stream].setEncoding("utf8").on("data", (text) => (output += text));
-        child[stream].pipe(process[stream]);
-      }
-      const [status] = await once(child, "close");
-      if (status !== 0) failed.push({ name: args.at(-1), lines: output.split("\n").slice(-REPEATED_LINES) });
+      const command = queue.shift();
+      const { output, failure } = await capture(command, { isEchoed: true });
+      if (failure) failed.push({ name: command.at(-1), failure, lines: output.split("\n").slice(-REPEATED_LINES) });
     }
   };
   await Promise.all(Array.from({ length: lanes }, runLane));
   if (failed.length === 0) return;
-  for (const { name, lines } of failed) console.error(`\nThe end of the output of ${name}:\n${lines.join("\n")}`);
+  for (const { name, failure, lines } of failed)
+    console.error(`\nThe run of ${name} ${failure}. Its output ended with:\n${lines.join("\n")}`);
   console.error(`\nThese failed: ${failed.map(({ name }) => name).join(", ")}`);
   process.exit(1);
 }

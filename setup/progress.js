@@ -1,5 +1,5 @@
 // Installers print hundreds of lines that nobody needs while they succeed, so one line of progress stands in for them.
-import { spawn } from "node:child_process";
+import { capture } from "./capture.js";
 
 const ERASE_LINE = "\r\x1b[K";
 const REDRAW_MS = 1000;
@@ -44,19 +44,4 @@ function showProgress(text) {
     clearInterval(timer);
     stderr.write(ERASE_LINE);
   };
-}
-
-function capture([program, ...args], options) {
-  return new Promise((resolve) => {
-    // Nobody would see a question, so the installer gets no input to wait for.
-    const child = spawn(program, args, { ...options, stdio: ["ignore", "pipe", "pipe"] });
-    let output = "";
-    for (const stream of [child.stdout, child.stderr])
-      stream.setEncoding("utf8").on("data", (text) => (output += text));
-    child.on("error", (error) => resolve({ output, failure: `did not start (${error.code})` }));
-    child.on("close", (code, signal) => {
-      const failure = signal ? `was ended by ${signal}` : `exited with ${code}`;
-      resolve({ output, failure: code === 0 ? undefined : failure });
-    });
-  });
 }
