@@ -141,10 +141,10 @@ describe.each(fetchedKernels())("Linux $version", (kernel) => {
     await reaches(from.pod, at(web), [AT.local(0)[4]]);
     expect(await held.again()).toBe(held.first);
     const cleanup = (...flags: string[]) => kubemoor(node, ["cleanup", "kube-proxy", ...flags]);
+    let refusal;
     // Under emulation the proxy may take over 3 s to give its status, which is another reason to refuse.
-    await expect
-      .poll(cleanup, EMULATED)
-      .toMatchObject({ code: 1, stderr: expect.stringContaining("IPVS still carries") });
+    await expect.poll(async () => (refusal = await cleanup()).stderr, EMULATED).not.toContain("gave no answer");
+    expect(refusal).toMatchObject({ code: 1, stderr: expect.stringContaining("IPVS still carries") });
     expect(await held.again()).toBe(held.first);
     expect(await cleanup("--force")).toMatchObject({ code: 0, stdout: expect.stringContaining("link kube-ipvs0") });
     await node.run(["ipvsadm", "--clear"]);
