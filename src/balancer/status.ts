@@ -113,4 +113,5 @@ export const BALANCER_STATUS: StatusSource<BalancerStatus> = {
   field: "replicas",
   remedy:
     "on a node, start it with systemctl start kubemoor-balancer, or give its address with --admin-listen or --config",
+  stuckRemedy: "If that lasts, run systemctl restart kubemoor-balancer.",
 };

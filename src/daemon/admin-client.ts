@@ -16,18 +16,27 @@ export interface StatusSource<Status> {
   readonly daemon: string;
   /** Only this daemon's status has this field. */
   readonly field: keyof Status & string;
-  /** What to do if it does not answer. */
+  /** What to do if nothing of its kind has the port. */
   readonly remedy: string;
+  /** What to do if it has the port and gives no answer, as a whole sentence. */
+  readonly stuckRemedy: string;
 }
 
 /** Something has the daemon's port, and does not answer. */
-export class StuckError extends Error {}
+export class StuckError extends Error {
+  constructor(
+    readonly reason: string,
+    remedy: string,
+  ) {
+    super(`${reason}. ${remedy}`);
+  }
+}
 
 export async function fetchStatus<Status extends object>(
   source: StatusSource<Status>,
   admin: Endpoint,
 ): Promise<Status> {
-  const { daemon, field, remedy } = source;
+  const { daemon, field, remedy, stuckRemedy } = source;
   const where = formatEndpoint(admin);
   try {
     const status = JSON.parse(await readLocalPage(admin, "/status", STATUS_TIMEOUT_MS)) as Status;
@@ -37,6 +46,7 @@ export async function fetchStatus<Status extends object>(
     if (error instanceof TimeoutError)
       throw new StuckError(
         `the ${daemon} at ${where} gave no answer in ${STATUS_TIMEOUT_MS / SECOND} s: it may be stopped or stuck`,
+        stuckRemedy,
       );
     throw new Error(`no ${daemon} answers at ${where} (${whyAbsent(error)}); ${remedy}`);
   }
@@ -53,7 +63,10 @@ export async function observeDaemon<Status extends object>(
   if (!admin) return { state: "absent", reason: `the ${source.daemon}'s admin port is off` };
   return fetchStatus(source, admin).then(
     (status) => ({ state: "running", status }),
-    (error: unknown) => ({ state: error instanceof StuckError ? "stuck" : "absent", reason: messageOf(error) }),
+    (error: unknown) =>
+      error instanceof StuckError
+        ? { state: "stuck", reason: error.reason }
+        : { state: "absent", reason: messageOf(error) },
   );
 }
 
@@ -63,7 +76,7 @@ export async function statusIfRunning<Status extends object>(
   admin: Endpoint | undefined,
 ): Promise<Status | undefined> {
   const daemon = await observeDaemon(source, admin);
-  if (daemon.state === "stuck") throw new StuckError(daemon.reason);
+  if (daemon.state === "stuck") throw new StuckError(daemon.reason, source.stuckRemedy);
   return daemon.status;
 }
 

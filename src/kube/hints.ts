@@ -12,7 +12,7 @@ const FIRST_WAIT_MS = SECOND;
 const INTERVAL_MS = 2 * SECOND;
 
 const balancerStatus = z.object({ replicas: z.array(z.object({ address: z.string(), state: z.string() })) });
-const BALANCER = { daemon: "balancer", field: "replicas", remedy: "" } as const;
+const BALANCER = { daemon: "balancer", field: "replicas", remedy: "", stuckRemedy: "" } as const;
 
 /** Gives the pool the healthy replicas of this node's balancer, or else a pod's in-cluster address, until the returned function is called. */
 export function followHints(pool: ApiserverPool, balancerAdmin: Endpoint | undefined): Cancel {

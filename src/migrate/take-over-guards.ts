@@ -8,6 +8,7 @@ import { isTrafficAtRisk } from "../daemon/problems.js";
 import type { FelixConfiguration } from "../inspect/cluster/own-objects.js";
 import type { ObservedNeighbours } from "../inspect/node/neighbours.js";
 import type { ObservedNode } from "../inspect/node/node.js";
+import { PROXY_STATUS } from "../proxy/status.js";
 
 /** Each danger is its cause, and then its remedy. */
 export function findDangers(
@@ -15,8 +16,7 @@ export function findDangers(
   neighbours: ObservedNeighbours,
   felix: FelixConfiguration | undefined,
 ): string[] {
-  if (node.proxy.state === "stuck")
-    return [`${node.proxy.reason}. Try again, and if that lasts, delete this node's kubemoor-proxy pod.`];
+  if (node.proxy.state === "stuck") return [`${node.proxy.reason}. ${PROXY_STATUS.stuckRemedy}`];
   const proxy = node.proxy.status;
   if (!proxy) return ["kubemoor's proxy is not running on this node, so Services would stop working. Start it first."];
   if (!proxy.synced || !proxy.healthy || isTrafficAtRisk(proxy.problems))

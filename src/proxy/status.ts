@@ -41,4 +41,5 @@ export const PROXY_STATUS: StatusSource<ProxyStatus> = {
   daemon: "proxy",
   field: "skipped",
   remedy: "look at this node's kubemoor-proxy pod, or give its address with --proxy-admin-listen",
+  stuckRemedy: "If that lasts, delete this node's kubemoor-proxy pod.",
 };

@@ -180,7 +180,10 @@ test("the API's own LoadBalancer address is served, but only from the status and
 
   await proxy.process.freeze();
   const unanswered = await kubemoor(node, ["cleanup", "kube-proxy"]).finally(() => proxy.process.signal("SIGCONT"));
-  expect(unanswered).toMatchObject({ code: 1, stderr: expect.stringContaining("gave no answer in 3 s") });
+  expect(unanswered).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/gave no answer in 3 s.*delete this node/),
+  });
 
   await publish({}, [{ ip: VIP }, { ip: replica.ip }], [R0]);
   await proxy.until("the replica's address to be refused", ({ skipped }) =>

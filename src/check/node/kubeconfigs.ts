@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import type { Destination } from "../../balancer/destination.js";
+import { BALANCER_STATUS } from "../../balancer/status.js";
 import { formatEndpoint } from "../../base/address.js";
 import { groupBy } from "../../base/collections.js";
 import type { NodeKubeconfig } from "../../inspect/node/kubeconfigs.js";
@@ -21,10 +22,7 @@ export const kubeconfigsCheck: Check = {
 
     const [adopted, remaining] = [pointingAt("balancer"), pointingAt("elsewhere")];
     if (node.balancer.state === "stuck" && adopted.length > 0)
-      return failed(
-        `${describeServers(adopted)}, where the balancer gives no answer`,
-        "Run systemctl restart kubemoor-balancer.",
-      );
+      return failed(`${describeServers(adopted)}, where the balancer gives no answer`, BALANCER_STATUS.stuckRemedy);
     if (!node.balancer.status && adopted.length > 0)
       return failed(
         `${describeServers(adopted)}, where the balancer is not running`,

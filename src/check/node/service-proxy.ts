@@ -1,5 +1,6 @@
 import { valueOf } from "../../api/reading.js";
 import { TABLES } from "../../kernel/nftables/tables.js";
+import { PROXY_STATUS } from "../../proxy/status.js";
 import { type Check, failed, ok, todo } from "../check.js";
 
 /** Cilium, Calico's eBPF mode, kube-router, Antrea and OVN-Kubernetes make these links. */
@@ -8,7 +9,7 @@ const CNI_LINKS = ["cilium_host", "bpfin.cali", "kube-dummy-if", "antrea-gw0", "
 export const serviceProxyCheck: Check = {
   id: "service-proxy",
   run({ node, neighbours, cluster }) {
-    if (node.proxy.state === "stuck") return failed(node.proxy.reason, "Delete this node's kubemoor-proxy pod.");
+    if (node.proxy.state === "stuck") return failed(node.proxy.reason, PROXY_STATUS.stuckRemedy);
     const proxy = node.proxy.status;
     if (proxy && !(proxy.synced && proxy.healthy))
       return failed(

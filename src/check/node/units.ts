@@ -1,4 +1,5 @@
 import { NODE_CONFIG_PATH } from "../../balancer/settings.js";
+import { BALANCER_STATUS } from "../../balancer/status.js";
 import { BALANCER_UNITS, PREVIOUS_RELEASE, SERVICE_UNIT, SHUTDOWN_UNIT } from "../../deploy/units.js";
 import type { ObservedNode } from "../../inspect/node/node.js";
 import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
@@ -6,8 +7,7 @@ import { type Check, type CheckResult, failed, ok, todo } from "../check.js";
 export const unitsCheck: Check = {
   id: "units",
   run({ node }) {
-    if (node.balancer.state === "stuck")
-      return failed(node.balancer.reason, "Run systemctl restart kubemoor-balancer.");
+    if (node.balancer.state === "stuck") return failed(node.balancer.reason, BALANCER_STATUS.stuckRemedy);
     if (node.files.has(PREVIOUS_RELEASE))
       return failed(
         "the package's last upgrade failed, so kubemoor runs the release before the installed one",
