@@ -13,9 +13,10 @@ const chart = join(dir, "chart.tgz");
 beforeAll(() => buildChart(chart));
 afterAll(() => rmSync(dir, { recursive: true }));
 
-const template = (values: object, release = "kubemoor", namespace = "kube-system") =>
+const NODEPORTS = "--nodeport-addresses=primary";
+const template = (values: Record<string, unknown>, release = "kubemoor", namespace = "kube-system") =>
   spawnSync(helmPath(), ["template", release, chart, `--namespace=${namespace}`, "--include-crds", "--values=-"], {
-    input: JSON.stringify(values),
+    input: JSON.stringify({ ...values, proxy: { extraArgs: [NODEPORTS], ...(values.proxy as object) } }),
     encoding: "utf8",
   });
 const objectsIn = (text: string) =>
@@ -48,6 +49,7 @@ test.each([
     const { stdout, stderr } = template({ ...values, image: { repository: "example.com/kubemoor", tag: "1" } });
     const plain = stdout
       .replaceAll("kubemoor-chart-", "kubemoor-")
+      .replaceAll(`- "${NODEPORTS}"`, "")
       .replace(/^ *app.kubernetes.io\/(instance|managed-by):.*\n/gm, "");
     const withoutHooks = Object.entries(objectsIn(plain)).filter(
       ([, { metadata }]) => !metadata.annotations?.["helm.sh/hook"],
@@ -98,9 +100,24 @@ test("the monitors select the pods by a port that they have, and the rules and t
   );
 });
 
+test("with no cluster to read kube-proxy's settings from, the proxy needs to be told where NodePorts may open", () => {
+  for (const extraArgs of [[], ["--masquerade-all"]])
+    expect(template({ proxy: { extraArgs } })).toMatchObject({
+      status: 1,
+      stderr: expect.stringMatching(/without a cluster.*Put --nodeport-addresses/),
+    });
+  for (const proxy of [
+    { extraArgs: ["--masquerade-all", "--nodeport-addresses=10.0.0.0/8"] },
+    { extraArgs: [], enabled: false },
+  ])
+    expect(template({ proxy })).toMatchObject({ status: 0, stderr: "" });
+});
+
 test("a user's text stays text", () => {
   const text = '--x="a"\nkind: Secret {{ .Release }}';
-  const objects = objectsIn(template({ proxy: { extraArgs: [text], nodeSelector: { canary: "yes" } } }).stdout);
+  const objects = objectsIn(
+    template({ proxy: { extraArgs: [text, NODEPORTS], nodeSelector: { canary: "yes" } } }).stdout,
+  );
   const { containers, nodeSelector } = objects["DaemonSet kube-system/kubemoor-proxy"].spec.template.spec;
   expect([containers[0].args[0], nodeSelector]).toEqual([text, { canary: "yes", "kubernetes.io/os": "linux" }]);
 });
