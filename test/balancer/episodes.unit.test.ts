@@ -142,10 +142,61 @@ test("a fleet leaves a replica that the controller has drained within 10 s, spre
   expect(first.connections.size).toBe(0);
 });
 
-test("what an earlier process recorded is kept, and ends with that process", () => {
-  const at = (minute: number) => new Date(minute * MINUTE).toISOString();
-  const [earlier, own] = [1, 6].map((minute) => ({ since: at(minute), until: null }) as Episode);
-  expect(withEarlierEpisodes([earlier!], [own!], at(5), 7 * MINUTE)).toEqual([{ since: at(1), until: at(5) }, own]);
+const at = (minute: number) => new Date(minute * MINUTE).toISOString();
+const historyOf = (...nodes: Episode[][]) =>
+  renderHistory({
+    reportingNodes: nodes.length,
+    incidents: incidentsOf(
+      nodes.flatMap((episodes, index) => episodes.map((each) => ({ ...each, node: `node-${index}` }))),
+      [],
+    ),
+  });
+
+test("the time that a node was off is no part of an outage, and joins no two outages", () => {
+  const wasOff = withEarlierEpisodes([EPISODE], [], at(600), 601 * MINUTE);
+  expect(historyOf(wasOff)).toMatch(/with no end on record\n.* cp-1 was down: why/);
+  const watched = [0, 300].map((minute) => ({ ...EPISODE, since: at(minute), until: at(minute + 2) }));
+  expect(historyOf(wasOff, watched).match(/cp-1 was .*/g)).toEqual(Array(2).fill("cp-1 was down for 2m: why"));
+});
+
+test("an outage is one episode through any restarts of the balancer, even if its state file is deleted", () => {
+  const steps = fc.array(fc.constantFrom("restart", "quick restart", "report", "new file"), {
+    maxLength: 30,
+    size: "max",
+  });
+  const property = fc.property(steps, (chosen) => {
+    const clock = new VirtualClock();
+    const now = () => new Date(clock.wallTime()).toISOString();
+    const memory = { state: {} as never, update: (change: object) => void Object.assign(memory.state, change) };
+    const node = { creationTimestamp: now(), annotations: {} };
+    const start = (isNoticed = true) => {
+      const saved = new SavedHistory(memory, now(), clock);
+      saved.save([]);
+      clock.advance(SECOND);
+      const own = isNoticed ? [{ ...EPISODE, since: now() }] : [];
+      saved.save(own);
+      return { saved, own, earlier: undefined as readonly Episode[] | undefined };
+    };
+    let running = start();
+    const { since } = running.own[0]!;
+    const report = () => {
+      running.earlier ??= running.saved.earlierOf(node);
+      node.annotations = historyAnnotation(running.saved.after(running.earlier, running.own));
+    };
+    for (const step of chosen) {
+      clock.advance(3 * MINUTE);
+      if (step === "report" || step === "new file") report();
+      if (step === "new file") memory.state = {} as never;
+      if (step === "quick restart") start(false);
+      if (step !== "report") running = start();
+    }
+    clock.advance(MINUTE);
+    running.own[0]!.until = now();
+    report();
+    expect(readHistory(node)).toMatchObject([{ since, until: now(), times: 1 }]);
+    expect(readHistory(node)![0]!.isEndUnseen).toBeUndefined();
+  });
+  fc.assert(property, SEEDED);
 });
 
 test("through any restarts and reports, the Node gets each episode once, and none from before it was made", () => {
@@ -156,14 +207,14 @@ test("through any restarts and reports, the Node gets each episode once, and non
     const memory = { state: {} as never, update: (change: object) => void Object.assign(memory.state, change) };
     const start = () => ({ saved: new SavedHistory(memory, now(), clock), own: [] as Episode[] });
     let node = { creationTimestamp: now(), annotations: {} };
-    let running: ReturnType<typeof start> & { earlier?: Episode[] } = start();
+    let running: ReturnType<typeof start> & { earlier?: readonly Episode[] } = start();
     let wanted: string[] = [];
     for (const step of [...chosen, "report"]) {
       clock.advance(MINUTE);
       if (step === "new Node") [node, wanted] = [{ creationTimestamp: now(), annotations: {} }, []];
       if (step === "restart" || step === "new Node") running = start();
       if (step === "outage") {
-        running.own.push({ ...EPISODE, since: now() });
+        running.own.push({ ...EPISODE, since: now(), until: now() });
         wanted.push(now());
         running.saved.save(running.own);
       }

@@ -22,6 +22,8 @@ const episode = z.object({
   /** Both times are by the node's own clock. `until` is null while the episode lasts. */
   since: z.iso.datetime(),
   until: z.iso.datetime().nullable(),
+  /** The balancer stopped while the episode lasted, and `until` is only the time of its next start. */
+  isEndUnseen: z.boolean().optional(),
   /** The node was using the replica, and moved to another. */
   left: z.boolean(),
   connectionsReset: z.int().min(0),

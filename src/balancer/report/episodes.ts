@@ -153,17 +153,27 @@ export class EpisodeLog {
   }
 }
 
-/** `earlier` are what the Node has from an earlier process, which saw none of them end after `startedAt`. */
+/**
+ * `earlier` are from an earlier process, which saw none of them end after `startedAt`. One that this process has found
+ * still going on is the same episode, and not a second failure.
+ */
 export function withEarlierEpisodes(
   earlier: readonly Episode[],
   own: readonly Episode[],
   startedAt: string,
   now: number,
 ): Episode[] {
-  const before = earlier
+  const all = earlier
     .filter(({ since }) => since < startedAt)
-    .map((each) => ({ ...each, until: each.until ?? startedAt }));
-  return latestOf([...before, ...own], now);
+    .map((each) => (each.until === null ? { ...each, until: startedAt, isEndUnseen: true } : each));
+  for (const later of own) {
+    const index = all.findIndex((each) => isContinuedBy(each, later));
+    const first = all[index];
+    if (first)
+      all[index] = { ...joined(first, later), isEndUnseen: later.isEndUnseen, times: first.times + later.times - 1 };
+    else all.push(later);
+  }
+  return latestOf(all, now);
 }
 
 function stored(open: OpenEpisode): Episode {
@@ -178,7 +188,17 @@ function latestOf(episodes: readonly Episode[], now: number): Episode[] {
 
 function isFlapOf(earlier: Episode, later: Episode): boolean {
   const isSame = earlier.address === later.address && earlier.state === later.state && earlier.state !== DRAINED;
-  return isSame && Date.parse(later.since) - Date.parse(earlier.until ?? "") < FLAP_MS;
+  return isSame && followsSoon(earlier, later);
+}
+
+/** The new process may see another symptom of the same outage. */
+function isContinuedBy(earlier: Episode, later: Episode): boolean {
+  const isSame = earlier.address === later.address && (earlier.state === DRAINED) === (later.state === DRAINED);
+  return isSame && earlier.isEndUnseen === true && followsSoon(earlier, later);
+}
+
+function followsSoon(earlier: Episode, later: Episode): boolean {
+  return Date.parse(later.since) - Date.parse(earlier.until ?? "") < FLAP_MS;
 }
 
 function joined(earlier: Episode, later: Episode): Episode {

@@ -6,7 +6,7 @@ import type { Clock } from "../../base/time/clock.js";
 import { withEarlierEpisodes } from "./episodes.js";
 
 export class SavedHistory {
-  private readonly restored: readonly Episode[];
+  private restored: readonly Episode[];
 
   /** The memory must have been loaded. */
   constructor(
@@ -25,10 +25,11 @@ export class SavedHistory {
   }
 
   /** Returns what earlier processes recorded. The Node may reach further back than the state file, which can be deleted. */
-  earlierOf(node: ObjectMeta): Episode[] {
+  earlierOf(node: ObjectMeta): readonly Episode[] {
     // What is older than the Node may be from a cluster that this machine has left.
     const restored = this.restored.filter(({ since }) => Date.parse(since) >= Date.parse(node.creationTimestamp ?? ""));
-    return this.after(readHistory(node) ?? [], restored, restored[0]?.since);
+    this.restored = this.after(readHistory(node) ?? [], restored, restored[0]?.since);
+    return this.restored;
   }
 
   after(earlier: readonly Episode[], later: readonly Episode[], laterFrom = this.startedAt): Episode[] {

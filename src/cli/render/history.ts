@@ -14,9 +14,10 @@ export function renderHistory({ reportingNodes, incidents }: ClusterHistory): st
     : "Nothing is on record, since no node's balancer has reported yet.\n";
 }
 
-export function describeEpisode({ replica, state, reason, since, until, times }: Omit<Episode, "left">): string {
+export function describeEpisode(episode: Omit<Episode, "left">): string {
+  const { replica, state, reason, since, until, isEndUnseen, times } = episode;
   const how = `${times > 1 ? ` ${times} times` : ""}${until ? ` ${times > 1 ? "in" : "for"} ${lengthOf(since, until)}` : ""}`;
-  const verb = until ? "was" : "has been";
+  const verb = until || isEndUnseen ? "was" : "has been";
   return state === "drained"
     ? `${replica} ${verb} drained${how} ${reason}`
     : `${replica} ${verb} ${state}${how}: ${reason}`;

@@ -37,7 +37,7 @@ export interface FindingEvent extends Period {
 export type SeenEpisode = Episode & { readonly node: string };
 
 export function incidentsOf(episodes: readonly SeenEpisode[], differences: readonly PastDifference[]): Incident[] {
-  const ofOneKind = groupBy(episodes, ({ address, state }) => `${address} ${state === "drained"}`);
+  const ofOneKind = groupBy(episodes.map(asSeen), ({ address, state }) => `${address} ${state === "drained"}`);
   const events: IncidentEvent[] = [
     ...ofOneKind.flatMap((same) => chainsOf(same, SAME_OUTAGE_MS).map(joinViews)),
     ...differences.map(({ until = null, ...each }) => ({ kind: "finding" as const, ...each, until })),
@@ -49,6 +49,11 @@ export function incidentsOf(episodes: readonly SeenEpisode[], differences: reado
       : new Date(Math.max(...ends.map((end) => Date.parse(end ?? "")))).toISOString();
     return { since: chain[0].since, until, events: chain };
   });
+}
+
+/** The time that a node was off is no part of an outage. */
+function asSeen(episode: SeenEpisode): SeenEpisode {
+  return episode.isEndUnseen ? { ...episode, until: null } : episode;
 }
 
 /** A node that died during an outage never records its end. So a period with no end takes in only what begins near its start. */
@@ -75,6 +80,7 @@ function joinViews(views: readonly [SeenEpisode, ...SeenEpisode[]]): ReplicaEven
     ...{ replica, address, state, reason },
     since: views[0].since,
     until: ends[Math.floor((ends.length - 1) / 2)] ?? null,
+    isEndUnseen: ofNodes.every((same) => same.at(-1)?.isEndUnseen),
     times: ofNodes.reduce(
       (most, same) =>
         Math.max(
