@@ -8,8 +8,7 @@ import { ConfigError } from "../base/errors.js";
 import type { ResolvedSettings } from "../config/settings.js";
 import { fetchStatus, type StatusSource, StuckError } from "../daemon/admin-client.js";
 import { isTrafficAtRisk } from "../daemon/problems.js";
-import { existingTables } from "../kernel/nftables/client.js";
-import { TABLES } from "../kernel/nftables/tables.js";
+import { hasProxyTables } from "../kernel/nftables/client.js";
 import { PROXY_STATUS, type ProxyStatus } from "../proxy/status.js";
 import { askAll, type OnDemandStatus } from "../workstation/balancer/control.js";
 
@@ -68,11 +67,6 @@ async function readStatus<Status extends object>(
   if (!admin)
     throw new ConfigError(`the ${source.daemon}'s admin port is off, and its status is read from there; set ${flag}`);
   return fetchStatus(source, admin);
-}
-
-/** Returns false if the proxy has no table, and also for a user who may not list nftables tables. */
-async function hasProxyTables(): Promise<boolean> {
-  return (await existingTables([TABLES.proxy4, TABLES.proxy6]).catch(() => [])).length > 0;
 }
 
 /** A daemon that holds its port and does not answer is an error even if it was not expected. */

@@ -98,6 +98,10 @@ test.each(["NodePort", "LoadBalancer"])("a connection to a %s also makes frozen 
   expect(await from.outside.reach({ host: AT.node[4], port: emptied.nodePort() })).toEqual(["reject"]);
   const { stdout } = await kubemoor(node, ["check", `--kubeconfig=${lab.kubeconfig}`, "--node-name=node"]);
   expect(stdout).toContain("kubemoor's proxy has left its rules");
+  const explain = (name: string) =>
+    kubemoor(node, ["explain", name, `--kubeconfig=${lab.kubeconfig}`, "--proxy=kube-proxy"]);
+  expect((await explain("emptied")).stdout).toContain("its rules are still in the kernel");
+  expect((await explain("default/kubernetes")).stdout).toContain("that balancer's rule comes before");
 });
 
 test.each(["nftables", "iptables"])("what topology keys refuse is not served by %s mode's rules", async (mode) => {

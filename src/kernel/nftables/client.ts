@@ -7,7 +7,7 @@ import { type Command, TABLE_REMOVAL, type Transaction } from "./ruleset/command
 import type { Packed } from "./ruleset/data-types.js";
 import type { ListingScope, TableListing } from "./ruleset/desired-ruleset.js";
 import { printCommand } from "./ruleset/print.js";
-import type { TableName } from "./tables.js";
+import { type TableName, TABLES } from "./tables.js";
 import { dnatTargetIn, modulesFor, type RandomDnat, randomDnatIn } from "./wire/encode-rule.js";
 import { encodeTransaction } from "./wire/encode-transaction.js";
 import * as listing from "./wire/listing.js";
@@ -145,4 +145,9 @@ function moduleFor(command: Command): string | undefined {
   if (command.verb === "add chain" && command.chain.hook && command.chain.hook.type !== "filter")
     return "nft_chain_nat";
   return command.verb === "add table" ? NEEDS.module : undefined;
+}
+
+/** Returns false if the proxy has no table, and also for a user who may not list nftables tables. */
+export async function hasProxyTables(): Promise<boolean> {
+  return (await existingTables([TABLES.proxy4, TABLES.proxy6]).catch(() => [])).length > 0;
 }

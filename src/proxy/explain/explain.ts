@@ -14,6 +14,7 @@ import type { Session } from "../../kube/session.js";
 import { PROXY_STATUS, type ProxyStatus } from "../status.js";
 import { readNode } from "../watch/node.js";
 import { evaluate, type Evaluation, type ExplainRequest, nodesOf } from "./evaluate.js";
+import { findingsOnNode, type ThisMachine } from "./findings/on-node.js";
 import { checkKernel } from "./kernel-check.js";
 import { rulesFor } from "./rules.js";
 import { snapshotOfCluster } from "./snapshot/from-cluster.js";
@@ -21,7 +22,7 @@ import { snapshotOfFiles } from "./snapshot/from-files.js";
 import { snapshotFromProxy } from "./snapshot/from-proxy.js";
 import { parseServiceQuery, type ServiceQuery } from "./snapshot/service-query.js";
 import type { Snapshot } from "./snapshot/snapshot.js";
-import type { Explanation, KernelCheck, ProxyKind, ServiceFinding } from "./types.js";
+import type { Explanation, KernelCheck, ProxyKind } from "./types.js";
 
 /** The kernel may be a moment behind the API, so a difference counts only if it is still there after this delay. */
 const RECHECK_DELAY_MS = SECOND;
@@ -35,12 +36,6 @@ export interface ExplainOptions {
   readonly allNodes?: boolean;
   readonly rules?: boolean;
   readonly proxy?: ProxyKind;
-}
-
-/** What is known of the machine on which the command runs. */
-interface ThisMachine {
-  readonly nodeName?: string;
-  readonly proxy?: ProxyStatus;
 }
 
 /** With no `query`, the files must hold exactly one Service. */
@@ -90,7 +85,7 @@ export async function explainFromCluster(
       );
       return {
         ...explanation,
-        findings: [...nameMismatch(here), ...closedNodePorts(evaluation, here), ...explanation.findings],
+        findings: [...(await findingsOnNode(evaluation, here)), ...explanation.findings],
       };
     };
     const first = await attempt();
@@ -111,33 +106,6 @@ function lacksCredentials(error: unknown): boolean {
   return (
     error instanceof MissingFileError || hasStatusCode(error, 401, 403) || hasStatusCode((error as Error).cause, 403)
   );
-}
-
-function nameMismatch({ nodeName, proxy }: ThisMachine): ServiceFinding[] {
-  if (!proxy || proxy.node === nodeName) return [];
-  const cause = nodeName ? `this machine's Node is ${nodeName}` : "there is no Node of that name";
-  return [
-    {
-      id: "node-name-mismatch",
-      message: `This machine's proxy runs as ${proxy.node}, and ${cause}. So it has no labels and no endpoint of its own, and does not route as shown.`,
-      remedy: `Give the proxy --node-name ${nodeName ?? "with its Node's name"}.`,
-    },
-  ];
-}
-
-function closedNodePorts(
-  { explanation: { node }, frontends }: Evaluation,
-  { nodeName, proxy }: ThisMachine,
-): ServiceFinding[] {
-  const isClosed = node.name === nodeName && proxy?.nodePortIps?.length === 0;
-  if (!isClosed || !frontends.some(({ kind }) => kind === "NodePort")) return [];
-  return [
-    {
-      id: "nodeports-closed",
-      message: `No client reaches a NodePort on ${node.name}, since none of its addresses is in the proxy's --nodeport-addresses.`,
-      remedy: "If this node is to serve NodePorts, add its subnet to that setting.",
-    },
-  ];
 }
 
 function explanationOf(
