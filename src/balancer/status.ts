@@ -112,6 +112,6 @@ export const BALANCER_STATUS: StatusSource<BalancerStatus> = {
   daemon: "balancer",
   field: "replicas",
   remedy:
-    "on a node, start it with systemctl start kubemoor-balancer, or give its address with --admin-listen or --config",
+    "on a node, start it with systemctl start kubemoor-balancer or install it with kubemoor adopt node, or give its address with --admin-listen or --config",
   stuckRemedy: "If that lasts, run systemctl restart kubemoor-balancer.",
 };

@@ -5,6 +5,7 @@ import { type Endpoint, formatEndpoint } from "../base/address.js";
 import { messageOf } from "../base/errors.js";
 import { foregroundClock, MINUTE, SECOND } from "../base/time/clock.js";
 import { readLocalPage, statusIfRunning } from "../daemon/admin-client.js";
+import { SERVICE_UNIT, SOCKET_UNIT } from "../deploy/units.js";
 import { readFelix } from "../inspect/cluster/own-objects.js";
 import { observeNeighbours } from "../inspect/node/neighbours.js";
 import { type NodeSettings, observeNode } from "../inspect/node/node.js";
@@ -37,18 +38,18 @@ export async function removeOwnTables(
   only: "balancer" | "proxy" | undefined,
   { balancerAdmin, proxyAdmin }: AdminAddresses,
 ): Promise<TableRemoval> {
-  const proxy = await statusIfRunning(PROXY_STATUS, proxyAdmin);
   const wanted: TableName[] = [];
   if (only !== "proxy") {
     const { serviceIp, virtualAddress } = (await statusIfRunning(BALANCER_STATUS, balancerAdmin)) ?? {};
     if (serviceIp || virtualAddress)
       throw new Error(
-        `the balancer is running with ${serviceIp ? "--service-ip" : "--virtual-address"}, and would put its rule back; stop it first`,
+        `the balancer is running with ${serviceIp ? "--service-ip" : "--virtual-address"}, and would put its rule back; stop it first, under systemd with systemctl stop ${SOCKET_UNIT} ${SERVICE_UNIT}`,
       );
     wanted.push(TABLES.balancer, ...(await existingTables([TABLES.virtualAddress])));
   }
   if (only !== "balancer") {
-    if (proxy) throw new Error("kubemoor's proxy is running, and would put its rules back; stop it first");
+    if (await statusIfRunning(PROXY_STATUS, proxyAdmin))
+      throw new Error("kubemoor's proxy is running, and would put its rules back; stop it first");
     wanted.push(TABLES.proxy4, TABLES.proxy6);
   }
   const removed = await existingTables(wanted);

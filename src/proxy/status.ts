@@ -40,6 +40,7 @@ export interface LastSync {
 export const PROXY_STATUS: StatusSource<ProxyStatus> = {
   daemon: "proxy",
   field: "skipped",
-  remedy: "look at this node's kubemoor-proxy pod, or give its address with --proxy-admin-listen",
-  stuckRemedy: "If that lasts, delete this node's kubemoor-proxy pod.",
+  remedy:
+    "look at this node's kubemoor-proxy pod or whatever else runs it, or give its address with --proxy-admin-listen",
+  stuckRemedy: "If that lasts, restart the proxy. Under its DaemonSet, delete this node's kubemoor-proxy pod.",
 };

@@ -115,6 +115,11 @@ test("it follows an adoption from start to end, and names each obstacle with a r
     replicas: like(/^ok/),
     kubeconfigs: `failed: ${kubeletConf} points at 127.0.0.1:7445, where the balancer is not running`,
   });
+
+  await proxy.process.stop();
+  expect(await check(twin.node)).toMatchObject({
+    "service-proxy": like(/^failed: kubemoor's proxy has left rules on this node, but no proxy answers/),
+  });
 });
 
 test("a virtual IP whose holder is not in the endpoints is no replica", async () => {

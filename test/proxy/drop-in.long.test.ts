@@ -182,7 +182,7 @@ test("the API's own LoadBalancer address is served, but only from the status and
   const unanswered = await kubemoor(node, ["cleanup", "kube-proxy"]).finally(() => proxy.process.signal("SIGCONT"));
   expect(unanswered).toMatchObject({
     code: 1,
-    stderr: expect.stringMatching(/gave no answer in 3 s.*delete this node/),
+    stderr: expect.stringMatching(/gave no answer in 3 s.*restart the proxy/),
   });
 
   await publish({}, [{ ip: VIP }, { ip: replica.ip }], [R0]);

@@ -7,6 +7,7 @@ import {
 } from "../../inspect/cluster/config-maps.js";
 import { listenersOf } from "../../inspect/node/node.js";
 import { type Check, failed, notChecked, ok, todo, withCluster } from "../check.js";
+import { remedyForSilentBalancer } from "../node/units.js";
 
 const NAME = describeConfigMap(KUBE_PROXY_KUBECONFIG);
 
@@ -29,8 +30,9 @@ export const kubeProxyCheck: Check = withCluster("kube-proxy", (cluster, { node 
   const balancer = node.balancer.status;
   const isServed = route === "listener" ? balancer !== undefined : balancer?.serviceIp?.state === "active";
   if (isServed) return ok(`${detail}, which the balancer serves`);
+  if (node.balancer.state === "stuck") return notChecked(`${detail}, and ${node.balancer.reason}`);
   return failed(
     `${detail}, which no balancer serves on this node, so kube-proxy cannot start after a reboot`,
-    balancer ? "Give the balancer --service-ip auto, and look at kubemoor status." : "Run kubemoor adopt node.",
+    balancer ? "Give the balancer --service-ip auto, and look at kubemoor status." : remedyForSilentBalancer(node),
   );
 });

@@ -1,11 +1,11 @@
 import { basename } from "node:path";
 import type { Destination } from "../../balancer/destination.js";
-import { BALANCER_STATUS } from "../../balancer/status.js";
 import { formatEndpoint } from "../../base/address.js";
 import { groupBy } from "../../base/collections.js";
 import type { NodeKubeconfig } from "../../inspect/node/kubeconfigs.js";
 import { pointsAt, readersOf } from "../../inspect/node/node.js";
 import { type Check, failed, notChecked, ok, todo } from "../check.js";
+import { remedyForSilentBalancer } from "./units.js";
 
 export const kubeconfigsCheck: Check = {
   id: "kubeconfigs",
@@ -21,12 +21,10 @@ export const kubeconfigsCheck: Check = {
       own.filter((each) => pointsAt(node, each, cluster?.listed.value) === destination);
 
     const [adopted, remaining] = [pointingAt("balancer"), pointingAt("elsewhere")];
-    if (node.balancer.state === "stuck" && adopted.length > 0)
-      return failed(`${describeServers(adopted)}, where the balancer gives no answer`, BALANCER_STATUS.stuckRemedy);
     if (!node.balancer.status && adopted.length > 0)
       return failed(
-        `${describeServers(adopted)}, where the balancer is not running`,
-        "Run systemctl start kubemoor-balancer, and if that fails, kubemoor adopt node.",
+        `${describeServers(adopted)}, where the balancer ${node.balancer.state === "stuck" ? "gives no answer" : "is not running"}`,
+        remedyForSilentBalancer(node),
       );
     if (remaining.length > 0)
       return (node.balancer.status ? failed : todo)(

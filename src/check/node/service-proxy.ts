@@ -18,10 +18,11 @@ export const serviceProxyCheck: Check = {
           : "kubemoor's proxy has not finished its first sync",
         "Run kubemoor status proxy for the cause.",
       );
+    const hasOurRules = node.tables.value?.some((table) => table === TABLES.proxy4 || table === TABLES.proxy6);
     if (node.programs("kube-proxy").length > 0) {
       if (proxy)
         return todo("kube-proxy runs beside kubemoor's proxy", "Stop kube-proxy, and run kubemoor cleanup kube-proxy.");
-      return node.tables.value?.some((table) => table === TABLES.proxy4 || table === TABLES.proxy6)
+      return hasOurRules
         ? todo("kube-proxy serves this node, where kubemoor's proxy has left its rules", "Run kubemoor cleanup proxy.")
         : ok("kube-proxy serves this node");
     }
@@ -35,6 +36,11 @@ export const serviceProxyCheck: Check = {
             `no service proxy runs, and only stale rules serve this node (kube-proxy has left ${leftovers})`,
             "Start kubemoor's proxy or kube-proxy.",
           );
+    if (node.proxy.state === "absent" && node.settings.proxy.proxyAdminListen && hasOurRules)
+      return failed(
+        `kubemoor's proxy has left rules on this node, but ${node.proxy.reason}`,
+        "Start that proxy. If another service proxy has taken its place, run kubemoor cleanup proxy.",
+      );
     const link = valueOf(node.links).find(({ name }) => CNI_LINKS.some((prefix) => name.startsWith(prefix)))?.name;
     if (link)
       return todo(

@@ -27,6 +27,16 @@ export const unitsCheck: Check = {
   },
 };
 
+/** Every row that fails for want of the balancer gives this one next step. */
+export function remedyForSilentBalancer(node: ObservedNode): string {
+  if (node.balancer.state === "stuck") return BALANCER_STATUS.stuckRemedy;
+  if (node.settings.configError)
+    return "Correct the balancer's config file, and run systemctl start kubemoor-balancer.";
+  return node.unit(SERVICE_UNIT).isEnabled
+    ? "Run systemctl start kubemoor-balancer, and if that fails, kubemoor adopt node."
+    : "Run kubemoor adopt node.";
+}
+
 /** A balancer that runs has read its program and its file long ago. */
 function whyItCannotStart(node: ObservedNode): CheckResult | undefined {
   const { path } = node.unit(SERVICE_UNIT);
