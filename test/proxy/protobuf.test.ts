@@ -153,9 +153,12 @@ test.each([
 });
 
 test("a list parses in any pieces as it does whole, and one that is cut short is an error", async () => {
+  const { api, client } = await openSession();
+  for (const [index, { metadata, ...rest }] of fc.sample(node, { seed: 29, numRuns: 6 }).entries())
+    await api.create("/api/v1/nodes", { ...structuredClone(rest), metadata: { ...metadata, name: `listed-${index}` } });
   const headers = { accept: "application/vnd.kubernetes.protobuf" };
   const call = { method: "GET", path: "/api/v1/nodes?limit=5", headers, kind: "read" } as const;
-  const { body } = await succeed((await openSession()).client, call, { timeoutMs: 10_000 });
+  const { body } = await succeed(client, call, { timeoutMs: 10_000 });
   const parse = (bytes: Buffer, size: number) => {
     const parser = new ProtobufListParser(NODE);
     const items = [];
