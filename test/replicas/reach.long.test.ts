@@ -1,5 +1,5 @@
 // A replica that is ready and cannot reach what the others can: how it is named, and how the controller keeps clients off it.
-import { describe, expect, onTestFinished, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { AGGREGATED_API, CONVERTED, GUARDED, podTemplate, writeThrough } from "../../lab/cluster/webhooks.js";
 import { GoClient } from "../../lab/peers/go-client.js";
 import { sleep, waitFor } from "../../lab/wait.js";
@@ -12,10 +12,24 @@ const { lab, setUp, all, third, run, report, reasons, drained, drainEvents, unti
 const withPolicy = (failurePolicy: string) =>
   JSON.stringify({ webhooks: [{ name: "guard.example.com", failurePolicy }] });
 
+// A validating webhook is called only for a valid object, which --probe gets by copying one.
+beforeAll(async () => void (await third().request(GUARDED, "POST", podTemplate())));
+
 describe("kubemoor replicas", () => {
+  test("names a webhook that --probe cannot make the replicas call", async () => {
+    const rules = [
+      { apiGroups: [""], apiVersions: ["v1"], resources: ["replicationcontrollers"], operations: ["CREATE"] },
+    ];
+    await during(setUp.webhooks.guard("Validating", "unused.example.com", { rules }));
+    const { code, topics } = await report("--probe");
+    expect([code, topics.find(({ topic }) => topic === "webhooks")!.unknown]).toEqual([
+      0,
+      [expect.stringContaining("no write that calls validating unused.example.com, so")],
+    ]);
+  });
+
   test("names the replica and the webhook, with traffic or with --probe, and only while the fault lasts", async () => {
     await during(setUp.webhooks.guard("Mutating", "open.example.com", { failurePolicy: "Ignore" }));
-    await third().request(GUARDED, "POST", podTemplate());
     const repair = await during(setUp.webhooks.cutOff([third()]));
     const wanted = ["webhooks/mutating open.example.com cp-3", `webhooks/${GUARD} cp-3`];
     await expect.poll(async () => named(await report("--probe")).sort(), EVENTUALLY).toEqual(wanted);

@@ -12,6 +12,7 @@ import { listIfAllowed } from "./shared-objects.js";
 /** The apiserver gives a call up after this long, and counts it as failed. A webhook that works answers in milliseconds. */
 const CALL_TIMEOUT_MS = 3 * SECOND;
 const WEBHOOKS_AT_ONCE = 4;
+const KINDS = ["mutating", "validating"];
 const CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1";
 /** A rule for every resource is tried on this one, which is valid with a name alone. */
 const ANY_RESOURCE = { groupVersion: "v1", resource: "configmaps" };
@@ -45,22 +46,26 @@ interface TrialRequest {
 }
 
 export interface WebhookTrial {
+  /** The admission webhooks that should have been called, named as in the metrics. */
+  readonly webhooks: readonly string[];
   /** Each entry of `unknown` says why some webhooks could not be listed. */
   readonly unknown: readonly string[];
   /** Each replica in `unconverted` failed a read that another replica served. A conversion that hangs is counted only after 30 s. */
   readonly unconverted: readonly { readonly webhook: string; readonly replica: ObservedReplica }[];
 }
 
-/** A request that misses its webhook only leaves no evidence. */
+/** A request may miss its webhook, which only the counters show. */
 export async function callWebhooks(api: ApiClient, replicas: readonly ObservedReplica[]): Promise<WebhookTrial> {
   const served = replicas[0]?.served.value?.resources ?? new Map<string, string[]>();
   const [crds, ...lists] = await Promise.all([
     listIfAllowed<ConvertedCrd>(api, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"),
-    ...["mutating", "validating"].map((kind) =>
+    ...KINDS.map((kind) =>
       listIfAllowed<{ webhooks?: AdmissionWebhook[] }>(api, `${CONFIGURATIONS}/${kind}webhookconfigurations`),
     ),
   ]);
-  const webhooks = lists.flatMap(({ value = [] }) => value.flatMap((each) => each.webhooks ?? []));
+  const webhooks = lists.flatMap(({ value = [] }, index) =>
+    value.flatMap((each) => each.webhooks ?? []).map((each) => ({ ...each, name: `${KINDS[index]} ${each.name}` })),
+  );
   const writes = await mapConcurrently(webhooks, WEBHOOKS_AT_ONCE, (webhook) => guardedWrite(api, webhook, served));
   const converted = (crds.value ?? []).filter(({ spec }) => spec.conversion?.strategy === "Webhook");
   const conversions = (await mapConcurrently(converted, WEBHOOKS_AT_ONCE, (crd) => convertedReads(api, crd))).flat();
@@ -81,7 +86,11 @@ export async function callWebhooks(api: ApiClient, replicas: readonly ObservedRe
     }),
     mapConcurrently(writes.flat(), WEBHOOKS_AT_ONCE, sendToAll),
   ]);
-  return { unknown: [crds, ...lists].flatMap(({ unknown }) => unknown ?? []), unconverted: unconverted.flat() };
+  return {
+    webhooks: webhooks.map(({ name }) => name),
+    unknown: [crds, ...lists].flatMap(({ unknown }) => unknown ?? []),
+    unconverted: unconverted.flat(),
+  };
 }
 
 /** Returns a dry run that should call the webhook: an empty patch of an object that exists, or else a create, of a copy if there is one. */
