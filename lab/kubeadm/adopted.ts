@@ -20,8 +20,9 @@ export async function adoptWhole(cluster: KubeadmCluster): Promise<void> {
   const all = [...cluster.nodes.values()];
   const controlPlane = CONTROL_PLANE.map((name) => cluster.node(name));
   await Promise.all(all.map((node) => node.run("kubemoor adopt node")));
-  // It asks for the certificates first.
-  await cluster.control.attempt("kubemoor adopt cluster");
+  const { text } = await cluster.control.attempt("kubemoor adopt cluster");
+  if (!text.includes("in its apiserver's certificate"))
+    throw new Error(`the first kubemoor adopt cluster did not ask for the certificates:\n${text}`);
   for (const node of controlPlane) await node.run("kubemoor adopt node");
   await cluster.control.run("kubemoor adopt cluster");
   await cluster.stopLoadBalancer();
