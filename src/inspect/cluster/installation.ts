@@ -144,9 +144,12 @@ export async function listNodes(api: ApiClient): Promise<ClusterNode[]> {
     }),
   );
   const latest = [...renewals.values()].reduce((most, time) => Math.max(most, time), 0);
+  // A Node that has just joined may be Ready before its kubelet has made a Lease.
+  const lastSeen = ({ name, creationTimestamp = "" }: ObjectMeta): number =>
+    Math.max(renewals.get(name) ?? 0, Date.parse(creationTimestamp) || 0);
   return nodes.items.map((node) => ({
     ...fleetNodeOf(node.metadata, Date.now()),
     labels: node.metadata.labels ?? {},
-    isAlive: isReady(node) && latest - (renewals.get(node.metadata.name) ?? 0) < SILENT_AFTER_MS,
+    isAlive: isReady(node) && latest - lastSeen(node.metadata) < SILENT_AFTER_MS,
   }));
 }
