@@ -312,6 +312,7 @@ describe("IPv4", () => {
     await waitFor("the host's watch to end", () => hostWatch.endedAt, 1000);
     expect(podWatch.endedAt).toBeUndefined();
     expect(await waitFor("the pod to move", () => inPod.replica(), 5000)).not.toBe(victim.address);
+    expect(balancer.log.filter(({ woken }) => woken !== undefined)).toHaveLength(1);
   });
 
   test.each([

@@ -22,6 +22,8 @@ export class ClusterIpConnections {
   private target: Replica | undefined;
   private counted = false;
   private readonly holds = new Map<Replica, Cancel>();
+  /** The clients that a reset is waking. That takes seconds, and a second reset meanwhile must not count them again. */
+  private readonly waking = new Set<string>();
   private readonly counting = new PeriodicTask(systemClock, () => this.count());
 
   constructor(
@@ -60,7 +62,8 @@ export class ClusterIpConnections {
     if (!frontend || replica === this.target) return result;
     await this.reporting(async () => {
       const flows = (await listFlows(frontend)).filter((flow) => leadsTo(flow, replica));
-      const clients = flows.map(({ client }) => client);
+      const clients = flows.map(({ client }) => client).filter((client) => !this.waking.has(formatEndpoint(client)));
+      if (flows.length > 0 && clients.length === 0) return;
       result.connections = clients.length;
       if (this.wakesPods && clients.length > 0) result.woken = await this.wake(frontend, replica, clients);
       // Waking can take seconds, and a replica that is the target again has new connections that must stay.
@@ -90,9 +93,12 @@ export class ClusterIpConnections {
 
   /** Resolves to how many clients were woken, and reports the others. */
   private async wake(frontend: Endpoint, replica: Replica, clients: readonly Endpoint[]): Promise<number> {
+    const keys = clients.map(formatEndpoint);
+    for (const key of keys) this.waking.add(key);
     const { woken, refusal } = await this.resets
       .reset(frontend.host, replica.endpoint, clients)
       .catch((error: unknown) => ({ woken: 0, refusal: error }));
+    for (const key of keys) this.waking.delete(key);
     const missed = clients.length - woken;
     const cause = refusal
       ? messageOf(refusal)
