@@ -137,9 +137,11 @@ describe("the balancer", () => {
     "serves a second user of one file, who can also convert a file whose group is root",
     async () => {
       const desk = workstation();
-      const env = { ...desk.env, PATH: `${desk.home}/bin:/usr/bin:/bin` };
-      await desk.run(`chmod a+x ..; chmod 1777 tmp; cp -L $(which kubectl) bin; cp -r ${process.cwd()}/dist ${process.cwd()}/package.json .
-      printf '#!/bin/sh\\nexec ${process.execPath} ${desk.home}/dist/cli/main.js "$@"\\n' > bin/kubemoor; chown 1234 . .kube .kube/config`);
+      const env = { ...desk.env, PATH: `${desk.home}/bin:/usr/bin:/bin`, OPENSSL_CONF: "/dev/null" };
+      // Node.js may be in root's home, with its libraries and its OpenSSL configuration.
+      await desk.run(`mkdir lib; cp ${process.execPath} bin/node; ldd ${process.execPath} | grep -o '/[^ ]*/bin/[.][^ ]*' | xargs -r cp -t lib
+      chmod a+x ..; chmod 1777 tmp; cp -L $(which kubectl) bin; cp -r ${process.cwd()}/dist ${process.cwd()}/package.json .
+      printf '#!/bin/sh\\nexec ${desk.home}/bin/node ${desk.home}/dist/cli/main.js "$@"\\n' > bin/kubemoor; chown 1234 . .kube .kube/config`);
       chmodSync(desk.kubeconfig, 0o640);
       const asUser = (command: string) =>
         desk.run(`setpriv --reuid 1234 --regid 1234 --clear-groups sh -ec '${command}'`, { env });
