@@ -12,6 +12,7 @@ import {
   KUBE_PROXY_KUBECONFIG,
   KUBEADM_CONFIG,
 } from "../../src/inspect/cluster/config-maps.js";
+import { deadNodesOf, listNodes } from "../../src/inspect/cluster/installation.js";
 import type { ClusterState } from "../../src/migrate/cluster/difference.js";
 import { addressesToRestore, planClusterAdoption, planClusterReversion } from "../../src/migrate/cluster/plans.js";
 import { apiserverManifest, kubeconfig, KUBELET_CONF, LOAD_BALANCER, NodeModel } from "../support/node-model.js";
@@ -231,4 +232,16 @@ test("a certificate is issued again where kubeadm's certificatesDir has it", asy
   model.cluster.facts = kubeadm("apiServer: { certSANs: [127.0.0.1] }");
   await model.adopt();
   expect(model.text("/etc/kubernetes/ssl/apiserver.crt")).toBe("issued with the CA in /etc/kubernetes/ssl");
+});
+
+test("a Ready Node with no Lease is alive only if it has just joined", async () => {
+  const at = (second: number) => new Date(1e12 + second * 1000).toISOString();
+  const status = { conditions: [{ type: "Ready", status: "True" }] };
+  const nodes = Object.entries({ renewing: 0, silent: 0, joined: 595 }).map(([name, second]) => ({
+    metadata: { name, creationTimestamp: at(second) },
+    status,
+  }));
+  const leases = [{ metadata: { name: "renewing" }, spec: { renewTime: at(600) } }];
+  const api = { list: async (path: string) => ({ items: path.endsWith("/nodes") ? nodes : leases }) };
+  expect(deadNodesOf({ nodes: await listNodes(api as never) })).toEqual(["silent"]);
 });
