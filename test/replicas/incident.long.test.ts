@@ -3,6 +3,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { killReplica } from "../../lab/cluster/kill-replica.js";
 import type { Host } from "../../lab/network/host.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
+import { sleep } from "../../lab/wait.js";
 import { EVENTUALLY, kubemoor } from "../support/lab.js";
 import { named, useReplicas } from "../support/replicas.js";
 
@@ -72,6 +73,8 @@ test(
     await expect
       .poll(() => one!.printStatus(), EVENTUALLY)
       .toMatch(/cp-1 .* stopped .* at first, \/readyz fails: etcd/);
+    // A time with no replica at all is recorded only once it has lasted 10 s, and a fast machine gets here sooner.
+    await sleep(10_000);
     await Promise.all([...repairs.map((repair) => repair()), cluster.replicas[0]!.start()]);
     await Promise.all([one!.untilHealthy(3), two!.untilHealthy(3)]);
     expect(await one!.printStatus()).toMatch(/Lately:.*cp-1 was unready for \w+: \/readyz fails: etcd/s);
