@@ -214,7 +214,7 @@ test("through any restarts and reports, the Node gets each episode once, and non
       if (step === "new Node") [node, wanted] = [{ creationTimestamp: now(), annotations: {} }, []];
       if (step === "restart" || step === "new Node") running = start();
       if (step === "outage") {
-        running.own.push({ ...EPISODE, since: now(), until: now() });
+        running.own.push({ ...EPISODE, address: `replica-${wanted.length}`, since: now() });
         wanted.push(now());
         running.saved.save(running.own);
       }
