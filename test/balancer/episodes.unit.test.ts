@@ -159,12 +159,12 @@ test("the time that a node was off is no part of an outage, and joins no two out
   expect(historyOf(wasOff, watched).match(/cp-1 was .*/g)).toEqual(Array(2).fill("cp-1 was down for 2m: why"));
 });
 
-test("an outage is one episode through any restarts of the balancer, even if its state file is deleted", () => {
+test("an outage is one episode through any restarts of the balancer, even if its state file is deleted", async () => {
   const steps = fc.array(fc.constantFrom("restart", "quick restart", "report", "new file"), {
     maxLength: 30,
     size: "max",
   });
-  const property = fc.property(steps, (chosen) => {
+  const property = fc.asyncProperty(steps, async (chosen) => {
     const clock = new VirtualClock();
     const now = () => new Date(clock.wallTime()).toISOString();
     const memory = { state: {} as never, update: (change: object) => void Object.assign(memory.state, change) };
@@ -175,39 +175,38 @@ test("an outage is one episode through any restarts of the balancer, even if its
       clock.advance(SECOND);
       const own = isNoticed ? [{ ...EPISODE, since: now() }] : [];
       saved.save(own);
-      return { saved, own, earlier: undefined as readonly Episode[] | undefined };
+      return { saved, own };
     };
     let running = start();
     const { since } = running.own[0]!;
-    const report = () => {
-      running.earlier ??= running.saved.earlierOf(node);
-      node.annotations = historyAnnotation(running.saved.after(running.earlier, running.own));
+    const report = async () => {
+      node.annotations = historyAnnotation(await running.saved.forNode(async () => node, running.own));
     };
     for (const step of chosen) {
       clock.advance(3 * MINUTE);
-      if (step === "report" || step === "new file") report();
+      if (step === "report" || step === "new file") await report();
       if (step === "new file") memory.state = {} as never;
       if (step === "quick restart") start(false);
       if (step !== "report") running = start();
     }
     clock.advance(MINUTE);
     running.own[0]!.until = now();
-    report();
+    await report();
     expect(readHistory(node)).toMatchObject([{ since, until: now(), times: 1 }]);
     expect(readHistory(node)![0]!.isEndUnseen).toBeUndefined();
   });
-  fc.assert(property, SEEDED);
+  await fc.assert(property, SEEDED);
 });
 
-test("through any restarts and reports, the Node gets each episode once, and none from before it was made", () => {
+test("through any restarts and reports, the Node gets each episode once, and none from before it was made", async () => {
   const steps = fc.array(fc.constantFrom("outage", "report", "restart", "new Node"), { maxLength: MAX_EPISODES });
-  const property = fc.property(steps, (chosen) => {
+  const property = fc.asyncProperty(steps, async (chosen) => {
     const clock = new VirtualClock();
     const now = () => new Date(clock.wallTime()).toISOString();
     const memory = { state: {} as never, update: (change: object) => void Object.assign(memory.state, change) };
     const start = () => ({ saved: new SavedHistory(memory, now(), clock), own: [] as Episode[] });
     let node = { creationTimestamp: now(), annotations: {} };
-    let running: ReturnType<typeof start> & { earlier?: readonly Episode[] } = start();
+    let running = start();
     let wanted: string[] = [];
     for (const step of [...chosen, "report"]) {
       clock.advance(MINUTE);
@@ -219,13 +218,12 @@ test("through any restarts and reports, the Node gets each episode once, and non
         running.saved.save(running.own);
       }
       if (step !== "report") continue;
-      running.earlier ??= running.saved.earlierOf(node);
-      const history = running.saved.after(running.earlier, running.own);
+      const history = await running.saved.forNode(async () => node, running.own);
       node.annotations = history.length > 0 ? historyAnnotation(history) : {};
     }
     expect(readHistory(node)!.map(({ since }) => since)).toEqual(wanted);
   });
-  fc.assert(property, SEEDED);
+  await fc.assert(property, SEEDED);
 });
 
 test("a record that could drive a terminal, or is from a newer release, is not read", () => {

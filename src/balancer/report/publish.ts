@@ -1,5 +1,4 @@
 import { type BalancerReport, reportPatch } from "../../api/annotations/balancer-report.js";
-import type { Episode } from "../../api/annotations/history.js";
 import type { NodeObject } from "../../api/objects.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { addressesOf } from "../../base/dns.js";
@@ -40,7 +39,6 @@ export function publishReports(
     return replica ? countConnections(replica).catch(() => null) : 0;
   };
   let published: BalancerReport["drained"] = [];
-  let earlier: readonly Episode[] | undefined;
   const saved = new SavedHistory(pool.memory, status().startedAt, systemClock);
   episodes.onChange = () => saved.save(episodes.episodes);
   const fleetSize = new FleetSize(api, systemClock, problems);
@@ -68,8 +66,8 @@ export function publishReports(
         report.drained.map(async (each) => ({ ...each, connections: await count(each.address) })),
       );
       const path = `/api/v1/nodes/${node}`;
-      earlier ??= saved.earlierOf((await api.get<NodeObject>(path)).metadata);
-      await api.patch(path, reportPatch({ ...report, drained }, saved.after(earlier, own)));
+      const history = await saved.forNode(async () => (await api.get<NodeObject>(path)).metadata, own);
+      await api.patch(path, reportPatch({ ...report, drained }, history));
       published = drained;
     },
   });

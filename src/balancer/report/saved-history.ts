@@ -6,7 +6,9 @@ import type { Clock } from "../../base/time/clock.js";
 import { withEarlierEpisodes } from "./episodes.js";
 
 export class SavedHistory {
-  private restored: readonly Episode[];
+  /** Earlier processes recorded these. */
+  private earlier: readonly Episode[];
+  private hasReadNode = false;
 
   /** The memory must have been loaded. */
   constructor(
@@ -15,24 +17,28 @@ export class SavedHistory {
     private readonly clock: Clock,
   ) {
     // A history that cannot be read is replaced, here and on the Node, since no later one could be recorded otherwise.
-    this.restored = HISTORY_FORMAT.read(memory.state.history).value?.episodes ?? [];
+    this.earlier = HISTORY_FORMAT.read(memory.state.history).value?.episodes ?? [];
   }
 
   save(own: readonly Episode[]): void {
-    const episodes = this.after(this.restored, own);
+    const episodes = this.after(this.earlier, own);
     if (episodes.length > 0 || this.memory.state.history)
       this.memory.update({ history: HISTORY_FORMAT.withVersion({ episodes }) });
   }
 
-  /** Returns what earlier processes recorded. The Node may reach further back than the state file, which can be deleted. */
-  earlierOf(node: ObjectMeta): readonly Episode[] {
-    // What is older than the Node may be from a cluster that this machine has left.
-    const restored = this.restored.filter(({ since }) => Date.parse(since) >= Date.parse(node.creationTimestamp ?? ""));
-    this.restored = this.after(readHistory(node) ?? [], restored, restored[0]?.since);
-    return this.restored;
+  /** Returns the history that the Node should have. The Node is read once, since it may reach further back than the state file, which can be deleted. */
+  async forNode(readNode: () => Promise<ObjectMeta>, own: readonly Episode[]): Promise<Episode[]> {
+    if (!this.hasReadNode) {
+      const node = await readNode();
+      // What is older than the Node may be from a cluster that this machine has left.
+      const saved = this.earlier.filter(({ since }) => Date.parse(since) >= Date.parse(node.creationTimestamp ?? ""));
+      this.earlier = this.after(readHistory(node) ?? [], saved, saved[0]?.since);
+      this.hasReadNode = true;
+    }
+    return this.after(this.earlier, own);
   }
 
-  after(earlier: readonly Episode[], later: readonly Episode[], laterFrom = this.startedAt): Episode[] {
+  private after(earlier: readonly Episode[], later: readonly Episode[], laterFrom = this.startedAt): Episode[] {
     return withEarlierEpisodes(earlier, later, laterFrom, this.clock.wallTime());
   }
 }
