@@ -37,12 +37,7 @@ export async function checkWebhooks(
     const again = await Promise.all(observed.map(async (each) => ({ ...each, metrics: await readMetrics(each) })));
     evidence.take(again, foregroundClock.now());
   }
-  const wasCalled = (webhook: string): boolean =>
-    observed.some(({ address }) => {
-      const { answeredAt, failedAt } = evidence.outcomeOf(webhook, address);
-      return Math.max(answeredAt, failedAt) > -Infinity;
-    });
-  const untried = [...new Set(trial?.webhooks)].filter((webhook) => !wasCalled(webhook));
+  const untried = [...new Set(trial?.webhooks)].filter((webhook) => !evidence.wasCalled(webhook));
   if (untried.length > 0 && unknown.length === 0)
     unknown.push(
       `--probe found no write that calls ${untried.join(", ")}, so ${untried.length > 1 ? "those are" : "that is"} not tried; it copies an existing object of the guarded kind, if there is one`,

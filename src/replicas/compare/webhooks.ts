@@ -115,6 +115,12 @@ export class WebhookEvidence {
     return this.standings.get(webhook)?.get(address) ?? UNKNOWN;
   }
 
+  /** Says whether any replica has called the webhook since the first sample. */
+  wasCalled(webhook: string): boolean {
+    const standings = [...(this.standings.get(webhook)?.values() ?? [])];
+    return standings.some(({ answeredAt, failedAt }) => Math.max(answeredAt, failedAt) > -Infinity);
+  }
+
   /** A replica that gets its clients back must be judged by what it does with them. */
   forget(address: string): void {
     for (const standings of this.standings.values()) standings.set(address, UNKNOWN);
