@@ -313,6 +313,7 @@ describe("IPv4", () => {
     expect(podWatch.endedAt).toBeUndefined();
     expect(await waitFor("the pod to move", () => inPod.replica(), 5000)).not.toBe(victim.address);
     expect(balancer.log.filter(({ woken }) => woken !== undefined)).toHaveLength(1);
+    expect(await balancer.metric("kubemoor_cuts_total")).toBe(1);
   });
 
   test.each([

@@ -22,7 +22,7 @@ export class ClusterIpConnections {
   private target: Replica | undefined;
   private counted = false;
   private readonly holds = new Map<Replica, Cancel>();
-  /** The clients that a reset is waking. That takes seconds, and a second reset meanwhile must not count them again. */
+  /** The clients that a reset is waking. That takes seconds, in which they neither keep their replica in use nor count in a second reset. */
   private readonly waking = new Set<string>();
   private readonly counting = new PeriodicTask(systemClock, () => this.count());
 
@@ -95,6 +95,8 @@ export class ClusterIpConnections {
   private async wake(frontend: Endpoint, replica: Replica, clients: readonly Endpoint[]): Promise<number> {
     const keys = clients.map(formatEndpoint);
     for (const key of keys) this.waking.add(key);
+    // A replica that stayed in use would be ejected again for the same fault.
+    if (replica !== this.target) this.release(replica);
     const { woken, refusal } = await this.resets
       .reset(frontend.host, replica.endpoint, clients)
       .catch((error: unknown) => ({ woken: 0, refusal: error }));
@@ -118,7 +120,7 @@ export class ClusterIpConnections {
     if (!frontend || (this.counted && [...this.holds.keys()].every((replica) => replica === target)))
       return RECOUNT_INTERVAL_MS;
     await this.reporting(async () => {
-      const flows = await listFlows(frontend);
+      const flows = (await listFlows(frontend)).filter(({ client }) => !this.waking.has(formatEndpoint(client)));
       for (const replica of this.picker.order) {
         if (flows.some((flow) => leadsTo(flow, replica))) this.hold(replica);
         else if (replica !== target && replica !== this.target) this.release(replica);
