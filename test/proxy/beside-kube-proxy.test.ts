@@ -101,7 +101,7 @@ test.each(["NodePort", "LoadBalancer"])("a connection to a %s also makes frozen 
   const explain = (name: string) =>
     kubemoor(node, ["explain", name, `--kubeconfig=${lab.kubeconfig}`, "--proxy=kube-proxy"]);
   expect((await explain("emptied")).stdout).toContain("its rules are still in the kernel");
-  expect((await explain("default/kubernetes")).stdout).toContain("that balancer's rule comes before");
+  expect((await explain("default/kubernetes")).stdout).not.toContain("balancer");
 });
 
 test.each(["nftables", "iptables"])("what topology keys refuse is not served by %s mode's rules", async (mode) => {
@@ -211,6 +211,8 @@ test("the balancer's ClusterIP rule keeps precedence", async () => {
   });
   const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
   await expect.poll(rules, EVENTUALLY).toContain("dnat");
+  const { stdout } = await kubemoor(node, ["explain", "default/kubernetes", `--kubeconfig=${lab.kubeconfig}`]);
+  expect(stdout).toContain("that balancer's rule comes before");
   // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
   // The proxy is paused, or it would repair that.
   proxy.process.child.kill("SIGSTOP");

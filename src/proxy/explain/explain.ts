@@ -85,7 +85,7 @@ export async function explainFromCluster(
       );
       return {
         ...explanation,
-        findings: [...(await findingsOnNode(evaluation, here)), ...explanation.findings],
+        findings: [...(await findingsOnNode(evaluation, snapshot, here)), ...explanation.findings],
       };
     };
     const first = await attempt();

@@ -1,7 +1,10 @@
 // Finds what makes a live node route otherwise than the API's objects say.
-import { hasProxyTables } from "../../../kernel/nftables/client.js";
+import { readReport } from "../../../api/annotations/balancer-report.js";
+import { existingTables, hasProxyTables } from "../../../kernel/nftables/client.js";
+import { TABLES } from "../../../kernel/nftables/tables.js";
 import type { ProxyStatus } from "../../status.js";
 import type { Evaluation } from "../evaluate.js";
+import type { Snapshot } from "../snapshot/snapshot.js";
 import type { ServiceFinding } from "../types.js";
 
 /** What is known of the machine on which the command runs. */
@@ -10,12 +13,16 @@ export interface ThisMachine {
   readonly proxy?: ProxyStatus;
 }
 
-export async function findingsOnNode(evaluation: Evaluation, here: ThisMachine): Promise<ServiceFinding[]> {
+export async function findingsOnNode(
+  evaluation: Evaluation,
+  snapshot: Snapshot,
+  here: ThisMachine,
+): Promise<ServiceFinding[]> {
   return [
     ...nameMismatch(here),
     ...closedNodePorts(evaluation, here),
     ...(await staleRules(evaluation, here)),
-    ...balancerFirst(evaluation),
+    ...(await balancerFirst(evaluation, snapshot, here)),
   ];
 }
 
@@ -58,12 +65,20 @@ async function staleRules({ explanation: { node }, proxy }: Evaluation, here: Th
   ];
 }
 
-function balancerFirst({ explanation: { service, node } }: Evaluation): ServiceFinding[] {
+async function balancerFirst(
+  { explanation: { service, node } }: Evaluation,
+  { nodes }: Snapshot,
+  here: ThisMachine,
+): Promise<ServiceFinding[]> {
   if (service !== "default/kubernetes") return [];
+  const { report } = readReport(nodes.find(({ metadata }) => metadata.name === node.name)?.metadata ?? {});
+  // Only root may list tables, and a balancer need not report.
+  const tables = node.name === here.nodeName ? await existingTables([TABLES.balancer]).catch(() => []) : [];
+  if (!report?.serviceIp && tables.length === 0) return [];
   return [
     {
       id: "balancer-first",
-      message: `If ${node.name} has a balancer with --service-ip, as an adopted node does, that balancer's rule comes before the routing shown, and sends every new connection to one replica.`,
+      message: `${node.name} has a balancer with --service-ip. While it runs, that balancer's rule comes before the routing shown, and sends every new connection to one replica.`,
       remedy: `kubemoor status on ${node.name} names the replica.`,
     },
   ];
