@@ -31,14 +31,13 @@ export interface Host {
   /** The file need not exist. A folder that is named for kubemoor goes with its last file. */
   remove(path: string): Promise<void>;
   rename(from: string, to: string): Promise<void>;
-  /** No half-written file is ever in the target's folder. */
-  copy(from: string, to: string): Promise<void>;
 
   unit(name: string): Promise<UnitState>;
   isShuttingDown(): Promise<boolean>;
   systemctl(...args: readonly string[]): Promise<unknown>;
   endOfJournal(unit: string): Promise<string>;
   startOncePortIsFree(port: number, units: readonly string[]): Promise<void>;
+  stopAndCopy(units: readonly string[], from: string, to: string): Promise<void>;
   isInstalled(program: string): boolean;
   programs(name: string): readonly RunningProgram[];
   stopProgram(pid: number): void;

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { copyFile, readdir, realpath, rename, rm, rmdir, stat } from "node:fs/promises";
+import { readdir, realpath, rename, rm, rmdir, stat } from "node:fs/promises";
 import { connect } from "node:net";
 import { homedir } from "node:os";
 import { basename, dirname } from "node:path";
@@ -54,16 +54,13 @@ export const THIS_HOST: Host = {
     if (basename(folder).startsWith("kubemoor") && (await readdir(folder)).length === 0) await rmdir(folder);
   },
   rename,
-  async copy(from, to) {
-    await copyFile(from, `${from}.tmp`);
-    await rename(`${from}.tmp`, to);
-  },
 
   unit: systemd.readUnit,
   isShuttingDown: systemd.isShuttingDown,
   systemctl: systemd.systemctl,
   endOfJournal: (unit) => systemd.readJournal(unit, JOURNAL_LINES, "cat"),
   startOncePortIsFree: systemd.startOncePortIsFree,
+  stopAndCopy: systemd.stopAndCopy,
   isInstalled: systemd.hasProgram,
   programs: findProgram,
   stopProgram: (pid) => void process.kill(pid, "SIGTERM"),

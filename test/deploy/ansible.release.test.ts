@@ -160,6 +160,22 @@ describe.runIf(canBootNodes)("the Ansible role", () => {
     expect(await holder()).toContain("nginx");
   });
 
+  test.each([false, true])("nginx starts only once its port is free (Kubespray has run again: %s)", async (hasRun) => {
+    const failedBinds = () => sprayed.run("cat /var/log/pods/*nginx-proxy*/*/*.log | grep -c 'bind()' || true");
+    await sprayed.run("kubemoor adopt node --kubespray; rm -rf /var/log/pods/*nginx-proxy*");
+    // A balancer with a busy client takes seconds to stop.
+    const slowStop = "/run/systemd/system/kubemoor-balancer.service.d/slow.conf";
+    await sprayed.write(slowStop, "[Service]\nExecStopPost=/bin/sleep 2\n");
+    await sprayed.run("systemctl daemon-reload");
+    if (hasRun) {
+      await sprayed.run(`cp /etc/kubernetes/nginx-proxy.yml.before-kubemoor ${NGINX_MANIFEST}`);
+      await expect.poll(failedBinds, SLOWLY).not.toBe("0\n");
+    }
+    await sprayed.run(`kubemoor revert node; rm ${slowStop}; systemctl daemon-reload`);
+    expect(await holder()).toContain("nginx");
+    if (!hasRun) expect(await failedBinds()).toBe("0\n");
+  });
+
   test("nginx comes back if the balancer cannot start, and the balancer if nginx cannot", async () => {
     const before = await filesOf(sprayed);
     await sprayed.write(

@@ -282,7 +282,6 @@ export class NodeModel {
       }),
     remove: async (path) => void this.change(() => this.files.delete(path) && this.written.add(path)),
     rename: async (from, to) => void this.change(() => (this.put(to, this.text(from)!), this.files.delete(from))),
-    copy: async (from, to) => this.change(() => this.put(to, this.text(from)!)),
     unit: async (name) => {
       const isActive = name.includes("take-port") ? this.waitingForPort : this.running.has(name);
       const path = name === KUBELET_UNIT ? name : this.loaded(name)?.path;
@@ -296,6 +295,8 @@ export class NodeModel {
     systemctl: async (verb, ...units) => this.change(() => this.systemctl(verb!, units)),
     endOfJournal: async () => "",
     startOncePortIsFree: async () => void this.change(() => (this.waitingForPort = true)),
+    stopAndCopy: async (units, from, to) =>
+      this.change(() => (this.systemctl("stop", [...units]), this.put(to, this.text(from)!))),
     isInstalled: () => true,
     programs: (name) => {
       const program = name === "kube-scheduler" ? this.running.get(name) : undefined;

@@ -79,6 +79,25 @@ export async function startOncePortIsFree(port: number, units: readonly string[]
   ]);
 }
 
+/**
+ * Has systemd stop `units` and then copy a file, so that this process cannot be killed between the two. No half-written file is
+ * ever in the target's folder.
+ */
+export async function stopAndCopy(units: readonly string[], from: string, to: string): Promise<void> {
+  const stop = units.length > 0 ? [`systemctl stop ${units.join(" ")}`] : [];
+  const script = [...stop, 'cp -p "$FROM" "$STAGED"', 'mv "$STAGED" "$TO"'].join(" && ");
+  // The unit of a run that was killed may still be at work, so neither the unit's name nor the staged file's is fixed.
+  const paths = Object.entries({ FROM: from, STAGED: `${from}.${process.pid}.tmp`, TO: to });
+  await run("systemd-run", [
+    "--collect",
+    "--service-type=oneshot",
+    ...paths.map(([name, path]) => `--setenv=${name}=${path}`),
+    "/bin/sh",
+    "-c",
+    script,
+  ]);
+}
+
 /** `format` is one of journalctl's output modes. */
 export function readJournal(unit: string, lines: number, format: "cat" | "short-iso"): Promise<string> {
   return run("journalctl", [`--unit=${unit}`, `--lines=${lines}`, `--output=${format}`, "--no-pager", "--quiet"]);

@@ -76,13 +76,11 @@ export function planTakeOver(
 ): readonly NodeAction[] {
   if (!localProxy?.isReplaced || !node.files.has(localProxy.manifest)) return start;
   const { manifest, kept, port } = localProxy;
-  const summary = `move ${manifest} to ${kept}`;
-  // A run of Kubespray has written the manifest again. That pod cannot have the port.
-  if (node.balancer.status?.listen.includes(`127.0.0.1:${port}`))
-    return [{ summary, apply: ({ host }) => host.rename(manifest, kept) }, ...start];
+  const settingAside = planSetAside(node, localProxy);
+  if (settingAside.length > 0) return [...settingAside, ...start];
   return [
     {
-      summary: `${summary}, and start the balancer once port ${port} is free`,
+      summary: `move ${manifest} to ${kept}, and start the balancer once port ${port} is free`,
       apply: (ports) => takePort(ports, localProxy),
     },
     {
@@ -97,21 +95,29 @@ export function planHandBack(node: ObservedNode, { localProxy }: DesiredNode): N
   const isWaiting = !node.unit(WAITING_UNIT).isStopped;
   if (!localProxy || localProxy.isReplaced || !(isWaiting || node.files.has(localProxy.kept))) return [];
   const { manifest, kept } = localProxy;
+  const settingAside = planSetAside(node, localProxy);
+  const units = node.unit(SERVICE_UNIT).path ? BALANCER_UNITS : [];
   const handBack: NodeAction = {
-    summary: `put ${manifest} back, stop the balancer, and wait until that pod serves`,
-    // The manifest goes first, so that the node has a proxy whenever this is killed.
+    summary: `stop the balancer, put ${manifest} back, and wait until that pod serves`,
     async apply(ports) {
       const { host } = ports;
       if (!(await host.unit(WAITING_UNIT)).isStopped) await host.systemctl("stop", WAITING_UNIT);
-      if (!node.files.has(manifest)) await host.copy(kept, manifest);
-      if (node.unit(SERVICE_UNIT).path) await host.systemctl("stop", ...BALANCER_UNITS);
+      // A pod that started before its port was free would crash, and the kubelet would hold it back.
+      if (settingAside.length > 0 || !node.files.has(manifest)) await host.stopAndCopy(units, kept, manifest);
+      else if (units.length > 0) await host.systemctl("stop", ...units);
       await untilReached(node, ports, `the pod of ${manifest}`);
     },
   };
   // A kubelet holds a pod that has crashed back for up to 5 minutes, even after its manifest was away. A restart ends that,
   // and must come while there is an API, or the Node is NotReady for a moment.
   const hasApi = node.balancer.status?.ready && node.unit(SERVICE_UNIT).isActive;
-  return localProxy.mayHaveCrashed && hasApi ? [...RESTART_KUBELET, handBack] : [handBack];
+  return [...settingAside, ...(localProxy.mayHaveCrashed && hasApi ? RESTART_KUBELET : []), handBack];
+}
+
+/** A run of Kubespray may have written the manifest again. That pod keeps crashing, since the balancer has its port. */
+function planSetAside({ files, balancer }: ObservedNode, { manifest, kept, port }: LocalProxy): NodeAction[] {
+  if (!files.has(manifest) || !balancer.status?.listen.includes(`127.0.0.1:${port}`)) return [];
+  return [{ summary: `move ${manifest} to ${kept}`, apply: ({ host }) => host.rename(manifest, kept) }];
 }
 
 async function takePort(ports: NodePorts, { manifest, kept, port }: LocalProxy): Promise<void> {
