@@ -87,7 +87,6 @@ export class LabBalancer {
     return JSON.parse(await this.page("/status"));
   }
 
-  /** This works only for a balancer on the hub, since the caller cannot reach another host's loopback. */
   async metric(name: string, ...having: readonly string[]): Promise<number> {
     return sumMetric(await this.page("/metrics"), name, ...having);
   }
@@ -123,6 +122,9 @@ export class LabBalancer {
   }
 
   private async page(path: string): Promise<string> {
+    // The caller is on the hub, and cannot reach another host's loopback.
+    const script = `fetch("http://${this.admin}${path}").then((page) => page.text()).then(console.log)`;
+    if (this.host.name !== "hub") return this.host.run([process.execPath, "--eval", script]);
     return (await request({ host: "127.0.0.1", port: this.port + 1, path })).body;
   }
 }

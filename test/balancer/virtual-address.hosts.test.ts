@@ -200,12 +200,8 @@ test("an outside client is refused only when connections are short, and a flushe
   const { connections, virtualAddress, problems } = await holder.balancer.status();
   expect([connections.open, virtualAddress]).toMatchObject([0, { connections: 360, limit: 400 }]);
   expect(problems.map(({ message }) => message).join()).toContain("10.77.0.1 has 360, and the rest are kept");
-  const metrics = await holder.replica.host.run([
-    process.execPath,
-    "--eval",
-    `fetch("http://${holder.balancer.admin}/metrics").then((page) => page.text()).then(console.log)`,
-  ]);
-  expect(metrics).toContain('kubemoor_connections_refused_total{reason="limit",via="virtual-address"} 40');
+  const labels = ['reason="limit"', 'via="virtual-address"'];
+  expect(await holder.balancer.metric("kubemoor_connections_refused_total", ...labels)).toBe(40);
 
   const another = await lab.cluster.network.addHost("another", 31);
   await holder.replica.host.nft("flush ruleset");
