@@ -101,7 +101,12 @@ test("the monitors select the pods by a port that they have, and the rules and t
 });
 
 test("with no cluster to read kube-proxy's settings from, the proxy needs to be told where NodePorts may open", () => {
-  for (const extraArgs of [[], ["--masquerade-all"]])
+  for (const extraArgs of [
+    [],
+    ["--masquerade-all"],
+    ["--nodeport-addresses=", "--masquerade-all"],
+    ["--nodeport-addresses= ,"],
+  ])
     expect(template({ proxy: { extraArgs } })).toMatchObject({
       status: 1,
       stderr: expect.stringMatching(/without a cluster.*Put --nodeport-addresses/),

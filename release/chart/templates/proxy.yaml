@@ -36,8 +36,8 @@
 {{- end }}
 {{- end }}
 {{- /* Every cluster has this Service, so without it Helm is reading none. */}}
-{{- if not (or (lookup "v1" "Service" "default" "kubernetes") (regexMatch "(?m)^--nodeport-addresses=" (join "\n" .Values.proxy.extraArgs))) }}
-{{- fail "Helm is rendering without a cluster, so it cannot read ConfigMap kube-system/kube-proxy, and the proxy might open NodePorts that kube-proxy keeps closed. Put --nodeport-addresses, and any other setting of that ConfigMap, in proxy.extraArgs. For a preview, use --dry-run=server" }}
+{{- if not (or (lookup "v1" "Service" "default" "kubernetes") (regexMatch "(?m)^--nodeport-addresses=.*[^,[:space:]]" (join "\n" .Values.proxy.extraArgs))) }}
+{{- fail "Helm is rendering without a cluster, so it cannot read ConfigMap kube-system/kube-proxy, and the proxy might open NodePorts that kube-proxy keeps closed. Put --nodeport-addresses, and any other setting of that ConfigMap, in proxy.extraArgs, as in --set 'proxy.extraArgs={--nodeport-addresses=primary}'. For a preview, use --dry-run=server" }}
 {{- end }}
 {{- $config := include "kubemoor.kubeProxyConfig" . }}
 apiVersion: apps/v1
