@@ -119,3 +119,20 @@ test("a replica that fails every trial waits twice as long each time, up to an h
   }
   expect(pauses).toEqual([1, 2, 4, 8, 16, 32, 60, 60]);
 });
+
+test("an idle webhook is in doubt if a replica has only ever failed to call it, and not for failures that all have outlived", () => {
+  const doubtsOf = (...answers: number[]) => {
+    const evidence = new WebhookEvidence();
+    const sample = answers.map((answered, index) => ({
+      ...{ name: `cp-${index}`, address: `cp-${index}` },
+      metrics: { value: { startedAt: 0, webhooks: new Map([[FAULT.subject, { answered, failed: 3 }]]) } },
+    }));
+    evidence.take(sample, 0);
+    return evidence.describeDoubts();
+  };
+  expect([doubtsOf(0, 0, 0), doubtsOf(0, 5, 0), doubtsOf(5, 5, 5)]).toEqual([
+    [expect.stringMatching(/from cp-0, cp-1, cp-2 has failed; --probe/)],
+    [expect.stringMatching(/from cp-0, cp-2 has failed/)],
+    [],
+  ]);
+});

@@ -153,15 +153,21 @@ export class WebhookEvidence {
     };
   }
 
-  /** Words the failures that one replica alone has counted, if no call has since shown whether they go on. */
+  /** Words the failures that one replica alone has counted, or replicas that never had an answer, if no call has since shown whether they go on. */
   describeDoubts(): string[] {
     return [...this.standings.keys()].flatMap((webhook) => {
       const counted = this.replicas.map((replica) => ({
         ...replica,
         ...(replica.metrics.value?.webhooks.get(webhook) ?? NO_CALLS),
       }));
-      const [suspect, ...others] = counted.filter(({ failed }) => failed > 0);
-      if (!suspect || others.length > 0 || counted.length < 2) return [];
+      const failing = counted.filter(({ failed }) => failed > 0);
+      const [suspect, ...others] = failing;
+      if (!suspect || others.length > 0 || counted.length < 2) {
+        const unanswered = failing.filter(({ answered }) => answered === 0).map(({ name }) => name);
+        return unanswered.length > 0
+          ? `every call to the webhook ${webhook} from ${unanswered.join(", ")} has failed; --probe tries it now, if it still exists`
+          : [];
+      }
       if (this.outcomeOf(webhook, suspect.address).answeredAt > -Infinity) return [];
       return `${suspect.name} alone has failed ${countOf(suspect.failed, "call")} to the webhook ${webhook} since it started; --probe tries it now`;
     });
