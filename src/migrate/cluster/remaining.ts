@@ -26,8 +26,9 @@ export async function describeRemainingUsers(
   hosts: readonly string[],
 ): Promise<string[]> {
   if (hosts.length === 0) return [];
+  const unreported = nodes.filter(({ report }) => !report).map(({ name }) => name);
   const users = nodes
-    .filter(({ report }) => (report?.kubelet ?? "elsewhere") === "elsewhere")
+    .filter(({ report }) => report?.kubelet === "elsewhere")
     .map(({ name }) => `the kubelet of ${name}`);
   for (const [kind, path] of Object.entries(COLLECTIONS)) {
     const { items } = await api.list<{ metadata: ObjectMeta; data?: object; spec?: object }>(path);
@@ -39,10 +40,13 @@ export async function describeRemainingUsers(
     );
   }
   const address = hosts.join(" or ");
+  const findings = [
+    users.length > 0 && `These still use ${address}: ${listSome(users, MAX_NAMES)}.`,
+    unreported.length > 0 &&
+      `No balancer has reported on ${listSome(unreported, MAX_NAMES)}, so a kubelet there may use ${address}. If the node has just joined, run this again in a minute.`,
+  ].flatMap((finding) => finding || []);
   return [
-    users.length > 0
-      ? `These still use ${address}: ${listSome(users, MAX_NAMES)}.`
-      : `No kubelet, ConfigMap or workload uses ${address}.`,
+    ...(findings.length > 0 ? findings : [`No kubelet, ConfigMap or workload uses ${address}.`]),
     "Secrets, and clients outside the cluster, cannot be seen from here. Look at the load balancer's connections before you stop it.",
   ];
 }
