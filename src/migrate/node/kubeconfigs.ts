@@ -81,7 +81,7 @@ export function moveBack(
   const unknown = moving.find(({ previous }) => !(given ?? previous?.server ?? fallback));
   if (unknown)
     throw new ConfigError(
-      `nothing says where ${unknown.path} pointed before the balancer; give that address with --server`,
+      `nothing says where ${unknown.path} pointed before the balancer; run kubemoor revert cluster first, or give that address with --server`,
     );
   const moves = changeEach(node, moving, false, (cluster, { previous, tlsServerName }) => {
     const unrecorded = { tlsServerName: tlsServerName === NAME_IN_EVERY_CERTIFICATE ? undefined : tlsServerName };
