@@ -1,11 +1,14 @@
 // Finds what makes a live node route otherwise than the API's objects say.
 import { readReport } from "../../../api/annotations/balancer-report.js";
+import { listSome } from "../../../base/text.js";
 import { existingTables, hasProxyTables } from "../../../kernel/nftables/client.js";
 import { TABLES } from "../../../kernel/nftables/tables.js";
 import type { ProxyStatus } from "../../status.js";
 import type { Evaluation } from "../evaluate.js";
 import type { Snapshot } from "../snapshot/snapshot.js";
 import type { ServiceFinding } from "../types.js";
+
+const MAX_NAMED_NODES = 5;
 
 /** What is known of the machine on which the command runs. */
 export interface ThisMachine {
@@ -66,20 +69,24 @@ async function staleRules({ explanation: { node }, proxy }: Evaluation, here: Th
 }
 
 async function balancerFirst(
-  { explanation: { service, node } }: Evaluation,
+  { explanation: { service, node, ports } }: Evaluation,
   { nodes }: Snapshot,
   here: ThisMachine,
 ): Promise<ServiceFinding[]> {
   if (service !== "default/kubernetes") return [];
-  const { report } = readReport(nodes.find(({ metadata }) => metadata.name === node.name)?.metadata ?? {});
+  const isOfAllNodes = ports.some(({ allNodes }) => allNodes);
+  const reporting = nodes
+    .filter(({ metadata }) => (isOfAllNodes || metadata.name === node.name) && readReport(metadata).report?.serviceIp)
+    .map(({ metadata }) => metadata.name ?? "");
   // Only root may list tables, and a balancer need not report.
   const tables = node.name === here.nodeName ? await existingTables([TABLES.balancer]).catch(() => []) : [];
-  if (!report?.serviceIp && tables.length === 0) return [];
+  const names = [...new Set([...reporting, ...(tables.length > 0 ? [node.name] : [])])];
+  if (names.length === 0) return [];
   return [
     {
       id: "balancer-first",
-      message: `${node.name} has a balancer with --service-ip. While it runs, that balancer's rule comes before the routing shown, and sends every new connection to one replica.`,
-      remedy: `kubemoor status on ${node.name} names the replica.`,
+      message: `A balancer with --service-ip is on ${listSome(names, MAX_NAMED_NODES)}. While it runs, its rule comes before the routing shown, and sends every new connection to one replica.`,
+      remedy: "kubemoor status on the node names the replica.",
     },
   ];
 }
