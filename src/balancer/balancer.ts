@@ -25,6 +25,7 @@ import { Rebalancer } from "./relay/rebalancer.js";
 import { Relay } from "./relay/relay.js";
 import { EpisodeLog } from "./report/episodes.js";
 import { publishReports } from "./report/publish.js";
+import { SavedHistory } from "./report/saved-history.js";
 import type { BalancerSettings } from "./settings.js";
 import { type BalancerStatus, describeReplicas } from "./status.js";
 import { keepalivedRoutes, VirtualAddress } from "./virtual-address.js";
@@ -40,6 +41,7 @@ export class Balancer {
   private readonly kubeconfig: KubeconfigFollower;
   private readonly pool: ClusterPool;
   private readonly episodes: EpisodeLog;
+  private savedHistory: SavedHistory | undefined;
   private readonly evictor: Evictor;
   private readonly clients = new Clients();
   private readonly relay: Relay;
@@ -113,8 +115,11 @@ export class Balancer {
   }
 
   async start(): Promise<void> {
-    const { pool, kubeconfig, log } = this;
+    const { pool, kubeconfig, episodes, log } = this;
     await Promise.all([pool.loadState(), kubeconfig.start()]);
+    const saved = new SavedHistory(pool.memory, this.status().startedAt, systemClock);
+    this.savedHistory = saved;
+    episodes.onChange = () => saved.save(episodes.episodes);
 
     pool.picker.on("reset", (replica) => this.resetConnectionsTo(replica));
     pool.picker.on("preferred", (preferred) =>
@@ -141,7 +146,8 @@ export class Balancer {
         {
           pool,
           kubeconfig,
-          episodes: this.episodes,
+          episodes,
+          saved,
           status: () => this.status(),
           countConnections: (to) => this.countConnections(to),
         },
@@ -307,7 +313,7 @@ export class Balancer {
       serviceIp: this.clusterIp?.status ?? null,
       virtualAddress: this.virtualAddress?.status ?? null,
       drains: this.pool.drains.status,
-      history: this.episodes.episodes,
+      history: this.savedHistory?.including(this.episodes.episodes) ?? [],
       problems: this.problems.list(),
     };
   }

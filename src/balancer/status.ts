@@ -26,7 +26,7 @@ export interface BalancerStatus {
   /** `virtualAddress` is null without --virtual-address. */
   readonly virtualAddress: VirtualAddressStatus | null;
   readonly drains: DrainsStatus;
-  /** The history holds the outages and drains that this process has seen, oldest first. */
+  /** The history holds the outages and drains that this node has seen, oldest first. */
   readonly history: readonly Episode[];
   readonly problems: readonly Problem[];
 }

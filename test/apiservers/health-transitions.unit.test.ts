@@ -50,6 +50,7 @@ const anyEvent: fc.Arbitrary<HealthEvent> = fc.oneof(
   fc.record({
     type: is("ejected"),
     reason: fc.constant("silent"),
+    symptom: fc.constant("silent host"),
     isOverloaded: fc.boolean(),
     mustServe: fc.constantFrom("read", "large read"),
   }),

@@ -86,6 +86,33 @@ test("a fleet's views of two outages become two incidents, each with its cause, 
   );
 });
 
+test.each([
+  ["unplugged", "down", /its host had answered nothing/],
+  ["frozen", "down", /ejected/],
+  ["crashed", "stopped", /refus/],
+  ["no etcd", "unready", /./],
+] as const)(
+  "a replica that was %s is recorded as %s, though it lacks etcd as it comes back",
+  (fault, state, reason) => {
+    const { clock, first, logs } = startFleet(12);
+    for (const condition of [fault, "no etcd", "serving"] as const) {
+      first.become(condition);
+      clock.advance(3 * MINUTE);
+    }
+    for (const { episodes } of logs) expect(episodes).toMatchObject([{ state, reason: expect.stringMatching(reason) }]);
+  },
+);
+
+test("a node that reaches no replica has left none, in whatever order it loses them", () => {
+  const { fleet, clock, incidents } = startFleet(12);
+  for (const server of fleet.servers) {
+    server.become("unplugged");
+    clock.advance(2 * SECOND);
+  }
+  clock.advance(3 * MINUTE);
+  expect(incidents()[0]!.events).toMatchObject(Array.from({ length: 4 }, () => ({ leftBy: [] })));
+});
+
 test("whatever happens, a node's record stays within its bounds, can be read back, and ends when all is well", () => {
   const step = fc.tuple(
     fc.nat(2),
@@ -157,6 +184,11 @@ test("the time that a node was off is no part of an outage, and joins no two out
   expect(historyOf(wasOff)).toMatch(/with no end on record\n.* cp-1 was down: why/);
   const watched = [0, 300].map((minute) => ({ ...EPISODE, since: at(minute), until: at(minute + 2) }));
   expect(historyOf(wasOff, watched).match(/cp-1 was .*/g)).toEqual(Array(2).fill("cp-1 was down for 2m: why"));
+});
+
+test("another node knows better than the replica's own why it was out", () => {
+  const unused = { ...EPISODE, replica: "node-0", left: false, until: at(2) };
+  expect(historyOf([{ ...unused, state: "unready" }], [unused])).toContain("node-0 was down for 2m");
 });
 
 test("an outage is one episode through any restarts of the balancer, even if its state file is deleted", async () => {

@@ -90,8 +90,9 @@ test(
     const wanted = ["cp-1", "cp-2", "cp-3", "every replica"].map((name) => `${name} worker-1,worker-2`);
     await expect.poll(outages, SLOWLY).toEqual(wanted);
     await one!.stop();
-    await balancerOn(workers[0]!);
+    const restarted = await balancerOn(workers[0]!);
     await run("nodes");
+    expect(await restarted.printStatus()).toMatch(/Lately:.*cp-1 was unready for \w+: \/readyz fails: etcd/s);
     expect(await outages()).toEqual(wanted);
     expect((await run("history")).stdout).toMatch(/every replica was unusable for \w+: etcd had no quorum/);
     expect((await run("history")).stdout).toMatch(

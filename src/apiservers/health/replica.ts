@@ -307,7 +307,7 @@ export class Replica implements Pickable, ReferenceReplica {
       for (const budget of [context.probeBudget, context.slowReports]) budget.credit(Infinity);
     if (this.connections > 0) backoff.recordEjection(symptom);
     this.abandonProbes();
-    this.concludeDetection({ type: "ejected", reason, isOverloaded, mustServe });
+    this.concludeDetection({ type: "ejected", reason, symptom, isOverloaded, mustServe });
   }
 
   private concludeDetection(event: HealthEvent): void {

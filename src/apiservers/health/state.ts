@@ -3,6 +3,7 @@ import { type HealthState, isOut } from "../picker/order.js";
 import { SLOW_AFTER_MS } from "./decision.js";
 import type { ProbeKind, ReadKind } from "./probe.js";
 import { recheckInterval } from "./schedule.js";
+import type { Symptom } from "./symptom.js";
 
 /** The quickest probe stands for the round trip. A slow first probe must not delay failure detection by more than this. */
 const MAX_ROUND_TRIP_MS = 500;
@@ -58,6 +59,8 @@ export interface ReplicaHealth {
   readonly mustServe: ReadKind | undefined;
   /** The replica was last ejected for being slow while its /readyz passed, and has not restarted since. */
   readonly wasOverloaded: boolean;
+  /** The replica was last ejected for this symptom. */
+  readonly ejectedFor: Symptom | undefined;
 }
 
 export interface RoutineProbe {
@@ -105,6 +108,7 @@ export function uncheckedHealth(now: number): ReplicaHealth {
     wasProbeLate: false,
     mustServe: undefined,
     wasOverloaded: false,
+    ejectedFor: undefined,
   };
 }
 

@@ -25,6 +25,11 @@ export function mayBeOverload(symptom: Symptom): boolean {
   return symptom === "slow reads";
 }
 
+/** An apiserver that has lost etcd still answers everything but reads. */
+export function mayBeEtcd(symptom: Symptom): boolean {
+  return symptom === "slow reads" || symptom === "server errors";
+}
+
 export const LOST_LARGE_PACKETS = "large packets from it seem to be lost, so check the MTU of the path to it";
 
 /** `status` shows this for as long as the replica is down, so it is in the past tense. */

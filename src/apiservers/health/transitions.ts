@@ -12,6 +12,7 @@ import {
   type RoutineProbe,
   slowAfterMs,
 } from "./state.js";
+import type { Symptom } from "./symptom.js";
 
 /** A replica that was ejected must serve a read faster than this, plus its round trips, to come back. */
 const RECOVERED_READ_MS = SECOND;
@@ -36,6 +37,14 @@ interface ProbeAnswered {
   readonly handshakeMs?: number;
 }
 
+interface Ejected {
+  readonly type: "ejected";
+  readonly reason: string;
+  readonly symptom: Symptom;
+  readonly isOverloaded: boolean;
+  readonly mustServe: ReadKind;
+}
+
 export type HealthEvent =
   | { readonly type: "probe sent"; readonly id: number; readonly kind: ProbeKind; readonly stretch: number }
   | ProbeAnswered
@@ -52,7 +61,7 @@ export type HealthEvent =
   // The last three come from failure detection.
   | { readonly type: "suspected"; readonly reason: string }
   | { readonly type: "detection answered"; readonly result: ProbeResult }
-  | { readonly type: "ejected"; readonly reason: string; readonly isOverloaded: boolean; readonly mustServe: ReadKind };
+  | Ejected;
 
 export type HealthEffect =
   | { readonly type: "start detection"; readonly since: number; readonly readKind: ReadKind }
@@ -124,7 +133,8 @@ function handle(health: ReplicaHealth, event: HealthEvent, view: PoolView): Tran
       return detectionAnswered(health, event.result, view);
     case "ejected": {
       const reset = { detection: undefined, probe: undefined, isReady: false, mustServe: event.mustServe };
-      const ejected = scheduled({ ...health, ...reset, wasOverloaded: event.isOverloaded }, { from: view.now });
+      const cause = { wasOverloaded: event.isOverloaded, ejectedFor: event.symptom };
+      const ejected = scheduled({ ...health, ...reset, ...cause }, { from: view.now });
       return {
         health: establish(ejected, "down", event.reason),
         effects: [{ type: "reset connections", cause: "failure" }],

@@ -2,6 +2,7 @@
 import { type Episode, MAX_EPISODES, storableText } from "../../api/annotations/history.js";
 import type { Replica } from "../../apiservers/health/replica.js";
 import { assessmentOf, etcdFailureOf } from "../../apiservers/health/state.js";
+import { mayBeEtcd } from "../../apiservers/health/symptom.js";
 import type { Picker } from "../../apiservers/picker/picker.js";
 import { compareText } from "../../base/text.js";
 import { type Clock, HOUR, MINUTE, SECOND, Timer } from "../../base/time/clock.js";
@@ -14,6 +15,8 @@ const FLAP_MS = MINUTE;
 /** A suspicion that ends sooner was a false alarm. One that lasts is an outage with no sound replica to compare with. */
 const FALSE_ALARM_MS = 10 * SECOND;
 const KEPT_MS = 14 * 24 * HOUR;
+/** A replica that has lost etcd may pass through these states before its /readyz says so. */
+const VAGUE_STATES: readonly string[] = ["unchecked", "unproven", "suspect", "unready"];
 
 type EpisodeSubject = Pick<Replica, "name" | "address" | "connections">;
 const ALL_REPLICAS: EpisodeSubject = { name: "every replica", address: "all", connections: 0 };
@@ -85,7 +88,10 @@ export class EpisodeLog {
     if (best?.mayServe) this.inUse = best;
     this.onChange();
     // A suspicion becomes an episode by lasting, with no event to say so.
-    this.falseAlarmOver.set(FALSE_ALARM_MS, () => this.onChange());
+    this.falseAlarmOver.set(FALSE_ALARM_MS, () => {
+      this.noteDarkness();
+      this.onChange();
+    });
   }
 
   private noteFailure(replica: Replica): void {
@@ -97,8 +103,11 @@ export class EpisodeLog {
     const episode = this.begin(this.outages, replica, state, reason);
     const isMoreTelling = etcdFailure !== undefined || (episode.state === "suspect" && state !== "unproven");
     if (isMoreTelling && !episode.isCauseFinal) Object.assign(episode, { state, reason: storableText(reason) });
-    // What follows a stop is the next start, and not a cause.
-    episode.isCauseFinal ||= state === "stopped" || state === "draining" || etcdFailure !== undefined;
+    // A replica lacks etcd for a moment after a start, or once its host is back, and that is not why it was out.
+    const { ejectedFor } = replica.health;
+    const mayTurnOutEtcd =
+      state === "down" ? ejectedFor !== undefined && mayBeEtcd(ejectedFor) : VAGUE_STATES.includes(state);
+    episode.isCauseFinal ||= etcdFailure !== undefined || !mayTurnOutEtcd;
   }
 
   /** The replicas' own episodes do not show that a node had none at all. */
@@ -108,8 +117,12 @@ export class EpisodeLog {
     const episode = this.begin(this.dark, ALL_REPLICAS, UNUSABLE, "none served this node");
     if (order.some(({ health }) => etcdFailureOf(health)))
       episode.reason = "etcd had no quorum that this node could reach";
-    // A node that has nowhere to go leaves nothing.
-    if (this.isWorthKeeping(episode)) for (const outage of this.outages.values()) outage.wasInUse = false;
+    if (!this.isWorthKeeping(episode)) return;
+    // A node that has nowhere to go leaves nothing, though it tries each replica as it finds that out.
+    for (const outage of this.outages.values()) {
+      outage.wasInUse = false;
+      outage.left &&= Date.parse(episode.since) - Date.parse(outage.since) >= FALSE_ALARM_MS;
+    }
   }
 
   private begin<T extends EpisodeSubject>(

@@ -15,19 +15,20 @@ import { FleetSize } from "./fleet-size.js";
 import { probeAgain, Responder } from "./responder.js";
 import { summariseStatus } from "./report.js";
 import { Reporter } from "./reporter.js";
-import { SavedHistory } from "./saved-history.js";
+import type { SavedHistory } from "./saved-history.js";
 
 interface ReportSources {
   readonly pool: ClusterPool;
   readonly kubeconfig: KubeconfigFollower;
   readonly episodes: EpisodeLog;
+  readonly saved: SavedHistory;
   status(): BalancerStatus;
   countConnections(replica: Replica): Promise<number>;
 }
 
 /** Keeps the balancer's report on its Node, until the returned function is called. */
 export function publishReports(
-  { pool, kubeconfig, episodes, status, countConnections }: ReportSources,
+  { pool, kubeconfig, episodes, saved, status, countConnections }: ReportSources,
   intervalMs: number,
   problems: Problems,
 ): Cancel {
@@ -39,8 +40,6 @@ export function publishReports(
     return replica ? countConnections(replica).catch(() => null) : 0;
   };
   let published: BalancerReport["drained"] = [];
-  const saved = new SavedHistory(pool.memory, status().startedAt, systemClock);
-  episodes.onChange = () => saved.save(episodes.episodes);
   const fleetSize = new FleetSize(api, systemClock, problems);
   const reporter = new Reporter({
     intervalMs,
@@ -55,7 +54,7 @@ export function publishReports(
       const content = summariseStatus(now, context.server, await addressesOf(context.server.host));
       // The permission comes with the one to follow drains. A count must not add to an outage.
       if (now.drains.isFollowed && content.unhealthy.length === 0) await fleetSize.countIfDue();
-      return { ...content, history: now.history };
+      return { ...content, history: episodes.episodes };
     },
     fleetSize: () => fleetSize.value,
     async publish(report, own) {

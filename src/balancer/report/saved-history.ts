@@ -20,8 +20,13 @@ export class SavedHistory {
     this.earlier = HISTORY_FORMAT.read(memory.state.history).value?.episodes ?? [];
   }
 
+  /** `own` are the episodes that this process has seen. */
+  including(own: readonly Episode[]): Episode[] {
+    return this.after(this.earlier, own);
+  }
+
   save(own: readonly Episode[]): void {
-    const episodes = this.after(this.earlier, own);
+    const episodes = this.including(own);
     if (episodes.length > 0 || this.memory.state.history)
       this.memory.update({ history: HISTORY_FORMAT.withVersion({ episodes }) });
   }
@@ -35,7 +40,7 @@ export class SavedHistory {
       this.earlier = this.after(readHistory(node) ?? [], saved, saved[0]?.since);
       this.hasReadNode = true;
     }
-    return this.after(this.earlier, own);
+    return this.including(own);
   }
 
   private after(earlier: readonly Episode[], later: readonly Episode[], laterFrom = this.startedAt): Episode[] {

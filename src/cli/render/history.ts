@@ -6,17 +6,19 @@ import type { Incident, IncidentEvent } from "../../inspect/cluster/incidents.js
 import { indent, renderTable } from "../output.js";
 
 const MAX_NAMED_NODES = 5;
+const DELAY_NOTE = "Nodes delay their records. To include the last minutes, run kubemoor nodes --live first.\n";
 
 export function renderHistory({ reportingNodes, incidents }: ClusterHistory): string {
-  if (incidents.length > 0) return incidents.map(renderIncident).join("\n");
+  if (incidents.length > 0) return [...incidents.map(renderIncident), DELAY_NOTE].join("\n");
   return reportingNodes > 0
-    ? `No outage, drain or finding is on record. Balancers report on ${countOf(reportingNodes, "node")}.\n`
+    ? `No outage, drain or finding is on record. Balancers report on ${countOf(reportingNodes, "node")}.\n${DELAY_NOTE}`
     : "Nothing is on record, since no node's balancer has reported yet.\n";
 }
 
 export function describeEpisode(episode: Omit<Episode, "left">): string {
   const { replica, state, reason, since, until, isEndUnseen, times } = episode;
-  const how = `${times > 1 ? ` ${times} times` : ""}${until ? ` ${times > 1 ? "in" : "for"} ${lengthOf(since, until)}` : ""}`;
+  const length = until && !isEndUnseen ? ` ${times > 1 ? "in" : "for"} ${lengthOf(since, until)}` : "";
+  const how = `${times > 1 ? ` ${times} times` : ""}${length}`;
   const verb = until || isEndUnseen ? "was" : "has been";
   return state === "drained"
     ? `${replica} ${verb} drained${how} ${reason}`

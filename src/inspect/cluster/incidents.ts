@@ -68,9 +68,9 @@ function chainsOf<T extends Period>(periods: readonly T[], gapMs: number): [T, .
   return chains;
 }
 
-/** The nodes that used the replica saw its failure first, and know most of the cause. */
+/** The nodes that used the replica saw its failure first, and know most of the cause. Its own node cannot tell that it was cut off. */
 function joinViews(views: readonly [SeenEpisode, ...SeenEpisode[]]): ReplicaEvent {
-  const witness = views.find(({ left }) => left) ?? views[0];
+  const witness = views.find(({ left }) => left) ?? views.find(({ node, replica }) => node !== replica) ?? views[0];
   const { replica, address, state, reason } = witness;
   const ofNodes = groupBy(views, ({ node }) => node);
   // A node's last view says whether it has seen the end.
