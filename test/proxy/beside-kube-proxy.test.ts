@@ -212,7 +212,7 @@ test("the balancer's ClusterIP rule keeps precedence", async () => {
   const rules = async () => node.run(["nft", "list", "table", "inet", "kubemoor_balancer"]);
   await expect.poll(rules, EVENTUALLY).toContain("dnat");
   const { stdout } = await kubemoor(node, ["explain", "default/kubernetes", `--kubeconfig=${lab.kubeconfig}`]);
-  expect(stdout).toContain("that balancer's rule comes before");
+  expect(stdout).toContain("A balancer with --service-ip is on node. While it runs, its rule comes before");
   // With the proxy's own entry turned into a drop, only the balancer's rule can carry the connection.
   // The proxy is paused, or it would repair that.
   proxy.process.child.kill("SIGSTOP");
