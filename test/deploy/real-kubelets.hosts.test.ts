@@ -2,6 +2,7 @@
 import { rmSync } from "node:fs";
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { Agent } from "../../lab/network/agent.js";
+import { readFirstLine } from "../../lab/nodes/first-line.js";
 import { BUSYBOX, IMAGE, pack } from "../../lab/nodes/images.js";
 import { KUBEMOOR } from "../../lab/nodes/kubemoor.js";
 import type { LabProcess } from "../../lab/process.js";
@@ -192,9 +193,8 @@ describe.runIf(canRunContainers && process.env.RELEASE_INPUTS_AMD64)(
       }
       const pod = pods[0]!;
       expect(await kubectl(`logs ${pod}`)).toBe("serving\n");
-      // The server closes as soon as it has answered, and nc loses the answer if its own write fails first.
-      const dial = `busybox nc ${services.near!.host} 80 < /dev/zero | busybox head -n 1`;
-      await expect.poll(() => lab.cluster.kubectl(["exec", pod, "--", "sh", "-c", dial]), SLOWLY).toBe(`${pod}\n`);
+      const dial = readFirstLine(services.near!.host, 80);
+      expect(await lab.cluster.kubectl(["exec", pod, "--", "sh", "-c", dial])).toBe(`${pod}\n`);
       const explained = await kubemoor(workers[0]!.machine.host, [
         "explain",
         "near",

@@ -5,6 +5,7 @@ import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { type KubeconfigOptions, TOKENS } from "../../lab/cluster/cluster.js";
 import { request } from "../../lab/network/http.js";
+import { readFirstLine } from "../../lab/nodes/first-line.js";
 import { BUSYBOX } from "../../lab/nodes/images.js";
 import { Machine } from "../../lab/nodes/machine.js";
 import { Workstation } from "../../lab/nodes/workstation.js";
@@ -249,7 +250,7 @@ describe("a converted kubeconfig", () => {
       );
       expect(await desk.run("kubectl exec -i shell -- busybox cat", { input: "typed" })).toBe("typed");
       await forward!.until("its port", () => forward!.stdout.includes("Forwarding"));
-      expect(await desk.run("busybox nc 127.0.0.1 18080 < /dev/zero | head -n 1")).toBe("forwarded\n");
+      expect(await desk.run(readFirstLine("127.0.0.1", 18080))).toBe("forwarded\n");
       await desk.run("kubectl create configmap watched");
       await watch!.until("the event", () => watch!.stdout.includes("watched"));
       const lines = logs!.stdout.length;
