@@ -7,6 +7,7 @@ import { type Cancel, type Clock, type Random, SECOND } from "../base/time/clock
 import type { CredentialSource } from "../kubeconfig/credentials.js";
 import type { Call, CompletedCall, ResponseSize } from "./call.js";
 import { HedgePolicy } from "./hedge-policy.js";
+import { LostHistories } from "./lost-histories.js";
 
 /** A replica that was slower than a hedge goes second for this long, by when failure detection has decided on it. */
 const DEPRIORITISED_MS = 2 * SECOND;
@@ -35,10 +36,10 @@ export class FailoverClient {
   readonly random: Random;
   readonly onCall: FailoverClientOptions["onCall"];
   readonly hedgePolicy: HedgePolicy;
+  /** A replica with a lost history goes last. */
+  readonly lostHistories: LostHistories;
   private readonly closing = new AbortController();
   private readonly deprioritisedUntil = new WeakMap<Replica, number>();
-  /** A replica has a lost history if it has run on through a restore of etcd. */
-  private readonly withLostHistory = new WeakSet<Replica>();
 
   constructor({ picker, credentials, transport, clock, random, onCall }: FailoverClientOptions) {
     this.picker = picker;
@@ -48,8 +49,8 @@ export class FailoverClient {
     this.random = random;
     this.onCall = onCall;
     this.hedgePolicy = new HedgePolicy(clock);
+    this.lostHistories = new LostHistories(picker);
     setMaxListeners(0, this.closing.signal);
-    picker.on("state", (replica) => hasEnded(replica) && this.withLostHistory.delete(replica));
   }
 
   get closed(): AbortSignal {
@@ -61,7 +62,7 @@ export class FailoverClient {
     const order = withoutDrained(this.picker.usable);
     const now = this.clock.now();
     const isDeprioritised = (replica: Replica): boolean =>
-      (this.deprioritisedUntil.get(replica) ?? 0) > now || this.hasLostHistory(replica);
+      (this.deprioritisedUntil.get(replica) ?? 0) > now || this.lostHistories.has(replica);
     if (!order[0] || !isDeprioritised(order[0])) return order;
     const goesFirst = (replica: Replica): number => Number(replica.state === "healthy" && !isDeprioritised(replica));
     return order.toSorted((a, b) => goesFirst(b) - goesFirst(a));
@@ -73,15 +74,6 @@ export class FailoverClient {
 
   deprioritise(replica: Replica, forMs: number = DEPRIORITISED_MS): void {
     this.deprioritisedUntil.set(replica, Math.max(this.clock.now() + forMs, this.deprioritisedUntil.get(replica) ?? 0));
-  }
-
-  /** The replica goes last until it has restarted. */
-  noteLostHistory(replica: Replica): void {
-    this.withLostHistory.add(replica);
-  }
-
-  hasLostHistory(replica: Replica): boolean {
-    return this.withLostHistory.has(replica);
   }
 
   /** Undefined means that requests are never hedged. */
@@ -97,8 +89,8 @@ export class FailoverClient {
   /** Resuming a watch loses nothing, so unlike the balancer we need not wait for an ejection. */
   shouldMoveWatch(replica: Replica): boolean {
     const { state, drained } = replica;
-    const isRight = (other: Replica): boolean => other.state === "healthy" && !this.hasLostHistory(other);
-    if (this.hasLostHistory(replica) && this.replicas().some(isRight)) return true;
+    const isRight = (other: Replica): boolean => other.state === "healthy" && !this.lostHistories.has(other);
+    if (this.lostHistories.has(replica) && this.replicas().some(isRight)) return true;
     const [best] = this.picker.order;
     return best?.state === "healthy" && (!mayServe(state) || (drained && !best.drained));
   }
@@ -107,11 +99,6 @@ export class FailoverClient {
   close(): void {
     this.closing.abort(new DOMException("the cluster was closed", "AbortError"));
   }
-}
-
-/** An apiserver that has only lost etcd keeps running, and keeps its cache. */
-function hasEnded({ state, health }: Replica): boolean {
-  return state === "stopped" || state === "draining" || (state === "down" && !health.lacksEtcd);
 }
 
 /** A drained replica does not even get a hedge, since it may have been drained for giving wrong answers. */

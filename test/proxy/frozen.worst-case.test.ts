@@ -62,7 +62,10 @@ test("apiservers that run on through a restore are named, and one that has resta
   await sleep(80_000);
   expect((await status()).code).toBe(1);
 
+  // A quick restart can fall between two probes. The pause makes sure that this one does, for the proxy.
+  await proxy.process.freeze();
   await lab.cluster.replicas[1]!.restart();
+  proxy.process.signal("SIGCONT");
   await expect.poll(() => lab.site.from.pod.reach(at(web)), WITHIN_2_MINUTES).toEqual([R0]);
   await expect.poll(async () => (await status()).code, WITHIN_2_MINUTES).toBe(0);
   await expect

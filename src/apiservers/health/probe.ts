@@ -49,6 +49,8 @@ export interface ProbeListener {
 export interface Prober {
   /** The replica may have restarted since /readyz last passed, or has just begun to refuse /readyz. A served read does not settle that. */
   readonly isReadinessUnknown?: boolean;
+  /** The count grows whenever its connections end, so it grows at every restart of the replica. */
+  readonly connectionsLost?: number;
   ask(kind: ProbeKind, listener: ProbeListener): void;
   /** Calls back once the replica's process has shown that it runs. That takes it no TLS handshake, no queue and no etcd. */
   ping(answered: () => void): void;

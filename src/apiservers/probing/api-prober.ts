@@ -71,6 +71,7 @@ class UnauthorizedError extends Error {
 
 /** Probes a real apiserver, with whatever permissions the credentials turn out to have. */
 export class ApiProber implements Prober {
+  connectionsLost = 0;
   /** For each identity, when it may be tried again: as a whole under "", or on one path. */
   private refusals = new WeakMap<Identity, Map<string, number>>();
   private readonly allowed = new Set<string>();
@@ -97,6 +98,7 @@ export class ApiProber implements Prober {
 
   /** A quick restart may show as no more than one broken connection, and leave the replica's state as it was. */
   noteInterruption(): void {
+    this.connectionsLost++;
     this.isInterrupted = true;
     this.hiddenSince = undefined;
   }
@@ -142,6 +144,7 @@ export class ApiProber implements Prober {
   }
 
   disconnect(): void {
+    this.connectionsLost++;
     this.channel.disconnect();
   }
 

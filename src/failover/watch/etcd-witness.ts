@@ -10,6 +10,7 @@ import { AbortScope } from "../../base/signals.js";
 import { SECOND } from "../../base/time/clock.js";
 import type { CallLimits } from "../call.js";
 import type { FailoverClient } from "../client.js";
+import type { CachedHistory } from "../lost-histories.js";
 import {
   describeUndone,
   ignoresSelector,
@@ -38,20 +39,23 @@ export class EtcdWitness {
   ) {}
 
   /** Resolves to the evidence, if etcd's history has not passed through `position`. */
-  async contradicts(replica: Replica, { version, lastChange }: WatchPosition): Promise<string | undefined> {
-    const then = await this.read(replica, lastChange, { resourceVersion: version, resourceVersionMatch: "Exact" });
-    if (then === "future version") return `etcd has not reached resourceVersion ${version}`;
-    if (then === "unknown" || then.version !== version || !lastChange || ignoresSelector(lastChange, then.object))
-      return undefined;
-    return isResultOf(lastChange, then.object) ? undefined : describeUndone(lastChange, version);
+  async contradicts(replica: Replica, position: WatchPosition): Promise<string | undefined> {
+    return evidenceAgainst(position, await this.readAt(replica, position));
   }
 
-  /** Whether etcd contradicts what a replica's own cache holds of the object that changed last. */
-  async hasLostHistoryInCache(replica: Replica, { lastChange }: WatchPosition): Promise<boolean> {
+  /** Compares with etcd what a replica's own cache holds of the object that changed last. */
+  async judgeCache(replica: Replica, { lastChange }: WatchPosition): Promise<CachedHistory> {
     const cached = await this.read(replica, lastChange, { resourceVersion: "0" });
-    if (typeof cached === "string") return false;
+    if (typeof cached === "string") return "unknown";
     const held = lastChange && { ...lastChange, ...cached.object, isDeletion: !cached.object };
-    return (await this.contradicts(replica, { version: cached.version, lastChange: held })) !== undefined;
+    const position = { version: cached.version, lastChange: held };
+    const then = await this.readAt(replica, position);
+    if (then === "unknown") return "unknown";
+    return evidenceAgainst(position, then) === undefined ? "current" : "lost";
+  }
+
+  private readAt(replica: Replica, { version, lastChange }: WatchPosition): Promise<ObjectAtVersion> {
+    return this.read(replica, lastChange, { resourceVersion: version, resourceVersionMatch: "Exact" });
   }
 
   private async read(
@@ -81,6 +85,13 @@ export class EtcdWitness {
       scope.release();
     }
   }
+}
+
+function evidenceAgainst({ version, lastChange }: WatchPosition, then: ObjectAtVersion): string | undefined {
+  if (then === "future version") return `etcd has not reached resourceVersion ${version}`;
+  if (then === "unknown" || then.version !== version || !lastChange || ignoresSelector(lastChange, then.object))
+    return undefined;
+  return isResultOf(lastChange, then.object) ? undefined : describeUndone(lastChange, version);
 }
 
 /** Older apiservers pass etcd's own words on, with no reason. */

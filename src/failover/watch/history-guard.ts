@@ -6,6 +6,7 @@ import { messageOf } from "../../base/errors.js";
 import { jitter, MINUTE, SECOND, Timer } from "../../base/time/clock.js";
 import type { CallLimits } from "../call.js";
 import type { FailoverClient } from "../client.js";
+import type { CachedHistory } from "../lost-histories.js";
 import { EtcdWitness } from "./etcd-witness.js";
 import { HistoryReplacedError, type WatchPosition } from "./history.js";
 import type { StalenessTracker } from "./staleness.js";
@@ -39,6 +40,7 @@ export class HistoryGuard {
   private readonly timers: Readonly<Record<"look" | "check" | "audit", Timer>>;
   private servedAt: number;
   private wasBlind = false;
+  private followsLostHistory = false;
   private resumedAt = -Infinity;
   private isClosed = false;
   private readonly onOrder = (): void => this.look();
@@ -64,10 +66,10 @@ export class HistoryGuard {
     const { replica } = stream;
     this.wasBlind ||= this.client.clock.now() - this.resumedAt < BLIND_AFTER_MS;
     const cause = `${replica.address} has run on through a restore of etcd, and still serves objects that were lost; restart every apiserver`;
-    const hasLostHistory = this.client.hasLostHistory(replica);
-    this.limits.staleness?.doubt(hasLostHistory ? new UnavailableError(cause) : undefined);
+    this.followsLostHistory = this.client.lostHistories.has(replica);
+    this.limits.staleness?.doubt(this.followsLostHistory ? new UnavailableError(cause) : undefined);
     // Whatever ends this stream, the next may come from a replica with the other history.
-    if (hasLostHistory)
+    if (this.followsLostHistory)
       this.failure = this.unverifiable("its replica had objects from before a restore of etcd", replica);
   }
 
@@ -101,15 +103,23 @@ export class HistoryGuard {
     const { client, witness, stream } = this;
     const position = this.position();
     this.scheduleCheck();
-    if (!stream || this.failure) return;
+    await client.lostHistories.review();
+    if (!stream || stream !== this.stream) return;
+    const { replica: followed } = stream;
+    const hasLostHistory = client.lostHistories.has(followed);
+    if (this.followsLostHistory && (!hasLostHistory || client.shouldMoveWatch(followed))) stream.leave();
+    if (this.failure) return;
     // Another watch of this client may have found out first.
-    if (client.hasLostHistory(stream.replica)) return this.end(this.unverifiable("etcd was restored", stream.replica));
-    const evidence = await witness.contradicts(stream.replica, position);
+    if (hasLostHistory) return this.end(this.unverifiable("etcd was restored", followed));
+    const evidence = await witness.contradicts(followed, position);
     if (!evidence) return;
+    // The client's other watches go on asking this witness after this watch has ended.
+    const lasting = new EtcdWitness(client, this.path, { headers: this.limits.headers, signal: client.closed });
     const judge = async (replica: Replica): Promise<void> => {
-      if (await witness.hasLostHistoryInCache(replica, position)) client.noteLostHistory(replica);
+      const ask = (): Promise<CachedHistory> => lasting.judgeCache(replica, position);
+      if ((await ask()) === "lost") client.lostHistories.note(replica, ask);
     };
-    this.failure = new HistoryReplacedError(this.path, evidence, stream.replica.address);
+    this.failure = new HistoryReplacedError(this.path, evidence, followed.address);
     await Promise.all(client.picker.usable.filter(({ state }) => !isOut(state)).map(judge));
     this.stream?.leave();
   }
